@@ -1,0 +1,55 @@
+"""Fully connected neural networks: dense layers, perceptrons and function approximation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from densekit import formulas as formulas
+    from densekit import plots as plots
+    from densekit.approximation import approximate as approximate
+    from densekit.approximation import interpolate as interpolate
+    from densekit.errors import DensekitError as DensekitError
+    from densekit.estimators.mlp import MLPClassifier as MLPClassifier
+    from densekit.estimators.mlp import MLPRegressor as MLPRegressor
+    from densekit.estimators.tabular import TabularClassifier as TabularClassifier
+    from densekit.estimators.tabular import TabularRegressor as TabularRegressor
+    from densekit.network import MLP as MLP
+    from densekit.network import Dense as Dense
+    from densekit.storage import export as export
+    from densekit.storage import load as load
+    from densekit.storage import save as save
+    from densekit.tables import read_table as read_table
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, which keeps `import densekit` instant.
+_HOMES = {
+    "Dense": "network",
+    "DensekitError": "errors",
+    "MLP": "network",
+    "MLPClassifier": "estimators.mlp",
+    "MLPRegressor": "estimators.mlp",
+    "TabularClassifier": "estimators.tabular",
+    "TabularRegressor": "estimators.tabular",
+    "approximate": "approximation",
+    "export": "storage",
+    "interpolate": "approximation",
+    "load": "storage",
+    "read_table": "tables",
+    "save": "storage",
+}
+_MODULES = ("formulas", "plots")
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"densekit.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'densekit' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"densekit.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,39 @@
+"""The functions for writing your own activation or loss, once, for every back end."""
+
+from densekit.formulas.expression import Value
+from densekit.formulas.functions import (
+    cos,
+    erf,
+    exp,
+    floor,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    select,
+    sigmoid,
+    sign,
+    sin,
+    softplus,
+    sqrt,
+    tanh,
+)
+
+__all__ = [
+    "Value",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "select",
+    "sigmoid",
+    "sign",
+    "sin",
+    "softplus",
+    "sqrt",
+    "tanh",
+]

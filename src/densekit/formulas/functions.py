@@ -1,0 +1,110 @@
+"""The functions that formulas are written with, and the derivative of every primitive."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+from densekit.formulas.expression import Operand, Value, apply, as_value
+
+
+def sqrt(x: Operand) -> Value:
+    return apply("sqrt", x)
+
+
+def floor(x: Operand) -> Value:
+    return apply("floor", x)
+
+
+def exp(x: Operand) -> Value:
+    return apply("exp", x)
+
+
+def log(x: Operand) -> Value:
+    return apply("log", x)
+
+
+def log1p(x: Operand) -> Value:
+    return apply("log1p", x)
+
+
+def tanh(x: Operand) -> Value:
+    return apply("tanh", x)
+
+
+def sin(x: Operand) -> Value:
+    return apply("sin", x)
+
+
+def cos(x: Operand) -> Value:
+    return apply("cos", x)
+
+
+def erf(x: Operand) -> Value:
+    return apply("erf", x)
+
+
+def minimum(x: Operand, y: Operand) -> Value:
+    return apply("minimum", x, y)
+
+
+def maximum(x: Operand, y: Operand) -> Value:
+    return apply("maximum", x, y)
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    return apply("select", condition, if_true, if_false)
+
+
+def sign(x: Value) -> Value:
+    return select(x > 0, 1, select(x < 0, -1, 0))
+
+
+def sigmoid(x: Value) -> Value:
+    # Written with tanh it would lose the small probabilities; this form overflows nowhere.
+    small = exp(-select(x < 0, -x, x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+def softplus(x: Value) -> Value:
+    # Both branches switch on the same test, so that the automatic slope at zero is ½.
+    return select(x < 0, 0, x) + log1p(exp(-select(x < 0, -x, x)))
+
+
+# Each rule takes the result, then the operands, then the operands' derivatives.
+_RULES: dict[str, Callable[..., Operand]] = {
+    "add": lambda r, x, y, dx, dy: dx + dy,
+    "subtract": lambda r, x, y, dx, dy: dx - dy,
+    "multiply": lambda r, x, y, dx, dy: dx * y + x * dy,
+    "divide": lambda r, x, y, dx, dy: (dx - r * dy) / y,
+    "minimum": lambda r, x, y, dx, dy: select(x < y, dx, dy),
+    "maximum": lambda r, x, y, dx, dy: select(x > y, dx, dy),
+    "select": lambda r, test, x, y, _, dx, dy: select(test, dx, dy),
+    "negate": lambda r, x, dx: -dx,
+    "abs": lambda r, x, dx: sign(x) * dx,
+    "sqrt": lambda r, x, dx: dx / (2 * r),
+    "exp": lambda r, x, dx: r * dx,
+    "log": lambda r, x, dx: dx / x,
+    "log1p": lambda r, x, dx: dx / (1 + x),
+    "tanh": lambda r, x, dx: (1 - r * r) * dx,
+    "sin": lambda r, x, dx: cos(x) * dx,
+    "cos": lambda r, x, dx: -sin(x) * dx,
+    "erf": lambda r, x, dx: 2 / math.sqrt(math.pi) * exp(-x * x) * dx,
+}
+
+
+def derivative(result: Value, variable: Value) -> Value:
+    """Return d result / d variable."""
+    zero = as_value(0)
+
+    @cache
+    def of(value: Value) -> Value:
+        if value is variable:
+            return as_value(1)
+        if value.operation not in _RULES:
+            return zero
+        slopes = [of(operand) for operand in value.operands]
+        if all(slope is zero for slope in slopes):
+            return zero
+        return as_value(_RULES[value.operation](value, *value.operands, *slopes))
+
+    return of(result)

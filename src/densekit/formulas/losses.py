@@ -1,0 +1,189 @@
+"""Losses, each beside its derivative. Listing one in LOSSES enrols it in every test.
+
+A loss compares one raw output z with one target y; a row's loss is the sum over its outputs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from densekit.errors import InputError
+from densekit.formulas.expression import Formula, Operand, Value, trace, trace_users
+from densekit.formulas.functions import (
+    derivative,
+    exp,
+    log,
+    maximum,
+    minimum,
+    select,
+    sigmoid,
+    sign,
+    softplus,
+)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Turns raw outputs into predictions: `formula(z)`, after normalising if `normalised`.
+
+    To normalise is to subtract log Σ exp z from each row's outputs.
+    """
+
+    formula: Formula
+    normalised: bool = False
+
+
+IDENTITY_LINK = Link(trace(lambda z: z))
+EXP_LINK = Link(trace(exp))
+LOGISTIC_LINK = Link(trace(sigmoid))
+SOFTMAX_LINK = Link(trace(exp), normalised=True)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """If `link.normalised`, z is normalised, and `slope` is with respect to the raw output.
+
+    `setting` is the loss's one free number. It is an input, so changing it compiles nothing.
+    """
+
+    name: ClassVar[str]
+    link: ClassVar[Link] = IDENTITY_LINK
+    setting: float = 0.0
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        raise NotImplementedError
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return derivative(self.value(z, y, setting), z)
+
+
+class SquaredError(Loss):
+    name = "squared_error"
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return 0.5 * (z - y) ** 2
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return z - y
+
+
+class AbsoluteError(Loss):
+    name = "absolute_error"
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return abs(z - y)
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return sign(z - y)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """Squared up to an error of `setting`, and linear beyond."""
+
+    name = "huber"
+    setting: float = 1.0
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        inner = minimum(abs(z - y), setting)
+        return inner * (abs(z - y) - 0.5 * inner)
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return maximum(-setting, minimum(z - y, setting))
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss, least at the `setting` quantile."""
+
+    name = "quantile"
+    setting: float = 0.5
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return (z - y) * self.slope(z, y, setting)
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return select(z < y, -setting, 1 - setting)
+
+
+class Poisson(Loss):
+    """Half the Poisson deviance of the mean exp z."""
+
+    name = "poisson"
+    link = EXP_LINK
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return y * (log(select(y > 0, y, 1)) - z) - y + exp(z)
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return exp(z) - y
+
+
+class BinaryCrossEntropy(Loss):
+    name = "binary_cross_entropy"
+    link = LOGISTIC_LINK
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return softplus(z) - y * z
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return sigmoid(z) - y
+
+
+class CrossEntropy(Loss):
+    name = "cross_entropy"
+    link = SOFTMAX_LINK
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return -y * z
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return exp(z) - y
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomLoss(Loss):
+    """A user's formula of (prediction, target); its slope is derived."""
+
+    name = "custom"
+    formula: Formula
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return self.formula(z, y)
+
+
+LOSSES: dict[str, Loss] = {
+    kind.name: kind()
+    for kind in (
+        SquaredError,
+        AbsoluteError,
+        Huber,
+        Quantile,
+        Poisson,
+        BinaryCrossEntropy,
+        CrossEntropy,
+    )
+}
+LossLike = str | Loss | Callable[[Value, Value], Operand]
+
+
+def as_loss(loss: LossLike, *, quantile: float = 0.5, delta: float = 1.0) -> Loss:
+    """Look a name up, or trace a user's function of (prediction, target)."""
+    if isinstance(loss, Loss):
+        return loss
+    if callable(loss):
+        return CustomLoss(formula=trace_users(loss, 2, "loss"))
+    if loss == "quantile":
+        if not 0 < quantile < 1:
+            raise InputError(f"quantile={quantile!r} must lie between 0 and 1, such as 0.9.")
+        return Quantile(quantile)
+    if loss == "huber":
+        if not delta > 0:
+            raise InputError(f"delta={delta!r} must be above 0, in the units of the target.")
+        return Huber(delta)
+    if not isinstance(loss, str) or loss not in LOSSES:
+        raise InputError(
+            f"loss={loss!r} is not known. Use one of {', '.join(LOSSES)}, "
+            "or a function written with densekit.formulas."
+        )
+    return LOSSES[loss]

@@ -1,0 +1,95 @@
+"""The fitted record: all that saving, exporting and predicting read.
+
+inputs → features (tables only) → each member's network → its link → weighted sum → target.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from densekit.errors import InputError
+from densekit.formulas.losses import IDENTITY_LINK, Link
+from densekit.spec.architecture import Array, Network
+from densekit.spec.features import Feature, PerLevel
+from densekit.spec.schema import Kind, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    network: Network
+    link: Link = IDENTITY_LINK
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The outputs are probabilities: one per label, or with two labels maybe just the second's.
+
+    If `multilabel`, each output is the probability of its own label, and the prediction is 0 or 1.
+    """
+
+    labels: Array  # Numbers, booleans or strings, in scikit-learn's sorted order.
+    multilabel: bool = False
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """The prediction is centre + scale · outputs, in float64."""
+
+    centre: Array
+    scale: Array
+    flat: bool = False  # One output, returned with shape (rows,).
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    kind: str  # The public class that `load` returns, such as "MLP".
+    members: tuple[Member, ...]
+    target: Classes | Quantities | None = None  # None: the outputs as they are.
+    schema: Schema | None = None
+    features: tuple[Feature, ...] = ()
+    # What else the class needs to come back whole, such as its options and loss curves: JSON
+    # values, with arrays and formulas allowed at any depth.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        networks = [member.network for member in self.members]
+        ends = {(n.architecture.n_inputs, n.architecture.n_outputs, n.dtype) for n in networks}
+        if len(ends) != 1 or any(member.link.formula.n_inputs != 1 for member in self.members):
+            raise InputError("A model needs networks that agree on inputs, outputs and dtype.")
+        if not self._target_fits():
+            raise InputError(f"The target does not fit the model's {self.n_outputs} outputs.")
+        if len(self.features) != (self.n_inputs if self.schema else 0):
+            raise InputError(f"The features do not fit the model's {self.n_inputs} inputs.")
+        for feature in self.features:
+            if not self._feature_fits(feature):
+                raise InputError(f"A feature does not fit column {feature.column}.")
+
+    @property
+    def n_inputs(self) -> int:
+        return self.members[0].network.architecture.n_inputs
+
+    @property
+    def n_outputs(self) -> int:
+        return self.members[0].network.architecture.n_outputs
+
+    def _target_fits(self) -> bool:
+        target, shape = self.target, (self.n_outputs,)
+        if isinstance(target, Classes):
+            binary = shape == (1,) and target.labels.shape == (2,) and not target.multilabel
+            return binary or target.labels.shape == shape
+        if isinstance(target, Quantities):
+            named = len(target.names) in (0, self.n_outputs)
+            flat_is_single = not target.flat or shape == (1,)
+            return named and flat_is_single and target.centre.shape == target.scale.shape == shape
+        return True
+
+    def _feature_fits(self, feature: Feature) -> bool:
+        if self.schema is None or not 0 <= feature.column < len(self.schema.columns):
+            return False
+        column = self.schema.columns[feature.column]
+        if isinstance(feature, PerLevel):
+            return column.kind is Kind.CATEGORY and feature.values.shape == (column.n_codes,)
+        return column.kind in (Kind.NUMBER, Kind.DATE)

@@ -1,0 +1,37 @@
+"""The columns of a training table, and what each was taken to mean.
+
+Read by its schema, a number column becomes float64 with NaN for missing, a date column float64
+seconds since 1970, and a category column int32 codes.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+MISSING_CODE = 0
+UNSEEN_CODE = 1
+FIRST_LEVEL_CODE = 2
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    DATE = "date"
+    CATEGORY = "category"
+    IGNORED = "ignored"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    note: str = ""  # Why, in words for the user: "codes with leading zeros", "an identifier".
+    levels: tuple[str, ...] = ()  # A category's values; levels[i] has code FIRST_LEVEL_CODE + i.
+
+    @property
+    def n_codes(self) -> int:
+        return FIRST_LEVEL_CODE + len(self.levels)
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    named: bool = True  # False if fitted on an array, whose columns are matched by position.
