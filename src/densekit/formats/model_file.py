@@ -1,0 +1,144 @@
+"""The model file: safetensors, with the record as JSON in its metadata and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from densekit.errors import InputError, ModelFileError
+from densekit.formats.atomic import PathLike, replacing
+from densekit.formats.document import Tensors, decode, encode
+from densekit.formulas.activations import CustomActivation
+from densekit.formulas.expression import trace
+from densekit.spec.architecture import Array
+from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
+from densekit.spec.record import Classes, Quantities, Record
+
+VERSION = 1
+METADATA_KEY = "densekit"
+CHECKSUM_KEY = "sha256"
+
+# What Python and NumPy raise when data has another structure than the code expects.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def write_record(record: Record, path: PathLike) -> None:
+    objects, tensors = encode(record)
+    text = json.dumps({"version": VERSION, "objects": objects}, separators=(",", ":"))
+    try:
+        _check(decode(json.loads(text)["objects"], tensors))  # A saved file always opens.
+        _check_size(len(text) + sum(tensor.nbytes for tensor in tensors.values()))
+        content = save({**tensors, CHECKSUM_KEY: _checksum(text, tensors)}, {METADATA_KEY: text})
+    except (ValueError, SafetensorError) as error:
+        raise InputError(f"The model cannot be saved to {path}: {_sentence(error)}") from error
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def read_record(path: PathLike) -> Record:
+    file = Path(path).expanduser()
+    try:
+        with refusing(path):
+            if file.exists() and not file.is_file():
+                raise ValueError("it is not a file")
+            _check_size(file.stat().st_size)
+            file.open("rb").close()  # safetensors reports every failure to open as a missing file.
+            return _read(file)
+    except OSError as error:
+        raise ModelFileError(
+            f"{path} could not be read: {error.strerror or error}. Check the path."
+        ) from error
+
+
+@contextmanager
+def refusing(path: PathLike) -> Iterator[None]:
+    """Report whatever goes wrong in building from a file's contents as that file's fault."""
+    try:
+        yield
+    except ModelFileError:
+        raise
+    except (*_MALFORMED, SafetensorError) as error:
+        raise ModelFileError(
+            f"{path} is not a whole densekit model: {_sentence(error)} "
+            "Use a file written by `densekit fit` or `densekit.save`, or copy it again."
+        ) from error
+
+
+def _sentence(error: Exception) -> str:
+    cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+    return cause[:300].rstrip(".") + "."
+
+
+def _read(path: Path) -> Record:
+    with safe_open(path, framework="numpy") as file:
+        text = (file.metadata() or {}).get(METADATA_KEY)
+        if text is None:
+            raise ValueError("another program wrote it")
+        document = json.loads(text)
+        if document["version"] != VERSION:
+            raise ModelFileError(
+                f"{path} has format version {int(document['version'])} and this densekit reads "
+                f"version {VERSION}. Upgrade densekit."
+            )
+        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+    if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
+        raise ValueError("its contents do not match its checksum")
+    record = decode(document["objects"], tensors)
+    _check(record)
+    return record
+
+
+def _checksum(text: str, tensors: Tensors) -> Array:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, tensor.dtype.str, tensor.shape]).encode())
+        digest.update(tensor.reshape(-1).data)
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_MODEL_FILE_BYTES:
+        raise ValueError(f"it has {n_bytes:,} bytes and the limit is {MAX_MODEL_FILE_BYTES:,}")
+
+
+def _check(record: Record) -> None:
+    """Check what the record's classes leave to those who build them."""
+    n_classes = len(record.target.labels) if isinstance(record.target, Classes) else 0
+    n_columns = len(record.schema.columns) if record.schema else 0
+    for what, count, limit in (
+        ("classes", n_classes, MAX_CLASSES),
+        ("columns", n_columns, MAX_COLUMNS),
+        ("inputs", record.n_inputs, MAX_PARAMETERS),
+    ):
+        if count > limit:
+            raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
+    for name, numbers in _numbers(record):
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"{name} holds a value that is not finite")
+    layers = [layer for member in record.members for layer in member.network.architecture.layers]
+    for activation in {layer.activation for layer in layers}:
+        if isinstance(activation, CustomActivation):
+            if activation.formula.n_inputs != 1:
+                raise ValueError("an activation takes more than one value")
+            trace(activation.slope)  # Raises if it is nested too deeply to be compiled.
+
+
+def _numbers(record: Record) -> Iterator[tuple[str, Any]]:
+    """Yield, with a name, every number and array that a prediction is computed from."""
+    for member in record.members:
+        yield "a network's share", member.weight
+        yield from member.network.parameters.items()
+    scaling = [record.target] if isinstance(record.target, Quantities) else []
+    for part in (*record.features, *scaling):
+        for name, value in vars(part).items():
+            if isinstance(value, int | float | np.ndarray):
+                yield (
+                    f"{type(part).__name__}.{name}",
+                    np.asarray(value).astype(float, casting="safe"),
+                )

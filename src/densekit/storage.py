@@ -1,0 +1,47 @@
+"""Saving, loading and exporting any model, through its fitted record."""
+
+from pathlib import Path
+from typing import Any
+
+import densekit
+from densekit.errors import InputError
+from densekit.formats.atomic import PathLike
+from densekit.formats.model_file import read_record, refusing, write_record
+from densekit.spec.record import Record
+
+# The only classes that a file can name. Each is imported when a file does.
+KINDS = ("Dense", "MLP", "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor")
+
+
+def save(model: object, path: PathLike) -> None:
+    """Write a fitted model to one safetensors file. An old file is replaced whole or not at all."""
+    write_record(_record_of(model), path)
+
+
+def load(path: PathLike) -> Any:
+    """Return the model that `save` wrote. The file is checked in full, and none of it is run."""
+    record = read_record(path)
+    with refusing(path):
+        if record.kind not in KINDS:
+            raise ValueError(f"it holds an unknown kind of model, {record.kind!r}")
+        return getattr(densekit, record.kind)._from_record(record)
+
+
+def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[Path]:
+    """Write a fitted model as ONNX (.onnx) or as C with a header (.c); return the files written.
+
+    `prefix` starts every symbol of the C code. By default it is made from the file's name.
+    """
+    from densekit.formats.export import export_record
+
+    return export_record(_record_of(model), path, prefix)
+
+
+def _record_of(model: object) -> Record:
+    if not hasattr(model, "_to_record") or isinstance(model, type):
+        raise InputError(
+            f"model is a {type(model).__name__}. Pass one of densekit's own first, then the path: "
+            f"{', '.join(KINDS)}, or the .network of an approximation."
+        )
+    record: Record = model._to_record()
+    return record

@@ -1,0 +1,147 @@
+"""Random records of every structure, with a plain float64 reference for what they compute."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from densekit.formulas import sqrt
+from densekit.formulas.activations import as_activation
+from densekit.formulas.arrays import compute
+from densekit.formulas.expression import trace
+from densekit.formulas.losses import IDENTITY_LINK
+from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Network, Ramps
+from densekit.spec.features import Curve, Missing, PerLevel, Scaled
+from densekit.spec.record import Classes, Member, Quantities, Record
+from densekit.spec.schema import Column, Kind, Schema
+
+LEVELS = ("red", "Green", "=1+1", 'a"b\\', "*/ ??/\n", "été", "東京", "7")
+
+
+def random_network(widths, activation="relu", dtype=np.float32, seed=0, front=(), **options):
+    """`widths[0]` is the number of inputs, before any front."""
+    rng = np.random.default_rng(seed)
+    sizes = [sum(block.width for block in front) or widths[0], *widths[1:]]
+    activations = [activation] * (len(sizes) - 2) + [options.pop("last", "identity")]
+    layers = tuple(
+        Layer(n_inputs, n_outputs, as_activation(name), **options)
+        for n_inputs, n_outputs, name in zip(sizes, sizes[1:], activations, strict=False)
+    )
+    architecture = Architecture(widths[0], layers, tuple(front))
+    parameters = {
+        name: (rng.normal(size=shape) / np.sqrt(shape[0] if len(shape) > 1 else 2)).astype(dtype)
+        for name, shape in architecture.shapes.items()
+    }
+    return Network(architecture, parameters)
+
+
+def array_record(widths, activation="relu", link=IDENTITY_LINK, target=None, **options):
+    return Record("MLP", (Member(random_network(widths, activation, **options), link),), target)
+
+
+def quantities(n_outputs, flat=False):
+    return Quantities(np.linspace(-50, 300, n_outputs), np.linspace(200, 90, n_outputs), flat)
+
+
+def table_record(n_outputs=1, link=IDENTITY_LINK, target=None, dtype=np.float32, names=None):
+    """An ensemble that uses every kind of column, feature and block."""
+    rng = np.random.default_rng(1)
+    kinds = [Kind.NUMBER, Kind.IGNORED, Kind.CATEGORY, Kind.DATE, Kind.NUMBER]
+    columns = tuple(
+        Column(name, kind, levels=LEVELS if kind is Kind.CATEGORY else ())
+        for name, kind in zip(names or ["size", "id", "colour", "day", "big"], kinds, strict=True)
+    )
+    clip = trace(lambda z: z / sqrt(1 + (z / 3) ** 2))
+    n_codes = columns[2].n_codes
+    features = (
+        Scaled(0, 0.5, 2.0, clip, fill=0.25),
+        Scaled(4, 1e9, 1.0, clip),
+        Scaled(3, 1.7e9, 1e7, trace(lambda z: z)),
+        Curve(0, np.sort(rng.normal(size=37)), np.linspace(0, 1, 37), 0.5),
+        Curve(4, 1e9 + np.array([-1.0, 0.0, 2.0]), np.array([-0.2, 0.3, 1.1]), 0.1),
+        Curve(3, np.array([1.7e9]), np.array([0.4]), 0.9),
+        PerLevel(2, np.arange(n_codes, dtype=np.float64) - 1),
+        Missing(0),
+        PerLevel(2, rng.normal(size=n_codes)),
+    )
+    fronts = [
+        (Copy(0, 3), Cosine(0, 3, 5, 2), Lookup(6, n_codes - 3, 3), Copy(7, 2)),
+        (Ramps(3, 3, 7, 2), Copy(1, 1), Lookup(6, n_codes, 1), Lookup(7, 2, 2)),
+        (),
+    ]
+    networks = [
+        random_network([9, 19, 8, n_outputs], "silu", dtype, seed, fronts[seed % 3], blended=True)
+        for seed in range(4)
+    ]
+    shares = [0.4, 0.3, 0.2, 0.1]
+    members = tuple(Member(n, link, share) for n, share in zip(networks, shares, strict=True))
+    kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
+    return Record(kind, members, target, Schema(columns), features)
+
+
+def table_rows(record, n_rows=60):
+    """Columns for `table_record`, with missing values, unseen categories and outliers."""
+    rng = np.random.default_rng(2)
+    size, day, big = rng.normal(size=(3, n_rows)) * [[2], [1e7], [1]] + [[0], [1.7e9], [1e9]]
+    size[::7], day[::5], big[1::9] = np.nan, np.nan, np.nan
+    colour = np.resize(np.array([*LEVELS, "", "mauve"], object), n_rows)
+    names = [column.name for column in record.schema.columns if column.kind is not Kind.IGNORED]
+    return dict(zip(names, [size, colour, day, big], strict=True))
+
+
+def reference(record, X):
+    """Return the outputs after the link and the target's scaling."""
+    if record.schema:
+        X = np.column_stack([_feature(record.schema, feature, X) for feature in record.features])
+    total = 0
+    for member in record.members:
+        z = _network(member.network, np.asarray(X, np.float64))
+        if member.link.normalised:
+            z = z - logsumexp(z, axis=1, keepdims=True)
+        total = total + member.weight * compute(member.link.formula, z)[0]
+    if isinstance(record.target, Quantities):
+        total = record.target.centre + record.target.scale * total
+        return total[:, 0] if record.target.flat else total
+    return total
+
+
+def _feature(schema, feature, rows):
+    column = schema.columns[feature.column]
+    x = rows[column.name]
+    if isinstance(feature, PerLevel):
+        codes = {"": 0} | {level: 2 + i for i, level in enumerate(column.levels)}
+        return feature.values[[codes.get(cell, 1) for cell in x]]
+    if isinstance(feature, Missing):
+        return np.isnan(x)
+    if isinstance(feature, Curve):
+        return np.where(np.isnan(x), feature.fill, np.interp(x, feature.knots, feature.values))
+    [scaled] = compute(feature.formula, (x - feature.centre) / feature.scale)
+    return np.where(np.isnan(x), feature.fill, scaled)
+
+
+def _network(network, X):
+    architecture, parameters = network.architecture, network.parameters
+    if architecture.front:
+        parts = [
+            _block(block, X, *(parameters[f"block{i}.{name}"] for name in block.shapes()))
+            for i, block in enumerate(architecture.front)
+        ]
+        X = np.hstack(parts) * parameters["scale"]
+    for i, layer in enumerate(architecture.layers):
+        z = X @ parameters[f"layer{i}.weights"] + parameters.get(f"layer{i}.bias", 0)
+        [X] = compute(trace(layer.activation.value), z)
+        if layer.blended:
+            X = z + parameters[f"layer{i}.blend"] * (X - z)
+    return X
+
+
+def _block(block, X, *parameters):
+    x = X[:, block.start : block.start + block.count]
+    if isinstance(block, Cosine):
+        frequency, phase, mix = parameters
+        waves = np.cos(2 * np.pi * x[:, None] * frequency + phase)
+        return np.einsum("rwj,wkj->rkj", waves, mix).reshape(len(x), -1)
+    if isinstance(block, Ramps):
+        covered = np.clip(x[:, None] * block.pieces - np.arange(block.pieces)[:, None], 0, 1)
+        return (np.repeat(covered, block.size, axis=2) * parameters[0]).sum(axis=1)
+    if isinstance(block, Lookup):
+        return parameters[0][np.clip(x[:, 0], 0, block.levels - 1).astype(int)]
+    return x
