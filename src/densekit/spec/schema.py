@@ -25,6 +25,10 @@ class Column:
     kind: Kind
     note: str = ""  # Why, in words for the user: "codes with leading zeros", "an identifier".
     levels: tuple[str, ...] = ()  # A category's values; levels[i] has code FIRST_LEVEL_CODE + i.
+    low: float = 0.0  # The least and greatest number or date seen in training.
+    high: float = 0.0
+    convention: str = ""  # What training text showed: decimal "." or ",", dates "dmy" or "mdy".
+    unit: str = ""  # What stood beside the numbers: "$", "%", "kg".
 
     @property
     def n_codes(self) -> int:

@@ -1,0 +1,220 @@
+"""A table read by a schema: float64 for numbers and dates, int32 codes for categories."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from densekit.spec.architecture import Array
+from densekit.spec.schema import (
+    FIRST_LEVEL_CODE,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    Column,
+    Kind,
+    Schema,
+)
+from densekit.tables.frames import as_frame
+from densekit.tables.inference import check_finite
+from densekit.tables.table import Table, counted, listed, quoted
+from densekit.tables.values import read_values
+from densekit.tables.words import NO_VALUE, TRUTH, as_text, level_key, trimmed
+
+_FEW_ROWS = 256  # Up to here, a dictionary is quicker than starting a query.
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    values: list[Array | None]  # One for each column of the schema; None if it is ignored.
+    n_rows: int
+    schema: Schema
+    unseen: dict[str, list[str]] = field(default_factory=dict)  # New categories, by column.
+    conversions: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def take(self, rows: Array | slice) -> "Columns":
+        values = [None if column is None else column[rows] for column in self.values]
+        return replace(self, values=values, n_rows=len(np.empty(self.n_rows, "V0")[rows]))
+
+    def notices(self) -> list[str]:
+        """Sentences on whatever makes predictions for these rows less sure."""
+        notices = list(self.conversions)
+        for column, values in zip(self.schema.columns, self.values, strict=True):
+            if values is None:
+                continue
+            start = f"Column {quoted(column.name)} has"
+            if column.kind is Kind.CATEGORY:
+                if count := np.count_nonzero(values == UNSEEN_CODE):
+                    new = listed(self.unseen[column.name])
+                    rows = counted(int(count), "row")
+                    notices.append(f"{start} {rows} with a category unseen in training: {new}.")
+            elif count := np.count_nonzero(_far_outside(values, column)):
+                rows = counted(int(count), "row")
+                notices.append(f"{start} {rows} far outside the training range, {span(column)}.")
+        return notices
+
+
+def span(column: Column) -> str:
+    ends = column.low, column.high
+    if column.kind is Kind.DATE:
+        return " to ".join(str(np.datetime64(int(end), "s").astype("M8[D]")) for end in ends)
+    digits = next((n for n in range(6, 17) if f"{ends[0]:.{n - 2}g}" != f"{ends[1]:.{n - 2}g}"), 6)
+    return " to ".join(
+        f"{end:,.0f}" if 1e6 <= abs(end) < 1e15 and digits == 6 else f"{end:,.{digits}g}"
+        for end in ends
+    )
+
+
+def read_columns(X: Any, schema: Schema) -> Columns:
+    """Columns are matched by name if both sides have names, and otherwise by position."""
+    if isinstance(X, Columns):
+        return X
+    reader = _Reader.of(schema)
+    if type(X) is np.ndarray and X.dtype.kind in "fiub" and X.shape[1:] == reader.plain_shape:
+        matrix = X.astype(np.float64, copy=False)
+        if not np.isinf(matrix).any():
+            return Columns(list(matrix.T), len(matrix), schema)
+    table = as_frame(X)
+    result = Columns([], len(table), schema)
+    for column, cells, codes in zip(
+        schema.columns, _match(table, schema), reader.codes, strict=True
+    ):
+        if cells is None:
+            result.values.append(None)
+        elif column.kind is Kind.CATEGORY:
+            result.values.append(codes.read(table, cells, result.unseen))
+        else:
+            result.values.append(_read_measure(table, cells, column, result.conversions))
+    return result
+
+
+def _far_outside(values: Array, column: Column) -> Array:
+    """More than the training range's own length beyond either end of it."""
+    margin = column.high - column.low
+    return (values < column.low - margin) | (values > column.high + margin)
+
+
+def _match(table: Table, schema: Schema) -> Sequence[pl.Series | None]:
+    cells = table.frame.get_columns()
+    used = [column.kind is not Kind.IGNORED for column in schema.columns]
+    if not (table.named and schema.named):
+        if len(cells) != len(used):
+            raise table.error(
+                f"X has {len(cells)} features, but the model is expecting {len(used)} features as "
+                "input. Without names, give the same columns as in training, in the same order."
+            )
+        return [column if wanted else None for column, wanted in zip(cells, used, strict=True)]
+    by_name = dict(zip(table.names, cells, strict=True))
+    trained = [column.name for column in schema.columns]
+    found = [table.find(name) if use else None for name, use in zip(trained, used, strict=True)]
+    # With both "a" and "A" in training, one cannot stand in for the other.
+    taken = set(trained)
+    absent = [
+        name
+        for name, match, use in zip(trained, found, used, strict=True)
+        if use and match != name and (match is None or match in taken)
+    ]
+    if absent:
+        raise table.error(
+            f"the model needs {listed(absent, 8)}, which the table lacks. {table.hint(absent[0])}"
+        )
+    return [None if name is None else by_name[name] for name in found]
+
+
+def _read_measure(table: Table, cells: pl.Series, column: Column, conversions: list[str]) -> Array:
+    unit = ""
+    if column.kind is Kind.NUMBER and isinstance(cells.dtype, pl.Float64 | pl.Int64):
+        values = cells.to_numpy().astype(np.float64, copy=False)
+    else:
+        found = read_values(table, cells, column.kind, column)
+        values, unit = found.series.to_numpy(), found.unit
+    if np.isinf(values).any():
+        check_finite(table, cells.name, pl.Series(values))
+    if unit == column.unit:
+        return values
+    if unit and column.unit:
+        problem = f"the values are in {unit}, but were in {column.unit} in training. Convert them."
+        raise table.error(problem, cells.name)
+    if "%" in (unit, column.unit) and (factor := _percent_factor(values, column)) != 1:
+        conversions.append(
+            f"Column {quoted(column.name)} was multiplied by {factor:g}, since training wrote "
+            f"25% as {'0.25' if unit else '25%'}."
+        )
+        return values * 100 if factor > 1 else values / 100
+    return values
+
+
+def _percent_factor(values: Array, column: Column) -> float:
+    """A spreadsheet stores 25% as 0.25 and exports it as "25%", so one table can have both."""
+    trained = max(abs(column.low), abs(column.high))
+    sizes = np.abs(values[~np.isnan(values)])
+    largest = sizes.max(initial=0)
+    if column.unit != "%":
+        return 0.01 if trained <= 10 and largest > 2 * trained else 1
+    return 100 if len(sizes) >= 5 and 0 < largest <= trained / 50 else 1
+
+
+class _Codes:
+    """One category's codes, for its own spellings and for others that mean the same."""
+
+    def __init__(self, column: Column) -> None:
+        self.name = column.name
+        self.exact = {level: code for code, level in enumerate(column.levels, FIRST_LEVEL_CODE)}
+
+    @cached_property
+    def by_key(self) -> dict[str, int]:
+        codes: dict[str, int] = {}
+        for level, code in self.exact.items():
+            key = level_key(level)
+            codes[key] = UNSEEN_CODE if key in codes else code
+        if codes.keys() <= TRUTH.keys():
+            meant = {TRUTH[key]: code for key, code in codes.items()}
+            codes = {word: meant[value] for word, value in TRUTH.items() if value in meant} | codes
+        return codes
+
+    def code(self, text: str | None) -> int:
+        if text is None:
+            return MISSING_CODE
+        if code := self.exact.get(text) or self.exact.get(trimmed(text)):
+            return code
+        otherwise = MISSING_CODE if trimmed(text).lower() in NO_VALUE else UNSEEN_CODE
+        return self.by_key.get(level_key(text), otherwise)
+
+    def read(self, table: Table, cells: pl.Series, unseen: dict[str, list[str]]) -> Array:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
+            raise table.error(f"values of type {cells.dtype} are not categories.", cells.name)
+        few = len(cells) <= _FEW_ROWS
+        distinct = cells if few else cells.unique()
+        spellings = (distinct if distinct.dtype == pl.String else as_text(distinct)).to_list()
+        codes = [self.code(text) for text in spellings]
+        if UNSEEN_CODE in codes:
+            pairs = zip(spellings, codes, strict=True)
+            unseen[self.name] = sorted({text for text, code in pairs if code == UNSEEN_CODE})
+        if few:
+            return np.array(codes, dtype=np.int32)
+        return cells.replace_strict(distinct, codes, return_dtype=pl.Int32).to_numpy()
+
+
+class _Reader:
+    """What is worked out once for a schema, and kept for as long as the schema lives."""
+
+    _known: "dict[int, _Reader]" = {}  # noqa: RUF012
+
+    def __init__(self, schema: Schema) -> None:
+        self.codes = [_Codes(column) for column in schema.columns]
+        plain = all(c.kind is Kind.NUMBER and c.unit != "%" for c in schema.columns)
+        self.plain_shape = (len(schema.columns),) if plain else None
+
+    @classmethod
+    def of(cls, schema: Schema) -> "_Reader":
+        # By identity: hashing a schema would visit every level of every category.
+        if (reader := cls._known.get(id(schema))) is None:
+            reader = cls._known[id(schema)] = cls(schema)
+            weakref.finalize(schema, cls._known.pop, id(schema), None)
+        return reader

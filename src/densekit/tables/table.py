@@ -1,0 +1,140 @@
+"""A table's cells as they were given, and where they came from, so that errors can say."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from densekit.errors import InputError
+from densekit.spec.architecture import Array
+from densekit.spec.limits import MAX_COLUMNS
+
+Selection = Iterable[str | int] | str | int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    frame: pl.DataFrame
+    named: bool = True
+    source: str = ""  # The file's name, if there was a file.
+    rows: Array | None = None  # Each row's number as the user knows it; by default its position.
+    separator: str = ""
+    decimal: str | None = None  # The user's answers for cells that can be read in two ways.
+    date_order: str | None = None
+    notes: tuple[str, ...] = ()  # What was left out of the file.
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.frame.shape
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.frame.columns
+
+    def take(self, rows: Array) -> "Table":
+        """The rows at these positions, or where this mask is true."""
+        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+        numbers = positions if self.rows is None else self.rows[positions]
+        return replace(self, frame=self.frame[positions], rows=numbers)
+
+    def without(self, names: Iterable[str]) -> "Table":
+        """The other columns. What the whole table showed of its conventions is still known."""
+        rest = replace(self, frame=self.frame.drop(pl.selectors.by_name(names)))
+        rest.memo["whole"] = self.memo.get("whole", self.frame)
+        return rest
+
+    def row_number(self, row: int) -> int:
+        return row if self.rows is None else int(self.rows[row])
+
+    def error(self, problem: str, column: str = "", row: int | None = None) -> InputError:
+        parts = [
+            self.source,
+            "" if row is None else f"row {self.row_number(row)}",
+            f"column {quoted(column)}" if column else "",
+        ]
+        place = ", ".join(filter(None, parts))
+        if not self.source:
+            place = place[:1].upper() + place[1:]
+        return InputError(f"{place}: {problem}" if place else problem[0].upper() + problem[1:])
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, whatever its case and spacing."""
+        if name in self._exact_names:
+            return name
+        matches = self._names_by_key.get(name_key(name), [])
+        if len(matches) > 1:
+            raise self.error(f"{listed(matches)} could each be {quoted(name)}. Rename one of them.")
+        return matches[0] if matches else None
+
+    def require(self, name: str | int, purpose: str) -> str:
+        """The column of this name or position, or an error that says what it was wanted for."""
+        if not isinstance(name, str):
+            if not -len(self.names) <= name < len(self.names):
+                raise self.error(f"there is no column {name} {purpose}, of {len(self.names)}.")
+            return self.names[name]
+        if (found := self.find(name)) is None:
+            raise self.error(f"there is no column {quoted(name)} {purpose}. {self.hint(name)}")
+        return found
+
+    def select(self, selection: Selection, purpose: str) -> list[str]:
+        if selection is None:
+            return []
+        wanted = [selection] if isinstance(selection, str | int) else selection
+        return [self.require(name, purpose) for name in wanted]
+
+    def hint(self, name: str) -> str:
+        close = difflib.get_close_matches(name, self.names, n=1, cutoff=0.75)
+        guess = f"Did you mean {quoted(close[0])}? " if close else ""
+        return f"{guess}The columns are {listed(self.names, 12)}."
+
+    @cached_property
+    def _exact_names(self) -> set[str]:
+        return set(self.names)
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.names:
+            names.setdefault(name_key(name), []).append(name)
+        return names
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {n_columns:,} columns and the limit is {MAX_COLUMNS:,}. "
+            "Leave some out, or check that rows and columns are not swapped."
+        )
+
+
+def quoted(value: object) -> str:
+    """A user's text for a message: short, on one line, and with no codes for the terminal."""
+    text = printable(str(value))
+    return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def listed(values: Sequence[object], limit: int = 3) -> str:
+    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
+    return ", ".join(map(quoted, values[:limit])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
