@@ -134,6 +134,9 @@ class Formula:
         ):
             raise InputError("A formula must return a number. Put a comparison inside select.")
 
+    def __hash__(self) -> int:
+        return hash((len(self.steps), self.outputs))  # Quick, for caches; equality checks it all.
+
     def _is_valid(self, step: Step, position: int) -> bool:
         if step.operation == "input":
             return not step.operands and step.number in range(self.n_inputs)

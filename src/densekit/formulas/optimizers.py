@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -29,6 +30,7 @@ class Optimizer:
         """Return the new weight, then the new state. `given` holds the coefficients."""
         raise NotImplementedError
 
+    @cache  # noqa: B019 - optimisers are few and small
     def formula(self) -> Formula:
         """Return the whole update, with the L2 penalty and decoupled weight decay.
 

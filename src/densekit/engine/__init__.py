@@ -1,0 +1,1 @@
+"""Runs networks. `operations` says what to compute; each device's package says how."""

@@ -1,0 +1,264 @@
+"""The compiled loops that call kernels, so that no Python runs between steps or blocks of rows."""
+
+import ctypes
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from densekit.engine.cpu.code import Code
+from densekit.engine.cpu.compiler import address_of
+from densekit.engine.cpu.kernel import Call, Feed, step_word
+from densekit.engine.cpu.memory import aligned_zeros
+from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.values import DOUBLE, INT32, INT64, POINTER, VOID, Number, Pointer, call
+from densekit.engine.learner import STEP
+from densekit.engine.threads import share
+from densekit.spec.architecture import Array
+
+_STEP_WORDS = STEP.itemsize // 8
+_LINE_WORDS = 16  # Counters that threads fight over each get a pair of cache lines.
+_SPINS_BEFORE_YIELDING = 200
+_WORD = np.dtype(np.int64)
+
+
+class CallList:
+    """Calls in memory: for each its kernel's address, its length in words and its arguments."""
+
+    def __init__(self, calls: Sequence[Call], machine: Machine) -> None:
+        words: list[int] = []
+        for kernel, arguments, _ in calls:
+            words += address_of(kernel, machine), len(arguments) + 2, *arguments
+        self._calls = calls
+        self._words = np.array([*words, 0], np.int64)
+        self.address: int = self._words.ctypes.data
+        self.end = self.address + 8 * len(words)  # An empty list.
+
+
+def _call_all(code: Code, calls: Pointer, feed: Pointer, step: Pointer, *rows: Number) -> None:
+    signature = ir.FunctionType(VOID, [POINTER] * 3 + [INT64] * 2)
+    position = code.variable(0)
+    with code.forever() as leave:
+        current = calls + position.value
+        leave.unless(current[0] > 0)
+        kernel = code.builder.inttoptr(current[0].ir, signature.as_pointer())
+        code.builder.call(kernel, [(current + 2).ir, feed.ir, step.ir, *(row.ir for row in rows)])
+        position.value += current[1]
+
+
+def _array_data(array: Pointer) -> Pointer:
+    """Read the `data` field of a NumPy array object, which follows the object's header.
+
+    Asking Python for an array's address costs more than a small network's forward pass.
+    """
+    return array.follow(object.__basicsize__ // 8, INT64)
+
+
+class _Header(IntEnum):
+    """What follows the Feed in a sweep's words."""
+
+    PROLOGUE = len(Feed)
+    CALLS = len(Feed) + 1
+    BLOCK_ROWS = len(Feed) + 2
+
+
+@dataclass(frozen=True)
+class _SweepLoop:
+    def build(self, machine: Machine) -> Code:
+        code = Code(machine, n_pointers=3, n_integers=2, result=INT64)
+        (feed, inputs, outputs), (start, stop) = code.pointers, code.integers
+        (feed + Feed.INPUTS).store(Number(code.builder, _array_data(inputs).ir))
+        (feed + Feed.OUTPUTS).store(Number(code.builder, _array_data(outputs).ir))
+        zero, block = code.integer(0), feed[_Header.BLOCK_ROWS]
+        feed[Feed.NOT_FINITE] = zero
+        step = code.scratch(_STEP_WORDS)
+        for name in ("loss_scale", "share"):
+            step[step_word(name)] = Number(code.builder, DOUBLE(1))
+        _call_all(code, feed.follow(_Header.PROLOGUE, INT64), feed, step, zero, zero)
+        for first in code.range(start, stop, block):
+            step[step_word("start")] = first
+            n_rows = (stop - first).at_most(block)
+            _call_all(code, feed.follow(_Header.CALLS, INT64), feed, step, zero, n_rows)
+        code.builder.ret(feed[Feed.NOT_FINITE].ir)
+        return code
+
+
+_SWEEP_TYPE = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, *[ctypes.py_object] * 2, *[ctypes.c_int64] * 2
+)
+
+
+class Sweep:
+    """Runs a prologue, then some calls on one block of rows after another.
+
+    `run(address, inputs, outputs, start, stop)` is true if it met an input that is not finite.
+    """
+
+    def __init__(
+        self, machine: Machine, prologue: Sequence[Call], calls: Sequence[Call], block_rows: int
+    ) -> None:
+        self._prologue, self._calls = CallList(prologue, machine), CallList(calls, machine)
+        self.feed, self.address = aligned_zeros(len(Feed) + len(_Header), _WORD)
+        self.feed[len(Feed) :] = self._prologue.address, self._calls.address, block_rows
+        self.run = _SWEEP_TYPE(address_of(_SweepLoop(), machine))
+
+    def run_prologue(self) -> None:
+        self.run(self.address, self.feed, self.feed, 0, 0)
+
+    def use_prologue(self, wanted: bool) -> None:
+        self.feed[_Header.PROLOGUE] = self._prologue.address if wanted else self._prologue.end
+
+
+class Task(NamedTuple):
+    """Calls that one thread makes on up to `n_rows` rows of the batch from `first_row`."""
+
+    calls: CallList
+    first_row: int
+    n_rows: int
+
+
+@contextmanager
+def _flushing_subnormals(code: Code) -> Iterator[None]:
+    """Dead units' state decays to subnormal numbers, which are slow. The mode is put back."""
+    builder, target = code.builder, code.machine.target
+    if target.is_x86:
+        saved, changed = (code.scratch(1).cast(INT32) for _ in range(2))
+        call(builder, "llvm.x86.sse.stmxcsr", VOID, saved.ir)
+        changed[0] = saved[0] | 0x8040  # Flush to zero; denormals are zero.
+        call(builder, "llvm.x86.sse.ldmxcsr", VOID, changed.ir)
+        yield
+        call(builder, "llvm.x86.sse.ldmxcsr", VOID, saved.ir)
+    elif target.is_arm:
+        mode = Number(builder, call(builder, "llvm.aarch64.get.fpcr", INT64))
+        call(builder, "llvm.aarch64.set.fpcr", VOID, (mode | 1 << 24).ir)
+        yield
+        call(builder, "llvm.aarch64.set.fpcr", VOID, mode.ir)
+    else:
+        yield
+
+
+class _Plan(IntEnum):
+    """The words that describe a step. Three for each Task follow them."""
+
+    N_ROW_TASKS = 0
+    N_TASKS = 1
+    YIELD_FUNCTION = 2
+
+
+@dataclass(frozen=True)
+class _StepLoop:
+    """A step has two phases: tasks over rows, then tasks over parameters.
+
+    Each thread claims its own share of a phase from the front, then others' from the back. A phase
+    ends when its tasks are done, not when every thread has arrived, so a thread that has lost its
+    core holds the rest up only while it is inside a task.
+    """
+
+    def build(self, machine: Machine) -> Code:
+        code = Code(machine, n_pointers=4, n_integers=3, result=VOID)
+        plan, _, _, done = code.pointers
+        n_steps, thread, n_threads = code.integers
+        n_row_tasks, n_tasks = plan[_Plan.N_ROW_TASKS], plan[_Plan.N_TASKS]
+        with _flushing_subnormals(code):
+            for phase in code.range(0, 2 * n_steps):
+                step, second = phase // 2, (phase % 2).equals(1)
+                first = second.choose(n_row_tasks, 0)
+                count = second.choose(n_tasks, n_row_tasks) - first
+                for alone in code.either(n_threads.equals(1)):
+                    if alone:
+                        for task in code.range(first, first + count):
+                            self._run(code, step, task)
+                        continue
+                    self._wait(code, step * n_tasks + first)
+                    finished = code.variable(0)
+                    for turn in code.range(0, n_threads):
+                        owner = (thread + turn) % n_threads
+                        start, stop = (first + count * (owner + i) // n_threads for i in (0, 1))
+                        finished.value += self._claim(code, step, start, stop, turn.equals(0))
+                    with code.when(finished.value > 0):
+                        code.builder.atomic_rmw("add", done.ir, finished.value.ir, "release")
+            with code.when(n_threads > 1):
+                self._wait(code, n_steps * n_tasks)
+        code.builder.ret_void()
+        return code
+
+    def _run(self, code: Code, step_number: Number, task_number: Number) -> None:
+        plan, feed, steps, _ = code.pointers
+        step, task = steps + step_number * _STEP_WORDS, plan + len(_Plan) + task_number * 3
+        n_rows = (step[step_word("rows")] - task[1]).at_most(task[2])
+        with code.when(n_rows > 0):
+            _call_all(code, task.follow(0, INT64), feed, step, task[1], n_rows)
+
+    def _claim(self, code: Code, step: Number, start: Number, stop: Number, own: Number) -> Number:
+        """Run tasks until one is taken already. A task's counter holds the steps claimed."""
+        counters, builder = code.pointers[3] + _LINE_WORDS, code.builder
+        count = code.variable(0)
+        with code.forever() as leave:
+            leave.unless(count.value < stop - start)
+            task = own.choose(start + count.value, stop - 1 - count.value)
+            counter = (counters + task * _LINE_WORDS).ir
+            swap = builder.cmpxchg(counter, step.ir, (step + 1).ir, "monotonic")
+            leave.unless(Number(builder, builder.extract_value(swap, 1)))
+            self._run(code, step, task)
+            count.value += 1
+        return count.value
+
+    def _wait(self, code: Code, n_done: Number) -> None:
+        (plan, _, _, done), builder = code.pointers, code.builder
+        spins = code.variable(0)
+        with code.forever() as leave:
+            leave.unless(
+                Number(builder, builder.load_atomic(done.ir, "acquire", 8, typ=INT64)) < n_done
+            )
+            spins.value += 1
+            if code.machine.target.is_x86:
+                call(builder, "llvm.x86.sse2.pause", VOID)
+            with code.when(spins.value > _SPINS_BEFORE_YIELDING):
+                kind = ir.FunctionType(INT32, []).as_pointer()
+                builder.call(builder.inttoptr(plan[_Plan.YIELD_FUNCTION].ir, kind), [])
+
+
+_STEP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
+
+
+@cache
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+
+
+class Stepper:
+    """Runs training steps. Tasks of one phase must write to different memory."""
+
+    def __init__(
+        self, machine: Machine, row_tasks: list[Task], parameter_tasks: list[Task]
+    ) -> None:
+        self._tasks = row_tasks + parameter_tasks
+        words = [len(row_tasks), len(self._tasks), _yield_function()]
+        for calls, first_row, n_rows in self._tasks:
+            words += calls.address, first_row, n_rows
+        self._plan = np.array(words, np.int64)
+        self._plan_address = self._plan.ctypes.data
+        self.feed, self._feed_address = aligned_zeros(len(Feed), _WORD)
+        self._counters, self._counters_address = aligned_zeros(
+            (len(self._tasks) + 1) * _LINE_WORDS, _WORD
+        )
+        self._run = _STEP_TYPE(address_of(_StepLoop(), machine))
+
+    def run(self, steps: Array, n_threads: int) -> None:
+        if n_threads > 1:
+            self._counters.fill(0)
+        addresses = (
+            self._plan_address,
+            self._feed_address,
+            steps.ctypes.data,
+            self._counters_address,
+        )
+        share(lambda thread: self._run(*addresses, len(steps), thread, n_threads), n_threads)

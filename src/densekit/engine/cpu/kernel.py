@@ -1,0 +1,153 @@
+"""The contract between a kernel and the plans that call it.
+
+A kernel is a frozen dataclass whose fields decide its code. The annotations of its `emit` method
+declare its run-time arguments. It works on `frame.n_rows` rows from `frame.first_row` of its
+buffers, checks no bounds, may load and store whole vectors of padding, and must keep padding zero.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from densekit.engine.cpu.code import Code
+from densekit.engine.cpu.memory import Matrix
+from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.values import DOUBLE, INT64, VOID, Number, Pointer
+from densekit.engine.learner import STEP
+from densekit.engine.samples import Inputs, SparseRows
+from densekit.spec.architecture import Array
+
+
+class Feed(IntEnum):
+    """The words that say where the caller's arrays are. An absent array has address 0."""
+
+    INPUTS = 0
+    INPUT_BYTES = 1  # 4 or 8 a value.
+    SPARSE_COLUMNS = 2
+    SPARSE_STARTS = 3
+    ORDER = 4
+    TARGETS = 5
+    TARGET_WIDTH = 6
+    WEIGHTS = 7
+    OUTPUTS = 8
+    NOT_FINITE = 9  # Set by a kernel that met such an input.
+
+
+def feed_inputs(feed: Array, inputs: Inputs) -> Array:
+    """Describe the inputs in a feed, and return the array that Feed.INPUTS must point to."""
+    if isinstance(inputs, SparseRows):
+        feed[Feed.SPARSE_COLUMNS] = inputs.columns.ctypes.data
+        feed[Feed.SPARSE_STARTS] = inputs.starts.ctypes.data
+        return inputs.values
+    feed[Feed.INPUT_BYTES] = inputs.itemsize
+    return inputs
+
+
+class Double(Number):
+    """Declares a float64 argument; a plain Number is an integer."""
+
+
+class Grid:
+    """A Matrix as a kernel sees it."""
+
+    def __init__(
+        self, start: Pointer, row_stride: Number, panel_stride: Number, panel: int
+    ) -> None:
+        self.start = start
+        self.row_stride = row_stride
+        self.panel_stride = panel_stride
+        self._panel = panel
+
+    def at(self, row: Number | int, column: Number) -> Pointer:
+        across = column // self._panel * self.panel_stride + column % self._panel
+        return self.start + across + self.row_stride * row
+
+
+def step_word(name: str) -> int:
+    """Return the position of a STEP field, in words."""
+    assert STEP.fields is not None
+    return int(STEP.fields[name][1]) // 8
+
+
+class Frame(Code):
+    """The code of one kernel, with what every kernel is given."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine, n_pointers=3, n_integers=2, result=VOID)
+        self.arguments, self.feed, self._step = self.pointers
+        self.first_row, self.n_rows = self.integers
+
+    def step(self, name: str, offset: int = 0) -> Number:
+        element = INT64 if STEP[name] == np.int64 else DOUBLE
+        return self._step.cast(element)[step_word(name) + offset]
+
+    def rows(self, step: int = 1) -> Iterator[Number]:
+        return self.range(self.first_row, self.first_row + self.n_rows, step)
+
+    def position(self, row: Number) -> Number:
+        """Return where a buffer's row stands in the job. Rows past the end repeat the last."""
+        return self.step("start") + row.at_most(self.first_row + self.n_rows - 1)
+
+    def source_row(self, row: Number) -> Number:
+        """Return the row of the caller's arrays that a buffer's row stands for."""
+        order = self.feed.follow(Feed.ORDER, INT64)
+        found = self.variable(self.position(row))
+        with self.when(order.is_set()):
+            found.value = order[found.value]
+        return found.value
+
+
+class Call(NamedTuple):
+    kernel: "Kernel"
+    words: list[int]
+    owners: tuple[Any, ...]  # Keeps the memory behind the addresses alive.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    emit: ClassVar[Callable[..., None]]
+
+    def build(self, machine: Machine) -> Code:
+        frame = Frame(machine)
+        words, position = frame.arguments, 0
+        arguments: dict[str, Any] = {}
+        for name, kind in _declared(type(self).emit):
+            if kind is Grid:
+                start = words.follow(position, frame.real)
+                arguments[name] = Grid(start, words[position + 1], words[position + 2], frame.panel)
+            elif kind is Pointer:
+                arguments[name] = words.follow(position, frame.real)
+            else:
+                arguments[name] = words.cast(DOUBLE if kind is Double else INT64)[position]
+            position += 3 if kind is Grid else 1
+        self.emit(frame, **arguments)
+        frame.builder.ret_void()
+        return frame
+
+    def __call__(self, **arguments: Any) -> Call:
+        """Bind arguments: a Matrix for a Grid, and a Matrix, an array or None for a Pointer."""
+        words: list[int] = []
+        for name, kind in _declared(type(self).emit):
+            value = arguments[name]
+            if kind is Grid:
+                words += value.address, value.row_stride, value.panel_stride
+            elif kind is Double:
+                words += struct.unpack("q", struct.pack("d", value))
+            elif kind is Number:
+                words.append(value)
+            elif isinstance(value, Matrix):
+                words.append(value.address)
+            else:
+                words.append(0 if value is None else value.ctypes.data)
+        return Call(self, words, tuple(arguments.values()))
+
+
+@cache
+def _declared(emit: Callable[..., None]) -> list[tuple[str, type]]:
+    kinds = Grid, Pointer, Double, Number
+    return [(name, kind) for name, kind in emit.__annotations__.items() if kind in kinds]

@@ -1,0 +1,82 @@
+"""Moving rows between the caller's plain arrays and the engine's buffers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from densekit.engine.cpu.kernel import Double, Feed, Frame, Grid, Kernel
+from densekit.engine.cpu.values import DOUBLE, FLOAT, Number, Pointer
+
+_ROWS_AHEAD = 4
+
+
+def vectors_of_row(frame: Frame, width: Number) -> Iterator[tuple[Number, Number | None]]:
+    """Cover a row that has no padding: each whole vector's column, then the rest with a mask."""
+    whole = width - width % frame.lanes
+    for column in frame.range(0, whole, frame.lanes):
+        yield column, None
+    with frame.when(whole < width):
+        yield whole, (width - whole).first_lanes(frame.lanes)
+
+
+def _as_either_float(frame: Frame, source: Pointer, n_bytes: Number) -> Iterator[Pointer]:
+    for double in frame.either(n_bytes.equals(8)):
+        yield source.cast(DOUBLE if double else FLOAT)
+
+
+@dataclass(frozen=True)
+class Gather(Kernel):
+    """Copies the batch's input rows, in either float type, and notes any that are not finite."""
+
+    def emit(self, frame: Frame, out: Grid, width: Number) -> None:
+        poison = frame.variable(frame.vector(0).reinterpreted())
+        untyped = frame.feed.follow(Feed.INPUTS, frame.real)
+        for inputs in _as_either_float(frame, untyped, frame.feed[Feed.INPUT_BYTES]):
+            for row in frame.rows():
+                source = inputs + frame.source_row(row) * width
+                coming = inputs + frame.source_row(row + _ROWS_AHEAD) * width
+                for column, mask in vectors_of_row(frame, width):
+                    (coming + column).prefetch()
+                    values = (source + column).load(mask).to(frame.real)
+                    poison.value |= (values - values).reinterpreted()
+                    out.at(row, column).store(values)
+        with frame.when(poison.value.equals(0).choose(0, frame.vector(1)).total() > 0):
+            frame.feed[Feed.NOT_FINITE] = frame.integer(1)
+
+
+@dataclass(frozen=True)
+class Pack(Kernel):
+    """Copies a plain (height, width) array of either float type."""
+
+    def emit(
+        self,
+        frame: Frame,
+        source: Pointer,
+        n_bytes: Number,
+        out: Grid,
+        height: Number,
+        width: Number,
+    ) -> None:
+        for values in _as_either_float(frame, source, n_bytes):
+            for row in frame.range(0, height):
+                for column, mask in vectors_of_row(frame, width):
+                    vector = (values + row * width + column).load(mask)
+                    out.at(row, column).store(vector.to(frame.real))
+
+
+@dataclass(frozen=True)
+class Scatter(Kernel):
+    """Writes factor · source to the caller's outputs, or adds it if `add` is 1."""
+
+    def emit(self, frame: Frame, source: Grid, width: Number, factor: Double, add: Number) -> None:
+        outputs = frame.feed.follow(Feed.OUTPUTS, frame.real)
+        scale = frame.vector(factor)
+        for adding in frame.either(add.equals(1)):
+            for row in frame.rows():
+                out = outputs + frame.position(row) * width
+                whole = width - width % frame.lanes
+                for column in frame.range(0, whole, frame.lanes):
+                    vector = source.at(row, column).load() * scale
+                    (out + column).store(vector + (out + column).load() if adding else vector)
+                for column in frame.range(whole, width):  # Masked stores are slow on AMD.
+                    value = source.at(row, column)[0] * scale.lane(0)
+                    out[column] = value + out[column] if adding else value

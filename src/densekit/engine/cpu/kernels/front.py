@@ -1,0 +1,214 @@
+"""The blocks of a network's front, and their gradients. All matrices here are row-major.
+
+A block may store up to a vector past its own columns: the blocks run from left to right, so the
+next one overwrites that, and each row ends in a spare vector.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from densekit.engine.cpu.kernel import Frame, Grid, Kernel
+from densekit.engine.cpu.values import INT64, Number, Pointer
+from densekit.engine.operations import WAVE, WAVE_AND_SLOPES
+
+_SHORT = 4  # Lanes for an embedding's few values.
+
+
+def _at(grid: Grid, row: Number | int, column: Number | int, lanes: int = 0) -> Pointer:
+    return (grid.start + grid.row_stride * row + column).cast(grid.start.element, lanes)
+
+
+def _clipped(x: Number, highest: Number) -> Number:
+    """Clip to [0, highest]. NaN gives 0, so that an index made from it is safe."""
+    return (x > 0).choose(x, 0).at_most(highest.to(x.element))
+
+
+def _short_vectors(frame: Frame, size: Number) -> Iterator[tuple[Number, Number]]:
+    for k in frame.range(0, size, _SHORT):
+        yield k, (size - k).first_lanes(_SHORT)
+
+
+def _add(place: Pointer, values: Number) -> None:
+    place.store(place.load() + values)
+
+
+@dataclass(frozen=True)
+class CopyColumns(Kernel):
+    def emit(self, frame: Frame, inputs: Grid, out: Grid, count: Number) -> None:
+        for row in frame.rows():
+            for j in frame.range(0, count, frame.lanes):
+                _at(out, row, j).store(_at(inputs, row, j).load())
+
+
+@dataclass(frozen=True)
+class CosineForward(Kernel):
+    size: int
+
+    def emit(
+        self,
+        frame: Frame,
+        inputs: Grid,
+        out: Grid,
+        frequency: Grid,
+        phase: Grid,
+        mix: Grid,
+        count: Number,
+        waves: Number,
+    ) -> None:
+        # The last vector goes first, since what it stores past column `count` is another output's.
+        last = (count - 1) // frame.lanes * frame.lanes
+        for back in frame.range(0, count, frame.lanes):
+            j = last - back
+            for row in frame.rows():
+                x = _at(inputs, row, j).load()
+                sums = [frame.variable(frame.vector(0)) for _ in range(self.size)]
+                for w in frame.range(0, waves):
+                    [wave] = frame.evaluate(
+                        WAVE, x, _at(frequency, w, j).load(), _at(phase, w, j).load()
+                    )
+                    for k, total in enumerate(sums):
+                        total.value += wave * _at(mix, w * self.size + k, j).load()
+                for k, total in enumerate(sums):
+                    _at(out, row, count * k + j).store(total.value)
+
+
+@dataclass(frozen=True)
+class CosineGradient(Kernel):
+    size: int
+
+    def emit(
+        self,
+        frame: Frame,
+        inputs: Grid,
+        deltas: Grid,
+        frequency: Grid,
+        phase: Grid,
+        mix: Grid,
+        frequency_gradient: Grid,
+        phase_gradient: Grid,
+        mix_gradient: Grid,
+        count: Number,
+        waves: Number,
+    ) -> None:
+        for j in frame.range(0, count, frame.lanes):
+            inside = (count - j).first_lanes(frame.lanes)
+            for w in frame.range(0, waves):
+                settings = _at(frequency, w, j).load(), _at(phase, w, j).load()
+                places = [_at(frequency_gradient, w, j), _at(phase_gradient, w, j)]
+                places += [_at(mix_gradient, w * self.size + k, j) for k in range(self.size)]
+                sums = [frame.variable(frame.vector(0)) for _ in places]
+                for row in frame.rows():
+                    wave, *slopes = frame.evaluate(
+                        WAVE_AND_SLOPES, _at(inputs, row, j).load(), *settings
+                    )
+                    upstream = frame.vector(0)
+                    for k, total in enumerate(sums[2:]):
+                        delta = _at(deltas, row, count * k + j).load()
+                        total.value += delta * wave
+                        upstream += delta * _at(mix, w * self.size + k, j).load()
+                    for total, slope in zip(sums, slopes, strict=False):
+                        total.value += upstream * slope
+                for place, total in zip(places, sums, strict=True):
+                    place.store(inside.choose(total.value, 0))
+
+
+def _piece(x: Number, pieces: Number) -> tuple[Number, Number]:
+    """Return the piece that x is in, and how far along it."""
+    position = _clipped(x * pieces.to(x.element), pieces)
+    piece = position.to(INT64).at_most(pieces - 1)
+    return piece, position - piece.to(x.element)
+
+
+@dataclass(frozen=True)
+class RampHeights(Kernel):
+    """heights[p] = the sum of the increments before piece p."""
+
+    def emit(
+        self, frame: Frame, increments: Grid, heights: Grid, width: Number, pieces: Number
+    ) -> None:
+        for p in frame.range(1, pieces):
+            for j in frame.range(0, width, frame.lanes):
+                _at(heights, p, j).store(
+                    _at(heights, p - 1, j).load() + _at(increments, p - 1, j).load()
+                )
+
+
+@dataclass(frozen=True)
+class RampsForward(Kernel):
+    def emit(
+        self,
+        frame: Frame,
+        inputs: Grid,
+        out: Grid,
+        increments: Grid,
+        heights: Grid,
+        count: Number,
+        pieces: Number,
+        size: Number,
+    ) -> None:
+        for j in frame.range(0, count):
+            for k, _ in _short_vectors(frame, size):
+                column = j * size + k
+                for row in frame.rows():
+                    piece, along = _piece(_at(inputs, row, j)[0], pieces)
+                    rise, base = (
+                        _at(grid, piece, column, _SHORT).load() for grid in (increments, heights)
+                    )
+                    _at(out, row, column).store(rise * along + base)
+
+
+@dataclass(frozen=True)
+class RampsGradient(Kernel):
+    """Finds the gradient of each knot's height, then sums those from the top down.
+
+    Row p of `gradient` is the knot that ends piece p, so there must be a spare row before it.
+    """
+
+    def emit(
+        self,
+        frame: Frame,
+        inputs: Grid,
+        deltas: Grid,
+        gradient: Grid,
+        count: Number,
+        pieces: Number,
+        size: Number,
+    ) -> None:
+        for j in frame.range(0, count):
+            for k, inside in _short_vectors(frame, size):
+                column = j * size + k
+                for row in frame.rows():
+                    piece, along = _piece(_at(inputs, row, j)[0], pieces)
+                    delta = inside.choose(_at(deltas, row, column, _SHORT).load(), 0)
+                    _add(_at(gradient, piece, column, _SHORT), delta * along)
+                    _add(_at(gradient, piece - 1, column, _SHORT), delta * (1 - along))
+        for back in frame.range(1, pieces):
+            for j in frame.range(0, count * size, frame.lanes):
+                _add(_at(gradient, pieces - 1 - back, j), _at(gradient, pieces - back, j).load())
+
+
+def _level(inputs: Grid, row: Number, levels: Number) -> Number:
+    return _clipped(_at(inputs, row, 0)[0], levels).to(INT64).at_most(levels - 1)
+
+
+@dataclass(frozen=True)
+class LookupForward(Kernel):
+    def emit(
+        self, frame: Frame, inputs: Grid, out: Grid, table: Grid, levels: Number, size: Number
+    ) -> None:
+        for row in frame.rows():
+            level = _level(inputs, row, levels)
+            for k in frame.range(0, size, frame.lanes):
+                _at(out, row, k).store(_at(table, level, k).load())
+
+
+@dataclass(frozen=True)
+class LookupGradient(Kernel):
+    def emit(
+        self, frame: Frame, inputs: Grid, deltas: Grid, gradient: Grid, levels: Number, size: Number
+    ) -> None:
+        for k in frame.range(0, size, frame.lanes):
+            inside = (size - k).first_lanes(frame.lanes)
+            for row in frame.rows():
+                delta = inside.choose(_at(deltas, row, k).load(), 0)
+                _add(_at(gradient, _level(inputs, row, levels), k), delta)

@@ -1,0 +1,214 @@
+"""Runs fitted networks on rows: predictions and Jacobians."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from densekit.engine.cpu.interpreter import Sweep
+from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
+from densekit.engine.cpu.kernels.copies import Scatter
+from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
+from densekit.engine.cpu.passes import Buffers, Pass, most_block_rows
+from densekit.engine.cpu.target import Machine, current_target
+from densekit.engine.cpu.weights import Store, prefers_dots
+from densekit.engine.operations import operations_of
+from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
+from densekit.engine.threads import share, thread_count
+from densekit.errors import InputError
+from densekit.formulas.losses import IDENTITY_LINK
+from densekit.spec.architecture import Array
+from densekit.spec.record import Member
+
+_FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.
+_WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
+_WORK_PER_THREAD = 1e7
+
+
+class _Job(Enum):
+    FEW_ROWS = auto()
+    MANY_ROWS = auto()
+    SPARSE_ROWS = auto()
+    JACOBIAN = auto()
+
+
+class Runner:
+    """Computes Σ weight · link(network(X)) over members, in `dtype`. It is safe across threads.
+
+    It reads the members' own C-contiguous arrays on every call, so it sees changes made in place.
+    `frozen` promises that there will be none, which saves packing them again.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], dtype: np.dtype[Any], *, frozen: bool = False
+    ) -> None:
+        self.dtype = dtype
+        self._members, self._frozen = members, frozen
+        architecture = members[0].network.architecture
+        self.n_inputs, self.n_outputs = architecture.n_inputs, architecture.n_outputs
+        for member in members:
+            own = member.network.architecture
+            arrays = member.network.parameters.values()
+            if (own.n_inputs, own.n_outputs) != (self.n_inputs, self.n_outputs) or not all(
+                values.flags.c_contiguous and values.flags.aligned for values in arrays
+            ):
+                raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
+        self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
+        self._machine = Machine(current_target(), dtype)
+        self._idle: dict[_Job, list[Sweep]] = {job: [] for job in _Job}
+        self._idle_for_few = self._idle[_Job.FEW_ROWS]
+
+    def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
+        """X is a 2-D array or a sparse matrix. A value that is not finite is an error."""
+        # One row is a matter of microseconds, so it takes the shortest way.
+        if (
+            type(X) is np.ndarray
+            and X.dtype is self.dtype
+            and len(shape := X.shape) == 2
+            and shape[0] <= _FEW_ROWS
+            and shape[1] == self.n_inputs
+            and X.flags.carray
+        ):
+            try:
+                sweep = self._idle_for_few.pop()
+            except IndexError:
+                sweep = self._plan(_Job.FEW_ROWS)
+            out = np.empty((shape[0], self.n_outputs), self.dtype)
+            not_finite = sweep.run(sweep.address, X, out, 0, shape[0])
+            self._idle_for_few.append(sweep)
+            if not_finite:
+                require_finite(X, "X", self.dtype)
+            return out
+        inputs = self._checked(X)
+        n_rows = inputs.shape[0]
+        if isinstance(inputs, SparseRows):
+            job = _Job.SPARSE_ROWS
+        elif n_rows <= _FEW_ROWS:
+            require_finite(inputs, "X", self.dtype)
+            return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
+        else:
+            job = _Job.MANY_ROWS
+        return self._run(job, inputs, np.empty((n_rows, self.n_outputs), self.dtype), None, n_jobs)
+
+    def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
+        """Return (rows, outputs, inputs) for one member with no front, before its link."""
+        inputs = self._checked(X)
+        if isinstance(inputs, SparseRows):
+            raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
+        order = np.arange(len(inputs), dtype=np.int64).repeat(self.n_outputs)
+        out = np.empty((len(order), self.n_inputs), self.dtype)
+        self._run(_Job.JACOBIAN, inputs, out, order, n_jobs)
+        return out.reshape(len(inputs), self.n_outputs, self.n_inputs)
+
+    def _checked(self, X: Any) -> Inputs:
+        if len(X.shape) != 2 or X.shape[1] != self.n_inputs:
+            raise InputError(
+                f"X has shape {X.shape}, but the network takes {self.n_inputs} inputs. "
+                f"Pass an array of shape (rows, {self.n_inputs})."
+            )
+        return as_inputs(X, self.dtype)
+
+    def _run(
+        self, job: _Job, inputs: Inputs, out: Array, order: Array | None, n_jobs: int | None
+    ) -> Array:
+        n_rows = len(out)
+        useful = int(n_rows * self._work_per_row / _WORK_PER_THREAD)
+        n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
+        size = min(
+            _WORK_PER_CALL / self._work_per_row,
+            n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
+        )
+        size = -(-max(int(size), 1) // 48) * 48
+        starts, lock = iter(range(0, n_rows, size)), threading.Lock()
+        problems: list[int] = []
+
+        def claimed() -> Iterator[int]:
+            while not problems:
+                with lock:
+                    start = next(starts, None)
+                if start is None:
+                    return
+                yield start
+
+        def work(_: int) -> None:
+            try:
+                sweep = self._idle[job].pop()
+            except IndexError:
+                sweep = self._plan(job)
+            try:
+                values = feed_inputs(sweep.feed, inputs)
+                sweep.feed[Feed.ORDER] = 0 if order is None else order.ctypes.data
+                for start in claimed():
+                    if sweep.run(sweep.address, values, out, start, min(start + size, n_rows)):
+                        problems.append(start)
+                    sweep.use_prologue(False)
+            except BaseException:
+                problems.append(-1)  # Ctrl-C stops the other threads too.
+                raise
+            sweep.use_prologue(not self._frozen)
+            self._idle[job].append(sweep)
+
+        share(work, n_threads)
+        if problems and not isinstance(inputs, SparseRows):
+            require_finite(inputs, "X", self.dtype)
+        return out
+
+    def _plan(self, job: _Job) -> Sweep:
+        machine = self._machine
+        tables = [operations_of(member.network.architecture) for member in self._members]
+        n_rows = (
+            _FEW_ROWS
+            if job is _Job.FEW_ROWS
+            else min(most_block_rows(table, machine) for table in tables)
+        )
+        buffers = Buffers(machine, n_rows)
+        prologue: list[Call] = []
+        calls: list[Call] = []
+        for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
+            network = member.network
+            store = Store.of_small_parameters(network.architecture, machine, 1)
+            direct = {}
+            for depth, (product, _) in enumerate(operations.layers):
+                if job is _Job.FEW_ROWS or (job is _Job.SPARSE_ROWS and depth == 0):
+                    weights = network.parameters[product.weights]
+                    direct[product.weights] = weights, product.n_outputs, weights.itemsize
+                else:
+                    mirrored = job is _Job.JACOBIAN or prefers_dots(product, machine)
+                    store.add_weights(product, upright=1, transposed=int(mirrored))
+            prologue += store.packing_calls(network.parameters) + store.deriving_calls()
+            forward = Pass(
+                operations, store, buffers, job is _Job.JACOBIAN, job is _Job.SPARSE_ROWS, direct
+            )
+            calls += forward.calls
+            calls += (
+                self._slopes(forward)
+                if job is _Job.JACOBIAN
+                else self._predictions(forward, number)
+            )
+        sweep = Sweep(machine, prologue, calls, n_rows)
+        sweep.feed[Feed.INPUT_BYTES] = self.dtype.itemsize
+        if self._frozen:
+            sweep.run_prologue()
+            sweep.use_prologue(False)
+        return sweep
+
+    def _predictions(self, forward: Pass, number: int) -> list[Call]:
+        member, width = self._members[number], self.n_outputs
+        calls = [
+            Scatter()(
+                source=forward.outputs, width=width, factor=member.weight, add=int(number > 0)
+            )
+        ]
+        if member.link != IDENTITY_LINK:
+            link = ApplyLink(member.link.formula, member.link.normalised)
+            scratch = forward.buffers.flat("scratch", width)
+            calls.insert(0, link(outputs=forward.outputs, scratch=scratch, width=width))
+        return calls
+
+    def _slopes(self, forward: Pass) -> list[Call]:
+        gradient = forward.buffers.get("input gradient", self.n_inputs)
+        top, backward = forward.backward(gradient)
+        seed = SeedJacobian()(deltas=top, width=self.n_outputs)
+        return [seed, *backward, Scatter()(source=gradient, width=self.n_inputs, factor=1, add=0)]

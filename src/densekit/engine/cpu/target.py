@@ -1,0 +1,86 @@
+"""The instruction set to compile for, and the tile that fits its registers."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from densekit.errors import InputError
+
+TILE_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    tile_vectors: int  # TILE_ROWS times this many sums stay in registers.
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or "+fma" in self.features.split(",")
+
+
+class Machine(NamedTuple):
+    """A target with the type of number that it computes in."""
+
+    target: Target
+    dtype: np.dtype[Any]
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // self.dtype.itemsize
+
+    @property
+    def panel(self) -> int:
+        """The columns in a tile."""
+        return self.lanes * self.target.tile_vectors
+
+
+_X86_LEVELS = {
+    "avx512": ("x86-64-v4", "+avx512f,+avx512vl,+avx512dq,+avx512bw,+avx2,+fma", 64, 4),
+    "avx2": ("x86-64-v3", "+avx2,+fma", 32, 2),
+}
+
+
+def targets_for(triple: str) -> dict[str, Target]:
+    """Return the instruction sets of a processor family, best first."""
+    generic = Target(triple, "generic", "", 16, 2)
+    if generic.is_arm:
+        return {"generic": replace(generic, features="+neon", tile_vectors=4)}
+    levels = _X86_LEVELS if generic.is_x86 else {}
+    return {name: Target(triple, *level) for name, level in levels.items()} | {"generic": generic}
+
+
+def current_target() -> Target:
+    """Return this processor's target, or the one that DENSEKIT_TARGET names."""
+    return _target_named(os.environ.get("DENSEKIT_TARGET", ""))
+
+
+@cache
+def _target_named(name: str) -> Target:
+    features = llvm.get_host_cpu_features().flatten()
+    usable = {
+        level: target
+        for level, target in targets_for(llvm.get_process_triple()).items()
+        if level == "generic" or set(target.features.split(",")) <= set(features.split(","))
+    }
+    if not name:
+        best = next(iter(usable.values()))
+        return replace(best, cpu=llvm.get_host_cpu_name(), features=features or best.features)
+    if name not in usable:
+        raise InputError(f"DENSEKIT_TARGET={name} cannot run here. Use {' or '.join(usable)}.")
+    return usable[name]

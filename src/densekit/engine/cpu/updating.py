@@ -1,0 +1,199 @@
+"""The second phase of a step: each parameter's gradient and update, cut into independent pieces.
+
+The cuts depend on the shapes alone, so the thread count changes no sum.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.engine.cpu.kernel import Call
+from densekit.engine.cpu.kernels import front
+from densekit.engine.cpu.kernels.products import Learn
+from densekit.engine.cpu.kernels.sparse import SparseGradient
+from densekit.engine.cpu.kernels.updates import ColumnSums, Update
+from densekit.engine.cpu.memory import Matrix, round_up
+from densekit.engine.cpu.passes import Pass
+from densekit.engine.cpu.weights import transpose_call
+from densekit.engine.learner import Setup
+from densekit.engine.operations import Embed, Product
+from densekit.spec.architecture import Array, Cosine, Lookup, Ramps
+
+_LEFT_BYTES = 192 * 1024  # A piece's left operand stays in the second-level cache,
+_WEIGHT_BYTES = 64 * 1024  # and so do its weights, until they have been transposed.
+_UPDATE_COST = 24  # Multiply-adds that take as long as one weight's update.
+_TASKS = 16
+_LEAST_COST = 100_000
+_TOTALS_PER_PAGE = 64
+
+
+class Piece(NamedTuple):
+    cost: float  # In multiply-adds.
+    calls: list[Call]
+
+
+def _even_size(total: int, most: int, multiple: int) -> int:
+    """Return the size of the fewest equal parts of about `most` or less."""
+    n_parts = -(-total // max(most, multiple))
+    return round_up(-(-total // n_parts), multiple)
+
+
+class Totals:
+    """float64 sums, each on its own cache line so that threads do not fight over them."""
+
+    def __init__(self) -> None:
+        self._pages: list[Array] = []
+        self._count = 0
+
+    def new(self) -> Array:
+        place = self._count % _TOTALS_PER_PAGE
+        if not place:
+            self._pages.append(np.zeros((_TOTALS_PER_PAGE, 8)))
+        self._count += 1
+        return self._pages[-1][place : place + 1]
+
+    def take(self) -> float:
+        """Return the sum of all, and start them again."""
+        total = 0.0
+        for page in self._pages:
+            total += float(page.sum())
+            page.fill(0)
+        return total
+
+
+class Updating:
+    def __init__(self, forward: Pass, setup: Setup, totals: Totals) -> None:
+        self._pass, self._setup, self._totals = forward, setup, totals
+        self._store, self._machine = forward.store, forward.store.machine
+        self._formula = setup.optimizer.formula()
+        products = [product for product, _ in forward.operations.layers]
+        n_weights = sum(product.n_inputs * product.n_outputs for product in products)
+        self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
+
+    def tasks(self) -> list[list[Call]]:
+        """Return groups of calls of about equal cost."""
+        tasks: list[list[Call]] = []
+        cost = self._task_cost
+        for piece in self._pieces():
+            if cost + piece.cost / 2 > self._task_cost:
+                tasks.append([])
+                cost = 0
+            tasks[-1] += piece.calls
+            cost += piece.cost
+        return tasks
+
+    def _pieces(self) -> Iterator[Piece]:
+        operations, stages = self._pass.operations, self._pass.stages
+        for embed in operations.front:
+            if any(
+                self._setup.factors_of(embed.prefix + name).rate for name in embed.block.shapes()
+            ):
+                yield self._block(embed, stages[0].deltas.from_corner(0, embed.offset))
+        for stage in stages:
+            if stage.operation and stage.operation.parameter and stage.extra:
+                yield self._summed(stage.operation.parameter, stage.extra)
+        for number, (product, _) in enumerate(operations.layers):
+            inputs, deltas = stages[number].result, stages[number + 1].deltas
+            if self._pass.sparse and number == 0:
+                yield from self._sparse_weights(product, deltas)
+            else:
+                yield from self._weights(product.weights, inputs, deltas)
+            if product.bias:
+                yield self._summed(product.bias, deltas)
+
+    def _update_arguments(self, name: str, weights: Matrix) -> dict[str, Any]:
+        factors = self._setup.factors_of(name)._asdict()
+        return {
+            "weights": weights,
+            "slot_stride": weights.slot_stride,
+            "total": self._totals.new(),
+            **factors,
+        }
+
+    def _gradient(self, name: str) -> Matrix:
+        """Return a buffer laid out like the parameter, with a spare row before it."""
+        weights = self._store.upright[name]
+        return Matrix.row_major(self._machine, weights.n_rows + 1, weights.n_columns).from_corner(
+            1, 0
+        )
+
+    def _update(self, name: str, gradient: Matrix, start: int = 0, stop: int | None = None) -> Call:
+        weights = self._store.upright[name]
+        size = ((stop or weights.n_rows) - start) * weights.row_stride
+        arguments = self._update_arguments(name, weights.from_corner(start, 0))
+        return Update(self._formula)(
+            gradient=gradient.from_corner(start, 0), size=size, **arguments
+        )
+
+    def _summed(self, name: str, rows: Matrix) -> Piece:
+        gradient = self._gradient(name)
+        sums = ColumnSums()(source=rows, out=gradient, width=gradient.n_columns)
+        return Piece(
+            2 * self._setup.batch_size * gradient.row_stride, [sums, self._update(name, gradient)]
+        )
+
+    def _block(self, embed: Embed, deltas: Matrix) -> Piece:
+        block = embed.block
+        gradients = {name: self._gradient(embed.prefix + name) for name in block.shapes()}
+        arguments = {"deltas": deltas, **self._pass.block_arguments(embed)}
+        cost = 60.0 * block.count
+        if isinstance(block, Cosine):
+            named = {f"{name}_gradient": gradient for name, gradient in gradients.items()}
+            calls = [front.CosineGradient(block.size)(**arguments, **named)]
+            cost *= block.waves
+        else:
+            assert isinstance(block, Ramps | Lookup)
+            kernel = front.RampsGradient() if isinstance(block, Ramps) else front.LookupGradient()
+            [gradient] = gradients.values()
+            calls = [kernel(gradient=gradient, **arguments)]
+        calls += [
+            self._update(embed.prefix + name, gradient) for name, gradient in gradients.items()
+        ]
+        if isinstance(block, Ramps):
+            calls.append(self._store.heights_call(embed.prefix + "increments"))
+        size = sum(gradient.slot_stride for gradient in gradients.values())
+        return Piece(cost * self._setup.batch_size + _UPDATE_COST * size, calls)
+
+    def _sparse_weights(self, product: Product, deltas: Matrix) -> Iterator[Piece]:
+        name, width = product.weights, product.n_outputs
+        gradient = self._gradient(name)
+        size = _even_size(product.n_inputs, product.n_inputs // 4, 1)
+        for start in range(0, product.n_inputs, size):
+            stop = min(start + size, product.n_inputs)
+            add = SparseGradient()(
+                deltas=deltas, gradient=gradient, width=width, start=start, stop=stop
+            )
+            yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
+
+    def _weights(self, name: str, inputs: Matrix, deltas: Matrix) -> Iterator[Piece]:
+        weights, mirror = self._store.trained(name)
+        left, right = (
+            (inputs, deltas) if weights is self._store.upright.get(name) else (deltas, inputs)
+        )
+        batch, panel, itemsize = (
+            self._setup.batch_size,
+            self._machine.panel,
+            self._machine.dtype.itemsize,
+        )
+        most = min(_WEIGHT_BYTES // itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
+        most_rows = min(_LEFT_BYTES // (batch * itemsize), most // min(panel, weights.n_columns))
+        n_rows = _even_size(weights.n_rows, most_rows, panel)
+        n_columns = _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), panel)
+        for row in range(0, weights.n_rows, n_rows):
+            for column in range(0, weights.n_columns, n_columns):
+                block = weights.from_corner(row, column)
+                height, width = min(n_rows, block.n_rows), min(n_columns, block.n_columns)
+                learn = Learn(self._formula)(
+                    left=left.from_corner(0, row),
+                    right=right.from_corner(0, column),
+                    height=height,
+                    width=width,
+                    **self._update_arguments(name, block),
+                )
+                calls = [learn]
+                if mirror:
+                    calls.append(
+                        transpose_call(block, mirror.from_corner(column, row), height, width)
+                    )
+                yield Piece(height * width * (batch + _UPDATE_COST), calls)

@@ -1,0 +1,118 @@
+"""What the training loop asks of a device: hold one network, and run steps on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.engine.samples import Samples, SparseRows
+from densekit.errors import InputError
+from densekit.formulas.losses import Loss
+from densekit.formulas.optimizers import N_COEFFICIENTS, Optimizer
+from densekit.spec.architecture import Array, Network, Parameters
+
+# All that varies from step to step. The loop fills it in, so a device knows of no schedule.
+STEP = np.dtype(
+    [
+        ("start", np.int64),  # The batch is order[start : start + rows].
+        ("rows", np.int64),
+        ("seed", np.int64),  # Decides which units drop out.
+        ("loss_scale", np.float64),  # The objective: loss_scale · Σ weight · loss + ½ l2 · Σ w².
+        ("l2", np.float64),
+        ("share", np.float64),  # The reported total is Σ share · objective.
+        ("rate", np.float64),
+        ("decay", np.float64),
+        ("dropout", np.float64),
+        ("coefficients", np.float64, (N_COEFFICIENTS,)),
+    ]
+)
+
+Pending = Callable[[], float]
+
+
+class Factors(NamedTuple):
+    """One parameter's multiples of the step's rate, decay and L2 penalty."""
+
+    rate: float = 1.0
+    decay: float = 1.0
+    l2: float = 1.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What stays the same for all of a learner's steps."""
+
+    loss: Loss
+    optimizer: Optimizer
+    batch_size: int  # The most rows in a step.
+    dropout: bool = False
+    sparse: bool = False
+    factors: Mapping[str, Factors] = field(default_factory=dict)
+
+    def factors_of(self, name: str) -> Factors:
+        """Unless `factors` says otherwise, only a layer's weights decay or are penalised."""
+        return self.factors.get(name, Factors() if name.endswith(".weights") else Factors(1, 0, 0))
+
+
+class Learner(ABC):
+    """A network's parameters and optimiser state, on a device.
+
+    `train` and `total_loss` return a function that waits for the result. Until it is called, a
+    device may hold the work back, so as to run many learners' steps together.
+    """
+
+    steps_per_call: int  # About 50 ms of work.
+
+    def __init__(self, network: Network, setup: Setup) -> None:
+        self.architecture = network.architecture
+        self.dtype = network.dtype
+        self.setup = setup
+
+    @abstractmethod
+    def train(self, samples: Samples, order: Array, steps: Array) -> Pending:
+        """Run a table of STEPs over the rows in `order`. The result is their reported total."""
+
+    @abstractmethod
+    def total_loss(self, samples: Samples, rows: Array) -> Pending:
+        """The result is Σ weight · loss over `rows`, with no dropout and no penalty."""
+
+    @abstractmethod
+    def read(self, slot: int = 0) -> Parameters:
+        """Copy out the parameters (slot 0) or a part of the optimiser's state (1, 2)."""
+
+    @abstractmethod
+    def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
+        """The reverse of `read`."""
+
+    @abstractmethod
+    def snapshot(self) -> Callable[[], Parameters]:
+        """Copy the parameters cheaply, and return a function that reads the copy."""
+
+    def check(self, samples: Samples, rows: Array, steps: Array | None = None) -> None:
+        """Refuse all that would take a kernel out of bounds."""
+        architecture, setup = self.architecture, self.setup
+        n_inputs, n_targets = samples.inputs.shape[1], samples.targets.shape[1]
+        if n_inputs != architecture.n_inputs:
+            raise InputError(
+                f"X has {n_inputs} columns; the network takes {architecture.n_inputs}."
+            )
+        if n_targets != architecture.n_outputs and (n_targets, setup.loss.link.normalised) != (
+            1,
+            1,
+        ):
+            raise InputError(
+                f"y has {n_targets} columns; the network gives {architecture.n_outputs}."
+            )
+        if isinstance(samples.inputs, SparseRows) != setup.sparse:
+            raise InputError("Make the training and validation rows both sparse or both dense.")
+        valid = samples.targets.dtype == self.dtype and rows.dtype == np.int64
+        # Seen as unsigned, a negative index is too large as well.
+        valid = valid and rows.flags.c_contiguous and rows.view(np.uint64).max() < len(samples)
+        if valid and steps is not None:
+            starts, sizes = steps["start"], steps["rows"]
+            inside = (starts >= 0) & (starts + sizes <= len(rows))
+            valid = (inside & (sizes > 0) & (sizes <= setup.batch_size)).all()
+        if not valid:
+            raise ValueError("The rows or steps do not fit the samples and the learner.")

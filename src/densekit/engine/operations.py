@@ -1,0 +1,117 @@
+"""The table of operations that an architecture stands for. Every device executes this table."""
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from densekit.formulas.activations import Activation, Identity
+from densekit.formulas.expression import Formula, Value, trace
+from densekit.formulas.functions import derivative
+from densekit.formulas.losses import Loss
+from densekit.spec.architecture import Architecture, Block, Cosine, Layer
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Writes a front block's result from column `offset`. Its parameters start with `prefix`."""
+
+    block: Block
+    prefix: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Product:
+    """z = XW + b, with the named parameters."""
+
+    n_inputs: int
+    n_outputs: int
+    weights: str
+    bias: str | None
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """An element-wise map of z, which may have one learned number p per column.
+
+    `value` is a formula of (z, p). `training` is one of (z, p, keep), where keep is the dropout
+    factor: 0 or 1 / (1 − rate). It gives the value, ∂value/∂z and, if there is a p, ∂value/∂p.
+    """
+
+    width: int
+    value: Formula
+    training: Formula
+    parameter: str | None = None
+    dropout: bool = False
+    rectifier: Activation | None = None  # Set if the map is no more than such an activation.
+
+    @property
+    def is_identity(self) -> bool:
+        return isinstance(self.rectifier, Identity)
+
+
+@dataclass(frozen=True)
+class Operations:
+    """In order: the front's blocks, its scale, then each layer's product and activation."""
+
+    n_inputs: int
+    front: tuple[Embed, ...]
+    scale: Pointwise | None
+    layers: tuple[tuple[Product, Pointwise], ...]
+
+
+@lru_cache(maxsize=64)
+def operations_of(architecture: Architecture, dropout: bool = False) -> Operations:
+    """Dropout, if any, follows each hidden layer."""
+    front, offset = [], 0
+    for number, block in enumerate(architecture.front):
+        front.append(Embed(block, f"block{number}.", offset))
+        offset += block.width
+    scale = Pointwise(offset, *_SCALE, parameter="scale") if front else None
+    layers = []
+    for number, layer in enumerate(architecture.layers):
+        prefix = f"layer{number}."
+        bias = prefix + "bias" if layer.bias else None
+        dropped = dropout and number < len(architecture.layers) - 1
+        plain = layer.activation.rectifier and not (layer.blended or dropped)
+        activation = Pointwise(
+            layer.n_outputs,
+            *_activation_formulas(Layer(1, 1, layer.activation, blended=layer.blended)),
+            parameter=prefix + "blend" if layer.blended else None,
+            dropout=dropped,
+            rectifier=layer.activation if plain else None,
+        )
+        product = Product(layer.n_inputs, layer.n_outputs, prefix + "weights", bias)
+        layers.append((product, activation))
+    return Operations(architecture.n_inputs, tuple(front), scale, tuple(layers))
+
+
+@cache
+def loss_formula(loss: Loss) -> Formula:
+    """Return (z, y, setting) → (value, slope)."""
+    return trace(lambda *inputs: (loss.value(*inputs), loss.slope(*inputs)), 3)
+
+
+@cache
+def _activation_formulas(layer: Layer) -> tuple[Formula, Formula]:
+    value, slope = layer.activation.value, layer.activation.slope
+
+    def plain(z: Value, _: Value, keep: Value) -> list[Value]:
+        return [keep * value(z), keep * slope(z)]
+
+    def blended(z: Value, amount: Value, keep: Value) -> list[Value]:
+        results = layer.blend(z, amount), 1 + amount * (slope(z) - 1), value(z) - z
+        return [keep * result for result in results]
+
+    if layer.blended:
+        return trace(layer.blend, 2), trace(blended, 3)
+    return trace(lambda z, _: value(z), 2), trace(plain, 3)
+
+
+def _wave_and_slopes(x: Value, frequency: Value, phase: Value) -> tuple[Value, ...]:
+    wave = Cosine.wave(x, frequency, phase)
+    return wave, derivative(wave, frequency), derivative(wave, phase)
+
+
+_SCALE = trace(lambda z, p: z * p, 2), trace(lambda z, p, _: (z * p, p, z), 3)
+WAVE = trace(Cosine.wave, 3)
+WAVE_AND_SLOPES = trace(_wave_and_slopes, 3)  # The wave, ∂/∂frequency and ∂/∂phase.

@@ -1,0 +1,63 @@
+"""How many threads to use, and the pool that runs them."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from numbers import Integral
+
+from densekit.errors import InputError
+
+_MOST_THREADS = 256
+
+
+def check_n_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs={n_jobs!r} is not valid. Use 1 or more, or None for all cores.")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None means all the cores that the process may use; -1 too, -2 all but one, and so on."""
+    check_n_jobs(n_jobs)
+    if n_jobs is not None and n_jobs > 0:
+        return min(int(n_jobs), _MOST_THREADS)
+    cores = _usable_cores()
+    # This is how joblib and Dask tell a worker its share of the machine.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdecimal():
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+@cache
+def _usable_cores() -> int:
+    import joblib  # Slow to import, and small jobs never ask.
+
+    return min(int(joblib.cpu_count()), _MOST_THREADS)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="densekit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits no threads.
+
+
+def share(work: Callable[[int], object], n_threads: int) -> None:
+    """Run work(0) here and offer work(1), work(2)… to other threads.
+
+    work(0) must be able to do the whole job, since a helper that starts late is cancelled.
+    """
+    if n_threads == 1:
+        work(0)
+        return
+    helpers = [_pool().submit(work, number) for number in range(1, n_threads)]
+    try:
+        work(0)
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()

@@ -1,0 +1,154 @@
+"""The dense layer."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from densekit.engine.samples import require_finite
+from densekit.errors import InputError
+from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
+from densekit.network.arguments import Seed, count, float_type, generator, numbers, working_type
+from densekit.network.chain import Chain
+from densekit.spec.architecture import Architecture, Array, Layer, Network
+from densekit.spec.record import Member, Record
+from densekit.training.initial import initial_weights
+
+
+class Dense(Chain):
+    """φ(XW + b) for a batch X of shape (rows, n_inputs).
+
+    `weights` is (n_inputs, n_outputs). `bias` is (n_outputs,), or None with `bias=False`, which
+    leaves the purely linear map. Both can be assigned, or changed in place.
+    """
+
+    _spec: Layer
+    _arrays: dict[str, Array]  # Replaced, never edited, so that a chain can tell it has changed.
+
+    def __init__(
+        self,
+        n_inputs: int,
+        n_outputs: int,
+        activation: ActivationLike = "identity",
+        *,
+        bias: bool = True,
+        dtype: Any = "float32",
+        random_state: Seed = None,
+    ) -> None:
+        sizes = count(n_inputs, "n_inputs"), count(n_outputs, "n_outputs")
+        self._spec = Layer(*sizes, as_activation(activation), bool(bias))
+        Architecture(sizes[0], (self._spec,))  # Refuses a layer past the limit, before it is drawn.
+        dtype = float_type(dtype)
+        self._arrays = {"weights": initial_weights(self._spec, generator(random_state), dtype)}
+        if bias:
+            self._arrays["bias"] = np.zeros(n_outputs, dtype)
+
+    @classmethod
+    def from_weights(
+        cls, weights: Any, bias: Any = None, activation: ActivationLike = "identity"
+    ) -> Self:
+        """Copy a (n_inputs, n_outputs) matrix and a bias. float32 stays; all else is float64."""
+        weights = numbers(weights, "weights")
+        if weights.ndim != 2 or not weights.size:
+            raise InputError(
+                f"weights has shape {weights.shape}. Give a (n_inputs, n_outputs) matrix."
+            )
+        dtype = working_type(weights.dtype if weights.dtype.kind == "f" else np.dtype(float))
+        spec = Layer(len(weights), weights.shape[1], as_activation(activation), bias is not None)
+        given = {"weights": weights, "bias": bias}
+        return cls._holding(
+            spec, {name: _copied(given[name], name, spec, dtype) for name in spec.shapes()}
+        )
+
+    @classmethod
+    def _holding(cls, spec: Layer, arrays: dict[str, Array]) -> Self:
+        layer = cls.__new__(cls)
+        layer._spec, layer._arrays = spec, arrays
+        return layer
+
+    @classmethod
+    def _layers_of(cls, network: Network) -> list[Self]:
+        """Return layers that share the arrays of a network with no front and no blending."""
+        architecture = network.architecture
+        if architecture.front or any(spec.blended for spec in architecture.layers):
+            raise InputError("Only a network of plain dense layers can be an MLP.")
+        return [
+            cls._holding(
+                spec,
+                {
+                    name: np.require(network.parameters[f"layer{number}.{name}"], None, ["C", "W"])
+                    for name in spec.shapes()
+                },
+            )
+            for number, spec in enumerate(architecture.layers)
+        ]
+
+    @property
+    def layers(self) -> tuple[Dense, ...]:
+        return (self,)
+
+    @property
+    def weights(self) -> Array:
+        return self._arrays["weights"]
+
+    @weights.setter
+    def weights(self, values: Any) -> None:
+        self._assign("weights", values)
+
+    @property
+    def bias(self) -> Array | None:
+        return self._arrays.get("bias")
+
+    @bias.setter
+    def bias(self, values: Any) -> None:
+        if not self._spec.bias:
+            raise InputError("This layer has no bias. Make one that has with Dense.from_weights.")
+        self._assign("bias", values)
+
+    def _assign(self, name: str, values: Any) -> None:
+        if values is not self._arrays[name]:  # `layer.weights *= 2` assigns the same array.
+            self._arrays = {**self._arrays, name: _copied(values, name, self._spec, self.dtype)}
+
+    @property
+    def activation(self) -> str | Activation:
+        """The name of a built-in activation, or the traced form of your own."""
+        activation = self._spec.activation
+        return activation.name if activation in ACTIVATIONS.values() else activation
+
+    @property
+    def is_fully_connected(self) -> bool:
+        """True when no weight is zero, so that every input reaches every output."""
+        return bool(self.weights.all())
+
+    def augmented(self) -> Array:
+        """Return [Wᵀ | b], of shape (n_outputs, n_inputs + 1), which acts on [x; 1]."""
+        bias = np.zeros(self.n_outputs, self.dtype) if self.bias is None else self.bias
+        return np.column_stack([self.weights.T, bias])
+
+    def __repr__(self) -> str:
+        parts = [str(self.n_inputs), str(self.n_outputs)]
+        if self.activation != "identity":
+            parts.append(f"activation={self._spec.activation.name!r}")
+        if self.bias is None:
+            parts.append("bias=False")
+        if self.dtype != np.float32:
+            parts.append(f"dtype={self.dtype.name!r}")
+        return f"Dense({', '.join(parts)})"
+
+    def _to_record(self) -> Record:
+        return Record("Dense", (Member(self._network()),))
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        [member] = record.members
+        [layer] = cls._layers_of(member.network)
+        return layer
+
+
+def _copied(values: Any, name: str, spec: Layer, dtype: np.dtype[Any]) -> Array:
+    array, shape = numbers(values, name), spec.shapes()[name]
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but this layer needs {shape}.")
+    require_finite(array, name, dtype)
+    return np.array(array, dtype, order="C")

@@ -1,0 +1,180 @@
+"""The multilayer perceptron."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, Self
+
+from densekit.errors import InputError
+from densekit.formulas.activations import ActivationLike, as_activation
+from densekit.formulas.losses import LossLike
+from densekit.network.arguments import Seed, count, generator, working_type
+from densekit.network.chain import Chain
+from densekit.network.dense import Dense
+from densekit.network.fitting import FitOptions, fit_network
+from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.record import Member, Record
+
+
+class MLP(Chain):
+    """Dense layers in a chain. `sizes` gives the inputs, then each layer's width.
+
+    `activation` is for the hidden layers. With two sizes there is none: a linear model.
+    """
+
+    _layers: tuple[Dense, ...]
+    loss_curve_: list[float]  # Of the last fit: the mean training loss in each epoch,
+    validation_loss_curve_: list[float]  # and the validation loss after it, if there was any.
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        activation: ActivationLike = "relu",
+        *,
+        output_activation: ActivationLike = "identity",
+        bias: bool = True,
+        dtype: Any = "float32",
+        random_state: Seed = None,
+    ) -> None:
+        listed = list(sizes) if isinstance(sizes, Iterable) else []
+        if len(listed) < 2:
+            raise InputError(f"sizes={sizes!r} needs the inputs and the outputs, as in [4, 64, 3].")
+        shapes = list(pairwise(count(size, f"sizes[{i}]") for i, size in enumerate(listed)))
+        activations = [as_activation(activation)] * (len(shapes) - 1) + [
+            as_activation(output_activation)
+        ]
+        specs = [Layer(*shape, own) for shape, own in zip(shapes, activations, strict=True)]
+        Architecture(
+            shapes[0][0], tuple(specs)
+        )  # Refuses a network past the limit, before it is drawn.
+        rng = generator(random_state)
+        self._hold(
+            Dense(
+                spec.n_inputs,
+                spec.n_outputs,
+                spec.activation,
+                bias=bias,
+                dtype=dtype,
+                random_state=rng,
+            )
+            for spec in specs
+        )
+
+    def _hold(self, layers: Iterable[Dense]) -> Self:
+        self._layers = tuple(layers)
+        self.loss_curve_, self.validation_loss_curve_ = [], []
+        return self
+
+    @classmethod
+    def from_layers(cls, layers: Iterable[Dense]) -> Self:
+        """Chain these very layers. One is copied only if it repeats or has to become float64."""
+        given = list(layers) if isinstance(layers, Iterable) else []
+        if not given or not all(isinstance(layer, Dense) for layer in given):
+            raise InputError("layers must be a list of one or more Dense layers.")
+        Architecture(given[0].n_inputs, tuple(layer._spec for layer in given))
+        dtype = working_type(*(layer.dtype for layer in given))
+        chained: list[Dense] = []
+        for layer in given:
+            if layer.dtype != dtype or layer in chained:
+                layer = Dense.from_weights(
+                    layer.weights.astype(dtype), layer.bias, layer.activation
+                )
+            chained.append(layer)
+        return cls.__new__(cls)._hold(chained)
+
+    @classmethod
+    def _from_network(cls, network: Network) -> Self:
+        """The result shares the network's arrays."""
+        return cls.__new__(cls)._hold(Dense._layers_of(network))
+
+    @classmethod
+    def from_torch(cls, module: Any) -> Self:
+        """Copy a `torch.nn.Sequential` of linear layers and activations."""
+        from densekit.network.pytorch import from_sequential
+
+        return cls.from_layers(from_sequential(module))
+
+    def to_torch(self) -> Any:
+        """Return a copy as a `torch.nn.Sequential`."""
+        from densekit.network.pytorch import to_sequential
+
+        return to_sequential(self.layers)
+
+    @property
+    def layers(self) -> tuple[Dense, ...]:
+        return self._layers
+
+    @property
+    def depth(self) -> int:
+        """The number of layers, the last included."""
+        return len(self.layers)
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of units in each layer."""
+        return [layer.n_outputs for layer in self.layers]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        loss: LossLike | None = None,
+        solver: str = "adam",
+        epochs: int | None = None,
+        batch_size: int = 128,
+        learning_rate: float | None = None,
+        schedule: str = "cosine",
+        momentum: float = 0.9,
+        weight_decay: float | None = None,
+        alpha: float = 0.0,
+        dropout: float = 0.0,
+        quantile: float = 0.5,
+        delta: float = 1.0,
+        sample_weight: Any = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        X_val: Any = None,
+        y_val: Any = None,
+        patience: int = 10,
+        shuffle: bool = True,
+        time_limit: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> Self:
+        """Train from the present weights, in their dtype. Nothing is scaled.
+
+        The network's outputs are raw: logits under a cross-entropy, and log means under "poisson".
+        `loss=None` means cross-entropy for class numbers and booleans, and otherwise squared error.
+        With validation rows the best epoch is kept; `early_stopping` also stops after `patience`
+        epochs without a gain. Ctrl-C keeps the best so far. An error changes no weight.
+        """
+        arguments = locals()
+        options = FitOptions(**{name: arguments[name] for name in FitOptions.__annotations__})
+        network, self.loss_curve_, self.validation_loss_curve_ = fit_network(
+            self._network(), X, y, options
+        )
+        for layer, trained in zip(self.layers, Dense._layers_of(network), strict=True):
+            layer._arrays = trained._arrays
+        return self
+
+    def __repr__(self) -> str:
+        layers = "".join(f"    {layer!r},\n" for layer in self.layers)
+        return f"MLP(  # {self.n_parameters:,} parameters\n{layers})"
+
+    def _to_record(self) -> Record:
+        curves = {
+            "loss_curve": self.loss_curve_,
+            "validation_loss_curve": self.validation_loss_curve_,
+        }
+        return Record("MLP", (Member(self._network()),), details=curves)
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        [member] = record.members
+        net = cls._from_network(member.network)
+        net.loss_curve_ = list(record.details.get("loss_curve", ()))
+        net.validation_loss_curve_ = list(record.details.get("validation_loss_curve", ()))
+        return net

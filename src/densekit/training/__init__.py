@@ -1,0 +1,1 @@
+"""Fitting networks: recipes, the loop, stopping, and running many fits at once."""

@@ -1,0 +1,130 @@
+"""One network in training: turns a recipe and an order of rows into the engine's steps."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from densekit.engine.devices import create_learner
+from densekit.engine.learner import STEP, Factors, Setup
+from densekit.engine.samples import Samples
+from densekit.formulas.losses import Loss
+from densekit.formulas.optimizers import Adam, Optimizer
+from densekit.spec.architecture import Array, Network
+from densekit.training.schedules import Schedule
+
+T = TypeVar("T")
+# Work that pauses about every 50 ms. Whoever drives it can report progress, stop, or let other
+# work join the same device call.
+Work = Generator[None, None, T]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to take a step. A batch's objective is its mean loss + ½ alpha Σ w² / its weight."""
+
+    loss: Loss
+    batch_size: int
+    optimizer: Optimizer = field(default_factory=Adam)
+    learning_rate: float = 1e-3
+    alpha: float = 0.0
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    schedule: Schedule | None = None  # For the learning rate.
+    regularisation_schedule: Schedule | None = None  # For weight decay and dropout.
+    factors: Mapping[str, Factors] = field(default_factory=dict)
+    # As scikit-learn does, divide by the batch's own weight rather than by that of an average
+    # batch. This is biased in small batches: with one row, weights have no effect.
+    weigh_per_batch: bool = False
+
+
+class Trainer:
+    """Schedules span `n_steps`. The caller may set `step` to resume, and change `learning_rate`."""
+
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        *,
+        n_steps: int = 1,
+        seed: int = 0,
+        sparse: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.recipe = recipe
+        self.n_steps = n_steps
+        self.seed = seed
+        self.step = 0
+        self.learning_rate = recipe.learning_rate
+        setup = Setup(
+            recipe.loss,
+            recipe.optimizer,
+            recipe.batch_size,
+            recipe.dropout > 0,
+            sparse,
+            recipe.factors,
+        )
+        self.learner = create_learner(network, setup, device, n_jobs)
+
+    def train(self, samples: Samples, order: Array) -> Work[float]:
+        """Take one step per batch of `order`, and return the mean objective per row."""
+        size = self.learner.steps_per_call * self.recipe.batch_size
+        mean_weight = samples.total_weight(order) / len(order)
+        total = 0.0
+        for start in range(0, len(order), size):
+            rows = order[start : start + size]
+            steps = self._next_steps(samples, rows, mean_weight)
+            result = self.learner.train(samples, rows, steps)
+            self.step += len(steps)
+            yield
+            total += result()
+            if not np.isfinite(total):
+                break
+        return total / len(order)
+
+    def mean_loss(self, samples: Samples, rows: Array) -> Work[float]:
+        size = 3 * self.learner.steps_per_call * self.recipe.batch_size
+        total = 0.0
+        for start in range(0, len(rows), size):
+            result = self.learner.total_loss(samples, rows[start : start + size])
+            yield
+            total += result()
+        return total / (samples.total_weight(rows) or 1)
+
+    def _next_steps(self, samples: Samples, rows: Array, mean_weight: float) -> Array:
+        recipe = self.recipe
+        steps = batches(len(rows), recipe.batch_size)
+        numbers = np.arange(self.step + 1, self.step + 1 + len(steps))
+        weight = steps["rows"] * mean_weight
+        if recipe.weigh_per_batch and samples.weights is not None:
+            weight = np.add.reduceat(samples.weights[rows], steps["start"], dtype=float)
+        scale = np.divide(1, weight, out=np.zeros(len(steps)), where=weight != 0)
+        steps["loss_scale"], steps["l2"], steps["share"] = (
+            scale,
+            recipe.alpha * scale,
+            steps["rows"],
+        )
+        strength = self._factor(recipe.regularisation_schedule, numbers)
+        steps["rate"] = self.learning_rate * self._factor(recipe.schedule, numbers)
+        steps["decay"] = recipe.weight_decay * strength
+        if recipe.dropout:
+            steps["dropout"] = recipe.dropout * strength
+            steps["seed"] = (self.seed % 2**32 + numbers) * 0x2545F491 % 2**32
+        for column, values in enumerate(recipe.optimizer.coefficients(numbers)):
+            steps["coefficients"][:, column] = values
+        return steps
+
+    def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
+        # The middle of each step, so that neither the first nor the last has a rate of zero.
+        return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
+
+
+def batches(n_rows: int, batch_size: int) -> Array:
+    """Return a table of steps that cover the rows in turn, with every other field zero."""
+    starts = np.arange(0, n_rows, batch_size)
+    steps = np.zeros(len(starts), STEP)
+    steps["start"] = starts
+    steps["rows"] = np.minimum(n_rows - starts, batch_size)
+    return steps
