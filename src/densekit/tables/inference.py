@@ -9,12 +9,11 @@ from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.dates import numbered_dates
 from densekit.tables.frames import as_frame
 from densekit.tables.numbers import CLOCK
-from densekit.tables.table import Selection, Table
-from densekit.tables.values import READERS, Values, filled, is_text, read_values, settle
-from densekit.tables.words import as_text, find_levels, is_true_or_false, spread, tidy
+from densekit.tables.table import UNNAMED, Selection, Table
+from densekit.tables.values import READERS, Values, is_text, read_values, settle
+from densekit.tables.words import as_text, filled, find_levels, is_true_or_false, spread, tidy
 
 ASKED = "as asked"
-UNNAMED = "column_"  # With its number, the name of a file's column that has no heading.
 
 _CODE_NAME = re.compile(
     r"\b(id|(?<!of )code|zip|zipcode|postcode|postalcode|postal|plz|postleitzahl|fips|sku)$"
@@ -76,7 +75,7 @@ def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
     for kind, reader in READERS.items():
         if 2 * reader(sample).either.count() < sample.count():
             continue
-        if kind is Kind.NUMBER and has_leading_zeros(text):
+        if kind is Kind.NUMBER and (_has_leading_zeros(text) or _are_mixed_codes(text)):
             return None
         readings = reader(text)
         understood = readings.either.is_not_null()
@@ -85,13 +84,20 @@ def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
     return None
 
 
-def has_leading_zeros(text: pl.Series) -> bool:
+def _has_leading_zeros(text: pl.Series) -> bool:
     if not text.str.starts_with("0").any() and not text.str.contains("^['=]").any():
         return False
     padded = text.str.contains(r"""^(?:'|=")?0[0-9]+"?$""").sum()
     if not padded or text.str.contains(r"^-|[.,][0-9]*[1-9]").any():
         return False
     return padded > 1 or filled(text).str.len_bytes().drop_nulls().n_unique() == 1
+
+
+def _are_mixed_codes(text: pl.Series) -> bool:
+    """Under a name like "zip", a few cells such as "K1A 0B1" are codes too, and not slips."""
+    words = _words(text.name)
+    hinted = _CODE_NAME.search(words) or _IDENTIFIER_NAME.search(words)
+    return bool(hinted and filled(text).str.contains(r"\pL|[0-9][- ][0-9]").any())
 
 
 def _are_slips(text: pl.Series, understood: pl.Series) -> bool:
@@ -125,11 +131,7 @@ def _describe(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
 
 
 def _describe_text(table: Table, text: pl.Series) -> Column:
-    words = _words(text.name)
-    coded = _CODE_NAME.search(words) or _IDENTIFIER_NAME.search(words)
-    # Under a name like "zip", a few cells such as "K1A 0B1" are codes too, and not slips.
-    mixed_codes = coded and text.str.contains(r"^[0-9]+$").any() and _has_letters(text)
-    if not mixed_codes and (found := recognise(table, text)):
+    if found := recognise(table, text):
         return _describe_values(table, text, *found)
     n_filled, n_distinct = text.count(), text.drop_nulls().n_unique()
     if _is_identifier(text.name, n_filled, n_distinct):
@@ -138,11 +140,7 @@ def _describe_text(table: Table, text: pl.Series) -> Column:
         length = float(spread(text).str.count_matches(r"\S+").to_numpy().mean())
         if length >= 4 or n_distinct > 0.95 * n_filled:
             return Column(text.name, Kind.IGNORED, "free text" if length >= 3 else "an identifier")
-    return _category(text, "codes with leading zeros" if has_leading_zeros(text) else "")
-
-
-def _has_letters(text: pl.Series) -> bool:
-    return bool(filled(text).str.contains(r"\pL|[0-9]-[0-9]").any())
+    return _category(text, "codes with leading zeros" if _has_leading_zeros(text) else "")
 
 
 def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values) -> Column:

@@ -3,16 +3,17 @@
 import polars as pl
 
 from densekit.tables.readings import Readings
+from densekit.tables.words import filled
 
 CLOCK = "h:mm"  # The unit of times of day and durations, which are read as seconds.
 
 _CURRENCY = r"(?:[A-Z]{1,2})?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?|Rs\.?"
-UNIT = rf"{_CURRENCY}|%|‰|°[CF]?|[kmcµμ]?[gm][23]?|m?[sl]|min|h|lbs?|oz|ft|mph|km/h|kWh?|[KMGT]B"
+_UNIT = rf"{_CURRENCY}|%|‰|°[CF]?|[kmcµμ]?[gm][23]?|m?[sl]|min|h|lbs?|oz|ft|mph|km/h|kWh?|[KMGT]B"
 _ALIASES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _WRITTEN = (
     rf"^'?(?<open>\()?(?<before>[-+])? ?(?<prefix>{_CURRENCY})? ?(?<inner>[-+(])? ?"
     r"(?<digits>[0-9.,](?:[0-9.,' ]*[0-9.])?(?:[eE][-+]?[0-9]+)?)(?<after>[-)])?"
-    rf"(?: ?(?<suffix>{UNIT})| (?<word>\pL[\pL/]{{0,11}}))?(?<close>[-)])?$"
+    rf"(?: ?(?<suffix>{_UNIT})| (?<word>\pL[\pL/]{{0,11}}))?(?<close>[-)])?$"
 )
 _SCALES = ["k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "Mio", "AM", "PM"]
 _EXPONENT = r"[0-9]*[.,]?[0-9]*[eE][-+]?[0-9]+"
@@ -28,7 +29,9 @@ SURE_POINT = r"^[-+]?(?:0?|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$"
 def number_readings(text: pl.Series) -> Readings:
     """Tidy text read with a decimal point and with a decimal comma."""
     plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() == text.null_count():
+    if plain.null_count() > text.null_count():
+        text = filled(text)
+    if plain.count() >= text.count() and not (plain.is_null() & text.is_not_null()).any():
         if text.head(100).str.contains(SURE_POINT).any():
             return Readings({".": plain, ",": plain.clear(len(plain))})
         if not text.str.contains(".", literal=True).any():

@@ -15,6 +15,7 @@ from densekit.errors import InputError
 from densekit.spec.architecture import Array
 from densekit.spec.limits import MAX_COLUMNS
 
+UNNAMED = "column_"  # With its number, the name of a file's column that has no heading.
 Selection = Iterable[str | int] | str | int | None
 
 
@@ -47,11 +48,14 @@ class Table:
         numbers = positions if self.rows is None else self.rows[positions]
         return replace(self, frame=self.frame[positions], rows=numbers)
 
-    def without(self, names: Iterable[str]) -> "Table":
+    def without(self, names: Sequence[str]) -> "Table":
         """The other columns. What the whole table showed of its conventions is still known."""
         rest = replace(self, frame=self.frame.drop(pl.selectors.by_name(names)))
         rest.memo["whole"] = self.memo.get("whole", self.frame)
         return rest
+
+    def noting(self, *notes: str) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
 
     def row_number(self, row: int) -> int:
         return row if self.rows is None else int(self.rows[row])

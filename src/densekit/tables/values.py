@@ -11,7 +11,7 @@ from densekit.tables.dates import date_readings, numbered_dates, to_seconds
 from densekit.tables.numbers import number_readings
 from densekit.tables.readings import Readings
 from densekit.tables.table import Table, counted, quoted
-from densekit.tables.words import NO_VALUE, TRUTH, spread, tidy
+from densekit.tables.words import TRUTH, filled, spread, tidy
 
 READERS: dict[Kind, Callable[[pl.Series], Readings]] = {
     Kind.NUMBER: number_readings,
@@ -29,12 +29,6 @@ class Values:
 
 def is_text(cells: pl.Series) -> bool:
     return isinstance(cells.dtype, pl.String | pl.Categorical | pl.Enum)
-
-
-def filled(text: pl.Series) -> pl.Series:
-    """Tidy text, with null for every way of writing that there is no number or date."""
-    absent = text.str.to_lowercase().is_in(NO_VALUE)
-    return text.set(absent, None) if absent.any() else text
 
 
 def read_values(table: Table, cells: pl.Series, kind: Kind, known: Column | None = None) -> Values:

@@ -8,11 +8,11 @@ import polars as pl
 
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
 
-MISSING = frozenset(
-    ["", "na", "n/a", "n.a.", "n.a", "n/d", "nan", "-nan", "nat", "null", "(null)", "\\n", "<na>"]
-    + ["-", "--", "---", "–", "—", "?", ".", "..", "...", "missing", "(blank)", "undefined"]
-    + ["#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"]
-)
+MISSING = {
+    *("", "na", "n/a", "n.a.", "n.a", "n/d", "nan", "-nan", "nat", "null", "(null)", "\\n", "<na>"),
+    *("-", "--", "---", "–", "—", "?", ".", "..", "...", "missing", "(blank)", "undefined"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"),
+}
 # These can be real categories, but among numbers or dates they stand for no value.
 NO_VALUE = MISSING | {
     *("none", "nil", "unknown", "not available", "not applicable", "no data", "n.d.", "k.a."),
@@ -31,6 +31,12 @@ def tidy(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String).str.strip_chars(_PADDING)
     blank = text == ""
     return text.set(blank, None) if blank.any() else text
+
+
+def filled(text: pl.Series) -> pl.Series:
+    """Tidy text, with null for every way of writing that there is no number or date."""
+    absent = text.str.to_lowercase().is_in(NO_VALUE)
+    return text.set(absent, None) if absent.any() else text
 
 
 def trimmed(cell: str) -> str:
@@ -94,7 +100,7 @@ def find_levels(text: pl.Series) -> dict[str, str]:
     for spelling in sorted(spellings, key=lambda spelling: (-counts[spelling], spelling)):
         key = level_key(spelling)
         groups.setdefault(str(TRUTH[key]) if truth else key, []).append(spelling)
-    levels = {}
+    levels: dict[str, str] = {}
     for key, group in sorted(groups.items()):
         if len(group) == 1 or key.isdigit() or not _case_matters(key, group):
             levels |= dict.fromkeys(group, group[0])

@@ -1,0 +1,233 @@
+"""Text with separators. polars splits a large, regular file, and the csv module any other."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from densekit.errors import InputError
+from densekit.tables.layout import TOP_ROWS, Layout, Row, find_layout
+from densekit.tables.numbers import SURE_POINT
+from densekit.tables.table import Table, counted
+
+Content = Path | bytes
+
+SMALL_BYTES = 2**18
+_SEPARATORS = "\t;|,"  # The first wins a tie: cells hold commas more often than the others.
+_BATCH_CELLS = 500_000
+# Among many numbers, a few accents are too little for a guess between one-byte encodings.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """All that the top of a file says about splitting the rest."""
+
+    separator: str
+    layout: Layout
+    width: int
+    skip_lines: int  # Lines above the data, which can be more than rows.
+    sample: list[Row]  # The rows of data that were seen.
+
+
+def opened(content: Content) -> BinaryIO:
+    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+
+
+def decode(content: Content, origin: Table, encoding: str | None) -> tuple[str, Table]:
+    import chardet
+
+    with opened(content) as file:
+        data = file.read()
+    found = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    )
+    try:
+        text = data.decode(found or "utf-8").removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise origin.error(
+            f"this is not a table in a known format, or its text cannot be decoded ({error}). "
+            "Save it as CSV in UTF-8, or name its encoding with --encoding."
+        ) from error
+    if found == "Windows-1252" and not encoding and not text.isascii():
+        origin = origin.noting("Read as Windows-1252. If letters look wrong, give --encoding.")
+    return text, origin
+
+
+def read_delimited(
+    content: Content,
+    origin: Table,
+    encoding: str | None,
+    header_row: int | None,
+    as_text: Callable[[str], bool],
+) -> tuple[Table, Layout]:
+    """The rows below the header. `origin` is an empty table that carries the file's name."""
+    csv.field_size_limit(2**31 - 1)
+    if encoding is None and (found := _read_regular(content, origin, header_row, as_text)):
+        return found
+    text, origin = decode(content, origin, encoding)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _read_regular(text.encode(), origin, header_row, as_text) or _read_any(
+        text, origin, header_row
+    )
+
+
+def find_dialect(lines: list[str], source: str, header_row: int | None) -> Dialect:
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        separator, lines = hint[1], ["\n", *lines[1:]]
+    else:
+        spaced = source.lower().removesuffix(".gz").endswith((".txt", ".dat", ".data"))
+        separator = _find_separator(lines[: TOP_ROWS * 2], _SEPARATORS + " " * spaced)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = [], [0]
+    for row in reader:
+        rows.append(row)
+        ends.append(reader.line_num)
+    layout = find_layout(rows[: max(TOP_ROWS, header_row or 0)], header_row)
+    sample = [row for row in rows[layout.start :] if any(row)]
+    width = len(layout.headings) or max(map(len, sample[:TOP_ROWS]), default=0)
+    # R gives its row names no heading. With commas, an unquoted decimal comma looks the same.
+    longer = all(len(row) == width + 1 for row in sample) and any(row[-1] for row in sample)
+    if longer and separator != "," and len({row[0] for row in sample}) == len(sample):
+        layout, width = replace(layout, headings=["", *layout.headings]), width + 1
+    return Dialect(separator, layout, width, ends[min(layout.start, len(rows))], sample)
+
+
+def _find_separator(lines: list[str], candidates: str) -> str:
+    """The one that splits most rows into equally many cells."""
+    lines = [line for line in lines if line.strip()] or [""]
+
+    def agreement(separator: str) -> int:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        widths = Counter(len(row) for row in rows)
+        if 3 * widths.pop(1, 0) > 2 * len(lines) + 6:
+            return 0
+        return max(widths.values(), default=0)
+
+    best = max(candidates, key=agreement)
+    if best == "," and "," not in lines[0]:
+        decimals = all(re.fullmatch(r"\W*[\d. ]+(,\d+)?\W*", line) for line in lines[1:])
+        best = ";" if decimals else best
+    # In a file of one column, a comma is part of the cell.
+    return best if agreement(best) or best == ";" else "\t"
+
+
+def _read_regular(
+    content: Content, origin: Table, header_row: int | None, as_text: Callable[[str], bool]
+) -> tuple[Table, Layout] | None:
+    """None unless the file is large, in UTF-8, and quoted by the book."""
+    with opened(content) as file:
+        head = file.read(SMALL_BYTES) + b"".join(islice(file, TOP_ROWS))
+        if not file.read(1):
+            return None
+    try:
+        text = head.decode("utf-8-sig")
+    except UnicodeError:
+        return None
+    if re.search(r'\r(?!\n)|\0|[,;|\t] +"', text):
+        return None
+    dialect = find_dialect(list(io.StringIO(text)), origin.source, header_row)
+    if dialect.separator == " " or not dialect.separator.isascii():
+        return None
+    names = dialect.layout.names(dialect.width)
+    cells = _to_frame([(row + [""] * len(names))[: len(names)] for row in dialect.sample], names)
+    quick = {c.name: pl.String() if as_text(c.name) else _plain_type(c) for c in cells}
+    for schema in (quick, cells.schema):
+        try:
+            with opened(content) as file:
+                frame = pl.read_csv(
+                    file,
+                    has_header=False,
+                    separator=dialect.separator,
+                    skip_lines=dialect.skip_lines,
+                    schema=schema,
+                    missing_columns="insert",
+                )
+        except pl.exceptions.PolarsError:
+            continue
+        return _as_table(frame, origin, dialect), dialect.layout
+    return None
+
+
+def _plain_type(sample: pl.Series) -> pl.DataType:
+    """A numeric type, if reading the column that way can lose nothing that text would show."""
+    sample = sample.filter(sample != "")
+    if not len(sample) or sample.str.contains("^0[0-9]").any():
+        return pl.String()
+    if not sample.cast(pl.Int64, strict=False).has_nulls():
+        # Numbers of one length may be codes, and those with leading zeros may come later.
+        lengths = sample.str.len_bytes().unique()
+        return pl.String() if len(lengths) == 1 and lengths[0] > 1 else pl.Int64()
+    floats = not sample.cast(pl.Float64, strict=False).has_nulls()
+    return pl.Float64() if floats and sample.str.contains(SURE_POINT).any() else pl.String()
+
+
+def _read_any(text: str, origin: Table, header_row: int | None) -> tuple[Table, Layout]:
+    lines = list(io.StringIO(text))
+    dialect = find_dialect(lines[: 10 * TOP_ROWS + (header_row or 0)], origin.source, header_row)
+    names = dialect.layout.names(dialect.width)
+    short: list[int] = []
+    rows = _checked_rows(lines[dialect.skip_lines :], dialect, origin, short)
+    batches = iter(lambda: list(islice(rows, _BATCH_CELLS // max(len(names), 1))), [])
+    frame = pl.concat(_to_frame(batch, names) for batch in chain([[]], batches))
+    if short:
+        origin = origin.noting(
+            f"Found too few cells in {counted(len(short), 'row')}, first in row {short[0]}, and "
+            "took the last cells to be empty."
+        )
+    return _as_table(frame, origin, dialect), dialect.layout
+
+
+def _checked_rows(
+    lines: list[str], dialect: Dialect, origin: Table, short: list[int]
+) -> Iterator[Row]:
+    """Rows of exactly the header's width. The numbers of those that were padded join `short`."""
+    width, separator = dialect.width, dialect.separator
+    # After the last line comes a blank one, which a quote that is never closed will swallow.
+    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
+    end = 0
+    for number, row in enumerate(reader, start=dialect.layout.start + 1):
+        start, end = end, reader.line_num
+        if end - start > 1:
+            try:
+                next(
+                    csv.reader(
+                        lines[start:end], delimiter=separator, skipinitialspace=True, strict=True
+                    )
+                )
+            except csv.Error:
+                problem = 'a cell opens with " and is not closed. Close it or remove the quote.'
+                raise InputError(f"{origin.source}, row {number}: {problem}") from None
+        if len(row) != width:
+            if row and row[0].startswith("#"):
+                row = [separator.join(row)]
+            if any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"{origin.source}, row {number}: there are {len(row)} cells but {width} "
+                    f'columns. Put quotes around any cell that holds "{separator}", or give '
+                    "--header-row if the header was mistaken."
+                )
+            if 1 < len(row) < width and any(row):
+                short.append(number)
+            row = (row + [""] * width)[:width]
+        if start < len(lines):
+            yield row
+
+
+def _to_frame(rows: list[Row], names: list[str]) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
+
+
+def _as_table(frame: pl.DataFrame, origin: Table, dialect: Dialect) -> Table:
+    first = dialect.layout.start + 1
+    rows = np.arange(first, first + frame.height, dtype=np.uint32)
+    return replace(origin, frame=frame, rows=rows, separator=dialect.separator)

@@ -1,0 +1,91 @@
+"""Workbooks, with each cell as the text that a CSV export would hold at full precision."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+
+from densekit.tables.delimited import Content
+from densekit.tables.layout import TOP_ROWS, Layout, find_layout
+from densekit.tables.table import Table, listed, quoted
+from densekit.tables.words import as_text
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader, ExcelSheet
+
+
+def read_sheet(
+    content: Content, origin: Table, sheet: str | int | None, header_row: int | None
+) -> tuple[Table, Layout]:
+    """The rows below the header. `sheet` is a name, or a number from 1."""
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(content)
+        chosen = (
+            _largest_or_first(book) if sheet is None else _load(book, _name(book, sheet, origin))
+        )
+        cells = _cells(book, chosen)
+    except fastexcel.FastExcelError as error:
+        raise origin.error(
+            f"this is not a readable workbook ({str(error).splitlines()[0]}). "
+            "Remove any password and save it again, as .xlsx or CSV."
+        ) from error
+    if len(book.sheet_names) > 1:
+        origin = replace(origin, source=f"{origin.source}, sheet {quoted(chosen.name)}")
+        if sheet is None:
+            origin = origin.noting(
+                f"Read sheet {quoted(chosen.name)} of {len(book.sheet_names)}. "
+                "Give --sheet for another."
+            )
+    top = cells.head(max(TOP_ROWS, header_row or 0)).fill_null("").iter_rows()
+    layout = find_layout([list(row) for row in top], header_row)
+    frame = cells.slice(layout.start)
+    frame.columns = layout.names(frame.width)
+    rows = np.arange(frame.height) + layout.start + 1
+    return replace(origin, frame=frame, rows=rows), layout
+
+
+def _name(book: "ExcelReader", sheet: str | int, origin: Table) -> str:
+    names = {str(number): name for number, name in enumerate(book.sheet_names, start=1)}
+    names |= {name.casefold().strip(): name for name in book.sheet_names}
+    if (name := names.get(str(sheet).casefold().strip())) is None:
+        sheets = listed(book.sheet_names, 12)
+        raise origin.error(f"there is no sheet {quoted(sheet)}. The sheets are {sheets}.")
+    return name
+
+
+def _load(
+    book: "ExcelReader", name: str, dtype: Literal["string", "float", "boolean"] = "string"
+) -> "ExcelSheet":
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+
+
+def _largest_or_first(book: "ExcelReader") -> "ExcelSheet":
+    """The first visible sheet, unless it is so much smaller than another as to be a cover."""
+    sheets = [_load(book, name) for name in book.sheet_names]
+    sheets = [sheet for sheet in sheets if sheet.visible == "visible"] or sheets
+    sizes = [max(sheet.height - 1, 0) * (sheet.width - 0.9) for sheet in sheets]
+    return next(s for s, size in zip(sheets, sizes, strict=True) if 5 * size >= max(sizes))
+
+
+def _cells(book: "ExcelReader", sheet: "ExcelSheet") -> pl.DataFrame:
+    texts = sheet.to_polars()
+    # As text, the library rounds numbers to nine decimals, so those are read a second time.
+    numbers = _load(book, sheet.name, "float").to_polars()
+    columns = []
+    for text, number in zip(texts, numbers, strict=True):
+        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        exact = as_text(number).zip_with(rounded, text) if rounded.any() else text
+        # A time of day is stored as a moment of the calendar's day zero.
+        columns.append(exact.str.strip_prefix("1899-12-31 ").alias(text.name))
+    if any(column.str.contains(r"^\W*[0-9.]+,[0-9]+\W*$").any() for column in columns):
+        # Beside text with decimal commas, a true number is marked by an exponent, which is read
+        # the same under either convention. Text is all that cannot be read as true or false.
+        stored = _load(book, sheet.name, "boolean").to_polars()
+        columns = [
+            column.str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0").zip_with(m.is_not_null(), column)
+            for column, m in zip(columns, stored, strict=True)
+        ]
+    return pl.DataFrame(columns)
