@@ -145,3 +145,13 @@ def _block(block, X, *parameters):
     if isinstance(block, Lookup):
         return parameters[0][np.clip(x[:, 0], 0, block.levels - 1).astype(int)]
     return x
+
+
+class Holder:
+    """Stands for a model whose record this is."""
+
+    def __init__(self, record):
+        self.record = record
+
+    def _to_record(self):
+        return self.record

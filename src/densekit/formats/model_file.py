@@ -32,7 +32,7 @@ def write_record(record: Record, path: PathLike) -> None:
     objects, tensors = encode(record)
     text = json.dumps({"version": VERSION, "objects": objects}, separators=(",", ":"))
     try:
-        _check(decode(json.loads(text)["objects"], tensors))  # A saved file always opens.
+        check_record(decode(json.loads(text)["objects"], tensors))  # A saved file always opens.
         _check_size(len(text) + sum(tensor.nbytes for tensor in tensors.values()))
         content = save({**tensors, CHECKSUM_KEY: _checksum(text, tensors)}, {METADATA_KEY: text})
     except (ValueError, SafetensorError) as error:
@@ -90,7 +90,7 @@ def _read(path: Path) -> Record:
     if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
         raise ValueError("its contents do not match its checksum")
     record = decode(document["objects"], tensors)
-    _check(record)
+    check_record(record)
     return record
 
 
@@ -107,7 +107,7 @@ def _check_size(n_bytes: int) -> None:
         raise ValueError(f"it has {n_bytes:,} bytes and the limit is {MAX_MODEL_FILE_BYTES:,}")
 
 
-def _check(record: Record) -> None:
+def check_record(record: Record) -> None:
     """Check what the record's classes leave to those who build them."""
     n_classes = len(record.target.labels) if isinstance(record.target, Classes) else 0
     n_columns = len(record.schema.columns) if record.schema else 0

@@ -1,0 +1,147 @@
+"""How fast exported models answer, and how closely they match `predict` on real tables.
+
+python benchmarks/exports.py speed
+python benchmarks/exports.py tables FOLDER [--rows 400] [--effort fast] [NAME ...]
+
+FOLDER holds Parquet files with a `fold` column, and an index.json that names their targets.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from shapes import SHAPES, best_seconds
+
+import densekit as dk
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from exported import Compiled, onnx_session, relative_error, run_onnx
+
+NATIVE = ("-O3", "-march=native")
+
+
+def peer_session(net):
+    """Return skl2onnx's conversion of a scikit-learn network with the same weights."""
+    from skl2onnx import to_onnx
+    from sklearn.neural_network import MLPRegressor
+
+    X, y = (np.ones((2, n), np.float32) for n in (net.n_inputs, net.n_outputs))
+    with warnings.catch_warnings(action="ignore"):
+        peer = MLPRegressor(hidden_layer_sizes=net.widths[:-1], max_iter=1).fit(X, y)
+    peer.coefs_ = [layer.weights for layer in net.layers]
+    peer.intercepts_ = [layer.bias for layer in net.layers]
+    return onnx_session(to_onnx(peer, X).SerializeToString())
+
+
+def seconds_per_call(contenders, calls):
+    def repeat(function):
+        for _ in range(calls):
+            function()
+
+    repeated = {name: partial(repeat, function) for name, function in contenders.items()}
+    return {name: seconds / calls for name, seconds in best_seconds(repeated, 40).items()}
+
+
+def speed(folder):
+    """One thread. Every call is made from Python, so C's time includes that of ctypes."""
+    print("shape     C µs  ONNX µs  skl2onnx µs  ONNX/C  skl2onnx/ONNX: 1 row  1,000 rows")
+    for shape in SHAPES:
+        net = dk.MLP(shape.sizes, random_state=0)
+        X, _ = shape.data(1000)
+        [path] = dk.export(net, folder / f"{shape.name}.onnx")
+        sessions = {"onnx": onnx_session(path), "peer": peer_session(net)}
+        one, bulk = (
+            {name: partial(session.run, None, {"X": rows}) for name, session in sessions.items()}
+            for rows in (X[:1], X)
+        )
+        model = Compiled(dk.export(net, folder / f"{shape.name}.c")[0], NATIVE)
+        y = np.zeros(net.n_outputs, np.float32)
+        buffers = map(np.ctypeslib.as_ctypes, (X[0], y))
+        one["c"] = partial(model.library[f"{model.prefix}_predict"], *buffers)
+        row = seconds_per_call(one, max(10, 10**7 // (shape.n_weights + 50_000)))
+        many = seconds_per_call(bulk, max(1, 10**5 // shape.n_weights))
+        assert relative_error(y, one["peer"]()[0].ravel()) < 1e-5
+        print(
+            f"{shape.name:8}{1e6 * row['c']:6.2f}{1e6 * row['onnx']:9.2f}{1e6 * row['peer']:13.2f}"
+            f"{row['onnx'] / row['c']:8.1f}{row['peer'] / row['onnx']:22.2f}"
+            f"{many['peer'] / many['onnx']:12.2f}",
+            flush=True,
+        )
+
+
+def roughened(frame, training):
+    """Add a column near 1e9 and gaps everywhere; outside training, also unseen categories."""
+    rng = np.random.default_rng(0)
+    frame = frame.with_columns(near_1e9=1e9 + rng.normal(size=len(frame)))
+    for cells in frame.get_columns():
+        cells = cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String)
+        if cells.dtype == pl.String and not training:
+            cells = cells.set(pl.Series(rng.random(len(cells)) < 0.05), "never seen")
+        frame = frame.with_columns(cells.set(pl.Series(rng.random(len(cells)) < 0.03), None))
+    return frame
+
+
+def as_inputs(frame, session):
+    """Return the columns that an exported model takes."""
+    inputs = {}
+    for declared in session.get_inputs():
+        cells = frame[declared.name]
+        if declared.type == "tensor(string)":
+            cells = cells.cast(pl.String).fill_null("")
+        inputs[declared.name] = cells.to_numpy()
+    return inputs
+
+
+def tables(folder, options):
+    print("table          networks  ONNX error  C error  ONNX MB  C MB")
+    for name, entry in json.loads((options.folder / "index.json").read_text()).items():
+        if options.names and name not in options.names:
+            continue
+        frame = pl.read_parquet(options.folder / f"{name}.parquet")
+        frame = frame.sample(fraction=1, shuffle=True, seed=0)
+        train = frame.filter(pl.col("fold") != 0).head(options.rows)
+        test = roughened(frame.filter(fold=0).head(300).drop("fold", entry["target"]), False)
+        numeric = entry["task"] == "regression"
+        kind = dk.TabularRegressor if numeric else dk.TabularClassifier
+        model = kind(random_state=0, **({"effort": options.effort} if options.effort else {}))
+        model.fit(roughened(train.drop("fold", entry["target"]), True), train[entry["target"]])
+        expected = model.predict(test) if numeric else model.predict_proba(test)
+        [graph], [source, _] = (
+            dk.export(model, folder / f"{name}{end}") for end in (".onnx", ".c")
+        )
+        inputs = as_inputs(test, onnx_session(graph))
+        from_onnx = run_onnx(graph, inputs)["prediction" if numeric else "probabilities"]
+        from_c = Compiled(source, NATIVE).predict(inputs)[0].reshape(expected.shape)
+        print(
+            f"{name:15}{len(model._to_record().members):8}"
+            f"{relative_error(from_onnx, expected):12.1e}{relative_error(from_c, expected):9.1e}"
+            f"{graph.stat().st_size / 1e6:9.1f}{source.stat().st_size / 1e6:6.1f}",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    jobs = parser.add_subparsers(dest="job", required=True)
+    jobs.add_parser("speed")
+    matching = jobs.add_parser("tables")
+    matching.add_argument("folder", type=Path)
+    matching.add_argument("names", nargs="*")
+    matching.add_argument("--rows", type=int, default=400, help="how many rows to train on")
+    matching.add_argument("--effort")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.job == "speed":
+            speed(Path(folder))
+        else:
+            tables(Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()

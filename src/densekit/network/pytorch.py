@@ -1,0 +1,124 @@
+"""Dense layers to and from a `torch.nn.Sequential`. Importing this module imports torch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from densekit.errors import InputError, UnavailableError
+from densekit.formulas import select
+from densekit.formulas.activations import ACTIVATIONS, ActivationLike, LeakyRelu, as_activation
+from densekit.formulas.expression import Formula, trace
+from densekit.network.dense import Dense
+
+try:
+    import torch
+    from torch import nn
+except ImportError as error:
+    raise UnavailableError("This needs PyTorch. Install it with: pip install torch") from error
+
+# Each activation's module, and the settings with which it computes the same function.
+_MODULES: dict[str, tuple[Any, dict[str, Any]]] = {
+    "relu": (nn.ReLU, {}),
+    "leaky_relu": (nn.LeakyReLU, {"negative_slope": LeakyRelu.leak}),
+    "tanh": (nn.Tanh, {}),
+    "logistic": (nn.Sigmoid, {}),
+    "silu": (nn.SiLU, {}),
+    "gelu": (nn.GELU, {"approximate": "none"}),
+    "softplus": (nn.Softplus, {"beta": 1, "threshold": 20}),
+}
+_PASSING = (nn.Identity, nn.Dropout)  # Dropout does nothing in evaluation.
+_RENAMED = {"negate": "neg", "select": "where"}
+
+
+class FormulaActivation(nn.Module):  # type: ignore[misc]
+    """An activation that PyTorch has no module for: the sine, or a user's own."""
+
+    def __init__(self, formula: Formula) -> None:
+        super().__init__()
+        self.formula = formula
+
+    def forward(self, z: Any) -> Any:
+        return self.formula.evaluate(_Tensors(z), z)[0].expand_as(z)
+
+
+class _Tensors:
+    def __init__(self, example: Any) -> None:
+        self.example = example
+
+    def constant(self, number: float) -> Any:
+        return self.example.new_full((), number)
+
+    def apply(self, operation: str, *operands: Any) -> Any:
+        return getattr(torch, _RENAMED.get(operation, operation))(*operands)
+
+
+def to_sequential(layers: Sequence[Dense]) -> Any:
+    modules = []
+    for layer in layers:
+        # On the meta device nothing is drawn, so torch's random state stays as it was.
+        linear = nn.Linear(*layer.weights.shape, bias=layer.bias is not None, device="meta")
+        linear.weight = nn.Parameter(torch.from_numpy(layer.weights.T.copy()))
+        if layer.bias is not None:
+            linear.bias = nn.Parameter(torch.from_numpy(layer.bias.copy()))
+        modules.append(linear)
+        if layer.activation in _MODULES:
+            module, settings = _MODULES[str(layer.activation)]
+            modules.append(module(**settings))
+        elif layer.activation != "identity":
+            modules.append(FormulaActivation(trace(as_activation(layer.activation).value)))
+    return nn.Sequential(*modules)
+
+
+def from_sequential(module: Any) -> list[Dense]:
+    if not isinstance(module, nn.Module):
+        raise InputError(f"module is a {type(module).__name__}. Give a torch.nn.Sequential.")
+    layers: list[Dense] = []
+    for place, part in _parts(module, "module"):
+        if _acts_as(part, nn.Linear):
+            layers.append(Dense.from_weights(_array(part.weight).T, _array(part.bias)))
+        elif not _acts_as(part, *_PASSING):
+            activation = _activation(part, place)
+            if not layers or layers[-1].activation != "identity":
+                raise InputError(
+                    f"{place}, {type(part).__name__}, does not follow a Linear layer. "
+                    "Put at most one activation after each."
+                )
+            layers[-1] = Dense.from_weights(layers[-1].weights, layers[-1].bias, activation)
+    if not layers:
+        raise InputError("module has no Linear layer. Give a Sequential with at least one.")
+    return layers
+
+
+def _acts_as(module: Any, *kinds: Any) -> bool:
+    """A subclass with a `forward` of its own may compute anything."""
+    return any(isinstance(module, kind) and type(module).forward is kind.forward for kind in kinds)
+
+
+def _parts(module: Any, place: str) -> Iterator[tuple[str, Any]]:
+    if _acts_as(module, nn.Sequential):
+        for position, part in enumerate(module):
+            yield from _parts(part, f"{place}[{position}]")
+    else:
+        yield place, module
+
+
+def _array(parameter: Any) -> Any:
+    if parameter is None:
+        return None
+    wide = torch.promote_types(parameter.dtype, torch.float32)  # NumPy has no bfloat16.
+    return parameter.detach().to("cpu", wide).numpy()
+
+
+def _activation(module: Any, place: str) -> ActivationLike:
+    for name, (kind, settings) in _MODULES.items():
+        if _acts_as(module, kind) and all(getattr(module, k) == v for k, v in settings.items()):
+            return name
+    if _acts_as(module, nn.LeakyReLU):
+        return lambda z: select(z < 0, module.negative_slope * z, z)
+    if _acts_as(module, FormulaActivation):
+        formula: Formula = module.formula
+        return "sine" if formula == trace(ACTIVATIONS["sine"].value) else formula
+    known = ", ".join(kind.__name__ for kind, _ in _MODULES.values())
+    raise InputError(
+        f"{place}, {type(module).__name__}({module.extra_repr()}), has no counterpart in an MLP. "
+        f"Use Linear and Dropout layers and the default forms of {known}."
+    )
