@@ -43,7 +43,7 @@ def infer_schema(
     for cells in table.frame:
         key = cells.name, asked.get(cells.name)
         if key not in table.memo:
-            table.memo[key] = _describe(table, cells, asked.get(cells.name))
+            table.memo[key] = describe_column(table, cells, asked.get(cells.name))
         columns.append(table.memo[key])
     if all(column.kind is Kind.IGNORED for column in columns):
         reasons = "; ".join(f"{column.name}: {column.note}" for column in columns[:5])
@@ -112,7 +112,7 @@ def _are_slips(text: pl.Series, understood: pl.Series) -> bool:
     return good.n_unique() > 20 and (share <= 0.1 or (kinds <= 3 and share <= 0.5))
 
 
-def _describe(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
+def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
     name = cells.name
     if asked is Kind.IGNORED:
         return Column(name, asked, ASKED)

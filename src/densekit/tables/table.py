@@ -126,13 +126,9 @@ def check_width(n_columns: int) -> None:
 
 
 def quoted(value: object) -> str:
-    """A user's text for a message: short, on one line, and with no codes for the terminal."""
-    text = printable(str(value))
+    """A user's text for a message: short and on one line."""
+    text = " ".join(str(value).splitlines())
     return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'
-
-
-def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def listed(values: Sequence[object], limit: int = 3) -> str:

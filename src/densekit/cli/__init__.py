@@ -1,0 +1,59 @@
+"""The densekit command. Each subcommand imports what it needs when it runs, so help is instant."""
+
+import io
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import densekit
+from densekit.cli.evaluate import evaluate
+from densekit.cli.export import export
+from densekit.cli.fit import fit
+from densekit.cli.inspect import inspect
+from densekit.cli.output import warn
+from densekit.cli.predict import predict
+from densekit.errors import DensekitError
+
+app = typer.Typer(
+    name="densekit",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (fit, predict, evaluate, inspect, export):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"densekit {densekit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train and use fully connected neural networks."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 on success, 1 on bad input, 2 on bad usage and 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        try:
+            app(arguments, prog_name="densekit")
+        except (DensekitError, OSError) as error:
+            warn(str(error), "Error")
+            sys.exit(1)
+        except MemoryError:
+            warn("There is not enough memory. Use fewer rows or columns.", "Error")
+            sys.exit(1)

@@ -1,0 +1,45 @@
+"""A schema and a validation result in words, as `fit` and `inspect` print them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from densekit.cli.output import figure, say, say_rows
+from densekit.spec.schema import Column, Kind, Schema
+from densekit.tables.columns import span
+from densekit.tables.table import counted, listed
+
+
+def column_facts(schema: Schema) -> list[dict[str, Any]]:
+    facts = []
+    for column in schema.columns:
+        fact: dict[str, Any] = {"name": column.name, "kind": column.kind.value, "note": column.note}
+        if column.kind is Kind.CATEGORY:
+            fact["levels"] = len(column.levels)
+        elif column.kind is not Kind.IGNORED:
+            fact |= {"low": column.low, "high": column.high}
+        facts.append(fact)
+    return facts
+
+
+def say_columns(schema: Schema, *, aside: bool = False) -> None:
+    say("Columns:", aside=aside)
+    say_rows([(c.name, c.kind.value, _remarks(c)) for c in schema.columns], aside=aside)
+
+
+def say_validation(validation: Mapping[str, Any] | None, *, aside: bool = False) -> None:
+    if not validation or validation.get("score") is None:
+        say("There is no held-out score.", aside=aside)
+        return
+    score, constant = figure(validation["score"]), figure(validation["constant"])
+    say(f"Held-out {validation['metric']}: {score} (a constant guess: {constant})", aside=aside)
+    say(f"Method: {validation['method']}", aside=aside)
+
+
+def _remarks(column: Column) -> str:
+    if column.kind is Kind.IGNORED:
+        return column.note
+    if column.kind is Kind.CATEGORY:
+        contents = f"{counted(len(column.levels), 'value')}: {listed(column.levels)}"
+    else:
+        contents = span(column)
+    return f"{contents} ({column.note})" if column.note else contents

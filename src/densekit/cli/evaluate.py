@@ -1,0 +1,57 @@
+"""densekit evaluate: score a model on a table whose targets are known."""
+
+from typing import Annotated
+
+import typer
+
+from densekit.cli import options
+from densekit.cli.output import figure, say, say_json, say_rows, warn
+
+
+def evaluate(
+    model: options.Model,
+    file: options.File,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The true values.  [default: the training target]"),
+    ] = None,
+    jobs: options.Jobs = None,
+    sheet: options.Sheet = None,
+    header_row: options.HeaderRow = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
+    json: options.Json = False,
+) -> None:
+    """Score a model on a table whose targets are known."""
+    from densekit.cli.inputs import load_rows, model_inputs
+    from densekit.cli.scores import LABELS, score, target_names
+    from densekit.formats.model_file import read_record
+    from densekit.prediction import Predictor
+    from densekit.tables.table import counted
+
+    record = read_record(model)
+    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
+    table = load_rows(file, reading)
+    names = options.column_names(table, target, "--target") or target_names(record, table)
+    X, notices = model_inputs(record, table, names)
+    scores = score(Predictor(record, jobs), X, table, names)
+    notices += scores.notices
+    left_out = len(table) - scores.n_rows
+
+    say(f"{table.source}: scored {counted(scores.n_rows, 'row')}.", aside=json)
+    for note in table.notes:
+        say(note, aside=json)
+    if left_out:
+        say(f"Left out {counted(left_out, 'row')} without a target.", aside=json)
+    for notice in notices:
+        warn(notice)
+    if json:
+        facts = {"rows": scores.n_rows, "rows_without_target": left_out}
+        say_json(facts | {"targets": scores.by_target, "notices": [*table.notes, *notices]})
+        return
+    for name, result in scores.by_target.items():
+        pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]
+        rows = [(LABELS[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
+        say()
+        say_rows([(name, "model", "constant guess"), *rows])

@@ -1,0 +1,68 @@
+"""densekit inspect: what a model file holds."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from densekit.cli import options
+from densekit.cli.output import say, say_json, say_rows
+
+if TYPE_CHECKING:
+    from densekit.spec.architecture import Architecture
+    from densekit.spec.record import Record
+
+
+def inspect(model: options.Model, json: options.Json = False) -> None:
+    """Describe a model: its target, columns, networks and score."""
+    from densekit.cli import describe
+    from densekit.formats.model_file import read_record
+    from densekit.tables.table import counted, listed
+
+    record = read_record(model)
+    facts = _facts(record)
+    if json:
+        columns = describe.column_facts(record.schema) if record.schema else None
+        say_json(facts | {"columns": columns})
+        return
+    say(f"{model}: {record.kind}, {counted(facts['parameters'], 'parameter')} in {facts['dtype']}.")
+    predicted = listed(facts["target"], 5) or counted(record.n_outputs, "output")
+    if facts["classes"] is None:
+        say(f"Predicts {predicted}.")
+    else:
+        predicted = listed(facts["target"]) or "a class"
+        say(f"Predicts {predicted}, among {listed(facts['classes'], 10)}.")
+    if record.schema:
+        describe.say_validation(facts["validation"])
+        say()
+        describe.say_columns(record.schema)
+    elif facts["input_names"]:
+        say(f"Inputs: {listed(facts['input_names'], 30)}.")
+    say()
+    say("Networks:")
+    say_rows([(f"{count} ×", layers) for layers, count in Counter(facts["networks"]).items()])
+
+
+def _facts(record: "Record") -> dict[str, Any]:
+    from densekit.cli.inputs import input_names, output_names
+    from densekit.spec.record import Classes
+
+    architectures = [member.network.architecture for member in record.members]
+    target = record.target
+    return {
+        "kind": record.kind,
+        "target": output_names(record),
+        "classes": target.labels.tolist() if isinstance(target, Classes) else None,
+        "parameters": sum(architecture.n_parameters for architecture in architectures),
+        "dtype": record.members[0].network.dtype.name,
+        "networks": [_layers(architecture) for architecture in architectures],
+        "input_names": input_names(record),
+        "validation": record.details.get("validation") if record.schema else None,
+    }
+
+
+def _layers(architecture: "Architecture") -> str:
+    steps = [str(architecture.n_inputs)]
+    if blocks := sorted({type(block).__name__.lower() for block in architecture.front} - {"copy"}):
+        steps.append(f"{architecture.layers[0].n_inputs} {'+'.join(blocks)}")
+    for layer in architecture.layers:
+        steps.append(f"{layer.n_outputs} {layer.activation.name}".removesuffix(" identity"))
+    return " → ".join(steps)

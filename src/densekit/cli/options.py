@@ -1,0 +1,62 @@
+"""Arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from densekit.tables import Table
+    from densekit.tables.files import ReadOptions
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class Order(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", readable=False)]
+File = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, Excel, Parquet or JSON Lines; - for standard input."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Threads to use.  [default: every core]")
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet's name or number.")]
+HeaderRow = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="The row of column names; 0 for none.")
+]
+Decimal = Annotated[
+    DecimalMark | None, typer.Option(help="The decimal mark, where 1,234 could mean either.")
+]
+DateOrder = Annotated[Order | None, typer.Option(help="Whether 01/02/2024 has the day first.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="For text in neither Unicode nor Windows-1252.")
+]
+
+
+def read_options(
+    sheet: Sheet, header_row: HeaderRow, decimal: Decimal, date_order: DateOrder, encoding: Encoding
+) -> "ReadOptions":
+    from densekit.tables.files import ReadOptions
+
+    mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
+    return ReadOptions(sheet, header_row, mark, date_order and date_order.value, encoding)
+
+
+def column_names(table: "Table", given: list[str] | None, option: str) -> list[str]:
+    """The columns named by a repeatable option, each use of which may list several with commas."""
+    names = [
+        part for name in given or [] for part in ([name] if table.find(name) else name.split(","))
+    ]
+    return list(dict.fromkeys(table.select(names, f"for {option}")))

@@ -1,0 +1,87 @@
+"""What commands print, and where they may write."""
+
+import json
+import math
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from densekit.errors import InputError
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a cell cannot send commands to the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def warn(message: str, label: str = "Warning") -> None:
+    print(f"{label}: {printable(message)}", file=sys.stderr)
+
+
+def say(line: str = "", *, aside: bool = False) -> None:
+    """`aside` is for when standard output carries JSON or a table."""
+    print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+
+
+def say_rows(rows: Sequence[Sequence[str]], *, aside: bool = False) -> None:
+    """Rows of cells, in aligned columns."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(_width, column)), 40) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        say(f"  {'  '.join(padded)}".rstrip(), aside=aside)
+
+
+def say_json(results: Mapping[str, Any]) -> None:
+    print(json.dumps(_plain(results), indent=2))
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def check_output(path: Path, option: str, *inputs: str | Path) -> None:
+    """Refuse, before any work is done, a path that is an input or that cannot be written."""
+    path = path.expanduser()
+    for other in inputs:
+        if _same_file(path, other):
+            name = "standard input" if other == "-" else other
+            raise InputError(f"{option} {path} would overwrite {name}. Choose another file.")
+    if path.is_dir():
+        raise InputError(f"{option} {path} is a folder. Name a file.")
+    folder = path.resolve().parent
+    if not path.exists() and not folder.is_dir():
+        raise InputError(f"{option} {path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path if path.exists() else folder, os.W_OK):
+        raise InputError(f"{option} {path} cannot be written. Choose a writable place.")
+
+
+def _same_file(path: Path, other: str | Path) -> bool:
+    try:
+        status = os.fstat(0) if other == "-" else Path(other).expanduser().stat()
+        return path.is_file() and os.path.samestat(path.stat(), status)
+    except OSError:
+        return path.resolve() == Path(other).expanduser().resolve()
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    return len(text) + wide - sum(unicodedata.combining(char) > 0 for char in text)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no arrays of NumPy's and no NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,107 @@
+"""densekit predict: one row of predictions for each row of a table."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from densekit.cli import options
+from densekit.cli.output import check_output, say, say_json, warn
+from densekit.errors import InputError
+
+if TYPE_CHECKING:
+    from densekit.prediction import Predictor
+    from densekit.spec.architecture import Array
+
+_STANDARD_OUTPUT = Path("-")
+
+
+def predict(
+    model: options.Model,
+    file: options.File,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl; - for standard output."
+        ),
+    ] = _STANDARD_OUTPUT,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy to the output; repeatable.")
+    ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, like 0.9."),
+    ] = None,
+    jobs: options.Jobs = None,
+    sheet: options.Sheet = None,
+    header_row: options.HeaderRow = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
+    json: options.Json = False,
+) -> None:
+    """Predict for every row of a table."""
+    import polars as pl
+
+    from densekit.cli.inputs import load_rows, model_inputs
+    from densekit.formats.atomic import replacing
+    from densekit.formats.model_file import read_record
+    from densekit.prediction import Predictor
+    from densekit.tables.table import counted, listed
+    from densekit.tables.writing import output_format, write_table
+
+    if out != _STANDARD_OUTPUT:
+        check_output(out, "--out", model, file)
+        output_format(out)
+    record = read_record(model)
+    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
+    table = load_rows(file, reading, keep or [])
+    kept = options.column_names(table, keep, "--keep")
+    X, notices = model_inputs(record, table, kept)
+    predictions = _predictions(Predictor(record, jobs), X, interval)
+    if clash := [name for name in kept if name in predictions]:
+        raise InputError(f"--keep {listed(clash)} is also a column of the output. Rename it.")
+    result = pl.DataFrame({name: table.frame[name] for name in kept} | predictions)
+
+    for note in table.notes:
+        say(note, aside=True)
+    for notice in notices:
+        warn(notice)
+    facts: dict[str, Any] = {"rows": result.height, "notices": [*table.notes, *notices]}
+    if out != _STANDARD_OUTPUT:
+        with replacing(out) as temporary, temporary.open("wb") as stream:
+            write_table(result, stream, out, kept)
+        say(f"Wrote {counted(result.height, 'row')} to {out}.", aside=True)
+        facts |= {"out": out, "columns": result.columns}
+    elif json:
+        facts["predictions"] = result.to_dicts()
+    else:
+        write_table(result, sys.stdout.buffer, out, kept)
+    if json:
+        say_json(facts)
+
+
+def _predictions(predictor: "Predictor", X: Any, coverage: float | None) -> dict[str, "Array"]:
+    from densekit.spec.record import Classes
+
+    target = predictor.record.target
+    outputs = predictor.outputs(X)
+    if isinstance(target, Classes):
+        names = [str(label) for label in target.labels.tolist()]
+        shares = predictor.probabilities_from(outputs)
+        extra = {f"probability_{name}": shares[:, n] for n, name in enumerate(names)}
+    else:
+        names = list(target.names if target else ()) or list(map(str, range(outputs.shape[1])))
+        extra = {}
+
+    def columns(stem: str, values: "Array") -> dict[str, "Array"]:
+        values = values.reshape(len(outputs), -1)
+        if values.shape[1] == 1:
+            return {stem: values[:, 0]}
+        return {f"{stem}_{name}": values[:, n] for n, name in enumerate(names)}
+
+    if coverage is not None:
+        bounds = predictor.interval(X, coverage)
+        extra |= columns("lower", bounds[..., 0]) | columns("upper", bounds[..., 1])
+    return columns("prediction", predictor.predictions_from(outputs)) | extra
