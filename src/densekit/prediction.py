@@ -1,5 +1,7 @@
 """Runs a fitted record on new rows. It loads no scikit-learn."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,25 @@ class Predictor:
     def probabilities(self, X: Any) -> Array:
         """Return (rows, labels), in the order of the record's labels."""
         return self.probabilities_from(self.outputs(X))
+
+    def interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """Return the predictions' lower and upper bounds, along a new last axis."""
+        return self.interval_from(self.outputs(X), coverage)
+
+    def interval_from(self, outputs: Array, coverage: float = 0.9) -> Array:
+        target, described = self.record.target, self.record.details.get("errors")
+        if not isinstance(target, Quantities) or not described:
+            raise InputError("Only a tabular model that predicts numbers has intervals.")
+        if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+            raise InputError(f"coverage={coverage!r} must lie between 0 and 1, such as 0.9.")
+        values = self.predictions_from(outputs).reshape(outputs.shape)
+        bounds = np.empty((*values.shape, 2))
+        for number, (middle, errors) in enumerate(zip(values.T, described, strict=True)):
+            quantiles = errors["quantiles"]
+            factor = quantiles[math.ceil(coverage * (len(quantiles) - 1))]
+            reach = factor * np.interp(middle, errors["predictions"], errors["errors"])
+            bounds[:, number] = np.column_stack([middle - reach, middle + reach])
+        return bounds[:, 0] if target.flat else bounds
 
     def predictions_from(self, outputs: Array) -> Array:
         target = self.record.target

@@ -32,6 +32,12 @@ class Encoder:
     def __call__(self, columns: Sequence[Any], rows: range, dtype: np.dtype[Any]) -> Array:
         """Return (len(rows), features) for consecutive rows; `columns` follows the schema."""
         out = np.empty((len(rows), self._n_features), dtype)
+        self.fill(out, columns, rows.start)
+        return out
+
+    def fill(self, out: Array, columns: Sequence[Any], first: int = 0) -> None:
+        """Write the inputs of len(out) rows, from row `first` on."""
+        rows, dtype = range(first, first + len(out)), out.dtype
         size = max(_BLOCK_VALUES // self._n_features, _LEAST_BLOCK_ROWS)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
@@ -42,7 +48,6 @@ class Encoder:
             for position, feature in self._others:
                 block[position] = _values(feature, columns[feature.column][chosen])
             out[start : start + size] = block.T
-        return out
 
 
 class _ScaledGroup:

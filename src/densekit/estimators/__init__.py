@@ -1,0 +1,1 @@
+"""Estimators with scikit-learn's interface: the drop-in perceptrons and the tabular models."""

@@ -1,0 +1,140 @@
+"""A kind of member: its shape, its starting parameters and how it is trained."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from densekit.engine.learner import Factors
+from densekit.estimators.pack.features import Layout
+from densekit.estimators.pack.goals import Head
+from densekit.formulas.activations import ACTIVATIONS
+from densekit.formulas.optimizers import Adam
+from densekit.spec.architecture import (
+    Architecture,
+    Array,
+    Block,
+    Copy,
+    Cosine,
+    Layer,
+    Lookup,
+    Network,
+    Ramps,
+)
+from densekit.training.schedules import cosine
+from densekit.training.trainer import Recipe
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    hidden: tuple[int, ...] = (128, 128, 128)
+    activation: str = "silu"
+    blended: bool = True
+    view: str = "scaled"  # Of the numbers, as they enter the first layer.
+    # Each number also gets a learned embedding of `size` values: ramps with this many pieces,
+    # or cosines whose frequencies have this spread.
+    pieces: int = 0
+    frequency: float = 0.0
+    waves: int = 16
+    size: int = 3
+    level_size: int = 0  # The values in a category's embedding; 0 for one-hot.
+    head: str = "plain"
+    rate: float = 0.015
+    scale_rate: float = 3.0
+    embedding_rate: float = 0.5
+    level_rate: float = 1.0
+    decay: float = 0.3
+    scale_decay: float = 1.0
+    embedding_decay: float = 1.0
+    dropout: float = 0.15
+    easing: bool = True  # Whether decay and dropout fall to zero in the second half.
+    gain: float = 1.0
+    beta_2: float = 0.95
+    batch_size: int = 128
+    n_steps: int = 1000
+
+    def architecture(self, layout: Layout, n_outputs: int) -> Architecture:
+        front = tuple(self._front(layout))
+        widths = (sum(block.width for block in front), *self.hidden)
+        activation = ACTIVATIONS[self.activation]
+        layers = [Layer(*ends, activation, blended=self.blended) for ends in pairwise(widths)]
+        last = Layer(widths[-1], n_outputs, ACTIVATIONS["identity"])
+        return Architecture(len(layout.features), (*layers, last), front)
+
+    def _front(self, layout: Layout) -> list[Block]:
+        blocks: list[Block] = [Copy(0, layout.n_flags)] if layout.n_flags else []
+        for start, levels in enumerate(layout.levels, layout.n_flags):
+            size = self.level_size or (levels - 1 if levels <= 17 else 8)
+            blocks.append(Lookup(start, levels, max(min(size, levels - 1), 1)))
+        if count := layout.n_numbers:
+            blocks.append(Copy(layout.start(self.view), count))
+            if self.pieces:
+                blocks.append(Ramps(layout.start("position"), count, self.pieces, self.size))
+            if self.frequency:
+                blocks.append(Cosine(layout.start(self.view), count, self.waves, self.size))
+        return blocks
+
+    def network(self, layout: Layout, head: Head, rng: np.random.Generator) -> Network:
+        architecture = self.architecture(layout, len(head.start))
+        values = {
+            name: self._start(name, shape, rng) for name, shape in architecture.shapes.items()
+        }
+        last = f"layer{len(self.hidden)}."
+        values[last + "bias"] = head.start
+        values[last + "weights"] *= 0.3 if self.hidden else 0
+        for number, block in enumerate(architecture.front):
+            if isinstance(block, Ramps) and not self.hidden:
+                values[f"block{number}.increments"] += 0
+                values[last + "weights"][-block.width :] = rng.choice([-0.3, 0.3], (block.width, 1))
+        return Network(architecture, {name: v.astype(np.float32) for name, v in values.items()})
+
+    def _start(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        match name.rpartition(".")[2]:
+            case "weights":
+                return rng.uniform(-1, 1, shape) * (self.gain / shape[0] ** 0.5)
+            case "bias":
+                return rng.uniform(-0.1, 0.1, shape)
+            case "mix":
+                return rng.uniform(-1, 1, shape) / shape[0] ** 0.5
+            case "frequency":
+                return rng.normal(0, self.frequency, shape)
+            case "phase":
+                return rng.uniform(-np.pi, np.pi, shape)
+            case "table" if shape[1] == shape[0] - 1:
+                return np.eye(*shape, k=-1)
+            case "table" | "increments":
+                return np.zeros(shape)
+        return np.ones(shape)
+
+    def recipe(self, architecture: Architecture, head: Head) -> Recipe:
+        by_kind = {
+            "scale": Factors(self.scale_rate, self.scale_decay),
+            "increments": Factors(self.embedding_rate, self.embedding_decay),
+            "mix": Factors(self.embedding_rate, self.embedding_decay),
+            "frequency": Factors(self.embedding_rate, 0),
+            "phase": Factors(self.embedding_rate, 0),
+            "table": Factors(self.level_rate, self.embedding_decay),
+        }
+        factors = {}
+        for name, shape in architecture.shapes.items():
+            kind = name.rpartition(".")[2]
+            if kind == "table" and shape[1] == shape[0] - 1:
+                factors[name] = Factors(0, 0)
+            elif kind in by_kind:
+                factors[name] = by_kind[kind]
+        return Recipe(
+            head.loss,
+            self.batch_size,
+            Adam(0.9, self.beta_2),
+            self.rate,
+            weight_decay=self.decay,
+            dropout=self.dropout,
+            schedule=cosine,
+            regularisation_schedule=_easing if self.easing else None,
+            factors=factors,
+        )
+
+
+def _easing(done: Array) -> Array:
+    return np.where(done < 0.5, 1, 0.5 - 0.5 * np.cos(2 * np.pi * done))

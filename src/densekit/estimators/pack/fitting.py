@@ -1,0 +1,49 @@
+"""From a problem to a fitted record."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.estimators.pack.assembly import HeldOut, assemble
+from densekit.estimators.pack.features import Layout, choose_features
+from densekit.estimators.pack.goals import choose_goal
+from densekit.estimators.pack.plans import choose_plan
+from densekit.estimators.pack.problem import Problem
+from densekit.estimators.pack.race import Course, Limits, Race
+from densekit.estimators.pack.splits import choose_folds
+from densekit.spec.architecture import Array
+from densekit.spec.record import Record
+from densekit.tables.encoding import Encoder
+from densekit.training.driver import Ending
+
+
+class Fitted(NamedTuple):
+    record: Record
+    held_out: HeldOut
+    ending: Ending
+
+
+def fit_pack(
+    problem: Problem, kind: str, effort: str, limits: Limits, rng: np.random.Generator
+) -> Fitted:
+    folds = choose_folds(problem, rng)
+    goal = choose_goal(problem.target, folds.rows, problem.weights[folds.rows])
+    layout = choose_features(problem.columns, folds.rows)
+    values = goal.values(problem.target.values)
+    course = Course(layout, goal, folds, _encoded(problem, layout), values, problem.weights)
+    plan = choose_plan(effort, layout, goal, len(folds.rows))
+    race = Race(course, plan, limits, int(rng.integers(2**32)))
+    race.run()
+    members, details, held_out = assemble(race)
+    record = Record(kind, members, goal.target, problem.columns.schema, layout.features, details)
+    return Fitted(record, held_out, race.ending)
+
+
+def _encoded(problem: Problem, layout: Layout) -> Array:
+    encoder, start = Encoder(layout.features), 0
+    inputs = np.empty((len(problem.weights), len(layout.features)), np.float32)
+    for columns in (problem.columns, problem.given_columns):
+        if columns is not None:
+            encoder.fill(inputs[start : start + len(columns)], columns.values)
+            start += len(columns)
+    return inputs

@@ -1,0 +1,181 @@
+"""What the pack predicts, how that is scored, and the heads through which networks learn it.
+
+A member's outputs lie in [0, 1]: probabilities, or the share of the way between a target's bounds.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from densekit.formulas import exp, maximum, minimum
+from densekit.formulas.arrays import compute
+from densekit.formulas.expression import trace
+from densekit.formulas.losses import LOSSES, CustomLoss, Link, Loss
+from densekit.spec.architecture import Array, Network
+from densekit.spec.record import Classes, Quantities
+from densekit.tables import Target
+
+_BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
+_BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
+_LEAST_PROBABILITY = 1e-12
+_PILE = 0.02  # With this share of the rows on it, the least or greatest target is a real bound.
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A network learns (values − centre) / scale under `loss`, starting from the outputs `start`.
+
+    Its outputs z then become a member's as link(gain · z + shift).
+    """
+
+    loss: Loss
+    link: Link
+    start: Array
+    centre: Array | float = 0.0
+    scale: Array | float = 1.0
+    gain: Array | float = 1.0
+    shift: Array | float = 0.0
+
+    def targets(self, values: Array) -> Array:
+        return np.asarray((values - self.centre) / self.scale, np.float32)
+
+    def finished(self, network: Network) -> Network:
+        return rescaled(network, self.gain, self.shift)
+
+
+def rescaled(network: Network, gain: Array | float, shift: Array | float = 0.0) -> Network:
+    """Fold gain · outputs + shift into the last layer."""
+    last = f"layer{len(network.architecture.layers) - 1}."
+    parameters = dict(network.parameters)
+    for name, added in (last + "weights", 0.0), (last + "bias", shift):
+        parameters[name] = np.asarray(parameters[name] * gain + added, network.dtype)
+    return Network(network.architecture, parameters)
+
+
+def linked(link: Link, z: Array) -> Array:
+    return compute(link.formula, z - logsumexp(z, 1, keepdims=True) if link.normalised else z)[0]
+
+
+class Goal(ABC):
+    """Learnt from some rows of a target. `heads` always has "plain"; others suit only some data."""
+
+    target: Classes | Quantities
+    metric: str
+    heads: dict[str, Head]
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.heads["plain"].start)
+
+    @abstractmethod
+    def values(self, targets: Array) -> Array:
+        """Turn a `Target`'s values into (rows, k) for the heads and for `losses`."""
+
+    @abstractmethod
+    def essence(self, outputs: Array, values: Array) -> Array:
+        """Return (rows, k), linear in the outputs, from which `losses` follow."""
+
+    @abstractmethod
+    def losses(self, essence: Array) -> Array:
+        """Return each row's loss. The last axis is summed, so many blends can be judged at once."""
+
+    @abstractmethod
+    def score(self, outputs: Array, values: Array, weights: Array) -> float:
+        """Return the metric, in the user's units."""
+
+
+class Labelling(Goal):
+    target: Classes
+    metric = "log_loss"
+
+    def __init__(self, labels: Array, name: str, codes: Array, weights: Array) -> None:
+        self.target = Classes(labels, name=name)
+        totals = np.bincount(codes, weights, len(labels))
+        odds = np.log(np.maximum(totals / totals.sum(), 1e-3 / len(codes)))
+        binary = len(labels) == 2
+        loss = LOSSES["binary_cross_entropy" if binary else "cross_entropy"]
+        self.heads = {"plain": Head(loss, loss.link, np.diff(odds) if binary else odds)}
+
+    def values(self, targets: Array) -> Array:
+        return np.maximum(targets, 0)[:, None]
+
+    def essence(self, outputs: Array, values: Array) -> Array:
+        """The probability of the true label."""
+        if self.n_outputs == 1:
+            return np.where(values == 1, outputs, 1 - outputs)
+        return np.take_along_axis(outputs, values, axis=1)
+
+    def losses(self, essence: Array) -> Array:
+        losses: Array = -np.log(np.maximum(essence[..., 0], _LEAST_PROBABILITY))
+        return losses
+
+    def score(self, outputs: Array, values: Array, weights: Array) -> float:
+        return float(np.average(self.losses(self.essence(outputs, values)), weights=weights))
+
+
+class Measuring(Goal):
+    target: Quantities
+    metric = "rmse"
+
+    def __init__(self, target: Target, y: Array, weights: Array) -> None:
+        low, high = -_upper_bound(-y), _upper_bound(y)
+        self.target = Quantities(
+            low, np.where(high > low, high - low, 1), target.flat, target.names
+        )
+        values = self.values(y)
+        mean = np.average(values, axis=0, weights=weights)
+        spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+        self._spread = np.where(spread > 0, spread, 1)
+        zero = np.zeros_like(mean)
+        self.heads = {
+            "plain": Head(
+                LOSSES["squared_error"], _BOUNDED_LINK, zero, mean, self._spread, spread, mean
+            )
+        }
+        median = np.median(values, axis=0)
+        usual = np.mean(np.abs(values - median), axis=0)
+        if (usual > 0).all():
+            self.heads["robust"] = Head(
+                LOSSES["huber"], _BOUNDED_LINK, zero, median, usual, usual, median
+            )
+        skew = np.average(((values - mean) / self._spread) ** 3, axis=0, weights=weights)
+        # Effects on such a target tend to multiply. Both losses are least at the mean itself.
+        if ((skew > 0.5) & (mean < 5 * spread)).all():
+            gamma = CustomLoss(formula=trace(lambda z, y: z + y * exp(-z), 2))
+            for name, loss in ("poisson", LOSSES["poisson"]), ("gamma", gamma):
+                self.heads[name] = Head(
+                    loss, _BOUNDED_EXP_LINK, zero, scale=mean, shift=np.log(mean)
+                )
+
+    def values(self, targets: Array) -> Array:
+        return np.nan_to_num((targets - self.target.centre) / self.target.scale)
+
+    def essence(self, outputs: Array, values: Array) -> Array:
+        """The errors, in standard deviations, so that every target counts alike."""
+        errors: Array = (outputs - values) / self._spread
+        return errors
+
+    def losses(self, essence: Array) -> Array:
+        losses: Array = np.square(essence).sum(axis=-1)
+        return losses
+
+    def score(self, outputs: Array, values: Array, weights: Array) -> float:
+        errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))
+        return float(np.mean(errors * self.target.scale))
+
+
+def _upper_bound(y: Array) -> Array:
+    """A whole range above the greatest value, unless the values pile up there or keep to a sign."""
+    top = y.max(axis=0)
+    bound = top + np.ptp(y, axis=0)
+    piled = (y == top).sum(axis=0) >= max(_PILE * len(y), 10)
+    return np.where(piled, top, np.where(top <= 0, np.minimum(bound, 0), bound))
+
+
+def choose_goal(target: Target, rows: Array, weights: Array) -> Goal:
+    """`weights` has one value for each of `rows`."""
+    if target.labels is None:
+        return Measuring(target, target.values[rows], weights)
+    return Labelling(target.labels, "".join(target.names), target.values[rows], weights)
