@@ -100,7 +100,8 @@ def as_inputs(frame, session):
 
 def tables(folder, options):
     print("table          networks  ONNX error  C error  ONNX MB  C MB")
-    for name, entry in json.loads((options.folder / "index.json").read_text()).items():
+    for entry in json.loads((options.folder / "index.json").read_text()):
+        name = entry["name"]
         if options.names and name not in options.names:
             continue
         frame = pl.read_parquet(options.folder / f"{name}.parquet")

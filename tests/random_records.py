@@ -1,14 +1,17 @@
 """Random records of every structure, with a plain float64 reference for what they compute."""
 
+from unittest.mock import patch
+
 import numpy as np
+import reference as plain
 from scipy.special import logsumexp
 
 from densekit.formulas import sqrt
-from densekit.formulas.activations import as_activation
+from densekit.formulas.activations import ACTIVATIONS, as_activation
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import IDENTITY_LINK
-from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Network, Ramps
+from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.spec.features import Curve, Missing, PerLevel, Scaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Column, Kind, Schema
@@ -18,19 +21,13 @@ LEVELS = ("red", "Green", "=1+1", 'a"b\\', "*/ ??/\n", "été", "東京", "7")
 
 def random_network(widths, activation="relu", dtype=np.float32, seed=0, front=(), **options):
     """`widths[0]` is the number of inputs, before any front."""
-    rng = np.random.default_rng(seed)
     sizes = [sum(block.width for block in front) or widths[0], *widths[1:]]
     activations = [activation] * (len(sizes) - 2) + [options.pop("last", "identity")]
     layers = tuple(
         Layer(n_inputs, n_outputs, as_activation(name), **options)
         for n_inputs, n_outputs, name in zip(sizes, sizes[1:], activations, strict=False)
     )
-    architecture = Architecture(widths[0], layers, tuple(front))
-    parameters = {
-        name: (rng.normal(size=shape) / np.sqrt(shape[0] if len(shape) > 1 else 2)).astype(dtype)
-        for name, shape in architecture.shapes.items()
-    }
-    return Network(architecture, parameters)
+    return plain.random_network(Architecture(widths[0], layers, tuple(front)), dtype, seed)
 
 
 def array_record(widths, activation="relu", link=IDENTITY_LINK, target=None, **options):
@@ -118,33 +115,11 @@ def _feature(schema, feature, rows):
 
 
 def _network(network, X):
-    architecture, parameters = network.architecture, network.parameters
-    if architecture.front:
-        parts = [
-            _block(block, X, *(parameters[f"block{i}.{name}"] for name in block.shapes()))
-            for i, block in enumerate(architecture.front)
-        ]
-        X = np.hstack(parts) * parameters["scale"]
-    for i, layer in enumerate(architecture.layers):
-        z = X @ parameters[f"layer{i}.weights"] + parameters.get(f"layer{i}.bias", 0)
-        [X] = compute(trace(layer.activation.value), z)
-        if layer.blended:
-            X = z + parameters[f"layer{i}.blend"] * (X - z)
-    return X
-
-
-def _block(block, X, *parameters):
-    x = X[:, block.start : block.start + block.count]
-    if isinstance(block, Cosine):
-        frequency, phase, mix = parameters
-        waves = np.cos(2 * np.pi * x[:, None] * frequency + phase)
-        return np.einsum("rwj,wkj->rkj", waves, mix).reshape(len(x), -1)
-    if isinstance(block, Ramps):
-        covered = np.clip(x[:, None] * block.pieces - np.arange(block.pieces)[:, None], 0, 1)
-        return (np.repeat(covered, block.size, axis=2) * parameters[0]).sum(axis=1)
-    if isinstance(block, Lookup):
-        return parameters[0][np.clip(x[:, 0], 0, block.levels - 1).astype(int)]
-    return x
+    """Only a user's activation is computed from its formula."""
+    own = {layer.activation for layer in network.architecture.layers} - {*ACTIVATIONS.values()}
+    values = {a.name: lambda z, a=a: compute(trace(a.value), z)[0] for a in own}
+    with patch.dict(plain.ACTIVATION_VALUES, values):
+        return plain.forward(network.architecture, network.parameters, X)
 
 
 class Holder:

@@ -5,24 +5,29 @@ from typing import Annotated
 
 import typer
 
-from densekit.errors import InputError
+from densekit.cli.options import Json, Model
+from densekit.cli.output import check_output, say, say_json
 
 
 def export(
-    model: Annotated[Path, typer.Argument(help="A model file written by fit.")],
+    model: Model,
     out: Annotated[
-        Path, typer.Option(help="FILE.onnx, or FILE.c, which also writes the header FILE.h.")
+        Path, typer.Option(metavar="FILE", help="NAME.onnx, or NAME.c, which also writes NAME.h.")
     ],
     prefix: Annotated[
         str | None,
-        typer.Option(help="The start of every C symbol.", show_default="from the file's name"),
+        typer.Option(
+            metavar="NAME", help="The start of every C symbol.  [default: the file's name]"
+        ),
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Write a model as ONNX, or as C99 that needs only libm."""
     from densekit import storage
 
-    loaded = storage.load(model)
-    if out.exists() and out.samefile(model):
-        raise InputError(f"--out {out} is the model itself. Choose another name.")
-    for file in storage.export(loaded, out, prefix=prefix):
-        typer.echo(f"Wrote {file}")
+    check_output(out, "--out", model)
+    files = storage.export(storage.load(model), out, prefix=prefix)
+    if as_json:
+        say_json({"files": files})
+    else:
+        say(f"Wrote {' and '.join(map(str, files))}.")

@@ -11,6 +11,8 @@ from densekit.spec.architecture import Array, Block, Cosine, Layer, Lookup, Netw
 _VECTOR_BYTES = 32
 _TILE_BYTES = 256  # Enough independent sums to keep a processor busy, and few enough for registers.
 _DOT_LANES = 8
+# GCC would unroll a short inner loop, then turn the outer one into vector code, which is slower.
+_KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endif"
 
 
 class NetworkCode:
@@ -92,6 +94,7 @@ class NetworkCode:
                 loop(
                     "i",
                     n_inputs,
+                    *[_KEEP_LOOP] * (summed <= 16),
                     loop("j", summed, f"sums[j] += x[i] * w[i * {width} + {first} + j];"),
                 ),
                 loop("j", count, f"z[{first} + j] = sums[j];"),
