@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from densekit.formulas.activations import Activation, Identity
+from densekit.formulas.activations import Activation, Identity, Relu
 from densekit.formulas.expression import Formula, Value, trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Loss
@@ -43,6 +43,7 @@ class Pointwise:
     parameter: str | None = None
     dropout: bool = False
     rectifier: Activation | None = None  # Set if the map is no more than such an activation.
+    makes_zeros: bool = False  # The value and the slope are often exactly zero, as with ReLU.
 
     @property
     def is_identity(self) -> bool:
@@ -79,6 +80,7 @@ def operations_of(architecture: Architecture, dropout: bool = False) -> Operatio
             parameter=prefix + "blend" if layer.blended else None,
             dropout=dropped,
             rectifier=layer.activation if plain else None,
+            makes_zeros=isinstance(layer.activation, Relu) and not layer.blended,
         )
         product = Product(layer.n_inputs, layer.n_outputs, prefix + "weights", bias)
         layers.append((product, activation))

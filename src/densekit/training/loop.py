@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Array, Network, Parameters
@@ -101,4 +102,4 @@ def epochs(
 ) -> Iterator[Rows]:
     """Yield one round per pass over the rows, shuffled if there is a generator."""
     for _ in range(n_epochs):
-        yield samples, rows if rng is None else rng.permutation(rows)
+        yield samples, rows if rng is None else shuffled(rows, rng)

@@ -88,8 +88,8 @@ def _say_why_it_waits() -> None:
 
 @cache
 def _sources_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    digest, here = hashlib.sha256(), Path(__file__).parent
+    for path in sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -112,15 +112,12 @@ def _optimised(routine: Routine, machine: Machine) -> Any:
     module = llvm.parse_assembly(str(routine.build(machine).module))
     module.data_layout = str(target_machine.target_data)
     module.verify()
-    # Kernels vectorise and unroll themselves, so a few passes do, and they compile quickly.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    passes.run(module, llvm.create_pass_builder(target_machine, options))
+    # Kernels vectorise and unroll themselves.
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(target_machine, options)
+    builder.getModulePassManager().run(module, builder)
     return module
 
 

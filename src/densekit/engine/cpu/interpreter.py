@@ -15,7 +15,7 @@ from llvmlite import ir
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
 from densekit.engine.cpu.kernel import Call, Feed, step_word
-from densekit.engine.cpu.memory import aligned_zeros
+from densekit.engine.cpu.memory import aligned_zeros, round_up
 from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, INT32, INT64, POINTER, VOID, Number, Pointer, call
 from densekit.engine.learner import STEP
@@ -31,24 +31,28 @@ _WORD = np.dtype(np.int64)
 class CallList:
     """Calls in memory: for each its kernel's address, its length in words and its arguments."""
 
-    def __init__(self, calls: Sequence[Call], machine: Machine) -> None:
+    def __init__(self, calls: Sequence[Call], machine: Machine, most_rows: int) -> None:
         words: list[int] = []
-        for kernel, arguments, _ in calls:
-            words += address_of(kernel, machine), len(arguments) + 2, *arguments
+        self.workspace_words = 0
+        for kernel, own_words, arguments in calls:
+            words += address_of(kernel, machine), len(own_words) + 2, *own_words
+            n_bytes = kernel.workspace_bytes(machine, arguments, most_rows)
+            self.workspace_words = max(self.workspace_words, round_up(n_bytes, 128) // 8)
         self._calls = calls
         self._words = np.array([*words, 0], np.int64)
         self.address: int = self._words.ctypes.data
         self.end = self.address + 8 * len(words)  # An empty list.
 
 
-def _call_all(code: Code, calls: Pointer, feed: Pointer, step: Pointer, *rows: Number) -> None:
-    signature = ir.FunctionType(VOID, [POINTER] * 3 + [INT64] * 2)
+def _call_all(code: Code, calls: Pointer, *given: Pointer | Number) -> None:
+    """`given` is the feed, the step, the workspace, the first row and the number of rows."""
+    signature = ir.FunctionType(VOID, [POINTER] * 4 + [INT64] * 2)
     position = code.variable(0)
     with code.forever() as leave:
         current = calls + position.value
         leave.unless(current[0] > 0)
         kernel = code.builder.inttoptr(current[0].ir, signature.as_pointer())
-        code.builder.call(kernel, [(current + 2).ir, feed.ir, step.ir, *(row.ir for row in rows)])
+        code.builder.call(kernel, [(current + 2).ir, *(value.ir for value in given)])
         position.value += current[1]
 
 
@@ -66,6 +70,7 @@ class _Header(IntEnum):
     PROLOGUE = len(Feed)
     CALLS = len(Feed) + 1
     BLOCK_ROWS = len(Feed) + 2
+    WORKSPACE = len(Feed) + 3
 
 
 @dataclass(frozen=True)
@@ -76,15 +81,16 @@ class _SweepLoop:
         (feed + Feed.INPUTS).store(Number(code.builder, _array_data(inputs).ir))
         (feed + Feed.OUTPUTS).store(Number(code.builder, _array_data(outputs).ir))
         zero, block = code.integer(0), feed[_Header.BLOCK_ROWS]
-        feed[Feed.NOT_FINITE] = zero
+        feed[Feed.NOT_FINITE], feed[Feed.N_POSITIONS] = zero, stop
+        workspace = feed.follow(_Header.WORKSPACE, INT64)
         step = code.scratch(_STEP_WORDS)
         for name in ("loss_scale", "share"):
             step[step_word(name)] = Number(code.builder, DOUBLE(1))
-        _call_all(code, feed.follow(_Header.PROLOGUE, INT64), feed, step, zero, zero)
+        _call_all(code, feed.follow(_Header.PROLOGUE, INT64), feed, step, workspace, zero, zero)
         for first in code.range(start, stop, block):
             step[step_word("start")] = first
             n_rows = (stop - first).at_most(block)
-            _call_all(code, feed.follow(_Header.CALLS, INT64), feed, step, zero, n_rows)
+            _call_all(code, feed.follow(_Header.CALLS, INT64), feed, step, workspace, zero, n_rows)
         code.builder.ret(feed[Feed.NOT_FINITE].ir)
         return code
 
@@ -103,9 +109,12 @@ class Sweep:
     def __init__(
         self, machine: Machine, prologue: Sequence[Call], calls: Sequence[Call], block_rows: int
     ) -> None:
-        self._prologue, self._calls = CallList(prologue, machine), CallList(calls, machine)
+        self._prologue, self._calls = (
+            CallList(part, machine, block_rows) for part in (prologue, calls)
+        )
+        self._workspace, workspace = aligned_zeros(self._calls.workspace_words, _WORD)
         self.feed, self.address = aligned_zeros(len(Feed) + len(_Header), _WORD)
-        self.feed[len(Feed) :] = self._prologue.address, self._calls.address, block_rows
+        self.feed[len(Feed) :] = self._prologue.address, self._calls.address, block_rows, workspace
         self.run = _SWEEP_TYPE(address_of(_SweepLoop(), machine))
 
     def run_prologue(self) -> None:
@@ -161,8 +170,8 @@ class _StepLoop:
     """
 
     def build(self, machine: Machine) -> Code:
-        code = Code(machine, n_pointers=4, n_integers=3, result=VOID)
-        plan, _, _, done = code.pointers
+        code = Code(machine, n_pointers=5, n_integers=3, result=VOID)
+        plan, _, _, done, _ = code.pointers
         n_steps, thread, n_threads = code.integers
         n_row_tasks, n_tasks = plan[_Plan.N_ROW_TASKS], plan[_Plan.N_TASKS]
         with _flushing_subnormals(code):
@@ -189,11 +198,11 @@ class _StepLoop:
         return code
 
     def _run(self, code: Code, step_number: Number, task_number: Number) -> None:
-        plan, feed, steps, _ = code.pointers
+        plan, feed, steps, _, workspace = code.pointers
         step, task = steps + step_number * _STEP_WORDS, plan + len(_Plan) + task_number * 3
         n_rows = (step[step_word("rows")] - task[1]).at_most(task[2])
         with code.when(n_rows > 0):
-            _call_all(code, task.follow(0, INT64), feed, step, task[1], n_rows)
+            _call_all(code, task.follow(0, INT64), feed, step, workspace, task[1], n_rows)
 
     def _claim(self, code: Code, step: Number, start: Number, stop: Number, own: Number) -> Number:
         """Run tasks until one is taken already. A task's counter holds the steps claimed."""
@@ -210,7 +219,7 @@ class _StepLoop:
         return count.value
 
     def _wait(self, code: Code, n_done: Number) -> None:
-        (plan, _, _, done), builder = code.pointers, code.builder
+        (plan, _, _, done, _), builder = code.pointers, code.builder
         spins = code.variable(0)
         with code.forever() as leave:
             leave.unless(
@@ -224,7 +233,7 @@ class _StepLoop:
                 builder.call(builder.inttoptr(plan[_Plan.YIELD_FUNCTION].ir, kind), [])
 
 
-_STEP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
+_STEP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
 
 
 @cache
@@ -238,27 +247,30 @@ class Stepper:
     """Runs training steps. Tasks of one phase must write to different memory."""
 
     def __init__(
-        self, machine: Machine, row_tasks: list[Task], parameter_tasks: list[Task]
+        self, machine: Machine, row_tasks: list[Task], parameter_tasks: list[Task], n_threads: int
     ) -> None:
         self._tasks = row_tasks + parameter_tasks
         words = [len(row_tasks), len(self._tasks), _yield_function()]
         for calls, first_row, n_rows in self._tasks:
             words += calls.address, first_row, n_rows
         self._plan = np.array(words, np.int64)
-        self._plan_address = self._plan.ctypes.data
-        self.feed, self._feed_address = aligned_zeros(len(Feed), _WORD)
-        self._counters, self._counters_address = aligned_zeros(
-            (len(self._tasks) + 1) * _LINE_WORDS, _WORD
-        )
+        self.feed, feed = aligned_zeros(len(Feed), _WORD)
+        self._counters, counters = aligned_zeros((len(self._tasks) + 1) * _LINE_WORDS, _WORD)
+        self._addresses = self._plan.ctypes.data, feed, counters
+        size = max(task.calls.workspace_words for task in self._tasks)
+        self._workspaces = [aligned_zeros(size, _WORD) for _ in range(n_threads)]
         self._run = _STEP_TYPE(address_of(_StepLoop(), machine))
 
-    def run(self, steps: Array, n_threads: int) -> None:
-        if n_threads > 1:
-            self._counters.fill(0)
-        addresses = (
-            self._plan_address,
-            self._feed_address,
+    def run(self, steps: Array) -> None:
+        (plan, feed, counters), table, n_threads = (
+            self._addresses,
             steps.ctypes.data,
-            self._counters_address,
+            len(self._workspaces),
         )
-        share(lambda thread: self._run(*addresses, len(steps), thread, n_threads), n_threads)
+
+        def work(thread: int) -> None:
+            workspace = self._workspaces[thread][1]
+            self._run(plan, feed, table, counters, workspace, len(steps), thread, n_threads)
+
+        self._counters.fill(0)
+        share(work, n_threads)

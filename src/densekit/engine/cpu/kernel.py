@@ -6,8 +6,8 @@ buffers, checks no bounds, may load and store whole vectors of padding, and must
 """
 
 import struct
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -36,6 +36,7 @@ class Feed(IntEnum):
     WEIGHTS = 7
     OUTPUTS = 8
     NOT_FINITE = 9  # Set by a kernel that met such an input.
+    N_POSITIONS = 10  # The length of the order, or else the number of rows.
 
 
 def feed_inputs(feed: Array, inputs: Inputs) -> Array:
@@ -52,20 +53,26 @@ class Double(Number):
     """Declares a float64 argument; a plain Number is an integer."""
 
 
+@dataclass(frozen=True)
 class Grid:
     """A Matrix as a kernel sees it."""
 
-    def __init__(
-        self, start: Pointer, row_stride: Number, panel_stride: Number, panel: int
-    ) -> None:
-        self.start = start
-        self.row_stride = row_stride
-        self.panel_stride = panel_stride
-        self._panel = panel
+    start: Pointer
+    row_stride: Number
+    panel_stride: Number
+    panel: int
 
     def at(self, row: Number | int, column: Number) -> Pointer:
-        across = column // self._panel * self.panel_stride + column % self._panel
-        return self.start + across + self.row_stride * row
+        return self.start + self.offset(0, column) + self.row_stride * row
+
+    def offset(self, rows: int, columns: Number | int) -> Number:
+        """Return the distance down and across from an element at the start of a panel."""
+        across = self.panel_stride * (columns // self.panel) + columns % self.panel
+        return across + self.row_stride * rows
+
+    def panelled(self) -> "Grid":
+        """Tell the compiler the row stride of a matrix that is known to be panelled."""
+        return replace(self, row_stride=self.row_stride.like(self.panel))
 
 
 def step_word(name: str) -> int:
@@ -78,8 +85,8 @@ class Frame(Code):
     """The code of one kernel, with what every kernel is given."""
 
     def __init__(self, machine: Machine) -> None:
-        super().__init__(machine, n_pointers=3, n_integers=2, result=VOID)
-        self.arguments, self.feed, self._step = self.pointers
+        super().__init__(machine, n_pointers=4, n_integers=2, result=VOID)
+        self.arguments, self.feed, self._step, self.workspace = self.pointers
         self.first_row, self.n_rows = self.integers
 
     def step(self, name: str, offset: int = 0) -> Number:
@@ -90,8 +97,8 @@ class Frame(Code):
         return self.range(self.first_row, self.first_row + self.n_rows, step)
 
     def position(self, row: Number) -> Number:
-        """Return where a buffer's row stands in the job. Rows past the end repeat the last."""
-        return self.step("start") + row.at_most(self.first_row + self.n_rows - 1)
+        """Return where a buffer's row stands in the job. Rows past its end repeat the last."""
+        return (self.step("start") + row).at_most(self.feed[Feed.N_POSITIONS] - 1)
 
     def source_row(self, row: Number) -> Number:
         """Return the row of the caller's arrays that a buffer's row stands for."""
@@ -105,12 +112,16 @@ class Frame(Code):
 class Call(NamedTuple):
     kernel: "Kernel"
     words: list[int]
-    owners: tuple[Any, ...]  # Keeps the memory behind the addresses alive.
+    arguments: dict[str, Any]  # Also keeps the memory behind the addresses alive.
 
 
 @dataclass(frozen=True)
 class Kernel:
     emit: ClassVar[Callable[..., None]]
+
+    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
+        """Return how much of `frame.workspace`, the thread's own memory, a call may overwrite."""
+        return 0
 
     def build(self, machine: Machine) -> Code:
         frame = Frame(machine)
@@ -144,7 +155,7 @@ class Kernel:
                 words.append(value.address)
             else:
                 words.append(0 if value is None else value.ctypes.data)
-        return Call(self, words, tuple(arguments.values()))
+        return Call(self, words, arguments)
 
 
 @cache

@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from densekit.engine.cpu.choices import learns_transposed, most_block_rows, prefers_dots
 from densekit.engine.cpu.interpreter import CallList, Stepper, Sweep, Task
 from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.memory import Matrix, round_up
-from densekit.engine.cpu.passes import Buffers, Pass, most_block_rows
+from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.updating import Totals, Updating
-from densekit.engine.cpu.weights import Store, prefers_dots
+from densekit.engine.cpu.weights import Store
 from densekit.engine.learner import Learner, Pending, Setup
 from densekit.engine.operations import loss_formula, operations_of
 from densekit.engine.samples import Samples, SparseRows, require_finite
@@ -60,7 +61,9 @@ class CpuLearner(Learner):
                 self._direct[product.weights] = weights, weights.row_stride, self.dtype.itemsize
                 continue
             dots = prefers_dots(product, self._machine)
-            if dots or store.pads_less_transposed(product):
+            if dots or learns_transposed(
+                self._operations, number, self._machine, self.setup.batch_size
+            ):
                 store.add_weights(product, upright=int(not dots), transposed=n_slots)
             else:
                 goes_back = number > 0 or bool(self._operations.front)
@@ -74,12 +77,11 @@ class CpuLearner(Learner):
 
     def _scoring_calls(self, forward: Pass, deltas: Matrix) -> tuple[Call, Call]:
         loss, width = self.setup.loss, self.architecture.n_outputs
-        losses, scratch = forward.buffers.flat("losses", 1), forward.buffers.flat("scratch", width)
+        losses = forward.buffers.get("losses", 1, row_major=True)
         score = Score(loss_formula(loss), loss.link.normalised)(
             outputs=forward.outputs,
             deltas=deltas,
             losses=losses,
-            scratch=scratch,
             width=width,
             setting=loss.setting,
         )
@@ -90,17 +92,18 @@ class CpuLearner(Learner):
         forward = self._pass(batch, training=True)
         top, backward = forward.backward()
         score, sum_losses = self._scoring_calls(forward, top)
-        row_calls = CallList([*forward.calls, score, *backward], machine)
         n_blocks = round_up(
             -(-batch // most_block_rows(self._operations, machine)), self._n_threads
         )
         size = round_up(-(-batch // n_blocks), 16)
+        row_calls = CallList([*forward.calls, score, *backward], machine, size)
         groups = Updating(forward, self.setup, self._totals).tasks()
         groups[-1].append(sum_losses)
         return Stepper(
             machine,
             [Task(row_calls, first, size) for first in range(0, batch, size)],
-            [Task(CallList(calls, machine), 0, batch) for calls in groups],
+            [Task(CallList(calls, machine, batch), 0, batch) for calls in groups],
+            self._n_threads,
         )
 
     @cached_property
@@ -114,7 +117,7 @@ class CpuLearner(Learner):
         self.check(samples, order, steps)
         feed = self._stepper.feed
         _feed_samples(feed, samples, order)
-        self._stepper.run(np.ascontiguousarray(steps), self._n_threads)
+        self._stepper.run(np.ascontiguousarray(steps))
         return self._result(samples, feed)
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
@@ -165,5 +168,5 @@ def _feed_samples(feed: Array, samples: Samples, order: Array) -> Array:
     feed[Feed.TARGETS] = samples.targets.ctypes.data
     feed[Feed.TARGET_WIDTH] = samples.targets.shape[1]
     feed[Feed.WEIGHTS] = 0 if samples.weights is None else samples.weights.ctypes.data
-    feed[Feed.NOT_FINITE] = 0
+    feed[Feed.NOT_FINITE], feed[Feed.N_POSITIONS] = 0, len(order)
     return values

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from densekit.engine.cpu.choices import makes_zeros, prefers_dots, skipping_pays
 from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.copies import Gather
@@ -12,7 +13,7 @@ from densekit.engine.cpu.kernels.products import Backward, Forward, NarrowForwar
 from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.target import Machine
-from densekit.engine.cpu.weights import Store, prefers_dots
+from densekit.engine.cpu.weights import Store
 from densekit.engine.operations import Embed, Operations, Pointwise, Product
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace
@@ -20,13 +21,6 @@ from densekit.spec.architecture import Copy, Cosine, Ramps
 
 _FIRST = trace(lambda z, _: z, 2)
 _SAME = trace(lambda saved: saved)
-_BLOCK_BYTES = 256 * 1024  # A block's inputs to one layer stay in the second-level cache.
-
-
-def most_block_rows(operations: Operations, machine: Machine) -> int:
-    """The result is a multiple of 48, which suits both tiles and vectors of rows."""
-    depth = max(product.n_inputs for product, _ in operations.layers)
-    return min(max(_BLOCK_BYTES // (depth * machine.dtype.itemsize) // 48, 1), 4) * 48
 
 
 @cache
@@ -52,9 +46,6 @@ class Buffers:
             else:
                 self._made[key] = Matrix.panelled(self.machine, self.n_rows, width)
         return self._made[key]
-
-    def flat(self, name: str, per_row: int) -> Matrix:
-        return self.get(name, per_row, row_major=True)
 
 
 @dataclass
@@ -108,6 +99,10 @@ class Pass:
     def outputs(self) -> Matrix:
         return self.stages[-1].result
 
+    def skips(self, left: Stage, depth: int, width: int) -> bool:
+        """Say whether a product should skip the zeros in a stage's result or deltas."""
+        return makes_zeros(left.operation) and skipping_pays(depth, width, self.store.machine)
+
     def _embed(self, embed: Embed, joined: Matrix) -> Call:
         block = embed.block
         arguments = {"out": joined.from_corner(0, embed.offset), **self.block_arguments(embed)}
@@ -155,14 +150,15 @@ class Pass:
         if name in self.direct:
             weights, stride, n_bytes = self.direct[name]
             fed = self.sparse and number == 0
-            listed = None if fed else self.buffers.flat("listed", -(-product.n_inputs // 8))
-            call = DirectForward(n_bytes, fed)(
-                listed=listed, weights=weights, stride=stride, **arguments
-            )
+            call = DirectForward(n_bytes, fed)(weights=weights, stride=stride, **arguments)
         elif prefers_dots(product, store.machine):
             call = NarrowForward()(transposed=store.transposed[name], **arguments)
         else:
-            call = Forward(formula)(weights=store.upright[name], **arguments)
+            skipping = self.skips(self.stages[-1], product.n_inputs, product.n_outputs)
+            ahead = self.buffers.n_rows if self.stages[-1].operation is None else 0
+            call = Forward(formula, skipping=skipping)(
+                weights=store.upright[name], ahead=ahead, **arguments
+            )
         self.calls.append(call)
         return isinstance(call.kernel, Forward)
 
@@ -210,8 +206,9 @@ class Pass:
                 below = Stage(
                     None, below.result, input_gradient, input_gradient, trace(lambda _: 1)
                 )
+            skipping = self.skips(self.stages[number + 1], product.n_outputs, product.n_inputs)
             calls.append(
-                Backward(below.slope, below.extra is not None)(
+                Backward(below.slope, below.extra is not None, skipping=skipping)(
                     deltas=self.stages[number + 1].deltas,
                     transposed=self.store.transposed[product.weights],
                     saved=below.saved,

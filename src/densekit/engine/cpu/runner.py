@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.choices import most_block_rows, prefers_dots
 from densekit.engine.cpu.interpreter import Sweep
 from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
-from densekit.engine.cpu.passes import Buffers, Pass, most_block_rows
+from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Machine, current_target
-from densekit.engine.cpu.weights import Store, prefers_dots
+from densekit.engine.cpu.weights import Store
 from densekit.engine.operations import operations_of
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
 from densekit.engine.threads import share, thread_count
@@ -203,8 +204,7 @@ class Runner:
         ]
         if member.link != IDENTITY_LINK:
             link = ApplyLink(member.link.formula, member.link.normalised)
-            scratch = forward.buffers.flat("scratch", width)
-            calls.insert(0, link(outputs=forward.outputs, scratch=scratch, width=width))
+            calls.insert(0, link(outputs=forward.outputs, width=width))
         return calls
 
     def _slopes(self, forward: Pass) -> list[Call]:

@@ -11,18 +11,20 @@ import numpy as np
 from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.products import Learn
+from densekit.engine.cpu.kernels.skipping import STRIP_VECTORS
 from densekit.engine.cpu.kernels.sparse import SparseGradient
 from densekit.engine.cpu.kernels.updates import ColumnSums, Update
 from densekit.engine.cpu.memory import Matrix, round_up
-from densekit.engine.cpu.passes import Pass
+from densekit.engine.cpu.passes import Pass, Stage
 from densekit.engine.cpu.weights import transpose_call
 from densekit.engine.learner import Setup
 from densekit.engine.operations import Embed, Product
 from densekit.spec.architecture import Array, Cosine, Lookup, Ramps
 
 _LEFT_BYTES = 192 * 1024  # A piece's left operand stays in the second-level cache,
-_WEIGHT_BYTES = 64 * 1024  # and so do its weights, until they have been transposed.
+_WEIGHT_BYTES = 192 * 1024  # and so do its weights, until they have been transposed.
 _UPDATE_COST = 24  # Multiply-adds that take as long as one weight's update.
+_SKIPPING_ROWS = 64  # The fewest that repay loading a strip into the first-level cache.
 _TASKS = 16
 _LEAST_COST = 100_000
 _TOTALS_PER_PAGE = 64
@@ -94,11 +96,11 @@ class Updating:
             if stage.operation and stage.operation.parameter and stage.extra:
                 yield self._summed(stage.operation.parameter, stage.extra)
         for number, (product, _) in enumerate(operations.layers):
-            inputs, deltas = stages[number].result, stages[number + 1].deltas
+            deltas = stages[number + 1].deltas
             if self._pass.sparse and number == 0:
                 yield from self._sparse_weights(product, deltas)
             else:
-                yield from self._weights(product.weights, inputs, deltas)
+                yield from self._weights(product.weights, stages[number], stages[number + 1])
             if product.bias:
                 yield self._summed(product.bias, deltas)
 
@@ -166,25 +168,30 @@ class Updating:
             )
             yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
 
-    def _weights(self, name: str, inputs: Matrix, deltas: Matrix) -> Iterator[Piece]:
-        weights, mirror = self._store.trained(name)
-        left, right = (
-            (inputs, deltas) if weights is self._store.upright.get(name) else (deltas, inputs)
-        )
-        batch, panel, itemsize = (
-            self._setup.batch_size,
-            self._machine.panel,
-            self._machine.dtype.itemsize,
-        )
+    def _piece_size(self, weights: Matrix, skipping: bool) -> tuple[int, int]:
+        machine, batch = self._machine, self._setup.batch_size
+        panel, itemsize = machine.panel, machine.dtype.itemsize
+        strip = STRIP_VECTORS * machine.lanes if skipping else panel
         most = min(_WEIGHT_BYTES // itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
-        most_rows = min(_LEFT_BYTES // (batch * itemsize), most // min(panel, weights.n_columns))
+        most_rows = 2 * _SKIPPING_ROWS if skipping else _LEFT_BYTES // (batch * itemsize)
+        most_rows = min(
+            most_rows, max(most // min(strip, weights.n_columns), _SKIPPING_ROWS * skipping)
+        )
         n_rows = _even_size(weights.n_rows, most_rows, panel)
-        n_columns = _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), panel)
+        return n_rows, _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), strip)
+
+    def _weights(self, name: str, below: Stage, above: Stage) -> Iterator[Piece]:
+        weights, mirror = self._store.trained(name)
+        upright = weights is self._store.upright.get(name)
+        left, right = (below.result, above.deltas) if upright else (above.deltas, below.result)
+        batch = self._setup.batch_size
+        skipping = self._pass.skips(below if upright else above, batch, weights.n_columns)
+        n_rows, n_columns = self._piece_size(weights, skipping)
         for row in range(0, weights.n_rows, n_rows):
             for column in range(0, weights.n_columns, n_columns):
                 block = weights.from_corner(row, column)
                 height, width = min(n_rows, block.n_rows), min(n_columns, block.n_columns)
-                learn = Learn(self._formula)(
+                learn = Learn(self._formula, skipping=skipping)(
                     left=left.from_corner(0, row),
                     right=right.from_corner(0, column),
                     height=height,

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-BIT, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+BIT, BYTE, INT32, INT64 = map(ir.IntType, (1, 8, 32, 64))
 FLOAT, DOUBLE, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
 
 
@@ -124,6 +124,20 @@ class Number:
 
     def equals(self, other: Operand) -> Number:
         return self._compare("==", other)
+
+    def is_not_zero(self) -> Number:
+        """NaN is not zero."""
+        compare = self.builder.icmp_signed if self.is_integer else self.builder.fcmp_unordered
+        return self._new(compare("!=", self.ir, self.like(0).ir))
+
+    def packed(self) -> Number:
+        """Return a vector of conditions as the low bits of an integer."""
+        bits = self.builder.bitcast(self.ir, ir.IntType(self.lanes))
+        return self._new(self.builder.zext(bits, INT64))
+
+    def lowest_bit(self) -> Number:
+        """Return the position of the lowest set bit, of which there must be one."""
+        return self._new(self.builder.cttz(self.ir, BIT(1)))
 
     def choose(self, if_true: Operand, if_false: Operand) -> Number:
         """Select by this condition. At least one choice must be a Number."""
@@ -249,5 +263,6 @@ class Pointer:
             name = f"llvm.masked.store.{_suffix(value.ir.type)}.p0"
             call(self.builder, name, VOID, value.ir, self.ir, INT32(4), mask.ir)
 
-    def prefetch(self) -> None:
-        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(3), INT32(1))
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for the line in this level of the cache. Any address is safe."""
+        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(4 - level), INT32(1))

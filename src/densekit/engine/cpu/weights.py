@@ -8,16 +8,10 @@ from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels.copies import Pack
 from densekit.engine.cpu.kernels.front import RampHeights
 from densekit.engine.cpu.kernels.products import Transpose
-from densekit.engine.cpu.memory import Matrix, round_up
+from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.target import Machine
 from densekit.engine.operations import Product
 from densekit.spec.architecture import Architecture, Array
-
-
-def prefers_dots(product: Product, machine: Machine) -> bool:
-    """Compare the cycles that a row takes as dot products and in a mostly empty tile."""
-    depth, width, lanes = product.n_inputs, product.n_outputs, machine.lanes
-    return width < lanes and width * (depth / lanes + 6) < depth
 
 
 def transpose_call(source: Matrix, out: Matrix, height: int, width: int) -> Call:
@@ -64,10 +58,6 @@ class Store:
             self.transposed[product.weights] = Matrix.panelled(
                 self.machine, shape[1], shape[0], transposed
             )
-
-    def pads_less_transposed(self, product: Product) -> bool:
-        depth, width, lanes = product.n_inputs, product.n_outputs, self.machine.lanes
-        return round_up(depth, lanes) * width * 1.2 < depth * round_up(width, lanes)
 
     def heights_call(self, name: str) -> Call:
         increments = self.upright[name]

@@ -1,10 +1,10 @@
 """Moving rows between the caller's plain arrays and the engine's buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Double, Feed, Frame, Grid, Kernel
-from densekit.engine.cpu.values import DOUBLE, FLOAT, Number, Pointer
+from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer
 
 _ROWS_AHEAD = 4
 
@@ -21,6 +21,35 @@ def vectors_of_row(frame: Frame, width: Number) -> Iterator[tuple[Number, Number
 def _as_either_float(frame: Frame, source: Pointer, n_bytes: Number) -> Iterator[Pointer]:
     for double in frame.either(n_bytes.equals(8)):
         yield source.cast(DOUBLE if double else FLOAT)
+
+
+def prefetch_rows(
+    frame: Frame, ahead: Number, n_inputs: Number, width: Number
+) -> Callable[[Number, Number, Number], None]:
+    """Return code for a first layer's tiles that hides the wait for shuffled rows behind them.
+
+    Each panel of the result takes its share of the cache lines in a coming row and its target.
+    """
+    feed, n_panels = frame.feed, (width + (frame.panel - 1)) // frame.panel
+    row_bytes = n_inputs * feed[Feed.INPUT_BYTES]
+    part = (row_bytes // 64 + n_panels) // n_panels * 64
+    target_bytes = feed[Feed.TARGET_WIDTH] * frame.machine.dtype.itemsize
+
+    def emit(first: Number, n_rows: Number, column: Number) -> None:
+        start = column // frame.panel * part
+        stop = (start + part).at_most(row_bytes + 63)
+        with frame.when((ahead > 0) & (start < stop)):
+            for row in frame.range(first + ahead, first + ahead + n_rows):
+                source = frame.source_row(row)
+                inputs = feed.follow(Feed.INPUTS, BYTE) + source * row_bytes
+                for offset in frame.range(start, stop, 64):
+                    (inputs + offset.at_most(row_bytes - 1)).prefetch(2)
+                with frame.when(column.equals(0) & (target_bytes > 0)):
+                    target = feed.follow(Feed.TARGETS, BYTE) + source * target_bytes
+                    target.prefetch(2)
+                    (target + (target_bytes - 1)).prefetch(2)
+
+    return emit
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """Losses and links. Outputs are usually few, so here a vector's lanes are rows, not columns."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Feed, Frame, Grid, Kernel
+from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, Number, Pointer
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.functions import exp, log
@@ -20,13 +23,12 @@ class _Outputs:
         grid: Grid,
         row: Number,
         width: Number,
-        scratch: Pointer,
         normalised: bool,
     ) -> None:
         self._frame, self._grid, self._row, self._normalised = frame, grid, row, normalised
         if not normalised:
             return
-        self._columns = scratch + frame.first_row * width
+        self._columns = frame.workspace.cast(frame.real)
         largest = frame.variable(frame.vector(-math.inf))
         for unit in frame.range(0, width):
             z = self._raw(unit)
@@ -55,26 +57,29 @@ def _store_column(frame: Frame, top: Pointer, values: Number) -> None:
 
 
 @dataclass(frozen=True)
-class ApplyLink(Kernel):
-    """Replaces raw outputs by predictions. `scratch` has a place for each of them."""
-
+class _OnOutputs(Kernel):
     formula: Formula
     normalised: bool
 
-    def emit(self, frame: Frame, outputs: Grid, scratch: Pointer, width: Number) -> None:
+    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
+        return int(arguments["width"]) * machine.target.vector_bytes
+
+
+@dataclass(frozen=True)
+class ApplyLink(_OnOutputs):
+    """Replaces raw outputs by predictions."""
+
+    def emit(self, frame: Frame, outputs: Grid, width: Number) -> None:
         for row in frame.rows(frame.lanes):
-            raw = _Outputs(frame, outputs, row, width, scratch, self.normalised)
+            raw = _Outputs(frame, outputs, row, width, self.normalised)
             for unit in frame.range(0, width):
                 [linked] = frame.evaluate(self.formula, raw.column(unit))
                 _store_column(frame, outputs.at(row, unit), linked)
 
 
 @dataclass(frozen=True)
-class Score(Kernel):
+class Score(_OnOutputs):
     """Stores each row's weighted loss, and the objective's gradient with respect to the outputs."""
-
-    formula: Formula
-    normalised: bool
 
     def emit(
         self,
@@ -82,7 +87,6 @@ class Score(Kernel):
         outputs: Grid,
         deltas: Grid,
         losses: Pointer,
-        scratch: Pointer,
         width: Number,
         setting: Double,
     ) -> None:
@@ -98,7 +102,7 @@ class Score(Kernel):
             rows = [targets + source * target_width for source in sources]
             first = Number.joined([target[0] for target in rows])
             scale = weight.value * frame.vector(frame.step("loss_scale"))
-            raw = _Outputs(frame, outputs, row, width, scratch, self.normalised)
+            raw = _Outputs(frame, outputs, row, width, self.normalised)
             loss = frame.variable(frame.vector(0))
             for unit in frame.range(0, width):
                 y = frame.variable(first.equals(frame.vector(unit)).choose(frame.vector(1), 0))

@@ -1,29 +1,46 @@
 """A dense layer's three products, each with its element-wise work fused into the tile's store."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Frame, Grid, Kernel
-from densekit.engine.cpu.kernels.tile import Tile, multiply, tiles_of_panel
+from densekit.engine.cpu.kernels.copies import prefetch_rows
+from densekit.engine.cpu.kernels.skipping import scratch_bytes, skipping_tiles
+from densekit.engine.cpu.kernels.tile import Operands, Tile, dense_tiles
 from densekit.engine.cpu.kernels.updates import Updater
+from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import Number, Pointer
 from densekit.formulas.expression import Formula
 
 
-def _row_tiles(frame: Frame, n_columns: Number) -> Iterator[Tile]:
-    stop = frame.first_row + frame.n_rows
-    for column in frame.range(0, n_columns, frame.panel):
-        yield from tiles_of_panel(frame, frame.first_row, stop, column, n_columns)
+@dataclass(frozen=True)
+class _Product(Kernel):
+    skipping: bool = field(default=False, kw_only=True)  # The left operand is mostly zeros.
+
+    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
+        return scratch_bytes(machine, n_rows, arguments["depth"]) if self.skipping else 0
+
+    def tiles(
+        self, frame: Frame, operands: Operands, before: Callable[..., None] | None = None
+    ) -> Iterator[Tile]:
+        return (
+            skipping_tiles(frame, operands)
+            if self.skipping
+            else dense_tiles(frame, operands, before)
+        )
 
 
-def _places(frame: Frame, tile: Tile, grid: Grid) -> list[Pointer]:
-    corner = grid.at(tile.row, tile.column)
-    return [corner + grid.row_stride * i + j for i, j in tile.offsets(frame.lanes)]
+def _by_rows(frame: Frame, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:
+    return Operands(left, right, frame.first_row, frame.first_row + frame.n_rows, depth, width)
 
 
 @dataclass(frozen=True)
-class Forward(Kernel):
-    """out = formula(inputs·weights + bias), for a formula that keeps zero at zero."""
+class Forward(_Product):
+    """out = formula(inputs·weights + bias), for a formula that keeps zero at zero.
+
+    If `ahead` is not 0, the caller's rows that many positions on are fetched meanwhile.
+    """
 
     formula: Formula
 
@@ -36,13 +53,15 @@ class Forward(Kernel):
         out: Grid,
         depth: Number,
         width: Number,
+        ahead: Number,
     ) -> None:
-        for tile in _row_tiles(frame, width):
-            sums = multiply(frame, tile, inputs, weights, depth)
-            corner = out.at(tile.row, tile.column)
-            for total, (i, j) in zip(sums, tile.offsets(frame.lanes), strict=True):
+        before = prefetch_rows(frame, ahead, depth, width)
+        for tile in self.tiles(frame, _by_rows(frame, inputs, weights, depth, width), before):
+            for total, (_, j), place in zip(
+                tile.sums(), tile.offsets, tile.places(out.panelled()), strict=True
+            ):
                 z = total + (bias + tile.column + j).load()
-                (corner + (i * frame.panel + j)).store(frame.evaluate(self.formula, z, z)[0])
+                place.store(frame.evaluate(self.formula, z, z)[0])
 
 
 @dataclass(frozen=True)
@@ -74,7 +93,7 @@ class NarrowForward(Kernel):
 
 
 @dataclass(frozen=True)
-class Backward(Kernel):
+class Backward(_Product):
     """With g = deltas·transposed: out = g · slope(saved), and if `second`, extra = g · extra."""
 
     slope: Formula
@@ -91,9 +110,9 @@ class Backward(Kernel):
         depth: Number,
         width: Number,
     ) -> None:
-        for tile in _row_tiles(frame, width):
-            sums = multiply(frame, tile, deltas, transposed, depth)
-            places = (_places(frame, tile, grid) for grid in (saved, out, extra))
+        for tile in self.tiles(frame, _by_rows(frame, deltas, transposed, depth, width)):
+            sums = tile.sums()
+            places = (tile.places(grid) for grid in (saved, out, extra))
             for total, source, result, other in zip(sums, *places, strict=True):
                 result.store(total * frame.evaluate(self.slope, source.load())[0])
                 if self.second:
@@ -101,10 +120,13 @@ class Backward(Kernel):
 
 
 @dataclass(frozen=True)
-class Learn(Kernel):
+class Learn(_Product):
     """Updates a (height, width) block of weights by its gradient leftᵀ·right, never stored."""
 
     update: Formula
+
+    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
+        return super().workspace_bytes(machine, {"depth": n_rows}, arguments["height"])
 
     def emit(
         self,
@@ -121,17 +143,15 @@ class Learn(Kernel):
         total: Pointer,
     ) -> None:
         updater = Updater(frame, self.update, slot_stride, rate, decay, l2)
-        for column in frame.range(0, width, frame.panel):
-            for start in frame.range(0, height, frame.panel):
-                stop = (start + frame.panel).at_most(height)
-                for tile in tiles_of_panel(frame, start, stop, column, width):
-                    corner = weights.at(tile.row, tile.column)
-                    places = [corner + (i * frame.panel + j) for i, j in tile.offsets(frame.lanes)]
-                    for place in places[:: max(1, 64 // frame.machine.target.vector_bytes)]:
-                        updater.prefetch(place)
-                    sums = multiply(frame, tile, left, right, frame.n_rows, transposed=True)
-                    for place, gradient in zip(places, sums, strict=True):
-                        updater.apply(place, gradient)
+        operands = Operands(
+            left, right, frame.integer(0), height, frame.n_rows, width, transposed=True
+        )
+        for tile in self.tiles(frame, operands):
+            places = tile.places(weights.panelled())
+            for place in places[:: max(1, 64 // frame.machine.target.vector_bytes)]:
+                updater.prefetch(place + (2 * frame.panel if self.skipping else 0))
+            for place, gradient in zip(places, tile.sums(), strict=True):
+                updater.apply(place, gradient)
         updater.report(total)
 
 

@@ -1,9 +1,12 @@
 """Products that visit only the inputs that are not zero: sparse matrices, and single rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from densekit.engine.cpu.kernel import Feed, Frame, Grid, Kernel
 from densekit.engine.cpu.kernels.copies import vectors_of_row
+from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
 
 _GROUP = 4
@@ -27,18 +30,19 @@ class _SparseRow:
 class DirectForward(Kernel):
     """out = inputs·weights + bias, on row-major weights that need no padding or packing.
 
-    The inputs are the caller's sparse matrix if `fed`, and otherwise a buffer, whose non-zero
-    values are first listed in `listed`, which has two places per input.
+    The inputs are the caller's sparse matrix if `fed`, and otherwise a buffer.
     """
 
     weight_bytes: int
     fed: bool
 
+    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
+        return 0 if self.fed else int(arguments["depth"]) * (machine.dtype.itemsize + 4)
+
     def emit(
         self,
         frame: Frame,
         inputs: Grid,
-        listed: Pointer,
         weights: Pointer,
         stride: Number,
         bias: Pointer,
@@ -48,9 +52,7 @@ class DirectForward(Kernel):
     ) -> None:
         weights = weights.cast(DOUBLE if self.weight_bytes == 8 else FLOAT)
         for row in frame.rows():
-            sparse = (
-                _SparseRow.fed(frame, row) if self.fed else _list(frame, inputs, row, listed, depth)
-            )
+            sparse = _SparseRow.fed(frame, row) if self.fed else _list(frame, inputs, row, depth)
             for column in frame.range(0, width, frame.lanes):
                 out.at(row, column).store((bias + column).load())
             for start in frame.range(0, sparse.count, _GROUP):
@@ -67,7 +69,8 @@ class DirectForward(Kernel):
                     place.store(place.load() + ((a + b) + (c + d)))
 
 
-def _list(frame: Frame, inputs: Grid, row: Number, listed: Pointer, depth: Number) -> _SparseRow:
+def _list(frame: Frame, inputs: Grid, row: Number, depth: Number) -> _SparseRow:
+    listed = frame.workspace.cast(frame.real)
     columns, count = (listed + depth).cast(INT32), frame.variable(0)
     for k in frame.range(0, depth):
         value = inputs.at(row, k)[0]

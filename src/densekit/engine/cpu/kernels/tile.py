@@ -1,64 +1,97 @@
-"""The register tile behind every matrix product, for any target and float type.
+"""The register tile behind dense matrix products, for any target and float type.
 
 Both operands are panelled. A tile has up to TILE_ROWS rows and one panel of columns, and every
 smaller size has its own code, so edges waste no work beyond the last vector's padding. Each sum
 runs in order of depth whatever the tile, so results do not depend on how rows are split.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from densekit.engine.cpu.code import Code
-from densekit.engine.cpu.kernel import Grid
+from densekit.engine.cpu.kernel import Frame, Grid
 from densekit.engine.cpu.target import TILE_ROWS
-from densekit.engine.cpu.values import Number
+from densekit.engine.cpu.values import Number, Pointer
 
 _UNROLL = 4
 
 
-class Tile(NamedTuple):
-    """Where a tile lies in the result, and its size."""
+class Operands(NamedTuple):
+    """Rows `start` to `stop` of left·right, or of leftᵀ·right, which has `width` columns."""
+
+    left: Grid
+    right: Grid
+    start: Number
+    stop: Number
+    depth: Number
+    width: Number
+    transposed: bool = False
+
+
+@dataclass
+class Tile:
+    """Part of a product. `sums()` emits the code that computes it, a vector for each offset."""
 
     row: Number
     column: Number
-    n_rows: int
-    n_vectors: int
+    offsets: list[tuple[int, int]]  # Each vector's row and column, from the corner.
+    sums: Callable[[], list[Number]]
 
-    def offsets(self, lanes: int) -> list[tuple[int, int]]:
-        """Return the (row, column) of each vector, from the tile's corner."""
-        return [(i, j * lanes) for i in range(self.n_rows) for j in range(self.n_vectors)]
+    def places(self, grid: Grid) -> list[Pointer]:
+        corner = grid.at(self.row, self.column)
+        return [corner + grid.offset(i, j) for i, j in self.offsets]
 
 
-def tiles_of_panel(
-    code: Code, start: Number, stop: Number, column: Number, n_columns: Number
+def dense_tiles(
+    frame: Frame, operands: Operands, before: Callable[[Number, Number, Number], None] | None = None
 ) -> Iterator[Tile]:
-    """Cover rows start to stop of the panel at `column`."""
+    """Cover the product. `before` emits code that is given each tile's row, rows and column."""
+    start, stop = operands.start, operands.stop
+    for column in frame.range(0, operands.width, frame.panel):
+        if not operands.transposed:
+            yield from _tiles_of_panel(frame, operands, column, before)
+            continue
+        # The left operand's columns are the tile's rows, and a tile cannot span two panels.
+        for first in frame.range(start, stop, frame.panel):
+            part = operands._replace(start=first, stop=(first + frame.panel).at_most(stop))
+            yield from _tiles_of_panel(frame, part, column, before)
+
+
+def _tiles_of_panel(
+    code: Code,
+    operands: Operands,
+    column: Number,
+    before: Callable[[Number, Number, Number], None] | None,
+) -> Iterator[Tile]:
     most_vectors = code.machine.target.tile_vectors
-    n_vectors = ((n_columns - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
-    row = code.variable(start)
+    n_vectors = ((operands.width - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
+    row = code.variable(operands.start)
     with code.forever() as leave:
-        left = stop - row.value
+        left = operands.stop - row.value
         leave.unless(left > 0)
         # Two middling tiles hide the multiplier's latency; a full one and a sliver would not.
         halved = (left > TILE_ROWS) & (left < 2 * TILE_ROWS)
         n_rows = halved.choose((left + 1) // 2, left.at_most(TILE_ROWS))
+        if before:
+            before(row.value, n_rows, column)
         shape = (n_rows - 1) * most_vectors + (n_vectors - 1)
         for case in code.cases(shape, range(TILE_ROWS * most_vectors)):
-            yield Tile(row.value, column, case // most_vectors + 1, case % most_vectors + 1)
+            size = case // most_vectors + 1, case % most_vectors + 1
+            offsets = [(i, j * code.lanes) for i in range(size[0]) for j in range(size[1])]
+            sums = partial(_multiply, code, operands, row.value, column, *size)
+            yield Tile(row.value, column, offsets, sums)
         row.value += n_rows
 
 
-def multiply(
-    code: Code, tile: Tile, left: Grid, right: Grid, depth: Number, *, transposed: bool = False
+def _multiply(
+    code: Code, operands: Operands, row: Number, column: Number, n_rows: int, n_vectors: int
 ) -> list[Number]:
-    """Return the tile of left·right, or of leftᵀ·right, in the order of `Tile.offsets`.
-
-    If transposed, the tile's rows must lie in one panel of `left`.
-    """
-    panel = code.panel
-    sums = [code.variable(code.vector(0)) for _ in tile.offsets(code.lanes)]
-    corner = left.at(0, tile.row) if transposed else left.start + tile.row * panel
-    strip = right.at(0, tile.column)
+    panel, left, depth, transposed = code.panel, operands.left, operands.depth, operands.transposed
+    sums = [code.variable(code.vector(0)) for _ in range(n_rows * n_vectors)]
+    corner = left.at(0, row) if transposed else left.start + row * panel
+    strip = operands.right.at(0, column)
     row_step, depth_step = (1, panel) if transposed else (panel, 1)
 
     def accumulate(k: Number, count: int) -> None:
@@ -66,18 +99,16 @@ def multiply(
         values, weights = corner + offset, strip + k * panel
         totals = [total.value for total in sums]
         for u in range(count):
-            vectors = [
-                (weights + (u * panel + j * code.lanes)).load() for j in range(tile.n_vectors)
-            ]
-            for i in range(tile.n_rows):
+            vectors = [(weights + (u * panel + j * code.lanes)).load() for j in range(n_vectors)]
+            for i in range(n_rows):
                 value = code.vector(values[i * row_step + u * depth_step])
-                for j, vector in enumerate(vectors, start=i * tile.n_vectors):
+                for j, vector in enumerate(vectors, start=i * n_vectors):
                     totals[j] = value.multiply_add(vector, totals[j])
         for total, new in zip(sums, totals, strict=True):
             total.value = new
 
     # Small tiles are rare and bound by latency, so unrolling them would only slow compilation.
-    unroll = _UNROLL if tile.n_rows > TILE_ROWS // 2 else 1
+    unroll = _UNROLL if n_rows > TILE_ROWS // 2 else 1
     whole = depth - depth % unroll
     for k in code.range(0, whole, unroll):
         accumulate(k, unroll)

@@ -1,0 +1,45 @@
+"""One core's multiply-add peak: independent vector FMAs on registers, with no memory traffic."""
+
+import ctypes
+from dataclasses import dataclass
+
+import numpy as np
+from shapes import best_seconds
+
+from densekit.engine.cpu.code import Code
+from densekit.engine.cpu.compiler import address_of
+from densekit.engine.cpu.target import Machine, current_target
+from densekit.engine.cpu.values import VOID
+
+CHAINS = 12
+
+
+@dataclass(frozen=True)
+class MultiplyAdds:
+    def build(self, machine):
+        code = Code(machine, n_pointers=1, n_integers=1, result=VOID)
+        memory, [repeats] = code.pointers[0].cast(code.real), code.integers
+        places = [memory + i * code.lanes for i in range(CHAINS + 1)]
+        factor, sums = places[0].load(), [code.variable(place.load()) for place in places[1:]]
+        for _ in code.range(0, repeats):
+            for total in sums * 2:
+                total.value = factor.multiply_add(factor, total.value)
+        for place, total in zip(places[1:], sums, strict=True):
+            place.store(total.value)
+        code.builder.ret_void()
+        return code
+
+
+def peak_gflops(repeats=2_000_000):
+    machine = Machine(current_target(), np.dtype(np.float32))
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
+        address_of(MultiplyAdds(), machine)
+    )
+    values = np.full((CHAINS + 1, machine.lanes), 0.5, np.float32)
+    seconds = best_seconds({"peak": lambda: run(values.ctypes.data, repeats)}, 10)["peak"]
+    assert values[1:].min() > 1000  # The sums really were computed.
+    return 4 * CHAINS * machine.lanes * repeats / seconds / 1e9
+
+
+if __name__ == "__main__":
+    print(f"{peak_gflops():.0f} GFLOP/s")

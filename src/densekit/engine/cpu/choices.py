@@ -1,0 +1,41 @@
+"""Which kernel and layout a shape gets. Each rule compares rough counts of cycles."""
+
+from densekit.engine.cpu.memory import round_up
+from densekit.engine.cpu.target import Machine
+from densekit.engine.operations import Operations, Pointwise, Product
+
+_BLOCK_BYTES = 384 * 1024  # A block's inputs to one layer stay in the second-level cache.
+
+
+def most_block_rows(operations: Operations, machine: Machine) -> int:
+    """The result is a multiple of 48, which suits both tiles and vectors of rows."""
+    depth = max(product.n_inputs for product, _ in operations.layers)
+    return min(max(_BLOCK_BYTES // (depth * machine.dtype.itemsize) // 48, 2), 4) * 48
+
+
+def prefers_dots(product: Product, machine: Machine) -> bool:
+    """Say whether dot products beat a tile whose vectors would be mostly empty."""
+    depth, width, lanes = product.n_inputs, product.n_outputs, machine.lanes
+    return width < lanes and width * (depth / lanes + 6) < depth
+
+
+def makes_zeros(operation: Pointwise | None) -> bool:
+    return operation is not None and operation.makes_zeros
+
+
+def skipping_pays(depth: int, width: int, machine: Machine) -> bool:
+    """Skipping needs two vector loads a cycle, and a strip that hides the multiplier's latency."""
+    return machine.target.vector_bytes >= 32 and depth >= 32 and width > 6 * machine.lanes
+
+
+def learns_transposed(operations: Operations, number: int, machine: Machine, batch: int) -> bool:
+    """Say whether a layer's gradient is quicker as deltasᵀ·inputs than as inputsᵀ·deltas."""
+    product, above = operations.layers[number]
+    below = operations.layers[number - 1][1] if number else None
+
+    def cost(left: Pointwise | None, height: int, width: int) -> float:
+        skips = makes_zeros(left) and skipping_pays(batch, width, machine)
+        return height * round_up(width, machine.lanes) * (0.7 if skips else 1)
+
+    shape = product.n_inputs, product.n_outputs
+    return 1.15 * cost(above, *shape[::-1]) < cost(below, *shape)
