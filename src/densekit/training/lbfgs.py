@@ -1,0 +1,94 @@
+"""L-BFGS on all rows at once: SciPy's optimiser over the engine's loss and gradient."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.engine.samples import Samples
+from densekit.errors import DivergenceError
+from densekit.formulas.losses import Loss
+from densekit.spec.architecture import Array, Network, Parameters
+from densekit.training.driver import Ending
+from densekit.training.objective import Objective
+
+_LEAST_GAIN = 1e7 * np.finfo(float).eps  # SciPy's default.
+
+
+class Solution(NamedTuple):
+    network: Network
+    losses: list[float]  # At the start, then after each iteration. They include the penalty.
+    ending: Ending
+    shortfall: str  # Why a run that finished did not converge; empty if it did.
+
+
+def minimise(
+    network: Network,
+    loss: Loss,
+    samples: Samples,
+    *,
+    alpha: float = 0.0,
+    max_iter: int = 200,
+    max_fun: int = 15_000,
+    tol: float = 1e-4,
+    least_gain: float = _LEAST_GAIN,
+    time_limit: float | None = None,
+    device: str = "cpu",
+    n_jobs: int | None = 1,
+) -> Solution:
+    """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, from the network's parameters.
+
+    It has converged when no slope exceeds `tol`, or an iteration gains less than `least_gain`
+    times max(loss, 1). Ctrl-C and the time limit keep the last iteration, which is the best.
+    """
+    from scipy.optimize import minimize  # Slow to import.
+
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    objective = Objective(network, loss, samples, alpha=alpha, device=device, n_jobs=n_jobs)
+    shapes = network.architecture.shapes
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
+
+    def flattened(parameters: Mapping[str, Array]) -> Array:
+        return np.concatenate([parameters[name].ravel() for name in shapes], dtype=float)
+
+    def shaped(point: Array) -> Parameters:
+        parts = np.split(point.astype(network.dtype), ends)
+        return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+    best = flattened(network.parameters)
+    losses: list[float] = []
+
+    def evaluate(point: Array) -> tuple[float, Array]:
+        if losses and time.monotonic() > deadline:
+            raise TimeoutError
+        value, gradient = objective(shaped(point))
+        if not losses:
+            if not math.isfinite(value):
+                raise DivergenceError(
+                    f"The loss is {value} before the first step. The inputs or targets are too "
+                    "large: scale them to a spread of about 1."
+                )
+            losses.append(value)
+        return value, flattened(gradient)
+
+    def keep(intermediate_result: Any) -> None:  # SciPy goes by the argument's name.
+        nonlocal best
+        if intermediate_result.fun <= losses[-1]:
+            best = intermediate_result.x.copy()
+        losses.append(float(np.fmin(intermediate_result.fun, losses[-1])))
+
+    options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": least_gain}
+    ending, shortfall = Ending.FINISHED, ""
+    try:
+        with np.errstate(over="ignore"):  # A trial step may overshoot float32.
+            result = minimize(
+                evaluate, best.copy(), method="L-BFGS-B", jac=True, callback=keep, options=options
+            )
+        shortfall = str(result.message) if result.status else ""
+    except KeyboardInterrupt:
+        ending = Ending.INTERRUPTED
+    except TimeoutError:
+        ending = Ending.OUT_OF_TIME
+    return Solution(Network(network.architecture, shaped(best)), losses, ending, shortfall)
