@@ -1,0 +1,214 @@
+"""Levenberg-Marquardt: the most accurate solver for small networks and smooth targets.
+
+A network's loss has long, curved valleys, and the usual straight step soon leaves them. So each
+step is corrected several times, with the same Jacobian and factorisation, towards the outputs that
+it was meant to give. The first correction is geodesic acceleration; the later ones are cheap too,
+and gain about as much again.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve
+from threadpoolctl import threadpool_limits
+
+from densekit.engine.cpu.runner import Runner
+from densekit.engine.samples import Samples
+from densekit.engine.threads import thread_count
+from densekit.errors import InputError
+from densekit.formulas.arrays import compute
+from densekit.formulas.expression import Formula, Value, trace
+from densekit.formulas.functions import derivative, maximum
+from densekit.formulas.losses import IDENTITY_LINK, Loss
+from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.record import Member
+from densekit.training.driver import Ending, run
+from densekit.training.linearised import Linearised, flatten, unflatten
+from densekit.training.trainer import Work
+
+MAX_PARAMETERS = 8_000  # The solver holds three square matrices of this size: 1.5 GB.
+FIRST_DAMPING = 0.1
+_LEAST_DAMPING, _MOST_DAMPING = 1e-16, 1e12
+_CORRECTIONS = 6
+_PATIENCE = 10
+_WORK_PER_THREAD = 1e9  # Rows × parameters².
+
+
+class Minimum(NamedTuple):
+    network: Network
+    losses: list[float]  # After each step.
+    ending: Ending
+    converged: bool
+
+
+def minimise(
+    network: Network,
+    loss: Loss,
+    samples: Samples,
+    *,
+    alpha: float = 0.0,
+    max_iter: int = 200,
+    tol: float = 0.0,
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+    on_step: Callable[[Network, float], bool] | None = None,
+) -> Minimum:
+    """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, in float64.
+
+    It has converged when no step lowers the loss, when ten gain less than the fraction `tol` of
+    it, or when `on_step(network, loss)` returns true. Every step is a gain, so the network is the
+    best so far even after Ctrl-C or the time limit. It comes back in its own dtype.
+    """
+    descent = Descent(network, loss, samples, alpha=alpha)
+    losses: list[float] = []
+    converged = False
+
+    def latest() -> Network:
+        return unflatten(network.architecture, descent.point.parameters.astype(network.dtype))
+
+    def work() -> Work[None]:
+        nonlocal converged
+        while not converged and len(losses) < max_iter:
+            moved = yield from descent.step()
+            losses.append(descent.point.loss)
+            earlier = losses[-1 - _PATIENCE] if len(losses) > _PATIENCE else math.inf
+            stalled = not moved or earlier - losses[-1] < tol * abs(losses[-1])
+            converged = bool(on_step and on_step(latest(), losses[-1])) or stalled
+
+    with descent.threads(n_jobs):
+        ending = run([work()], time_limit=time_limit)
+    return Minimum(latest(), losses, ending, converged)
+
+
+class _Point(NamedTuple):
+    parameters: Array
+    loss: float
+    slopes: Array  # The weighted loss's first derivative by each output of each row,
+    curvatures: Array  # and what stands for its second.
+
+
+class Descent:
+    """The solver's state. `damping` is relative to the mean curvature along a parameter."""
+
+    def __init__(
+        self,
+        network: Network,
+        loss: Loss,
+        samples: Samples,
+        *,
+        alpha: float = 0.0,
+        damping: float = FIRST_DAMPING,
+    ) -> None:
+        architecture = network.architecture
+        _require_solvable(architecture, loss)
+        self.damping = damping
+        self._architecture, self._loss, self._samples = architecture, loss, samples
+        weights = np.ones(len(samples)) if samples.weights is None else samples.weights
+        total = weights.sum(dtype=float)
+        self._shares = (weights / total)[:, None]
+        self._penalties = np.zeros(architecture.n_parameters)
+        for name, values in unflatten(architecture, self._penalties).parameters.items():
+            values[:] = alpha / total * name.endswith("weights")
+        self._trial = flatten(network)
+        self._runner = Runner([Member(unflatten(architecture, self._trial))], np.dtype(float))
+        self.point = self._evaluate(flatten(network))
+        if not math.isfinite(self.point.loss):
+            raise InputError("The loss overflows at the start. Scale X and y to a spread of 1.")
+
+    @property
+    def network(self) -> Network:
+        return unflatten(self._architecture, self.point.parameters)
+
+    def threads(self, n_jobs: int | None) -> threadpool_limits:
+        """Return a context in which BLAS uses no more threads than are allowed and useful."""
+        useful = int(self._samples.targets.size * len(self._trial) ** 2 / _WORK_PER_THREAD)
+        return threadpool_limits(max(1, min(thread_count(n_jobs), useful)), "blas")
+
+    def step(self) -> Work[bool]:
+        """Move to a point with a lower loss. Return false if there is none to be found."""
+        start, growth = self.point, 2.0
+        jacobian = Linearised(self.network, self._samples.inputs)
+        gram = yield from jacobian.gram(start.curvatures)
+        diagonal = gram.diagonal() + self._penalties
+        gradient = self._gradient(jacobian, start)
+        while self.damping < _MOST_DAMPING and gradient.any():
+            damping = self.damping * (diagonal.mean() or 1)
+            np.fill_diagonal(gram, diagonal + damping)
+            self.point, gain = yield from self._attempt(jacobian, gram, gradient, damping)
+            if gain > 0:
+                shrink = max(1 / 3, 1 - (2 * min(gain, 1) - 1) ** 3)  # Nielsen's rule.
+                self.damping = max(self.damping * shrink, _LEAST_DAMPING)
+                return True
+            growth *= 1.5
+            self.damping *= growth
+        return False
+
+    def _attempt(
+        self, jacobian: Linearised, matrix: Array, gradient: Array, damping: float
+    ) -> Work[tuple[_Point, float]]:
+        """Return the best point found at this damping, and its gain as a share of the forecast."""
+        start = best = self.point
+        try:
+            factor = np.linalg.cholesky(matrix).T, False
+        except np.linalg.LinAlgError:
+            return start, 0.0
+        move = -cho_solve(factor, gradient, check_finite=False)
+        forecast = (damping * move - gradient) @ move / 2
+        least = math.inf
+        for number in range(_CORRECTIONS + 1):
+            yield
+            trial = self._evaluate(start.parameters + move)
+            best = trial if trial.loss < best.loss else best
+            enough = number > 0 and start.loss - best.loss > 0.9 * forecast
+            lost = not math.isfinite(trial.loss) or (number > 1 and trial.loss > 2 * abs(least))
+            if enough or lost or number == _CORRECTIONS:
+                break
+            least = min(least, trial.loss)
+            left = self._gradient(jacobian, trial) + damping * move
+            move = move - cho_solve(factor, left, check_finite=False)
+        return best, 0.0 if best is start else (start.loss - best.loss) / max(forecast, 1e-300)
+
+    def _gradient(self, jacobian: Linearised, point: _Point) -> Array:
+        with np.errstate(all="ignore"):  # A wild trial may overflow; its loss then rules it out.
+            return jacobian.pull_back(point.slopes) + self._penalties * point.parameters
+
+    def _evaluate(self, parameters: Array) -> _Point:
+        self._trial[:] = parameters
+        outputs = self._runner(self._samples.inputs, 1)
+        setting = np.array(self._loss.setting)
+        terms = compute(_loss_formula(self._loss), outputs, self._samples.targets, setting)
+        with np.errstate(all="ignore"):
+            values, slopes, curvatures = (term * self._shares for term in terms)
+            loss = values.sum() + self._penalties @ parameters**2 / 2
+        return _Point(parameters, float(loss), slopes, curvatures)
+
+
+@cache
+def _loss_formula(loss: Loss) -> Formula:
+    """Return (z, y, setting) → (value, slope, curvature)."""
+
+    def terms(z: Value, y: Value, setting: Value) -> list[Value]:
+        slope = loss.slope(z, y, setting)
+        curvature = maximum(derivative(slope, z), 0)
+        if loss.link == IDENTITY_LINK:
+            # Where a loss is straight, the parabola with its slope and its least at y stands in.
+            curvature = maximum(curvature, abs(slope) / (abs(z - y) + 1e-8))
+        return [loss.value(z, y, setting), slope, curvature]
+
+    return trace(terms, 3)
+
+
+def _require_solvable(architecture: Architecture, loss: Loss) -> None:
+    if loss.link.normalised:
+        raise InputError(f"solver='lm' cannot minimise {loss.name}. Use solver='adam'.")
+    if architecture.front or any(layer.blended for layer in architecture.layers):
+        raise InputError("solver='lm' takes plain dense layers only. Use solver='adam'.")
+    if architecture.n_parameters > MAX_PARAMETERS:
+        raise InputError(
+            f"solver='lm' takes at most {MAX_PARAMETERS:,} parameters, as its memory grows with "
+            f"their square, and this network has {architecture.n_parameters:,}. "
+            "Use narrower layers, such as two of 24 units, or solver='adam'."
+        )

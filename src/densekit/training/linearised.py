@@ -1,0 +1,132 @@
+"""How a network's outputs move with its parameters: products with that Jacobian, J.
+
+J is formed for one block of rows at a time, so memory does not grow as rows × parameters.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from densekit.engine.samples import Inputs, SparseRows
+from densekit.formulas.activations import Activation
+from densekit.formulas.arrays import compute
+from densekit.formulas.expression import Formula, trace
+from densekit.spec.architecture import Architecture, Array, Network
+from densekit.training.trainer import Work
+
+_BLOCK_ROWS = 1024
+_VALUES_KEPT = 2**24  # Blocks beyond this many remembered values are computed again on each use.
+
+
+def flatten(network: Network) -> Array:
+    """Return the parameters as one float64 vector: each layer's weights, then its bias."""
+    names = network.architecture.shapes
+    return np.concatenate([network.parameters[name].ravel() for name in names], dtype=float)
+
+
+def unflatten(architecture: Architecture, vector: Array) -> Network:
+    """The result shares the vector's memory."""
+    shapes = architecture.shapes
+    pieces = np.split(vector, list(accumulate(map(prod, shapes.values())))[:-1])
+    return Network(
+        architecture,
+        {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)},
+    )
+
+
+class _Block(NamedTuple):
+    """One array per layer, each (units, rows): long inner loops suit NumPy."""
+
+    rows: slice
+    inputs: list[Array]  # With a last row of ones, if the layer has a bias.
+    slopes: list[Array]
+
+
+class Linearised:
+    """J for a network of plain dense layers, with its columns in the order of `flatten`."""
+
+    def __init__(self, network: Network, inputs: Inputs) -> None:
+        self._network, self._layers = network, network.architecture.layers
+        self._weights = [network.parameters[f"layer{i}.weights"] for i in range(len(self._layers))]
+        self._inputs = (
+            csr_array(inputs[:3], inputs.shape) if isinstance(inputs, SparseRows) else inputs
+        )
+        per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
+        self._rows_kept = _VALUES_KEPT // per_row
+        self._kept: dict[int, _Block] = {}
+
+    def pull_back(self, slopes: Array) -> Array:
+        """Return Jᵀ · slopes, for slopes of shape (rows, outputs)."""
+        total = np.zeros(self._network.architecture.n_parameters)
+        for block in self._blocks():
+            deltas = self._deltas(block, slopes[block.rows].T * block.slopes[-1], self._weights[-1])
+            total += np.concatenate(
+                [(x @ delta.T).ravel() for x, delta in zip(block.inputs, deltas, strict=True)]
+            )
+        return total
+
+    def gram(self, curvatures: Array) -> Work[Array]:
+        """Return Jᵀ · diag(curvatures) · J. Only the lower triangle is complete."""
+        size, last = self._network.architecture.n_parameters, self._layers[-1]
+        # An output depends on the hidden layers and on its own column of the last layer alone.
+        n_own = last.n_inputs + last.bias
+        n_shared = size - n_own * last.n_outputs
+        gram = np.zeros((size, size))
+        roots = np.sqrt(curvatures)
+        for block in self._blocks():
+            for output in range(last.n_outputs):
+                columns = self._columns(block, output, roots[block.rows, output], n_shared + n_own)
+                part = columns @ columns.T
+                own = slice(n_shared + output, None, last.n_outputs)
+                gram[:n_shared, :n_shared] += part[:n_shared, :n_shared]
+                gram[own, :n_shared] += part[n_shared:, :n_shared]
+                gram[own, own] += part[n_shared:, n_shared:]
+                yield
+        return gram
+
+    def _columns(self, block: _Block, output: int, factors: Array, size: int) -> Array:
+        """Return the non-zero part of Jᵀ for one output, with each row's slopes multiplied."""
+        top = (factors * block.slopes[-1][output])[None]
+        deltas = self._deltas(block, top, self._weights[-1][:, [output]])
+        columns, start = np.empty((size, len(factors))), 0
+        for x, delta in zip(block.inputs, deltas, strict=True):
+            part = columns[start : (start := start + len(x) * len(delta))]
+            np.multiply(x[:, None], delta, out=part.reshape(len(x), *delta.shape))
+        return columns
+
+    def _deltas(self, block: _Block, top: Array, last_weights: Array) -> list[Array]:
+        """Carry slopes with respect to the last layer's z down to every layer's."""
+        deltas, weights = [top], [*self._weights[:-1], last_weights]
+        for number in reversed(range(1, len(weights))):
+            deltas.insert(0, np.dot(weights[number], deltas[0]) * block.slopes[number - 1])
+        return deltas
+
+    def _blocks(self) -> Iterator[_Block]:
+        for start in range(0, self._inputs.shape[0], _BLOCK_ROWS):
+            block = self._kept.get(start) or self._forward(slice(start, start + _BLOCK_ROWS))
+            if start < self._rows_kept:
+                self._kept[start] = block
+            yield block
+
+    def _forward(self, rows: slice) -> _Block:
+        block, x = _Block(rows, [], []), self._inputs[rows]
+        x = np.array((x.toarray() if hasattr(x, "toarray") else x).T, float, order="C")
+        for number, layer in enumerate(self._layers):
+            z = self._weights[number].T @ x
+            if layer.bias:
+                z += self._network.parameters[f"layer{number}.bias"][:, None]
+                x = np.vstack([x, np.ones(x.shape[1])])
+            block.inputs.append(x)
+            x, slope = compute(value_and_slope(layer.activation), z)
+            block.slopes.append(slope)
+        return block
+
+
+@cache
+def value_and_slope(activation: Activation) -> Formula:
+    return trace(lambda z: (activation.value(z), activation.slope(z)))

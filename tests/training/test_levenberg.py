@@ -1,0 +1,129 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import reference
+from scipy import sparse
+
+from densekit.engine.samples import Samples
+from densekit.errors import InputError
+from densekit.formulas.activations import ACTIVATIONS
+from densekit.formulas.losses import LOSSES
+from densekit.training import linearised
+from densekit.training.driver import Ending, complete
+from densekit.training.levenberg import minimise
+from densekit.training.linearised import Linearised, flatten, unflatten
+
+SQUARED = LOSSES["squared_error"]
+FLOAT = np.dtype(float)
+
+
+def network_of(sizes, activation="tanh", dtype=FLOAT, **options):
+    return reference.random_network(reference.architecture_of(sizes, activation, **options), dtype)
+
+
+def outputs(network, X):
+    return reference.forward(network.architecture, network.parameters, X)
+
+
+def surface(n_rows, dtype=FLOAT):
+    X = np.random.default_rng(0).uniform(-1, 1, (n_rows, 2))
+    return Samples.of(X, np.sin(2 * X[:, 0]) * np.exp(X[:, 1]), None, dtype)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("bias", [True, False])
+def test_products_with_the_jacobian_match_finite_differences(activation, bias, monkeypatch):
+    monkeypatch.setattr(linearised, "_BLOCK_ROWS", 4)
+    monkeypatch.setattr(linearised, "_VALUES_KEPT", 100)
+    network = network_of([3, 4, 5, 2], activation, last="tanh", bias=bias)
+    rng = np.random.default_rng(1)
+    X, slopes, curvatures = rng.normal(size=(11, 3)), rng.normal(size=(11, 2)), rng.random((11, 2))
+    start = flatten(network)
+
+    def moved(move):
+        return outputs(unflatten(network.architecture, start + move), X).ravel()
+
+    J = np.column_stack([(moved(step) - moved(-step)) / 2e-7 for step in 1e-7 * np.eye(len(start))])
+    jacobian = Linearised(network, X)
+    gram = complete(jacobian.gram(curvatures))
+    np.testing.assert_allclose(np.tril(gram), np.tril(J.T * curvatures.ravel() @ J), atol=1e-6)
+    np.testing.assert_allclose(jacobian.pull_back(slopes), J.T @ slopes.ravel(), atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_linear_model_reaches_the_weighted_ridge_solution(form):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.normal(size=(50, 4)), rng.normal(size=(50, 3)), rng.random(50)
+    samples = Samples.of(form(X), y, weights, FLOAT)
+    found = minimise(network_of([4, 3]), SQUARED, samples, alpha=2.0)
+    A = np.column_stack([X, np.ones(50)])
+    exact = np.linalg.solve(A.T * weights @ A + np.diag([2, 2, 2, 2, 0]), A.T * weights @ y)
+    assert found.converged
+    np.testing.assert_allclose(flatten(found.network), exact.ravel(), atol=1e-7)
+
+
+def test_a_smooth_surface_is_fitted_to_five_digits():
+    samples = surface(500)
+    found = minimise(network_of([2, 8, 8, 1]), SQUARED, samples, max_iter=100)
+    assert abs(outputs(found.network, samples.inputs) - samples.targets).max() < 3e-5
+    assert (np.diff(found.losses) < 0).all()
+    assert (len(found.losses), found.converged) == (100, False)
+
+
+@pytest.mark.parametrize("name", sorted(LOSSES.keys() - {"cross_entropy"}))
+def test_every_loss_falls_as_far_as_a_general_optimiser_takes_it(name):
+    from scipy.optimize import minimize
+
+    rng, loss, network = np.random.default_rng(0), LOSSES[name], network_of([2, 1])
+    X, y = rng.normal(size=(60, 2)), reference.targets_for(loss, 60, 1, rng)
+
+    def objective(vector):
+        parameters = unflatten(network.architecture, vector).parameters
+        return reference.objective(network.architecture, parameters, loss, X, y, alpha=0.1)
+
+    found = minimise(network, loss, Samples.of(X, y, None, FLOAT), alpha=0.1)
+    assert found.losses[-1] == pytest.approx(objective(flatten(found.network)))
+    assert found.losses[-1] < minimize(objective, np.zeros(3), method="Powell").fun + 1e-4
+
+
+def test_a_float32_network_stays_float32_and_is_left_as_it_was():
+    network = network_of([2, 4, 1], dtype=np.float32)
+    before = flatten(network)
+    found = minimise(network, SQUARED, surface(50, network.dtype), tol=0.5)
+    assert found.converged and found.network.dtype == np.float32
+    assert (flatten(network) == before).all()
+
+
+def test_ctrl_c_keeps_the_best_so_far():
+    seen = []
+
+    def interrupt(network, loss):
+        seen.append(flatten(network))
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+
+    found = minimise(network_of([2, 4, 1]), SQUARED, surface(50), on_step=interrupt)
+    assert (found.ending, found.converged) == (Ending.INTERRUPTED, False)
+    assert (flatten(found.network) == seen[-1]).all()
+
+
+def test_the_time_limit_ends_the_fit():
+    found = minimise(network_of([2, 4, 1]), SQUARED, surface(50), time_limit=1e-9)
+    assert (found.ending, found.converged) == (Ending.OUT_OF_TIME, False)
+
+
+def test_memory_stays_far_below_rows_times_parameters():
+    network, samples = network_of([2, 16, 16, 1]), surface(50_000)
+    tracemalloc.start()
+    minimise(network, SQUARED, samples, max_iter=1, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(samples) * network.architecture.n_parameters / 3
+
+
+def test_what_the_solver_cannot_do_is_refused():
+    with pytest.raises(InputError, match=r"8,000 parameters.*10,501"):
+        minimise(network_of([2, 100, 100, 1]), SQUARED, surface(5))
+    with pytest.raises(InputError, match="cross_entropy"):
+        minimise(network_of([2, 3]), LOSSES["cross_entropy"], surface(5))
