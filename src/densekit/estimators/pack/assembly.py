@@ -10,6 +10,7 @@ from densekit.estimators.pack.blending import Entry
 from densekit.estimators.pack.designs import Design
 from densekit.estimators.pack.goals import linked, rescaled
 from densekit.estimators.pack.intervals import describe_errors
+from densekit.estimators.pack.problem import Problem, digest
 from densekit.estimators.pack.race import Course, Race
 from densekit.estimators.pack.trials import Trial
 from densekit.spec.architecture import Array
@@ -32,8 +33,9 @@ class HeldOut:
 
     rows: Array
     outputs: Array
-    weights: Array
+    weights: Array  # For every row of the table.
     panels: list[Panel]
+    digest: str  # Of the table.
 
 
 class Assembly(NamedTuple):
@@ -42,7 +44,7 @@ class Assembly(NamedTuple):
     held_out: HeldOut
 
 
-def assemble(race: Race) -> Assembly:
+def assemble(race: Race, problem: Problem) -> Assembly:
     course, goal = race.course, race.course.goal
     designs = race.ranked()
     jury, entries, rows = race.results(designs)
@@ -63,10 +65,12 @@ def assemble(race: Race) -> Assembly:
         ]
         return (*members, *[Member(constant.network, constant.link, float(rest))][: int(rest > 0)])
 
+    table = problem.given_columns or problem.columns
+    first = len(problem.weights) - len(table)
     teams = [_team(race, design) for design in designs]
     panels = [
         Panel(
-            course.folds.split(numbers[0]).held,
+            course.folds.split(numbers[0]).held - first,
             blend([race.trials[design][n] for n in numbers] for design in designs),
         )
         for numbers in race.panels(designs)
@@ -94,7 +98,9 @@ def assemble(race: Race) -> Assembly:
     if isinstance(target := goal.target, Quantities):
         predictions, targets = (target.centre + target.scale * v for v in (outputs, jury.values))
         details["errors"] = describe_errors(predictions, targets, jury.weights)
-    return Assembly(blend(teams), details, HeldOut(rows, outputs, jury.weights, panels))
+    mark = digest(table, problem.target.values[first:])
+    held_out = HeldOut(rows - first, outputs, problem.weights[first:], panels, mark)
+    return Assembly(blend(teams), details, held_out)
 
 
 def _constant(course: Course) -> Member:

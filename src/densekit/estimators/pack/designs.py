@@ -50,6 +50,7 @@ class Design:
     dropout: float = 0.15
     easing: bool = True  # Whether decay and dropout fall to zero in the second half.
     gain: float = 1.0
+    focus: float = 0.0  # The power of each input's relevance that its scale starts at.
     beta_2: float = 0.95
     batch_size: int = 128
     n_steps: int = 1000
@@ -75,7 +76,9 @@ class Design:
                 blocks.append(Cosine(layout.start(self.view), count, self.waves, self.size))
         return blocks
 
-    def network(self, layout: Layout, head: Head, rng: np.random.Generator) -> Network:
+    def network(
+        self, layout: Layout, head: Head, rng: np.random.Generator, relevance: Array | None = None
+    ) -> Network:
         architecture = self.architecture(layout, len(head.start))
         values = {
             name: self._start(name, shape, rng) for name, shape in architecture.shapes.items()
@@ -83,6 +86,13 @@ class Design:
         last = f"layer{len(self.hidden)}."
         values[last + "bias"] = head.start
         values[last + "weights"] *= 0.3 if self.hidden else 0
+        if relevance is not None and relevance.any():
+            scale = (
+                np.concatenate([_spread(b, relevance) for b in architecture.front])
+                / relevance.max()
+                + 1e-3
+            ) ** self.focus
+            values["scale"] = scale / max(np.sqrt(np.mean(scale**2)), 0.25)
         for number, block in enumerate(architecture.front):
             if isinstance(block, Ramps) and not self.hidden:
                 values[f"block{number}.increments"] += 0
@@ -134,6 +144,12 @@ class Design:
             regularisation_schedule=_easing if self.easing else None,
             factors=factors,
         )
+
+
+def _spread(block: Block, values: Array) -> Array:
+    """Give each of the block's outputs the value of the input that it comes from."""
+    own, copies = values[block.start : block.start + block.count], block.width // block.count
+    return np.tile(own, copies) if isinstance(block, Cosine) else own.repeat(copies)
 
 
 def _easing(done: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from densekit.estimators.pack.level_means import MANY_LEVELS, level_features
 from densekit.formulas import Value, floor, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
 from densekit.spec.architecture import Array
@@ -49,14 +50,18 @@ class Layout:
     n_flags: int
     levels: tuple[int, ...]  # The rows of each category's table. Row 0 is for rare or new levels.
     n_numbers: int
+    means: tuple[int, ...] = ()  # The flags that are mean signals, each category's in turn.
 
     def start(self, view: str) -> int:
         return self.n_flags + len(self.levels) + Views._fields.index(view) * self.n_numbers
 
 
-def choose_features(columns: Columns, rows: Array, n_views: int = 3) -> Layout:
-    """Learn from the given rows, in random order. Only the first `n_views` views are made."""
+def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int = 3) -> Layout:
+    """Learn from these rows, in random order, and their `Goal.signals`.
+
+    Only the first `n_views` views are made."""
     flags: list[Feature] = []
+    means: list[int] = []
     codes: list[PerLevel] = []
     numbers: list[Views] = []
     for place, column in enumerate(columns.schema.columns):
@@ -68,6 +73,9 @@ def choose_features(columns: Columns, rows: Array, n_views: int = 3) -> Layout:
                 codes.append(_code(place, counts))
             else:
                 flags += _category_flags(place, counts)
+            if np.count_nonzero(counts) > MANY_LEVELS:
+                means += range(len(flags), len(flags) + signals.shape[1])
+                flags += level_features(place, values[rows], column.n_codes, signals)
             continue
         x = values[rows]
         known = x[~np.isnan(x)]
@@ -86,7 +94,7 @@ def choose_features(columns: Columns, rows: Array, n_views: int = 3) -> Layout:
         flags.append(_nothing(columns))
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
-    return Layout((*flags, *codes, *viewed), len(flags), levels, len(numbers))
+    return Layout((*flags, *codes, *viewed), len(flags), levels, len(numbers), tuple(means))
 
 
 def _nothing(columns: Columns) -> Feature:
@@ -111,7 +119,7 @@ def _category_flags(place: int, counts: Array) -> Iterator[Feature]:
 
 def _code(place: int, counts: Array) -> PerLevel:
     commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    least = _LEAST_COUNT if np.count_nonzero(counts) > 32 else 1
+    least = _LEAST_COUNT if np.count_nonzero(counts) > MANY_LEVELS else 1
     kept = commonest[counts[commonest] >= least]
     table_rows = np.zeros(len(counts))
     table_rows[kept] = 1 + np.arange(len(kept))

@@ -1,5 +1,6 @@
 """From a problem to a fitted record."""
 
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from densekit.estimators.pack.assembly import HeldOut, assemble
 from densekit.estimators.pack.features import Layout, choose_features
 from densekit.estimators.pack.goals import choose_goal
+from densekit.estimators.pack.level_means import crossed_means
 from densekit.estimators.pack.plans import choose_plan
 from densekit.estimators.pack.problem import Problem
 from densekit.estimators.pack.race import Course, Limits, Race
@@ -28,13 +30,23 @@ def fit_pack(
 ) -> Fitted:
     folds = choose_folds(problem, rng)
     goal = choose_goal(problem.target, folds.rows, problem.weights[folds.rows])
-    layout = choose_features(problem.columns, folds.rows)
     values = goal.values(problem.target.values)
-    course = Course(layout, goal, folds, _encoded(problem, layout), values, problem.weights)
+    signals = goal.signals(values[folds.rows])
+    layout = choose_features(problem.columns, folds.rows, signals)
+    inputs = _encoded(problem, layout)
+    for place, signal in zip(layout.means, cycle(signals.T)):
+        column = layout.features[place].column
+        codes, n_codes = (
+            problem.columns.values[column],
+            problem.columns.schema.columns[column].n_codes,
+        )
+        assert codes is not None
+        inputs[folds.rows, place] = crossed_means(codes[folds.rows], n_codes, signal, folds.numbers)
+    course = Course(layout, goal, folds, inputs, values, problem.weights)
     plan = choose_plan(effort, layout, goal, len(folds.rows))
     race = Race(course, plan, limits, int(rng.integers(2**32)))
     race.run()
-    members, details, held_out = assemble(race)
+    members, details, held_out = assemble(race, problem)
     record = Record(kind, members, goal.target, problem.columns.schema, layout.features, details)
     return Fitted(record, held_out, race.ending)
 

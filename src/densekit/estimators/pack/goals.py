@@ -20,6 +20,7 @@ from densekit.tables import Target
 _BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
 _BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
 _LEAST_PROBABILITY = 1e-12
+_MOST_SIGNALS = 8
 _PILE = 0.02  # With this share of the rows on it, the least or greatest target is a real bound.
 
 
@@ -74,6 +75,10 @@ class Goal(ABC):
         """Turn a `Target`'s values into (rows, k) for the heads and for `losses`."""
 
     @abstractmethod
+    def signals(self, values: Array) -> Array:
+        """Return a few columns that stand for the target, with about mean 0 and spread 1."""
+
+    @abstractmethod
     def essence(self, outputs: Array, values: Array) -> Array:
         """Return (rows, k), linear in the outputs, from which `losses` follow."""
 
@@ -95,11 +100,15 @@ class Labelling(Goal):
         totals = np.bincount(codes, weights, len(labels))
         odds = np.log(np.maximum(totals / totals.sum(), 1e-3 / len(codes)))
         binary = len(labels) == 2
+        self._commonest = np.argsort(-totals, kind="stable")[: 1 if binary else _MOST_SIGNALS]
         loss = LOSSES["binary_cross_entropy" if binary else "cross_entropy"]
         self.heads = {"plain": Head(loss, loss.link, np.diff(odds) if binary else odds)}
 
     def values(self, targets: Array) -> Array:
         return np.maximum(targets, 0)[:, None]
+
+    def signals(self, values: Array) -> Array:
+        return _standardised(values == self._commonest)
 
     def essence(self, outputs: Array, values: Array) -> Array:
         """The probability of the true label."""
@@ -152,6 +161,11 @@ class Measuring(Goal):
     def values(self, targets: Array) -> Array:
         return np.nan_to_num((targets - self.target.centre) / self.target.scale)
 
+    def signals(self, values: Array) -> Array:
+        # A few huge targets must not decide everything.
+        some = values[:, :_MOST_SIGNALS]
+        return _standardised(np.clip(some, *np.quantile(some, [0.002, 0.998], axis=0)))
+
     def essence(self, outputs: Array, values: Array) -> Array:
         """The errors, in standard deviations, so that every target counts alike."""
         errors: Array = (outputs - values) / self._spread
@@ -164,6 +178,12 @@ class Measuring(Goal):
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))
         return float(np.mean(errors * self.target.scale))
+
+
+def _standardised(columns: Array) -> Array:
+    spread = columns.std(axis=0)
+    standard: Array = (columns - columns.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    return standard
 
 
 def _upper_bound(y: Array) -> Array:

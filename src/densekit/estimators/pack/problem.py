@@ -1,5 +1,6 @@
 """The arguments of `fit`, read and checked: columns, a target, and the rows to learn from."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,19 +79,11 @@ def with_validation(problem: Problem, X: Any, y: Any, class_weight: Any) -> Prob
     if problem.groups is not None or problem.time is not None:
         raise InputError("X_val, groups and time each choose the validation rows. Leave one out.")
     own = problem.target
-    columns, target = read_columns(X, problem.columns.schema), read_target(y, own.task)
-    _require_length(len(target.values), len(columns), "y_val")
+    n_targets = own.values[0].size
+    columns, target = read_more(X, y, problem.columns.schema, own.labels, n_targets, "y_val")
     values, weights = target.values, target.present.astype(np.float64)
-    if values.shape[1:] != own.values.shape[1:] or not len(values):
-        raise InputError(f"y_val has shape {values.shape}. Give rows with the same targets as y.")
-    if own.labels is not None and target.labels is not None:
-        codes = {label: code for code, label in enumerate(own.labels.tolist())}
-        if new := [label for label in target.labels.tolist() if label not in codes]:
-            raise InputError(f"y_val has the class {quoted(new[0])}, which y lacks. Remove it.")
-        values = np.array([codes[label] for label in target.labels.tolist()], np.int32)[values]
-        if class_weight is not None:
-            joined = replace(own, values=values)
-            weights *= _class_weights(class_weight, joined, weights)[values]
+    if class_weight is not None:
+        weights *= _class_weights(class_weight, target, weights)[values]
     present = np.concatenate([own.present, target.present])
     return replace(
         problem,
@@ -99,6 +92,33 @@ def with_validation(problem: Problem, X: Any, y: Any, class_weight: Any) -> Prob
         given=len(problem.weights) + np.flatnonzero(weights),
         given_columns=columns,
     )
+
+
+def read_more(
+    X: Any, y: Any, schema: Schema, labels: Array | None, n_targets: int, name: str
+) -> tuple[Columns, Target]:
+    """Read rows by a schema and labels that others have fixed. `name` is y's, for errors."""
+    columns = read_columns(X, schema)
+    target = read_target(y, "regression" if labels is None else "classification")
+    _require_length(len(target.values), len(columns), name)
+    if not len(columns) or (labels is None and target.values.shape[1] != n_targets):
+        raise InputError(
+            f"{name} has shape {target.values.shape}. Give rows like those trained on."
+        )
+    if labels is None or target.labels is None:
+        return columns, target
+    codes = {label: code for code, label in enumerate(labels.tolist())}
+    if new := [label for label in target.labels.tolist() if label not in codes]:
+        raise InputError(f"{name} has the class {quoted(new[0])}, which training lacks. Drop it.")
+    known = np.array([*(codes[label] for label in target.labels.tolist()), -1], np.int32)
+    return columns, replace(target, values=known[target.values], labels=labels)
+
+
+def digest(columns: Columns, targets: Array) -> str:
+    """Tell one table from another by some of its rows, in their order."""
+    glance = slice(None, None, -(-len(columns) // _GLANCE))
+    arrays = [values for values in (*columns.values, targets) if values is not None]
+    return hashlib.sha256(b"".join(values[glance].tobytes() for values in arrays)).hexdigest()
 
 
 def _require_length(found: int, n_rows: int, name: str) -> None:

@@ -14,6 +14,7 @@ from densekit.estimators.pack.designs import Design
 from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Goal
 from densekit.estimators.pack.plans import Plan
+from densekit.estimators.pack.relevance import MOST_ROWS, relevance
 from densekit.estimators.pack.splits import Folds, Split
 from densekit.estimators.pack.trials import Trial
 from densekit.spec.architecture import Array
@@ -36,6 +37,10 @@ class Course:
         weights = self.weights / used.mean() if np.ptp(used) else None
         targets = self.goal.heads[head].targets(self.values)
         return Samples.of(self.inputs, targets, weights, self.inputs.dtype)
+
+    def relevance(self, rows: Array) -> Array:
+        rows = rows[:MOST_ROWS]
+        return relevance(self.layout, self.inputs, rows, self.goal.signals(self.values[rows]))
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class Race:
             self._samples[design.head],
             split,
             int(np.random.default_rng(key).integers(2**32)),
+            course.relevance,
             device=self._limits.device,
         )
 

@@ -76,6 +76,7 @@ class Trial:
     samples: Samples
     split: Callable[[], Split]
     seed: int
+    relevance: Callable[[Array], Array]  # Of each input, on the given rows.
     n_rounds: int = N_ROUNDS  # With fewer, training stops part of the way through its schedule.
     device: str = "cpu"
     n_jobs: int | None = 1
@@ -99,7 +100,7 @@ class Trial:
         rng = np.random.default_rng(self.seed)
         training, held = self.split()
         rule = CrossedBest(self.samples, [rows for rows in np.array_split(held, 2) if len(rows)])
-        fit = Fit(lambda: self._trainer(rng), self._rounds(training, rng), rule)
+        fit = Fit(lambda: self._trainer(training, rng), self._rounds(training, rng), rule)
         self._running = fit, rule
         yield from fit.work()
         self.finish()
@@ -118,8 +119,9 @@ class Trial:
             self.outputs = np.concatenate(parts)
         self.network = self.head.finished(network)
 
-    def _trainer(self, rng: np.random.Generator) -> Trainer:
-        network = self.design.network(self.layout, self.head, rng)
+    def _trainer(self, rows: Array, rng: np.random.Generator) -> Trainer:
+        relevance = self.relevance(rows) if self.design.focus else None
+        network = self.design.network(self.layout, self.head, rng, relevance)
         return Trainer(
             network,
             self.design.recipe(network.architecture, self.head),

@@ -1,0 +1,111 @@
+"""The figures behind a report: predictions beside the truth, and what each column is worth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from densekit.engine.cpu.runner import Runner
+from densekit.errors import InputError
+from densekit.estimators.pack.assembly import HeldOut, Panel
+from densekit.estimators.pack.problem import digest, read_more
+from densekit.prediction import Predictor
+from densekit.spec.architecture import Array
+from densekit.spec.record import Classes, Record
+from densekit.tables import Columns
+from densekit.tables.encoding import Encoder
+
+_IMPORTANCE_WORK = 1e11  # Multiply-adds in a few seconds.
+_FEWEST_ROWS, _MOST_ROWS = 50, 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`predicted` has a column for each label or target; `truth` has codes, or the same shape."""
+
+    record: Record
+    held_out: bool
+    predicted: Array
+    truth: Array
+    weights: Array
+    importance: dict[str, float]  # The rise in the metric when the column is shuffled.
+
+    @property
+    def score(self) -> float:
+        return _score(self.predicted, self.truth, self.weights)
+
+    @property
+    def constant(self) -> float:
+        """The score of always giving the same answer."""
+        if self.held_out:
+            return float(self.record.details["validation"]["constant"])
+        if self.truth.ndim == 1:
+            guess = np.bincount(self.truth, minlength=self.predicted.shape[1]) / len(self.truth)
+        else:
+            guess = self.truth.mean(axis=0)
+        return _score(np.broadcast_to(guess, self.predicted.shape), self.truth, self.weights)
+
+
+def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Evidence:
+    record = predictor.record
+    assert record.schema is not None
+    labels = record.target.labels if isinstance(record.target, Classes) else None
+    columns, target = read_more(X, y, record.schema, labels, record.n_outputs, "y")
+    fair = held_out is not None and held_out.digest == digest(columns, target.values)
+    if held_out is None or not fair:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))
+        outputs, panels = predictor.outputs(columns)[rows], [Panel(rows, record.members)]
+        held_out = HeldOut(rows, outputs, target.present.astype(np.float64), panels, "")
+    if not len(rows := held_out.rows):
+        raise InputError("A report needs rows with a target.")
+    return Evidence(
+        record,
+        fair,
+        _predicted(predictor, held_out.outputs),
+        target.values[rows],
+        held_out.weights[rows],
+        _importance(predictor, held_out.panels, columns, target.values, held_out.weights),
+    )
+
+
+def _predicted(predictor: Predictor, outputs: Array) -> Array:
+    if isinstance(predictor.record.target, Classes):
+        return predictor.probabilities_from(outputs)
+    return predictor.predictions_from(outputs).reshape(outputs.shape)
+
+
+def _score(predicted: Array, truth: Array, weights: Array) -> float:
+    if truth.ndim == 1:
+        chances = np.maximum(predicted[np.arange(len(truth)), truth], 1e-12)
+        return float(np.average(-np.log(chances), weights=weights))
+    return float(np.sqrt(np.average((predicted - truth) ** 2, axis=0, weights=weights)).mean())
+
+
+def _importance(
+    predictor: Predictor, panels: Sequence[Panel], columns: Columns, truth: Array, weights: Array
+) -> dict[str, float]:
+    record, dtype = predictor.record, np.dtype(np.float32)
+    sources = np.array([feature.column for feature in record.features])
+    used = np.unique(sources)
+    work = len(used) * sum(m.network.architecture.n_parameters for p in panels for m in p.members)
+    size = int(np.clip(_IMPORTANCE_WORK / work, _FEWEST_ROWS, _MOST_ROWS // len(panels)))
+    rng, encoder = np.random.default_rng(0), Encoder(record.features)
+    parts = []
+    for rows, members in panels:
+        some = columns.take(rows[:size])
+        inputs = encoder(some.values, range(len(some)), dtype)
+        parts.append((Runner(members, dtype, frozen=True), inputs, rng.permutation(inputs)))
+    chosen = np.concatenate([rows[:size] for rows, _ in panels])
+
+    def score(shuffled: Array) -> float:
+        outputs = [
+            runner(np.where(shuffled, others, inputs), predictor.n_jobs)
+            for runner, inputs, others in parts
+        ]
+        predicted = _predicted(predictor, np.concatenate(outputs))
+        return _score(predicted, truth[chosen], weights[chosen])
+
+    plain = score(sources < 0)
+    names = [column.name for column in columns.schema.columns]
+    return {names[column]: score(sources == column) - plain for column in used}
