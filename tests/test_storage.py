@@ -1,0 +1,120 @@
+"""Saving, loading and exporting fitted models of every kind."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from exported import Compiled, relative_error, run_onnx
+from fitted_models import fitted, inputs, numbers_from
+from sklearn.exceptions import NotFittedError
+
+import densekit as dk
+from densekit.errors import InputError, ModelFileError
+from densekit.formats.model_file import write_record
+from densekit.storage import KINDS
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def exported_numbers(model, X, folder):
+    """Yield what `numbers_from` gives, from ONNX Runtime and, if there is a compiler, from C."""
+    if isinstance(X, pl.DataFrame):
+        X = X.with_columns(pl.col(pl.Datetime).dt.epoch("s").cast(float), pl.col(bool).cast(str))
+        X = {cells.name: cells.to_numpy() for cells in X}
+    else:
+        X = X.astype(model._to_record().members[0].network.dtype)
+    outputs = run_onnx(dk.export(model, folder / "model.onnx")[0], X)
+    numbers = outputs.get("probabilities", outputs["prediction"])
+    yield numbers
+    if shutil.which("gcc"):
+        yield Compiled(dk.export(model, folder / "model.c")[0]).predict(X)[0].reshape(numbers.shape)
+
+
+@every_kind
+def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
+    model, X = fitted(kind), inputs(kind)
+    dk.save(model, path)
+    content, loaded = path.read_bytes(), dk.load(str(path))
+    assert type(loaded) is type(model) and repr(loaded) == repr(model)
+    np.testing.assert_array_equal(numbers_from(loaded, X), numbers_from(model, X), strict=True)
+    dk.save(loaded, path)
+    assert path.read_bytes() == content
+
+
+@every_kind
+def test_exports_match_predict(kind, tmp_path):
+    model, X = fitted(kind), inputs(kind, 70)
+    for numbers in exported_numbers(model, X, tmp_path):
+        assert relative_error(numbers, numbers_from(model, X)) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("kind", "options", "target"),
+    [
+        ("MLPRegressor", {"loss": "poisson"}, lambda X: np.floor(np.exp(X[:, :2]))),
+        ("MLPClassifier", {}, lambda X: X[:, 0] > 0),
+        ("MLPClassifier", {}, lambda X: (X > 0).astype(int)),
+    ],
+    ids=["two counts", "two classes", "several labels"],
+)
+def test_exports_of_drop_ins_keep_their_links_and_shapes(kind, options, target, tmp_path):
+    X = inputs(kind)
+    model = getattr(dk, kind)(max_iter=3, random_state=0, **options).fit(X, target(X))
+    for numbers in exported_numbers(model, X, tmp_path):
+        assert relative_error(numbers, numbers_from(model, X)) < 1e-5
+
+
+def test_an_approximation_keeps_its_tolerance_after_export(tmp_path):
+    def f(x):
+        return 1e4 + np.sin(x)  # Here float32 steps are 1e-3 apart.
+
+    X = np.linspace(0, 3, 3001)[:, None]
+    for numbers in exported_numbers(dk.approximate(f, (0, 3), 1e-5).network, X, tmp_path):
+        assert np.abs(numbers - f(X)).max() <= 1e-5
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("MLP", {"kind": "load"}),
+        ("MLP", {"kind": "Dense"}),
+        ("MLP", {"kind": "TabularRegressor"}),
+        ("MLP", {"details": {"loss_curve": 3}}),
+        ("MLPRegressor", {"kind": "MLPClassifier"}),
+        ("MLPClassifier", {"details": {}}),
+        ("TabularRegressor", {"kind": "MLP"}),
+        ("TabularRegressor", {"details": {"options": {"unknown": 1}}}),
+    ],
+    ids=str,
+)
+def test_a_record_that_does_not_suit_its_class_is_refused(kind, changes, path):
+    write_record(replace(fitted(kind)._to_record(), **changes), path)
+    with pytest.raises(ModelFileError, match=path.name):
+        dk.load(path)
+
+
+@pytest.mark.parametrize("function", [dk.save, dk.export])
+def test_only_a_fitted_model_of_ours_is_written(function, tmp_path):
+    with pytest.raises(InputError, match="model is a str"):
+        function("model.onnx", fitted("MLP"))
+    for model in (dk.MLPRegressor(), dk.TabularClassifier()):
+        with pytest.raises(NotFittedError):
+            function(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_loading_a_network_imports_nothing_heavy(path):
+    dk.save(fitted("MLP"), path)
+    script = "import sys, densekit; densekit.load(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
+    assert not {"sklearn", "polars", "onnx", "torch"}.intersection(modules)
