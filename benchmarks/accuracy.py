@@ -31,12 +31,12 @@ PACE = {"fast": 1, "default": 6, "catboost": 7, "best": 25, "realmlp": 30}  # To
 FIELDS = "table", "model", "loss", "seconds", "cpu_seconds", "claimed", "covered", "rows"
 
 
-def prepare(name, X, training, regression, seed):
+def prepare(name, X, training, regression, seed, settings):
     """Return the estimator, and the table as it needs it."""
     text = [column for column in X if not pd.api.types.is_numeric_dtype(X[column])]
     if name in EFFORTS:
         kind = dk.TabularRegressor if regression else dk.TabularClassifier
-        return kind(effort=name, random_state=seed, n_jobs=1), X
+        return kind(effort=name, random_state=seed, n_jobs=1).set_params(**settings), X
     X = X.fillna(dict.fromkeys(text, "missing"))
     if name == "catboost":
         import catboost
@@ -54,12 +54,13 @@ def prepare(name, X, training, regression, seed):
     return pytabkit.RealMLP_TD_Classifier(**options, **fair), X
 
 
-def measure(folder, table, name, seed):
+def measure(folder, table, name, seed, **settings):
+    """`settings` are for densekit's estimators."""
     frame = pd.read_parquet(folder / f"{table['name']}.parquet")
     training, y = frame.pop("fold") > 0, frame.pop(table["target"])
     regression = table["task"] == "regression"
     y = y.to_numpy(float if regression else object)
-    model, X = prepare(name, frame, training, regression, seed)
+    model, X = prepare(name, frame, training, regression, seed, settings)
     started, spent = time.perf_counter(), time.process_time()
     model.fit(X[training], y[training])
     result = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - spent}
