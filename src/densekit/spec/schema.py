@@ -27,6 +27,7 @@ class Column:
     levels: tuple[str, ...] = ()  # A category's values; levels[i] has code FIRST_LEVEL_CODE + i.
     low: float = 0.0  # The least and greatest number or date seen in training.
     high: float = 0.0
+    whole: bool = False  # Whether every number in training was a whole number.
     convention: str = ""  # What training text showed: decimal "." or ",", dates "dmy" or "mdy".
     unit: str = ""  # What stood beside the numbers: "$", "%", "kg".
 

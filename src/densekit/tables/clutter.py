@@ -10,8 +10,8 @@ import polars as pl
 from densekit.spec.architecture import Array
 from densekit.tables.layout import Layout
 from densekit.tables.numbers import number_readings
-from densekit.tables.table import Table, counted, listed
-from densekit.tables.words import filled, tidy
+from densekit.tables.table import UNNAMED, Table, counted, listed
+from densekit.tables.words import filled, tidy, trimmed
 
 _NOTE = re.compile(
     r"(?i)#\s|//|```|\*|\(?\d+ (rows?|records?)\b|(sources?|notes?|quelle|generated|exported)\b"
@@ -33,10 +33,9 @@ def without_clutter(table: Table, layout: Layout) -> Table:
         used = np.flatnonzero([~_is_blank(cells).to_numpy() for cells in table.frame])
         return table.take(np.arange(used[0], used[-1] + 1) if len(used) else np.arange(0))
     columns = table.frame.get_columns()
-    lone = _rows_where(columns[1:], _is_blank)
-    blank = lone[_is_blank(columns[0].gather(lone)).to_numpy()]
+    blank = _rows_where(columns, _is_blank)
     headers = _rows_where(columns, _repeats_heading) if layout.headings else blank[:0]
-    notes = _find_notes(table, np.setdiff1d(lone, blank), blank)
+    notes = _find_notes(table.frame)
     table = _leave_out(table, {"a repeated header": headers, "a note": notes}, blank)
     return without_totals(table)
 
@@ -85,9 +84,7 @@ def _is_blank(cells: pl.Series) -> pl.Series:
 def _repeats_heading(cells: pl.Series) -> pl.Series:
     if cells.dtype != pl.String:
         return pl.repeat(False, len(cells), eager=True)
-    return tidy(cells).eq_missing(cells.name) | (
-        cells.name.startswith("column_") & _is_blank(cells)
-    )
+    return tidy(cells).eq_missing(cells.name) | (cells.name.startswith(UNNAMED) & _is_blank(cells))
 
 
 def _rows_where(columns: list[pl.Series], test: Callable[[pl.Series], pl.Series]) -> Array:
@@ -101,32 +98,32 @@ def _rows_where(columns: list[pl.Series], test: Callable[[pl.Series], pl.Series]
     return rows.to_numpy().astype(np.int64)
 
 
-def _find_notes(table: Table, lone: Array, blank: Array) -> Array:
-    """Those of the rows with only a first cell that are remarks, and not rows with many gaps."""
-    first = table.frame.to_series()
-    if not len(lone) or first.dtype != pl.String:
-        return lone[:0]
-    others = np.setdiff1d(np.arange(len(table)), np.concatenate([lone, blank]))
-    end = others[-1] if len(others) else len(table)
-    above = filled(tidy(first.gather(others[-100:])))
-    below_values = len(above) > 0 and above.str.contains(r"^\W*\d").all()
-    gap = min(blank[blank > end], default=len(table))
-    return np.array(
-        [
-            row
-            for row, text in zip(lone, tidy(first.gather(lone)), strict=True)
-            if text.startswith("# ")
-            or (
-                row > end
-                and (
-                    row > gap
-                    or _NOTE.match(text)
-                    or (below_values and " " in text and text[0].isalpha())
-                )
-            )
-        ],
-        dtype=np.int64,
-    )
+def _find_notes(frame: pl.DataFrame) -> Array:
+    """Comment lines anywhere, and the remarks below the data."""
+    first, last = frame.to_series(0), frame.to_series(-1)
+    if first.dtype != pl.String:
+        return np.arange(0)
+    marked = first.str.starts_with("# ").arg_true()
+    notes = set(marked.filter(_is_blank(last.gather(marked))))
+    end = [[cell for cell in map(_text, row) if cell] for row in frame.tail(_LAST_ROWS).iter_rows()]
+    start = len(end)
+    while start and 2 * len(end[start - 1]) <= max(frame.width, 2):
+        start -= 1
+    offset = frame.height - len(end)
+    above = filled(tidy(first.slice(offset, start)))
+    below_values = above.count() > 0 and above.str.contains(r"^\W*\d").all()
+    gap = False
+    for row, cells in enumerate(end[start:], start=offset + start):
+        gap |= not cells and start > 0
+        if cells and not cells[0][0].isdigit():
+            sentence = below_values and " " in _text(first[row])
+            if _NOTE.match(cells[0]) or sentence or (gap and len(cells) <= 2):
+                notes.add(row)
+    return np.array(sorted(notes), dtype=np.int64)
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else trimmed(str(cell))
 
 
 def _find_totals(frame: pl.DataFrame) -> Array:

@@ -49,7 +49,7 @@ def decode(content: Content, origin: Table, encoding: str | None) -> tuple[str, 
         data = file.read()
     found = (
         encoding
-        or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     )
     try:
         text = data.decode(found or "utf-8").removeprefix("\ufeff")

@@ -25,7 +25,7 @@ from densekit.tables.numbers import CLOCK
 from densekit.tables.sheets import read_sheet
 from densekit.tables.table import Selection, Table, check_width
 from densekit.tables.values import Values, read_values
-from densekit.tables.words import as_text, find_levels, level_key, tidy
+from densekit.tables.words import as_text, filled, find_levels, level_key, tidy
 
 STANDARD_INPUT = "-"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -145,8 +145,8 @@ def _load(
 
 
 def _from_records(frame: pl.DataFrame, origin: Table) -> Table:
-    check_width(frame.width)
-    return without_totals(replace(origin, frame=frame, rows=np.arange(1, frame.height + 1)))
+    rows = np.arange(1, frame.height + 1)
+    return without_totals(replace(origin, frame=as_frame(frame).frame, rows=rows))
 
 
 def _read_json(text: str, origin: Table) -> pl.DataFrame:
@@ -192,7 +192,8 @@ def _typed_values(text: pl.Series, kind: Kind, values: Values) -> pl.Series:
         return from_seconds(numbers)
     if values.unit == CLOCK:
         return (numbers * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    if text.str.contains(r"^[-+]?[0-9]{16,}$").any():  # More digits than a float holds.
+    if (numbers.abs() >= 2**53).any() and filled(text).str.contains("^[-+]?[0-9]+$").all():
+        # These have more digits than a float holds.
         whole = text.cast(pl.Int64, strict=False)
         return whole if whole.count() == numbers.count() else text
     is_whole = (numbers % 1 == 0).all() and (numbers.abs() < 2**53).all()

@@ -13,7 +13,7 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.spec.architecture import Array
-from densekit.tables.table import Table, check_width, listed
+from densekit.tables.table import Table, check_width, listed, usable_name
 from densekit.tables.words import as_text
 
 _TEMPORAL = (dt.datetime, dt.date, dt.time, dt.timedelta)
@@ -26,7 +26,9 @@ def as_frame(X: Any) -> Table:
     if isinstance(X, pl.DataFrame | pl.LazyFrame):
         frame = X.collect() if isinstance(X, pl.LazyFrame) else X
         check_width(frame.width)
-        return Table(frame)
+        if all(usable_name(name) is name for name in frame.columns):
+            return Table(frame)
+        return _from_columns(frame.columns, frame.get_columns())
     if _is_pandas(X, "DataFrame"):
         return _from_columns(list(X.columns), (_declared(column) for _, column in X.items()))
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
@@ -101,7 +103,9 @@ def _from_library(X: Any) -> Table | None:
 def _from_columns(labels: Sequence[Any], columns: Any) -> Table:
     check_width(len(labels))
     named = any(isinstance(label, str | tuple) for label in labels)
-    names = [str(label) if named else f"x{number}" for number, label in enumerate(labels)]
+    names = [
+        usable_name(str(label)) if named else f"x{number}" for number, label in enumerate(labels)
+    ]
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise InputError(f"More than one column is called {listed(repeated)}. Rename or drop one.")

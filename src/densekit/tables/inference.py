@@ -22,7 +22,7 @@ _IDENTIFIER_NAME = re.compile(
     r"\b(id|uuid|guid|key|no|nr|ref|(row|order|invoice|serial|account|customer|case) ?num(ber)?)$"
     r"|^(id\b.*|index|idx|row|rownames|#|unnamed 0|index level 0|(user|customer|order|row)id|)$"
 )
-_DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b")
+_DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
 _CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first"}
 
 
@@ -184,7 +184,8 @@ def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "
     unit = "times, in seconds" if values.unit == CLOCK else values.unit and f"in {values.unit}"
     note = ", ".join(filter(None, [note, _CONVENTIONS.get(values.convention), unit]))
     low, high = float(numbers.min()), float(numbers.max())
-    return Column(name, kind, note, (), low, high, values.convention, values.unit)
+    whole = bool((numbers == numbers.round()).all())
+    return Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
 
 
 def check_finite(table: Table, name: str, values: pl.Series) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from densekit.tables.table import UNNAMED, check_width
+from densekit.tables.table import UNNAMED, check_width, usable_name
 from densekit.tables.words import NO_VALUE, trimmed
 
 Row = list[str]
@@ -27,7 +27,7 @@ class Layout:
         names: dict[str, None] = {}
         repeats: Counter[str] = Counter()
         for number, heading in enumerate([*self.headings, *[""] * width][:width], start=1):
-            name = stem = " ".join(heading.split()) or f"{UNNAMED}{number}"
+            name = stem = usable_name(" ".join(heading.split()) or f"{UNNAMED}{number}")
             while name in names:
                 repeats[stem] += 1
                 name = f"{stem}_{repeats[stem] + 1}"
@@ -114,7 +114,7 @@ class _Sketch:
     def holds_units(self, r: int) -> bool:
         cells = [self.rows[r][n] for n in self.filled[r]]
         worded = self.words[r] & self.measured
-        if self.values[r] or not worded or r >= self.wide[-1]:
+        if self.values[r] or not self.filled[r] & self.measured or r >= self.wide[-1]:
             return False
         return len(worded) > 1 or all(map(_UNIT.fullmatch, cells))
 
@@ -132,7 +132,9 @@ class _Sketch:
         row = self.rows[r]
         headings = {row[n] for n in self.filled[r] if not row[n].endswith(":") or n}
         names_all = self.measured <= self.words[r]
-        if not names_all and not self._is_data(r):
+        if self.words[r] & self.measured and not self.values[r]:
+            headings |= set(_with_merged_headings(self.rows, r)) - {""}
+        elif not names_all and not self._is_data(r):
             headings -= {row[n] for n in self.filled[r] - self.words[r]}
         return len(headings), names_all and r > 0 and not self.filled[r - 1], -r
 
@@ -142,7 +144,9 @@ class _Sketch:
         if any(self.rows[first][n][-1:].isalpha() for n in self.words[first] & self.measured):
             return len(self.words[first] & self.measured) > 1 or self._rises(first, 2)
         cells = [self.rows[first][n] for n in sorted(self.values[first])]
-        counts = cells == [str(n) for n in range(len(self.filled[first]))] and len(cells) > 1
+        counts = cells == [str(n) for n in range(len(cells))] and len(cells) > 1 + bool(
+            self.words[first]
+        )
         years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
         fewest = 2 if years or counts else 8
         return self._rises(first, fewest) and not (

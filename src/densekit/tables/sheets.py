@@ -74,18 +74,19 @@ def _cells(book: "ExcelReader", sheet: "ExcelSheet") -> pl.DataFrame:
     texts = sheet.to_polars()
     # As text, the library rounds numbers to nine decimals, so those are read a second time.
     numbers = _load(book, sheet.name, "float").to_polars()
+    commas = any(text.str.contains(r"^\W*[0-9.]+,[0-9]+\W*$").any() for text in texts)
+    huge = any((number.abs() >= 1e16).any() for number in numbers)
+    # Only a third reading tells a number from text that looks like one: text is neither true
+    # nor false.
+    stored = _load(book, sheet.name, "boolean").to_polars() if commas or huge else None
     columns = []
     for text, number in zip(texts, numbers, strict=True):
-        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        exact = as_text(number).zip_with(rounded, text) if rounded.any() else text
+        inexact = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        exact = as_text(number)
+        if stored is not None:
+            # An exponent makes a number read the same beside text with decimal commas.
+            inexact |= stored[text.name].is_not_null() & text.str.contains("[0-9]")
+            exact = exact.str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0") if commas else exact
         # A time of day is stored as a moment of the calendar's day zero.
-        columns.append(exact.str.strip_prefix("1899-12-31 ").alias(text.name))
-    if any(column.str.contains(r"^\W*[0-9.]+,[0-9]+\W*$").any() for column in columns):
-        # Beside text with decimal commas, a true number is marked by an exponent, which is read
-        # the same under either convention. Text is all that cannot be read as true or false.
-        stored = _load(book, sheet.name, "boolean").to_polars()
-        columns = [
-            column.str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0").zip_with(m.is_not_null(), column)
-            for column, m in zip(columns, stored, strict=True)
-        ]
+        columns.append(exact.zip_with(inexact, text).str.strip_prefix("1899-12-31 "))
     return pl.DataFrame(columns)

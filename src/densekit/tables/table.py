@@ -117,6 +117,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def usable_name(name: str) -> str:
+    """polars takes some names for patterns. A space, which matching ignores, prevents that."""
+    return f"{name} " if name in ("", "*") or (name[0] == "^" and name[-1] == "$") else name
+
+
 def check_width(n_columns: int) -> None:
     if n_columns > MAX_COLUMNS:
         raise InputError(

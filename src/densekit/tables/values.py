@@ -11,7 +11,7 @@ from densekit.tables.dates import date_readings, numbered_dates, to_seconds
 from densekit.tables.numbers import number_readings
 from densekit.tables.readings import Readings
 from densekit.tables.table import Table, counted, quoted
-from densekit.tables.words import TRUTH, filled, spread, tidy
+from densekit.tables.words import TRUTH, as_text, filled, spread, tidy
 
 READERS: dict[Kind, Callable[[pl.Series], Readings]] = {
     Kind.NUMBER: number_readings,
@@ -79,7 +79,7 @@ def _dates_from_numbers(table: Table, numbers: pl.Series, known: Column | None) 
     numbers = numbers.fill_nan(None)
     seconds = max(numbered_dates(numbers).values(), key=pl.Series.count)
     if len(wrong := (seconds.is_null() & numbers.is_not_null()).arg_true()):
-        raise _wrong_cells(table, numbers, wrong, "a date", known)
+        raise _wrong_cells(table, as_text(numbers), wrong, "a date", known)
     return seconds
 
 
@@ -96,22 +96,16 @@ def _wrong_cells(
 
 
 def _decimal_mark(table: Table, text: pl.Series, readings: Readings, known: Column | None) -> str:
-    # One slip, such as 1,23 among 1,234 and 5,678, must not change what all the rest mean.
-    if readings.evidence and not readings.hangs_on_one_cell:
-        return readings.evidence
-    if mark := table.decimal or _table_evidence(table, Kind.NUMBER):
+    shown = _shown(text, readings) or table.decimal or _table_evidence(table, Kind.NUMBER)
+    if mark := shown or (_only_one_like_training(readings, known) if known else ""):
         return mark
     row = readings.disputed[0]
+    learnt = known.convention if known else ""
+    if "." in text[row] and table.separator != ";":
+        return learnt or "."
+    if learnt:
+        return learnt
     point, comma = (values[row] for values in readings.by_convention.values())
-    usual = "." in text[row] and table.separator != ";"
-    if known is not None:
-        if usual and known.convention != ",":
-            return "."
-        if mark := _only_one_in_range(readings, known) or known.convention:
-            return mark
-    # A program that writes 12.500 for twelve and a half would write 987.000, not 987.
-    elif usual and not (text.str.contains(r"\.[0-9]00$").any() and _has_hundreds(text)):
-        return "."
     raise table.error(
         f"{quoted(text[row])} could be {point:.12g} or {comma:.12g}. Give --decimal point for the "
         'first or --decimal comma for the second (decimal="." or "," in read_table).',
@@ -120,17 +114,26 @@ def _decimal_mark(table: Table, text: pl.Series, readings: Readings, known: Colu
     )
 
 
-def _has_hundreds(text: pl.Series) -> bool:
-    return bool(text.str.contains("^[0-9]{3}$").any())
+def _shown(text: pl.Series, readings: Readings) -> str:
+    """The convention that a column's own cells show beyond doubt."""
+    # One slip, such as 1,23 among 1,234 and 5,678, must not change what all the rest mean.
+    if readings.evidence and not readings.hangs_on_one_cell:
+        return readings.evidence
+    if len(readings.disputed) and text.str.contains(r"^\D*[0-9]{3}\D*$").any():
+        # Whatever writes 12.500 for twelve and a half writes 987.000, not 987.
+        for thousands, decimal in (".,", ",."):
+            if text.str.contains(rf"[{thousands}][0-9]{{2}}0\b").sum() > 1:
+                return decimal
+    return ""
 
 
-def _only_one_in_range(readings: Readings, known: Column) -> str:
-    margin = known.high - known.low
-    fitting = [
-        mark
-        for mark, values in readings.by_convention.items()
-        if values.gather(readings.disputed).is_between(known.low / 9, known.high + margin).all()
-    ]
+def _only_one_like_training(readings: Readings, known: Column) -> str:
+    fitting = []
+    for mark, values in readings.by_convention.items():
+        sizes = values.gather(readings.disputed).abs()
+        near = sizes.is_between(max(known.low, 0) / 10, 10 * max(known.high, -known.low))
+        if near.all() and not (known.whole and (sizes % 1 != 0).any()):
+            fitting.append(mark)
     return fitting[0] if len(fitting) == 1 else ""
 
 
@@ -162,11 +165,8 @@ def _table_evidence(table: Table, kind: Kind) -> str:
             if cells.dtype == pl.String:
                 sample = filled(tidy(spread(cells)))
                 readings = READERS[kind](sample)
-                if (
-                    readings.either.count() > 0.9 * sample.count()
-                    and not readings.hangs_on_one_cell
-                ):
-                    shown.add(readings.evidence)
+                if readings.either.count() > 0.9 * sample.count():
+                    shown.add(_shown(sample, readings))
             elif kind is Kind.NUMBER and cells.dtype.is_float():
                 shown.add("." if (spread(cells).fill_nan(0) % 1 != 0).any() else "")
         shown.discard("")

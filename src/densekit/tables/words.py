@@ -86,7 +86,7 @@ def missing_among(spellings: Collection[str]) -> set[str]:
         for spelling, like in (("NA", str.isupper), ("na", str.islower), ("Na", str.istitle)):
             # Namibia among countries, North America among regions, sodium among elements.
             peers = sum(len(text) == 2 and text.isalpha() and like(text) for text in others)
-            if 2 * peers > len(others) or {"EMEA", "APAC", "LATAM"}.intersection(others):
+            if 2 * peers >= len(others) > 0 or {"EMEA", "APAC", "LATAM"}.intersection(others):
                 missing.discard(spelling)
     return missing
 
@@ -96,22 +96,24 @@ def find_levels(text: pl.Series) -> dict[str, str]:
     counts = dict(text.drop_nulls().alias("text").value_counts().iter_rows())
     spellings = counts.keys() - missing_among(counts)
     truth = is_true_or_false(spellings)
-    groups: dict[str, list[str]] = {}
+    groups: dict[str, dict[str, int]] = {}
     for spelling in sorted(spellings, key=lambda spelling: (-counts[spelling], spelling)):
         key = level_key(spelling)
-        groups.setdefault(str(TRUTH[key]) if truth else key, []).append(spelling)
+        groups.setdefault(str(TRUTH[key]) if truth else key, {})[spelling] = counts[spelling]
     levels: dict[str, str] = {}
     for key, group in sorted(groups.items()):
         if len(group) == 1 or key.isdigit() or not _case_matters(key, group):
-            levels |= dict.fromkeys(group, group[0])
+            levels |= dict.fromkeys(group, next(iter(group)))
         else:
             levels |= {spelling: spelling for spelling in sorted(group)}
     return levels
 
 
-def _case_matters(key: str, group: list[str]) -> bool:
-    """As in the genotypes "AA" and "Aa", or the keys "x7Qa" and "x7qA"."""
-    words = [word for spelling in group for word in re.findall(r"[^\W\d_]+", spelling)]
+def _case_matters(key: str, counts: dict[str, int]) -> bool:
+    """As in the genotypes "AA" and "Aa", or the keys "x7Qa" and "x7qA". The commonest is first."""
+    forms = {unicodedata.normalize("NFKC", "".join(text.split())).rstrip(".") for text in counts}
+    words = [word for text in counts for word in re.findall(r"[^\W\d_]+", text)]
     mixed = not all(word.islower() or word.isupper() or word.istitle() for word in words)
-    cased = len({unicodedata.normalize("NFKC", "".join(text.split())) for text in group}) > 1
-    return cased and (len(key) <= 2 or mixed) and key.upper() != key
+    first, second, *others = counts.values()
+    short = len(key) <= 2 and (5 * second > first or len(others) > 0)
+    return len(forms) > 1 and (short or mixed)
