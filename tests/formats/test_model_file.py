@@ -175,8 +175,8 @@ def test_any_field_changed_under_a_right_checksum_is_refused_or_can_be_computed(
         ("members.0.network.parameters.scale", lambda a: a * np.inf, "scale .* not finite"),
         ("members.0.network.parameters.scale", lambda a: a[1:], "scale has shape"),
         ("members.0.network.parameters.scale", lambda a: a.astype(np.int32), "float32"),
-        ("features.3.values", lambda a: a * np.nan, "not finite"),
-        ("features.6.values", lambda a: a[1:], "does not fit column 2"),
+        ("features", lambda a: np.append(a[:-1], np.nan), "not finite"),
+        ("features", lambda a: a[:-1], "does not fit column 2"),
     ],
 )
 def test_unusable_tensors_are_refused(saved, name, change, message):

@@ -24,6 +24,9 @@ from densekit.spec.record import Record
 Objects = list[tuple[str, dict[str, Any]]]
 Tensors = dict[str, Array]
 
+# The features' many small vectors share one tensor, since safetensors allows a header of 100 MB.
+POOL = "features"
+
 MAX_FORMULA_INPUTS = 100_000
 # NumPy pads every string to the array's width, so a short file could ask for any amount.
 MAX_TEXT_ARRAY_BYTES = 2**30
@@ -55,6 +58,8 @@ def _classes() -> dict[str, type]:
 def encode(record: Record) -> tuple[Objects, Tensors]:
     encoder = _Encoder()
     encoder.value(record, "")
+    if encoder.pool:
+        encoder.tensors[POOL] = np.concatenate(encoder.pool)
     return encoder.objects, encoder.tensors
 
 
@@ -62,6 +67,8 @@ class _Encoder:
     def __init__(self) -> None:
         self.objects: Objects = []
         self.tensors: Tensors = {}
+        self.pool: list[Array] = []
+        self.pooled = 0
         self.by_text: dict[str, int] = {}
         self.by_identity: dict[int, tuple[int, object]] = {}  # Kept alive, so that ids stay unique.
 
@@ -111,6 +118,10 @@ class _Encoder:
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
             items = self.value(tuple(array.ravel().tolist()), place)
             return {"array": ["T" if dtype.kind == "T" else dtype.str, array.shape, items]}
+        if place.startswith(POOL) and array.ndim == 1 and dtype == np.float64:
+            self.pool.append(array)
+            self.pooled += len(array)
+            return {"part": [self.pooled - len(array), self.pooled]}
         name = ascii(place[:-1])[1:-1]
         if name in self.tensors:
             name += f"#{len(self.tensors)}"
@@ -136,6 +147,7 @@ class _Decoder:
         self.tags: dict[str, Callable[[Any], Any]] = {
             "object": self.built.__getitem__,
             "tensor": tensors.__getitem__,
+            "part": lambda bounds: tensors[POOL][slice(*bounds)],
             "float": float,
             "list": lambda items: list(map(self.value, items)),
             "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
