@@ -3,14 +3,15 @@
 Run this file with a new folder to save them there, beside their inputs and predictions.
 """
 
-import json
 import sys
 import warnings
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from random_records import random_network
 
 import densekit as dk
 from densekit.formulas import tanh
@@ -55,13 +56,27 @@ def numbers_from(model, X):
     return getattr(model, "predict_proba", getattr(model, "predict", model))(X)
 
 
+def narrowed(model):
+    """Swap a tabular model's networks for narrow random ones, to keep its file small."""
+    record = model._to_record()
+    if record.schema is None:
+        return model
+    widths, members = [record.n_inputs, 2, record.n_outputs], []
+    for seed, member in enumerate(record.members):
+        front = member.network.architecture.front
+        network = random_network(widths, "silu", seed=seed, front=front, blended=True)
+        network.parameters["layer1.bias"][:] = 0.5  # Inside the range that a link may clip to.
+        members.append(replace(member, network=network))
+    return model._from_record(replace(record, members=tuple(members)))
+
+
 def save_all(folder):
     folder.mkdir(parents=True)
     for kind in KINDS:
-        dk.save(fitted(kind), folder / f"{kind}.safetensors")
-        pl.DataFrame(inputs(kind, 6)).write_parquet(folder / f"{kind}.parquet")
-    expected = {kind: numbers_from(fitted(kind), inputs(kind, 6)).tolist() for kind in KINDS}
-    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+        model, X = narrowed(fitted(kind)), inputs(kind, 6)
+        dk.save(model, folder / f"{kind}.safetensors")
+        expected = pl.Series("expected", numbers_from(model, X))
+        pl.DataFrame(X).with_columns(expected).write_parquet(folder / f"{kind}.parquet")
 
 
 if __name__ == "__main__":

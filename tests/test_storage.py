@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -48,6 +49,19 @@ def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
     np.testing.assert_array_equal(numbers_from(loaded, X), numbers_from(model, X), strict=True)
     dk.save(loaded, path)
     assert path.read_bytes() == content
+
+
+@every_kind
+def test_files_of_format_version_1_still_open(kind):
+    folder = Path(__file__).parent / "saved_models" / "version-1"
+    model, rows = (
+        dk.load(folder / f"{kind}.safetensors"),
+        pl.read_parquet(folder / f"{kind}.parquet"),
+    )
+    X = rows.drop("expected")
+    found = numbers_from(model, X if kind.startswith("Tabular") else X.to_numpy())
+    assert type(model).__name__ == kind
+    assert relative_error(found, rows["expected"].to_numpy()) < 1e-5
 
 
 @every_kind

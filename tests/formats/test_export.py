@@ -134,6 +134,13 @@ def test_huge_logits_give_probabilities(run):
     assert relative_error(run(record, X)[0], reference(record, X)) < 3e-6
 
 
+def test_small_probabilities_keep_their_digits(run):
+    record = array_record([1, 1], link=LOGISTIC_LINK, target=Classes(np.arange(2)))
+    record.members[0].network.parameters["layer0.weights"][:] = 1
+    X = np.float32([[-10], [-20], [-60]])
+    np.testing.assert_allclose(run(record, X)[0][:, 1:], reference(record, X), rtol=1e-5)
+
+
 def test_several_labels_at_once(run):
     record = array_record([4, 3], link=LOGISTIC_LINK, target=Classes(np.arange(3), multilabel=True))
     assert relative_error(run(record, rows(4))[0], reference(record, rows(4))) < 3e-6

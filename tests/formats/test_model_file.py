@@ -198,6 +198,14 @@ def test_foreign_classes_and_huge_sizes_are_refused(saved, entry, message):
         read_record(rewritten(saved, lambda document, _: document["objects"].append(entry)))
 
 
+def test_a_formula_with_two_results_is_refused(saved):
+    def change(document, _):
+        next(fields for name, fields in document["objects"] if name == "Formula")["outputs"] *= 2
+
+    with pytest.raises(ModelFileError, match="one value to one"):
+        read_record(rewritten(saved, change))
+
+
 def test_a_later_format_asks_for_an_upgrade(saved):
     with pytest.raises(ModelFileError, match=r"version 2 .* Upgrade"):
         read_record(rewritten(saved, lambda document, _: document.update(version=2)))

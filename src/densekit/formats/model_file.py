@@ -15,8 +15,10 @@ from densekit.errors import InputError, ModelFileError
 from densekit.formats.atomic import PathLike, replacing
 from densekit.formats.document import Tensors, decode, encode
 from densekit.formulas.activations import CustomActivation
-from densekit.formulas.expression import trace
+from densekit.formulas.expression import Formula, trace
+from densekit.formulas.losses import Link
 from densekit.spec.architecture import Array
+from densekit.spec.features import Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Quantities, Record
 
@@ -121,12 +123,17 @@ def check_record(record: Record) -> None:
     for name, numbers in _numbers(record):
         if not np.isfinite(numbers).all():
             raise ValueError(f"{name} holds a value that is not finite")
-    layers = [layer for member in record.members for layer in member.network.architecture.layers]
-    for activation in {layer.activation for layer in layers}:
-        if isinstance(activation, CustomActivation):
-            if activation.formula.n_inputs != 1:
-                raise ValueError("an activation takes more than one value")
-            trace(activation.slope)  # Raises if it is nested too deeply to be compiled.
+    for formula in _formulas(record):
+        if (formula.n_inputs, len(formula.outputs)) != (1, 1):
+            raise ValueError("a formula does not map one value to one")
+        trace(formula)  # Raises if it is nested too deeply to be compiled.
+
+
+def _formulas(record: Record) -> set[Formula]:
+    parts: list[object] = [*record.features]
+    for member in record.members:
+        parts += [member.link, *(layer.activation for layer in member.network.architecture.layers)]
+    return {part.formula for part in parts if isinstance(part, Scaled | Link | CustomActivation)}
 
 
 def _numbers(record: Record) -> Iterator[tuple[str, Any]]:

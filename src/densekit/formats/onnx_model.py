@@ -18,7 +18,7 @@ from densekit.formats.interface import (
 from densekit.formats.onnx_features import table_inputs
 from densekit.formats.onnx_graph import Graph, Tensor, join
 from densekit.formulas.expression import trace
-from densekit.formulas.losses import SOFTMAX_LINK, Link
+from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.spec.architecture import Array, Block, Cosine, Lookup, Network, Ramps
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
@@ -116,6 +116,8 @@ def _ramps(x: Tensor, block: Ramps, increments: Array) -> Tensor:
 def _link(z: Tensor, link: Link) -> Tensor:
     if link == SOFTMAX_LINK:
         return z.then("Softmax", axis=1)
+    if link == LOGISTIC_LINK:  # ONNX Runtime's Sigmoid loses probabilities below 1e-7.
+        return (z.then("Neg").then("Exp") + 1).then("Reciprocal")
     return (z.then("LogSoftmax", axis=1) if link.normalised else z).through(link.formula)
 
 
