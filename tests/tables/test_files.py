@@ -114,7 +114,8 @@ def test_a_large_file_is_judged_by_all_its_rows(read, as_if_large):
     rows = [["zip", "count", "size"], *([90000 - n, n, n + 0.5] for n in range(200))]
     frame = read(as_csv([*rows, ["01234", "2.5", "NA"]]))
     assert frame.row(-1) == ("01234", 2.5, None)
-    with pytest.raises(InputError, match='row 203, column "size": "1.5x"'):
+    assert read(as_csv([*rows, ["01234", "2", "1.5"]])).row(-1) == ("01234", 2, 1.5)
+    with pytest.raises(InputError, match=r'row 203, column "size": "1\.5x"'):
         read(as_csv([*rows, [], ["01234", "2", "1.5x"]]))
 
 
@@ -136,7 +137,7 @@ def test_times_in_a_workbook_are_durations(read, tmp_path):
 def test_a_sheet_is_chosen_by_name_or_number(read):
     book = as_workbook(Train=[["a", "b"], [1, 2]], Test=[["a", "b"], [3, 4]])
     assert [read(book, sheet=s)["a"].item() for s in (None, "test", 2)] == [1, 3, 3]
-    with pytest.raises(InputError, match='no sheet "x". The sheets are "Train", "Test"'):
+    with pytest.raises(InputError, match=r'no sheet "x"\. The sheets are "Train", "Test"'):
         read(book, sheet="x")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from densekit.cli.output import figure, say, say_rows
+from densekit.cli.output import METRICS, figure, say, say_rows
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.columns import span
 from densekit.tables.table import counted, listed
@@ -31,8 +31,9 @@ def say_validation(validation: Mapping[str, Any] | None, *, aside: bool = False)
         say("There is no held-out score.", aside=aside)
         return
     score, constant = figure(validation["score"]), figure(validation["constant"])
-    say(f"Held-out {validation['metric']}: {score} (a constant guess: {constant})", aside=aside)
-    say(f"Method: {validation['method']}", aside=aside)
+    metric, method = METRICS[validation["metric"]], validation["method"]
+    say(f"Held-out {metric}: {score}, against {constant} for a constant guess.", aside=aside)
+    say(f"Measured {method}, on {counted(validation['rows'], 'row')}.", aside=aside)
 
 
 def _remarks(column: Column) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from densekit.cli import options
-from densekit.cli.output import figure, say, say_json, say_rows, warn
+from densekit.cli.output import METRICS, figure, say, say_json, say_rows, warn
 
 
 def evaluate(
@@ -25,7 +25,7 @@ def evaluate(
 ) -> None:
     """Score a model on a table whose targets are known."""
     from densekit.cli.inputs import load_rows, model_inputs
-    from densekit.cli.scores import LABELS, score, target_names
+    from densekit.cli.scores import score, target_names
     from densekit.formats.model_file import read_record
     from densekit.prediction import Predictor
     from densekit.tables.table import counted
@@ -52,6 +52,6 @@ def evaluate(
         return
     for name, result in scores.by_target.items():
         pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]
-        rows = [(LABELS[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
+        rows = [(METRICS[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
         say()
         say_rows([(name, "model", "constant guess"), *rows])

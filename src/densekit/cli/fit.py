@@ -68,7 +68,7 @@ def fit(
     if report:
         check_output(report, "--report", file, out)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = inputs.load_rows(file, reading, [*(categorical or []), group or ""])
+    table = inputs.load_rows(file, reading, [*target, *(categorical or []), group or ""])
     roles = training_set.Roles(target, categorical, numeric, ignore, group, time, weight)
     data = training_set.prepare(table, roles, task.value if task else None)
     training_set.announce(data, aside=json)
@@ -76,8 +76,7 @@ def fit(
     kind = densekit.TabularRegressor if data.target.labels is None else densekit.TabularClassifier
     settings = {"effort": effort.value, "time_limit": time_limit, "device": device}
     model = kind(**settings, **data.overrides, random_state=seed, n_jobs=jobs, verbose=True)
-    with training_set.without_repeats(data):
-        model.fit(data.features, data.y, **data.fit_arguments)
+    model.fit(data.features, data.y, **data.fit_arguments)
     densekit.save(model, out)
 
     validation = model.record_.details.get("validation")

@@ -12,6 +12,16 @@ from typing import Any
 
 from densekit.errors import InputError
 
+METRICS = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
+
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a cell cannot send commands to the terminal."""

@@ -102,6 +102,6 @@ def _predictions(predictor: "Predictor", X: Any, coverage: float | None) -> dict
         return {f"{stem}_{name}": values[:, n] for n, name in enumerate(names)}
 
     if coverage is not None:
-        bounds = predictor.interval(X, coverage)
+        bounds = predictor.interval_from(outputs, coverage)
         extra |= columns("lower", bounds[..., 0]) | columns("upper", bounds[..., 1])
     return columns("prediction", predictor.predictions_from(outputs)) | extra

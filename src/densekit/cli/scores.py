@@ -15,15 +15,6 @@ from densekit.tables import Table, read_columns, read_target
 from densekit.tables.table import counted, listed
 from densekit.tables.targets import target_columns
 
-LABELS = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "log_loss": "log loss",
-    "roc_auc": "ROC AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
 Result = dict[str, dict[str, float]]  # "model" and "constant", each with its metrics.
 
 
@@ -104,6 +95,8 @@ def _for_numbers(y: Array, predictions: Array) -> Result:
             "rmse": metrics.root_mean_squared_error(y, guess),
             "mae": metrics.mean_absolute_error(y, guess),
         }
-        return found | ({"r2": metrics.r2_score(y, guess)} if np.ptp(y) > 0 else {})
+        return found | (
+            {"r2": round(metrics.r2_score(y, guess), 12) + 0.0} if np.ptp(y) > 0 else {}
+        )
 
     return {"model": scores(predictions), "constant": scores(np.full(len(y), y.mean()))}

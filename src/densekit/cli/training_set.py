@@ -1,9 +1,5 @@
 """A file's columns sorted into features, targets, weights, groups and times."""
 
-import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,15 +97,6 @@ def announce(data: TrainingSet, aside: bool) -> None:
     say_columns(data.schema, aside=aside)
     for message in data.warnings:
         warn(message)
-
-
-@contextmanager
-def without_repeats(data: TrainingSet) -> Iterator[None]:
-    """The estimator warns of what `announce` has already said."""
-    with warnings.catch_warnings():
-        for message in data.warnings:
-            warnings.filterwarnings("ignore", re.escape(message))
-        yield
 
 
 def _check_classes(y: Table, target: Target, inferred: bool) -> None:

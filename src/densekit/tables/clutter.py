@@ -22,7 +22,7 @@ _TOTAL = (
 )
 _SUMMARY = r"(?i)^\W*(?:average|avg|mean|median|min|max|minimum|maximum|count|mittelwert)\W*$"
 _LAST_ROWS = 20
-_SHEET_ROWS = 2**20  # Totals come from spreadsheets, which hold no more.
+_ROWS_SEARCHED = 50_000  # A longer table is searched for subtotals only if it ends with some.
 _COLUMNS_SUMMED = 30
 
 
@@ -41,8 +41,8 @@ def without_clutter(table: Table, layout: Layout) -> Table:
 
 
 def without_totals(table: Table) -> Table:
-    totals = _find_totals(table.frame.tail(_SHEET_ROWS)[:, :_COLUMNS_SUMMED])
-    return _leave_out(table, {"totals": totals + max(len(table) - _SHEET_ROWS, 0)}, totals[:0])
+    totals = _find_totals(table.frame[:, :_COLUMNS_SUMMED])
+    return _leave_out(table, {"totals": totals}, totals[:0])
 
 
 def _leave_out(table: Table, found: dict[str, Array], blank: Array) -> Table:
@@ -132,7 +132,8 @@ def _find_totals(frame: pl.DataFrame) -> Array:
         return np.arange(0)
     labelled: dict[int, pl.Series] = {}
     for cells in [cells for cells in frame if cells.dtype == pl.String][:3]:
-        rows = cells.str.contains(_TOTAL).arg_true().to_list()
+        searched = cells if cells.tail(_ROWS_SEARCHED).str.contains(_TOTAL).any() else cells[:0]
+        rows = searched.str.contains(_TOTAL).arg_true().to_list()
         start = max(len(cells) - _LAST_ROWS, 0)
         rows += (cells.slice(start).str.contains(_SUMMARY).arg_true() + start).to_list()
         if 2 * len(rows) <= frame.height:

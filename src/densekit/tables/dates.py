@@ -4,10 +4,15 @@ import polars as pl
 
 from densekit.tables.numbers import clock_seconds
 from densekit.tables.readings import Readings
+from densekit.tables.words import filled
 
 DAY = 86_400
 _SPREADSHEET_DAYS_TO_1970 = 25_569
-_ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
+_YEAR_100 = -1870 * 365 * DAY
+_ISO = (
+    "%Y-%m-%d",
+    *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in ("", "Z", "%.f", "%.f%#z")),
+)
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.+?)"
     r"(?:(?:t|,? (?:at )?)(?<time>[0-9]{1,2}:[0-9:.]+(?: ?[ap]m)?) ?(?:z|utc|gmt)?"
@@ -46,13 +51,8 @@ _EITHER_WAY = (
 
 def date_readings(text: pl.Series) -> Readings:
     """Tidy text read with the day first and with the month first."""
-    first = text.head(100).drop_nulls().head(1)
-    if first.str.contains("^[0-9]{4}-").any():
-        for form in _ISO:
-            if first.str.to_datetime(form, strict=False).count():
-                moments = text.str.to_datetime(form, time_unit="us", strict=False)
-                if moments.null_count() == text.null_count() and _has_long_years(moments):
-                    return Readings(dict.fromkeys(("dmy", "mdy"), to_seconds(moments)))
+    if (seconds := _in_one_iso_form(text)) is not None:
+        return Readings({"dmy": seconds, "mdy": seconds})
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     parts = plain.str.extract_groups(_PARTS).struct.unnest()
     dates = parts["date"].drop_nulls().unique()
@@ -66,6 +66,8 @@ def date_readings(text: pl.Series) -> Readings:
 
 def to_seconds(cells: pl.Series) -> pl.Series:
     """Dates, moments, durations or times of day, in seconds."""
+    if cells.dtype == pl.Date:
+        return cells.to_physical().cast(pl.Float64) * DAY
     if cells.dtype == pl.Time:
         return _from_microseconds(cells.to_physical() // 1000)
     if cells.dtype == pl.Duration:
@@ -75,10 +77,12 @@ def to_seconds(cells: pl.Series) -> pl.Series:
 
 def from_seconds(seconds: pl.Series) -> pl.Series:
     """Dates if every moment is a midnight, and otherwise moments."""
+    days = (seconds / DAY).round()
+    if (days * DAY == seconds).all():
+        return days.cast(pl.Int32).cast(pl.Date)
     whole = seconds.floor()
     fraction = ((seconds - whole) * 1e6).round().cast(pl.Int64)
-    moments = (whole.cast(pl.Int64) * 10**6 + fraction).cast(pl.Datetime("us"))
-    return moments.dt.date() if (seconds % DAY == 0).all() else moments
+    return (whole.cast(pl.Int64) * 10**6 + fraction).cast(pl.Datetime("us"))
 
 
 def numbered_dates(numbers: pl.Series) -> dict[str, pl.Series]:
@@ -100,9 +104,17 @@ def _from_microseconds(microseconds: pl.Series) -> pl.Series:
     return (microseconds // 10**6).cast(pl.Float64) + (microseconds % 10**6) / 1e6
 
 
-def _has_long_years(moments: pl.Series) -> bool:
-    """The parser would take the day of "05-01-24" for the year 5."""
-    return bool(moments.sort().drop_nulls().head(1).dt.year().item() >= 1000)
+def _in_one_iso_form(text: pl.Series) -> pl.Series | None:
+    """The usual case, which needs no taking apart."""
+    first = filled(text.head(100)).drop_nulls().head(1)
+    for form in _ISO if first.str.contains("^[0-9]{4}-").any() else ():
+        dtype = pl.Datetime("us") if "%H" in form else pl.Date()
+        if first.str.strptime(dtype, form, strict=False).count():
+            seconds = to_seconds(text.str.strptime(dtype, form, strict=False, cache=False))
+            complete = seconds.count() == text.count() or seconds.count() == filled(text).count()
+            # The parser would take the day of "05-01-24" for the year 5.
+            return seconds if complete and (seconds > _YEAR_100).all() else None
+    return None
 
 
 def _time_of_day(parts: pl.DataFrame) -> pl.Series:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -139,36 +140,47 @@ def _read_regular(
     if dialect.separator == " " or not dialect.separator.isascii():
         return None
     names = dialect.layout.names(dialect.width)
-    cells = _to_frame([(row + [""] * len(names))[: len(names)] for row in dialect.sample], names)
-    quick = {c.name: pl.String() if as_text(c.name) else _plain_type(c) for c in cells}
-    for schema in (quick, cells.schema):
-        try:
-            with opened(content) as file:
-                frame = pl.read_csv(
-                    file,
-                    has_header=False,
-                    separator=dialect.separator,
-                    skip_lines=dialect.skip_lines,
-                    schema=schema,
-                    missing_columns="insert",
-                )
-        except pl.exceptions.PolarsError:
-            continue
-        return _as_table(frame, origin, dialect), dialect.layout
-    return None
+    sample = _to_frame([(row + [""] * len(names))[: len(names)] for row in dialect.sample], names)
+    plain = {cells.name: _plain_type(cells) for cells in sample if not as_text(cells.name)}
+
+    def split(types: dict[str, pl.DataType]) -> pl.DataFrame | None:
+        with opened(content) as file, suppress(pl.exceptions.PolarsError):
+            return pl.read_csv(
+                file,
+                has_header=False,
+                separator=dialect.separator,
+                skip_lines=dialect.skip_lines,
+                schema=dict(sample.schema) | types,
+                missing_columns="insert",
+            )
+        return None
+
+    frame = split(plain)
+    if frame is None:
+        frame = split({})
+    elif doubtful := {name for name in plain if _may_have_lost_zeros(frame[name], sample[name])}:
+        frame = split({name: dtype for name, dtype in plain.items() if name not in doubtful})
+    return None if frame is None else (_as_table(frame, origin, dialect), dialect.layout)
 
 
 def _plain_type(sample: pl.Series) -> pl.DataType:
-    """A numeric type, if reading the column that way can lose nothing that text would show."""
+    """The type that polars may parse. Not dates: it would guess the order of day and month."""
     sample = sample.filter(sample != "")
     if not len(sample) or sample.str.contains("^0[0-9]").any():
         return pl.String()
-    if not sample.cast(pl.Int64, strict=False).has_nulls():
-        # Numbers of one length may be codes, and those with leading zeros may come later.
-        lengths = sample.str.len_bytes().unique()
-        return pl.String() if len(lengths) == 1 and lengths[0] > 1 else pl.Int64()
-    floats = not sample.cast(pl.Float64, strict=False).has_nulls()
-    return pl.Float64() if floats and sample.str.contains(SURE_POINT).any() else pl.String()
+    if not sample.cast(pl.Float64, strict=False).has_nulls():
+        if not sample.cast(pl.Int64, strict=False).has_nulls():
+            return pl.Int64()
+        return pl.Float64() if sample.str.contains(SURE_POINT).any() else pl.String()
+    return pl.Boolean() if sample.str.contains("(?i)^(true|false)$").all() else pl.String()
+
+
+def _may_have_lost_zeros(parsed: pl.Series, sample: pl.Series) -> bool:
+    """Codes have one length, so one with a leading zero shows as a shorter number."""
+    if parsed.dtype != pl.Int64:
+        return False
+    lengths = set(sample.str.len_bytes().unique()) - {0}
+    return len(lengths) == 1 and lengths != {1} and (parsed < 10 ** (lengths.pop() - 1)).any()
 
 
 def _read_any(text: str, origin: Table, header_row: int | None) -> tuple[Table, Layout]:

@@ -7,6 +7,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -25,9 +26,10 @@ from densekit.tables.numbers import CLOCK
 from densekit.tables.sheets import read_sheet
 from densekit.tables.table import Selection, Table, check_width
 from densekit.tables.values import Values, read_values
-from densekit.tables.words import as_text, filled, find_levels, level_key, tidy
+from densekit.tables.words import as_text, filled, tidy, without_missing
 
 STANDARD_INPUT = "-"
+_MANY_ROWS = 10_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff\0"
 
@@ -77,7 +79,8 @@ def read_table(
     table = load_table(path, options, as_text=lambda _: categorical is not None)
     asked = overrides(table, categorical, numeric, ignore)
     wanted = [cells for cells in table.frame if asked.get(cells.name) is not Kind.IGNORED]
-    return pl.DataFrame([_typed(table, cells, asked.get(cells.name)) for cells in wanted])
+    with ThreadPoolExecutor(pl.thread_pool_size() if len(table) > _MANY_ROWS else 1) as pool:
+        return pl.DataFrame(list(pool.map(lambda c: _typed(table, c, asked.get(c.name)), wanted)))
 
 
 def load_table(
@@ -174,22 +177,21 @@ def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
     if asked is Kind.NUMBER:
         return read_values(table, cells, asked).series.fill_nan(None).alias(cells.name)
     if cells.dtype != pl.String and asked is None:
-        return cells.fill_nan(None) if cells.dtype.is_float() else cells
+        return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
     text = tidy(as_text(cells))
     if asked is None and (found := recognise(table, text)):
         return _typed_values(text, *found).alias(cells.name)
-    levels = find_levels(text)
-    if asked is None and levels and {level_key(text) for text in levels} <= {"true", "false"}:
-        truths = {spelling: level_key(spelling) == "true" for spelling in levels}
-        return text.replace_strict(truths, default=None, return_dtype=pl.Boolean)
-    text = text.set(~text.is_in(list(levels)), None)
-    return text.cast(pl.Categorical) if asked else text
+    text = without_missing(text)
+    if asked is not None:
+        return text.cast(pl.Categorical)
+    truths = (part.str.contains("(?i)^(true|false)$").all() for part in (text.head(100), text))
+    return text.str.len_bytes() == len("true") if text.count() and all(truths) else text
 
 
 def _typed_values(text: pl.Series, kind: Kind, values: Values) -> pl.Series:
-    numbers = values.series.fill_nan(None)
     if kind is Kind.DATE:
-        return from_seconds(numbers)
+        return from_seconds(values.series)
+    numbers = values.series.fill_nan(None)
     if values.unit == CLOCK:
         return (numbers * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
     if (numbers.abs() >= 2**53).any() and filled(text).str.contains("^[-+]?[0-9]+$").all():

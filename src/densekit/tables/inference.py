@@ -78,8 +78,8 @@ def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
         if kind is Kind.NUMBER and (_has_leading_zeros(text) or _are_mixed_codes(text)):
             return None
         readings = reader(text)
-        understood = readings.either.is_not_null()
-        if readings.either.count() == text.count() or _are_slips(text, understood):
+        understood = readings.either
+        if understood.count() == text.count() or _are_slips(text, understood.is_not_null()):
             return kind, settle(table, text, kind, readings)
     return None
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
+import numpy as np
 import polars as pl
 
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
@@ -33,10 +34,33 @@ def tidy(cells: pl.Series) -> pl.Series:
     return text.set(blank, None) if blank.any() else text
 
 
+def _in_any_case(words: set[str]) -> list[str]:
+    """A look-up among these is several times quicker than changing the case of a column."""
+    styles = str.lower, str.upper, str.title, str.capitalize
+    return [
+        *{style(word) for word in words for style in styles},
+        "NaN",
+        "NaT",
+        "N/a",
+        "n/A",
+        "k.A.",
+    ]
+
+
+_NO_VALUE_SPELLINGS = _in_any_case(NO_VALUE)
+
+
 def filled(text: pl.Series) -> pl.Series:
     """Tidy text, with null for every way of writing that there is no number or date."""
-    absent = text.str.to_lowercase().is_in(NO_VALUE)
+    absent = text.is_in(_NO_VALUE_SPELLINGS)
     return text.set(absent, None) if absent.any() else text
+
+
+def without_missing(text: pl.Series) -> pl.Series:
+    """Tidy text, with null for every way of writing that there is no category."""
+    found = text.filter(text.is_in(_NO_VALUE_SPELLINGS)).unique()
+    missing = _missing_among({*found, *spread(text, 1000)}) if len(found) else set()
+    return text.set(text.is_in(list(missing)), None) if missing else text
 
 
 def trimmed(cell: str) -> str:
@@ -52,8 +76,8 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def spread(cells: pl.Series, count: int = 300) -> pl.Series:
     """About `count` filled cells, from the whole length of a column."""
-    filled = cells.drop_nulls()
-    return filled.gather_every(len(filled) // count | 1)
+    present = cells.drop_nulls()
+    return present[np.arange(0, len(present), len(present) // count | 1)]
 
 
 def level_key(text: str) -> str:
@@ -74,11 +98,9 @@ def is_true_or_false(spellings: Iterable[str]) -> bool:
     return len({TRUTH[key] for key in keys}) == 2 or any(len(key) > 1 for key in keys)
 
 
-def missing_among(spellings: Collection[str]) -> set[str]:
+def _missing_among(spellings: Collection[str]) -> set[str]:
     """Those of a category's spellings that mean no value."""
     missing = {text for text in spellings if text.lower() in MISSING}
-    if not missing:
-        return missing
     others = [text for text in spellings if text not in missing]
     if "+" in others:
         missing.discard("-")
@@ -93,11 +115,10 @@ def missing_among(spellings: Collection[str]) -> set[str]:
 
 def find_levels(text: pl.Series) -> dict[str, str]:
     """Each spelling's category, named by its commonest spelling, in an order free of spelling."""
-    counts = dict(text.drop_nulls().alias("text").value_counts().iter_rows())
-    spellings = counts.keys() - missing_among(counts)
-    truth = is_true_or_false(spellings)
+    counts = dict(without_missing(text).drop_nulls().alias("text").value_counts().iter_rows())
+    truth = is_true_or_false(counts)
     groups: dict[str, dict[str, int]] = {}
-    for spelling in sorted(spellings, key=lambda spelling: (-counts[spelling], spelling)):
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
         key = level_key(spelling)
         groups.setdefault(str(TRUTH[key]) if truth else key, {})[spelling] = counts[spelling]
     levels: dict[str, str] = {}
