@@ -206,6 +206,12 @@ def test_a_formula_with_two_results_is_refused(saved):
         read_record(rewritten(saved, change))
 
 
+def test_a_cut_file_is_called_one(saved, path):
+    path.write_bytes(saved.read_bytes()[:-1])
+    with pytest.raises(ModelFileError, match="cut short"):
+        read_record(path)
+
+
 def test_a_later_format_asks_for_an_upgrade(saved):
     with pytest.raises(ModelFileError, match=r"version 2 .* Upgrade"):
         read_record(rewritten(saved, lambda document, _: document.update(version=2)))

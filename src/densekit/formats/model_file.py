@@ -73,6 +73,8 @@ def refusing(path: PathLike) -> Iterator[None]:
 
 
 def _sentence(error: Exception) -> str:
+    if isinstance(error, SafetensorError) and "deserializing" in str(error):
+        return "it is cut short, damaged or another kind of file."
     cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
     return cause[:300].rstrip(".") + "."
 
