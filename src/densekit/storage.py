@@ -1,9 +1,9 @@
 """Saving, loading and exporting any model, through its fitted record."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import densekit
 from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.formats.model_file import read_record, refusing, write_record
@@ -25,7 +25,7 @@ def load(path: PathLike) -> Any:
     with refusing(path):
         if record.kind not in KINDS:
             raise ValueError(f"it holds an unknown kind of model, {record.kind!r}")
-        return getattr(densekit, record.kind)._from_record(record)
+        return getattr(import_module("densekit"), record.kind)._from_record(record)
 
 
 def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[Path]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from densekit import __version__
 from densekit.errors import InputError
 from densekit.formats.c_features import feature_lines
 from densekit.formats.c_network import NetworkCode
@@ -17,7 +16,7 @@ from densekit.formulas.losses import Link
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
 
-_BANNER = f"/* A model exported by densekit {__version__}: C99, with no heap and no state. */"
+_BANNER = "/* A model exported by densekit: C99, with no heap and no state. */"
 
 _TABLE_COMMENT = """\
    The arguments follow the lists of columns above; one whose list is absent may be NULL.

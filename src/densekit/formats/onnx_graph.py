@@ -13,7 +13,6 @@ import onnx
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import DTypeLike
 
-from densekit import __version__
 from densekit.formulas import Value, exp, log, minimum, select, sin
 from densekit.formulas.activations import ACTIVATIONS, LeakyRelu
 from densekit.formulas.expression import Formula, trace
@@ -91,9 +90,7 @@ class Graph:
     def __init__(self, reserved: Iterable[str]) -> None:
         self.reserved = set(reserved)
         self.made: dict[object, Tensor] = {}
-        self.model = onnx.ModelProto(
-            ir_version=IR_VERSION, producer_name="densekit", producer_version=__version__
-        )
+        self.model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="densekit")
         self.model.graph.name = "densekit"
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Tensor:
