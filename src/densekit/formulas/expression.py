@@ -79,6 +79,12 @@ class Value:
     def __gt__(self, other: Operand) -> Value:
         return apply("less", other, self)
 
+    def __le__(self, other: Operand) -> Value:
+        return apply("select", self > other, 1, 0) < 1
+
+    def __ge__(self, other: Operand) -> Value:
+        return as_value(other) <= self
+
     def __bool__(self) -> NoReturn:
         raise InputError(
             "A formula cannot use `if`, `and`, `min` or `max` on its values. "
@@ -195,8 +201,10 @@ def trace_users(function: Callable[..., Operand], n_inputs: int, argument: str) 
     """Trace a function that a user passed as `argument`."""
     try:
         return trace(lambda *inputs: as_value(function(*inputs)), n_inputs)
-    except (TypeError, AttributeError) as error:
+    except InputError:
+        raise
+    except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{argument} could not be read as a formula of {n_inputs} value(s): {error}. Write it "
-            "with + - * / ** < > and the functions of densekit.formulas, not NumPy's or math's."
+            "with operators and the functions of densekit.formulas, not NumPy's or math's."
         ) from error

@@ -153,10 +153,9 @@ class MLP(Chain):
         """
         arguments = locals()
         options = FitOptions(**{name: arguments[name] for name in FitOptions.__annotations__})
-        network, self.loss_curve_, self.validation_loss_curve_ = fit_network(
-            self._network(), X, y, options
-        )
-        for layer, trained in zip(self.layers, Dense._layers_of(network), strict=True):
+        fitted = fit_network(self._network(), X, y, options)
+        self.loss_curve_, self.validation_loss_curve_ = fitted.losses, fitted.validation_losses
+        for layer, trained in zip(self.layers, Dense._layers_of(fitted.network), strict=True):
             layer._arrays = trained._arrays
         return self
 

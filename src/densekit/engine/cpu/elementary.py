@@ -1,7 +1,7 @@
 """The primitives of formulas as vector code. LLVM has no vector exp, log, tanh, sin or erf.
 
 In units of the type's epsilon, exp, log, log1p and tanh are within 4 of the true value relatively,
-and sin, cos and erf within 4 absolutely. exp flushes subnormal results to zero and overflows half
+and sin, cos and erf within 8 absolutely. exp flushes subnormal results to zero and overflows half
 a binade early. sin and cos keep their bound up to |x| = 1,000 in float32 and 10⁷ in float64, and
 stay within [−1, 1] beyond.
 """
