@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
@@ -80,18 +79,17 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     @available_if(has_stochastic_solver)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one pass over these rows. The first call must name all the `classes`."""
-        with self._all_or_nothing():
-            known = getattr(self, "classes_", None)
-            if known is None:
-                if classes is None:
-                    raise InputError("classes must be passed on the first call to partial_fit.")
-                self.classes_ = labels.classes_in(classes)
-            elif classes is not None and not np.array_equal(known, np.unique(classes)):
-                raise InputError(
-                    f"`classes={classes!r}` is not the same as on last call to partial_fit, "
-                    f"was: {known!r}. Pass the same classes, or none."
-                )
-            self._partial_fit(X, y, sample_weight)
+        known = getattr(self, "classes_", None)
+        if known is None:
+            if classes is None:
+                raise InputError("classes must be passed on the first call to partial_fit.")
+            known = labels.classes_in(classes)
+        elif classes is not None and not np.array_equal(known, np.unique(classes)):
+            raise InputError(
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {known!r}. Pass the same classes, or none."
+            )
+        self._partial_fit(X, y, sample_weight, classes_=known)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -181,6 +179,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
 
     loss: also "absolute_error", "huber", "quantile", or a function of (prediction, target) written
         with `densekit.formulas`.
+    solver: also "lm", Levenberg-Marquardt, the most accurate for small networks and smooth targets.
     quantile: the level that loss="quantile" estimates.
     delta: the error at which loss="huber" turns from squared to linear.
     activation, dropout, precision, n_jobs, device: as in `MLPClassifier`.
@@ -195,6 +194,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
             StrOptions({"squared_error", "poisson", "absolute_error", "huber", "quantile"}),
             callable,
         ],
+        "solver": [StrOptions({"adam", "sgd", "lbfgs", "lm"})],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
         "delta": [Interval(Real, 0, None, closed="neither")],
     }
@@ -238,8 +238,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     @available_if(has_stochastic_solver)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one pass over these rows."""
-        with self._all_or_nothing():
-            self._partial_fit(X, y, sample_weight)
+        self._partial_fit(X, y, sample_weight)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -250,7 +249,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     def _learn_target(self, y: Array, incremental: bool) -> tuple[Loss, int]:
         n_outputs = y.size // len(y)
         self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
-        if self.loss == "squared_error" and n_outputs > 1:
+        if self.loss == "squared_error" and n_outputs > 1 and self.solver != "lm":
             return _ReportedPerOutput(1 / n_outputs), n_outputs
         return as_loss(self.loss, quantile=self.quantile, delta=self.delta), n_outputs
 
@@ -262,8 +261,12 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         return y
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        with np.errstate(over="ignore"):
-            return float(r2_score(targets, outputs, sample_weight=weights))
+        # r2_score's checks would take longer than an epoch of a small table.
+        y = targets.astype(float)
+        with np.errstate(all="ignore"):
+            error = np.average((y - outputs) ** 2, 0, weights)
+            spread = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+            return float(np.where(spread != 0, 1 - error / spread, error == 0).mean())
 
     def _target(self, n_outputs: int) -> Quantities:
         return Quantities(np.zeros(n_outputs), np.ones(n_outputs), flat=n_outputs == 1)

@@ -75,7 +75,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     _optimizer: OptimizerState
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in arguments if name != "self"})
+        self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
 
     @abstractmethod
     def _learn_target(self, y: Array, incremental: bool) -> tuple[Loss, int]:
@@ -119,7 +119,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         with self._all_or_nothing():
             if not self.warm_start:
                 for name in records.FITTED:
-                    vars(self).pop(name, None)
+                    self.__dict__.pop(name, None)
             outcome = self._train((X, y, sample_weight), validation, incremental=False)
         if outcome.interrupted:
             warnings.warn("Training interrupted by user.", stacklevel=2)
@@ -127,10 +127,14 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             warnings.warn(outcome.shortfall, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **declared: Array) -> None:
+        """`declared` holds the fitted attributes that a few rows cannot show."""
         if self.early_stopping:
             raise InputError("partial_fit does not support early_stopping=True. Switch it off.")
-        if self._train((X, y, sample_weight), None, incremental=True).interrupted:
+        with self._all_or_nothing():
+            self.__dict__.update(declared)
+            outcome = self._train((X, y, sample_weight), None, incremental=True)
+        if outcome.interrupted:
             raise KeyboardInterrupt  # It is meant for the caller's loop.
 
     @contextmanager
@@ -138,7 +142,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         before = dict(vars(self))
         try:
             yield
-        except Exception:
+        except BaseException:
             self.__dict__ = before
             raise
 
@@ -181,11 +185,18 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             return Samples.of(X, targets, weights, network.dtype)
 
         samples, held, mean_weight = samples_of(X, targets, weights), None, None
+        if not incremental and samples.weights is not None and not samples.weights.sum():
+            raise InputError("The rows' weights sum to zero. Give some rows more weight.")
         if per_class is not None:
-            mean_weight = float(per_class.mean() * (1 if weights is None else weights.mean()))
+            # The few rows of a partial_fit would cancel their own classes' weights.
+            usual = per_class.mean() if incremental else per_class[targets]
+            mean_weight = float(np.mean(usual * (1 if weights is None else weights)))
         if validation:
-            X, y = read_examples(self, *validation[:2], reset=False)
-            held = samples_of(X, self._encode(y), read_weights(validation[2], X))
+            try:
+                X, y = read_examples(self, *validation[:2], reset=False)
+                held = samples_of(X, self._encode(y), read_weights(validation[2], X))
+            except ValueError as error:
+                raise InputError(f"The validation rows (X_val, y_val): {error}") from error
         return Problem(network, loss, samples, held, stream, incremental, mean_weight)
 
     def _starting_network(self, X: Any, n_outputs: int, stream: Stream) -> Network:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, column_or_1d, validate_data
 
-from densekit.engine.samples import FLOATS, require_finite
+from densekit.engine.samples import require_finite
+from densekit.network.arguments import working_type
 from densekit.spec.architecture import Array
 
 _FORMS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
@@ -54,7 +55,7 @@ def _plain_rows(model: Any, X: Any) -> Array | None:
     columns = (getattr(model, "n_features_in_", None),)
     if rows.shape[1:] != columns or not len(rows) or rows.dtype.kind not in "biuf":
         return None
-    return rows if rows.dtype in FLOATS else rows.astype(float)
+    return rows.astype(working_type(rows.dtype), copy=False)
 
 
 def _is_plain(y: Array, n_rows: int) -> bool:

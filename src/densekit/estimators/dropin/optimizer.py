@@ -28,16 +28,20 @@ class OptimizerState:
         if trainer and options == self._options and _suits(trainer, network, recipe, n_rows):
             trainer.learner.write(network.parameters)
         else:
-            state = self.__getstate__()
+            self.release()
             trainer = Trainer(network, recipe, **options)
             shapes = network.architecture.shapes
-            for slot, moment in enumerate(state["moments"], 1):
+            for slot, moment in enumerate(self.moments, 1):
                 if {name: values.shape for name, values in moment.items()} == shapes:
                     trainer.learner.write(moment, slot)
-                    trainer.step = state["step"]
+                    trainer.step = self.step
             self._trainer, self._options, self.moments = trainer, options, []
         trainer.learning_rate, trainer.seed = self.learning_rate, self.seed or 0
         return trainer
+
+    def release(self) -> None:
+        """Take the state out of the trainer, and free its buffers."""
+        self.__setstate__(self.__getstate__())
 
     def forget(self) -> None:
         """Drop moments that a failed run has spoilt."""

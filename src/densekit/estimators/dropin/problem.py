@@ -41,8 +41,3 @@ class Outcome(NamedTuple):
     network: Network
     shortfall: str = ""  # Why it did not converge, to be given as a warning.
     interrupted: bool = False
-
-
-def is_full_fit(model: Any, n_steps: float = 0) -> bool:
-    """A fit that was given only a few iterations is meant to end early, however poor it is."""
-    return bool(model.max_iter >= 50 or (model.max_iter >= 10 and n_steps >= 1000))

@@ -72,7 +72,7 @@ def restore(model: Model, record: Record) -> Model:
         state, model.random_state = model.random_state, np.random.RandomState()
         model.random_state.set_state(state)
     model._check_parameters()
-    vars(model).update({name: details[name] for name in _HISTORY if name in details})
+    model.__dict__.update({name: details[name] for name in _HISTORY if name in details})
     arrays = {name: np.array(values) for name, values in member.network.parameters.items()}
     model.coefs_, model.intercepts_ = by_layer(arrays)
     if "optimizer" in details:
@@ -93,7 +93,7 @@ def take_over(model: Model, source: Any) -> Model:
     source = copy.deepcopy(source)
     names = source.get_params(deep=False).keys() & model._parameter_constraints
     model.set_params(**{name: getattr(source, name) for name in names})
-    vars(model).update(_history(source), coefs_=source.coefs_, intercepts_=source.intercepts_)
+    model.__dict__.update(_history(source), coefs_=source.coefs_, intercepts_=source.intercepts_)
     if len(getattr(source, "classes_", ())) == 1:
         model.out_activation_ = "softmax"
     if theirs := getattr(source, "_optimizer", None):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from densekit.engine.samples import SparseRows
 from densekit.errors import DivergenceError
 from densekit.estimators.dropin.optimizer import OptimizerState
-from densekit.estimators.dropin.problem import Outcome, Problem, is_full_fit
+from densekit.estimators.dropin.problem import Outcome, Problem
+from densekit.estimators.dropin.sanity import is_full_fit, require_sane_fit
 from densekit.estimators.dropin.stopping import (
     LEAST_RATE,
     Plateau,
@@ -22,8 +23,7 @@ from densekit.estimators.dropin.stopping import (
 from densekit.estimators.dropin.validation import Validation, hold_out
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Array, Network
-from densekit.training.baseline import require_sane_loss
-from densekit.training.driver import Ending, run
+from densekit.training.driver import Ending, complete, run
 from densekit.training.loop import Fit, Rows
 from densekit.training.trainer import Recipe, Trainer
 
@@ -31,9 +31,18 @@ if TYPE_CHECKING:
     from densekit.estimators.dropin.base import Perceptron
 
 _AUTO_BATCH_SIZE = 200
+_AT_FIRST: dict[str, Any] = {
+    "best_loss_": None,
+    "best_validation_score_": None,
+    "validation_scores_": None,
+    "validation_loss_curve_": None,
+    "_no_improvement_count": 0,
+}
 
 
 def fit_stochastic(model: Perceptron, problem: Problem) -> Outcome:
+    for name, value in (_AT_FIRST | {"loss_curve_": []}).items():
+        model.__dict__.setdefault(name, value)  # A warm start goes on from those that it finds.
     rows, held = np.arange(len(problem.samples), dtype=np.int64), problem.validation
     if held is None and model.early_stopping:
         rows, held = hold_out(model, problem)
@@ -43,15 +52,14 @@ def fit_stochastic(model: Perceptron, problem: Problem) -> Outcome:
     fit = Fit(lambda: trainer, _epochs(model, problem, rows), rule)
     try:
         outcome = _run(model, problem, fit, rule)
-        n_steps = model.max_iter * len(rows) / trainer.recipe.batch_size
-        if not (problem.incremental or outcome.interrupted) and is_full_fit(model, n_steps):
-            # An epoch's mean loss lags behind its weights, so the next epoch speaks for them too.
-            kept = min(fit.losses[rule.best_epoch :][:2] or [0])
-            require_sane_loss(kept, problem.loss, (problem.samples, rows), model.learning_rate_init)
-    except DivergenceError:
+        if not (problem.incremental or outcome.interrupted):
+            _require_sanity(model, problem, rows, trainer, rule)
+    except Exception:
         model._optimizer.forget()
         raise
     model._optimizer.learning_rate = trainer.learning_rate
+    if not (problem.incremental or model.warm_start):
+        model._optimizer.release()
     model.loss_curve_ += fit.losses
     if validation:
         model.validation_scores_ = (model.validation_scores_ or []) + rule.scores
@@ -84,14 +92,21 @@ def _run(model: Perceptron, problem: Problem, fit: Fit, rule: Plateau) -> Outcom
     )
 
 
+def _require_sanity(
+    model: Perceptron, problem: Problem, rows: Array, trainer: Trainer, rule: Plateau
+) -> None:
+    loss, n_batches = model.loss_, math.ceil(len(rows) / trainer.recipe.batch_size)
+    if not is_full_fit(model.max_iter, n_batches):
+        return
+    if rule.best_parameters:  # No epoch's mean loss is that of the weights that it ended with.
+        trainer.learner.write(rule.best_parameters)
+        loss, n_batches = complete(trainer.mean_loss(problem.samples, rows)), 0
+    require_sane_fit(model, problem, loss, rows, n_batches, model.learning_rate_init)
+
+
 def _rule(
     model: Perceptron, problem: Problem, n_rows: int, validation: Validation | None
 ) -> Plateau:
-    """Start the fitted attributes that are missing; a warm start goes on from those it finds."""
-    fresh = {"best_loss_": None, "best_validation_score_": None, "_no_improvement_count": 0}
-    curves = {"loss_curve_": [], "validation_scores_": None, "validation_loss_curve_": None}
-    for name, value in (fresh | curves).items():
-        vars(model).setdefault(name, value)
     rule = Plateau(model, n_rows, validation)
     if validation and model.best_validation_score_ is not None:
         # The old score came from other rows, or other weights, so it cannot be the one to beat.

@@ -35,7 +35,6 @@ class Plateau:
         self.scores: list[float] = []
         self.validation_losses: list[float] = []
         self.best_parameters: Parameters | None = None
-        self.best_epoch = -1
         self._model, self._n_rows, self._validation = model, n_rows, validation
 
     def best(self) -> Parameters | None:
@@ -68,9 +67,9 @@ class Plateau:
         self._say(f"Validation score: {score:f}")
         if score > best:
             model.best_validation_score_ = score
-            self.best_parameters, self.best_epoch = parameters, len(self.scores)
+            self.best_parameters = parameters
         self.scores.append(score)
-        return score >= best + model.tol
+        return bool(score >= best + model.tol)
 
     def _leave_plateau(self, trainer: Trainer) -> None:
         model = self._model

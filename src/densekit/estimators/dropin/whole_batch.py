@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.estimators.dropin.problem import Outcome, Problem, is_full_fit
-from densekit.training import lbfgs
-from densekit.training.baseline import require_sane_loss
+from densekit.estimators.dropin.problem import Outcome, Problem
+from densekit.estimators.dropin.sanity import is_full_fit, require_sane_fit
+from densekit.spec.architecture import Network
+from densekit.training import lbfgs, levenberg
 from densekit.training.driver import Ending
 
 if TYPE_CHECKING:
@@ -21,6 +22,23 @@ def fit_whole_batch(model: Perceptron, problem: Problem) -> Outcome:
         raise InputError(
             f"solver={model.solver!r} takes no dropout and no X_val. Use 'adam' or 'sgd'."
         )
+    solve = _lbfgs if model.solver == "lbfgs" else _levenberg
+    network, losses, ending, shortfall = solve(model, problem)
+    if not losses:
+        raise KeyboardInterrupt  # It came before there was anything to keep.
+    model.loss_ = losses[-1]
+    if ending is Ending.INTERRUPTED:
+        return Outcome(network, interrupted=True)
+    if is_full_fit(min(model.max_iter, model.max_fun)):
+        require_sane_fit(model, problem, model.loss_, np.arange(len(problem.samples)), 1)
+    warning = (
+        f"{model.solver} failed to converge after {model.n_iter_} iteration(s): {shortfall}. "
+        "Raise max_iter if that was the limit, or scale the data."
+    )
+    return Outcome(network, warning if shortfall else "")
+
+
+def _lbfgs(model: Perceptron, problem: Problem) -> lbfgs.Solution:
     solution = lbfgs.minimise(
         problem.network,
         problem.loss,
@@ -32,16 +50,29 @@ def fit_whole_batch(model: Perceptron, problem: Problem) -> Outcome:
         device=model.device,
         n_jobs=model.n_jobs,
     )
-    if solution.ending is Ending.INTERRUPTED and not solution.losses:
-        raise KeyboardInterrupt
-    model.n_iter_, model.loss_ = len(solution.losses) - 1, solution.losses[-1]
-    if solution.ending is Ending.INTERRUPTED:
-        return Outcome(solution.network, interrupted=True)
-    if is_full_fit(model) and model.max_fun >= model.max_iter:
-        rows = np.arange(len(problem.samples))
-        require_sane_loss(model.loss_, problem.loss, (problem.samples, rows), 0)
-    shortfall = solution.shortfall and (
-        f"{model.solver} failed to converge after {model.n_iter_} iteration(s): "
-        f"{solution.shortfall}. Raise max_iter if that was the limit, or scale the data."
+    model.n_iter_ = len(solution.losses) - 1
+    return solution
+
+
+def _levenberg(model: Perceptron, problem: Problem) -> lbfgs.Solution:
+    if model.device != "cpu":
+        raise InputError(f"solver='lm' does not run on device={model.device!r}. Use 'cpu'.")
+
+    def count(network: Network, loss: float) -> bool:
+        model.n_iter_ += 1
+        if model.verbose:
+            print(f"Iteration {model.n_iter_}, loss = {loss:.8g}")
+        return False
+
+    found = levenberg.minimise(
+        problem.network,
+        problem.loss,
+        problem.samples,
+        alpha=model.alpha,
+        max_iter=model.max_iter,
+        tol=model.tol,
+        n_jobs=model.n_jobs,
+        on_step=count,
     )
-    return Outcome(solution.network, shortfall)
+    shortfall = "" if found.converged else "the loss was still falling"
+    return lbfgs.Solution(found.network, found.losses, found.ending, shortfall)
