@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.formulas.losses import Loss
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Array, Network
 from densekit.training.driver import Ending
+from densekit.training.linearised import flatten, unflatten
 from densekit.training.objective import Objective
 
 _LEAST_GAIN = 1e7 * np.finfo(float).eps  # SciPy's default.
@@ -43,27 +44,20 @@ def minimise(
     It has converged when no slope exceeds `tol`, or an iteration gains less than `least_gain`
     times max(loss, 1). Ctrl-C and the time limit keep the last iteration, which is the best.
     """
-    from scipy.optimize import minimize  # Slow to import.
-
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     objective = Objective(network, loss, samples, alpha=alpha, device=device, n_jobs=n_jobs)
-    shapes = network.architecture.shapes
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
+    architecture = network.architecture
 
-    def flattened(parameters: Mapping[str, Array]) -> Array:
-        return np.concatenate([parameters[name].ravel() for name in shapes], dtype=float)
+    def network_at(point: Array) -> Network:
+        return unflatten(architecture, point.astype(network.dtype))
 
-    def shaped(point: Array) -> Parameters:
-        parts = np.split(point.astype(network.dtype), ends)
-        return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
-
-    best = flattened(network.parameters)
+    best = flatten(network)
     losses: list[float] = []
 
     def evaluate(point: Array) -> tuple[float, Array]:
         if losses and time.monotonic() > deadline:
             raise TimeoutError
-        value, gradient = objective(shaped(point))
+        value, gradient = objective(network_at(point).parameters)
         if not losses:
             if not math.isfinite(value):
                 raise DivergenceError(
@@ -71,7 +65,7 @@ def minimise(
                     "large: scale them to a spread of about 1."
                 )
             losses.append(value)
-        return value, flattened(gradient)
+        return value, flatten(Network(architecture, gradient))
 
     def keep(intermediate_result: Any) -> None:  # SciPy goes by the argument's name.
         nonlocal best
@@ -91,4 +85,4 @@ def minimise(
         ending = Ending.INTERRUPTED
     except TimeoutError:
         ending = Ending.OUT_OF_TIME
-    return Solution(Network(network.architecture, shaped(best)), losses, ending, shortfall)
+    return Solution(network_at(best), losses, ending, shortfall)

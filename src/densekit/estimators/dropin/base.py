@@ -96,6 +96,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     def _class_weights(
         self, targets: Array, weights: Array | None, incremental: bool
     ) -> Array | None:
+        """Return one weight per class, if there are any."""
         return None
 
     def fit(
@@ -160,7 +161,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
                 values[...] = new[name]
             new = old
         self.coefs_, self.intercepts_ = by_layer(new)
-        self._forward()
+        self._forward()  # scikit-learn asks that predicting add no attribute.
         return outcome
 
     def _check_parameters(self) -> None:

@@ -41,8 +41,9 @@ _AT_FIRST: dict[str, Any] = {
 
 
 def fit_stochastic(model: Perceptron, problem: Problem) -> Outcome:
-    for name, value in (_AT_FIRST | {"loss_curve_": []}).items():
+    for name, value in _AT_FIRST.items():
         model.__dict__.setdefault(name, value)  # A warm start goes on from those that it finds.
+    model.__dict__.setdefault("loss_curve_", [])
     rows, held = np.arange(len(problem.samples), dtype=np.int64), problem.validation
     if held is None and model.early_stopping:
         rows, held = hold_out(model, problem)
@@ -108,6 +109,8 @@ def _rule(
     model: Perceptron, problem: Problem, n_rows: int, validation: Validation | None
 ) -> Plateau:
     rule = Plateau(model, n_rows, validation)
+    if model.early_stopping:
+        model.best_loss_ = None
     if validation and model.best_validation_score_ is not None:
         # The old score came from other rows, or other weights, so it cannot be the one to beat.
         rule.best_parameters = dict(problem.network.parameters)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from densekit.training.driver import Ending
 
 if TYPE_CHECKING:
     from densekit.estimators.dropin.base import Perceptron
+
+T = TypeVar("T")
 
 
 def fit_whole_batch(model: Perceptron, problem: Problem) -> Outcome:
@@ -38,18 +41,13 @@ def fit_whole_batch(model: Perceptron, problem: Problem) -> Outcome:
     return Outcome(network, warning if shortfall else "")
 
 
+def _call(minimise: Callable[..., T], model: Perceptron, problem: Problem, **own: Any) -> T:
+    shared = {name: getattr(model, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
+    return minimise(problem.network, problem.loss, problem.samples, **shared, **own)
+
+
 def _lbfgs(model: Perceptron, problem: Problem) -> lbfgs.Solution:
-    solution = lbfgs.minimise(
-        problem.network,
-        problem.loss,
-        problem.samples,
-        alpha=model.alpha,
-        max_iter=model.max_iter,
-        max_fun=model.max_fun,
-        tol=model.tol,
-        device=model.device,
-        n_jobs=model.n_jobs,
-    )
+    solution = _call(lbfgs.minimise, model, problem, max_fun=model.max_fun, device=model.device)
     model.n_iter_ = len(solution.losses) - 1
     return solution
 
@@ -64,15 +62,6 @@ def _levenberg(model: Perceptron, problem: Problem) -> lbfgs.Solution:
             print(f"Iteration {model.n_iter_}, loss = {loss:.8g}")
         return False
 
-    found = levenberg.minimise(
-        problem.network,
-        problem.loss,
-        problem.samples,
-        alpha=model.alpha,
-        max_iter=model.max_iter,
-        tol=model.tol,
-        n_jobs=model.n_jobs,
-        on_step=count,
-    )
+    found = _call(levenberg.minimise, model, problem, on_step=count)
     shortfall = "" if found.converged else "the loss was still falling"
     return lbfgs.Solution(found.network, found.losses, found.ending, shortfall)
