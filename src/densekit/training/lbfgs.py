@@ -2,10 +2,12 @@
 
 import math
 import time
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
 
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
@@ -16,6 +18,7 @@ from densekit.training.linearised import flatten, unflatten
 from densekit.training.objective import Objective
 
 _LEAST_GAIN = 1e7 * np.finfo(float).eps  # SciPy's default.
+_libraries = cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
 class Solution(NamedTuple):
@@ -76,7 +79,9 @@ def minimise(
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": least_gain}
     ending, shortfall = Ending.FINISHED, ""
     try:
-        with np.errstate(over="ignore"):  # A trial step may overshoot float32.
+        # A trial step may overshoot float32. And between SciPy's calls, idle BLAS threads would
+        # spin on the cores that the engine needs.
+        with np.errstate(over="ignore"), _libraries().limit(limits=1, user_api="blas"):
             result = minimize(
                 evaluate, best.copy(), method="L-BFGS-B", jac=True, callback=keep, options=options
             )
