@@ -24,7 +24,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a model on a table whose targets are known."""
-    from densekit.cli.inputs import load_rows, model_inputs
+    from densekit.cli.inputs import category_names, load_rows, model_inputs
     from densekit.cli.scores import score, target_names
     from densekit.formats.model_file import read_record
     from densekit.prediction import Predictor
@@ -32,7 +32,7 @@ def evaluate(
 
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = load_rows(file, reading)
+    table = load_rows(file, reading, category_names(record))
     names = options.column_names(table, target, "--target") or target_names(record, table)
     X, notices = model_inputs(record, table, names)
     scores = score(Predictor(record, jobs), X, table, names)

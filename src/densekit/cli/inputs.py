@@ -7,10 +7,11 @@ import numpy as np
 
 from densekit.spec.architecture import Array
 from densekit.spec.record import Classes, Record
-from densekit.spec.schema import Column, Kind, Schema
+from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns, Table, read_columns
 from densekit.tables.files import ReadOptions, load_table
 from densekit.tables.table import counted, name_key
+from densekit.tables.values import ANY_NUMBER
 
 
 def load_rows(file: str, options: ReadOptions, as_text: Sequence[str] = ()) -> Table:
@@ -45,6 +46,11 @@ def model_inputs(
     return matrix, []
 
 
+def category_names(record: Record) -> list[str]:
+    columns = record.schema.columns if record.schema else ()
+    return [column.name for column in columns if column.kind is Kind.CATEGORY]
+
+
 def input_names(record: Record) -> list[str]:
     """The column names that a model of arrays was fitted with, if it was fitted on a frame."""
     return [str(name) for name in record.details.get("feature_names_in_", ())]
@@ -59,6 +65,5 @@ def output_names(record: Record) -> list[str]:
 
 def _array_schema(record: Record) -> Schema:
     names = input_names(record)
-    number = Column("", Kind.NUMBER, low=-np.inf, high=np.inf)
-    columns = [replace(number, name=name) for name in names] or [number] * record.n_inputs
+    columns = [replace(ANY_NUMBER, name=name) for name in names or [""] * record.n_inputs]
     return Schema(tuple(columns), named=bool(names))

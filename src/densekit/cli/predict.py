@@ -44,7 +44,7 @@ def predict(
     """Predict for every row of a table."""
     import polars as pl
 
-    from densekit.cli.inputs import load_rows, model_inputs
+    from densekit.cli.inputs import category_names, load_rows, model_inputs
     from densekit.formats.atomic import replacing
     from densekit.formats.model_file import read_record
     from densekit.prediction import Predictor
@@ -56,7 +56,7 @@ def predict(
         output_format(out)
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = load_rows(file, reading, keep or [])
+    table = load_rows(file, reading, [*(keep or []), *category_names(record)])
     kept = options.column_names(table, keep, "--keep")
     X, notices = model_inputs(record, table, kept)
     predictions = _predictions(Predictor(record, jobs), X, interval)

@@ -105,21 +105,30 @@ def _find_notes(frame: pl.DataFrame) -> Array:
         return np.arange(0)
     marked = first.str.starts_with("# ").arg_true()
     notes = set(marked.filter(_is_blank(last.gather(marked))))
-    end = [[cell for cell in map(_text, row) if cell] for row in frame.tail(_LAST_ROWS).iter_rows()]
-    start = len(end)
-    while start and 2 * len(end[start - 1]) <= max(frame.width, 2):
-        start -= 1
-    offset = frame.height - len(end)
-    above = filled(tidy(first.slice(offset, start)))
-    below_values = above.count() > 0 and above.str.contains(r"^\W*\d").all()
+    dated_or_numbered = _starts_with_digits(
+        first.head(max(len(first) - _LAST_ROWS, len(first) // 2))
+    )
+    end: list[tuple[int, list[str]]] = []  # The last rows, as far up as they are unlike data.
+    for row in range(frame.height - 1, max(frame.height - _LAST_ROWS, 0), -1):
+        cells = [text for text in map(_text, frame.row(row)) if text]
+        worded = dated_or_numbered and _text(first[row])[:1].isalpha()
+        if 2 * len(cells) > frame.width and not worded:
+            break
+        end.insert(0, (row, cells))
     gap = False
-    for row, cells in enumerate(end[start:], start=offset + start):
-        gap |= not cells and start > 0
-        if cells and not cells[0][0].isdigit():
-            sentence = below_values and " " in _text(first[row])
-            if _NOTE.match(cells[0]) or sentence or (gap and len(cells) <= 2):
+    for row, cells in end:
+        gap |= not cells
+        if cells and not cells[0][0].isdigit() and not re.search(_TOTAL, cells[0]):
+            sentence = dated_or_numbered and " " in cells[0] and 2 * len(cells) <= frame.width
+            apart = gap and (dated_or_numbered or len(cells) <= 2)
+            if sentence or apart or _NOTE.match(cells[0]):
                 notes.add(row)
     return np.array(sorted(notes), dtype=np.int64)
+
+
+def _starts_with_digits(cells: pl.Series) -> bool:
+    text = filled(tidy(cells.tail(100)))
+    return text.count() > 0 and text.str.contains(r"^\W*\d").all()
 
 
 def _text(cell: object) -> str:
@@ -195,7 +204,7 @@ class _Sums:
         others = self.numbers[self.ordinary]
         largest = np.abs(np.nan_to_num(others)).max(axis=0, initial=0)
         counts = np.count_nonzero(~np.isnan(others), axis=0)
-        among_values = label.filter(self.ordinary).tail(100).str.contains(r"^\W*\d").all()
+        among_values = _starts_with_digits(label.filter(self.ordinary))
         if among_values or (total and self._has_gaps(row)):
             return True
         if total:

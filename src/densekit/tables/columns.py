@@ -19,9 +19,8 @@ from densekit.spec.schema import (
     Schema,
 )
 from densekit.tables.frames import as_frame
-from densekit.tables.inference import check_finite
 from densekit.tables.table import Table, counted, listed, quoted
-from densekit.tables.values import read_values
+from densekit.tables.values import finite, read_values
 from densekit.tables.words import NO_VALUE, TRUTH, as_text, level_key, trimmed
 
 _FEW_ROWS = 256  # Up to here, a dictionary is quicker than starting a query.
@@ -64,11 +63,10 @@ def span(column: Column) -> str:
     ends = column.low, column.high
     if column.kind is Kind.DATE:
         return " to ".join(str(np.datetime64(int(end), "s").astype("M8[D]")) for end in ends)
-    digits = next((n for n in range(6, 17) if f"{ends[0]:.{n - 2}g}" != f"{ends[1]:.{n - 2}g}"), 6)
-    return " to ".join(
-        f"{end:,.0f}" if 1e6 <= abs(end) < 1e15 and digits == 6 else f"{end:,.{digits}g}"
-        for end in ends
-    )
+    # Enough digits to tell the ends apart, and to write millions in full.
+    apart = next((n for n in range(4, 16) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 4)
+    whole = [len(f"{abs(end):.0f}") for end in ends if abs(end) < 1e15]
+    return " to ".join(f"{end:,.{max([apart + 2, *whole])}g}" for end in ends)
 
 
 def read_columns(X: Any, schema: Schema) -> Columns:
@@ -134,8 +132,7 @@ def _read_measure(table: Table, cells: pl.Series, column: Column, conversions: l
     else:
         found = read_values(table, cells, column.kind, column)
         values, unit = found.series.to_numpy(), found.unit
-    if np.isinf(values).any():
-        check_finite(table, cells.name, pl.Series(values))
+    finite(table, cells.name, values)
     if unit == column.unit:
         return values
     if unit and column.unit:
@@ -156,7 +153,7 @@ def _percent_factor(values: Array, column: Column) -> float:
     sizes = np.abs(values[~np.isnan(values)])
     largest = sizes.max(initial=0)
     if column.unit != "%":
-        return 0.01 if trained <= 10 and largest > 2 * trained else 1
+        return 0.01 if trained <= 2 and largest > 2 * trained else 1
     return 100 if len(sizes) >= 5 and 0 < largest <= trained / 50 else 1
 
 
@@ -198,6 +195,10 @@ class _Codes:
             unseen[self.name] = sorted({text for text, code in pairs if code == UNSEEN_CODE})
         if few:
             return np.array(codes, dtype=np.int32)
+        if cells.dtype == pl.String:  # Three times as quick as the general way.
+            positions = cells.cast(pl.Enum(distinct.drop_nulls())).to_physical().cast(pl.Int32)
+            known = [code for text, code in zip(spellings, codes, strict=True) if text is not None]
+            return np.array([*known, MISSING_CODE], np.int32)[positions.fill_null(-1).to_numpy()]
         return cells.replace_strict(distinct, codes, return_dtype=pl.Int32).to_numpy()
 
 

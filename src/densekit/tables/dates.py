@@ -38,9 +38,9 @@ _FORMS = (
     rf"^{_DAY}{_GAP}?(?<month>{_WORD}){_GAP}?{_YEAR}$",
     rf"^(?<month>{_WORD}){_GAP}{_DAY}{_GAP}{_YEAR}$",
     rf"^(?<day>)(?<month>{_WORD}){_GAP}{_LONG_YEAR}$",
-    r"^(?<year>(?:19|20)[0-9]{2})[-/](?<month>0[1-9]|1[0-2])(?<day>)$",
     r"^(?<day>)(?<month>0[1-9]|1[0-2])/(?<year>(?:19|20)[0-9]{2})$",
 )
+_YEAR_AND_MONTH = r"^(?<year>(?:19|20)[0-9]{2})[-/](?<month>0[1-9]|1[0-2])(?<day>)$"
 # With stops, a short year needs two-digit days and months: 1.2.10 is a version.
 _EITHER_WAY = (
     rf"^(?<day>{_N})[-/](?<month>{_N})[-/]{_YEAR}$",
@@ -141,7 +141,11 @@ def _days(dates: pl.Series) -> dict[str, pl.Series]:
         date = pl.concat_str(pieces, separator="-").str.to_date("%Y-%m-%d", strict=False)
         return parts.select(date.cast(pl.Int64)).to_series()
 
-    fixed, unsure = days(fields(_FORMS), "day", "month"), fields(_EITHER_WAY)
+    seasons = dates.str.contains(r"^[0-9]{4}[-/](1[3-9]|[2-9][0-9]|00)$").any()  # As in 2012-13.
+    fixed, unsure = (
+        days(fields(_FORMS if seasons else (*_FORMS, _YEAR_AND_MONTH)), "day", "month"),
+        fields(_EITHER_WAY),
+    )
     return {
         "dmy": fixed.zip_with(fixed.is_not_null(), days(unsure, "day", "month")),
         "mdy": fixed.zip_with(fixed.is_not_null(), days(unsure, "month", "day")),

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +23,9 @@ Content = Path | bytes
 
 SMALL_BYTES = 2**18
 _SEPARATORS = "\t;|,"  # The first wins a tie: cells hold commas more often than the others.
+_SHORT_LINE = 500
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)?(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _BATCH_CELLS = 500_000
 # Among many numbers, a few accents are too little for a guess between one-byte encodings.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -125,11 +128,11 @@ def _find_separator(lines: list[str], candidates: str) -> str:
 def _read_regular(
     content: Content, origin: Table, header_row: int | None, as_text: Callable[[str], bool]
 ) -> tuple[Table, Layout] | None:
-    """None unless the file is large, in UTF-8, and quoted by the book."""
+    """None unless the file is long or wide, in UTF-8, and quoted by the book."""
     with opened(content) as file:
         head = file.read(SMALL_BYTES) + b"".join(islice(file, TOP_ROWS))
-        if not file.read(1):
-            return None
+    if len(head) <= SMALL_BYTES and max(map(len, head.splitlines()), default=0) <= _SHORT_LINE:
+        return None
     try:
         text = head.decode("utf-8-sig")
     except UnicodeError:
@@ -137,11 +140,11 @@ def _read_regular(
     if re.search(r'\r(?!\n)|\0|[,;|\t] +"', text):
         return None
     dialect = find_dialect(list(io.StringIO(text)), origin.source, header_row)
-    if dialect.separator == " " or not dialect.separator.isascii():
+    if not dialect.sample or dialect.separator == " " or not dialect.separator.isascii():
         return None
     names = dialect.layout.names(dialect.width)
-    sample = _to_frame([(row + [""] * len(names))[: len(names)] for row in dialect.sample], names)
-    plain = {cells.name: _plain_type(cells) for cells in sample if not as_text(cells.name)}
+    sample = dict(zip(names, zip_longest(*dialect.sample, fillvalue=""), strict=False))
+    plain = {name: _plain_type(cells) for name, cells in sample.items() if not as_text(name)}
 
     def split(types: dict[str, pl.DataType]) -> pl.DataFrame | None:
         with opened(content) as file, suppress(pl.exceptions.PolarsError):
@@ -150,7 +153,7 @@ def _read_regular(
                 has_header=False,
                 separator=dialect.separator,
                 skip_lines=dialect.skip_lines,
-                schema=dict(sample.schema) | types,
+                schema=dict.fromkeys(names, pl.String()) | types,
                 missing_columns="insert",
             )
         return None
@@ -163,24 +166,23 @@ def _read_regular(
     return None if frame is None else (_as_table(frame, origin, dialect), dialect.layout)
 
 
-def _plain_type(sample: pl.Series) -> pl.DataType:
+def _plain_type(sample: tuple[str, ...]) -> pl.DataType:
     """The type that polars may parse. Not dates: it would guess the order of day and month."""
-    sample = sample.filter(sample != "")
-    if not len(sample) or sample.str.contains("^0[0-9]").any():
-        return pl.String()
-    if not sample.cast(pl.Float64, strict=False).has_nulls():
-        if not sample.cast(pl.Int64, strict=False).has_nulls():
-            return pl.Int64()
-        return pl.Float64() if sample.str.contains(SURE_POINT).any() else pl.String()
-    return pl.Boolean() if sample.str.contains("(?i)^(true|false)$").all() else pl.String()
+    cells = set(sample) - {""}
+    if cells and all(map(_INTEGER.fullmatch, cells)):
+        return pl.Int64()
+    if all(map(_DECIMAL.fullmatch, cells)) and any(re.search(SURE_POINT, cell) for cell in cells):
+        return pl.Float64()
+    truths = cells and {cell.lower() for cell in cells} <= {"true", "false"}
+    return pl.Boolean() if truths else pl.String()
 
 
-def _may_have_lost_zeros(parsed: pl.Series, sample: pl.Series) -> bool:
+def _may_have_lost_zeros(parsed: pl.Series, sample: tuple[str, ...]) -> bool:
     """Codes have one length, so one with a leading zero shows as a shorter number."""
-    if parsed.dtype != pl.Int64:
+    lengths = set(map(len, sample)) - {0}
+    if parsed.dtype != pl.Int64 or len(lengths) > 1 or lengths == {1}:
         return False
-    lengths = set(sample.str.len_bytes().unique()) - {0}
-    return len(lengths) == 1 and lengths != {1} and (parsed < 10 ** (lengths.pop() - 1)).any()
+    return bool((parsed < 10 ** (min(lengths) - 1)).any())
 
 
 def _read_any(text: str, origin: Table, header_row: int | None) -> tuple[Table, Layout]:
@@ -228,7 +230,7 @@ def _checked_rows(
                     f'columns. Put quotes around any cell that holds "{separator}", or give '
                     "--header-row if the header was mistaken."
                 )
-            if 1 < len(row) < width and any(row):
+            if len(row) > 1 and any(row) and any(dialect.layout.headings[len(row) :]):
                 short.append(number)
             row = (row + [""] * width)[:width]
         if start < len(lines):

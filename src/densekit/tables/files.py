@@ -14,6 +14,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from polars.exceptions import PanicException, PolarsError
 
 from densekit.errors import InputError
 from densekit.spec.schema import Kind
@@ -103,7 +104,7 @@ def load_table(
         raise origin.error("this is a folder. Name a file in it.") from error
     except FileNotFoundError as error:
         raise origin.error("there is no such file. Check the name and the folder.") from error
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except (OSError, EOFError, zlib.error, PolarsError, PanicException) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
 
@@ -158,7 +159,7 @@ def _read_json(text: str, origin: Table) -> pl.DataFrame:
     try:
         read = pl.read_ndjson if lines else pl.read_json
         return read(text.encode(), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
+    except PolarsError:
         # polars does not say where, and takes neither NaN nor columns of mixed types.
         pieces = io.StringIO(text, newline=None) if lines else [text]
         records = []

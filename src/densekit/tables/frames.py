@@ -125,6 +125,8 @@ def _from_pandas(column: Any, name: str) -> pl.Series:
         return _from_pandas(dtype.categories.to_series(), name).gather(codes)
     if getattr(dtype, "tz", None) is not None:
         return as_series(column.dt.tz_convert(None).to_numpy(), name)
+    if len(column) > 1000 and dtype.name in ("str", "string"):  # No object is made for each cell.
+        return _from_pandas(column.astype("category"), name)
     return _from_objects(column.array.to_numpy(dtype=object, na_value=None).tolist(), name)
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from densekit.spec.schema import Column, Kind, Schema
@@ -10,7 +11,7 @@ from densekit.tables.dates import numbered_dates
 from densekit.tables.frames import as_frame
 from densekit.tables.numbers import CLOCK
 from densekit.tables.table import UNNAMED, Selection, Table
-from densekit.tables.values import READERS, Values, is_text, read_values, settle
+from densekit.tables.values import READERS, Values, finite, is_text, read_values, settle
 from densekit.tables.words import as_text, filled, find_levels, is_true_or_false, spread, tidy
 
 ASKED = "as asked"
@@ -146,23 +147,24 @@ def _describe_text(table: Table, text: pl.Series) -> Column:
 def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values) -> Column:
     """Only its name can tell that a column of numbers holds codes, identifiers or dates."""
     name, words = cells.name, _words(cells.name)
-    numbers = values.series.drop_nulls().drop_nans()
-    if kind is Kind.DATE or values.unit or not len(numbers):
-        return _measured(table, name, kind, values)
+    column = _measured(table, name, kind, values)
+    if column.kind is not Kind.NUMBER or column.unit:
+        return column
     if _DATE_NAME.search(words):
         for way, seconds in list(numbered_dates(values.series).items())[:2]:
-            if seconds.count() == len(numbers):
+            if seconds.count() == values.series.drop_nans().count():
                 return _measured(table, name, Kind.DATE, Values(seconds), way)
     hinted = _IDENTIFIER_NAME.search(words) or _CODE_NAME.search(words) or name == f"{UNNAMED}1"
-    if hinted and (numbers % 1 == 0).all() and (numbers >= 0).all():
+    if hinted and column.whole and column.low >= 0:
         # Long identifiers differ in digits that a float does not hold.
-        exact = cells.drop_nulls() if numbers.max() > 2**53 else numbers  # type: ignore[operator]
+        numbers = values.series.drop_nulls().drop_nans()
+        exact = cells.drop_nulls() if column.high > 2**53 else numbers
         counts_rows = name == f"{UNNAMED}1" and len(numbers) > 2 and (numbers.diff() == 1).all()
         if counts_rows or _is_identifier(name, len(exact), exact.n_unique()):
             return Column(name, Kind.IGNORED, "an identifier")
         if _CODE_NAME.search(words):
             return _category(filled(tidy(as_text(cells))), "codes")
-    return _measured(table, name, kind, values)
+    return column
 
 
 def _is_identifier(name: str, n_filled: int, n_distinct: int) -> bool:
@@ -177,8 +179,8 @@ def _words(name: str) -> str:
 
 
 def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "") -> Column:
-    check_finite(table, name, values.series)
-    numbers = values.series.drop_nulls().drop_nans().to_numpy()
+    numbers = finite(table, name, values.series.to_numpy())
+    numbers = numbers[~np.isnan(numbers)]
     if not len(numbers):
         return Column(name, Kind.IGNORED, "empty")
     unit = "times, in seconds" if values.unit == CLOCK else values.unit and f"in {values.unit}"
@@ -186,12 +188,6 @@ def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "
     low, high = float(numbers.min()), float(numbers.max())
     whole = bool((numbers == numbers.round()).all())
     return Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
-
-
-def check_finite(table: Table, name: str, values: pl.Series) -> None:
-    if len(rows := values.is_infinite().arg_true()):
-        problem = f"the value is infinite ({values[rows[0]]}). Correct it or leave it empty."
-        raise table.error(problem, name, rows[0])
 
 
 def _category(text: pl.Series, note: str = "") -> Column:

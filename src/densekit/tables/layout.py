@@ -12,7 +12,8 @@ Row = list[str]
 TOP_ROWS = 100  # How many rows `find_layout` needs to see.
 
 _VALUE = re.compile(r"[^\w#]{0,4}\d(?:[\W\d]*[^\W\d_]){0,4}[\W\d]*")
-_UNIT = re.compile(r"[(\[].*[)\]]|[\W_]+|°?[CF]|[kmcµ]?[gmlsWV][23²³]?(/\w+)?|h|min|USD|EUR|GBP")
+_UNIT = re.compile(r"[(\[].*[)\]]|[^\w?.]+|°?[CF]|[kmcµ]?[gmlsWV][23²³]?(/\w+)?|h|min|USD|EUR|GBP")
+_LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
 _COLUMNS_JUDGED = 200
 
 
@@ -54,7 +55,10 @@ def find_layout(top: list[Row], header_row: int | None = None) -> Layout:
     if start < len(rows) and sketch.holds_units(start):
         start += 1
         notes.append(f"Skipped row {start}, which holds units.")
-    return Layout(_with_merged_headings(rows, header), start, tuple(notes))
+    leftmost, *others = _with_merged_headings(rows, header)
+    # NumPy writes its header as a comment.
+    leftmost = re.sub(r"^# (?!of\b)", "", leftmost)
+    return Layout([leftmost, *others], start, tuple(notes))
 
 
 def _with_merged_headings(rows: list[Row], header: int) -> Row:
@@ -65,32 +69,36 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
     return [below or upper for upper, below in zip(above, rows[header], strict=True)]
 
 
+def _wide_rows(rows: list[Row]) -> list[int]:
+    """The rows that fill most of the table's width, as titles and comments do not."""
+    usual = Counter(len(row) for row in rows if any(row)).most_common(1)
+    sizes = {}
+    for r, row in enumerate(rows):
+        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0]):
+            corner = len(row) == 2 and not row[0]  # Above an index column.
+            sizes[r] = sum(map(bool, row)) + corner
+    return [r for r, size in sizes.items() if 2 * size > max(sizes.values())]
+
+
 class _Sketch:
     """Which cells of the top rows hold values (numbers and dates), and which hold words."""
 
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
+        self.wide = _wide_rows(rows)
+        body = self.wide[len(self.wide) // 2 :]
         self.filled = [{n for n, cell in enumerate(row) if cell} for row in rows]
-        self.values = [{n for n, c in enumerate(row) if _VALUE.fullmatch(c)} for row in rows]
+        # "100m" is a value above "200m", but a heading above "9.58".
+        lettered = [{n for n, cell in enumerate(row) if _LETTER.search(cell)} for row in rows]
+        spelt = set().union(*(lettered[r] for r in body if r != self.wide[0]))
+        self.values = [
+            {n for n, cell in enumerate(row) if _VALUE.fullmatch(cell)} - (letters - spelt)
+            for row, letters in zip(rows, lettered, strict=True)
+        ]
         self.words = [
             {n for n in filled - values if row[n].lower() not in NO_VALUE}
             for row, filled, values in zip(rows, self.filled, self.values, strict=True)
         ]
-        longest = Counter(len(row) for row in rows if any(row)).most_common(1)
-        comments = {
-            r
-            for r, row in enumerate(rows)
-            if row and row[0].startswith(("#", "//", "```")) and len(row) != longest[0][0]
-        }
-        sizes = {r: len(cells) for r, cells in enumerate(self.filled) if r not in comments}
-        widest = max(sizes.values(), default=0)
-        self.wide = [
-            r
-            for r, size in sizes.items()
-            # The corner above an index column is blank.
-            if size and 2 * (size + (size == 1 and self._is_corner(r))) > widest
-        ]
-        body = self.wide[len(self.wide) // 2 :]
         balance = Counter(n for r in body for n in self.values[r])
         balance.subtract(n for r in body for n in self.words[r])
         self.measured = {n for n, lead in balance.items() if lead > 0}
@@ -116,10 +124,8 @@ class _Sketch:
         worded = self.words[r] & self.measured
         if self.values[r] or not self.filled[r] & self.measured or r >= self.wide[-1]:
             return False
-        return len(worded) > 1 or all(map(_UNIT.fullmatch, cells))
-
-    def _is_corner(self, r: int) -> bool:
-        return self.filled[r] == {1} and not self.values[r] and len(self.rows[r]) == 2
+        described = len(worded) > 1 and not any(cell[0].isdigit() for cell in cells)
+        return described or all(map(_UNIT.fullmatch, cells))
 
     def _is_data(self, r: int) -> bool:
         if self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# "):
@@ -144,18 +150,16 @@ class _Sketch:
         if any(self.rows[first][n][-1:].isalpha() for n in self.words[first] & self.measured):
             return len(self.words[first] & self.measured) > 1 or self._rises(first, 2)
         cells = [self.rows[first][n] for n in sorted(self.values[first])]
-        counts = cells == [str(n) for n in range(len(cells))] and len(cells) > 1 + bool(
-            self.words[first]
+        counts = cells == [str(n) for n in range(len(cells))] and (
+            cells[2:] or not self.words[first]
         )
         years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
-        fewest = 2 if years or counts else 8
-        return self._rises(first, fewest) and not (
-            below and all(self._alike(first, r) for r in below[:5])
-        )
+        like_data = below and all(self._also_rises(r) for r in below[:5])
+        return self._rises(first, 2 if years or counts else 8) and not like_data
 
-    def _alike(self, first: int, r: int) -> bool:
-        starts = [{self.rows[row][n][:2] for n in self.values[row]} for row in (first, r)]
-        return self._rises(r, 2) and (starts[1] <= {"19", "20"} or len(self.values[r]) >= 8)
+    def _also_rises(self, r: int) -> bool:
+        years = {self.rows[r][n][:2] for n in self.values[r]} <= {"19", "20"}
+        return self._rises(r, 2 if years else 8)
 
     def _rises(self, r: int, fewest: int) -> bool:
         cells = [self.rows[r][n] for n in sorted(self.values[r])]

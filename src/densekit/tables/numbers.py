@@ -70,6 +70,10 @@ def _split(text: pl.Series) -> tuple[pl.DataFrame, str]:
     if unit in _SCALES or (unit.isalpha() and 2 * len(units) <= parts["digits"].count()):
         unit = ""
     sound = pl.col("signs").is_in(["", "+", "-", "()"]) & (pl.col("unit").fill_null(unit) == unit)
+    bare = parts.filter(pl.col("unit").is_null())["digits"].drop_nulls()
+    if unit == "%" and len(bare) and bare.str.contains(r"^0?[.,][0-9]*[1-9]").all():
+        # 0.3 beside 25% could be 30% or 0.3%, so the rarer form is taken for a slip.
+        sound &= pl.col("unit").is_null() == (len(bare) > len(units))
     digits = pl.when(sound).then("digits")
     return parts.select(digits, negative=pl.col("signs").is_in(["-", "()"])), unit
 

@@ -10,15 +10,17 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.spec.architecture import Array
 from densekit.spec.limits import MAX_CLASSES
-from densekit.spec.schema import Column, Kind
+from densekit.spec.schema import Kind
+from densekit.tables.dates import from_seconds
 from densekit.tables.frames import as_array, as_frame, as_series
-from densekit.tables.inference import check_finite, recognise
+from densekit.tables.inference import recognise
 from densekit.tables.table import Table, quoted
-from densekit.tables.values import is_text, read_values
-from densekit.tables.words import as_text, find_levels, tidy
+from densekit.tables.values import ANY_NUMBER, finite, is_text, read_values
+from densekit.tables.words import as_text, filled, find_levels, tidy
 
 Task = Literal["classification", "regression"]
 _MOST_NUMBERED_CLASSES = 10
+_PLAIN_INTEGER = r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,37 +66,24 @@ def read_target(y: Any, task: Task | None = None) -> Target:
 def target_columns(table: Table, names: list[str], task: Task | None) -> Table:
     """A file's target columns, with text read as numbers or with labels spelt one way."""
     columns = []
-    for name in names:
-        cells = table.frame[name]
+    for cells in map(table.frame.get_column, names):
         if cells.dtype == pl.String:
-            text = tidy(cells)
-            numbers = (
-                read_values(table, text, Kind.NUMBER, _STRICT) if task == "regression" else None
-            )
-            if task is None and (found := recognise(table, text)):
-                if found[0] is Kind.DATE:
-                    raise table.error("dates cannot be a target. Predict a number of days.", name)
-                numbers = found[1]
-            if task == "classification" and _are_plain_integers(text):
-                numbers = read_values(table, text, Kind.NUMBER)
-            if numbers is None:
-                cells = text.replace_strict(find_levels(text), default=None, return_dtype=pl.String)
-            else:
-                cells = numbers.series.alias(name)
-        if cells.dtype.is_float() and (cells.fill_nan(None) % 1 == 0).all():
-            small = (cells.fill_nan(None).abs() < 2**53).all()
-            cells = cells.fill_nan(None).cast(pl.Int64) if small else cells
+            cells = _from_text(table, tidy(cells), task).alias(cells.name)
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None)
+            if ((cells % 1 == 0) & (cells.abs() < 2**53)).all():
+                cells = cells.cast(pl.Int64)  # So that a class is 1, not 1.0.
         columns.append(cells)
     return replace(table, frame=pl.DataFrame(columns))
 
 
-# With a training column to go by, errors do not offer the options that are for features.
-_STRICT = Column("", Kind.NUMBER, low=-np.inf, high=np.inf)
-
-
-def _are_plain_integers(text: pl.Series) -> bool:
-    levels = pl.Series(list(find_levels(text)), dtype=pl.String)
-    return bool(levels.str.contains(r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$").all())
+def _from_text(table: Table, text: pl.Series, task: Task | None) -> pl.Series:
+    if task is None and (found := recognise(table, text)):
+        kind, values = found
+        return from_seconds(values.series) if kind is Kind.DATE else values.series
+    if task == "regression" or filled(text).str.contains(_PLAIN_INTEGER).all():
+        return read_values(table, text, Kind.NUMBER, ANY_NUMBER).series
+    return text.replace_strict(find_levels(text), default=None, return_dtype=pl.String)
 
 
 def _as_table(y: Any) -> tuple[Table, bool]:
@@ -134,15 +123,14 @@ def _infer_task(columns: list[pl.Series]) -> Task:
 def _quantities(table: Table, cells: pl.Series) -> Array:
     if isinstance(cells.dtype, pl.Date | pl.Datetime):
         raise table.error("dates cannot be a target. Predict a number of days.", cells.name)
-    values = read_values(table, cells, Kind.NUMBER, _STRICT).series
-    check_finite(table, cells.name, values)
-    return values.to_numpy()
+    values = read_values(table, cells, Kind.NUMBER, ANY_NUMBER).series
+    return finite(table, cells.name, values.to_numpy())
 
 
 def _classes(table: Table, cells: pl.Series) -> tuple[Array, Array]:
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-        check_finite(table, cells.name, cells)
+        finite(table, cells.name, cells.to_numpy())
         if len(rows := (cells % 1 != 0).arg_true()):
             problem = (
                 f"Unknown label type: continuous. {quoted(cells[rows[0]])} is not a class. "

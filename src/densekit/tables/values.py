@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
+from densekit.spec.architecture import Array
 from densekit.spec.schema import Column, Kind
 from densekit.tables.dates import date_readings, numbered_dates, to_seconds
 from densekit.tables.numbers import number_readings
@@ -17,6 +19,8 @@ READERS: dict[Kind, Callable[[pl.Series], Readings]] = {
     Kind.NUMBER: number_readings,
     Kind.DATE: date_readings,
 }
+# Stands in for the training column of a target, or of a model that recorded none.
+ANY_NUMBER = Column("", Kind.NUMBER, low=-np.inf, high=np.inf)
 _OVERRIDES = ", or name the column in --categorical or --ignore (categorical= or ignore= in Python)"
 
 
@@ -29,6 +33,15 @@ class Values:
 
 def is_text(cells: pl.Series) -> bool:
     return isinstance(cells.dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def finite(table: Table, name: str, values: Array) -> Array:
+    """The values, if none is infinite. NaN stands for a missing one."""
+    if (infinite := np.isinf(values)).any():
+        row = int(infinite.argmax())
+        problem = f"the value is infinite ({values[row]}). Correct it or leave it empty."
+        raise table.error(problem, name, row)
+    return values
 
 
 def read_values(table: Table, cells: pl.Series, kind: Kind, known: Column | None = None) -> Values:

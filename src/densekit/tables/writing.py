@@ -35,11 +35,18 @@ def write_table(frame: pl.DataFrame, file: IO[bytes], path: Path, kept: list[str
     elif suffix in (".jsonl", ".ndjson"):
         frame.write_ndjson(file)
     elif suffix == ".xlsx":
-        _write_workbook(frame, file, path)
+        _write_workbook(pl.DataFrame([_as_cells(cells) for cells in frame]), file, path)
     else:
-        safe = pl.DataFrame([_as_inert(cells, cells.name in kept) for cells in frame])
+        safe = pl.DataFrame([_as_inert(_as_cells(cells), cells.name in kept) for cells in frame])
         safe.columns = _as_inert(pl.Series(frame.columns), False).to_list()
         safe.write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+
+
+def _as_cells(cells: pl.Series) -> pl.Series:
+    """A cell cannot hold a list, a duration or bytes, except as text."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
+        return pl.Series(cells.name, [None if v is None else str(v) for v in cells.to_list()])
+    return cells
 
 
 def _as_inert(cells: pl.Series, identifiers: bool) -> pl.Series:
