@@ -1,18 +1,40 @@
 """The same training job in each library: ReLU, Adam, shuffled batches.
 
-Each function prepares the job and returns another that trains `epochs` passes and gives back a
-predictor. Compilation happens in the first call, which the benchmarks do not time.
+Each function prepares the job and returns another, which trains from the same starting weights
+every time and gives back a predictor. Compilation happens in its first call.
 """
 
+import copy
 import os
 import warnings
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from shapes import Shape
 
 import densekit as dk
+from densekit.training.schedules import SCHEDULES
 
-RATE = 1e-3
+
+class Job(NamedTuple):
+    shape: Shape
+    X: np.ndarray
+    y: np.ndarray  # Class numbers for cross-entropy, or floats for squared error.
+    epochs: int
+    threads: int = 1
+    rate: float = 1e-3
+    schedule: str = "constant"
+
+    @property
+    def classifies(self):
+        return self.y.dtype.kind in "iu"
+
+    def rates(self, per_epoch):
+        """Return each step's learning rate, an epoch to a row."""
+        done = (np.arange(self.epochs * per_epoch) + 0.5) / (self.epochs * per_epoch)
+        schedule = SCHEDULES[self.schedule] or np.ones_like
+        return (self.rate * schedule(done)).reshape(self.epochs, per_epoch)
 
 
 def use_cores(count):
@@ -23,47 +45,53 @@ def use_cores(count):
         os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
 
-def _is_classes(y):
-    return y.dtype.kind in "iu"
+def with_densekit(job):
+    start = dk.MLP(job.shape.sizes, random_state=0)
+    options = {"batch_size": job.shape.batch, "learning_rate": job.rate, "schedule": job.schedule}
+    options |= {"epochs": job.epochs, "n_jobs": job.threads, "random_state": 0}
+    return lambda: copy.deepcopy(start).fit(job.X, job.y, **options)
 
 
-def densekit_job(shape, X, y, epochs, threads):
-    net = dk.MLP(shape.sizes, random_state=0)
-    options = {"batch_size": shape.batch, "learning_rate": RATE, "schedule": "constant"}
-    return lambda: net.fit(X, y, epochs=epochs, n_jobs=threads, random_state=0, **options)
-
-
-def sklearn_job(shape, X, y, epochs, threads):
+def with_sklearn(job):
+    """Its Adam has no schedules, so the rate is constant."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier, MLPRegressor
     from threadpoolctl import threadpool_limits
 
     warnings.simplefilter("ignore", ConvergenceWarning)
-    threadpool_limits(threads)
-    kind = MLPClassifier if _is_classes(y) else MLPRegressor
-    model = kind(
-        hidden_layer_sizes=shape.sizes[1:-1], alpha=0, batch_size=shape.batch, max_iter=epochs
+    threadpool_limits(job.threads)
+    model = (MLPClassifier if job.classifies else MLPRegressor)(
+        hidden_layer_sizes=job.shape.sizes[1:-1],
+        alpha=0,
+        batch_size=job.shape.batch,
+        learning_rate_init=job.rate,
+        max_iter=job.epochs,
+        n_iter_no_change=job.epochs,
+        random_state=0,
     )
-    model.set_params(warm_start=True, n_iter_no_change=10**9)
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    return lambda: getattr(model.fit(X, y), "predict_proba", model.predict)
+    y = job.y[:, 0] if job.y.shape[1:] == (1,) else job.y
+    return lambda: getattr(model.fit(job.X, y), "predict_proba", model.predict)
 
 
-def torch_job(shape, X, y, epochs, threads, bfloat16=False):
+def with_torch(job, bfloat16=False):
     import torch
 
-    torch.set_num_threads(threads)
-    layers = [
-        part for pair in pairwise(shape.sizes) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())
-    ]
-    model = torch.nn.Sequential(*layers[:-1])
-    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
-    loss = torch.nn.CrossEntropyLoss() if _is_classes(y) else torch.nn.MSELoss()
-    inputs, targets = torch.from_numpy(X), torch.from_numpy(y)
+    torch.set_num_threads(job.threads)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    start = torch.nn.Sequential()
+    for sizes in pairwise(job.shape.sizes):
+        start.extend([torch.nn.Linear(*sizes), torch.nn.ReLU()])
+    loss = torch.nn.CrossEntropyLoss() if job.classifies else torch.nn.MSELoss()
+    inputs, targets = torch.from_numpy(job.X), torch.from_numpy(job.y)
 
     def train():
-        for _ in range(epochs):
-            for rows in torch.randperm(len(X)).split(shape.batch):
+        model = copy.deepcopy(start[:-1])
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        for rates in job.rates(-(-len(inputs) // job.shape.batch)).tolist():
+            batches = torch.randperm(len(inputs)).split(job.shape.batch)
+            for rows, rate in zip(batches, rates, strict=True):
+                optimizer.param_groups[0]["lr"] = rate
                 optimizer.zero_grad()
                 with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
                     outputs = model(inputs.index_select(0, rows))
@@ -74,60 +102,57 @@ def torch_job(shape, X, y, epochs, threads, bfloat16=False):
     return train
 
 
-def jax_job(shape, X, y, epochs, threads, bfloat16=False):
+def with_jax(job, bfloat16=False):
     """A whole epoch is one compiled scan."""
     import jax
     import jax.numpy as jnp
 
-    rng = np.random.default_rng(0)
     kind = jnp.bfloat16 if bfloat16 else jnp.float32
 
     def forward(layers, x):
         for number, (weights, bias) in enumerate(layers):
-            x = jax.nn.relu(x) if number else x
-            x = (
-                jnp.dot(x.astype(kind), weights.astype(kind), preferred_element_type=jnp.float32)
-                + bias
-            )
+            x = (jax.nn.relu(x) if number else x).astype(kind)
+            x = jnp.dot(x, weights.astype(kind), preferred_element_type=jnp.float32) + bias
         return x
 
-    def loss(layers, x, target):
-        if _is_classes(y):
+    def loss(layers, x, y):
+        if job.classifies:
             return -jnp.take_along_axis(
-                jax.nn.log_softmax(forward(layers, x)), target[:, None], 1
+                jax.nn.log_softmax(forward(layers, x)), y[:, None], 1
             ).mean()
-        return 0.5 * ((forward(layers, x) - target) ** 2).sum(axis=1).mean()
+        return 0.5 * ((forward(layers, x) - y) ** 2).sum(axis=1).mean()
 
-    def epoch(state, inputs, targets, batches):
-        def step(state, rows):
-            layers, means, squares, count = state
+    def epoch(state, inputs, targets, batches, rates):
+        def step(state, given):
+            (layers, means, squares, count), (rows, rate) = state, given
             gradients = jax.grad(loss)(layers, inputs[rows], targets[rows])
             means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
             squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradients)
-            rate = RATE * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+            rate *= jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
             layers = jax.tree.map(
                 lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), layers, means, squares
             )
             return (layers, means, squares, count + 1), None
 
-        return jax.lax.scan(step, state, batches)[0]
+        return jax.lax.scan(step, state, (batches, rates))[0]
 
-    layers = [
-        (jnp.asarray(rng.standard_normal((a, b), np.float32) * (2 / a) ** 0.5), jnp.zeros(b))
-        for a, b in pairwise(shape.sizes)
+    start = [
+        (layer.weights, layer.bias) for layer in dk.MLP(job.shape.sizes, random_state=0).layers
     ]
-    state = layers, *(jax.tree.map(jnp.zeros_like, layers) for _ in range(2)), jnp.float32(1)
-    compiled, inputs, targets = jax.jit(epoch, donate_argnums=0), jnp.asarray(X), jnp.asarray(y)
+    compiled = jax.jit(epoch, donate_argnums=0)
+    inputs, targets, batch = jnp.asarray(job.X), jnp.asarray(job.y), job.shape.batch
 
     def train():
-        nonlocal state
-        for _ in range(epochs):
-            order = rng.permutation(len(X)).astype(np.int32)[: len(X) - len(X) % shape.batch]
-            state = compiled(state, inputs, targets, order.reshape(-1, shape.batch))
+        rng = np.random.default_rng(0)
+        makers = jnp.array, jnp.zeros_like, jnp.zeros_like
+        state = *(jax.tree.map(make, start) for make in makers), jnp.float32(1)
+        for rates in job.rates(len(inputs) // batch).astype(np.float32):
+            order = rng.permutation(len(inputs)).astype(np.int32)[: len(rates) * batch]
+            state = compiled(state, inputs, targets, order.reshape(-1, batch), rates)
         jax.block_until_ready(state)
         return lambda rows: np.asarray(forward(state[0], rows))
 
     return train
 
 
-PEERS = {"sklearn": sklearn_job, "torch": torch_job, "jax": jax_job}
+PEERS = {"sklearn": with_sklearn, "torch": with_torch, "jax": with_jax}

@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from peak import peak_gflops
-from peers import PEERS, densekit_job, use_cores
+from peers import PEERS, Job, use_cores, with_densekit
 from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
 
 
 def measure(shape, jobs, threads):
-    """Return seconds per step. A timed call is about 20 GFLOP, but a slow peer's is fewer steps."""
-    n_steps = min(max(round(5e9 / shape.step_flops), 4), 2000)
+    """Return seconds per step. A timed call is 4 epochs, of fewer steps for the slow peers."""
+    n_steps = min(max(round(5e9 / shape.step_flops), 8), 2000)
     contenders, steps = {}, {}
     for name, job in jobs.items():
         per_epoch = n_steps if name.startswith(("densekit", "jax")) else min(n_steps, 50)
-        contenders[name] = job(shape, *shape.data(per_epoch * shape.batch), 4, threads)
+        contenders[name] = job(Job(shape, *shape.data(per_epoch * shape.batch), 4, threads))
         steps[name] = 4 * per_epoch
     return {name: seconds / steps[name] for name, seconds in best_seconds(contenders, 3).items()}
 
@@ -31,7 +31,7 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options = parser.parse_args()
     use_cores(options.threads)
-    jobs = {"densekit": densekit_job} | {name: PEERS[name] for name in options.peers}
+    jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in options.peers}
     if options.bfloat16:
         jobs |= {
             f"{name} bf16": partial(jobs[name], bfloat16=True)

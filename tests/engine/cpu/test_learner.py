@@ -91,7 +91,9 @@ def test_any_thread_count_gives_the_same_bits():
 
 
 def test_skipping_zeros_changes_no_weight(monkeypatch):
-    job = (*problem([70, 200, 130, 3], 700), Recipe(LOSS, 150))
+    network, samples = problem([70, 200, 130, 3], 700)
+    samples.inputs[samples.inputs < 0] = 0
+    job = network, samples, Recipe(LOSS, 150)
     skipped = trained(*job)
     monkeypatch.setattr(passes, "skipping_pays", lambda *sizes: False)
     np.testing.assert_equal(trained(*job), skipped)

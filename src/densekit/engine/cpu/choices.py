@@ -1,16 +1,34 @@
 """Which kernel and layout a shape gets. Each rule compares rough counts of cycles."""
 
+from enum import Enum, auto
+
+import numpy as np
+
 from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import Machine
 from densekit.engine.operations import Operations, Pointwise, Product
+from densekit.engine.samples import Inputs, SparseRows
 
-_BLOCK_BYTES = 384 * 1024  # A block's inputs to one layer stay in the second-level cache.
+# Rows that go through the layers together. It suits tiles and vectors of rows, and is enough to
+# repay loading the weights.
+BLOCK_ROWS = 192
 
 
-def most_block_rows(operations: Operations, machine: Machine) -> int:
-    """The result is a multiple of 48, which suits both tiles and vectors of rows."""
-    depth = max(product.n_inputs for product, _ in operations.layers)
-    return min(max(_BLOCK_BYTES // (depth * machine.dtype.itemsize) // 48, 2), 4) * 48
+class Form(Enum):
+    """How a network's inputs come. The two dense forms give the same results."""
+
+    DENSE = auto()
+    MANY_ZEROS = auto()  # Such as pixels or one-hot columns.
+    SPARSE = auto()
+
+
+def form_of(inputs: Inputs) -> Form:
+    if isinstance(inputs, SparseRows):
+        return Form.SPARSE
+    if len(inputs) < BLOCK_ROWS:
+        return Form.DENSE
+    glance = inputs[:: len(inputs) // 32]
+    return Form.MANY_ZEROS if np.count_nonzero(glance) < 0.6 * glance.size else Form.DENSE
 
 
 def prefers_dots(product: Product, machine: Machine) -> bool:

@@ -1,15 +1,14 @@
 """Trains one network on the processor."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 
 import numpy as np
 
-from densekit.engine.cpu.choices import learns_transposed, most_block_rows, prefers_dots
+from densekit.engine.cpu.choices import BLOCK_ROWS, form_of, learns_transposed, prefers_dots
 from densekit.engine.cpu.interpreter import CallList, Stepper, Sweep, Task
 from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
-from densekit.engine.cpu.memory import Matrix, round_up
+from densekit.engine.cpu.memory import Matrix, aligned_copy, round_up
 from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.updating import Totals, Updating
@@ -33,7 +32,9 @@ class CpuLearner(Learner):
             self.architecture, machine, 1 + setup.optimizer.n_states
         )
         self._direct: dict[str, tuple[Matrix, int, int]] = {}
+        self._transposed: set[str] = set()  # The weights that are trained as their transposes.
         self._add_weights()
+        self._trained = {name: self._store.trained(name)[0] for name in self.architecture.shapes}
         self._totals = Totals()
 
         n_parameters = self.architecture.n_parameters
@@ -46,7 +47,9 @@ class CpuLearner(Learner):
         useful = int(work / _WORK_PER_THREAD)
         self._n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
 
-        self._stepper = self._plan_step()
+        # Each is planned on first use, when the inputs can be seen.
+        self._stepper: Stepper | None = None
+        self._scorer: Sweep | None = None
         self._refresh = Sweep(machine, self._store.deriving_calls(), [], 1)
         self.write(network.parameters)
 
@@ -65,15 +68,14 @@ class CpuLearner(Learner):
                 self._operations, number, self._machine, self.setup.batch_size
             ):
                 store.add_weights(product, upright=int(not dots), transposed=n_slots)
+                self._transposed.add(product.weights)
             else:
                 goes_back = number > 0 or bool(self._operations.front)
                 store.add_weights(product, upright=n_slots, transposed=int(goes_back))
 
-    def _pass(self, n_rows: int, *, training: bool) -> Pass:
-        buffers = Buffers(self._machine, n_rows)
-        return Pass(
-            self._operations, self._store, buffers, training, self.setup.sparse, self._direct
-        )
+    def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> Pass:
+        buffers, form = Buffers(self._machine, n_rows), form_of(samples.inputs)
+        return Pass(self._operations, self._store, buffers, training, form, self._direct)
 
     def _scoring_calls(self, forward: Pass, deltas: Matrix) -> tuple[Call, Call]:
         loss, width = self.setup.loss, self.architecture.n_outputs
@@ -87,14 +89,12 @@ class CpuLearner(Learner):
         )
         return score, SumLosses()(losses=losses, total=self._totals.new())
 
-    def _plan_step(self) -> Stepper:
+    def _plan_step(self, samples: Samples) -> Stepper:
         machine, batch = self._machine, self.setup.batch_size
-        forward = self._pass(batch, training=True)
+        forward = self._pass(samples, batch, training=True)
         top, backward = forward.backward()
         score, sum_losses = self._scoring_calls(forward, top)
-        n_blocks = round_up(
-            -(-batch // most_block_rows(self._operations, machine)), self._n_threads
-        )
+        n_blocks = round_up(-(-batch // BLOCK_ROWS), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
         row_calls = CallList([*forward.calls, score, *backward], machine, size)
         groups = Updating(forward, self.setup, self._totals).tasks()
@@ -106,15 +106,14 @@ class CpuLearner(Learner):
             self._n_threads,
         )
 
-    @cached_property
-    def _scorer(self) -> Sweep:
-        n_rows = most_block_rows(self._operations, self._machine)
-        forward = self._pass(n_rows, training=False)
+    def _plan_scoring(self, samples: Samples) -> Sweep:
+        forward = self._pass(samples, BLOCK_ROWS, training=False)
         calls = [*forward.calls, *self._scoring_calls(forward, forward.outputs)]
-        return Sweep(self._machine, [], calls, n_rows)
+        return Sweep(self._machine, [], calls, BLOCK_ROWS)
 
     def train(self, samples: Samples, order: Array, steps: Array) -> Pending:
         self.check(samples, order, steps)
+        self._stepper = self._stepper or self._plan_step(samples)
         feed = self._stepper.feed
         _feed_samples(feed, samples, order)
         self._stepper.run(np.ascontiguousarray(steps))
@@ -122,7 +121,7 @@ class CpuLearner(Learner):
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
-        scorer = self._scorer
+        scorer = self._scorer = self._scorer or self._plan_scoring(samples)
         values = _feed_samples(scorer.feed, samples, rows)
         scorer.run(scorer.address, values, values, 0, len(rows))
         return self._result(samples, scorer.feed)
@@ -134,28 +133,24 @@ class CpuLearner(Learner):
         return lambda: total
 
     def read(self, slot: int = 0) -> Parameters:
-        return self._unpack(lambda name, matrix: matrix.slots[slot])
+        return self._unpack(self._trained, slot)
 
     def snapshot(self) -> Callable[[], Parameters]:
-        copies = {
-            name: self._store.trained(name)[0].slots[0].copy() for name in self.architecture.shapes
-        }
-        return lambda: self._unpack(lambda name, matrix: copies[name])
+        copies = {name: matrix.copy_of_first_slot() for name, matrix in self._trained.items()}
+        return lambda: self._unpack(copies, 0)
 
-    def _unpack(self, source: Callable[[str, Matrix], Array]) -> Parameters:
+    def _unpack(self, matrices: Mapping[str, Matrix], slot: int) -> Parameters:
         parameters = {}
         for name, shape in self.architecture.shapes.items():
-            matrix, _ = self._store.trained(name)
-            plain = matrix.unpack(source(name, matrix))
-            upright = matrix is self._store.upright.get(name)
-            parameters[name] = np.array(plain if upright else plain.T, order="C").reshape(shape)
+            plain = matrices[name].unpack(slot)
+            plain = plain.T if name in self._transposed else plain
+            parameters[name] = aligned_copy(plain, self.dtype).reshape(shape)
         return parameters
 
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
         for name, shape in self.architecture.shapes.items():
-            matrix, _ = self._store.trained(name)
-            plain = values[name].reshape(shape).reshape(-1, shape[-1])
-            matrix.pack(plain if matrix is self._store.upright.get(name) else plain.T, slot)
+            plain = values[name].reshape(-1, shape[-1])
+            self._trained[name].pack(plain.T if name in self._transposed else plain, slot)
         if slot == 0:
             self._refresh.run_prologue()
 

@@ -5,7 +5,8 @@ to the panel width, each strip of columns is contiguous: the "panelled" layout t
 With panel_stride equal to it, the matrix is row-major.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from densekit.engine.cpu.target import Machine
 from densekit.spec.architecture import Array
 
 _LINE = 64
+_LEAST_ALIGNED = 10_000
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -26,6 +28,15 @@ def aligned_zeros(size: int, dtype: np.dtype[Any]) -> tuple[Array, int]:
     address = raw.ctypes.data
     skip = -address % _LINE
     return raw[skip // dtype.itemsize :][:size], address + skip
+
+
+def aligned_copy(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Return a C-contiguous copy. A large one starts a cache line, which speeds single rows up."""
+    if values.size < _LEAST_ALIGNED:
+        return np.array(values, dtype, order="C")
+    copy = aligned_zeros(values.size, dtype)[0].reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 @dataclass(eq=False)
@@ -90,21 +101,26 @@ class Matrix:
             self.address + offset * self.slots.itemsize,
         )
 
-    def _panels(self, values: Array) -> Array:
-        """View one slot's values as (rows, panels, columns of a panel)."""
-        shape = self.n_rows, -(-self.n_columns // self.panel), self.panel
-        strides = [values.itemsize * step for step in (self.row_stride, self.panel_stride, 1)]
-        return np.ndarray(shape, values.dtype, values, strides=strides)
+    @cached_property
+    def _panels(self) -> Array:
+        """A view of shape (slots, rows, panels, columns of a panel)."""
+        shape = len(self.slots), self.n_rows, -(-self.n_columns // self.panel), self.panel
+        steps = self.slot_stride, self.row_stride, self.panel_stride, 1
+        strides = [self.slots.itemsize * step for step in steps]
+        return np.ndarray(shape, self.slots.dtype, self.slots, strides=strides)
 
-    def unpack(self, values: Array) -> Array:
-        """Return one slot's values, or a copy's, as (rows, columns). The result may be a view."""
-        return self._panels(values).reshape(self.n_rows, -1)[:, : self.n_columns]
+    def copy_of_first_slot(self) -> "Matrix":
+        """The copy is for unpacking, not for kernels."""
+        return replace(self, slots=self.slots[:1].copy(), address=0)
+
+    def unpack(self, slot: int) -> Array:
+        """Return one slot as (rows, columns). The result may be a view."""
+        return self._panels[slot].reshape(self.n_rows, -1)[:, : self.n_columns]
 
     def pack(self, plain: Array, slot: int) -> None:
-        panels = self._panels(self.slots[slot])
         whole, rest = divmod(self.n_columns, self.panel)
         split = whole * self.panel
         if whole:
-            panels[:, :whole] = plain[:, :split].reshape(self.n_rows, whole, self.panel)
+            self._panels[slot, :, :whole] = plain[:, :split].reshape(self.n_rows, whole, self.panel)
         if rest:
-            panels[:, whole, :rest] = plain[:, split:]
+            self._panels[slot, :, whole, :rest] = plain[:, split:]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from densekit.engine.cpu.choices import makes_zeros, prefers_dots, skipping_pays
+from densekit.engine.cpu.choices import Form, makes_zeros, prefers_dots, skipping_pays
 from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.copies import Gather
@@ -75,12 +75,13 @@ class Pass:
     store: Store
     buffers: Buffers
     training: bool = False
-    sparse: bool = False
+    form: Form = Form.DENSE
     direct: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         operations = self.operations
         self.calls: list[Call] = []
+        self.sparse = self.form is Form.SPARSE
         width = 1 if self.sparse else operations.n_inputs
         self.inputs = self.buffers.get("inputs", width, row_major=bool(operations.front))
         if not self.sparse:
@@ -101,7 +102,8 @@ class Pass:
 
     def skips(self, left: Stage, depth: int, width: int) -> bool:
         """Say whether a product should skip the zeros in a stage's result or deltas."""
-        return makes_zeros(left.operation) and skipping_pays(depth, width, self.store.machine)
+        zeros = makes_zeros(left.operation) if left.operation else self.form is Form.MANY_ZEROS
+        return zeros and skipping_pays(depth, width, self.store.machine)
 
     def _embed(self, embed: Embed, joined: Matrix) -> Call:
         block = embed.block

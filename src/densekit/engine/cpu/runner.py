@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.choices import most_block_rows, prefers_dots
+from densekit.engine.cpu.choices import BLOCK_ROWS, Form, form_of, prefers_dots
 from densekit.engine.cpu.interpreter import Sweep
 from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
@@ -29,9 +29,9 @@ _WORK_PER_THREAD = 1e7
 
 
 class _Job(Enum):
+    """What a plan is for, if not for many rows in some Form."""
+
     FEW_ROWS = auto()
-    MANY_ROWS = auto()
-    SPARSE_ROWS = auto()
     JACOBIAN = auto()
 
 
@@ -58,7 +58,7 @@ class Runner:
                 raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
         self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
         self._machine = Machine(current_target(), dtype)
-        self._idle: dict[_Job, list[Sweep]] = {job: [] for job in _Job}
+        self._idle: dict[_Job | Form, list[Sweep]] = {job: [] for job in (*_Job, *Form)}
         self._idle_for_few = self._idle[_Job.FEW_ROWS]
 
     def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
@@ -84,14 +84,12 @@ class Runner:
             return out
         inputs = self._checked(X)
         n_rows = inputs.shape[0]
-        if isinstance(inputs, SparseRows):
-            job = _Job.SPARSE_ROWS
-        elif n_rows <= _FEW_ROWS:
+        if n_rows <= _FEW_ROWS and not isinstance(inputs, SparseRows):
             require_finite(inputs, "X", self.dtype)
             return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
-        else:
-            job = _Job.MANY_ROWS
-        return self._run(job, inputs, np.empty((n_rows, self.n_outputs), self.dtype), None, n_jobs)
+        return self._run(
+            form_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), None, n_jobs
+        )
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
         """Return (rows, outputs, inputs) for one member with no front, before its link."""
@@ -112,7 +110,7 @@ class Runner:
         return as_inputs(X, self.dtype)
 
     def _run(
-        self, job: _Job, inputs: Inputs, out: Array, order: Array | None, n_jobs: int | None
+        self, job: _Job | Form, inputs: Inputs, out: Array, order: Array | None, n_jobs: int | None
     ) -> Array:
         n_rows = len(out)
         useful = int(n_rows * self._work_per_row / _WORK_PER_THREAD)
@@ -121,7 +119,7 @@ class Runner:
             _WORK_PER_CALL / self._work_per_row,
             n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
         )
-        size = -(-max(int(size), 1) // 48) * 48
+        size = -(-max(int(size), 1) // BLOCK_ROWS) * BLOCK_ROWS
         starts, lock = iter(range(0, n_rows, size)), threading.Lock()
         problems: list[int] = []
 
@@ -156,15 +154,11 @@ class Runner:
             require_finite(inputs, "X", self.dtype)
         return out
 
-    def _plan(self, job: _Job) -> Sweep:
+    def _plan(self, job: _Job | Form) -> Sweep:
         machine = self._machine
         tables = [operations_of(member.network.architecture) for member in self._members]
-        n_rows = (
-            _FEW_ROWS
-            if job is _Job.FEW_ROWS
-            else min(most_block_rows(table, machine) for table in tables)
-        )
-        buffers = Buffers(machine, n_rows)
+        n_rows = _FEW_ROWS if job is _Job.FEW_ROWS else BLOCK_ROWS
+        buffers, form = Buffers(machine, n_rows), job if isinstance(job, Form) else Form.DENSE
         prologue: list[Call] = []
         calls: list[Call] = []
         for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
@@ -172,16 +166,14 @@ class Runner:
             store = Store.of_small_parameters(network.architecture, machine, 1)
             direct = {}
             for depth, (product, _) in enumerate(operations.layers):
-                if job is _Job.FEW_ROWS or (job is _Job.SPARSE_ROWS and depth == 0):
+                if job is _Job.FEW_ROWS or (job is Form.SPARSE and depth == 0):
                     weights = network.parameters[product.weights]
                     direct[product.weights] = weights, product.n_outputs, weights.itemsize
                 else:
                     mirrored = job is _Job.JACOBIAN or prefers_dots(product, machine)
                     store.add_weights(product, upright=1, transposed=int(mirrored))
             prologue += store.packing_calls(network.parameters) + store.deriving_calls()
-            forward = Pass(
-                operations, store, buffers, job is _Job.JACOBIAN, job is _Job.SPARSE_ROWS, direct
-            )
+            forward = Pass(operations, store, buffers, job is _Job.JACOBIAN, form, direct)
             calls += forward.calls
             calls += (
                 self._slopes(forward)

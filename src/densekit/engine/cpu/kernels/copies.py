@@ -24,19 +24,19 @@ def _as_either_float(frame: Frame, source: Pointer, n_bytes: Number) -> Iterator
 
 
 def prefetch_rows(
-    frame: Frame, ahead: Number, n_inputs: Number, width: Number
+    frame: Frame, ahead: Number, n_inputs: Number, width: Number, tile_width: int
 ) -> Callable[[Number, Number, Number], None]:
     """Return code for a first layer's tiles that hides the wait for shuffled rows behind them.
 
-    Each panel of the result takes its share of the cache lines in a coming row and its target.
+    Each strip of the result takes its share of the cache lines in a coming row and its target.
     """
-    feed, n_panels = frame.feed, (width + (frame.panel - 1)) // frame.panel
+    feed, n_strips = frame.feed, (width + (tile_width - 1)) // tile_width
     row_bytes = n_inputs * feed[Feed.INPUT_BYTES]
-    part = (row_bytes // 64 + n_panels) // n_panels * 64
+    part = (row_bytes // 64 + n_strips) // n_strips * 64
     target_bytes = feed[Feed.TARGET_WIDTH] * frame.machine.dtype.itemsize
 
     def emit(first: Number, n_rows: Number, column: Number) -> None:
-        start = column // frame.panel * part
+        start = column // tile_width * part
         stop = (start + part).at_most(row_bytes + 63)
         with frame.when((ahead > 0) & (start < stop)):
             for row in frame.range(first + ahead, first + ahead + n_rows):

@@ -1,13 +1,13 @@
 """A dense layer's three products, each with its element-wise work fused into the tile's store."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Frame, Grid, Kernel
 from densekit.engine.cpu.kernels.copies import prefetch_rows
-from densekit.engine.cpu.kernels.skipping import scratch_bytes, skipping_tiles
-from densekit.engine.cpu.kernels.tile import Operands, Tile, dense_tiles
+from densekit.engine.cpu.kernels.skipping import STRIP_VECTORS, scratch_bytes, skipping_tiles
+from densekit.engine.cpu.kernels.tile import Before, Operands, Tile, dense_tiles
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import Number, Pointer
@@ -22,13 +22,9 @@ class _Product(Kernel):
         return scratch_bytes(machine, n_rows, arguments["depth"]) if self.skipping else 0
 
     def tiles(
-        self, frame: Frame, operands: Operands, before: Callable[..., None] | None = None
+        self, frame: Frame, operands: Operands, before: Before | None = None
     ) -> Iterator[Tile]:
-        return (
-            skipping_tiles(frame, operands)
-            if self.skipping
-            else dense_tiles(frame, operands, before)
-        )
+        return (skipping_tiles if self.skipping else dense_tiles)(frame, operands, before)
 
 
 def _by_rows(frame: Frame, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:
@@ -55,7 +51,8 @@ class Forward(_Product):
         width: Number,
         ahead: Number,
     ) -> None:
-        before = prefetch_rows(frame, ahead, depth, width)
+        tile_width = STRIP_VECTORS * frame.lanes if self.skipping else frame.panel
+        before = prefetch_rows(frame, ahead, depth, width, tile_width)
         for tile in self.tiles(frame, _by_rows(frame, inputs, weights, depth, width), before):
             for total, (_, j), place in zip(
                 tile.sums(), tile.offsets, tile.places(out.panelled()), strict=True

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from densekit.engine.cpu.kernel import Frame
-from densekit.engine.cpu.kernels.tile import Operands, Tile
+from densekit.engine.cpu.kernels.tile import Before, Operands, Tile
 from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
 
@@ -69,7 +69,7 @@ def _mask_columns(frame: Frame, operands: Operands, masks: _Masks) -> None:
             masks.at(depth, row).store(words.value)
 
 
-def skipping_tiles(frame: Frame, operands: Operands) -> Iterator[Tile]:
+def skipping_tiles(frame: Frame, operands: Operands, before: Before | None) -> Iterator[Tile]:
     """Cover the product. A transposed one must start at a panel of the left operand."""
     strip, n_rows = STRIP_VECTORS * frame.lanes, operands.stop - operands.start
     stride = (n_rows + (frame.panel - 1)) // frame.panel * frame.panel
@@ -90,6 +90,8 @@ def skipping_tiles(frame: Frame, operands: Operands) -> Iterator[Tile]:
                     for (_, j), total in zip(offsets, multiply(depth, row, saved), strict=True):
                         (saved + j).store(total)
             for row in frame.range(0, n_rows):
+                if before:
+                    before(operands.start + row, frame.integer(1), column)
                 sums = partial(multiply, last, row, partial_sums + row * strip)
                 yield Tile(operands.start + row, column, offsets, sums)
 

@@ -9,7 +9,7 @@ from densekit.engine.cpu.kernels.copies import vectors_of_row
 from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
 
-_GROUP = 4
+_GROUP = 8
 
 
 @dataclass
@@ -64,9 +64,11 @@ class DirectForward(Kernel):
                         (frame.vector(value), weights + sparse.columns[entry].to(INT64) * stride)
                     )
                 for column, mask in vectors_of_row(frame, width):
-                    a, b, c, d = (x * (w + column).load(mask).to(frame.real) for x, w in terms)
+                    parts = [x * (w + column).load(mask).to(frame.real) for x, w in terms]
+                    # Two chains of sums hide each other's latency.
+                    even, odd = (sum(parts[i + 2 :: 2], parts[i]) for i in (0, 1))
                     place = out.at(row, column)
-                    place.store(place.load() + ((a + b) + (c + d)))
+                    place.store(place.load() + (even + odd))
 
 
 def _list(frame: Frame, inputs: Grid, row: Number, depth: Number) -> _SparseRow:

@@ -16,6 +16,11 @@ from densekit.engine.cpu.target import TILE_ROWS
 from densekit.engine.cpu.values import Number, Pointer
 
 _UNROLL = 4
+_LEFT_BYTES = 160 * 1024  # This much of the left operand stays in the second-level cache.
+
+
+# Emits code to run before a tile, given its first row, its number of rows and its column.
+Before = Callable[[Number, Number, Number], None]
 
 
 class Operands(NamedTuple):
@@ -44,26 +49,31 @@ class Tile:
         return [corner + grid.offset(i, j) for i, j in self.offsets]
 
 
-def dense_tiles(
-    frame: Frame, operands: Operands, before: Callable[[Number, Number, Number], None] | None = None
-) -> Iterator[Tile]:
-    """Cover the product. `before` emits code that is given each tile's row, rows and column."""
-    start, stop = operands.start, operands.stop
-    for column in frame.range(0, operands.width, frame.panel):
-        if not operands.transposed:
-            yield from _tiles_of_panel(frame, operands, column, before)
-            continue
+def dense_tiles(frame: Frame, operands: Operands, before: Before | None = None) -> Iterator[Tile]:
+    if operands.transposed:
         # The left operand's columns are the tile's rows, and a tile cannot span two panels.
-        for first in frame.range(start, stop, frame.panel):
-            part = operands._replace(start=first, stop=(first + frame.panel).at_most(stop))
+        for column in frame.range(0, operands.width, frame.panel):
+            for part in _parts(frame, operands, frame.integer(frame.panel)):
+                yield from _tiles_of_panel(frame, part, column, before)
+        return
+    fitting = frame.integer(_LEFT_BYTES // frame.machine.dtype.itemsize) // operands.depth
+    n_rows = operands.stop - operands.start
+    n_parts = n_rows // fitting.at_least(4 * TILE_ROWS) + 1
+    for part in _parts(frame, operands, (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS):
+        for column in frame.range(0, operands.width, frame.panel):
             yield from _tiles_of_panel(frame, part, column, before)
+
+
+def _parts(code: Code, operands: Operands, n_rows: Number) -> Iterator[Operands]:
+    for first in code.range(operands.start, operands.stop, n_rows):
+        yield operands._replace(start=first, stop=(first + n_rows).at_most(operands.stop))
 
 
 def _tiles_of_panel(
     code: Code,
     operands: Operands,
     column: Number,
-    before: Callable[[Number, Number, Number], None] | None,
+    before: Before | None,
 ) -> Iterator[Tile]:
     most_vectors = code.machine.target.tile_vectors
     n_vectors = ((operands.width - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
