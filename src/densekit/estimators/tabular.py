@@ -132,9 +132,9 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         """Columns are matched by name, or by position if either table has no names."""
         return self._ready().predict(X)
 
-    def _deadline(self) -> float | None:
+    def _deadline(self) -> float:
         if self.time_limit is None:
-            return None
+            return np.inf
         seconds = amount(self.time_limit, "time_limit", zero=False)
         return clock.monotonic() + _TRAINING_SHARE * seconds
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
-from densekit.errors import InputError
 from densekit.estimators.pack.assembly import HeldOut, Panel
 from densekit.estimators.pack.problem import digest, read_more
 from densekit.prediction import Predictor
@@ -56,9 +55,8 @@ def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Ev
     if held_out is None or not fair:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))
         outputs, panels = predictor.outputs(columns)[rows], [Panel(rows, record.members)]
-        held_out = HeldOut(rows, outputs, target.present.astype(np.float64), panels, "")
-    if not len(rows := held_out.rows):
-        raise InputError("A report needs rows with a target.")
+        held_out = HeldOut(panels, outputs, target.present.astype(np.float64), "")
+    rows = np.concatenate([panel.rows for panel in held_out.panels])
     return Evidence(
         record,
         fair,

@@ -1,14 +1,14 @@
 """Turns a race's networks into a record's members, with an honest account of their score."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.estimators.pack.blending import Entry
+from densekit.estimators.pack.blending import Entry, Jury, blend
 from densekit.estimators.pack.designs import Design
-from densekit.estimators.pack.goals import linked, rescaled
+from densekit.estimators.pack.goals import rescaled
 from densekit.estimators.pack.intervals import describe_errors
 from densekit.estimators.pack.problem import Problem, digest
 from densekit.estimators.pack.race import Course, Race
@@ -31,10 +31,9 @@ class Panel(NamedTuple):
 class HeldOut:
     """What a report on the training table needs. It is never saved."""
 
-    rows: Array
-    outputs: Array
-    weights: Array  # For every row of the table.
     panels: list[Panel]
+    outputs: Array  # For the panels' rows, in turn.
+    weights: Array  # For every row of the table.
     digest: str  # Of the table.
 
 
@@ -45,62 +44,67 @@ class Assembly(NamedTuple):
 
 
 def assemble(race: Race, problem: Problem) -> Assembly:
-    course, goal = race.course, race.course.goal
-    designs = race.ranked()
-    jury, entries, rows = race.results(designs)
+    course, designs = race.course, race.ranked()
+    jury, entries, held = race.results(designs)
     constant = _constant(course)
-    guess = np.tile(constant.network.parameters["layer0.bias"], (len(rows), 1))
-    entries.append(Entry(constant.link, guess))
-    *shares, rest = all_shares = jury.shares(entries)
-    sharpness = jury.sharpness(entries[:-1], all_shares[:-1] / (1 - rest)) if rest < 0.5 else 1.0
-    entries[:-1] = [Entry(link, sharpness * outputs) for link, outputs in entries[:-1]]
-    *shares, rest = jury.shares(entries)
+    bias = constant.network.parameters["layer0.bias"]
+    guess = Entry(constant.link, np.tile(bias, (len(jury.values), 1))).predictions()
 
-    def blend(teams: Iterable[list[Trial]]) -> tuple[Member, ...]:
-        members = [
-            Member(rescaled(trial.network, sharpness), trial.head.link, float(share / len(team)))
-            for share, team in zip(shares, teams, strict=True)
+    # Each design is calibrated alone. A mean of several is less sure, so the blend is too.
+    factors = np.array([jury.sharpness(entry.predictions) for entry in entries])
+
+    def predictions(common: float) -> list[Array]:
+        return [*(e.predictions(common * f) for e, f in zip(entries, factors, strict=True)), guess]
+
+    shares = jury.shares(predictions(1))
+    common = jury.sharpness(lambda common: blend(predictions(common), shares))
+    calibrated = predictions(common)
+
+    def members(teams: Sequence[Sequence[Trial]]) -> tuple[Member, ...]:
+        found = [
+            Member(rescaled(trial.network, common * factor), trial.head.link, share / len(team))
+            for share, factor, team in zip(shares.tolist(), factors, teams, strict=False)
             for trial in team
             if share and trial.network
         ]
-        return (*members, *[Member(constant.network, constant.link, float(rest))][: int(rest > 0)])
+        return (*found, replace(constant, weight=float(shares[-1]))) if shares[-1] else (*found,)
 
+    teams = [_team(race, design) for design in designs]
+    outputs = jury.fair_blend(calibrated)
+    details = _account(course, jury, outputs, guess)
+    details["designs"] = [
+        {"name": design.name, "share": share, "networks": len(team), "score": jury.score(own)}
+        | _curves(race.finished(design))
+        for design, share, team, own in zip(
+            designs, shares.tolist(), teams, calibrated, strict=False
+        )
+    ]
     table = problem.given_columns or problem.columns
     first = len(problem.weights) - len(table)
-    teams = [_team(race, design) for design in designs]
     panels = [
-        Panel(
-            course.folds.split(numbers[0]).held - first,
-            blend([race.trials[design][n] for n in numbers] for design in designs),
-        )
-        for numbers in race.panels(designs)
+        Panel(rows - first, members([[race.trials[design][number]] for design in designs]))
+        for number, rows in enumerate(held)
     ]
-    outputs = jury.fair_outputs(entries, 1.0)
+    mark = digest(table, problem.target.values[first:])
+    return Assembly(
+        members(teams), details, HeldOut(panels, outputs, problem.weights[first:], mark)
+    )
+
+
+def _account(course: Course, jury: Jury, outputs: Array, guess: Array) -> dict[str, Any]:
     details: dict[str, Any] = {
         "validation": {
-            "metric": goal.metric,
-            "score": goal.score(outputs, jury.values, jury.weights),
-            "constant": goal.score(linked(constant.link, guess), jury.values, jury.weights),
+            "metric": course.goal.metric,
+            "score": jury.score(outputs),
+            "constant": jury.score(guess),
             "method": course.folds.method,
-            "rows": len(rows),
-        },
-        "designs": [
-            {
-                "name": design.name,
-                "share": float(share),
-                "networks": len(team),
-                "score": goal.score(linked(*entry), jury.values, jury.weights),
-                **_curves(race.finished(design).values()),
-            }
-            for design, share, team, entry in zip(designs, shares, teams, entries, strict=False)
-        ],
+            "rows": len(outputs),
+        }
     }
-    if isinstance(target := goal.target, Quantities):
+    if isinstance(target := course.goal.target, Quantities):
         predictions, targets = (target.centre + target.scale * v for v in (outputs, jury.values))
         details["errors"] = describe_errors(predictions, targets, jury.weights)
-    mark = digest(table, problem.target.values[first:])
-    held_out = HeldOut(rows - first, outputs, problem.weights[first:], panels, mark)
-    return Assembly(blend(teams), details, held_out)
+    return details
 
 
 def _constant(course: Course) -> Member:
@@ -114,7 +118,7 @@ def _team(race: Race, design: Design) -> list[Trial]:
     refits = [trial for trial in race.refits[design] if trial.network is not None]
     if refits and race.course.folds.in_time:
         return refits
-    return [*race.finished(design).values(), *refits]
+    return [*race.finished(design), *refits]
 
 
 def _curves(trials: Iterable[Trial]) -> dict[str, list[float]]:

@@ -1,19 +1,22 @@
 """Weighs the designs, and calibrates them, by their outputs for held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import softmax
 
 from densekit.estimators.pack.goals import Goal, Labelling, linked
 from densekit.formulas.losses import Link
 from densekit.spec.architecture import Array
 
-_PICKS = 16
 _PARTS = 4
-_DOUBT = 10.0  # The loss, summed over rows, that must be saved to change the sharpness e-fold.
+_LEAST_SHARE = 0.03  # Less is not worth the time that it adds to a prediction.
+# Priors, in log-likelihood: few rows leave the shares near even, and the sharpness near 1.
+_EVENNESS = 0.6
+_DOUBT = 10.0
 
 
 class Entry(NamedTuple):
@@ -21,6 +24,9 @@ class Entry(NamedTuple):
 
     link: Link
     outputs: Array
+
+    def predictions(self, sharpness: float = 1.0) -> Array:
+        return linked(self.link, sharpness * self.outputs.astype(np.float64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,52 +37,51 @@ class Jury:
     values: Array
     weights: Array
 
-    def shares(self, entries: Sequence[Entry], sharpness: float = 1.0) -> Array:
-        """Return each entry's weight in the blend."""
-        return self._picked(self._essences(entries, sharpness), self.weights)
+    def loss(self, predictions: Array) -> float:
+        losses = self.goal.losses(self.goal.essence(predictions, self.values))
+        return float(np.average(losses, weights=self.weights))
 
-    def loss(self, entries: Sequence[Entry], shares: Array, sharpness: float = 1.0) -> float:
-        essence = np.tensordot(shares, self._essences(entries, sharpness), 1)
-        return float(np.average(self.goal.losses(essence), weights=self.weights))
+    def score(self, predictions: Array) -> float:
+        return self.goal.score(predictions, self.values, self.weights)
 
-    def sharpness(self, entries: Sequence[Entry], shares: Array) -> float:
-        """Return the factor for the raw outputs that calibrates the blend's probabilities."""
+    def sharpness(self, predict: Callable[[float], Array]) -> float:
+        """Return the factor for raw outputs that makes the best probabilities under `predict`."""
         if not isinstance(self.goal, Labelling):
             return 1.0
-        chosen = [entry for entry, share in zip(entries, shares, strict=True) if share]
 
         def cost(log: float) -> float:
-            loss = self.loss(chosen, shares[shares > 0], np.exp(log))
-            return loss + _DOUBT * log**2 / len(self.values)
+            return len(self.values) * self.loss(predict(np.exp(log))) + _DOUBT * log**2
 
-        return float(np.exp(minimize_scalar(cost, bounds=(-1, 1), options={"xatol": 0.01}).x))
+        return float(np.exp(minimize_scalar(cost, bounds=(-1, 1.2), options={"xatol": 0.02}).x))
 
-    def fair_outputs(self, entries: Sequence[Entry], sharpness: float) -> Array:
-        """Return the blend's outputs, each row's under weights that were chosen without it."""
-        essences = self._essences(entries, sharpness)
+    def calibrated(self, entry: Entry) -> Array:
+        return entry.predictions(self.sharpness(entry.predictions))
+
+    def shares(self, predictions: Sequence[Array], counted: Array | bool = True) -> Array:
+        """Return the weight of each of the predictions in a blend, judged on the counted rows."""
+        weights = self.weights * counted
+        if len(predictions) == 1 or not weights.any():
+            return np.full(len(predictions), 1 / len(predictions))
+        essences = np.array([self.goal.essence(each, self.values) for each in predictions])
+        n_rows, weights = np.count_nonzero(weights), weights / weights.sum()
+
+        def cost(logs: Array) -> float:
+            shares = softmax(logs)
+            loss = self.goal.losses(np.tensordot(shares, essences, 1)) @ weights
+            return float(n_rows * self.goal.surprise(loss) - _EVENNESS * np.log(shares).sum())
+
+        start, bounds = np.zeros(len(essences)), [(-8, 8)] * len(essences)
+        shares: Array = softmax(minimize(cost, start, bounds=bounds, options={"maxiter": 25}).x)
+        shares[shares < _LEAST_SHARE] = 0
+        return shares / float(shares.sum())
+
+    def fair_blend(self, predictions: Sequence[Array]) -> Array:
+        """Return the blend, each row's under shares that were chosen without it."""
         parts = np.arange(len(self.values)) % _PARTS
-        shares = np.array(
-            [self._picked(essences, self.weights * (parts != p)) for p in range(_PARTS)]
-        )
-        total = np.zeros(entries[0].outputs.shape)
-        for entry, share in zip(entries, shares.T, strict=True):
-            total += share[parts, None] * _predictions(entry, sharpness)
-        return total
-
-    def _essences(self, entries: Sequence[Entry], sharpness: float) -> Array:
-        return np.array(
-            [self.goal.essence(_predictions(e, sharpness), self.values) for e in entries]
-        )
-
-    def _picked(self, essences: Array, weights: Array) -> Array:
-        """Pick entries one by one, with replacement, each time the one that most helps the mean."""
-        counts, total = np.zeros(len(essences)), np.zeros_like(essences[0])
-        for number in range(1, _PICKS + 1):
-            best = np.argmin(self.goal.losses((total + essences) / number) @ weights)
-            counts[best] += 1
-            total += essences[best]
-        return counts / _PICKS
+        shares = np.array([self.shares(predictions, parts != part) for part in range(_PARTS)])
+        return blend(predictions, shares[parts].T[:, :, None])
 
 
-def _predictions(entry: Entry, sharpness: float) -> Array:
-    return linked(entry.link, sharpness * entry.outputs.astype(np.float64))
+def blend(predictions: Sequence[Array], shares: Array) -> Array:
+    total: Array = sum(share * each for share, each in zip(shares, predictions, strict=True))
+    return total

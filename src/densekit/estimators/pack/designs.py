@@ -24,56 +24,56 @@ from densekit.spec.architecture import (
 from densekit.training.schedules import cosine
 from densekit.training.trainer import Recipe
 
+N_ROUNDS = 16  # Checkpoints in a training.
+_MOST_ONE_HOT = 16
+_WAVES = 8
+
 
 @dataclass(frozen=True)
 class Design:
+    """Rates and decays with a prefix are multiples of `rate` and `decay`."""
+
     name: str
-    hidden: tuple[int, ...] = (128, 128, 128)
-    activation: str = "silu"
-    blended: bool = True
-    view: str = "scaled"  # Of the numbers, as they enter the first layer.
-    # Each number also gets a learned embedding of `size` values: ramps with this many pieces,
+    hidden: tuple[int, ...]
+    activation: str = "relu"
+    view: str = "normal"  # Of the numbers, as they enter the first layer.
+    # Each number may also get a learned embedding of `size` values: ramps with this many pieces,
     # or cosines whose frequencies have this spread.
     pieces: int = 0
     frequency: float = 0.0
-    waves: int = 16
     size: int = 3
-    level_size: int = 0  # The values in a category's embedding; 0 for one-hot.
+    level_size: int = 4  # The values in a category's embedding; 0 for one-hot, where that is small.
+    focus: float = 0.0  # Each input's scale starts at its relevance to this power.
     head: str = "plain"
-    rate: float = 0.015
-    scale_rate: float = 3.0
-    embedding_rate: float = 0.5
-    level_rate: float = 1.0
-    decay: float = 0.3
-    scale_decay: float = 1.0
+    rate: float = 0.008
+    embedding_rate: float = 0.4
+    decay: float = 0.2
+    scale_decay: float = 0.0
     embedding_decay: float = 1.0
-    dropout: float = 0.15
-    easing: bool = True  # Whether decay and dropout fall to zero in the second half.
-    gain: float = 1.0
-    focus: float = 0.0  # The power of each input's relevance that its scale starts at.
-    beta_2: float = 0.95
+    dropout: float = 0.2
+    easing: bool = False  # Whether decay and dropout fall to zero in the second half.
     batch_size: int = 128
-    n_steps: int = 1000
+    n_steps: int = 1024
 
     def architecture(self, layout: Layout, n_outputs: int) -> Architecture:
         front = tuple(self._front(layout))
         widths = (sum(block.width for block in front), *self.hidden)
         activation = ACTIVATIONS[self.activation]
-        layers = [Layer(*ends, activation, blended=self.blended) for ends in pairwise(widths)]
+        layers = [Layer(*ends, activation) for ends in pairwise(widths)]
         last = Layer(widths[-1], n_outputs, ACTIVATIONS["identity"])
         return Architecture(len(layout.features), (*layers, last), front)
 
     def _front(self, layout: Layout) -> list[Block]:
         blocks: list[Block] = [Copy(0, layout.n_flags)] if layout.n_flags else []
         for start, levels in enumerate(layout.levels, layout.n_flags):
-            size = self.level_size or (levels - 1 if levels <= 17 else 8)
+            size = self.level_size or (levels - 1 if levels - 1 <= _MOST_ONE_HOT else 8)
             blocks.append(Lookup(start, levels, max(min(size, levels - 1), 1)))
         if count := layout.n_numbers:
             blocks.append(Copy(layout.start(self.view), count))
             if self.pieces:
                 blocks.append(Ramps(layout.start("position"), count, self.pieces, self.size))
             if self.frequency:
-                blocks.append(Cosine(layout.start(self.view), count, self.waves, self.size))
+                blocks.append(Cosine(layout.start(self.view), count, _WAVES, self.size))
         return blocks
 
     def network(
@@ -86,45 +86,43 @@ class Design:
         last = f"layer{len(self.hidden)}."
         values[last + "bias"] = head.start
         values[last + "weights"] *= 0.3 if self.hidden else 0
+        # A linear model starts at zero, but ramps of zero under weights of zero would stay so.
+        if not self.hidden and isinstance(ramps := architecture.front[-1], Ramps):
+            values[last + "weights"][-ramps.width :] = rng.choice(
+                [-0.3, 0.3], (ramps.width, len(head.start))
+            )
         if relevance is not None and relevance.any():
-            scale = (
-                np.concatenate([_spread(b, relevance) for b in architecture.front])
-                / relevance.max()
-                + 1e-3
-            ) ** self.focus
+            shares = np.concatenate([_spread(block, relevance) for block in architecture.front])
+            scale = (shares / shares.max() + 1e-3) ** self.focus
             values["scale"] = scale / max(np.sqrt(np.mean(scale**2)), 0.25)
-        for number, block in enumerate(architecture.front):
-            if isinstance(block, Ramps) and not self.hidden:
-                values[f"block{number}.increments"] += 0
-                values[last + "weights"][-block.width :] = rng.choice([-0.3, 0.3], (block.width, 1))
         return Network(architecture, {name: v.astype(np.float32) for name, v in values.items()})
 
     def _start(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         match name.rpartition(".")[2]:
-            case "weights":
-                return rng.uniform(-1, 1, shape) * (self.gain / shape[0] ** 0.5)
+            case "weights" | "mix":
+                return rng.uniform(-1, 1, shape) / shape[0] ** 0.5
             case "bias":
                 return rng.uniform(-0.1, 0.1, shape)
-            case "mix":
-                return rng.uniform(-1, 1, shape) / shape[0] ** 0.5
             case "frequency":
                 return rng.normal(0, self.frequency, shape)
             case "phase":
                 return rng.uniform(-np.pi, np.pi, shape)
             case "table" if shape[1] == shape[0] - 1:
                 return np.eye(*shape, k=-1)
+            case "table" if not self.hidden:
+                return rng.normal(0, 0.05, shape)
             case "table" | "increments":
                 return np.zeros(shape)
         return np.ones(shape)
 
     def recipe(self, architecture: Architecture, head: Head) -> Recipe:
         by_kind = {
-            "scale": Factors(self.scale_rate, self.scale_decay),
+            "scale": Factors(2, self.scale_decay),
             "increments": Factors(self.embedding_rate, self.embedding_decay),
             "mix": Factors(self.embedding_rate, self.embedding_decay),
             "frequency": Factors(self.embedding_rate, 0),
             "phase": Factors(self.embedding_rate, 0),
-            "table": Factors(self.level_rate, self.embedding_decay),
+            "table": Factors(1, self.embedding_decay),
         }
         factors = {}
         for name, shape in architecture.shapes.items():
@@ -136,7 +134,7 @@ class Design:
         return Recipe(
             head.loss,
             self.batch_size,
-            Adam(0.9, self.beta_2),
+            Adam(0.9, 0.95),
             self.rate,
             weight_decay=self.decay,
             dropout=self.dropout,

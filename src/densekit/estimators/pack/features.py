@@ -52,6 +52,10 @@ class Layout:
     n_numbers: int
     means: tuple[int, ...] = ()  # The flags that are mean signals, each category's in turn.
 
+    @property
+    def n_sources(self) -> int:
+        return self.n_flags + len(self.levels) + self.n_numbers
+
     def start(self, view: str) -> int:
         return self.n_flags + len(self.levels) + Views._fields.index(view) * self.n_numbers
 

@@ -43,10 +43,13 @@ def fit_pack(
         assert codes is not None
         inputs[folds.rows, place] = crossed_means(codes[folds.rows], n_codes, signal, folds.numbers)
     course = Course(layout, goal, folds, inputs, values, problem.weights)
-    plan = choose_plan(effort, layout, goal, len(folds.rows))
+    plan = choose_plan(effort, layout, goal, folds)
     race = Race(course, plan, limits, int(rng.integers(2**32)))
     race.run()
-    members, details, held_out = assemble(race, problem)
+    try:
+        members, details, held_out = assemble(race, problem)
+    except KeyboardInterrupt:  # It takes a moment, and without it all the training is lost.
+        members, details, held_out = assemble(race, problem)
     record = Record(kind, members, goal.target, problem.columns.schema, layout.features, details)
     return Fitted(record, held_out, race.ending)
 

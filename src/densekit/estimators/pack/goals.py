@@ -3,8 +3,9 @@
 A member's outputs lie in [0, 1]: probabilities, or the share of the way between a target's bounds.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -12,7 +13,7 @@ from scipy.special import logsumexp
 from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import trace
-from densekit.formulas.losses import LOSSES, CustomLoss, Link, Loss
+from densekit.formulas.losses import LOSSES, Link, Loss
 from densekit.spec.architecture import Array, Network
 from densekit.spec.record import Classes, Quantities
 from densekit.tables import Target
@@ -21,6 +22,7 @@ _BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
 _BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
 _LEAST_PROBABILITY = 1e-12
 _MOST_SIGNALS = 8
+_MOST_SMOOTHED = 100  # Smoothed targets take a value per row and class.
 _PILE = 0.02  # With this share of the rows on it, the least or greatest target is a real bound.
 
 
@@ -38,8 +40,13 @@ class Head:
     scale: Array | float = 1.0
     gain: Array | float = 1.0
     shift: Array | float = 0.0
+    smoothing: float = 0.0  # The share of a label's probability that is spread as `start` says.
 
     def targets(self, values: Array) -> Array:
+        if self.smoothing:
+            spread = (self.smoothing * linked(self.link, self.start[None])).astype(np.float32)
+            true = values == np.arange(len(self.start))
+            return np.where(true, spread + (1 - self.smoothing), spread)
         return np.asarray((values - self.centre) / self.scale, np.float32)
 
     def finished(self, network: Network) -> Network:
@@ -84,7 +91,11 @@ class Goal(ABC):
 
     @abstractmethod
     def losses(self, essence: Array) -> Array:
-        """Return each row's loss. The last axis is summed, so many blends can be judged at once."""
+        """Return each row's loss."""
+
+    def surprise(self, loss: float) -> float:
+        """Turn a mean loss into a row's negative log-likelihood, up to a constant."""
+        return loss
 
     @abstractmethod
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
@@ -103,6 +114,9 @@ class Labelling(Goal):
         self._commonest = np.argsort(-totals, kind="stable")[: 1 if binary else _MOST_SIGNALS]
         loss = LOSSES["binary_cross_entropy" if binary else "cross_entropy"]
         self.heads = {"plain": Head(loss, loss.link, np.diff(odds) if binary else odds)}
+        # Smoothing stops a long training from making the logits ever larger; `gain` undoes it.
+        if 2 < len(labels) <= _MOST_SMOOTHED:
+            self.heads["smoothed"] = replace(self.heads["plain"], smoothing=0.1, gain=1.4)
 
     def values(self, targets: Array) -> Array:
         return np.maximum(targets, 0)[:, None]
@@ -143,20 +157,20 @@ class Measuring(Goal):
                 LOSSES["squared_error"], _BOUNDED_LINK, zero, mean, self._spread, spread, mean
             )
         }
+        standard = (values - mean) / self._spread
+        self._limit = np.maximum(np.quantile(np.abs(standard), 0.995, axis=0), 1e-3)
+        skew, kurtosis = (np.average(standard**n, axis=0, weights=weights) for n in (3, 4))
+        # Effects on such a target tend to multiply. The loss is still least at the mean itself.
+        if ((skew > 0.75) & (mean < 5 * spread)).all():
+            self.heads["poisson"] = Head(
+                LOSSES["poisson"], _BOUNDED_EXP_LINK, zero, scale=mean, shift=np.log(mean)
+            )
         median = np.median(values, axis=0)
-        usual = np.mean(np.abs(values - median), axis=0)
-        if (usual > 0).all():
+        usual = 3 * np.median(np.abs(values - median), axis=0)
+        if (kurtosis > 15).any() and (usual > 0).all():
             self.heads["robust"] = Head(
                 LOSSES["huber"], _BOUNDED_LINK, zero, median, usual, usual, median
             )
-        skew = np.average(((values - mean) / self._spread) ** 3, axis=0, weights=weights)
-        # Effects on such a target tend to multiply. Both losses are least at the mean itself.
-        if ((skew > 0.5) & (mean < 5 * spread)).all():
-            gamma = CustomLoss(formula=trace(lambda z, y: z + y * exp(-z), 2))
-            for name, loss in ("poisson", LOSSES["poisson"]), ("gamma", gamma):
-                self.heads[name] = Head(
-                    loss, _BOUNDED_EXP_LINK, zero, scale=mean, shift=np.log(mean)
-                )
 
     def values(self, targets: Array) -> Array:
         return np.nan_to_num((targets - self.target.centre) / self.target.scale)
@@ -172,8 +186,13 @@ class Measuring(Goal):
         return errors
 
     def losses(self, essence: Array) -> Array:
-        losses: Array = np.square(essence).sum(axis=-1)
+        """Squared errors, but linear beyond nearly every target, or a few would decide alone."""
+        inner = np.clip(essence, -self._limit, self._limit)
+        losses: Array = (inner * (2 * essence - inner)).sum(axis=-1)
         return losses
+
+    def surprise(self, loss: float) -> float:
+        return 0.5 * self.n_outputs * math.log(loss + 1e-12)
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))

@@ -1,44 +1,149 @@
 """Which designs run on a table, for how long and on how many folds."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from densekit.estimators.pack.designs import Design
+import numpy as np
+
+from densekit.estimators.pack.designs import N_ROUNDS, Design
 from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Goal
+from densekit.estimators.pack.splits import Folds
 
-EFFORTS = ("fast", "default", "best")
+# No one design suits every table, so they differ on purpose. The earlier ones suit more tables.
+ADDITIVE = Design("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0)
+DESIGNS = (
+    Design("wide", (256,), pieces=32, embedding_decay=10),
+    Design(
+        "fine",
+        (128, 128),
+        easing=True,
+        pieces=256,
+        embedding_rate=0.2,
+        rate=0.012,
+        decay=0.1,
+        level_size=0,
+    ),
+    Design("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
+    ADDITIVE,
+    Design("focused", (256,), view="scaled", pieces=8, size=2, focus=0.4, dropout=0.3),
+    Design(
+        "damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5, scale_decay=1
+    ),
+    Design(
+        "waves", (256,), frequency=0.3, size=2, embedding_rate=1, embedding_decay=1, dropout=0.35
+    ),
+    Design("smooth", (128,), "silu", pieces=32, size=2, rate=0.025, embedding_decay=10, decay=0.1),
+)
+_SPECIAL_HEADS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused")}
+
+_FEWEST_STEPS = 160
+_AMPLE_ROWS = 40_000
+_MANY_COLUMNS = 150
+_EMBEDDED = 200  # Values for all the numbers' embeddings, unless that leaves them less than 1 each.
+_FIRST_WEIGHTS = 80_000
+
+
+class _Effort(NamedTuple):
+    n_designs: int
+    length: float
+    heat_rows: int  # Held-out rows enough to choose the finalists,
+    final_rows: int  # and to weigh them.
+    n_finalists: int
+    growth: float  # How many times longer a design that has more to learn is trained.
+    n_refits: int
+
+
+EFFORTS = {
+    "fast": _Effort(3, 1, 0, 2_500, 2, 0, 0),
+    "default": _Effort(8, 1, 1_000, 6_000, 4, 4, 5),
+    "best": _Effort(8, 2, 4_000, 40_000, 7, 5, 12),
+}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Every design runs on the first `n_heats` folds, and the finalists on all `n_folds`."""
+    """Every design runs on the first `n_heats` splits, and the finalists on all `n_folds`.
+
+    Then `n_refits` networks learn from all the rows.
+    """
 
     designs: tuple[Design, ...]
     n_heats: int
     n_finalists: int
     n_folds: int
-    n_refits: int = 0
+    growth: float
+    n_refits: int
 
 
-def choose_plan(effort: str, layout: Layout, goal: Goal, n_rows: int) -> Plan:
-    designs = [
-        Design("ramps", pieces=128, embedding_rate=0.3),
-        Design("smooth", frequency=0.1),
-        Design("sharp", frequency=2, embedding_rate=1),
-        Design(
-            "shallow",
-            (256,),
-            "relu",
-            False,
-            "normal",
-            32,
-            rate=0.01,
-            scale_rate=1,
-            embedding_rate=0.1,
-            decay=0.1,
-            dropout=0.5,
-        ),
-    ]
-    n_steps = 16 * int(max(1000 * (n_rows / 3000) ** 0.5, n_rows / 64) / 16 + 1)
-    sized = tuple(replace(d, n_steps=n_steps, batch_size=min(128, n_rows)) for d in designs)
-    return Plan(sized[:2], 1, 1, 5) if effort == "fast" else Plan(sized, 1, 3, 5)
+def choose_plan(effort: str, layout: Layout, goal: Goal, folds: Folds) -> Plan:
+    settings, (training, held) = EFFORTS[effort], folds.split(0)
+    n_heats, n_folds = (
+        int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
+        for rows in (settings.heat_rows, settings.final_rows)
+    )
+    # Networks that would have gone to more folds learn from all the rows instead.
+    n_refits = max(settings.n_refits, 3 - n_folds, folds.in_time * 2)
+    designs = choose_designs(effort, layout, goal, len(training))
+    return Plan(designs, n_heats, settings.n_finalists, n_folds, settings.growth, n_refits)
+
+
+def choose_designs(effort: str, layout: Layout, goal: Goal, n_rows: int) -> tuple[Design, ...]:
+    """Return the designs, sized for this many training rows."""
+    settings = EFFORTS[effort]
+    designs = DESIGNS[: settings.n_designs]
+    if layout.n_sources > _MANY_COLUMNS or n_rows < 4 * layout.n_sources:
+        # Most of so many columns are likely to be noise.
+        designs = tuple(replace(d, focus=(1, 0.5, 0)[i % 3]) for i, d in enumerate(designs))
+    for head, names in _SPECIAL_HEADS.items():
+        if head in goal.heads:
+            designs = tuple(replace(d, head=head) if d.name in names else d for d in designs)
+    return tuple(_sized(_narrowed(d, layout), n_rows, settings.length) for d in designs)
+
+
+def grown(parent: Design, layout: Layout, goal: Goal, growth: float) -> Design:
+    """A larger network, trained for longer, with the parent's view of the table."""
+    larger = replace(
+        parent,
+        name=f"large {parent.name}",
+        hidden=(256, 256),
+        activation="relu",
+        head="smoothed" if "smoothed" in goal.heads else parent.head,
+        rate=0.01,
+        easing=True,
+        decay=min(parent.decay, 0.1),
+        dropout=min(parent.dropout, 0.15),
+        n_steps=_whole_rounds(parent.n_steps * growth),
+    )
+    return _narrowed(larger, layout)
+
+
+def _sized(design: Design, n_rows: int, length: float) -> Design:
+    """Steps grow as the square root of the rows, until that would be under two passes."""
+    excess = max(n_rows / _AMPLE_ROWS, 1)
+    batch_size = min(128 * 2 ** min(round(math.log(excess, 8)), 2), n_rows)
+    n_seen = max(2560 * n_rows**0.5, 2 * n_rows)
+    return replace(
+        design,
+        batch_size=batch_size,
+        n_steps=_whole_rounds(length * max(n_seen / max(batch_size, 128), _FEWEST_STEPS)),
+        # With ample rows there is less to guard against.
+        decay=design.decay / excess**0.5,
+        dropout=design.dropout / excess**0.5,
+    )
+
+
+def _narrowed(design: Design, layout: Layout) -> Design:
+    """Keep the first layer of a wide table to a size that its rows and the time can bear."""
+    design = replace(
+        design, size=int(np.clip(_EMBEDDED // max(layout.n_numbers, 1), 1, design.size))
+    )
+    if not design.hidden:
+        return design
+    width = _FIRST_WEIGHTS // design.architecture(layout, 1).layers[0].n_inputs // 16 * 16
+    return replace(design, hidden=(int(np.clip(width, 32, design.hidden[0])), *design.hidden[1:]))
+
+
+def _whole_rounds(n_steps: float) -> int:
+    return N_ROUNDS * math.ceil(n_steps / N_ROUNDS)

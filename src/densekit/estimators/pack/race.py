@@ -1,24 +1,32 @@
 """Runs a plan: heats for every design, the other folds for the finalists, then all the rows."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product, takewhile
+from statistics import fmean
 
 import numpy as np
 
 from densekit.engine.samples import Samples
 from densekit.engine.threads import thread_count
+from densekit.errors import DivergenceError
 from densekit.estimators.pack.blending import Entry, Jury
-from densekit.estimators.pack.designs import Design
+from densekit.estimators.pack.designs import N_ROUNDS, Design
 from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Goal
-from densekit.estimators.pack.plans import Plan
+from densekit.estimators.pack.plans import Plan, grown
 from densekit.estimators.pack.relevance import MOST_ROWS, relevance
 from densekit.estimators.pack.splits import Folds, Split
 from densekit.estimators.pack.trials import Trial
 from densekit.spec.architecture import Array
 from densekit.training.driver import Ending, run
+
+_CLEAR_GAIN = 0.85
+_LATE_ROUND = 0.6 * N_ROUNDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,7 @@ class Course:
 class Limits:
     device: str = "cpu"
     n_jobs: int | None = None
-    deadline: float | None = None  # By time.monotonic.
+    deadline: float = math.inf  # By time.monotonic.
     on_progress: Callable[[float], None] | None = None  # Takes the share of the work that is done.
 
 
@@ -55,124 +63,140 @@ class Race:
     """`trials[design][number]` holds out that split; `refits[design]` hold out nothing."""
 
     def __init__(self, course: Course, plan: Plan, limits: Limits, seed: int) -> None:
-        self.course, self.plan, self._limits, self._seed = course, plan, limits, seed
+        self.course, self._plan, self._limits = course, plan, limits
         self.ending = Ending.FINISHED
-        self.trials: dict[Design, dict[int, Trial]] = {design: {} for design in plan.designs}
-        self.refits: dict[Design, list[Trial]] = {design: [] for design in plan.designs}
-        self.contenders = list(plan.designs)
-        self._samples = {head: course.samples(head) for head in {d.head for d in plan.designs}}
+        self.trials: dict[Design, list[Trial]] = defaultdict(list)
+        self.refits: dict[Design, list[Trial]] = defaultdict(list)
+        self._contenders = list(plan.designs)
+        self._samples = cache(course.samples)
+        self._rng = np.random.default_rng(seed)
         self._done = 0.0
 
     def run(self) -> None:
+        plan, in_time = self._plan, self.course.folds.in_time
+        deadline = self._limits.deadline
+        # A forecast needs networks that have seen the latest rows, so time is kept for them.
+        early = (time.monotonic() + deadline) / 2 if in_time else deadline
+        stages = (
+            (lambda: self._enter(plan.designs, plan.n_heats), 0.3),
+            (self._grow, 0.45),
+            (self._finals, 0.75),
+        )
         try:
-            self._run_stages()
+            for enter, done in stages:
+                if self.ending is Ending.FINISHED:
+                    self._run(enter(), early, done)
+            if self.ending is Ending.FINISHED or (in_time and self.ending is Ending.OUT_OF_TIME):
+                self._run(self._refits(), deadline, 1)
         except KeyboardInterrupt:
             self.ending = Ending.INTERRUPTED
+        if not self.ranked():  # With no whole network, part of one will do.
+            begun = [trials[0] for trials in self.trials.values() if trials]
+            for trial in sorted(begun, key=lambda trial: -trial.done)[:1]:
+                trial.finish()
 
-    def _run_stages(self) -> None:
-        plan, folds = self.plan, self.course.folds
-        # With no network that has seen the latest rows, a forecast would be out of date.
-        n_refits = max(plan.n_refits, plan.n_folds) if folds.in_time else plan.n_refits
-        n_folds = plan.n_heats if folds.in_time else plan.n_folds
-        if folds.given is None:
-            n_folds = min(n_folds, folds.count)
-        n_heats = min(plan.n_heats, n_folds)
-        n_trials = n_heats * len(plan.designs) + (n_folds - n_heats) * plan.n_finalists + n_refits
-        if not self._run(self._enter(range(n_heats)), n_trials):
-            return
-        self.contenders = self._finalists()
-        if self._run(self._enter(range(n_heats, n_folds)), n_trials) and n_refits:
-            self._run(self._refits(n_refits), n_trials)
+    def _enter(self, designs: Sequence[Design], n_splits: int) -> list[Trial]:
+        """Return the trials that these designs still lack, split by split."""
+        entered = []
+        for number, design in product(range(n_splits), designs):
+            if number == len(self.trials[design]):
+                entered.append(self._trial(design, partial(self.course.folds.split, number)))
+                self.trials[design].append(entered[-1])
+        return entered
 
-    def _enter(self, numbers: range) -> list[Trial]:
-        for number in numbers:
-            for design in self.contenders:
-                split = partial(self.course.folds.split, number)
-                self.trials[design][number] = self._trial(design, split, number)
-        return [self.trials[design][number] for number in numbers for design in self.contenders]
-
-    def _trial(self, design: Design, split: Callable[[], Split], number: int) -> Trial:
-        course, key = self.course, (self._seed, self.plan.designs.index(design), number)
+    def _trial(self, design: Design, split: Callable[[], Split]) -> Trial:
+        course = self.course
         return Trial(
             design,
             course.layout,
             course.goal.heads[design.head],
-            self._samples[design.head],
+            self._samples(design.head),
             split,
-            int(np.random.default_rng(key).integers(2**32)),
+            int(self._rng.integers(2**32)),
             course.relevance,
             device=self._limits.device,
         )
 
-    def _finalists(self) -> list[Design]:
-        """The designs with the greatest shares in a blend; of those with none, the best alone."""
-        jury, entries, _ = self.results(self.contenders)
-        alone = [jury.loss([entry], np.ones(1)) for entry in entries]
-        order = np.lexsort((alone, -jury.shares(entries)))
-        return [self.contenders[place] for place in order[: self.plan.n_finalists]]
+    def _grow(self) -> list[Trial]:
+        """Try a larger network if the best was still learning, and more than a sum of effects."""
+        if not self._plan.growth:
+            return []
+        designs, jury, predictions = self._standings()
+        losses = dict(zip(designs, map(jury.loss, predictions), strict=True))
+        best = min(designs, key=losses.__getitem__)
+        additive = min((loss for d, loss in losses.items() if not d.hidden), default=math.inf)
+        if losses[best] >= _CLEAR_GAIN * additive or self._best_round(best) < _LATE_ROUND:
+            return []
+        larger = grown(best, self.course.layout, self.course.goal, self._plan.growth)
+        self._contenders.append(larger)
+        return self._enter([larger], self._plan.n_heats)
 
-    def _refits(self, count: int) -> list[Trial]:
+    def _finals(self) -> list[Trial]:
+        designs, jury, predictions = self._standings()
+        shares = jury.shares(predictions)
+        order = np.argsort(-shares, kind="stable")[: self._plan.n_finalists]
+        self._contenders = [designs[place] for place in order if shares[place]]
+        return self._enter(self._contenders, self._plan.n_folds)
+
+    def _refits(self) -> list[Trial]:
         """Share the networks out as the blend would, each stopping where its folds did best."""
-        jury, entries, _ = self.results(self.contenders)
-        shares, rows = jury.shares(entries), self.course.folds.rows
+        if not (self._plan.n_refits and self.ranked()):
+            return []
+        designs, jury, predictions = self._standings()
+        shares, rows = jury.shares(predictions), self.course.folds.rows
         entered = []
-        for number in range(count):
-            have = np.array([len(self.refits[design]) for design in self.contenders])
-            design = self.contenders[np.argmax(shares / (have + 0.5))]
-            curve = np.mean([trial.losses for trial in self.trials[design].values()], axis=0)
-            trial = self._trial(design, lambda: Split(rows, rows[:0]), self.plan.n_folds + number)
-            entered.append(replace(trial, n_rounds=int(np.argmin(curve)) + 1))
+        for _ in range(self._plan.n_refits):
+            have = np.array([len(self.refits[design]) for design in designs])
+            design = designs[np.argmax(shares / (have + 0.5))]
+            entered.append(self._trial(design, lambda: Split(rows, rows[:0])))
+            entered[-1].n_rounds = self._best_round(design) + 1
             self.refits[design].append(entered[-1])
         return entered
 
-    def _run(self, trials: list[Trial], n_trials: int) -> bool:
-        """Return whether the race goes on."""
-        if not trials:
-            return True
-        limits = self._limits
+    def _best_round(self, design: Design) -> int:
+        return int(np.argmin(np.mean([trial.losses for trial in self.finished(design)], axis=0)))
+
+    def _standings(self) -> tuple[list[Design], Jury, list[Array]]:
+        if not (designs := self.ranked()):
+            raise DivergenceError("Every network diverged. Check the weights and the target.")
+        jury, entries, _ = self.results(designs)
+        return designs, jury, [jury.calibrated(entry) for entry in entries]
+
+    def _run(self, trials: list[Trial], deadline: float, done: float) -> None:
+        """`done` is about the share of the whole race that is over once these trials are."""
+        limits, before, self._done = self._limits, self._done, done
         for trial in trials:
             trial.n_jobs = max(thread_count(limits.n_jobs) // len(trials), 1)
 
         def report() -> None:
             if limits.on_progress:
-                limits.on_progress((self._done + sum(trial.done for trial in trials)) / n_trials)
+                limits.on_progress(before + (done - before) * fmean(t.done for t in trials))
 
-        self.ending = run(
-            [trial.work() for trial in trials],
-            n_jobs=limits.n_jobs,
-            together=limits.device != "cpu",
-            time_limit=None if limits.deadline is None else limits.deadline - time.monotonic(),
-            on_progress=report,
-        )
-        self._done += len(trials)
-        return self.ending is Ending.FINISHED
+        if trials:
+            self.ending = run(
+                [trial.work() for trial in trials],
+                n_jobs=limits.n_jobs,
+                together=limits.device != "cpu",
+                time_limit=deadline - time.monotonic(),
+                on_progress=report,
+            )
 
-    def finished(self, design: Design) -> dict[int, Trial]:
-        return {n: trial for n, trial in self.trials[design].items() if trial.network is not None}
+    def finished(self, design: Design) -> list[Trial]:
+        """The design's trials, up to the first that has no network."""
+        return list(takewhile(lambda trial: trial.network is not None, self.trials[design]))
 
     def ranked(self) -> list[Design]:
-        """The contenders that can be judged. If none has a whole network, part of one will do."""
-        if not any(map(self.finished, self.contenders)):
-            begun = [trials[0] for trials in self.trials.values() if trials]
-            for trial in sorted(begun, key=lambda trial: -trial.done)[:1]:
-                trial.finish()
-        return [design for design in self.contenders if 0 in self.finished(design)]
+        """The contenders that can be judged."""
+        return list(filter(self.finished, self._contenders))
 
-    def panels(self, designs: Sequence[Design]) -> list[list[int]]:
-        """Group the splits that all these designs have finished by the rows that they hold out."""
-        panels: dict[int, list[int]] = {}
-        for number in range(self.plan.n_folds):
-            if number == 0 or (designs and all(number in self.finished(d) for d in designs)):
-                panels.setdefault(self.course.folds.held_fold(number), []).append(number)
-        return list(panels.values())
-
-    def results(self, designs: Sequence[Design]) -> tuple[Jury, list[Entry], Array]:
-        """Return the held-out rows' jury, each design's outputs for them, and their positions."""
-        course, panels = self.course, self.panels(designs)
-        rows = np.concatenate([course.folds.split(numbers[0]).held for numbers in panels])
-        entries = []
-        for design in designs:
-            trials = self.trials[design]
-            parts = [np.mean([trials[n].outputs for n in numbers], axis=0) for numbers in panels]
-            entries.append(Entry(trials[0].head.link, np.concatenate(parts)))
-        return Jury(course.goal, course.values[rows], course.weights[rows]), entries, rows
+    def results(self, designs: Sequence[Design]) -> tuple[Jury, list[Entry], list[Array]]:
+        """Return a jury, each design's outputs for its rows, and those rows split by split."""
+        course, teams = self.course, [self.finished(design) for design in designs]
+        count = min(map(len, teams), default=1)
+        held = [course.folds.split(number).held for number in range(count)]
+        entries = [
+            Entry(team[0].head.link, np.concatenate([trial.outputs for trial in team[:count]]))
+            for team in teams
+        ]
+        rows = np.concatenate(held)
+        return Jury(course.goal, course.values[rows], course.weights[rows]), entries, held

@@ -30,16 +30,14 @@ class Folds:
     in_time: bool = False  # Only fold 0, the latest rows, can be held out.
 
     @property
-    def count(self) -> int:
-        return int(self.numbers.max()) + 1
-
-    def held_fold(self, number: int) -> int:
-        return 0 if self.in_time or self.given is not None else number % self.count
+    def n_distinct(self) -> int:
+        """How many different splits there are."""
+        return 1 if self.in_time or self.given is not None else int(self.numbers.max()) + 1
 
     def split(self, number: int) -> Split:
         if self.given is not None:
             return Split(self.rows, self.given)
-        held = self.numbers == self.held_fold(number)
+        held = self.numbers == number
         return Split(self.rows[~held], self.rows[held])
 
 

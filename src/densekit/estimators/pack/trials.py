@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.samples import Samples
-from densekit.estimators.pack.designs import Design
+from densekit.errors import DivergenceError
+from densekit.estimators.pack.designs import N_ROUNDS, Design
 from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Head
 from densekit.estimators.pack.splits import Split
@@ -17,7 +20,6 @@ from densekit.spec.record import Member
 from densekit.training.loop import Fit, Rows
 from densekit.training.trainer import Trainer, Work
 
-N_ROUNDS = 16
 Snapshot = Callable[[], Parameters]
 
 
@@ -102,7 +104,8 @@ class Trial:
         rule = CrossedBest(self.samples, [rows for rows in np.array_split(held, 2) if len(rows)])
         fit = Fit(lambda: self._trainer(training, rng), self._rounds(training, rng), rule)
         self._running = fit, rule
-        yield from fit.work()
+        with suppress(DivergenceError):  # The other designs can do without this one.
+            yield from fit.work()
         self.finish()
 
     def finish(self) -> None:
@@ -133,11 +136,10 @@ class Trial:
 
     def _rounds(self, rows: Array, rng: np.random.Generator) -> Iterator[Rows]:
         """Cut an endless series of shuffled passes into rounds of whole batches."""
-        size = -(-self.design.n_steps // N_ROUNDS) * self.design.batch_size
+        size = self.design.n_steps // N_ROUNDS * self.design.batch_size
         waiting = rows[:0]
         for _ in range(self.n_rounds):
             if (n_passes := -(-(size - len(waiting)) // len(rows))) > 0:
-                passes = rng.permuted(np.tile(rows, (n_passes, 1)), axis=1)
-                waiting = np.concatenate([waiting, passes.ravel()])
+                waiting = np.concatenate([waiting, *(shuffled(rows, rng) for _ in range(n_passes))])
             yield self.samples, waiting[:size]
             waiting = waiting[size:]
