@@ -167,6 +167,7 @@ def test_json_with_nan_and_mixed_types_is_read(read):
         (b'a,b\n1,"x\n2,y\n3,z\n', 'row 2: a cell opens with "'),
         (b'a,b\n1,"x\n2,y\n3,"z\n', 'row 2: a cell opens with "'),
         (b'{"a": 1}\n{"a": 2,\n', "line 2: this is not JSON"),
+        (b'{"a": 1}\n5\n', "not every JSON value is an object"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a table"),
         (gzip.compress(as_csv(cells(ORDERS)))[:-30], "cannot be read"),
         (as_parquet(ORDERS)[:-30], "cannot be read"),

@@ -74,8 +74,8 @@ def fit(
     training_set.announce(data, aside=json)
 
     kind = densekit.TabularRegressor if data.target.labels is None else densekit.TabularClassifier
-    settings: dict[str, Any] = {"effort": effort.value, "time_limit": time_limit, "device": device}
-    model = kind(**(settings | data.overrides), random_state=seed, n_jobs=jobs, verbose=True)
+    settings: dict[str, Any] = {"effort": effort.value, "time_limit": time_limit, **data.overrides}
+    model = kind(**settings, random_state=seed, n_jobs=jobs, device=device, verbose=True)
     model.fit(data.features, data.y, **data.fit_arguments)
     densekit.save(model, out)
 

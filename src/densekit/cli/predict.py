@@ -1,5 +1,6 @@
 """densekit predict: one row of predictions for each row of a table."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -77,7 +78,10 @@ def predict(
     elif json:
         facts["predictions"] = result.to_dicts()
     else:
-        write_table(result, sys.stdout.buffer, out, kept)
+        text = io.BytesIO()  # Written by Python, a closed pipe ends the command quietly.
+        write_table(result, text, out, kept)
+        sys.stdout.buffer.write(text.getbuffer())
+        sys.stdout.flush()
     if json:
         say_json(facts)
 

@@ -171,7 +171,10 @@ def _read_json(text: str, origin: Table) -> pl.DataFrame:
                     f"{origin.source}, line {number + (1 if lines else error.lineno)}: this is not "
                     f"JSON ({error.msg}). Write one whole object on each line."
                 ) from error
-        return as_frame(records if lines else records[0]).frame
+    records = records if lines else records[0]
+    if not all(isinstance(record, dict) for record in records):
+        raise origin.error("not every JSON value is an object. Write one object for each row.")
+    return as_frame(records).frame
 
 
 def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
