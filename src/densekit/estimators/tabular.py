@@ -23,11 +23,12 @@ from densekit.network.arguments import Seed, amount, choice, generator
 from densekit.prediction import Predictor
 from densekit.spec.architecture import Array
 from densekit.spec.record import Classes, Quantities, Record
-from densekit.tables import as_frame, infer_schema
+from densekit.tables import read_columns
 from densekit.tables.table import Selection
 from densekit.tables.targets import Task
 from densekit.training.driver import Ending
 
+_OVERRIDES = ("categorical", "numeric", "ignore")
 _TRAINING_SHARE = 0.95  # Of a time limit; blending takes the rest.
 
 
@@ -51,6 +52,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     ----------
     validation_ : dict
         The held-out "score" by "metric", that of a "constant" guess, and the "method".
+    notices_ : list of str
+        Sentences on rows that were left out and on columns that give the target away.
     interrupted_ : bool
         Whether Ctrl-C cut the fit short.
     n_features_in_, feature_names_in_
@@ -101,14 +104,12 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         deadline = self._deadline()
         effort, rng = choice(self.effort, "effort", EFFORTS), generator(self.random_state)
         check_n_jobs(self.n_jobs)
-        table, class_weight = as_frame(X), getattr(self, "class_weight", None)
+        class_weight = getattr(self, "class_weight", None)
         problem = read_problem(
-            table,
-            infer_schema(
-                table, categorical=self.categorical, numeric=self.numeric, ignore=self.ignore
-            ),
+            X,
             y,
             self._task,
+            overrides={name: getattr(self, name) for name in _OVERRIDES},
             sample_weight=sample_weight,
             class_weight=class_weight,
             groups=groups,
@@ -132,6 +133,12 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         """Columns are matched by name, or by position if either table has no names."""
         return self._ready().predict(X)
 
+    def notices(self, X: Any) -> list[str]:
+        """Return sentences on these rows' unseen categories and values far outside the training."""
+        schema = self._ready().record.schema
+        assert schema is not None
+        return read_columns(X, schema).notices()
+
     def _deadline(self) -> float:
         if self.time_limit is None:
             return np.inf
@@ -148,6 +155,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop(stale, None)
         self.record_, self._held_out = record, held_out
         self.validation_ = record.details["validation"]
+        self.notices_ = record.details.get("notices", [])
         self.interrupted_ = False
         self.n_features_in_ = len(record.schema.columns)
         if record.schema.named:
@@ -180,7 +188,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         options = self.get_params()
         if not isinstance(options["random_state"], Integral):
             options["random_state"] = None
-        for name in ("categorical", "numeric", "ignore"):
+        for name in _OVERRIDES:
             if not isinstance(options[name], str | Integral | None):
                 options[name] = list(options[name])
         return replace(self.record_, details={**self.record_.details, "options": options})

@@ -97,6 +97,8 @@ def _score(evidence: Evidence) -> Iterator[Element]:
         "them, these figures flatter it. Its own score, measured "
         f"{validation['method']}, was {_number(validation['score'])}.",
     )
+    for notice in evidence.record.details.get("notices", ()):
+        yield _tag("p", _tag("strong", notice))
 
 
 def _importance(evidence: Evidence) -> Iterator[Element]:

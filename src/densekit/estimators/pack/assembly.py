@@ -1,6 +1,6 @@
 """Turns a race's networks into a record's members, with an honest account of their score."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from densekit.estimators.pack.blending import Entry, Jury, blend
 from densekit.estimators.pack.designs import Design
-from densekit.estimators.pack.goals import rescaled
+from densekit.estimators.pack.features import Layout
+from densekit.estimators.pack.goals import Head, rescaled
 from densekit.estimators.pack.intervals import describe_errors
 from densekit.estimators.pack.problem import Problem, digest
-from densekit.estimators.pack.race import Course, Race
+from densekit.estimators.pack.race import Race
 from densekit.estimators.pack.trials import Trial
-from densekit.spec.architecture import Array
+from densekit.spec.architecture import Array, Network
 from densekit.spec.record import Member, Quantities
 
 # One bias and no weights: the member that a table with nothing to learn is left with.
@@ -37,92 +38,108 @@ class HeldOut:
     digest: str  # Of the table.
 
 
-class Assembly(NamedTuple):
-    members: tuple[Member, ...]
-    details: dict[str, Any]
-    held_out: HeldOut
+class Team(NamedTuple):
+    """One design's finished networks, its raw outputs for a jury's rows, and its `curves`."""
+
+    design: Design
+    head: Head
+    outputs: Array
+    networks: Sequence[Network]
+    curves: Mapping[str, list[float]]
 
 
-def assemble(race: Race, problem: Problem) -> Assembly:
+class Verdict:
+    """The teams' shares and sharpness, the blend's honest `outputs`, and a record's `details`."""
+
+    def __init__(self, layout: Layout, jury: Jury, method: str, teams: Sequence[Team]) -> None:
+        self._teams, self._constant = teams, _constant(layout, jury.goal.heads["plain"])
+        bias = self._constant.network.parameters["layer0.bias"]
+        guess = Entry(self._constant.link, np.tile(bias, (len(jury.values), 1))).predictions()
+        entries = [Entry(team.head.link, team.outputs) for team in teams]
+
+        def predictions(factors: Array) -> list[Array]:
+            return [*map(Entry.predictions, entries, factors), guess]
+
+        # Each design is calibrated alone, and then the blend, since a mean of several is less sure.
+        own = np.array([jury.sharpness(entry.predictions) for entry in entries])
+        shares = jury.shares(predictions(own))
+        self._factors = own * jury.sharpness(lambda more: blend(predictions(own * more), shares))
+        *self._shares, self._rest = shares.tolist()
+        calibrated = predictions(self._factors)
+        self.outputs = jury.fair_blend(calibrated)
+        self.details = _account(jury, method, self.outputs, guess)
+        self.details["designs"] = [
+            {"name": team.design.name, "share": share, "networks": len(team.networks)}
+            | {"score": jury.score(alone), **team.curves}
+            for team, share, alone in zip(teams, self._shares, calibrated, strict=False)
+        ]
+
+    def members(self, networks: Iterable[Sequence[Network]] | None = None) -> tuple[Member, ...]:
+        """Blend the teams' networks, or these others for each team."""
+        networks = networks or [team.networks for team in self._teams]
+        members = [
+            Member(rescaled(network, factor), team.head.link, share / len(own))
+            for team, own, share, factor in zip(
+                self._teams, networks, self._shares, self._factors, strict=True
+            )
+            for network in own
+        ]
+        members.append(replace(self._constant, weight=self._rest))
+        return tuple(member for member in members if member.weight)
+
+
+def assemble(race: Race, problem: Problem) -> tuple[Verdict, HeldOut]:
     course, designs = race.course, race.ranked()
     jury, entries, held = race.results(designs)
-    constant = _constant(course)
-    bias = constant.network.parameters["layer0.bias"]
-    guess = Entry(constant.link, np.tile(bias, (len(jury.values), 1))).predictions()
-
-    # Each design is calibrated alone. A mean of several is less sure, so the blend is too.
-    factors = np.array([jury.sharpness(entry.predictions) for entry in entries])
-
-    def predictions(common: float) -> list[Array]:
-        return [*(e.predictions(common * f) for e, f in zip(entries, factors, strict=True)), guess]
-
-    shares = jury.shares(predictions(1))
-    common = jury.sharpness(lambda common: blend(predictions(common), shares))
-    calibrated = predictions(common)
-
-    def members(teams: Sequence[Sequence[Trial]]) -> tuple[Member, ...]:
-        found = [
-            Member(rescaled(trial.network, common * factor), trial.head.link, share / len(team))
-            for share, factor, team in zip(shares.tolist(), factors, teams, strict=False)
-            for trial in team
-            if share and trial.network
-        ]
-        return (*found, replace(constant, weight=float(shares[-1]))) if shares[-1] else (*found,)
-
-    teams = [_team(race, design) for design in designs]
-    outputs = jury.fair_blend(calibrated)
-    details = _account(course, jury, outputs, guess)
-    details["designs"] = [
-        {"name": design.name, "share": share, "networks": len(team), "score": jury.score(own)}
-        | _curves(race.finished(design))
-        for design, share, team, own in zip(
-            designs, shares.tolist(), teams, calibrated, strict=False
-        )
-    ]
+    teams = [_team(race, d, entry.outputs) for d, entry in zip(designs, entries, strict=True)]
+    verdict = Verdict(course.layout, jury, course.folds.method, teams)
+    verdict.details["notices"] = problem.notices
     table = problem.given_columns or problem.columns
     first = len(problem.weights) - len(table)
     panels = [
-        Panel(rows - first, members([[race.trials[design][number]] for design in designs]))
+        Panel(rows - first, verdict.members([_networks([race.trials[d][number]]) for d in designs]))
         for number, rows in enumerate(held)
     ]
     mark = digest(table, problem.target.values[first:])
-    return Assembly(
-        members(teams), details, HeldOut(panels, outputs, problem.weights[first:], mark)
-    )
+    return verdict, HeldOut(panels, verdict.outputs, problem.weights[first:], mark)
 
 
-def _account(course: Course, jury: Jury, outputs: Array, guess: Array) -> dict[str, Any]:
+def curves(training: Sequence[list[float]], held: Sequence[list[float]]) -> dict[str, list[float]]:
+    """Average several networks' losses in each round, on training rows and on those held out."""
+    pairs = [(own[: len(other)], other) for own, other in zip(training, held, strict=True)]
+    means = np.mean(pairs, axis=0).tolist()
+    return {"training_losses": means[0], "held_out_losses": means[1]}
+
+
+def _team(race: Race, design: Design, outputs: Array) -> Team:
+    trials, networks = race.finished(design), _networks(race.refits[design])
+    # Networks that missed the latest rows give way to those that saw them.
+    if not (networks and race.course.folds.in_time):
+        networks += _networks(trials)
+    losses = curves([trial.training_losses for trial in trials], [trial.losses for trial in trials])
+    return Team(design, trials[0].head, outputs, networks, losses)
+
+
+def _networks(trials: Iterable[Trial]) -> list[Network]:
+    return [trial.network for trial in trials if trial.network]
+
+
+def _account(jury: Jury, method: str, outputs: Array, guess: Array) -> dict[str, Any]:
     details: dict[str, Any] = {
         "validation": {
-            "metric": course.goal.metric,
+            "metric": jury.goal.metric,
             "score": jury.score(outputs),
             "constant": jury.score(guess),
-            "method": course.folds.method,
+            "method": method,
             "rows": len(outputs),
         }
     }
-    if isinstance(target := course.goal.target, Quantities):
+    if isinstance(target := jury.goal.target, Quantities):
         predictions, targets = (target.centre + target.scale * v for v in (outputs, jury.values))
         details["errors"] = describe_errors(predictions, targets, jury.weights)
     return details
 
 
-def _constant(course: Course) -> Member:
-    head = course.goal.heads["plain"]
-    network = _CONSTANT.network(course.layout, head, np.random.default_rng(0))
+def _constant(layout: Layout, head: Head) -> Member:
+    network = _CONSTANT.network(layout, head, np.random.default_rng(0))
     return Member(head.finished(rescaled(network, 0.0, head.start)), head.link)
-
-
-def _team(race: Race, design: Design) -> list[Trial]:
-    """Networks that missed the latest rows give way to those that saw them."""
-    refits = [trial for trial in race.refits[design] if trial.network is not None]
-    if refits and race.course.folds.in_time:
-        return refits
-    return [*race.finished(design), *refits]
-
-
-def _curves(trials: Iterable[Trial]) -> dict[str, list[float]]:
-    """The mean loss in each round, on the training rows and on those held out."""
-    curves = [(trial.training_losses[: len(trial.losses)], trial.losses) for trial in trials]
-    training, held = np.mean(curves, axis=0).tolist()
-    return {"training_losses": training, "held_out_losses": held}

@@ -15,6 +15,7 @@ from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind
 from densekit.tables import Columns
 
+_MANY_CELLS = 5_000_000  # Beyond this, the third view is not worth its memory.
 _MOST_KNOTS = 257
 _MOST_SORTED = 100_000  # Rows enough to place the knots.
 _MOST_LEVELS = 2_000  # Rarer levels share a row of the table.
@@ -50,6 +51,7 @@ class Layout:
     n_flags: int
     levels: tuple[int, ...]  # The rows of each category's table. Row 0 is for rare or new levels.
     n_numbers: int
+    n_views: int
     means: tuple[int, ...] = ()  # The flags that are mean signals, each category's in turn.
 
     @property
@@ -57,13 +59,14 @@ class Layout:
         return self.n_flags + len(self.levels) + self.n_numbers
 
     def start(self, view: str) -> int:
-        return self.n_flags + len(self.levels) + Views._fields.index(view) * self.n_numbers
+        """The first view stands in for one that was not made."""
+        place = Views._fields.index(view) % self.n_views
+        return self.n_flags + len(self.levels) + place * self.n_numbers
 
 
-def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int = 3) -> Layout:
-    """Learn from these rows, in random order, and their `Goal.signals`.
-
-    Only the first `n_views` views are made."""
+def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int = 0) -> Layout:
+    """Learn from these rows, in random order, and their `Goal.signals`."""
+    n_views = n_views or (3 if len(rows) * len(columns.values) <= _MANY_CELLS else 2)
     flags: list[Feature] = []
     means: list[int] = []
     codes: list[PerLevel] = []
@@ -74,7 +77,7 @@ def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int 
         if column.kind is Kind.CATEGORY:
             counts = np.bincount(values[rows], minlength=column.n_codes)
             if np.count_nonzero(counts[FIRST_LEVEL_CODE:]) > 2:
-                codes.append(_code(place, counts))
+                codes.append(level_code(place, counts))
             else:
                 flags += _category_flags(place, counts)
             if np.count_nonzero(counts) > MANY_LEVELS:
@@ -98,7 +101,9 @@ def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int 
         flags.append(_nothing(columns))
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
-    return Layout((*flags, *codes, *viewed), len(flags), levels, len(numbers), tuple(means))
+    return Layout(
+        (*flags, *codes, *viewed), len(flags), levels, len(numbers), n_views, tuple(means)
+    )
 
 
 def _nothing(columns: Columns) -> Feature:
@@ -121,7 +126,7 @@ def _category_flags(place: int, counts: Array) -> Iterator[Feature]:
         yield PerLevel(place, (np.arange(len(counts)) == MISSING_CODE).astype(np.float64))
 
 
-def _code(place: int, counts: Array) -> PerLevel:
+def level_code(place: int, counts: Array) -> PerLevel:
     commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
     least = _LEAST_COUNT if np.count_nonzero(counts) > MANY_LEVELS else 1
     kept = commonest[counts[commonest] >= least]

@@ -47,10 +47,11 @@ def fit_pack(
     race = Race(course, plan, limits, int(rng.integers(2**32)))
     race.run()
     try:
-        members, details, held_out = assemble(race, problem)
+        verdict, held_out = assemble(race, problem)
     except KeyboardInterrupt:  # It takes a moment, and without it all the training is lost.
-        members, details, held_out = assemble(race, problem)
-    record = Record(kind, members, goal.target, problem.columns.schema, layout.features, details)
+        verdict, held_out = assemble(race, problem)
+    schema = problem.columns.schema
+    record = Record(kind, verdict.members(), goal.target, schema, layout.features, verdict.details)
     return Fitted(record, held_out, race.ending)
 
 

@@ -15,9 +15,7 @@ def level_features(place: int, codes: Array, n_codes: int, signals: Array) -> It
     """One input per column of `signals`, which have mean 0 and spread 1, then the frequency."""
     for signal in signals.T:
         yield PerLevel(place, _means(codes, n_codes, signal))
-    # A training row counts itself and a new row does not, so one row is as good as none.
-    counts = np.log(np.maximum(np.bincount(codes, minlength=n_codes), 2))
-    yield PerLevel(place, (counts - counts[codes].mean()) / 2)
+    yield PerLevel(place, frequencies(np.bincount(codes, minlength=n_codes)))
 
 
 def crossed_means(codes: Array, n_codes: int, signal: Array, folds: Array) -> Array:
@@ -30,13 +28,22 @@ def crossed_means(codes: Array, n_codes: int, signal: Array, folds: Array) -> Ar
 
 
 def _means(codes: Array, n_codes: int, signal: Array) -> Array:
+    return means_from_sums(*(np.bincount(codes, signal**power, n_codes) for power in range(3)))
+
+
+def means_from_sums(counts: Array, sums: Array, squares: Array) -> Array:
     """Each level's mean, pulled towards the whole's by as much as the levels' differences allow."""
-    signal = signal - signal.mean()
-    counts = np.bincount(codes, minlength=n_codes)
-    sums = np.bincount(codes, signal, n_codes)
+    centre = sums.sum() / counts.sum()
+    sums, squares = sums - centre * counts, squares - centre * (2 * sums - centre * counts)
     # The mean product of two rows of one level estimates the variance between levels.
-    pairs = np.maximum(counts - 1, 0)
-    products = (sums**2 - np.bincount(codes, signal**2, n_codes)) / np.maximum(counts, 1)
-    between = np.clip(products.sum() / max(pairs.sum(), 1), 1e-3, 0.9)
+    products = (sums**2 - squares) / np.maximum(counts, 1)
+    between = np.clip(products.sum() / max(np.maximum(counts - 1, 0).sum(), 1), 1e-3, 0.9)
     means: Array = _GAIN * sums / (counts + (1 - between) / between)
     return means
+
+
+def frequencies(counts: Array) -> Array:
+    # A training row counts itself and a new row does not, so the rarest levels count as none.
+    logs = np.log(np.maximum(counts, 2))
+    centred: Array = (logs - np.average(logs, weights=counts)) / 2
+    return centred

@@ -14,26 +14,26 @@ from densekit.estimators.pack.splits import Folds
 # No one design suits every table, so they differ on purpose. The earlier ones suit more tables.
 ADDITIVE = Design("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0)
 DESIGNS = (
+    Design("fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True),
     Design("wide", (256,), pieces=32, embedding_decay=10),
-    Design(
-        "fine",
-        (128, 128),
-        easing=True,
-        pieces=256,
-        embedding_rate=0.2,
-        rate=0.012,
-        decay=0.1,
-        level_size=0,
-    ),
     Design("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
+    Design(
+        "rich",
+        (256,),
+        pieces=256,
+        size=8,
+        rate=0.012,
+        embedding_rate=0.2,
+        decay=0.3,
+        dropout=0.3,
+        easing=True,
+    ),
     ADDITIVE,
     Design("focused", (256,), view="scaled", pieces=8, size=2, focus=0.4, dropout=0.3),
     Design(
         "damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5, scale_decay=1
     ),
-    Design(
-        "waves", (256,), frequency=0.3, size=2, embedding_rate=1, embedding_decay=1, dropout=0.35
-    ),
+    Design("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35),
     Design("smooth", (128,), "silu", pieces=32, size=2, rate=0.025, embedding_decay=10, decay=0.1),
 )
 _SPECIAL_HEADS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused")}
@@ -57,8 +57,8 @@ class _Effort(NamedTuple):
 
 EFFORTS = {
     "fast": _Effort(3, 1, 0, 2_500, 2, 0, 0),
-    "default": _Effort(8, 1, 1_000, 6_000, 4, 4, 5),
-    "best": _Effort(8, 2, 4_000, 40_000, 7, 5, 12),
+    "default": _Effort(9, 1, 1_000, 6_000, 5, 4, 6),
+    "best": _Effort(9, 2, 4_000, 40_000, 7, 5, 12),
 }
 
 

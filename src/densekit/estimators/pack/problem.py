@@ -1,19 +1,29 @@
 """The arguments of `fit`, read and checked: columns, a target, and the rows to learn from."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 from sklearn.utils.class_weight import compute_class_weight
 
 from densekit.errors import InputError
 from densekit.network.arguments import numbers
 from densekit.spec.architecture import Array
 from densekit.spec.schema import Kind, Schema
-from densekit.tables import Columns, Table, Target, as_series, read_columns, read_target
-from densekit.tables.table import quoted
+from densekit.tables import (
+    Columns,
+    Table,
+    Target,
+    as_frame,
+    as_series,
+    find_giveaways,
+    infer_schema,
+    read_columns,
+    read_target,
+)
+from densekit.tables.table import Selection, counted, quoted
 from densekit.tables.targets import Task
 from densekit.tables.values import read_values
 
@@ -30,6 +40,7 @@ class Problem:
     target: Target
     weights: Array
     rows: Array  # Those to learn from.
+    notices: list[str]
     groups: Array | None = None
     time: Array | None = None
     given: Array | None = None  # The positions of the validation rows.
@@ -37,21 +48,22 @@ class Problem:
 
 
 def read_problem(
-    table: Table,
-    schema: Schema,
+    X: Any,
     y: Any,
     task: Task,
     *,
+    overrides: Mapping[str, Selection],
     sample_weight: Any = None,
     class_weight: Any = None,
     groups: Any = None,
     time: Any = None,
 ) -> Problem:
-    target = read_target(y, task)
+    table = as_frame(X)
+    schema, target = infer_schema(table, **overrides), read_target(y, task)
     _require_length(len(target.values), len(table), "y")
-    weights = _weights(sample_weight, len(table)) * target.present
+    weights = read_weights(sample_weight, len(table)) * target.present
     if class_weight is not None:
-        weights = weights * _class_weights(class_weight, target, weights)[target.values]
+        weights = weights * class_factors(class_weight, target, weights)[target.values]
     rows = np.flatnonzero(weights)
     if len(rows) < 2:
         raise InputError(
@@ -62,11 +74,17 @@ def read_problem(
             f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
             "Give rows of at least two classes."
         )
+    # An array's columns can be views of it, while the frame holds copies.
+    columns = read_columns(X if isinstance(X, np.ndarray) else table, schema)
+    notices = find_giveaways(columns, schema, target)
+    if n_absent := np.count_nonzero(~target.present):
+        notices.append(f"Left out {counted(int(n_absent), 'row')} with no target.")
     problem = Problem(
-        read_columns(table, schema),
+        columns,
         target,
         weights,
         rows,
+        notices,
         None if groups is None else _groups(groups, len(table)),
         None if time is None else _times(time, table, rows),
     )
@@ -83,7 +101,7 @@ def with_validation(problem: Problem, X: Any, y: Any, class_weight: Any) -> Prob
     columns, target = read_more(X, y, problem.columns.schema, own.labels, n_targets, "y_val")
     values, weights = target.values, target.present.astype(np.float64)
     if class_weight is not None:
-        weights *= _class_weights(class_weight, target, weights)[values]
+        weights *= class_factors(class_weight, target, weights)[values]
     present = np.concatenate([own.present, target.present])
     return replace(
         problem,
@@ -126,7 +144,7 @@ def _require_length(found: int, n_rows: int, name: str) -> None:
         raise InputError(f"The table has {n_rows} rows but {name} has {found}. Give one per row.")
 
 
-def _weights(sample_weight: Any, n_rows: int) -> Array:
+def read_weights(sample_weight: Any, n_rows: int) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
     weights = numbers(sample_weight, "sample_weight").astype(np.float64)
@@ -140,7 +158,7 @@ def _weights(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
-def _class_weights(class_weight: Any, target: Target, weights: Array) -> Array:
+def class_factors(class_weight: Any, target: Target, weights: Array) -> Array:
     assert target.labels is not None
     if class_weight == "balanced":
         totals = np.bincount(np.maximum(target.values, 0), weights, len(target.labels))
@@ -159,9 +177,8 @@ def _groups(groups: Any, n_rows: int) -> Array:
     series = as_series(groups, "groups")
     _require_length(len(series), n_rows, "groups")
     series = series.fill_nan(None) if series.dtype.is_float() else series
-    firsts = pl.int_range(n_rows).first().over("groups")
-    codes = pl.when(pl.col("groups").is_null()).then(pl.int_range(n_rows)).otherwise(firsts)
-    return series.to_frame().select(codes).to_series().to_numpy()
+    codes = series.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    return np.where(codes > 0, codes, n_rows + 1 + np.arange(n_rows))
 
 
 def _times(time: Any, table: Table, rows: Array) -> Array:

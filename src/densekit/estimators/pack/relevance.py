@@ -26,5 +26,4 @@ def relevance(layout: Layout, inputs: Array, rows: Array, signals: Array) -> Arr
         between = sum(np.bincount(bins, s) ** 2 for s in signals.T) @ (1 / np.maximum(counts, 1))
         # Chance alone gives 1 / rows for each bin after the first, give or take as much again.
         shares.append(max(between / total - 2 * (np.count_nonzero(counts) - 1) / len(rows), 0))
-    n_views = (len(layout.features) - n_leading) // max(layout.n_numbers, 1)
-    return np.array(shares[:n_leading] + shares[n_leading:] * n_views)
+    return np.array(shares[:n_leading] + shares[n_leading:] * layout.n_views)

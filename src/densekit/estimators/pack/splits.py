@@ -11,6 +11,7 @@ from densekit.spec.architecture import Array
 
 _FOLDS = 5
 _ENOUGH_HELD = 20_000  # A fold need be no larger, so a long table has more of them.
+_MOST_HELD = 100_000
 _MOST_FOLDS = 50
 
 
@@ -38,7 +39,7 @@ class Folds:
         if self.given is not None:
             return Split(self.rows, self.given)
         held = self.numbers == number
-        return Split(self.rows[~held], self.rows[held])
+        return Split(self.rows[~held], self.rows[held][:_MOST_HELD])
 
 
 def choose_folds(problem: Problem, rng: np.random.Generator) -> Folds:
