@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import densekit
+from densekit.cli.approximate import approximate
 from densekit.cli.evaluate import evaluate
 from densekit.cli.export import export
 from densekit.cli.fit import fit
@@ -26,6 +27,10 @@ app = typer.Typer(
 )
 for command in (fit, predict, evaluate, inspect, export):
     app.command()(command)
+# An expression may start with a minus sign, and "-sinh(x)" must not be read as holding -h.
+app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
+    approximate
+)
 
 
 def _print_version(wanted: bool) -> None:

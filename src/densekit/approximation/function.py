@@ -1,0 +1,190 @@
+"""The user's function and its domain: checked, called in whichever way works, and budgeted."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from densekit.approximation.result import Obstacle
+from densekit.errors import InputError
+from densekit.network.arguments import numbers
+from densekit.spec.architecture import Array
+
+MAX_DIMENSIONS = 200
+_CHECK_SECONDS = 2e-6  # About what it takes to check a network at a point, apart from f.
+_CALL_ERRORS = (TypeError, ValueError, IndexError, AttributeError)
+
+
+class Box:
+    """A domain. Its points are rows of shape (n, dimensions), even when it is one pair."""
+
+    def __init__(self, domain: Any) -> None:
+        advice = "Give (low, high), or a list of such pairs, with finite numbers and low < high."
+        try:
+            ends = numbers(domain, "domain").astype(float)
+        except InputError as error:
+            raise InputError(f"domain={domain!r} is not valid. {advice}") from error
+        if ends.ndim not in (1, 2) or ends.shape[-1] != 2 or not ends.size:
+            raise InputError(f"domain has shape {ends.shape}. {advice}")
+        self.flat = ends.ndim == 1
+        self.low, self.high = ends.reshape(-1, 2).T
+        for low, high in ends.reshape(-1, 2).tolist():
+            if not 0 < high - low < math.inf:
+                raise InputError(f"domain has the range ({low}, {high}). {advice}")
+        self.dimensions = len(self.low)
+        if self.dimensions > MAX_DIMENSIONS:
+            raise InputError(
+                f"domain has {self.dimensions} dimensions and the limit is {MAX_DIMENSIONS}. "
+                "Sample the function yourself and use MLPRegressor."
+            )
+        self.radius = (self.high - self.low) / 2
+        self.centre = self.low + self.radius
+
+    def place(self, units: Array) -> Array:
+        """Map [−1, 1] onto the box. The ends land exactly, and anything beyond lands on them."""
+        inner = np.clip(self.centre + self.radius * units, self.low, self.high)
+        placed: Array = np.where(units <= -1, self.low, np.where(units >= 1, self.high, inner))
+        return placed
+
+    def units(self, points: Array) -> Array:
+        scaled: Array = (points - self.centre) / self.radius
+        return scaled
+
+
+class Function:
+    """Maps points (n, dimensions) to finite values (n, outputs), and keeps count of the cost."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        box: Box,
+        max_evaluations: float = math.inf,
+        time_limit: float = math.inf,
+    ) -> None:
+        if not callable(f):
+            raise InputError(f"f is a {type(f).__name__}. Give a function, such as numpy.sin.")
+        self.box, self.n_evaluations = box, 0
+        self._f, self._max_evaluations = f, max_evaluations
+        self._deadline = time.monotonic() + time_limit
+        self._seconds, self._n_timed = 0.0, 0
+        self._call, self.n_outputs = self._convention()
+
+    def __call__(self, points: Array) -> Array:
+        if not len(points):
+            return np.empty((0, self.n_outputs))
+        values = self._timed(self._call, points)
+        if values.shape != (len(points), self.n_outputs):
+            raise InputError(
+                f"f returned shape {values.shape} for {len(points)} points. "
+                f"Return {self.n_outputs} value(s) for each point, every time."
+            )
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            shown = "NaN" if np.isnan(values[row, column]) else "infinity"
+            raise self._undefined(f"is {shown}", points[row])
+        return values
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
+    def evaluations_left(self) -> float:
+        return self._max_evaluations - self.n_evaluations
+
+    def seconds_for(self, n_points: float, work: float = _CHECK_SECONDS) -> float:
+        """`work` is the seconds that each point will cost besides f."""
+        return n_points * (self._seconds / self._n_timed + work)
+
+    def affordable(self, share: float, wanted: float = 2**62, work: float = _CHECK_SECONDS) -> int:
+        """Return how many of the points wanted fit in this share of the time and count left."""
+        left = min(self.evaluations_left, max(self.seconds_left, 0) / self.seconds_for(1, work))
+        return int(min(share * left, wanted))
+
+    def scarcity(self, work: float = _CHECK_SECONDS) -> Obstacle:
+        """Return the limit that more points would run into first."""
+        counted = self.seconds_for(self.evaluations_left, work) < self.seconds_left
+        return Obstacle.EVALUATIONS if counted else Obstacle.TIME
+
+    def _timed(self, call: Callable[[Array], Array], points: Array) -> Array:
+        self.n_evaluations += len(points)
+        start = time.perf_counter()
+        with np.errstate(all="ignore"):  # What is not finite gets a better message.
+            values = call(points.copy())  # f may write into its argument.
+        # Small calls are mostly overhead and the first may compile, so old timings fade.
+        self._seconds = self._seconds / 2 + time.perf_counter() - start
+        self._n_timed = self._n_timed // 2 + len(points)
+        return values
+
+    def _convention(self) -> tuple[Callable[[Array], Array], int]:
+        """Find how f is called by trying it, on arrays first."""
+        forms: list[Callable[[Array], Any]] = [lambda points: self._f(*points.T)]
+        if not self.box.flat:
+            forms.insert(0, self._f)
+        errors: list[Exception] = []
+        for attempt in (self._on_arrays, self._on_floats):
+            for form in forms:
+                try:
+                    return attempt(form)
+                except _CALL_ERRORS as error:
+                    errors.append(error)
+        for failure in errors:
+            if isinstance(failure, InputError):
+                raise failure
+        shape = "(n,)" if self.box.flat else f"(n, {self.box.dimensions})"
+        raise InputError(
+            f"f could not be called with an array of shape {shape} ({errors[0]}), nor with one "
+            f"point ({errors[-1]}). Check it against the domain."
+        ) from errors[0]
+
+    def _trial_points(self, count: int) -> Array:
+        return self.box.place(np.linspace(-0.7, 0.9, count)[:, None])
+
+    def _on_arrays(self, form: Callable[[Array], Any]) -> tuple[Callable[[Array], Array], int]:
+        def call(points: Array) -> Array:
+            return _real(form(points))
+
+        # The count must differ from the other sizes, or rows could not be told from columns.
+        counts = [count for count in (3, 4, 5) if count != self.box.dimensions]
+        for count in counts[:2]:
+            shape = self._timed(call, self._trial_points(count)).shape
+            if shape != (count, count):
+                break
+        if shape == (count,):
+            return lambda points: call(points).reshape(-1, 1), 1
+        if len(shape) == 2 and 0 not in shape and shape[0] == count:
+            return call, shape[1]
+        if len(shape) == 2 and 0 not in shape and shape[1] == count:
+            return lambda points: call(points).T, shape[0]
+        raise ValueError(f"it returned shape {shape} for {count} points")
+
+    def _on_floats(self, form: Callable[[Array], Any]) -> tuple[Callable[[Array], Array], int]:
+        def call(points: Array) -> Array:
+            values = []
+            for point in points if form is self._f else points.tolist():
+                try:
+                    values.append(self._f(point) if form is self._f else self._f(*point))
+                except (ArithmeticError, ValueError) as error:
+                    raise self._undefined(f"raised {error!r}", point) from error
+            return _real(values).reshape(len(points), -1)
+
+        return call, self._timed(call, self._trial_points(1)).shape[1]
+
+    def _undefined(self, problem: str, point: Any) -> InputError:
+        return InputError(
+            f"f {problem} at {describe(point)}. Narrow the domain, or give f a value there."
+        )
+
+
+def describe(point: Any) -> str:
+    shown = [repr(float(value)) for value in point]
+    return f"x = {shown[0]}" if len(shown) == 1 else f"({', '.join(shown)})"
+
+
+def _real(values: Any) -> Array:
+    array = np.asanyarray(values)
+    if array.dtype.kind not in "biufO":
+        raise InputError(f"f returned {array.dtype} values. Return real numbers.")
+    return numbers(array, "What f returns").astype(float)

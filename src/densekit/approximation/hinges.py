@@ -1,0 +1,83 @@
+"""Polylines as ReLU networks: one unit for each change of slope."""
+
+from typing import Any
+
+import numpy as np
+
+from densekit.engine.samples import require_finite
+from densekit.errors import InputError
+from densekit.network import MLP, Dense
+from densekit.network.arguments import numbers
+from densekit.spec.architecture import Array
+
+EPSILON = float(np.finfo(float).eps)
+# Rounding errors, as shares of the range of ys: one that nobody sees, and one that is refused.
+_UNSEEN, _UNBEARABLE = 1e-12, 1e-3
+
+
+def interpolate(xs: Any, ys: Any) -> MLP:
+    """Return the ReLU network through the points, with one hidden unit for each distinct x.
+
+    It is straight between neighbours, and constant before the first point and after the last.
+    `xs` is (n,), in any order. `ys` is (n,) or (n, outputs).
+    """
+    x, y, rows = _distinct_points(xs, ys)
+    with np.errstate(all="ignore"):
+        slopes = np.diff(y, axis=0) / np.diff(x)[:, None]
+        steepness = (abs(slopes) / np.where(np.ptp(y, axis=0), np.ptp(y, axis=0), 1)).max(axis=1)
+        # A steep piece is two large units that cancel, on the side that they face.
+        right, left = EPSILON * steepness * (x[-1] - x[:-1]), EPSILON * steepness * (x[1:] - x[0])
+    faces_left = right.max(initial=0) > max(_UNSEEN, 100 * left.max(initial=0))
+    rounding = left if faces_left else right
+    if not rounding.max(initial=0) <= _UNBEARABLE:
+        worst = rounding.argmax()
+        raise InputError(
+            f"xs, rows {rows[worst]} and {rows[worst + 1]}: the step from x = {x[worst]} to "
+            f"{x[worst + 1]} is too steep for a float64 network. Remove or average one of them."
+        )
+    bends = np.diff(slopes, axis=0, prepend=0, append=0) if len(x) > 1 else 0 * y
+    return _network(x, np.full(len(x), -1 if faces_left else 1), bends, y[-1 if faces_left else 0])
+
+
+def polyline_network(knots: Array, values: Array) -> MLP:
+    """Return a network with one unit per segment, which holds from the first knot to the last.
+
+    Units face away from the middle, so that those of a steep end are zero everywhere else.
+    """
+    slopes = np.diff(values, axis=0) / np.diff(knots)[:, None]
+    middle = np.searchsorted(knots[1:-1], knots[0] / 2 + knots[-1] / 2)
+    facing = np.where(np.arange(len(slopes)) <= middle, -1, 1)
+    facing[0] = 1  # The first unit is the middle segment's own line.
+    bends = np.vstack([slopes[middle], np.diff(slopes, axis=0)])
+    level = values[middle] - slopes[middle] * (knots[middle] - knots[0])
+    return _network(knots[:-1], facing, bends, level)
+
+
+def _network(knots: Array, facing: Array, bends: Array, level: Array) -> MLP:
+    """level + Σ bend · relu(±(x − knot)). With weights of ±1, x − knot is exact even near 1e9."""
+    hidden = Dense.from_weights(facing[None], -facing * knots, "relu")
+    return MLP.from_layers([hidden, Dense.from_weights(bends, level)])
+
+
+def _distinct_points(xs: Any, ys: Any) -> tuple[Array, Array, Array]:
+    """Return rising xs, their (n, outputs) ys, and the rows that they came from."""
+    x, y = np.atleast_1d(numbers(xs, "xs").astype(float), numbers(ys, "ys").astype(float))
+    if x.shape[1:] not in ((), (1,)) or not len(x):
+        raise InputError(
+            f"xs has shape {x.shape}. Give one or more numbers. "
+            "For points in several dimensions, use MLPRegressor(solver='lm')."
+        )
+    if y.ndim > 2 or len(y) != len(x) or not y.size:
+        raise InputError(f"ys has shape {y.shape}. Give one value or row for each of {len(x)} xs.")
+    require_finite(x, "xs", x.dtype)
+    require_finite(y, "ys", y.dtype)
+    distinct, rows, places = np.unique(x.ravel(), return_index=True, return_inverse=True)
+    clashes = (y != y[rows[places]]).reshape(len(y), -1).any(axis=1)
+    if clashes.any():
+        second = clashes.argmax()
+        first = rows[places[second]]
+        raise InputError(
+            f"xs, rows {first} and {second} both have x = {distinct[places[second]]}, but ys has "
+            f"{y[first]} and {y[second]}. Remove one of them, or average them."
+        )
+    return distinct, y[rows].reshape(len(rows), -1), rows

@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+
+import densekit as dk
+from densekit.cli import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main(["approximate", *arguments])
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_network_and_the_picture_are_written(run, tmp_path):
+    code, out, _ = run("-sinh(x)", "--domain", "-pi/2:1", "--out", "net", "--plot", "net.png")
+    x = np.linspace(-np.pi / 2, 1, 1000)
+    assert code == 0 and "within the tolerance of 0.001" in out
+    assert abs(dk.load(tmp_path / "net")(x) + np.sinh(x)).max() <= 1e-3
+    assert (tmp_path / "net.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_several_variables_export_to_c(run):
+    code, out, _ = run("r*x2", "--domain=r=0:1,0:1", "--out=net.c", "--plot=net.svg", "--json")
+    results = json.loads(out)
+    assert (code, results["converged"], results["activation"]) == (0, True, "tanh")
+    assert results["files"] == ["net.c", "net.h", "net.svg"]
+
+
+def test_a_missed_tolerance_exits_with_one_and_keeps_the_network(run, tmp_path):
+    code, _, err = run("sign(x)", "--domain=-1:1", "--out", "net")
+    assert code == 1 and "was not met" in err
+    assert dk.load(tmp_path / "net")(np.array([0.5])) == pytest.approx([1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["open('made', 'w')"], "'open' is not known"),
+        (["1/x"], "infinity at x = 0.0"),
+        (["x", "--plot", "picture.txt"], "must end in"),
+        (["x", "--plot", "same.png", "--out", "same.png"], "would overwrite"),
+        (["x", "--out", "missing/net"], "no folder"),
+    ],
+)
+def test_mistakes_get_a_message_and_leave_no_file(run, tmp_path, arguments, words):
+    code, _, err = run(*arguments, "--domain=0:1")
+    assert code == 1 and words in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_short_help_option_still_works(run):
+    code, out, _ = run("-h")
+    assert code == 0 and "--domain" in out

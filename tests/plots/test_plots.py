@@ -1,0 +1,110 @@
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import densekit as dk
+from densekit.errors import InputError
+
+AWKWARD = r"cost in $ \oops_ $"
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def found():
+    return dk.approximate(np.sin, (0, 6), 1e-2)
+
+
+def test_the_error_panel_shows_the_network_minus_the_function(found):
+    figure = dk.plots.approximation(np.sin, found, title=AWKWARD)
+    figure.canvas.draw()
+    x, errors = figure.axes[-1].lines[0].get_data()
+    np.testing.assert_allclose(errors, found.network(x) - np.sin(x), atol=1e-14)
+    assert len(figure.axes[1].lines[-1].get_xdata()) == found.width
+    assert figure.axes[-1].patches[0].get_height() == 2e-2
+
+
+def test_there_is_a_ramp_for_each_segment_and_they_sum_to_the_network():
+    figure = dk.plots.ramps(dk.interpolate([0, 1, 3, 4], [5, 7, 4, 4]))
+    x, ramps = (
+        figure.axes[0].lines[0].get_xdata(),
+        [each.get_ydata() for each in figure.axes[0].lines],
+    )
+    assert [ramp[-1] for ramp in ramps] == [2, -3, 0]
+    np.testing.assert_allclose(5 + sum(ramps), np.interp(x, [0, 1, 3, 4], [5, 7, 4, 4]))
+
+
+def test_a_smooth_networks_units_sum_to_it():
+    network = dk.MLP([1, 5, 2], "tanh", dtype="float64", random_state=0)
+    lines = dk.plots.ramps(network, (-2, 2), output=1).axes[0].lines
+    total = sum(line.get_ydata() for line in lines)
+    np.testing.assert_allclose(total, network(lines[0].get_xdata())[:, 1], atol=1e-12)
+
+
+def test_error_falls_with_width_down_to_the_result(found):
+    figure = dk.plots.error_by_width(found, labels=[AWKWARD])
+    figure.canvas.draw()
+    widths, errors = figure.axes[0].lines[0].get_data()
+    assert len(widths) > 2 and (np.diff(widths) > 0).all() and (np.diff(errors) < 0).all()
+    assert (widths[-1], errors[-1]) == (found.width, found.max_error)
+
+
+def test_the_map_puts_the_first_chosen_input_across_and_holds_the_others():
+    network = dk.Dense.from_weights(np.zeros((3, 1)))
+    figure = dk.plots.error_map(
+        lambda X: X[:, 2] * X[:, 1],
+        network,
+        [(0, 1), (2, 4), (0, 1)],
+        inputs=(2, 0),
+        names=[AWKWARD] * 3,
+    )
+    figure.canvas.draw()
+    errors = figure.axes[2].collections[0].get_array()
+    np.testing.assert_allclose(errors, np.tile(-3 * np.linspace(0, 1, 201), (201, 1)), atol=1e-12)
+
+
+def test_the_diagram_shows_signs_hides_zeros_and_shortens_wide_layers():
+    layers = [dk.Dense.from_weights([[1, 0, -2]]), dk.Dense(3, 500, "relu")]
+    ax = dk.plots.diagram(dk.MLP.from_layers(layers)).axes[0]
+    positive, zero, negative = ax.collections[0].get_colors()
+    assert positive[2] > positive[0] and zero[3] == 0 and negative[0] > negative[2]
+    assert len(ax.collections[1].get_segments()) == 3 * 16
+    assert ax.get_xticklabels()[-1].get_text() == "500\nrelu"
+
+
+def test_loss_curves_are_drawn_on_the_axes_given():
+    network, ax = dk.MLP([1, 1]), pyplot.subplots()[1]
+    network.loss_curve_, network.validation_loss_curve_ = [3, 0.1], [4, 2]
+    assert dk.plots.loss_curves(network, ax=ax) is ax.figure
+    assert [list(line.get_ydata()) for line in ax.lines] == [[3, 0.1], [4, 2]]
+
+
+@pytest.mark.parametrize(
+    ("draw", "words"),
+    [
+        (lambda: dk.plots.approximation(np.sin, dk.MLP([1, 1])), "no domain"),
+        (lambda: dk.plots.ramps(dk.MLP([2, 3, 1]), [(0, 1)] * 2), "one input"),
+        (lambda: dk.plots.error_map(np.sin, dk.MLP([1, 1]), (0, 1)), "two different inputs"),
+        (lambda: dk.plots.diagram("network"), "no single network"),
+        (lambda: dk.plots.loss_curves(dk.MLP([1, 1])), "no loss curve"),
+        (lambda: dk.plots.error_by_width(), "one or more"),
+    ],
+)
+def test_the_wrong_kind_of_model_is_explained(draw, words):
+    with pytest.raises(InputError, match=words):
+        draw()
+
+
+def test_the_classic_example_draws_its_picture(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "picture.png")])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/classic_picture.py"))
+    assert "24 best knots: largest error 0.011" in capsys.readouterr().out
+    assert (tmp_path / "picture.png").stat().st_size > 10_000
