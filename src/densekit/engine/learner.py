@@ -18,6 +18,7 @@ STEP = np.dtype(
     [
         ("start", np.int64),  # The batch is order[start : start + rows].
         ("rows", np.int64),
+        ("shuffle", np.int64),  # If not 0, a key from `shuffle_key` that first permutes `order`.
         ("seed", np.int64),  # Decides which units drop out.
         ("loss_scale", np.float64),  # The objective: loss_scale · Σ weight · loss + ½ l2 · Σ w².
         ("l2", np.float64),
@@ -49,7 +50,7 @@ class Setup:
     batch_size: int  # The most rows in a step.
     dropout: bool = False
     sparse: bool = False
-    factors: Mapping[str, Factors] = field(default_factory=dict)
+    factors: Mapping[str, Factors] = field(default_factory=dict, hash=False)
 
     def factors_of(self, name: str) -> Factors:
         """Unless `factors` says otherwise, only a layer's weights decay or are penalised."""
@@ -90,6 +91,10 @@ class Learner(ABC):
     def snapshot(self) -> Callable[[], Parameters]:
         """Copy the parameters cheaply, and return a function that reads the copy."""
 
+    def shuffle_key(self, rows: Array, rng: np.random.Generator) -> int:
+        """Return a STEP's "shuffle" if the device would shuffle these rows itself, and else 0."""
+        return 0
+
     def check(self, samples: Samples, rows: Array, steps: Array | None = None) -> None:
         """Refuse all that would take a kernel out of bounds."""
         architecture, setup = self.architecture, self.setup
@@ -110,9 +115,22 @@ class Learner(ABC):
         valid = samples.targets.dtype == self.dtype and rows.dtype == np.int64
         # Seen as unsigned, a negative index is too large as well.
         valid = valid and rows.flags.c_contiguous and rows.view(np.uint64).max() < len(samples)
-        if valid and steps is not None:
-            starts, sizes = steps["start"], steps["rows"]
-            inside = (starts >= 0) & (starts + sizes <= len(rows))
-            valid = (inside & (sizes > 0) & (sizes <= setup.batch_size)).all()
         if not valid:
-            raise ValueError("The rows or steps do not fit the samples and the learner.")
+            raise ValueError("The rows do not fit the samples and the learner.")
+        if steps is not None:
+            self.check_steps(steps, len(rows))
+
+    def check_steps(self, steps: Array, n_rows: int) -> None:
+        starts, sizes = steps["start"], steps["rows"]
+        inside = (starts >= 0) & (starts + sizes <= n_rows)
+        if not (inside & (sizes > 0) & (sizes <= self.setup.batch_size)).all():
+            raise ValueError("The steps do not fit the rows and the learner.")
+
+
+def batches(n_rows: int, batch_size: int) -> Array:
+    """Return a table of steps that cover the rows in turn, with every other field zero."""
+    starts = np.arange(0, n_rows, batch_size)
+    steps = np.zeros(len(starts), STEP)
+    steps["start"] = starts
+    steps["rows"] = np.minimum(n_rows - starts, batch_size)
+    return steps

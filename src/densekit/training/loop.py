@@ -7,13 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
-from densekit.engine.cpu.shuffling import shuffled
+from densekit.engine.learner import Pending
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Array, Network, Parameters
-from densekit.training.trainer import Trainer, Work
+from densekit.training.trainer import Shuffled, Trainer, Work
 
 Rows = tuple[Samples, Array]  # Samples, and the int64 positions of the rows to use, in order.
+Round = tuple[Samples, Array | Shuffled]
 
 
 class Rule(Protocol):
@@ -54,12 +55,13 @@ class Fit:
     `network` is the best so far, even if the fit was cut short, and None if it never began.
     """
 
-    def __init__(self, start: Callable[[], Trainer], rounds: Iterable[Rows], rule: Rule) -> None:
+    def __init__(self, start: Callable[[], Trainer], rounds: Iterable[Round], rule: Rule) -> None:
         self.rule = rule
         self.losses: list[float] = []
         self.done = 0.0  # The share of the trainer's steps.
         self.network: Network | None = None
         self._start, self._rounds = start, rounds
+        self._unrecorded: list[Pending] = []
 
     def work(self) -> Work[None]:
         trainer = self._start()
@@ -74,15 +76,23 @@ class Fit:
         self.done = 1
 
     def _rounds_of(self, trainer: Trainer) -> Work[None]:
+        # If no round is judged, a device can run each while the next is being prepared.
+        judged = not (isinstance(self.rule, KeepBest) and self.rule.validation is None)
         for samples, order in self._rounds:
-            loss = yield from trainer.train(samples, order)
+            self._unrecorded.append((yield from trainer.begin(samples, order)))
+            self._record(trainer, leaving=0 if judged else 1)
+            if judged and (yield from self.rule.should_stop(trainer, self.losses[-1])):
+                return
+
+    def _record(self, trainer: Trainer, leaving: int = 0) -> None:
+        while len(self._unrecorded) > leaving:
+            loss = self._unrecorded.pop(0)()
             if not math.isfinite(loss):
                 raise diverged(trainer, f"the loss became {loss}")
             self.losses.append(loss)
-            if (yield from self.rule.should_stop(trainer, loss)):
-                return
 
     def _keep(self, trainer: Trainer) -> None:
+        self._record(trainer)
         parameters = self.rule.best() or trainer.learner.read()
         if not all(np.isfinite(values).all() for values in parameters.values()):
             raise diverged(trainer, "the weights became non-finite")
@@ -99,7 +109,7 @@ def diverged(trainer: Trainer, symptom: str) -> DivergenceError:
 
 def epochs(
     samples: Samples, rows: Array, n_epochs: int, rng: np.random.Generator | None
-) -> Iterator[Rows]:
+) -> Iterator[Round]:
     """Yield one round per pass over the rows, shuffled if there is a generator."""
     for _ in range(n_epochs):
-        yield samples, rows if rng is None else shuffled(rows, rng)
+        yield samples, rows if rng is None else Shuffled(rows, rng)

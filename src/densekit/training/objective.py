@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from densekit.engine.devices import create_learner
-from densekit.engine.learner import Setup
+from densekit.engine.learner import Setup, batches
 from densekit.engine.samples import Samples, SparseRows
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Accumulate
 from densekit.spec.architecture import Array, Network, Parameters
-from densekit.training.trainer import batches
 
 _BATCH_SIZE = 384
 

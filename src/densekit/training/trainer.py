@@ -2,12 +2,13 @@
 
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.devices import create_learner
-from densekit.engine.learner import STEP, Factors, Setup
+from densekit.engine.learner import Factors, Pending, Setup, batches
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Adam, Optimizer
@@ -39,6 +40,13 @@ class Recipe:
     weigh_per_batch: bool = False
 
 
+class Shuffled(NamedTuple):
+    """Rows in a random order that is yet to be drawn, since a device may draw it quicker."""
+
+    rows: Array
+    rng: np.random.Generator
+
+
 class Trainer:
     """Schedules span `n_steps`. The caller may set `step` to resume, and change `learning_rate`."""
 
@@ -58,6 +66,7 @@ class Trainer:
         self.seed = seed
         self.step = 0
         self.learning_rate = recipe.learning_rate
+        self.mean_weight: float | None = None  # Of a row, if the rows in hand may not be typical.
         setup = Setup(
             recipe.loss,
             recipe.optimizer,
@@ -70,19 +79,31 @@ class Trainer:
 
     def train(self, samples: Samples, order: Array) -> Work[float]:
         """Take one step per batch of `order`, and return the mean objective per row."""
+        return (yield from self.begin(samples, order))()
+
+    def begin(self, samples: Samples, order: Array | Shuffled) -> Work[Pending]:
+        """Like `train`, but the last steps may still be running on the device afterwards."""
+        key = 0
+        if isinstance(order, Shuffled):
+            key = 0 if self.recipe.weigh_per_batch else self.learner.shuffle_key(*order)
+            order = order.rows if key else shuffled(*order)
         size = self.learner.steps_per_call * self.recipe.batch_size
-        mean_weight = samples.total_weight(order) / len(order)
+        mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
         total = 0.0
+        running: Pending = float
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             steps = self._next_steps(samples, rows, mean_weight)
+            if key:
+                rows, steps["start"], steps["shuffle"] = order, steps["start"] + start, key
             result = self.learner.train(samples, rows, steps)
             self.step += len(steps)
             yield
-            total += result()
+            # Waiting for the call before the latest keeps a device busy while the next is prepared.
+            total, running = total + running(), result
             if not np.isfinite(total):
                 break
-        return total / len(order)
+        return lambda: (total + running()) / len(order)
 
     def mean_loss(self, samples: Samples, rows: Array) -> Work[float]:
         size = 3 * self.learner.steps_per_call * self.recipe.batch_size
@@ -119,12 +140,3 @@ class Trainer:
     def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
         # The middle of each step, so that neither the first nor the last has a rate of zero.
         return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
-
-
-def batches(n_rows: int, batch_size: int) -> Array:
-    """Return a table of steps that cover the rows in turn, with every other field zero."""
-    starts = np.arange(0, n_rows, batch_size)
-    steps = np.zeros(len(starts), STEP)
-    steps["start"] = starts
-    steps["rows"] = np.minimum(n_rows - starts, batch_size)
-    return steps

@@ -1,0 +1,95 @@
+"""Training on a GPU: speed beside PyTorch and JAX, or the tabular losses beside the CPU's.
+
+    python benchmarks/gpu.py [--packs 1 32] [--shapes NAME ... | --random COUNT]
+    python benchmarks/gpu.py --tables FOLDER
+
+FOLDER is as in accuracy.py.
+"""
+
+import argparse
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from gpu_peers import densekit_job, jax_job, torch_job
+from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
+
+from densekit.engine.cuda.gpu import current_gpu
+
+PEERS = {
+    "torch": torch_job,
+    "torch-fused": partial(torch_job, fused=True),
+    "jax": partial(jax_job, unroll=1),
+    "jax-unrolled": jax_job,
+}
+STEPS_PER_EPOCH = 256
+
+
+def measure(shape, jobs, n_networks):
+    """Return microseconds per step of the whole pack, over 20 epochs or about 50 TFLOP."""
+    X, y = shape.data(STEPS_PER_EPOCH * shape.batch)
+    n_epochs = int(np.clip(5e13 / (shape.step_flops * STEPS_PER_EPOCH * n_networks), 2, 20))
+    contenders = {name: job(shape, X, y, n_epochs, n_networks) for name, job in jobs.items()}
+    for name, train in contenders.items():
+        # The targets are noise, on which a constant guess scores half the number of outputs.
+        assert 0 < train() < 0.75 * shape.sizes[-1], f"{name} does not learn."
+    seconds = best_seconds(contenders, 2)
+    return {name: value / (n_epochs * STEPS_PER_EPOCH) * 1e6 for name, value in seconds.items()}
+
+
+def compare_speed(shapes, jobs, n_networks):
+    print(f"\n{n_networks} network(s) on the {current_gpu().name}; µs per step")
+    print(f"{'shape':26}", *(f"{name:>12}" for name in jobs), "speed-up")
+    ratios = []
+    for shape in shapes:
+        ours, *others = times = measure(shape, jobs, n_networks).values()
+        ratios.append(min(others, default=ours) / ours)
+        print(f"{shape.name:26}", *(f"{t:12.1f}" for t in times), f"{ratios[-1]:7.2f}x", flush=True)
+    mean = geometric_mean(ratios)
+    print(f"Geometric mean {mean:.2f}x the fastest peer; least {min(ratios):.2f}x")
+
+
+def compare_tables(folder, seed):
+    """The CPU's fits run side by side, with one thread each."""
+    from accuracy import measure
+
+    tables = json.loads((folder / "index.json").read_text())
+    print(f"{'table':16}{'CPU loss':>12}{'GPU loss':>12}   ratio  CPU s  GPU s")
+    ratios = []
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        futures = [pool.submit(measure, folder, table, "default", seed) for table in tables]
+        fitted = [measure(folder, table, "default", seed, device="cuda") for table in tables]
+        for gpu, future in zip(fitted, futures, strict=True):
+            cpu = future.result()
+            ratios.append(gpu["loss"] / cpu["loss"])
+            print(
+                f"{gpu['table']:16}{cpu['loss']:12.5g}{gpu['loss']:12.5g}{ratios[-1]:8.4f}"
+                f"{cpu['seconds']:7.1f}{gpu['seconds']:7.1f}"
+            )
+    print(f"The GPU's loss is {geometric_mean(ratios):.4f} of the CPU's in geometric mean")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--packs", type=int, nargs="+", default=[1, 32], help="numbers of networks")
+    parser.add_argument("--shapes", nargs="+", default=[shape.name for shape in SHAPES])
+    parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--tables", type=Path, help="compare losses on this folder's tables")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.tables:
+        return compare_tables(options.tables, options.seed)
+    shapes = list(random_shapes(options.random, options.seed))
+    shapes = shapes or [shape for shape in SHAPES if shape.name in options.shapes]
+    jobs = {"densekit": densekit_job} | {name: PEERS[name] for name in options.peers}
+    for n_networks in options.packs:
+        compare_speed(shapes, jobs, n_networks)
+    return None
+
+
+if __name__ == "__main__":
+    main()

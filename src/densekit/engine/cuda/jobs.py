@@ -1,0 +1,225 @@
+"""Turns the table of operations into the jobs of one step, before they are cut into tasks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.engine.cuda.layout import Layout
+from densekit.engine.cuda.records import COLUMN, THREADS, BlockKind, Kind, Matrix
+from densekit.engine.cuda.source import program_for, slope_formula
+from densekit.engine.learner import Factors, Setup
+from densekit.engine.operations import Embed, Pointwise, loss_formula, operations_of
+from densekit.spec.architecture import Architecture, Array, Copy, Cosine, Lookup, Ramps
+
+NONE = Matrix()
+_LEVELS_AT_ONCE = 256
+_WAVES_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fields of a TASK that all tiles share. Each kind's CUDA function gives their roles."""
+
+    kind: Kind
+    height: int
+    width: int
+    depth: int = 0
+    left: Matrix = NONE
+    right: Matrix = NONE
+    out: Matrix = NONE
+    slope: Matrix = NONE
+    extra: Matrix = NONE
+    bias: Matrix = NONE
+    parameter: Matrix = NONE
+    factors: Factors = Factors()  # noqa: RUF009 - a tuple
+    slot_stride: int = 0
+    n_slots: int = 0
+    formula: int = 0
+    loss: int = 0
+    normalised: bool = False
+    salt: int = 0
+    lanes: int = 0
+    # A job that is no product fixes its own cuts: `rows` at a time, and columns from `column`.
+    column: int = 0
+    rows: int = 0
+
+
+class StepJobs(NamedTuple):
+    chain: list[Job]  # Each needs the same rows of the one before.
+    closing: list[Job]  # These need the whole chain, and not one another.
+
+
+class _Stage(NamedTuple):
+    """A pointwise operation's result, and the buffers that training adds.
+
+    Going back, `deltas` becomes the gradient of its input, and `extra` each row's gradient of its
+    parameter. Until then they hold slopes, unless the result tells those.
+    """
+
+    operation: Pointwise
+    result: Matrix
+    deltas: Matrix
+    extra: Matrix
+
+
+def _lanes(n_shares: int, most: int) -> int:
+    return min(1 << (n_shares - 1).bit_length(), most)
+
+
+class Jobs:
+    """Lays out a network and a batch's buffers, and lists the jobs that train or score on them."""
+
+    def __init__(self, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]) -> None:
+        self.program = program_for(architecture, setup.loss, setup.optimizer, dtype)
+        self.layout = layout = Layout(architecture, dtype, 1 + setup.optimizer.n_states)
+        self._operations = operations = operations_of(architecture, setup.dropout)
+        self._setup, self._batch = setup, setup.batch_size
+        self._inputs, self._targets, self._weights = (
+            layout.add(self._batch, width, flips=True)
+            for width in (operations.n_inputs, operations.layers[-1][1].width, 1)
+        )
+        self._front = self._stage(operations.scale) if operations.scale else None
+        self._stages = [self._stage(activation) for _, activation in operations.layers]
+        # Each layer's product, with the stage below it and its own.
+        products = [product for product, _ in operations.layers]
+        self._layers = list(zip(products, [self._front, *self._stages], self._stages, strict=False))
+
+    def _stage(self, operation: Pointwise) -> _Stage:
+        def buffer() -> Matrix:
+            return self.layout.add(self._batch, operation.width)
+
+        return _Stage(operation, buffer(), buffer(), buffer() if operation.parameter else NONE)
+
+    def step(self, training: bool) -> StepJobs:
+        last = self._stages[-1]
+        width = last.operation.width
+        score = Job(Kind.SCORE, self._batch, width, left=last.result, right=self._targets)
+        score = replace(
+            score,
+            bias=self._weights,
+            lanes=_lanes(-(-width // 4), 32),
+            loss=self.program.losses.index(loss_formula(self._setup.loss)),
+            normalised=self._setup.loss.link.normalised,
+        )
+        if not training:
+            return StepJobs([*self._forward(False), score], [self._gather()])
+        return StepJobs(
+            [*self._forward(True), self._carried_back(score, last), *self._backward()],
+            [*map(self._updating, chain(self._learning(), self._front_learning())), self._gather()],
+        )
+
+    def _gather(self) -> Job:
+        depth, width = self._operations.n_inputs, self._stages[-1].operation.width
+        lanes = _lanes(-(-max(depth, width) // 16), THREADS)
+        job = Job(Kind.GATHER, self._batch, width, depth, lanes=lanes, rows=THREADS // lanes)
+        return replace(job, out=self._inputs, extra=self._targets, bias=self._weights)
+
+    def _named(self, name: str | None) -> Matrix:
+        return self.layout.parameters[name] if name else NONE
+
+    def _forward(self, training: bool) -> Iterator[Job]:
+        if self._front:
+            job = Job(Kind.EMBED, self._batch, self._front.operation.width, left=self._inputs)
+            blocks = (embed.block for embed in self._operations.front)
+            waves = (block.waves * block.width for block in blocks if isinstance(block, Cosine))
+            job = replace(job, depth=-(-sum(waves) // job.width))  # Only to estimate its time.
+            yield self._activated(job, self._front, training)
+        for number, (product, below, stage) in enumerate(self._layers):
+            job = Job(
+                Kind.FORWARD,
+                self._batch,
+                product.n_outputs,
+                product.n_inputs,
+                left=below.result if below else self._inputs,
+                right=self._named(product.weights),
+                bias=self._named(product.bias),
+                salt=number + 1 if training and stage.operation.dropout else 0,
+            )
+            yield self._activated(job, stage, training)
+
+    def _activated(self, job: Job, stage: _Stage, training: bool) -> Job:
+        operation = stage.operation
+        formula = self.program.maps.index(operation.training)
+        job = replace(job, formula=formula, out=stage.result)
+        if training and not operation.rectifier:
+            job = replace(job, slope=stage.deltas, extra=stage.extra)
+        return replace(job, parameter=self._named(operation.parameter))
+
+    def _backward(self) -> Iterator[Job]:
+        for product, below, stage in reversed(self._layers):
+            if below:
+                job = Job(Kind.BACKWARD, self._batch, product.n_inputs, product.n_outputs)
+                job = replace(job, left=stage.deltas, right=self._named(product.weights))
+                yield self._carried_back(job, below)
+
+    def _carried_back(self, job: Job, stage: _Stage) -> Job:
+        formula = self.program.slopes.index(slope_formula(stage.operation))
+        saved = stage.result if stage.operation.rectifier else stage.deltas
+        return replace(job, formula=formula, slope=saved, out=stage.deltas, extra=stage.extra)
+
+    def _updating(self, job: Job) -> Job:
+        update = self._setup.optimizer.formula()
+        formula, n_slots = self.program.updates.index(update), len(update.outputs)
+        return replace(job, formula=formula, n_slots=n_slots, slot_stride=self.layout.slot_size)
+
+    def _learning(self) -> Iterator[Job]:
+        def learn(name: str, height: int, width: int, left: Matrix, right: Matrix) -> Job:
+            job = Job(Kind.LEARN, height, width, self._batch, left, right, self._named(name))
+            return replace(job, factors=self._setup.factors_of(name))
+
+        for product, below, stage in self._layers:
+            inputs = below.result if below else self._inputs
+            yield learn(product.weights, product.n_inputs, product.n_outputs, inputs, stage.deltas)
+            if product.bias:
+                yield learn(product.bias, 1, product.n_outputs, NONE, stage.deltas)
+        for each in (self._front, *self._stages):
+            if each and each.operation.parameter:
+                yield learn(each.operation.parameter, 1, each.operation.width, NONE, each.extra)
+
+    def _front_learning(self) -> Iterator[Job]:
+        for embed in self._operations.front:
+            block, names = embed.block, _names(embed)
+            if not self._front or not any(self._setup.factors_of(name).rate for name in names):
+                continue
+            entries = self._named(names[0]).stride
+            at_once = {Cosine: _WAVES_AT_ONCE, Lookup: _LEVELS_AT_ONCE}.get(type(block), entries)
+            # A wave's first column stands for all that it feeds.
+            end = embed.offset + (block.count if isinstance(block, Cosine) else block.width)
+            job = Job(Kind.LEARN_FRONT, entries, end, self._batch, self._inputs, self._front.deltas)
+            yield replace(job, column=embed.offset, rows=min(at_once, entries))
+
+    def columns(self) -> Array:
+        """Return a COLUMN for each column of the front's result."""
+        described = [self._columns_of(embed) for embed in self._operations.front]
+        return np.concatenate([np.zeros(0, COLUMN), *described], dtype=COLUMN)
+
+    def _columns_of(self, embed: Embed) -> Array:
+        block, names = embed.block, _names(embed)
+        columns = np.zeros(block.width, COLUMN)
+        columns["kind"] = BlockKind[type(block).__name__.upper()]
+        number = np.arange(block.width)
+        if isinstance(block, Copy):
+            columns["source"] = block.start + number
+            return columns
+        entries = self._named(names[0]).stride
+        starts = [self._named(name).start for name in names]
+        source, rows = number // block.size, [number, number]
+        if isinstance(block, Cosine):
+            source = number % block.count
+            rows = [source, source, source * block.size + number // block.count]
+        elif isinstance(block, Ramps):
+            starts.append(self.layout.heights[names[0]])
+        for place, start in enumerate(starts):
+            columns["parameters"][:, place] = start + rows[place] * entries
+        for place, name in enumerate(names):
+            columns["factors"][:, place] = tuple(self._setup.factors_of(name))
+        columns["source"], columns["entries"] = block.start + source, entries
+        columns["size"], columns["count"] = block.size, block.count
+        return columns
+
+
+def _names(embed: Embed) -> list[str]:
+    return [embed.prefix + name for name in embed.block.shapes()]

@@ -1,0 +1,112 @@
+"""The data that Python hands to the kernel. `source` declares the same in CUDA, from these."""
+
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+THREADS = 256
+SHARED_BYTES = 96 * 1024  # Within every supported GPU's limit; the largest fit two such blocks.
+MOST_BLOCKS_PER_PROCESSOR = 2
+COUNTER_STRIDE = 32  # Each counter has a cache line to itself.
+
+
+class Kind(IntEnum):
+    """What a task does. Those before LEARN work on some of the batch's rows."""
+
+    EMBED = 0
+    FORWARD = auto()
+    SCORE = auto()
+    BACKWARD = auto()
+    LEARN = auto()
+    LEARN_FRONT = auto()
+    GATHER = auto()
+
+
+class BlockKind(IntEnum):
+    COPY = 0
+    COSINE = auto()
+    RAMPS = auto()
+    LOOKUP = auto()
+
+
+class Tile(NamedTuple):
+    """A thread block's part of a product, and a warp's part of that. Spare warps split the sum."""
+
+    rows: int
+    columns: int
+    warp_rows: int
+    warp_columns: int
+    depth: int  # The terms of the sum that are fetched at a time.
+
+
+_TILES = (
+    Tile(16, 16, 16, 16, 128),
+    Tile(16, 64, 16, 16, 64),
+    Tile(64, 16, 16, 16, 64),
+    Tile(32, 32, 16, 16, 64),
+    Tile(32, 64, 16, 16, 64),
+    Tile(32, 128, 16, 32, 32),
+    Tile(64, 64, 32, 32, 64),
+    Tile(64, 128, 32, 32, 32),
+    Tile(128, 128, 32, 64, 32),
+)
+
+
+def tiles_for(dtype: np.dtype[Any]) -> tuple[Tile, ...]:
+    """Two slabs of a tile's operands must fit in shared memory."""
+    most = SHARED_BYTES // (2 * dtype.itemsize)
+    return tuple(tile for tile in _TILES if (tile.rows + tile.columns) * tile.depth <= most)
+
+
+class Matrix(NamedTuple):
+    """Row-major values in a network's memory, which begins at 0 with no matrix: so 0 means none.
+
+    Rows are padded with zeros to a multiple of four. On odd steps they lie `flip` further on.
+    """
+
+    start: int = 0
+    stride: int = 0
+    flip: int = 0
+
+
+def _record(**names: Any) -> np.dtype[Any]:
+    return np.dtype(list(names.items()), align=True)
+
+
+def _each(kind: Any, names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), kind)
+
+
+MATRIX = _record(start=np.int64, stride=np.int32, flip=np.int32)
+FACTORS = _record(**_each(np.float64, "rate decay l2"))
+
+# One tile of one operation; `jobs` says what each kind reads and writes.
+TASK = _record(
+    **_each(MATRIX, "left right out slope extra bias parameter"),
+    factors=FACTORS,
+    slot_stride=np.int64,
+    **_each(np.int32, "kind formula loss normalised n_slots salt height width depth lanes"),
+    **_each(np.int32, "tile rows columns"),
+    # The fields from here on differ between the tasks of one job.
+    **_each(np.int32, "job row column"),
+    # First wait until counter `wait` has had `wait_count` signals for each step up to this one, or
+    # the one before if `wait_lag`. Counter 0 means none.
+    **_each(np.int32, "wait wait_count wait_lag signal"),
+)
+
+# One column of the front's result. Its parameters are rows of `entries` values.
+COLUMN = _record(
+    parameters=(np.int64, (3,)),
+    factors=(FACTORS, (3,)),
+    **_each(np.int32, "kind source entries size count"),
+)
+
+# One network's call. The fields of type uint64 are addresses.
+MEMBER = _record(
+    **_each(np.uint64, "memory columns tasks task_starts counters order steps"),
+    **_each(np.uint64, "inputs sparse_columns sparse_starts targets weights"),
+    order_size=np.int64,
+    setting=np.float64,
+    **_each(np.int32, "first_block n_steps n_targets"),
+)

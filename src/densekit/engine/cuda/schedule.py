@@ -1,0 +1,208 @@
+"""Cuts a step's jobs into tasks, and deals them to a network's thread blocks.
+
+The chain runs on strips of the batch's rows. A crew of blocks takes a strip through it, waiting
+only for one another. Then all blocks share the closing jobs, and the next step waits for those.
+"""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.engine.cuda.costs import SIGNAL, fixed_cost, sum_cost, tile_cost
+from densekit.engine.cuda.jobs import Job, StepJobs
+from densekit.engine.cuda.records import TASK, THREADS, Kind, tiles_for
+from densekit.spec.architecture import Array
+
+_WARPS = THREADS // 32
+
+
+class Schedule(NamedTuple):
+    tasks: Array  # Block b runs tasks[starts[b] : starts[b + 1]] in each step.
+    starts: Array
+    n_counters: int
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.starts) - 1
+
+
+class _Cut(NamedTuple):
+    """A job in pieces of (rows, columns), which each take about `cost`."""
+
+    job: Job
+    rows: int
+    columns: int
+    cost: float
+    tile: int = 0
+
+    def corners(self, top: int = 0, bottom: int | None = None) -> list[tuple[int, int]]:
+        rows = range(top, min(bottom or self.job.height, self.job.height), self.rows)
+        columns = range(self.job.column, self.job.width, self.columns)
+        return [(row, column) for row in rows for column in columns]
+
+    def count(self, height: int | None = None) -> int:
+        across = -(-(self.job.width - self.job.column) // self.columns)
+        return across * -(-min(height or self.job.height, self.job.height) // self.rows)
+
+
+@dataclass(slots=True)
+class _Task:
+    cut: _Cut
+    block: int
+    row: int
+    column: int
+    wait: tuple[int, int, int] = (0, 0, 0)
+    signal: int = 0
+
+
+class _Strips(NamedTuple):
+    cost: float
+    rows: int
+    crew_size: int
+    cuts: list[_Cut]
+
+
+def schedule(jobs: StepJobs, most_blocks: int, dtype: np.dtype[Any]) -> Schedule:
+    batch = jobs.chain[0].height
+    strips = min(
+        (
+            _strips(jobs.chain, rows, crew_size, most_blocks, dtype)
+            for rows in sorted({tile.rows for tile in tiles_for(dtype)})
+            for crew_size in sorted({1, max(most_blocks // -(-batch // rows), 1)})
+        ),
+        key=lambda each: each.cost,
+    )
+    chains = [
+        list(_phases(strips, top, number % (most_blocks // strips.crew_size) * strips.crew_size))
+        for number, top in enumerate(range(0, batch, strips.rows))
+    ]
+    closing = list(_deal(_closing_cuts(jobs.closing, most_blocks, dtype), most_blocks))
+    links = [(*pair, 0) for phases in chains for pair in pairwise(phases)]
+    # The next batch has buffers of its own, so gathering need not wait if other tasks do.
+    gathering = [task for task in closing if task.cut.job.kind is Kind.GATHER]
+    learning = [task for task in closing if task.cut.job.kind is not Kind.GATHER]
+    early, late = (gathering, learning) if learning else ([], gathering)
+    closing = early + late
+    links.append(([task for phases in chains for task in phases[-1]], late, 0))
+    links.append((closing, [task for phases in chains for task in phases[0]] + early, 1))
+    n_counters = 1
+    for earlier, later, lag in links:
+        n_counters += _link(earlier, later, n_counters, lag)
+    tasks = [task for phases in chains for phase in phases for task in phase]
+    return Schedule(*_table(tasks + closing), n_counters)
+
+
+def _cuts(job: Job, dtype: np.dtype[Any]) -> list[_Cut]:
+    """Return the ways to cut a job."""
+    if job.kind is Kind.SCORE:
+        return [_Cut(job, rows, job.width, fixed_cost(job)) for rows in (128, 64, 32, 16)]
+    if job.rows:
+        columns = _WARPS if job.kind is Kind.LEARN_FRONT else job.width
+        return [_Cut(job, job.rows, columns, fixed_cost(job))]
+    if job.kind is Kind.LEARN and not job.left.start:
+        return [_Cut(job, 1, columns, sum_cost(job, columns)) for columns in (32, 64, 128, 256)]
+    tiles = tiles_for(dtype)
+    return [
+        _Cut(job, tile.rows, tile.columns, tile_cost(job, tile, dtype.itemsize), number)
+        for number, tile in enumerate(tiles)
+    ]
+
+
+def _strips(
+    chain: list[Job], rows: int, crew_size: int, n_blocks: int, dtype: np.dtype[Any]
+) -> _Strips:
+    """Choose each job's quickest cut for strips of this height."""
+
+    def time(cut: _Cut) -> float:
+        cost, count = cut.cost, cut.count(rows)
+        if cut.job.kind is Kind.SCORE:
+            cost *= -(-cut.rows * cut.job.lanes // THREADS)
+        return -(-count // crew_size) * cost + SIGNAL * (min(count, crew_size) > 1)
+
+    cuts = [min((cut for cut in _cuts(job, dtype) if cut.rows <= rows), key=time) for job in chain]
+    turns = -(-chain[0].height // (rows * (n_blocks // crew_size)))
+    return _Strips(turns * sum(map(time, cuts)), rows, crew_size, cuts)
+
+
+def _phases(strips: _Strips, top: int, first_block: int) -> Iterator[list[_Task]]:
+    """Yield one strip's tasks, in groups that each wait for the group before."""
+    phase: list[_Task] = []
+    for cut in strips.cuts:
+        if cut.job.kind is Kind.SCORE and phase[0].cut.columns >= cut.job.width:
+            # Blocks that made whole rows of outputs can score them without waiting.
+            cut = cut._replace(rows=phase[0].cut.rows)
+            phase += [_Task(cut, task.block, task.row, 0) for task in phase]
+            continue
+        if phase:
+            yield phase
+        corners = enumerate(cut.corners(top, top + strips.rows))
+        phase = [_Task(cut, first_block + n % strips.crew_size, *corner) for n, corner in corners]
+    yield phase
+
+
+def _closing_cuts(jobs: list[Job], n_blocks: int, dtype: np.dtype[Any]) -> list[_Cut]:
+    """Large tiles do least work and small ones share it best, so try each limit on a task's time."""
+    choices = [_cuts(job, dtype) for job in jobs]
+
+    def within(limit: float) -> list[_Cut]:
+        return [
+            min(cuts, key=lambda cut: (max(cut.cost, limit), cut.cost * cut.count()))
+            for cuts in choices
+        ]
+
+    def time(cuts: list[_Cut]) -> float:
+        """The last of the tasks that cost as much as some cut ends after all that cost more."""
+        ends, work, count = [], 0.0, 0
+        for cut in sorted(cuts, key=lambda cut: -cut.cost):
+            work, count = work + cut.cost * cut.count(), count + cut.count()
+            ends.append(max(work / n_blocks, -(-count // n_blocks) * cut.cost))
+        return max(ends)
+
+    limits = sorted({cut.cost for cuts in choices for cut in cuts})
+    return min(map(within, limits), key=time)
+
+
+def _deal(cuts: list[_Cut], n_blocks: int) -> Iterator[_Task]:
+    """Give each task, longest first, to the block that has least to do."""
+    loads = [(0.0, block) for block in range(n_blocks)]
+    for cut in sorted(cuts, key=lambda cut: -cut.cost):
+        for corner in cut.corners():
+            load, block = loads[0]
+            heapq.heapreplace(loads, (load + cut.cost, block))
+            yield _Task(cut, block, *corner)
+
+
+def _link(earlier: list[_Task], later: list[_Task], counter: int, lag: int) -> bool:
+    """Make `later` wait for `earlier`, and return whether that took the counter."""
+    lasts = {task.block: task for task in earlier}
+    firsts = {task.block: task for task in reversed(later)}
+    if len(lasts.keys() | firsts.keys()) == 1:
+        return False
+    for task in lasts.values():
+        task.signal = counter
+    for block, task in firsts.items():
+        if lasts.keys() != {block}:
+            task.wait = counter, len(lasts), lag
+    return True
+
+
+def _table(tasks: list[_Task]) -> tuple[Array, Array]:
+    """Return the TASKs, block by block, and where each block's begin. Idle blocks are left out."""
+    tasks = sorted(tasks, key=lambda task: task.block)
+    jobs = {id(task.cut.job): task.cut.job for task in tasks}
+    templates = np.zeros(len(jobs), TASK)
+    for name in vars(tasks[0].cut.job):
+        templates[name] = [getattr(job, name) for job in jobs.values()]
+    places = {key: place for place, key in enumerate(jobs)}
+    templates["job"] = range(len(jobs))
+    table = templates[[places[id(task.cut.job)] for task in tasks]]
+    own = ["tile", "rows", "columns", "row", "column", "wait", "wait_count", "wait_lag", "signal"]
+    table[own] = [
+        (t.cut.tile, t.cut.rows, t.cut.columns, t.row, t.column, *t.wait, t.signal) for t in tasks
+    ]
+    _, starts = np.unique([task.block for task in tasks], return_index=True)
+    return table, np.append(starts, len(tasks)).astype(np.int32)
