@@ -2,34 +2,52 @@
 
 import time as clock
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import polars as pl
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from densekit.engine.threads import check_n_jobs
+from densekit.errors import InputError
 from densekit.estimators.pack.assembly import HeldOut
-from densekit.estimators.pack.fitting import fit_pack
+from densekit.estimators.pack.fitting import Fitted, fit_pack
 from densekit.estimators.pack.plans import EFFORTS
 from densekit.estimators.pack.problem import read_problem, with_validation
 from densekit.estimators.pack.progress import progress_bar
 from densekit.estimators.pack.race import Limits
+from densekit.estimators.streaming.checkpoint import Checkpoint
+from densekit.estimators.streaming.job import Job
+from densekit.estimators.streaming.lesson import Learnt
+from densekit.estimators.streaming.local import StreamedFit
+from densekit.formats.atomic import PathLike
 from densekit.network.arguments import Seed, amount, choice, generator
 from densekit.prediction import Predictor
 from densekit.spec.architecture import Array
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_columns
+from densekit.tables.columns import category_names
+from densekit.tables.memory import Budget, Limit
+from densekit.tables.roles import Roles, prepare
+from densekit.tables.sources import ahead, is_source, open_source
 from densekit.tables.table import Selection
 from densekit.tables.targets import Task
 from densekit.training.driver import Ending
 
 _OVERRIDES = ("categorical", "numeric", "ignore")
 _TRAINING_SHARE = 0.95  # Of a time limit; blending takes the rest.
+
+
+def _are_names(y: Any) -> bool:
+    """A list of texts could also be labels, but those repeat."""
+    texts = [y] if isinstance(y, str) else y if isinstance(y, list | tuple) else []
+    return all(isinstance(text, str) for text in texts) and 0 < len(set(texts)) == len(texts)
 
 
 class _Tabular(BaseEstimator):  # type: ignore[misc]
@@ -39,6 +57,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         How many networks are tried, and for how long.
     time_limit : float, optional
         Seconds after which `fit` keeps what it has. Without one, a seed fixes the model.
+    memory_limit : bytes or a text such as "2GB", optional
+        Files that would take more are read in pieces. By default, half of the memory.
     categorical, numeric, ignore : column names or positions, optional
         Override what is inferred about these columns.
     random_state : int, optional
@@ -67,6 +87,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         *,
         effort: str = "default",
         time_limit: float | None = None,
+        memory_limit: Limit = None,
         categorical: Selection = None,
         numeric: Selection = None,
         ignore: Selection = None,
@@ -77,6 +98,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.effort = effort
         self.time_limit = time_limit
+        self.memory_limit = memory_limit
         self.categorical = categorical
         self.numeric = numeric
         self.ignore = ignore
@@ -94,44 +116,84 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         time: Any = None,
         X_val: Any = None,
         y_val: Any = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
     ) -> Self:
         """Learn from a frame or array. Rows with no target or a weight of zero are left out.
 
         Networks are judged by cross-validation. `groups` keeps each group's rows in one fold,
         `time` holds out the latest rows instead, and `X_val` and `y_val` replace both. `groups`
         and `time` hold one value per row.
+
+        X may also be a file, a folder, a glob or a LazyFrame. Then `y`, `sample_weight`, `groups`
+        and `time` name its columns. It is read in pieces if it exceeds `memory_limit` or if there
+        is a `checkpoint`: a file that is written as training goes, to `resume` from after a kill.
         """
         deadline = self._deadline()
         effort, rng = choice(self.effort, "effort", EFFORTS), generator(self.random_state)
         check_n_jobs(self.n_jobs)
+        overrides = {name: getattr(self, name) for name in _OVERRIDES}
+        arguments = {"sample_weight": sample_weight, "groups": groups, "time": time}
+        if is_source(X) and (not isinstance(X, pl.LazyFrame) or _are_names(y)):
+            roles = self._roles(y, sample_weight, groups, time)
+            source, saved = open_source(X, roles.texts), Checkpoint(checkpoint, resume)
+            table = None if checkpoint else source.whole(Budget.of(self.memory_limit))
+            if table is None:
+                if X_val is not None or y_val is not None:
+                    raise InputError("A table read in pieces holds out its own rows. Omit X_val.")
+                job = Job.of(source.name, roles, self._task, self.get_params(), saved.seed)
+                return self._learn(StreamedFit(source, job, saved).run, deadline)
+            data = prepare(table, roles, self._task)
+            X, y, overrides, arguments = data.features, data.y, data.overrides, data.fit_arguments
+        elif checkpoint is not None or resume:
+            raise InputError("Checkpoints need a path or a LazyFrame, and the target's name.")
         class_weight = getattr(self, "class_weight", None)
         problem = read_problem(
-            X,
-            y,
-            self._task,
-            overrides={name: getattr(self, name) for name in _OVERRIDES},
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            groups=groups,
-            time=time,
+            X, y, self._task, overrides=overrides, class_weight=class_weight, **arguments
         )
         if X_val is not None or y_val is not None:
             problem = with_validation(problem, X_val, y_val, class_weight)
         if self._task == "classification" and not problem.target.flat and not problem.target.names:
             message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
+        return self._learn(
+            lambda limits: fit_pack(problem, self._kind(), effort, limits, rng), deadline
+        )
+
+    def _learn(self, train: Callable[[Limits], Fitted | Learnt], deadline: float) -> Self:
         with progress_bar(self.verbose) as on_progress:
-            limits = Limits(self.device, self.n_jobs, deadline, on_progress)
-            fitted = fit_pack(problem, self._kind(), effort, limits, rng)
-        self._adopt(fitted.record, fitted.held_out)
+            fitted = train(Limits(self.device, self.n_jobs, deadline, on_progress))
+        self._adopt(fitted.record, fitted.held_out if isinstance(fitted, Fitted) else None)
         self.interrupted_ = fitted.ending is Ending.INTERRUPTED
         if self.interrupted_:
-            warnings.warn("Training was interrupted; the best model so far is kept.", stacklevel=2)
+            warnings.warn("Training was interrupted; the best model so far is kept.", stacklevel=3)
         return self
 
+    def _roles(self, target: Any, weight: Any, group: Any, time: Any) -> Roles:
+        others = weight, group, time
+        if not (_are_names(target) and all(isinstance(name, str | None) for name in others)):
+            raise InputError(
+                "With this kind of table, the target, sample_weight, groups and time are names of "
+                'its columns, as in fit("sales.csv", "price").'
+            )
+        selections = target, self.categorical, self.numeric, self.ignore
+        names = [[] if s is None else [s] if isinstance(s, str | int) else s for s in selections]
+        own, categorical, numeric, ignore = map(tuple, names)
+        return Roles(own, categorical, numeric, ignore, group, time, weight)
+
     def predict(self, X: Any) -> Array:
-        """Columns are matched by name, or by position if either table has no names."""
-        return self._ready().predict(X)
+        """Columns are matched by name, or by position if either table has no names.
+
+        X may also be a file, a folder, a glob or a LazyFrame, which is read in pieces.
+        """
+        return self._by_pieces(self._ready().predict, X)
+
+    def _by_pieces(self, predict: Callable[[Any], Array], X: Any) -> Array:
+        if not is_source(X):
+            return predict(X)
+        source = open_source(X, category_names(self.record_.schema))
+        pieces = ahead(source.pieces(Budget.of(self.memory_limit).piece))
+        return np.concatenate([predict(piece) for piece in pieces])
 
     def notices(self, X: Any) -> list[str]:
         """Return sentences on these rows' unseen categories and values far outside the training."""
@@ -151,8 +213,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, record: Record, held_out: HeldOut | None = None) -> None:
         assert record.schema is not None
-        for stale in ("_predictor", "feature_names_in_"):
-            self.__dict__.pop(stale, None)
+        self.__dict__.pop("feature_names_in_", None)
+        self._predictor = Predictor(record)
         self.record_, self._held_out = record, held_out
         self.validation_ = record.details["validation"]
         self.notices_ = record.details.get("notices", [])
@@ -163,12 +225,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         if isinstance(record.target, Classes):
             self.classes_ = record.target.labels
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self, "record_")
-        return Predictor(self.record_)
-
     def _ready(self) -> Predictor:
+        check_is_fitted(self, "record_")
         self._predictor.n_jobs = self.n_jobs
         return self._predictor
 
@@ -217,6 +275,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         *,
         effort: str = "default",
         time_limit: float | None = None,
+        memory_limit: Limit = None,
         categorical: Selection = None,
         numeric: Selection = None,
         ignore: Selection = None,
@@ -229,6 +288,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         super().__init__(
             effort=effort,
             time_limit=time_limit,
+            memory_limit=memory_limit,
             categorical=categorical,
             numeric=numeric,
             ignore=ignore,
@@ -241,7 +301,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""
-        return self._ready().probabilities(X)
+        return self._by_pieces(self._ready().probabilities, X)
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
@@ -253,4 +313,4 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the lower and upper bounds: (rows, 2), or (rows, targets, 2) if y was 2-D."""
-        return self._ready().interval(X, coverage)
+        return self._by_pieces(partial(self._ready().interval, coverage=coverage), X)

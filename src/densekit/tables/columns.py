@@ -23,6 +23,7 @@ from densekit.tables.table import Table, counted, listed, quoted
 from densekit.tables.values import finite, read_values
 from densekit.tables.words import NO_VALUE, TRUTH, as_text, level_key, trimmed
 
+_MOST_UNSEEN = 100_000
 _FEW_ROWS = 256  # Up to here, a dictionary is quicker than starting a query.
 
 
@@ -43,20 +44,45 @@ class Columns:
 
     def notices(self) -> list[str]:
         """Sentences on whatever makes predictions for these rows less sure."""
-        notices = list(self.conversions)
-        for column, values in zip(self.schema.columns, self.values, strict=True):
+        return Doubts().add(self).notices()
+
+
+class Doubts:
+    """Whatever makes predictions less sure, gathered over the pieces of a table."""
+
+    def __init__(self) -> None:
+        self._conversions: dict[str, None] = {}
+        self._found: dict[str, tuple[Column, int, list[str]]] = {}
+
+    def add(self, columns: Columns) -> "Doubts":
+        self._conversions |= dict.fromkeys(columns.conversions)
+        for column, values in zip(columns.schema.columns, columns.values, strict=True):
             if values is None:
                 continue
-            start = f"Column {quoted(column.name)} has"
+            is_category = column.kind is Kind.CATEGORY
+            if count := np.count_nonzero(
+                values == UNSEEN_CODE if is_category else _far_outside(values, column)
+            ):
+                _, before, known = self._found.get(column.name, (column, 0, []))
+                if len(known) < _MOST_UNSEEN:
+                    known = sorted({*known, *columns.unseen.get(column.name, ())})
+                self._found[column.name] = column, before + int(count), known
+        return self
+
+    def notices(self) -> list[str]:
+        notices = list(self._conversions)
+        for column, count, new in self._found.values():
+            start = f"Column {quoted(column.name)} has {counted(count, 'row')}"
             if column.kind is Kind.CATEGORY:
-                if count := np.count_nonzero(values == UNSEEN_CODE):
-                    new = listed(self.unseen[column.name])
-                    rows = counted(int(count), "row")
-                    notices.append(f"{start} {rows} with a category unseen in training: {new}.")
-            elif count := np.count_nonzero(_far_outside(values, column)):
-                rows = counted(int(count), "row")
-                notices.append(f"{start} {rows} far outside the training range, {span(column)}.")
+                notices.append(f"{start} with a category unseen in training: {listed(new)}.")
+            else:
+                notices.append(f"{start} far outside the training range, {span(column)}.")
         return notices
+
+
+def category_names(schema: Schema | None) -> list[str]:
+    """The columns whose cells must be kept as they were written."""
+    return [c.name for c in (schema.columns if schema else ()) if c.kind is Kind.CATEGORY]
 
 
 def span(column: Column) -> str:

@@ -33,7 +33,7 @@ def as_frame(X: Any) -> Table:
         return _from_columns(list(X.columns), (_declared(column) for _, column in X.items()))
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         X = {name: [row.get(name) for row in X] for name in {k: 0 for row in X for k in row}}
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not hasattr(X, "toarray"):  # One sparse format is a dict.
         return _from_columns(list(X), X.values())
     if isinstance(X, np.ndarray) and X.dtype.names:
         return _from_columns(X.dtype.names, (X[name] for name in X.dtype.names))

@@ -51,20 +51,24 @@ class Team(NamedTuple):
 class Verdict:
     """The teams' shares and sharpness, the blend's honest `outputs`, and a record's `details`."""
 
-    def __init__(self, layout: Layout, jury: Jury, method: str, teams: Sequence[Team]) -> None:
+    def __init__(
+        self, layout: Layout, jury: Jury, method: str, teams: Sequence[Team], hedged: bool = True
+    ) -> None:
+        """If `hedged`, the constant guess may have a share too."""
         self._teams, self._constant = teams, _constant(layout, jury.goal.heads["plain"])
         bias = self._constant.network.parameters["layer0.bias"]
         guess = Entry(self._constant.link, np.tile(bias, (len(jury.values), 1))).predictions()
+        hedge = [guess] if hedged or not teams else []
         entries = [Entry(team.head.link, team.outputs) for team in teams]
 
         def predictions(factors: Array) -> list[Array]:
-            return [*map(Entry.predictions, entries, factors), guess]
+            return [*map(Entry.predictions, entries, factors), *hedge]
 
         # Each design is calibrated alone, and then the blend, since a mean of several is less sure.
         own = np.array([jury.sharpness(entry.predictions) for entry in entries])
         shares = jury.shares(predictions(own))
         self._factors = own * jury.sharpness(lambda more: blend(predictions(own * more), shares))
-        *self._shares, self._rest = shares.tolist()
+        self._shares, self._rest = shares[: len(teams)].tolist(), float(shares[len(teams) :].sum())
         calibrated = predictions(self._factors)
         self.outputs = jury.fair_blend(calibrated)
         self.details = _account(jury, method, self.outputs, guess)
@@ -92,7 +96,9 @@ def assemble(race: Race, problem: Problem) -> tuple[Verdict, HeldOut]:
     course, designs = race.course, race.ranked()
     jury, entries, held = race.results(designs)
     teams = [_team(race, d, entry.outputs) for d, entry in zip(designs, entries, strict=True)]
-    verdict = Verdict(course.layout, jury, course.folds.method, teams)
+    verdict = Verdict(
+        course.layout, jury, course.folds.method, teams, hedged=not course.folds.in_time
+    )
     verdict.details["notices"] = problem.notices
     table = problem.given_columns or problem.columns
     first = len(problem.weights) - len(table)

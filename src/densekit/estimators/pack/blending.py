@@ -64,11 +64,12 @@ class Jury:
             return np.full(len(predictions), 1 / len(predictions))
         essences = np.array([self.goal.essence(each, self.values) for each in predictions])
         n_rows, weights = np.count_nonzero(weights), weights / weights.sum()
+        noise = min(self.goal.noise(essence, weights) for essence in essences)
 
         def cost(logs: Array) -> float:
             shares = softmax(logs)
             loss = self.goal.losses(np.tensordot(shares, essences, 1)) @ weights
-            return float(n_rows * self.goal.surprise(loss) - _EVENNESS * np.log(shares).sum())
+            return float(n_rows * loss / noise - _EVENNESS * np.log(shares).sum())
 
         start, bounds = np.zeros(len(essences)), [(-8, 8)] * len(essences)
         shares: Array = softmax(minimize(cost, start, bounds=bounds, options={"maxiter": 25}).x)

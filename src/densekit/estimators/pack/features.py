@@ -19,7 +19,7 @@ _MANY_CELLS = 5_000_000  # Beyond this, the third view is not worth its memory.
 _MOST_KNOTS = 257
 _MOST_SORTED = 100_000  # Rows enough to place the knots.
 _MOST_LEVELS = 2_000  # Rarer levels share a row of the table.
-_LEAST_COUNT = 2
+_LEAST_COUNT = 16  # Among many levels, a rarer one is known by its mean target alone.
 _DAY = 86_400.0
 _CYCLES = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 

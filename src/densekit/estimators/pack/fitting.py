@@ -29,7 +29,8 @@ def fit_pack(
     problem: Problem, kind: str, effort: str, limits: Limits, rng: np.random.Generator
 ) -> Fitted:
     folds = choose_folds(problem, rng)
-    goal = choose_goal(problem.target, folds.rows, problem.weights[folds.rows])
+    earlier = folds.numbers > 0 if folds.in_time else True
+    goal = choose_goal(problem.target, folds.rows, problem.weights[folds.rows], earlier)
     values = goal.values(problem.target.values)
     signals = goal.signals(values[folds.rows])
     layout = choose_features(problem.columns, folds.rows, signals)

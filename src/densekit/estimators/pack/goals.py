@@ -3,7 +3,6 @@
 A member's outputs lie in [0, 1]: probabilities, or the share of the way between a target's bounds.
 """
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
@@ -93,9 +92,9 @@ class Goal(ABC):
     def losses(self, essence: Array) -> Array:
         """Return each row's loss."""
 
-    def surprise(self, loss: float) -> float:
-        """Turn a mean loss into a row's negative log-likelihood, up to a constant."""
-        return loss
+    def noise(self, essence: Array, weights: Array) -> float:
+        """Return what to divide `losses` by to give negative log-likelihoods."""
+        return 1.0
 
     @abstractmethod
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
@@ -142,13 +141,13 @@ class Measuring(Goal):
     target: Quantities
     metric = "rmse"
 
-    def __init__(self, target: Target, y: Array, weights: Array) -> None:
+    def __init__(self, target: Target, y: Array, weights: Array, known: Array) -> None:
         low, high = -_upper_bound(-y), _upper_bound(y)
         self.target = Quantities(
             low, np.where(high > low, high - low, 1), target.flat, target.names
         )
         values = self.values(y)
-        mean = np.average(values, axis=0, weights=weights)
+        mean = np.average(values, axis=0, weights=known)
         spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
         self._spread = np.where(spread > 0, spread, 1)
         zero = np.zeros_like(mean)
@@ -161,7 +160,7 @@ class Measuring(Goal):
         self._limit = np.maximum(np.quantile(np.abs(standard), 0.995, axis=0), 1e-3)
         skew, kurtosis = (np.average(standard**n, axis=0, weights=weights) for n in (3, 4))
         # Effects on such a target tend to multiply. The loss is still least at the mean itself.
-        if ((skew > 0.75) & (mean < 5 * spread)).all():
+        if ((skew > 0.75) & (mean > 0) & (mean < 5 * spread)).all():
             self.heads["poisson"] = Head(
                 LOSSES["poisson"], _BOUNDED_EXP_LINK, zero, scale=mean, shift=np.log(mean)
             )
@@ -191,8 +190,10 @@ class Measuring(Goal):
         losses: Array = (inner * (2 * essence - inner)).sum(axis=-1)
         return losses
 
-    def surprise(self, loss: float) -> float:
-        return 0.5 * self.n_outputs * math.log(loss + 1e-12)
+    def noise(self, essence: Array, weights: Array) -> float:
+        """Twice the variance of the usual errors."""
+        inner = np.clip(essence, -self._limit, self._limit)
+        return 2 * float(np.average(inner**2, axis=0, weights=weights).mean()) + 1e-12
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))
@@ -213,8 +214,9 @@ def _upper_bound(y: Array) -> Array:
     return np.where(piled, top, np.where(top <= 0, np.minimum(bound, 0), bound))
 
 
-def choose_goal(target: Target, rows: Array, weights: Array) -> Goal:
-    """`weights` has one value for each of `rows`."""
+def choose_goal(target: Target, rows: Array, weights: Array, earlier: Array | bool = True) -> Goal:
+    """`weights` and `earlier` follow `rows`. Only earlier rows decide the constant guess."""
+    values, known = target.values[rows], weights * earlier
     if target.labels is None:
-        return Measuring(target, target.values[rows], weights)
-    return Labelling(target.labels, "".join(target.names), target.values[rows], weights)
+        return Measuring(target, values, weights, known)
+    return Labelling(target.labels, "".join(target.names), values, known)

@@ -20,6 +20,7 @@ from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Goal
 from densekit.estimators.pack.plans import Plan, grown
 from densekit.estimators.pack.relevance import MOST_ROWS, relevance
+from densekit.estimators.pack.remote import has_cluster, run_remotely
 from densekit.estimators.pack.splits import Folds, Split
 from densekit.estimators.pack.trials import Trial
 from densekit.spec.architecture import Array
@@ -172,7 +173,9 @@ class Race:
             if limits.on_progress:
                 limits.on_progress(before + (done - before) * fmean(t.done for t in trials))
 
-        if trials:
+        if trials and has_cluster():
+            self.ending = run_remotely(trials, deadline, report, not self.ranked())
+        elif trials:
             self.ending = run(
                 [trial.work() for trial in trials],
                 n_jobs=limits.n_jobs,

@@ -84,26 +84,20 @@ class Trial:
     n_jobs: int | None = 1
     network: Network | None = None
     outputs: Array = field(default_factory=lambda: np.empty(0))
+    training_losses: list[float] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)  # On the held-out rows.
     _running: tuple[Fit, CrossedBest] | None = None
 
     @property
     def done(self) -> float:
-        return self._running[0].done if self._running else 0.0
-
-    @property
-    def training_losses(self) -> list[float]:
-        return self._running[0].losses if self._running else []
-
-    @property
-    def losses(self) -> list[float]:
-        return self._running[1].losses if self._running else []
+        return self._running[0].done if self._running else float(self.network is not None)
 
     def work(self) -> Work[None]:
         rng = np.random.default_rng(self.seed)
         training, held = self.split()
         rule = CrossedBest(self.samples, [rows for rows in np.array_split(held, 2) if len(rows)])
         fit = Fit(lambda: self._trainer(training, rng), self._rounds(training, rng), rule)
-        self._running = fit, rule
+        self._running, self.training_losses, self.losses = (fit, rule), fit.losses, rule.losses
         with suppress(DivergenceError):  # The other designs can do without this one.
             yield from fit.work()
         self.finish()
