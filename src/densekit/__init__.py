@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from densekit import dask as dask
     from densekit import formulas as formulas
     from densekit import plots as plots
     from densekit.approximation import approximate as approximate
@@ -39,11 +40,11 @@ _HOMES = {
     "save": "storage",
 }
 _MODULES = ("formulas", "plots")
-__all__ = [*_HOMES, *_MODULES]
+__all__ = [*_HOMES, *_MODULES]  # Without "dask", which needs an extra.
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in (*_MODULES, "dask"):
         return import_module(f"densekit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'densekit' has no attribute {name!r}")

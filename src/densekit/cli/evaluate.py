@@ -16,6 +16,7 @@ def evaluate(
         typer.Option(metavar="COLUMN", help="The true values.  [default: the training target]"),
     ] = None,
     jobs: options.Jobs = None,
+    memory_limit: options.MemoryLimit = None,
     sheet: options.Sheet = None,
     header_row: options.HeaderRow = None,
     decimal: options.Decimal = None,
@@ -24,23 +25,28 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a model on a table whose targets are known."""
-    from densekit.cli.inputs import category_names, load_rows, model_inputs
-    from densekit.cli.scores import score, target_names
+    from densekit.cli.inputs import Pieces
+    from densekit.cli.scores import Scores, target_names
     from densekit.formats.model_file import read_record
     from densekit.prediction import Predictor
+    from densekit.tables.columns import category_names
+    from densekit.tables.roles import column_names
+    from densekit.tables.sources import Files
     from densekit.tables.table import counted
 
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = load_rows(file, reading, category_names(record))
-    names = options.column_names(table, target, "--target") or target_names(record, table)
-    X, notices = model_inputs(record, table, names)
-    scores = score(Predictor(record, jobs), X, table, names)
-    notices += scores.notices
-    left_out = len(table) - scores.n_rows
+    files = Files.of(file, reading, category_names(record.schema))
+    pieces, scores = Pieces(files, memory_limit, record), Scores(Predictor(record, jobs))
+    for table in pieces:
+        names = column_names(table, target, "--target") or target_names(record, table)
+        scores.add(pieces.inputs(table, names), table, names)
+    by_target = scores.by_target(files.title)
+    notices = pieces.notices() + scores.notices()
+    left_out = pieces.n_rows - scores.n_rows
 
-    say(f"{table.source}: scored {counted(scores.n_rows, 'row')}.", aside=json)
-    for note in table.notes:
+    say(f"{files.title}: scored {counted(scores.n_rows, 'row')}.", aside=json)
+    for note in pieces.notes:
         say(note, aside=json)
     if left_out:
         say(f"Left out {counted(left_out, 'row')} without a target.", aside=json)
@@ -48,9 +54,9 @@ def evaluate(
         warn(notice)
     if json:
         facts = {"rows": scores.n_rows, "rows_without_target": left_out}
-        say_json(facts | {"targets": scores.by_target, "notices": [*table.notes, *notices]})
+        say_json(facts | {"targets": by_target, "notices": [*pieces.notes, *notices]})
         return
-    for name, result in scores.by_target.items():
+    for name, result in by_target.items():
         pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]
         rows = [(METRICS[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
         say()

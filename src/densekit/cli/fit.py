@@ -2,12 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from time import perf_counter
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
 
-import densekit
 from densekit.cli import options
 from densekit.cli.output import check_output, say, say_json
 from densekit.errors import InputError
@@ -37,6 +36,17 @@ def fit(
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop training after this long.")
     ] = None,
+    memory_limit: options.MemoryLimit = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Train in pieces, saving progress here.  [default: MODEL.checkpoint]",
+        ),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.")
+    ] = False,
     categorical: Annotated[list[str] | None, _column("Treat as categories; repeatable.")] = None,
     numeric: Annotated[list[str] | None, _column("Treat as numbers; repeatable.")] = None,
     ignore: Annotated[list[str] | None, _column("Leave out; repeatable.")] = None,
@@ -59,25 +69,31 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Train a model on a table and save it."""
-    from densekit.cli import describe, inputs, training_set
+    from densekit.cli import describe
+    from densekit.cli.training import Request, train
+    from densekit.tables.roles import Roles
+    from densekit.tables.sources import Files
 
-    started = perf_counter()
+    started = monotonic()
     if str(out) == "-":
         raise InputError("--out must name a file, such as model.safetensors.")
-    check_output(out, "--out", file)
-    if report:
-        check_output(report, "--report", file, out)
+    roles = Roles(target, categorical or (), numeric or (), ignore or (), group, time, weight, True)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = inputs.load_rows(file, reading, [*target, *(categorical or []), group or ""])
-    roles = training_set.Roles(target, categorical, numeric, ignore, group, time, weight)
-    data = training_set.prepare(table, roles, task.value if task else None)
-    training_set.announce(data, aside=json)
-
-    kind = densekit.TabularRegressor if data.target.labels is None else densekit.TabularClassifier
-    settings: dict[str, Any] = {"effort": effort.value, "time_limit": time_limit, **data.overrides}
-    model = kind(**settings, random_state=seed, n_jobs=jobs, device=device, verbose=True)
-    model.fit(data.features, data.y, **data.fit_arguments)
-    densekit.save(model, out)
+    files = Files.of(file, reading, roles.texts)
+    check_output(out, "--out", file, *files.paths)
+    if report:
+        check_output(report, "--report", file, *files.paths, out)
+    if checkpoint:
+        check_output(checkpoint, "--checkpoint", *files.paths, out, report or out)
+    settings: dict[str, Any] = {"effort": effort.value, "time_limit": time_limit, "verbose": True}
+    settings |= {
+        "memory_limit": memory_limit,
+        "random_state": seed,
+        "n_jobs": jobs,
+        "device": device,
+    }
+    request = Request(files, roles, task.value if task else None, settings, out, checkpoint, resume)
+    model, facts, reported = train(request, aside=json)
 
     validation = model.record_.details.get("validation")
     say(aside=json)
@@ -85,14 +101,14 @@ def fit(
     stopped = (
         "Interrupted. Saved the best model so far" if model.interrupted_ else "Saved the model"
     )
-    say(f"{stopped} to {out} after {perf_counter() - started:.1f} s.", aside=json)
+    say(f"{stopped} to {out} after {monotonic() - started:.1f} s.", aside=json)
     if report and not model.interrupted_:
         from densekit.report import write_report
 
-        write_report(model, data.features, data.y, report)
+        write_report(model, *reported(), report)
         say(f"Wrote the report to {report}.", aside=json)
     if json:
         outcome = {"validation": validation, "interrupted": model.interrupted_}
-        say_json({"model": out, **data.facts(), **outcome, "seconds": perf_counter() - started})
+        say_json({"model": out, **facts, **outcome, "seconds": monotonic() - started})
     if model.interrupted_:
         raise typer.Exit(130)

@@ -1,32 +1,49 @@
 """A file's rows as the inputs of a model of any kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from densekit.spec.architecture import Array
 from densekit.spec.record import Classes, Record
-from densekit.spec.schema import Kind, Schema
+from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
-from densekit.tables.files import ReadOptions, load_table
-from densekit.tables.table import counted, name_key
+from densekit.tables.columns import Doubts
+from densekit.tables.joining import few_notes
+from densekit.tables.memory import Budget, Limit
+from densekit.tables.sources import Files, ahead
+from densekit.tables.table import counted
 from densekit.tables.values import ANY_NUMBER
 
 
-def load_rows(file: str, options: ReadOptions, as_text: Sequence[str] = ()) -> Table:
-    """Columns that `as_text` may name keep their cells exactly as written."""
-    keys = {name_key(part) for name in as_text for part in (name, *name.split(","))}
-    table = load_table(file, options, lambda name: name_key(name) in keys)
-    if not len(table):
-        raise table.error("the table is empty: there are no rows below its header.")
-    return table
+class Pieces:
+    """Reads the files in order, and gathers what there is to say about them."""
+
+    def __init__(self, files: Files, memory_limit: Limit, record: Record) -> None:
+        self._files, self._size, self._record = files, Budget.of(memory_limit).piece, record
+        self._doubts = Doubts()
+        self.notes: tuple[str, ...] = ()
+        self.n_rows = 0
+
+    def __iter__(self) -> Iterator[Table]:
+        for table in ahead(self._files.pieces(self._size)):
+            self.notes = few_notes([*self.notes, *table.notes])
+            self.n_rows += len(table)
+            yield table
+
+    def inputs(self, table: Table, extras: Sequence[str]) -> Columns | Array:
+        """What a Predictor takes. `extras` are columns wanted for something else."""
+        inputs = _model_inputs(self._record, table, extras)
+        if isinstance(inputs, Columns):
+            self._doubts.add(inputs)
+        return inputs
+
+    def notices(self) -> list[str]:
+        return self._doubts.notices()
 
 
-def model_inputs(
-    record: Record, table: Table, extras: Sequence[str]
-) -> tuple[Columns | Array, list[str]]:
-    """What a Predictor takes, and notices. `extras` are columns wanted for something else."""
+def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Columns | Array:
     schema = record.schema or _array_schema(record)
     if not schema.named:
         table = table if len(table.names) == len(schema.columns) else table.without(extras)
@@ -37,18 +54,13 @@ def model_inputs(
             )
     columns = read_columns(table, schema)
     if record.schema:
-        return columns, columns.notices()
+        return columns
     matrix = np.array(columns.values).T
     if len(gaps := np.argwhere(np.isnan(matrix))):
         row, position = map(int, gaps[0])
         name = schema.columns[position].name if schema.named else table.names[position]
         raise table.error(f"the value is missing, and this {record.kind} needs all.", name, row)
-    return matrix, []
-
-
-def category_names(record: Record) -> list[str]:
-    columns = record.schema.columns if record.schema else ()
-    return [column.name for column in columns if column.kind is Kind.CATEGORY]
+    return matrix
 
 
 def input_names(record: Record) -> list[str]:

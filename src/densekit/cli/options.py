@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from densekit.tables import Table
     from densekit.tables.files import ReadOptions
 
 
@@ -25,12 +24,20 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", re
 File = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, Excel, Parquet or JSON Lines; - for standard input."
+        metavar="FILE",
+        help="CSV, TSV, Excel, Parquet or JSON Lines; a folder or a quoted glob of such files; "
+        "or - for standard input.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Threads to use.  [default: every core]")
+]
+MemoryLimit = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE", help="Read in pieces to stay under this, like 2GB.  [default: half of all]"
+    ),
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet's name or number.")]
 HeaderRow = Annotated[
@@ -52,11 +59,3 @@ def read_options(
 
     mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
     return ReadOptions(sheet, header_row, mark, date_order and date_order.value, encoding)
-
-
-def column_names(table: "Table", given: list[str] | None, option: str) -> list[str]:
-    """The columns named by a repeatable option, each use of which may list several with commas."""
-    names = [
-        part for name in given or [] for part in ([name] if table.find(name) else name.split(","))
-    ]
-    return list(dict.fromkeys(table.select(names, f"for {option}")))

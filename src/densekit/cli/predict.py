@@ -1,7 +1,7 @@
 """densekit predict: one row of predictions for each row of a table."""
 
-import io
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +14,7 @@ from densekit.errors import InputError
 if TYPE_CHECKING:
     from densekit.prediction import Predictor
     from densekit.spec.architecture import Array
+    from densekit.tables import Table
 
 _STANDARD_OUTPUT = Path("-")
 
@@ -35,6 +36,7 @@ def predict(
         typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, like 0.9."),
     ] = None,
     jobs: options.Jobs = None,
+    memory_limit: options.MemoryLimit = None,
     sheet: options.Sheet = None,
     header_row: options.HeaderRow = None,
     decimal: options.Decimal = None,
@@ -45,10 +47,13 @@ def predict(
     """Predict for every row of a table."""
     import polars as pl
 
-    from densekit.cli.inputs import category_names, load_rows, model_inputs
+    from densekit.cli.inputs import Pieces
     from densekit.formats.atomic import replacing
     from densekit.formats.model_file import read_record
     from densekit.prediction import Predictor
+    from densekit.tables.columns import category_names
+    from densekit.tables.roles import column_names
+    from densekit.tables.sources import Files
     from densekit.tables.table import counted, listed
     from densekit.tables.writing import output_format, write_table
 
@@ -57,33 +62,43 @@ def predict(
         output_format(out)
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
-    table = load_rows(file, reading, [*(keep or []), *category_names(record)])
-    kept = options.column_names(table, keep, "--keep")
-    X, notices = model_inputs(record, table, kept)
-    predictions = _predictions(Predictor(record, jobs), X, interval)
-    if clash := [name for name in kept if name in predictions]:
-        raise InputError(f"--keep {listed(clash)} is also a column of the output. Rename it.")
-    result = pl.DataFrame({name: table.frame[name] for name in kept} | predictions)
+    files = Files.of(file, reading, [*(keep or []), *category_names(record.schema)])
+    if out != _STANDARD_OUTPUT:
+        check_output(out, "--out", *files.paths)
+    pieces, predictor = Pieces(files, memory_limit, record), Predictor(record, jobs)
+    kept: list[str] = []
 
-    for note in table.notes:
-        say(note, aside=True)
-    for notice in notices:
-        warn(notice)
-    facts: dict[str, Any] = {"rows": result.height, "notices": [*table.notes, *notices]}
+    def result(table: "Table") -> pl.DataFrame:
+        own = column_names(table, keep, "--keep")
+        kept[:] = kept or own  # Spelt as in the first file.
+        predictions = _predictions(predictor, pieces.inputs(table, own), interval)
+        if clash := [name for name in kept if name in predictions]:
+            raise InputError(f"--keep {listed(clash)} is also a column of the output. Rename it.")
+        return pl.DataFrame(
+            dict(zip(kept, map(table.frame.get_column, own), strict=True)) | predictions
+        )
+
+    rest = map(result, pieces)
+    first = next(rest)  # Most mistakes show here, before any output is begun.
+    results, facts = chain([first], rest), dict[str, Any]()
     if out != _STANDARD_OUTPUT:
         with replacing(out) as temporary, temporary.open("wb") as stream:
-            write_table(result, stream, out, kept)
-        say(f"Wrote {counted(result.height, 'row')} to {out}.", aside=True)
-        facts |= {"out": out, "columns": result.columns}
+            write_table(results, stream, out, kept)
+        facts = {"out": out, "columns": first.columns}
     elif json:
-        facts["predictions"] = result.to_dicts()
+        facts = {"predictions": [row for frame in results for row in frame.to_dicts()]}
     else:
-        text = io.BytesIO()  # Written by Python, a closed pipe ends the command quietly.
-        write_table(result, text, out, kept)
-        sys.stdout.buffer.write(text.getbuffer())
+        write_table(results, sys.stdout.buffer, out, kept)
         sys.stdout.flush()
+
+    for note in pieces.notes:
+        say(note, aside=True)
+    for notice in pieces.notices():
+        warn(notice)
+    if out != _STANDARD_OUTPUT:
+        say(f"Wrote {counted(pieces.n_rows, 'row')} to {out}.", aside=True)
     if json:
-        say_json(facts)
+        say_json({"rows": pieces.n_rows, "notices": [*pieces.notes, *pieces.notices()]} | facts)
 
 
 def _predictions(predictor: "Predictor", X: Any, coverage: float | None) -> dict[str, "Array"]:

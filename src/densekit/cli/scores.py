@@ -1,28 +1,21 @@
 """A model's scores on known targets, beside those of the best constant guess."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
+import polars as pl
 
 from densekit.cli.inputs import output_names
+from densekit.cli.tallies import ClassTally, NumberTally, Result
 from densekit.prediction import Predictor
-from densekit.spec.architecture import Array
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Column, Kind, Schema
-from densekit.tables import Table, read_columns, read_target
+from densekit.tables import Table, read_columns
 from densekit.tables.table import counted, listed
-from densekit.tables.targets import target_columns
+from densekit.tables.values import ANY_NUMBER
 
-Result = dict[str, dict[str, float]]  # "model" and "constant", each with its metrics.
-
-
-@dataclass(frozen=True)
-class Scores:
-    n_rows: int
-    by_target: dict[str, Result]
-    notices: list[str] = field(default_factory=list)
+_MOST_UNSEEN = 10_000
 
 
 def target_names(record: Record, table: Table) -> list[str]:
@@ -31,72 +24,68 @@ def target_names(record: Record, table: Table) -> list[str]:
     return table.select(names, "with the true values (--target names another)")
 
 
-def score(predictor: Predictor, X: Any, table: Table, names: list[str]) -> Scores:
-    target = predictor.record.target
-    single = isinstance(target, Classes) and not target.multilabel
-    if len(names) != (wanted := 1 if single else predictor.record.n_outputs):
-        raise table.error(f"the model predicts {counted(wanted, 'column')}. Give each a --target.")
-    if isinstance(target, Classes) and single:
-        return _score_labels(predictor.probabilities(X), target, table, names[0])
-    truth = read_target(target_columns(table, names, "regression"), "regression")
-    guess = predictor.probabilities if isinstance(target, Classes) else predictor.predict
-    guesses = guess(X).reshape(len(table), -1)[truth.present]
-    results = {}
-    for name, y, guessed in zip(names, truth.values[truth.present].T, guesses.T, strict=True):
-        if isinstance(target, Classes):
-            results[name] = _for_classes((y > 0).astype(int), np.c_[1 - guessed, guessed])
+class Scores:
+    """Takes a table piece by piece."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._target = predictor, predictor.record.target
+        target, count = self._target, predictor.record.n_outputs
+        self._levels: tuple[str, ...] = ()
+        self._tallies: list[ClassTally | NumberTally]
+        if not isinstance(target, Classes):
+            self._tallies = [NumberTally() for _ in range(count)]
+        elif target.multilabel:
+            self._tallies = [ClassTally(2) for _ in range(count)]
         else:
-            results[name] = _for_numbers(y, guessed)
-    return Scores(len(guesses), results)
+            self._levels = tuple(str(label) for label in target.labels.tolist())
+            self._tallies = [ClassTally(len(self._levels))]
+        self._names: list[str] = []
+        self._unseen: set[str] = set()
+        self._n_unseen = self.n_rows = 0
 
+    def add(self, X: Any, table: Table, names: list[str]) -> None:
+        if len(names) != len(self._tallies):
+            wanted = counted(len(self._tallies), "column")
+            raise table.error(f"the model predicts {wanted}. Give each a --target.")
+        self._names = self._names or names
+        if self._levels:
+            self._add_labels(X, table, names[0])
+            return
+        schema = Schema(tuple(replace(ANY_NUMBER, name=name) for name in names))
+        truth = np.array(read_columns(table, schema).values, np.float64)
+        present = ~np.isnan(truth).any(axis=0)
+        is_labels = isinstance(self._target, Classes)
+        guess = self._predictor.probabilities if is_labels else self._predictor.predict
+        guesses = guess(X).reshape(len(table), -1)[present]
+        self.n_rows += len(guesses)
+        for tally, y, guessed in zip(self._tallies, truth[:, present], guesses.T, strict=True):
+            if is_labels:
+                y, guessed = (y > 0).astype(int), np.c_[1 - guessed, guessed]
+            tally.add(y, guessed)
 
-def _score_labels(probabilities: Array, target: Classes, table: Table, name: str) -> Scores:
-    levels = tuple(str(label) for label in target.labels.tolist())
-    columns = read_columns(table, Schema((Column(name, Kind.CATEGORY, levels=levels),)))
-    codes = np.asarray(columns.values[0])
-    present = codes != MISSING_CODE
-    y = codes[present] - FIRST_LEVEL_CODE
-    if not (y >= 0).any():
-        raise table.error(f"no row has one of the model's classes, {listed(levels, 5)}.", name)
-    notices = [
-        f"{counted(int((y < 0).sum()), 'row')} of a class unseen in training ({listed(new)}) "
-        "count as wrong, and are left out of the log loss."
-        for new in columns.unseen.values()
-    ]
-    return Scores(len(y), {name: _for_classes(y, probabilities[present])}, notices)
+    def _add_labels(self, X: Any, table: Table, name: str) -> None:
+        columns = read_columns(table, Schema((Column(name, Kind.CATEGORY, levels=self._levels),)))
+        codes = np.asarray(columns.values[0])
+        present = codes != MISSING_CODE
+        y = codes[present] - FIRST_LEVEL_CODE
+        self._tallies[0].add(y, self._predictor.probabilities(X)[present])
+        self.n_rows += len(y)
+        self._n_unseen += int((y < 0).sum())
+        if len(self._unseen) < _MOST_UNSEEN:
+            self._unseen.update(*columns.unseen.values())
 
+    def by_target(self, source: str) -> dict[str, Result]:
+        if self.n_rows == self._n_unseen:
+            problem = "no row has a target: every value is missing or NaN."
+            if self._levels:
+                problem = f"no row has one of the model's classes, {listed(self._levels, 5)}."
+            raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
+        return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
 
-def _for_classes(y: Array, probabilities: Array) -> Result:
-    """A negative y is a class that the model does not know."""
-    known, labels = y >= 0, np.arange(probabilities.shape[1])
-    shares = np.bincount(y[known], minlength=len(labels)) / known.sum()
-
-    def scores(guess: Array) -> dict[str, float]:
-        chosen = guess.argmax(axis=1)
-        found = {
-            "accuracy": metrics.accuracy_score(y, chosen),
-            "balanced_accuracy": metrics.recall_score(
-                y, chosen, labels=np.unique(y), average="macro"
-            ),
-        }
-        if len(labels) > 1:
-            found["log_loss"] = metrics.log_loss(y[known], guess[known], labels=labels)
-        if len(labels) == 2 and shares.all():
-            found["roc_auc"] = metrics.roc_auc_score(y[known], guess[known, 1])
-        return found
-
-    constant = np.broadcast_to(shares, probabilities.shape)
-    return {"model": scores(probabilities), "constant": scores(constant)}
-
-
-def _for_numbers(y: Array, predictions: Array) -> Result:
-    def scores(guess: Array) -> dict[str, float]:
-        found = {
-            "rmse": metrics.root_mean_squared_error(y, guess),
-            "mae": metrics.mean_absolute_error(y, guess),
-        }
-        return found | (
-            {"r2": round(metrics.r2_score(y, guess), 12) + 0.0} if np.ptp(y) > 0 else {}
-        )
-
-    return {"model": scores(predictions), "constant": scores(np.full(len(y), y.mean()))}
+    def notices(self) -> list[str]:
+        if not self._n_unseen:
+            return []
+        return [
+            f"{counted(self._n_unseen, 'row')} of a class unseen in training "
+            f"({listed(sorted(self._unseen))}) count as wrong, and are left out of the log loss."
+        ]

@@ -235,6 +235,11 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         state.pop("_predictor", None)  # It points at machine code.
         return state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "record_" in state:
+            self._predictor = Predictor(self.record_)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True

@@ -26,22 +26,29 @@ _ROWS_SEARCHED = 50_000  # A longer table is searched for subtotals only if it e
 _COLUMNS_SUMMED = 30
 
 
-def without_clutter(table: Table, layout: Layout) -> Table:
-    table = _without_margins(table, layout)
+def without_clutter(
+    table: Table, layout: Layout, above: list[str] | None = None, is_end: bool = True
+) -> Table:
+    """For a piece of a file: the columns kept `above` it, and whether no rows follow it."""
+    if above is None:
+        table = _without_margins(table, layout)
+    else:
+        table = replace(table, frame=pl.DataFrame([table.frame[name] for name in above]))
     if table.frame.width < 2:
         # In a single column a blank line is a missing value, and its row must get a prediction.
         used = np.flatnonzero([~_is_blank(cells).to_numpy() for cells in table.frame])
-        return table.take(np.arange(used[0], used[-1] + 1) if len(used) else np.arange(0))
+        first, last = used[[0, -1]] if len(used) else (0, -1)
+        return table.take(np.arange(0 if above else first, last + 1 if is_end else len(table)))
     columns = table.frame.get_columns()
     blank = _rows_where(columns, _is_blank)
     headers = _rows_where(columns, _repeats_heading) if layout.headings else blank[:0]
-    notes = _find_notes(table.frame)
+    notes = _find_notes(table.frame, is_end)
     table = _leave_out(table, {"a repeated header": headers, "a note": notes}, blank)
-    return without_totals(table)
+    return without_totals(table, is_end)
 
 
-def without_totals(table: Table) -> Table:
-    totals = _find_totals(table.frame[:, :_COLUMNS_SUMMED])
+def without_totals(table: Table, is_end: bool = True) -> Table:
+    totals = _find_totals(table.frame[:, :_COLUMNS_SUMMED], is_end)
     return _leave_out(table, {"totals": totals}, totals[:0])
 
 
@@ -98,13 +105,15 @@ def _rows_where(columns: list[pl.Series], test: Callable[[pl.Series], pl.Series]
     return rows.to_numpy().astype(np.int64)
 
 
-def _find_notes(frame: pl.DataFrame) -> Array:
+def _find_notes(frame: pl.DataFrame, is_end: bool) -> Array:
     """Comment lines anywhere, and the remarks below the data."""
     first, last = frame.to_series(0), frame.to_series(-1)
     if first.dtype != pl.String:
         return np.arange(0)
     marked = first.str.starts_with("# ").arg_true()
     notes = set(marked.filter(_is_blank(last.gather(marked))))
+    if not is_end:
+        return np.array(sorted(notes), dtype=np.int64)
     dated_or_numbered = _starts_with_digits(
         first.head(max(len(first) - _LAST_ROWS, len(first) // 2))
     )
@@ -135,7 +144,7 @@ def _text(cell: object) -> str:
     return "" if cell is None else trimmed(str(cell))
 
 
-def _find_totals(frame: pl.DataFrame) -> Array:
+def _find_totals(frame: pl.DataFrame, is_end: bool) -> Array:
     """Rows with a label such as "Total" that are no ordinary rows, and a last row of sums."""
     if frame.height < 2:
         return np.arange(0)
@@ -147,11 +156,11 @@ def _find_totals(frame: pl.DataFrame) -> Array:
         rows += (cells.slice(start).str.contains(_SUMMARY).arg_true() + start).to_list()
         if 2 * len(rows) <= frame.height:
             labelled |= dict.fromkeys(rows, cells)
-    if not labelled and not _last_row_stands_out(frame):
+    if not labelled and not (is_end and _last_row_stands_out(frame)):
         return np.arange(0)
     sums = _Sums(frame, sorted(labelled))
     totals: list[int] = []
-    at_end = True
+    at_end = is_end
     for row in sorted(labelled, reverse=True):
         at_end = at_end and row == frame.height - 1 - len(totals)
         label = labelled[row]
@@ -159,7 +168,7 @@ def _find_totals(frame: pl.DataFrame) -> Array:
         total = re.search(_TOTAL, label[row]) is not None
         if (total and sums.adds_up(row)) or (once and sums.is_no_ordinary_row(row, label, total)):
             totals.append(row)
-    if not totals and frame.height >= 5 and sums.is_unlabelled_total(frame.height - 1):
+    if is_end and not totals and frame.height >= 5 and sums.is_unlabelled_total(frame.height - 1):
         totals.append(frame.height - 1)
     return np.array(sorted(totals), dtype=np.int64)
 

@@ -130,7 +130,7 @@ def _match(table: Table, schema: Schema) -> Sequence[pl.Series | None]:
     if not (table.named and schema.named):
         if len(cells) != len(used):
             raise table.error(
-                f"X has {len(cells)} features, but the model is expecting {len(used)} features as "
+                f"X has {len(cells)} features, but densekit is expecting {len(used)} features as "
                 "input. Without names, give the same columns as in training, in the same order."
             )
         return [column if wanted else None for column, wanted in zip(cells, used, strict=True)]

@@ -73,16 +73,25 @@ def read_delimited(
     encoding: str | None,
     header_row: int | None,
     as_text: Callable[[str], bool],
-) -> tuple[Table, Layout]:
-    """The rows below the header. `origin` is an empty table that carries the file's name."""
+    known: Dialect | None = None,
+) -> tuple[Table, Dialect]:
+    """The rows below the header. `origin` is an empty table that carries the file's name.
+
+    For a later piece of a file, the dialect is `known`.
+    """
+
+    def dialect_of(lines: list[str]) -> Dialect:
+        return known or find_dialect(lines, origin.source, header_row)
+
     csv.field_size_limit(2**31 - 1)
-    if encoding is None and (found := _read_regular(content, origin, header_row, as_text)):
+    if encoding is None and (found := _read_regular(content, origin, dialect_of, as_text)):
         return found
     text, origin = decode(content, origin, encoding)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _read_regular(text.encode(), origin, header_row, as_text) or _read_any(
-        text, origin, header_row
-    )
+    if found := _read_regular(text.encode(), origin, dialect_of, as_text):
+        return found
+    lines = list(io.StringIO(text))
+    return _read_any(lines, origin, dialect_of(lines[: 10 * TOP_ROWS + (header_row or 0)]))
 
 
 def find_dialect(lines: list[str], source: str, header_row: int | None) -> Dialect:
@@ -126,8 +135,11 @@ def _find_separator(lines: list[str], candidates: str) -> str:
 
 
 def _read_regular(
-    content: Content, origin: Table, header_row: int | None, as_text: Callable[[str], bool]
-) -> tuple[Table, Layout] | None:
+    content: Content,
+    origin: Table,
+    dialect_of: Callable[[list[str]], Dialect],
+    as_text: Callable[[str], bool],
+) -> tuple[Table, Dialect] | None:
     """None unless the file is long or wide, in UTF-8, and quoted by the book."""
     with opened(content) as file:
         head = file.read(SMALL_BYTES) + b"".join(islice(file, TOP_ROWS))
@@ -139,7 +151,7 @@ def _read_regular(
         return None
     if re.search(r'\r(?!\n)|\0|[,;|\t] +"', text):
         return None
-    dialect = find_dialect(list(io.StringIO(text)), origin.source, header_row)
+    dialect = dialect_of(list(io.StringIO(text)))
     if not dialect.sample or dialect.separator == " " or not dialect.separator.isascii():
         return None
     names = dialect.layout.names(dialect.width)
@@ -163,7 +175,7 @@ def _read_regular(
         frame = split({})
     elif doubtful := {name for name in plain if _may_have_lost_zeros(frame[name], sample[name])}:
         frame = split({name: dtype for name, dtype in plain.items() if name not in doubtful})
-    return None if frame is None else (_as_table(frame, origin, dialect), dialect.layout)
+    return None if frame is None else (_as_table(frame, origin, dialect), dialect)
 
 
 def _plain_type(sample: tuple[str, ...]) -> pl.DataType:
@@ -185,9 +197,7 @@ def _may_have_lost_zeros(parsed: pl.Series, sample: tuple[str, ...]) -> bool:
     return bool((parsed < 10 ** (min(lengths) - 1)).any())
 
 
-def _read_any(text: str, origin: Table, header_row: int | None) -> tuple[Table, Layout]:
-    lines = list(io.StringIO(text))
-    dialect = find_dialect(lines[: 10 * TOP_ROWS + (header_row or 0)], origin.source, header_row)
+def _read_any(lines: list[str], origin: Table, dialect: Dialect) -> tuple[Table, Dialect]:
     names = dialect.layout.names(dialect.width)
     short: list[int] = []
     rows = _checked_rows(lines[dialect.skip_lines :], dialect, origin, short)
@@ -198,7 +208,7 @@ def _read_any(text: str, origin: Table, header_row: int | None) -> tuple[Table, 
             f"Found too few cells in {counted(len(short), 'row')}, first in row {short[0]}, and "
             "took the last cells to be empty."
         )
-    return _as_table(frame, origin, dialect), dialect.layout
+    return _as_table(frame, origin, dialect), dialect
 
 
 def _checked_rows(
@@ -243,5 +253,5 @@ def _to_frame(rows: list[Row], names: list[str]) -> pl.DataFrame:
 
 def _as_table(frame: pl.DataFrame, origin: Table, dialect: Dialect) -> Table:
     first = dialect.layout.start + 1
-    rows = np.arange(first, first + frame.height, dtype=np.uint32)
+    rows = np.arange(first, first + frame.height)
     return replace(origin, frame=frame, rows=rows, separator=dialect.separator)

@@ -6,9 +6,11 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +35,14 @@ STANDARD_INPUT = "-"
 _MANY_ROWS = 10_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff\0"
+
+
+class Format(Enum):
+    PARQUET = auto()
+    WORKBOOK = auto()
+    JSON = auto()
+    JSON_LINES = auto()
+    DELIMITED = auto()
 
 
 @dataclass(frozen=True)
@@ -94,12 +104,25 @@ def load_table(
     In a large text file, columns of plain numbers arrive parsed, unless `as_text` names them.
     """
     name = os.fspath(path)
-    source = "Standard input" if name == STANDARD_INPUT else name
+    with reading(name, options) as origin:
+        return _load(_content(name), origin, options, as_text)
+
+
+def title_of(name: str) -> str:
+    return "Standard input" if name == STANDARD_INPUT else name
+
+
+@contextmanager
+def reading(name: str, options: ReadOptions) -> Iterator[Table]:
+    """Yield an empty table that carries the file's name, and blame the file for what goes wrong."""
     origin = Table(
-        pl.DataFrame(), source=source, decimal=options.decimal, date_order=options.date_order
+        pl.DataFrame(),
+        source=title_of(name),
+        decimal=options.decimal,
+        date_order=options.date_order,
     )
     try:
-        return _load(_content(name), origin, options, as_text)
+        yield origin
     except IsADirectoryError as error:
         raise origin.error("this is a folder. Name a file in it.") from error
     except FileNotFoundError as error:
@@ -116,44 +139,63 @@ def _content(name: str) -> Content:
         content = sys.stdin.buffer.read()
     elif not path.is_file():
         content = path.read_bytes()  # A pipe can be read only once.
+    if not is_packed(content):
+        return content
     with opened(content) as file:
-        packed = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        return gzip.GzipFile(fileobj=file).read() if packed else content
+        return gzip.GzipFile(fileobj=file).read()
+
+
+def is_packed(content: Content) -> bool:
+    with opened(content) as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def file_format(start: bytes) -> Format:
+    """The format is told by the first bytes, since standard input has no name and names can lie."""
+    if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;|\t":
+        return Format.PARQUET
+    if start.startswith(_WORKBOOKS):
+        return Format.WORKBOOK
+    bare = b"".join(start.translate(None, _BYTE_ORDER_MARKS).split())
+    if bare.startswith(b'{"'):
+        return Format.JSON_LINES
+    return Format.JSON if bare.startswith(b'[{"') else Format.DELIMITED
 
 
 def _load(
     content: Content, origin: Table, options: ReadOptions, as_text: Callable[[str], bool]
 ) -> Table:
-    """The format is told by the first bytes, since standard input has no name and names can lie."""
     with opened(content) as file:
-        start = file.read(64)
+        form = file_format(file.read(64))
         file.seek(0)
-        if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;|\t":
+        if form is Format.PARQUET:
             check_width(len(pl.read_parquet_schema(file)))
             file.seek(0)
-            return _from_records(pl.read_parquet(file), origin)
-    if start.startswith(_WORKBOOKS):
+            return from_records(pl.read_parquet(file), origin)
+    if form is Format.WORKBOOK:
         table, layout = read_sheet(content, origin, options.sheet, options.header_row)
-    elif b"".join(start.translate(None, _BYTE_ORDER_MARKS).split()).startswith((b'{"', b'[{"')):
-        text, origin = decode(content, origin, options.encoding)
-        return _from_records(_read_json(text, origin), origin)
-    else:
-        table, layout = read_delimited(
+    elif form is Format.DELIMITED:
+        table, dialect = read_delimited(
             content, origin, options.encoding, options.header_row, as_text
         )
+        layout = dialect.layout
+    else:
+        text, origin = decode(content, origin, options.encoding)
+        return from_records(read_json(text, origin), origin)
     table = without_clutter(table.noting(*layout.notes), layout)
     if not table.names:
         raise origin.error("the file is empty. Check that the export finished.")
     return table
 
 
-def _from_records(frame: pl.DataFrame, origin: Table) -> Table:
-    rows = np.arange(1, frame.height + 1)
-    return without_totals(replace(origin, frame=as_frame(frame).frame, rows=rows))
+def from_records(frame: pl.DataFrame, origin: Table, above: int = 0, is_end: bool = True) -> Table:
+    """In a piece of a file, there may be rows `above` these, and more below."""
+    rows = np.arange(above + 1, above + frame.height + 1)
+    table = replace(origin, frame=as_frame(frame).frame, rows=rows)
+    return without_totals(table, is_end)
 
 
-def _read_json(text: str, origin: Table) -> pl.DataFrame:
+def read_json(text: str, origin: Table, lines_above: int = 0) -> pl.DataFrame:
     """One object a line, or a list of objects."""
     lines = not text.lstrip().startswith("[")
     try:
@@ -163,7 +205,7 @@ def _read_json(text: str, origin: Table) -> pl.DataFrame:
         # polars does not say where, and takes neither NaN nor columns of mixed types.
         pieces = io.StringIO(text, newline=None) if lines else [text]
         records = []
-        for number, piece in enumerate(pieces):
+        for number, piece in enumerate(pieces, lines_above):
             try:
                 records += [json.loads(piece)] if piece.strip() else []
             except json.JSONDecodeError as error:

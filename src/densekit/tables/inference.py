@@ -159,12 +159,20 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
         # Long identifiers differ in digits that a float does not hold.
         numbers = values.series.drop_nulls().drop_nans()
         exact = cells.drop_nulls() if column.high > 2**53 else numbers
-        counts_rows = name == f"{UNNAMED}1" and len(numbers) > 2 and (numbers.diff() == 1).all()
-        if counts_rows or _is_identifier(name, len(exact), exact.n_unique()):
+        if (name == f"{UNNAMED}1" and _counts_rows(table, values.series)) or _is_identifier(
+            name, len(exact), exact.n_unique()
+        ):
             return Column(name, Kind.IGNORED, "an identifier")
         if _CODE_NAME.search(words):
             return _category(filled(tidy(as_text(cells))), "codes")
     return column
+
+
+def _counts_rows(table: Table, numbers: pl.Series) -> bool:
+    """The table may be a sample, or come from files that each start counting afresh."""
+    steps = np.diff(numbers.to_numpy())
+    in_step = steps == 1 if table.rows is None else (steps == 1) | (steps == np.diff(table.rows))
+    return len(steps) > 1 and bool(in_step.mean() > 0.9)
 
 
 def _is_identifier(name: str, n_filled: int, n_distinct: int) -> bool:

@@ -1,0 +1,99 @@
+"""Metrics from running sums, which take the same memory for any number of rows."""
+
+import numpy as np
+
+from densekit.spec.architecture import Array
+
+Result = dict[str, dict[str, float]]  # "model" and "constant", each with its metrics.
+
+_MOST_POINTS = 2**20
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+
+class Histogram:
+    """Distinct values in order, with counts. Past about a million, neighbours are merged."""
+
+    def __init__(self, n_counts: int) -> None:
+        self.values, self.counts = np.empty(0), np.empty((n_counts, 0))
+
+    def add(self, values: Array, *counts: Array) -> None:
+        distinct, places = np.unique(np.concatenate([self.values, values]), return_inverse=True)
+        every = np.hstack([self.counts, counts])
+        self.values, self.counts = distinct, np.array([np.bincount(places, c) for c in every])
+        if len(distinct) > 2 * _MOST_POINTS:
+            sizes = self.counts.sum(axis=0)
+            bins = (np.cumsum(sizes) - sizes) * _MOST_POINTS // sizes.sum()
+            starts = np.flatnonzero(np.diff(bins, prepend=-1))
+            self.values = np.add.reduceat(distinct * sizes, starts) / np.add.reduceat(sizes, starts)
+            self.counts = np.add.reduceat(self.counts, starts, axis=1)
+
+
+class ClassTally:
+    def __init__(self, n_classes: int) -> None:
+        # The last place is for classes that the model does not know.
+        self._rows, self._right = np.zeros((2, n_classes + 1))
+        self._loss = 0.0
+        self._chances = Histogram(2) if n_classes == 2 else None
+
+    def add(self, y: Array, probabilities: Array) -> None:
+        """A negative y is a class that the model does not know."""
+        size = len(self._rows)
+        self._rows += np.bincount(y % size, minlength=size)
+        self._right += np.bincount(y[y == probabilities.argmax(axis=1)], minlength=size)
+        known = np.flatnonzero(y >= 0)
+        chances = probabilities[known, y[known]].clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        self._loss -= float(np.log(chances).sum())
+        if self._chances and len(known):
+            self._chances.add(probabilities[known, 1], y[known] == 0, y[known] == 1)
+
+    def result(self) -> Result:
+        known = self._rows[:-1]
+        guessed = np.where(np.arange(len(self._rows)) == known.argmax(), self._rows, 0)
+        model, constant = self._accuracies(self._right), self._accuracies(guessed)
+        if len(known) > 1:
+            shares = known[known > 0] / known.sum()
+            model["log_loss"] = self._loss / known.sum()
+            constant["log_loss"] = float(-shares @ np.log(shares)) + 0.0
+        if self._chances and known.all():
+            negatives, positives = self._chances.counts
+            beaten = np.cumsum(negatives) - negatives / 2
+            model["roc_auc"], constant["roc_auc"] = float(positives @ beaten / known.prod()), 0.5
+        return {"model": model, "constant": constant}
+
+    def _accuracies(self, right: Array) -> dict[str, float]:
+        seen = self._rows > 0
+        return {
+            "accuracy": float(right.sum() / self._rows.sum()),
+            "balanced_accuracy": float(np.mean(right[seen] / self._rows[seen])),
+        }
+
+
+class NumberTally:
+    def __init__(self) -> None:
+        self._n_rows = 0
+        self._squared = self._absolute = 0.0
+        self._mean = self._spread = 0.0  # The spread is the sum of squares about the mean.
+        self._truth = Histogram(1)
+
+    def add(self, y: Array, predictions: Array) -> None:
+        if not len(y):
+            return
+        self._squared += float(np.square(y - predictions).sum())
+        self._absolute += float(np.abs(y - predictions).sum())
+        total, shift = self._n_rows + len(y), float(y.mean()) - self._mean
+        self._spread += float(y.var()) * len(y) + shift**2 * self._n_rows * len(y) / total
+        self._n_rows, self._mean = total, self._mean + shift * len(y) / total
+        self._truth.add(y, np.ones(len(y)))
+
+    def result(self) -> Result:
+        deviation = float(np.abs(self._truth.values - self._mean) @ self._truth.counts[0])
+
+        def scores(squared: float, absolute: float) -> dict[str, float]:
+            found = {"rmse": (squared / self._n_rows) ** 0.5, "mae": absolute / self._n_rows}
+            varies = len(self._truth.values) > 1
+            return found | ({"r2": round(1 - squared / self._spread, 12) + 0.0} if varies else {})
+
+        return {
+            "model": scores(self._squared, self._absolute),
+            "constant": scores(self._spread, deviation),
+        }

@@ -1,0 +1,66 @@
+"""How much memory a job may use, and how large its pieces may therefore be."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from densekit.errors import InputError
+
+Limit = int | float | str | None
+
+_DEFAULT_SHARE = 0.5
+_LIBRARIES = 350_000_000  # What Python and the libraries take before any row is read.
+_LEAST_SPARE = 32_000_000
+_PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: int  # For the whole process, in bytes.
+
+    @classmethod
+    def of(cls, limit: Limit) -> "Budget":
+        """Take bytes, a text such as "2GB" or "512 MiB", or None for half of what there is."""
+        if limit is None:
+            return cls(int(_DEFAULT_SHARE * usable_memory()))
+        found = re.fullmatch(
+            r"(\d+\.?\d*(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?", str(limit).strip().lower()
+        )
+        if found:
+            size = float(found[1]) * (1024 if found[3] else 1000) ** _PREFIXES[found[2] or ""]
+        if not found or size < 10**5:
+            raise InputError(
+                f"The memory limit {limit!r} is not valid. Give a size with its unit, such as 2GB."
+            )
+        return cls(int(size))
+
+    @property
+    def piece(self) -> int:
+        """The bytes of a piece. Several are alive at once, each in several forms."""
+        return max(self.limit - _LIBRARIES, _LEAST_SPARE) // 10
+
+    def holds(self, n_bytes: float) -> bool:
+        return _LIBRARIES + n_bytes <= self.limit
+
+
+def usable_memory() -> int:
+    """The machine's memory, or less if a container allows less."""
+    import psutil
+
+    limits = [int(psutil.virtual_memory().total)]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip(os.sep))
+            for folder in (group, *group.parents):
+                limits += _read_limit(_GROUPS / folder / "memory.max")
+                limits += _read_limit(_GROUPS / "memory" / folder / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _read_limit(path: Path) -> list[int]:
+    with suppress(OSError, ValueError):  # No limit is written "max".
+        return [int(path.read_text())]
+    return []
