@@ -29,7 +29,7 @@ def true_error(f, found):
     """By plain NumPy, on a grid with ever closer points towards the ends, zero and 0.3."""
     low, high = np.reshape(found.domain, (-1, 2)).T
     if len(low) == 1:
-        near = np.append(0, np.geomspace(1e-40, 1, 400)) * [[-1], [1]]
+        near = np.append(0, np.geomspace(1e-40, 1, 1200)) * [[-1], [1]]
         spots = np.add.outer([low[0], high[0], 0, 0.3], near)
         x = np.clip(np.append(np.linspace(low, high, 20_001), spots), low, high)
     else:
@@ -114,7 +114,7 @@ def test_a_width_limit_gives_the_best_network_of_that_width():
         (classic, CLASSIC, 1e-6, "sine"),
         (np.sin, (1e9, 1e9 + 3), 1e-7, "tanh"),
         (surface, SQUARE, 1e-4, None),
-        (lambda X: np.column_stack([X.prod(axis=1), 1e6 + X[:, 0]]), SQUARE, 1e-3, "gelu"),
+        (lambda X: np.column_stack([X.prod(axis=1), 1e10 + X[:, 0]]), SQUARE, 1e-4, "gelu"),
         (lambda X: 0 * X[:, 0] + 7, SQUARE, 1e-9, None),
     ],
 )

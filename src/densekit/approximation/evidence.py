@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from densekit.approximation.function import Function
+from densekit.approximation.hinges import EPSILON
 from densekit.approximation.measurement import (
     LEAST_COUNT,
     full_count,
@@ -56,6 +57,11 @@ class Evidence:
         size = float(abs(self.values - self._centre).max()) or 1.0
         self.scale = size * (float(((self.values - self._centre) / size).std(axis=0).max()) or 1.0)
 
+    @property
+    def noise(self) -> float:
+        """An error this small may be rounding alone: the solvers', or that of f's own values."""
+        return EPSILON * (1e5 * self.scale + 8 * float(abs(self.values).max()))
+
     def affordable(self, share: float, wanted: float) -> int:
         """Like the function's own, but leaving enough for the last measurement."""
         spare = max(self.function.evaluations_left - self._reserve, 0)
@@ -73,7 +79,9 @@ class Evidence:
     def judge(self, network: Network, training: Array) -> Array:
         """Return the error at every known point, after looking for worse ones; keep the best."""
         mlp = self._in_own_terms(network)
-        if (count := self.affordable(0.005, _QUICK_COUNT)) > _WORST_KEPT:
+        # A larger network hides its errors better, and its training dwarfs a longer search.
+        wanted = max(_QUICK_COUNT, 50 * mlp.n_parameters)
+        if (count := self.affordable(0.005, wanted)) > _WORST_KEPT:
             self._search(mlp, count)
         errors = self._errors(mlp, np.empty(0))
         if errors.max() <= self.tol:

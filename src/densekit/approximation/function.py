@@ -95,8 +95,8 @@ class Function:
         return self._max_evaluations - self.n_evaluations
 
     def seconds_for(self, n_points: float, work: float = _CHECK_SECONDS) -> float:
-        """`work` is the seconds that each point will cost besides f."""
-        return n_points * (self._seconds / self._n_timed + work)
+        """`work` is the seconds that each point will cost besides f and being drawn."""
+        return n_points * (self._seconds / self._n_timed + work + 1e-7 * self.box.dimensions)
 
     def affordable(self, share: float, wanted: float = 2**62, work: float = _CHECK_SECONDS) -> int:
         """Return how many of the points wanted fit in this share of the time and count left."""

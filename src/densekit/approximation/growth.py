@@ -13,7 +13,6 @@ import numpy as np
 from scipy.stats import qmc
 
 from densekit.approximation.evidence import Evidence, architecture_of
-from densekit.approximation.hinges import EPSILON
 from densekit.approximation.result import Obstacle
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
@@ -58,7 +57,7 @@ class Growth:
             max_width -= 1
         width = min(2 * min(self._function.box.dimensions, 2), max_width)
         while True:
-            self._draw(self._rows_for(width))
+            self._draw(self._rows_for(width) - len(self._rows))
             fit = _Fit(_initial(self._architecture(width), evidence.rng))
             yield from self._train(fit)
             wider = self._next_width(width, max_width, fit)
@@ -95,9 +94,8 @@ class Growth:
         """Lawson's reweighting turns least squares towards the least largest error."""
         emphasis = np.ones(0)
         for number in range(self._patience):
-            if self._evidence.met or (
-                number > 6 and min(fit.worst[-6:]) > min(fit.worst[-number:-6])
-            ):
+            stalled = number > 6 and min(fit.worst[-6:]) > min(fit.worst[-number:-6])
+            if self._evidence.met or stalled:
                 return
             errors, emphasis = yield from self._round(fit, _LEVELLING_STEPS, emphasis)
             emphasis = emphasis * (errors + 0.1 * errors.max() + 1e-300)
@@ -127,15 +125,14 @@ class Growth:
     def _next_width(self, width: int, max_width: int, fit: _Fit) -> int | Obstacle:
         """Return the widest next try that there is time for, or what rules one out."""
         evidence, function = self._evidence, self._function
-        if min(fit.worst) < 1000 * EPSILON * abs(evidence.values).max():
+        if min(fit.worst) < evidence.noise:
             return Obstacle.ROUNDING
         if width == max_width:
             return Obstacle.WIDTH
         obstacle = Obstacle.TIME
         for wider in range(min(math.ceil(_GROWTH * width), max_width), width - 1, -1):
-            n_rows = len(self._rows) + evidence.affordable(
-                0.5, self._rows_for(wider) - len(self._rows)
-            )
+            lacking = self._rows_for(wider) - len(self._rows)
+            n_rows = len(self._rows) + evidence.affordable(0.5, lacking)
             slower = (self._size(wider) / self._size(width)) ** 1.5 * n_rows / len(self._rows)
             if n_rows * function.n_outputs < 1.5 * self._size(wider):
                 obstacle = function.scarcity()
@@ -143,14 +140,14 @@ class Growth:
                 return obstacle if wider == width and obstacle is Obstacle.EVALUATIONS else wider
         return obstacle
 
-    def _draw(self, total: int) -> None:
+    def _draw(self, wanted: int) -> None:
         """Top the samples up, more densely near the boundary, where errors tend to peak."""
-        count = max(self._evidence.affordable(0.5, total - len(self._rows)), 0)
+        count = self._evidence.affordable(0.5, wanted)
         with warnings.catch_warnings(action="ignore"):  # Sobol prefers powers of two.
             units = -np.cos(np.pi * self._sobol.random(count))
         new = self._evidence.evaluate(self._function.box.place(units))
         self._rows = np.append(self._rows, new)
-        if len(self._rows) < 8:
+        if len(self._rows) < 8:  # The budget is spent already.
             self._rows = np.arange(len(self._evidence.points))
 
     def _follow(self, errors: Array) -> None:

@@ -49,7 +49,7 @@ def fit_on_mesh(evidence: Evidence, activation: Activation, max_width: int) -> W
         if evidence.met or n_cells == most_cells:
             return Obstacle.WIDTH
         if len(errors) > _PATIENCE and least > min(errors[:-_PATIENCE]) / 2:
-            if least < 1e5 * EPSILON * abs(evidence.values).max():
+            if least < evidence.noise:
                 return Obstacle.ROUNDING
             if np.diff(nodes).min() < 2 * _FINEST:
                 return Obstacle.ROUGHNESS

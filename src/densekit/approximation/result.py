@@ -13,7 +13,7 @@ Report = Callable[[int, float], None]  # Takes the present width and the least e
 class Obstacle(Enum):
     """Why a method stopped, in case it has not met the tolerance."""
 
-    TIME = "the time ran out. Raise time_limit"
+    TIME = "the time ran out. Raise time_limit, or split the domain if f jumps there"
     EVALUATIONS = "the evaluations ran out. Raise max_evaluations"
     WIDTH = "the network is as wide as allowed. Raise max_width"
     SEGMENTS = "the network is as wide as allowed. Raise max_width, or use activation='tanh'"

@@ -104,7 +104,7 @@ def loss_curves(model: Any, *, ax: Axes | None = None, title: str | None = None)
     if not training:
         raise InputError(
             f"This {type(model).__name__} has no loss curve. "
-            "Give a fitted MLP, MLPClassifier or MLPRegressor."
+            "Give a fitted MLP, or an MLPClassifier or MLPRegressor fitted by adam or sgd."
         )
     validation = getattr(model, "validation_loss_curve_", None) or []
     ax = canvas.single_axes(ax, title)
