@@ -1,4 +1,4 @@
-"""Test accuracy and training time on Fashion-MNIST, with the same network and recipe in each library.
+"""Accuracy and training time on Fashion-MNIST, with one network and recipe in every library.
 
 FOLDER holds the four .gz files, as Debian's dataset-fashion-mnist installs them. The data set is by
 Xiao, Rasul and Vollgraf (2017), of Zalando Research. Compiling is not timed.

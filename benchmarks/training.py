@@ -1,7 +1,6 @@
 """Microseconds per training step through `MLP.fit`, beside scikit-learn, PyTorch and JAX."""
 
 import argparse
-import json
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +20,30 @@ def measure(shape, jobs, threads):
     return {name: seconds / steps[name] for name, seconds in best_seconds(contenders, 3).items()}
 
 
+def draw(results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    axes = figure.subplots()
+    names = list(next(iter(results.values())))
+    for number, name in enumerate(names):
+        speeds = [min(list(row.values())[1:]) / row[name] for row in results.values()]
+        places = [
+            i + (number - (len(names) - 1) / 2) / (len(names) + 1) for i in range(len(speeds))
+        ]
+        colour = str(0.85 - 0.6 * number / len(names)) if number else "#d95f0e"
+        bars = axes.bar(places, speeds, 1 / (len(names) + 1), label=name, color=colour)
+        if not number:
+            axes.bar_label(bars, fmt="%.1fx")
+    axes.set_xticks(range(len(results)), results)
+    axes.set(
+        ylabel="speed relative to the fastest peer", title="Training in float32, by network shape"
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(ncols=len(names), frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
@@ -28,7 +51,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--bfloat16", action="store_true", help="let the peers use bfloat16 too")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
+    parser.add_argument("--chart", type=Path, help="also draw the figures in this PNG file")
     options = parser.parse_args()
     use_cores(options.threads)
     jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in options.peers}
@@ -53,8 +76,8 @@ def main():
     print(
         f"Geometric mean {geometric_mean(ratios):.2f}x the fastest peer; least {min(ratios):.2f}x"
     )
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

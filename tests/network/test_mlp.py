@@ -108,6 +108,13 @@ def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
     assert np.mean((net(X)[:, 0] - Y) ** 2) < 0.3 * Y.var()
 
 
+def test_a_rare_class_or_a_strong_penalty_is_not_taken_for_divergence():
+    brief = {"epochs": 10, "learning_rate": 1e-6}
+    rare = dk.MLP([3, 1], random_state=0).fit(np.zeros((9000, 3)), np.arange(9000) == 0, **brief)
+    assert rare.loss_curve_[-1] == pytest.approx(np.log(2), abs=0.01)
+    assert dk.MLP([3, 64, 1], random_state=0).fit(X, Y, alpha=1e4, **brief).loss_curve_[-1] > 1000
+
+
 def test_a_time_limit_ends_an_endless_fit():
     net = dk.MLP([3, 1], random_state=0)
     before = net(X)

@@ -51,6 +51,7 @@ class Setup:
     dropout: bool = False
     sparse: bool = False
     factors: Mapping[str, Factors] = field(default_factory=dict, hash=False)
+    bfloat16: bool = False  # Products may round their operands to it.
 
     def factors_of(self, name: str) -> Factors:
         """Unless `factors` says otherwise, only a layer's weights decay or are penalised."""
@@ -103,10 +104,8 @@ class Learner(ABC):
             raise InputError(
                 f"X has {n_inputs} columns; the network takes {architecture.n_inputs}."
             )
-        if n_targets != architecture.n_outputs and (n_targets, setup.loss.link.normalised) != (
-            1,
-            1,
-        ):
+        numbered = n_targets == 1 and setup.loss.link.normalised
+        if n_targets != architecture.n_outputs and not numbered:
             raise InputError(
                 f"y has {n_targets} columns; the network gives {architecture.n_outputs}."
             )

@@ -8,7 +8,7 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.spec.architecture import Array
 
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+FLOATS: tuple[np.dtype[Any], ...] = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class SparseRows(NamedTuple):

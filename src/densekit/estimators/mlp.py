@@ -27,7 +27,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         written with `densekit.formulas`.
     dropout: the share of hidden units left out of each training step.
     class_weight: "balanced", or a dictionary from label to weight.
-    precision: "float32" or "float64". None follows the input.
+    precision: "float32", "float64" or "bfloat16". None follows the input.
     n_jobs: the most threads. None is all the cores that the process may use.
     device: where to train, "cpu" or "cuda".
 

@@ -1,5 +1,7 @@
 """Formulas as C statements, which are CUDA statements too."""
 
+import numpy as np
+
 from densekit.formulas.expression import Formula
 
 _OPERATORS = {
@@ -23,6 +25,9 @@ class _Statements:
         self.lines: list[str] = []
 
     def constant(self, number: float) -> str:
+        if self.suffix:  # A compiler rejects a literal that the type cannot hold.
+            largest = float(np.finfo(np.float32).max)
+            number = float(np.float32(np.clip(number, -largest, largest)))
         return f"({number!r}{self.suffix})"
 
     def apply(self, operation: str, *operands: str) -> str:

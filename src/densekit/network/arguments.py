@@ -11,6 +11,8 @@ from densekit.errors import InputError
 from densekit.spec.architecture import Array
 
 Seed = int | np.random.Generator | np.random.RandomState | None
+# The type that each precision stores and sums in.
+PRECISIONS = {"float32": FLOATS[0], "float64": FLOATS[1], "bfloat16": FLOATS[0]}
 
 
 def count(value: Any, name: str) -> int:

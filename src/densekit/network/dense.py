@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from densekit.engine.cpu.memory import aligned_copy
+from densekit.engine.cpu.memory import plain_array
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
@@ -42,7 +42,7 @@ class Dense(Chain):
         Architecture(sizes[0], (self._spec,))  # Refuses a layer past the limit, before it is drawn.
         dtype = float_type(dtype)
         weights = initial_weights(self._spec, generator(random_state), dtype)
-        self._arrays = {"weights": aligned_copy(weights, dtype)}
+        self._arrays = {"weights": _copied(weights, "weights", self._spec, dtype)}
         if bias:
             self._arrays["bias"] = np.zeros(n_outputs, dtype)
 
@@ -153,4 +153,6 @@ def _copied(values: Any, name: str, spec: Layer, dtype: np.dtype[Any]) -> Array:
     if array.shape != shape:
         raise InputError(f"{name} has shape {array.shape}, but this layer needs {shape}.")
     require_finite(array, name, dtype)
-    return aligned_copy(array, dtype)
+    copy = plain_array(shape, dtype)
+    copy[...] = array
+    return copy

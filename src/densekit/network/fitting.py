@@ -13,7 +13,7 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss, LossLike, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
-from densekit.network.arguments import Seed, amount, choice, count, generator, numbers
+from densekit.network.arguments import PRECISIONS, Seed, amount, choice, count, generator, numbers
 from densekit.network.data import checked_samples, usual_loss
 from densekit.spec.architecture import Array, Network
 from densekit.training.baseline import require_sane_loss
@@ -54,6 +54,7 @@ class FitOptions:
     shuffle: bool
     time_limit: float | None
     random_state: Seed
+    precision: str | None
     n_jobs: int | None
     device: str
 
@@ -71,6 +72,10 @@ def fit_network(network: Network, X: Any, y: Any, options: FitOptions) -> Fitted
         count(options.epochs, "epochs")
     if options.time_limit is not None:
         amount(options.time_limit, "time_limit", zero=False)
+    if options.precision is not None:
+        dtype = PRECISIONS[choice(options.precision, "precision", PRECISIONS)]
+        parameters = {name: values.astype(dtype) for name, values in network.parameters.items()}
+        network = Network(network.architecture, parameters)
     y = numbers(y, "y")
     named = options.loss or usual_loss(y, network.architecture)
     loss = as_loss(named, quantile=options.quantile, delta=options.delta)
@@ -134,7 +139,8 @@ def _fit_in_batches(network: Network, loss: Loss, samples: Samples, options: Fit
     if ending is Ending.FINISHED and n_epochs >= _LEAST_JUDGED_EPOCHS:
         # An epoch's mean loss lags behind its weights, so the next epoch speaks for them too.
         kept = min(fit.losses[rule.best_round :][:2])
-        require_sane_loss(kept, loss, (samples, rows), recipe.learning_rate)
+        penalty = recipe.alpha * steps_per_epoch
+        require_sane_loss(kept, network, loss, (samples, rows), penalty, recipe.learning_rate)
     return Fitted(fit.network or network, fit.losses, rule.losses, ending)
 
 
@@ -177,4 +183,5 @@ def _recipe(loss: Loss, n_rows: int, options: FitOptions) -> Recipe:
         weight_decay=0.01 * (solver == "adamw") if decay is None else amount(decay, "weight_decay"),
         dropout=amount(options.dropout, "dropout", 1),
         schedule=SCHEDULES[choice(options.schedule, "schedule", SCHEDULES)],
+        bfloat16=options.precision == "bfloat16",
     )

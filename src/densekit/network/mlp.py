@@ -141,12 +141,13 @@ class MLP(Chain):
         shuffle: bool = True,
         time_limit: float | None = None,
         random_state: Seed = None,
+        precision: str | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> Self:
-        """Train from the present weights, in their dtype. Nothing is scaled.
+        """Train from the present weights, in their dtype unless `precision` says otherwise.
 
-        The network's outputs are raw: logits under a cross-entropy, and log means under "poisson".
+        Nothing is scaled, and the outputs are raw: logits, or log means under "poisson".
         `loss=None` means cross-entropy for class numbers and booleans, and otherwise squared error.
         With validation rows the best epoch is kept; `early_stopping` also stops after `patience`
         epochs without a gain. Ctrl-C keeps the best so far. An error changes no weight.

@@ -6,8 +6,8 @@ from densekit.engine.operations import loss_formula
 from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute
-from densekit.formulas.losses import Loss
-from densekit.spec.architecture import Array
+from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss
+from densekit.spec.architecture import Array, Network
 from densekit.training.loop import Rows
 
 _ABSURD = 100
@@ -33,9 +33,21 @@ def constant_loss(loss: Loss, samples: Samples, rows: Array) -> float:
     return float(np.fmin.reduce(values).sum())
 
 
-def require_sane_loss(reached: float, loss: Loss, training: Rows, learning_rate: float) -> None:
-    """Raise an error if the mean loss `reached` is hundreds of times a constant guess's."""
+def require_sane_loss(
+    reached: float, start: Network, loss: Loss, training: Rows, alpha: float, learning_rate: float
+) -> None:
+    """Raise an error if the mean loss `reached` is hundreds of times a constant guess's.
+
+    `reached` includes ½ alpha Σ w² / Σ weight, and `start` is the network before training.
+    """
     samples, rows = training
+    if alpha:  # A strong penalty on weights of the size that they started with is no fault.
+        weights = (v for name, v in start.parameters.items() if name.endswith(".weights"))
+        squares = sum(float(np.vdot(values, values)) for values in weights)
+        reached -= 0.5 * alpha * squares / abs(samples.total_weight(rows) or 1)
+    classifies = loss.link in (LOGISTIC_LINK, SOFTMAX_LINK)
+    if classifies and reached <= start.architecture.n_outputs:
+        return  # Nor is about the loss of even odds, however rare a class is.
     glance = rows[:: max(1, len(rows) // _GLANCE)]
     if reached <= _ABSURD * constant_loss(loss, samples, glance):
         return
@@ -54,6 +66,8 @@ def require_sane_loss(reached: float, loss: Loss, training: Rows, learning_rate:
         cause = f"The inputs reach {largest:.3g}: scale them first, as StandardScaler does."
     elif learning_rate >= 0.1:
         cause = f"The learning rate, {learning_rate:g}, is probably too high: try 0.001."
+    elif classifies:
+        cause = "Lower the learning rate, or scale the inputs as StandardScaler does."
     else:
         cause = (
             f"The targets have mean {targets.mean():.3g} and spread {targets.std():.3g}: "

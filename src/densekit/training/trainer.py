@@ -38,6 +38,7 @@ class Recipe:
     # As scikit-learn does, divide by the batch's own weight rather than by that of an average
     # batch. This is biased in small batches: with one row, weights have no effect.
     weigh_per_batch: bool = False
+    bfloat16: bool = False
 
 
 class Shuffled(NamedTuple):
@@ -74,6 +75,7 @@ class Trainer:
             recipe.dropout > 0,
             sparse,
             recipe.factors,
+            recipe.bfloat16,
         )
         self.learner = create_learner(network, setup, device, n_jobs)
 
@@ -122,11 +124,8 @@ class Trainer:
         if recipe.weigh_per_batch and samples.weights is not None:
             weight = np.add.reduceat(samples.weights[rows], steps["start"], dtype=float)
         scale = np.divide(1, weight, out=np.zeros(len(steps)), where=weight != 0)
-        steps["loss_scale"], steps["l2"], steps["share"] = (
-            scale,
-            recipe.alpha * scale,
-            steps["rows"],
-        )
+        steps["loss_scale"], steps["l2"] = scale, recipe.alpha * scale
+        steps["share"] = steps["rows"]
         strength = self._factor(recipe.regularisation_schedule, numbers)
         steps["rate"] = self.learning_rate * self._factor(recipe.schedule, numbers)
         steps["decay"] = recipe.weight_decay * strength

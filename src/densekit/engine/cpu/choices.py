@@ -46,6 +46,12 @@ def skipping_pays(depth: int, width: int, machine: Machine) -> bool:
     return machine.target.vector_bytes >= 32 and depth >= 32 and width > 6 * machine.lanes
 
 
+def bfloat16_pays(n_rows: int, depth: int, width: int, machine: Machine) -> bool:
+    """Both operands are rounded on every call, which only a large enough product repays."""
+    able = machine.target.has_bfloat16 and machine.dtype == np.float32
+    return able and min(n_rows, depth, width) >= 48
+
+
 def learns_transposed(operations: Operations, number: int, machine: Machine, batch: int) -> bool:
     """Say whether a layer's gradient is quicker as deltasᵀ·inputs than as inputsᵀ·deltas."""
     product, above = operations.layers[number]

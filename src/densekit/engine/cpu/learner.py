@@ -1,6 +1,6 @@
 """Trains one network on the processor."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from densekit.engine.cpu.choices import BLOCK_ROWS, form_of, learns_transposed, 
 from densekit.engine.cpu.interpreter import CallList, Stepper, Sweep, Task
 from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
-from densekit.engine.cpu.memory import Matrix, aligned_copy, round_up
+from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.updating import Totals, Updating
@@ -75,14 +75,15 @@ class CpuLearner(Learner):
 
     def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> Pass:
         buffers, form = Buffers(self._machine, n_rows), form_of(samples.inputs)
-        return Pass(self._operations, self._store, buffers, training, form, self._direct)
+        rounded = training and self.setup.bfloat16
+        return Pass(self._operations, self._store, buffers, training, form, self._direct, rounded)
 
-    def _scoring_calls(self, forward: Pass, deltas: Matrix) -> tuple[Call, Call]:
+    def _scoring_calls(self, forward: Pass) -> tuple[Call, Call]:
         loss, width = self.setup.loss, self.architecture.n_outputs
         losses = forward.buffers.get("losses", 1, row_major=True)
         score = Score(loss_formula(loss), loss.link.normalised)(
             outputs=forward.outputs,
-            deltas=deltas,
+            deltas=forward.stages[-1].deltas,
             losses=losses,
             width=width,
             setting=loss.setting,
@@ -92,11 +93,10 @@ class CpuLearner(Learner):
     def _plan_step(self, samples: Samples) -> Stepper:
         machine, batch = self._machine, self.setup.batch_size
         forward = self._pass(samples, batch, training=True)
-        top, backward = forward.backward()
-        score, sum_losses = self._scoring_calls(forward, top)
+        score, sum_losses = self._scoring_calls(forward)
         n_blocks = round_up(-(-batch // BLOCK_ROWS), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
-        row_calls = CallList([*forward.calls, score, *backward], machine, size)
+        row_calls = CallList([*forward.calls, score, *forward.backward()], machine, size)
         groups = Updating(forward, self.setup, self._totals).tasks()
         groups[-1].append(sum_losses)
         return Stepper(
@@ -108,7 +108,7 @@ class CpuLearner(Learner):
 
     def _plan_scoring(self, samples: Samples) -> Sweep:
         forward = self._pass(samples, BLOCK_ROWS, training=False)
-        calls = [*forward.calls, *self._scoring_calls(forward, forward.outputs)]
+        calls = [*forward.calls, *self._scoring_calls(forward)]
         return Sweep(self._machine, [], calls, BLOCK_ROWS)
 
     def train(self, samples: Samples, order: Array, steps: Array) -> Pending:
@@ -140,17 +140,24 @@ class CpuLearner(Learner):
         return lambda: self._unpack(copies, 0)
 
     def _unpack(self, matrices: Mapping[str, Matrix], slot: int) -> Parameters:
-        parameters = {}
-        for name, shape in self.architecture.shapes.items():
-            plain = matrices[name].unpack(slot)
-            plain = plain.T if name in self._transposed else plain
-            parameters[name] = aligned_copy(plain, self.dtype).reshape(shape)
+        shapes = self.architecture.shapes
+        parameters = {name: plain_array(shape, self.dtype) for name, shape in shapes.items()}
+        for packed, plain in self._pairs(matrices, parameters, slot):
+            plain[...] = packed
         return parameters
 
-    def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
+    def _pairs(
+        self, matrices: Mapping[str, Matrix], values: Mapping[str, Array], slot: int
+    ) -> Iterator[tuple[Array, Array]]:
         for name, shape in self.architecture.shapes.items():
             plain = values[name].reshape(-1, shape[-1])
-            self._trained[name].pack(plain.T if name in self._transposed else plain, slot)
+            yield from matrices[name].paired_with(
+                plain.T if name in self._transposed else plain, slot
+            )
+
+    def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
+        for packed, plain in self._pairs(self._trained, values, slot):
+            packed[...] = plain
         if slot == 0:
             self._refresh.run_prologue()
 

@@ -5,6 +5,8 @@ to the panel width, each strip of columns is contiguous: the "panelled" layout t
 With panel_stride equal to it, the matrix is row-major.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -30,13 +32,14 @@ def aligned_zeros(size: int, dtype: np.dtype[Any]) -> tuple[Array, int]:
     return raw[skip // dtype.itemsize :][:size], address + skip
 
 
-def aligned_copy(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Return a C-contiguous copy. A large one starts a cache line, which speeds single rows up."""
-    if values.size < _LEAST_ALIGNED:
-        return np.array(values, dtype, order="C")
-    copy = aligned_zeros(values.size, dtype)[0].reshape(values.shape)
-    copy[...] = values
-    return copy
+def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return room for a parameter. A large one starts a cache line, which speeds single rows up."""
+    size = math.prod(shape)
+    return (
+        np.empty(shape, dtype)
+        if size < _LEAST_ALIGNED
+        else aligned_zeros(size, dtype)[0].reshape(shape)
+    )
 
 
 @dataclass(eq=False)
@@ -113,14 +116,12 @@ class Matrix:
         """The copy is for unpacking, not for kernels."""
         return replace(self, slots=self.slots[:1].copy(), address=0)
 
-    def unpack(self, slot: int) -> Array:
-        """Return one slot as (rows, columns). The result may be a view."""
-        return self._panels[slot].reshape(self.n_rows, -1)[:, : self.n_columns]
-
-    def pack(self, plain: Array, slot: int) -> None:
+    def paired_with(self, plain: Array, slot: int) -> Iterator[tuple[Array, Array]]:
+        """Yield matching views of a slot and of a (rows, columns) array, to copy either way."""
         whole, rest = divmod(self.n_columns, self.panel)
         split = whole * self.panel
         if whole:
-            self._panels[slot, :, :whole] = plain[:, :split].reshape(self.n_rows, whole, self.panel)
+            shape = self.n_rows, whole, self.panel
+            yield self._panels[slot, :, :whole], plain[:, :split].reshape(shape)
         if rest:
-            self._panels[slot, :, whole, :rest] = plain[:, split:]
+            yield self._panels[slot, :, whole, :rest], plain[:, split:]

@@ -4,12 +4,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from densekit.engine.cpu.choices import Form, makes_zeros, prefers_dots, skipping_pays
+from densekit.engine.cpu.choices import (
+    Form,
+    bfloat16_pays,
+    makes_zeros,
+    prefers_dots,
+    skipping_pays,
+)
 from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.copies import Gather
 from densekit.engine.cpu.kernels.pointwise import Map, Multiply
-from densekit.engine.cpu.kernels.products import Backward, Forward, NarrowForward
+from densekit.engine.cpu.kernels.products import Backward, Forward, Method, NarrowForward
 from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.target import Machine
@@ -77,6 +83,8 @@ class Pass:
     training: bool = False
     form: Form = Form.DENSE
     direct: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
+    bfloat16: bool = False
+    repeated: bool = False  # The backward pass will run several times for each forward one.
 
     def __post_init__(self) -> None:
         operations = self.operations
@@ -100,10 +108,13 @@ class Pass:
     def outputs(self) -> Matrix:
         return self.stages[-1].result
 
-    def skips(self, left: Stage, depth: int, width: int) -> bool:
-        """Say whether a product should skip the zeros in a stage's result or deltas."""
+    def method(self, left: Stage, n_rows: int, depth: int, width: int) -> Method:
+        """Choose for a product whose left operand is a stage's result or deltas."""
+        machine = self.store.machine
+        if self.bfloat16 and bfloat16_pays(n_rows, depth, width, machine):
+            return Method.BFLOAT16
         zeros = makes_zeros(left.operation) if left.operation else self.form is Form.MANY_ZEROS
-        return zeros and skipping_pays(depth, width, self.store.machine)
+        return Method.SKIPPING if zeros and skipping_pays(depth, width, machine) else Method.DENSE
 
     def _embed(self, embed: Embed, joined: Matrix) -> Call:
         block = embed.block
@@ -133,7 +144,7 @@ class Pass:
         )
         fused = self._multiply(number, product, out, activation.value if rectifier else _FIRST)
         if not rectifier:
-            return self._map(activation, out, out, name)
+            return self._map(activation, out, out, name, spare_slope=last or self.repeated)
         if not (fused or activation.is_identity):
             self.calls.append(self._map_call(Map(activation.value), activation, out, out, out, out))
         deltas = self.buffers.get(name + " deltas", width) if self.training else out
@@ -156,27 +167,36 @@ class Pass:
         elif prefers_dots(product, store.machine):
             call = NarrowForward()(transposed=store.transposed[name], **arguments)
         else:
-            skipping = self.skips(self.stages[-1], product.n_inputs, product.n_outputs)
-            ahead = self.buffers.n_rows if self.stages[-1].operation is None else 0
-            call = Forward(formula, skipping=skipping)(
-                weights=store.upright[name], ahead=ahead, **arguments
+            method = self.method(
+                self.stages[-1], self.buffers.n_rows, product.n_inputs, product.n_outputs
             )
+            ahead = self.buffers.n_rows if self.stages[-1].operation is None else 0
+            call = Forward(method, formula)(weights=store.upright[name], ahead=ahead, **arguments)
         self.calls.append(call)
         return isinstance(call.kernel, Forward)
 
     def _map(
-        self, operation: Pointwise, source: Matrix, out: Matrix, name: str, row_major: bool = False
+        self,
+        operation: Pointwise,
+        source: Matrix,
+        out: Matrix,
+        name: str,
+        *,
+        row_major: bool = False,
+        spare_slope: bool = False,
     ) -> Stage:
+        """The deltas overwrite the slope, which saves cache, unless it is to be spared."""
         if not self.training:
             self.calls.append(
                 self._map_call(Map(operation.value), operation, source, out, out, out)
             )
             return Stage(operation, out, out, out)
-        slope = self.buffers.get(name + " deltas", operation.width, row_major=row_major)
+        deltas = self.buffers.get(name + " deltas", operation.width, row_major=row_major)
+        slope = self.buffers.get(name + " slope", operation.width) if spare_slope else deltas
         extra = self.buffers.get(name + " extra", operation.width) if operation.parameter else None
         kernel = Map(operation.training, operation.dropout)
         self.calls.append(self._map_call(kernel, operation, source, out, slope, extra or out))
-        return Stage(operation, out, slope, slope, extra=extra)
+        return Stage(operation, out, deltas, slope, extra=extra)
 
     def _map_call(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> Call:
         return kernel(
@@ -186,20 +206,17 @@ class Pass:
             salt=len(self.stages),
         )
 
-    def backward(self, input_gradient: Matrix | None = None) -> tuple[Matrix, list[Call]]:
-        """Return where to put the outputs' gradient, and the calls that carry it back.
+    def backward(self, input_gradient: Matrix | None = None) -> list[Call]:
+        """Return the calls that carry back the outputs' gradient, from the last stage's `deltas`.
 
         They fill each stage's `deltas` and `extra`, and `input_gradient` if it is given.
         """
         last, calls = self.stages[-1], []
-        top, width = last.deltas, last.result.n_columns
-        if last.saved is last.deltas:
-            top = self.buffers.get("output gradient", width)
-            calls += [
-                Multiply()(factor=top, out=out, width=width)
-                for out in (last.deltas, last.extra)
-                if out
-            ]
+        width = last.result.n_columns
+        if last.extra:
+            calls.append(Multiply()(factor=last.deltas, out=last.extra, width=width))
+        if last.saved is not last.result:
+            calls.append(Multiply()(factor=last.saved, out=last.deltas, width=width))
         for number, (product, _) in reversed(list(enumerate(self.operations.layers))):
             below = self.stages[number]
             if below.operation is None:
@@ -208,9 +225,10 @@ class Pass:
                 below = Stage(
                     None, below.result, input_gradient, input_gradient, trace(lambda _: 1)
                 )
-            skipping = self.skips(self.stages[number + 1], product.n_outputs, product.n_inputs)
+            sizes = self.buffers.n_rows, product.n_outputs, product.n_inputs
+            method = self.method(self.stages[number + 1], *sizes)
             calls.append(
-                Backward(below.slope, below.extra is not None, skipping=skipping)(
+                Backward(method, below.slope, below.extra is not None)(
                     deltas=self.stages[number + 1].deltas,
                     transposed=self.store.transposed[product.weights],
                     saved=below.saved,
@@ -220,4 +238,4 @@ class Pass:
                     width=product.n_inputs,
                 )
             )
-        return top, calls
+        return calls

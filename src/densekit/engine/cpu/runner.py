@@ -88,7 +88,7 @@ class Runner:
             require_finite(inputs, "X", self.dtype)
             return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
         return self._run(
-            form_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), None, n_jobs
+            form_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), n_jobs
         )
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
@@ -96,10 +96,8 @@ class Runner:
         inputs = self._checked(X)
         if isinstance(inputs, SparseRows):
             raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
-        order = np.arange(len(inputs), dtype=np.int64).repeat(self.n_outputs)
-        out = np.empty((len(order), self.n_inputs), self.dtype)
-        self._run(_Job.JACOBIAN, inputs, out, order, n_jobs)
-        return out.reshape(len(inputs), self.n_outputs, self.n_inputs)
+        out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
+        return self._run(_Job.JACOBIAN, inputs, out, n_jobs)
 
     def _checked(self, X: Any) -> Inputs:
         if len(X.shape) != 2 or X.shape[1] != self.n_inputs:
@@ -109,14 +107,13 @@ class Runner:
             )
         return as_inputs(X, self.dtype)
 
-    def _run(
-        self, job: _Job | Form, inputs: Inputs, out: Array, order: Array | None, n_jobs: int | None
-    ) -> Array:
+    def _run(self, job: _Job | Form, inputs: Inputs, out: Array, n_jobs: int | None) -> Array:
         n_rows = len(out)
-        useful = int(n_rows * self._work_per_row / _WORK_PER_THREAD)
+        per_row = self._work_per_row * (self.n_outputs if job is _Job.JACOBIAN else 1)
+        useful = int(n_rows * per_row / _WORK_PER_THREAD)
         n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
         size = min(
-            _WORK_PER_CALL / self._work_per_row,
+            _WORK_PER_CALL / per_row,
             n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
         )
         size = -(-max(int(size), 1) // BLOCK_ROWS) * BLOCK_ROWS
@@ -138,7 +135,6 @@ class Runner:
                 sweep = self._plan(job)
             try:
                 values = feed_inputs(sweep.feed, inputs)
-                sweep.feed[Feed.ORDER] = 0 if order is None else order.ctypes.data
                 for start in claimed():
                     if sweep.run(sweep.address, values, out, start, min(start + size, n_rows)):
                         problems.append(start)
@@ -173,13 +169,10 @@ class Runner:
                     mirrored = job is _Job.JACOBIAN or prefers_dots(product, machine)
                     store.add_weights(product, upright=1, transposed=int(mirrored))
             prologue += store.packing_calls(network.parameters) + store.deriving_calls()
-            forward = Pass(operations, store, buffers, job is _Job.JACOBIAN, form, direct)
+            slopes = job is _Job.JACOBIAN
+            forward = Pass(operations, store, buffers, slopes, form, direct, repeated=slopes)
             calls += forward.calls
-            calls += (
-                self._slopes(forward)
-                if job is _Job.JACOBIAN
-                else self._predictions(forward, number)
-            )
+            calls += self._slopes(forward) if slopes else self._predictions(forward, number)
         sweep = Sweep(machine, prologue, calls, n_rows)
         sweep.feed[Feed.INPUT_BYTES] = self.dtype.itemsize
         if self._frozen:
@@ -187,20 +180,20 @@ class Runner:
             sweep.use_prologue(False)
         return sweep
 
-    def _predictions(self, forward: Pass, number: int) -> list[Call]:
-        member, width = self._members[number], self.n_outputs
-        calls = [
-            Scatter()(
-                source=forward.outputs, width=width, factor=member.weight, add=int(number > 0)
-            )
-        ]
+    def _predictions(self, forward: Pass, number: int) -> Iterator[Call]:
+        member, outputs, width = self._members[number], forward.outputs, self.n_outputs
         if member.link != IDENTITY_LINK:
             link = ApplyLink(member.link.formula, member.link.normalised)
-            calls.insert(0, link(outputs=forward.outputs, width=width))
-        return calls
+            yield link(outputs=outputs, width=width)
+        place = {"width": width, "stride": width, "offset": 0}
+        yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
 
-    def _slopes(self, forward: Pass) -> list[Call]:
-        gradient = forward.buffers.get("input gradient", self.n_inputs)
-        top, backward = forward.backward(gradient)
-        seed = SeedJacobian()(deltas=top, width=self.n_outputs)
-        return [seed, *backward, Scatter()(source=gradient, width=self.n_inputs, factor=1, add=0)]
+    def _slopes(self, forward: Pass) -> Iterator[Call]:
+        width, n_outputs = self.n_inputs, self.n_outputs
+        gradient = forward.buffers.get("input gradient", width)
+        backward = forward.backward(gradient)
+        for output in range(n_outputs):
+            yield SeedJacobian()(deltas=forward.stages[-1].deltas, width=n_outputs, chosen=output)
+            yield from backward
+            place = {"width": width, "stride": n_outputs * width, "offset": output * width}
+            yield Scatter()(source=gradient, factor=1, add=0, **place)

@@ -20,6 +20,7 @@ class Target:
     features: str
     vector_bytes: int
     tile_vectors: int  # TILE_ROWS times this many sums stay in registers.
+    has_bfloat16: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -80,7 +81,8 @@ def _target_named(name: str) -> Target:
     }
     if not name:
         best = next(iter(usable.values()))
-        return replace(best, cpu=llvm.get_host_cpu_name(), features=features or best.features)
+        host = replace(best, cpu=llvm.get_host_cpu_name(), features=features or best.features)
+        return replace(host, has_bfloat16="+avx512bf16" in features.split(","))
     if name not in usable:
         raise InputError(f"DENSEKIT_TARGET={name} cannot run here. Use {' or '.join(usable)}.")
     return usable[name]

@@ -10,8 +10,7 @@ import numpy as np
 
 from densekit.engine.cpu.kernel import Call
 from densekit.engine.cpu.kernels import front
-from densekit.engine.cpu.kernels.products import Learn
-from densekit.engine.cpu.kernels.skipping import STRIP_VECTORS
+from densekit.engine.cpu.kernels.products import Learn, Method
 from densekit.engine.cpu.kernels.sparse import SparseGradient
 from densekit.engine.cpu.kernels.updates import ColumnSums, Update
 from densekit.engine.cpu.memory import Matrix, round_up
@@ -168,10 +167,10 @@ class Updating:
             )
             yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
 
-    def _piece_size(self, weights: Matrix, skipping: bool) -> tuple[int, int]:
+    def _piece_size(self, weights: Matrix, kernel: Learn) -> tuple[int, int]:
         machine, batch = self._machine, self._setup.batch_size
         panel, itemsize = machine.panel, machine.dtype.itemsize
-        strip = STRIP_VECTORS * machine.lanes if skipping else panel
+        strip, skipping = kernel.tile_width(machine), kernel.method is Method.SKIPPING
         most = min(_WEIGHT_BYTES // itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
         most_rows = 2 * _SKIPPING_ROWS if skipping else _LEFT_BYTES // (batch * itemsize)
         most_rows = min(
@@ -185,13 +184,14 @@ class Updating:
         upright = weights is self._store.upright.get(name)
         left, right = (below.result, above.deltas) if upright else (above.deltas, below.result)
         batch = self._setup.batch_size
-        skipping = self._pass.skips(below if upright else above, batch, weights.n_columns)
-        n_rows, n_columns = self._piece_size(weights, skipping)
+        sizes = weights.n_rows, batch, weights.n_columns
+        kernel = Learn(self._pass.method(below if upright else above, *sizes), self._formula)
+        n_rows, n_columns = self._piece_size(weights, kernel)
         for row in range(0, weights.n_rows, n_rows):
             for column in range(0, weights.n_columns, n_columns):
                 block = weights.from_corner(row, column)
                 height, width = min(n_rows, block.n_rows), min(n_columns, block.n_columns)
-                learn = Learn(self._formula, skipping=skipping)(
+                learn = kernel(
                     left=left.from_corner(0, row),
                     right=right.from_corner(0, column),
                     height=height,

@@ -11,6 +11,22 @@ BIT, BYTE, INT32, INT64 = map(ir.IntType, (1, 8, 32, 64))
 FLOAT, DOUBLE, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
 
 
+class _Bfloat(ir.Type):  # type: ignore[misc]
+    """LLVM has this type, but llvmlite does not."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat)
+
+    def __hash__(self) -> int:
+        return hash(_Bfloat)
+
+
+BFLOAT = _Bfloat()
+
+
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call an LLVM intrinsic, declaring it on first use."""
     function = builder.module.globals.get(name) or ir.Function(

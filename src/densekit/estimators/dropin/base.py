@@ -29,7 +29,7 @@ from densekit.estimators.dropin.whole_batch import fit_whole_batch
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike
 from densekit.formulas.losses import Loss
 from densekit.network import MLP
-from densekit.network.arguments import count
+from densekit.network.arguments import PRECISIONS, count
 from densekit.spec.architecture import Array, Network
 from densekit.spec.record import Classes, Quantities, Record
 
@@ -49,7 +49,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         **neural_network.MLPClassifier._parameter_constraints,
         "activation": [StrOptions(set(ACTIVATIONS)), callable, Activation],
         "dropout": [Interval(Real, 0, 1, closed="left")],
-        "precision": [StrOptions({"float32", "float64"}), None],
+        "precision": [StrOptions(set(PRECISIONS)), None],
         "n_jobs": [Integral, None],
         "device": [str],
     }
@@ -205,7 +205,8 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             given = self.hidden_layer_sizes
             hidden = given if isinstance(given, Iterable) else [given]
             sizes = [X.shape[1], *(count(size, "hidden_layer_sizes") for size in hidden), n_outputs]
-            return initial_network(sizes, self.activation, self.precision or X.dtype, stream.state)
+            dtype = PRECISIONS.get(self.precision, X.dtype)
+            return initial_network(sizes, self.activation, dtype, stream.state)
         network = self._forward().network
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         if ends != (X.shape[1], n_outputs):

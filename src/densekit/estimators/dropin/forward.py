@@ -7,7 +7,7 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.estimators.dropin.weights import by_name, link_named, network_of
-from densekit.network.arguments import working_type
+from densekit.network.arguments import PRECISIONS, working_type
 from densekit.spec.architecture import Network
 from densekit.spec.record import Member
 
@@ -17,7 +17,7 @@ class Forward:
 
     def __init__(self, model: Any) -> None:
         self.network: Network = network_of(
-            model.coefs_, model.intercepts_, model.activation, model.precision
+            model.coefs_, model.intercepts_, model.activation, PRECISIONS.get(model.precision)
         )
         self.member = Member(self.network, link_named(model.out_activation_))
         # False if an array had to be converted, in which case later edits to it would be missed.

@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-from sklearn.base import is_classifier
-
 from densekit.estimators.dropin.problem import Problem
-from densekit.estimators.dropin.weights import by_layer
 from densekit.spec.architecture import Array
 from densekit.training.baseline import require_sane_loss
 
@@ -24,10 +20,5 @@ def require_sane_fit(
     model: Any, problem: Problem, loss: float, rows: Array, n_penalties: int, rate: float = 0
 ) -> None:
     """`loss` is a mean over `rows` that counts the L2 penalty `n_penalties` times: once a batch."""
-    # A strong penalty on weights of the size that they started with is no sign of trouble.
-    coefs, _ = by_layer(problem.network.parameters)
-    penalty = 0.5 * model.alpha * sum(float(np.vdot(values, values)) for values in coefs)
-    loss -= penalty * n_penalties / abs(problem.samples.total_weight(rows) or 1)
-    # Nor is about the loss of even odds, though beside a very rare class a constant has far less.
-    if not (is_classifier(model) and loss <= model.n_outputs_):
-        require_sane_loss(loss, problem.loss, (problem.samples, rows), rate)
+    alpha = model.alpha * n_penalties
+    require_sane_loss(loss, problem.network, problem.loss, (problem.samples, rows), alpha, rate)

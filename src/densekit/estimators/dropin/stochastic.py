@@ -142,6 +142,7 @@ def _trainer(model: Perceptron, problem: Problem, n_rows: int) -> Trainer:
         alpha=model.alpha,
         dropout=model.dropout,
         weigh_per_batch=problem.mean_weight is None,
+        bfloat16=model.precision == "bfloat16",
     )
     sparse = isinstance(problem.samples.inputs, SparseRows)
     trainer = state.trainer(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from densekit.engine.cpu.kernel import Double, Feed, Frame, Grid, Kernel
 from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer
 
-_ROWS_AHEAD = 4
+_ROWS_AHEAD = 8
 
 
 def vectors_of_row(frame: Frame, width: Number) -> Iterator[tuple[Number, Number | None]]:
@@ -62,9 +62,10 @@ class Gather(Kernel):
         for inputs in _as_either_float(frame, untyped, frame.feed[Feed.INPUT_BYTES]):
             for row in frame.rows():
                 source = inputs + frame.source_row(row) * width
-                coming = inputs + frame.source_row(row + _ROWS_AHEAD) * width
+                coming = (inputs + frame.source_row(row + _ROWS_AHEAD) * width).cast(BYTE)
+                for offset in frame.range(0, width * frame.feed[Feed.INPUT_BYTES] + 63, 64):
+                    (coming + offset).prefetch()
                 for column, mask in vectors_of_row(frame, width):
-                    (coming + column).prefetch()
                     values = (source + column).load(mask).to(frame.real)
                     poison.value |= (values - values).reinterpreted()
                     out.at(row, column).store(values)
@@ -94,14 +95,26 @@ class Pack(Kernel):
 
 @dataclass(frozen=True)
 class Scatter(Kernel):
-    """Writes factor · source to the caller's outputs, or adds it if `add` is 1."""
+    """Writes factor · source to the caller's outputs, or adds it if `add` is 1.
 
-    def emit(self, frame: Frame, source: Grid, width: Number, factor: Double, add: Number) -> None:
-        outputs = frame.feed.follow(Feed.OUTPUTS, frame.real)
+    Their rows are `stride` apart, and the first column written is `offset`.
+    """
+
+    def emit(
+        self,
+        frame: Frame,
+        source: Grid,
+        width: Number,
+        stride: Number,
+        offset: Number,
+        factor: Double,
+        add: Number,
+    ) -> None:
+        outputs = frame.feed.follow(Feed.OUTPUTS, frame.real) + offset
         scale = frame.vector(factor)
         for adding in frame.either(add.equals(1)):
             for row in frame.rows():
-                out = outputs + frame.position(row) * width
+                out = outputs + frame.position(row) * stride
                 whole = width - width % frame.lanes
                 for column in frame.range(0, whole, frame.lanes):
                     vector = source.at(row, column).load() * scale

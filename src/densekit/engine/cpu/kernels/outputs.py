@@ -130,11 +130,10 @@ class SumLosses(Kernel):
 
 @dataclass(frozen=True)
 class SeedJacobian(Kernel):
-    """Gives the row at position p the gradient of output p mod width."""
+    """Gives every row the gradient of one chosen output."""
 
-    def emit(self, frame: Frame, deltas: Grid, width: Number) -> None:
+    def emit(self, frame: Frame, deltas: Grid, width: Number, chosen: Number) -> None:
         for row in frame.rows():
-            chosen = frame.position(row) % width
             for column in frame.range(0, width, frame.lanes):
                 hot = (column - chosen).counting(frame.lanes).equals(0)
                 deltas.at(row, column).store(hot.choose(frame.vector(1), 0))

@@ -1,12 +1,13 @@
 """A dense layer's three products, each with its element-wise work fused into the tile's store."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Frame, Grid, Kernel
+from densekit.engine.cpu.kernels import bfloat16, skipping
 from densekit.engine.cpu.kernels.copies import prefetch_rows
-from densekit.engine.cpu.kernels.skipping import STRIP_VECTORS, scratch_bytes, skipping_tiles
 from densekit.engine.cpu.kernels.tile import Before, Operands, Tile, dense_tiles
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.engine.cpu.target import Machine
@@ -14,17 +15,36 @@ from densekit.engine.cpu.values import Number, Pointer
 from densekit.formulas.expression import Formula
 
 
+class Method(Enum):
+    DENSE = auto()
+    SKIPPING = auto()  # For a left operand that is mostly zeros.
+    BFLOAT16 = auto()
+
+
+_TILES = {
+    Method.DENSE: dense_tiles,
+    Method.SKIPPING: skipping.skipping_tiles,
+    Method.BFLOAT16: bfloat16.bfloat16_tiles,
+}
+_SCRATCH = {Method.SKIPPING: skipping.scratch_bytes, Method.BFLOAT16: bfloat16.scratch_bytes}
+
+
 @dataclass(frozen=True)
 class _Product(Kernel):
-    skipping: bool = field(default=False, kw_only=True)  # The left operand is mostly zeros.
+    method: Method
 
     def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
-        return scratch_bytes(machine, n_rows, arguments["depth"]) if self.skipping else 0
+        needed = _SCRATCH.get(self.method)
+        return needed(machine, n_rows, arguments["depth"]) if needed else 0
 
     def tiles(
         self, frame: Frame, operands: Operands, before: Before | None = None
     ) -> Iterator[Tile]:
-        return (skipping_tiles if self.skipping else dense_tiles)(frame, operands, before)
+        return _TILES[self.method](frame, operands, before)
+
+    def tile_width(self, machine: Machine) -> int:
+        skips = self.method is Method.SKIPPING
+        return skipping.STRIP_VECTORS * machine.lanes if skips else machine.panel
 
 
 def _by_rows(frame: Frame, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:
@@ -51,8 +71,7 @@ class Forward(_Product):
         width: Number,
         ahead: Number,
     ) -> None:
-        tile_width = STRIP_VECTORS * frame.lanes if self.skipping else frame.panel
-        before = prefetch_rows(frame, ahead, depth, width, tile_width)
+        before = prefetch_rows(frame, ahead, depth, width, self.tile_width(frame.machine))
         for tile in self.tiles(frame, _by_rows(frame, inputs, weights, depth, width), before):
             for total, (_, j), place in zip(
                 tile.sums(), tile.offsets, tile.places(out.panelled()), strict=True
@@ -143,10 +162,11 @@ class Learn(_Product):
         operands = Operands(
             left, right, frame.integer(0), height, frame.n_rows, width, transposed=True
         )
+        rows_ahead = 2 if self.method is Method.SKIPPING else 0  # Its tiles are over quickly.
         for tile in self.tiles(frame, operands):
             places = tile.places(weights.panelled())
             for place in places[:: max(1, 64 // frame.machine.target.vector_bytes)]:
-                updater.prefetch(place + (2 * frame.panel if self.skipping else 0))
+                updater.prefetch(place + rows_ahead * frame.panel)
             for place, gradient in zip(places, tile.sums(), strict=True):
                 updater.apply(place, gradient)
         updater.report(total)

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from llvmlite import ir
+
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.kernel import Frame, Grid
 from densekit.engine.cpu.target import TILE_ROWS
-from densekit.engine.cpu.values import Number, Pointer
+from densekit.engine.cpu.values import BFLOAT, Number, Pointer, call
 
 _UNROLL = 4
 _LEFT_BYTES = 160 * 1024  # This much of the left operand stays in the second-level cache.
@@ -33,6 +35,7 @@ class Operands(NamedTuple):
     depth: Number
     width: Number
     transposed: bool = False
+    paired: bool = False  # Each value is two bfloat16 numbers.
 
 
 @dataclass
@@ -49,19 +52,26 @@ class Tile:
         return [corner + grid.offset(i, j) for i, j in self.offsets]
 
 
-def dense_tiles(frame: Frame, operands: Operands, before: Before | None = None) -> Iterator[Tile]:
-    if operands.transposed:
-        # The left operand's columns are the tile's rows, and a tile cannot span two panels.
-        for column in frame.range(0, operands.width, frame.panel):
-            for part in _parts(frame, operands, frame.integer(frame.panel)):
-                yield from _tiles_of_panel(frame, part, column, before)
-        return
+def dense_tiles(frame: Frame, operands: Operands, before: Before | None) -> Iterator[Tile]:
     fitting = frame.integer(_LEFT_BYTES // frame.machine.dtype.itemsize) // operands.depth
     n_rows = operands.stop - operands.start
     n_parts = n_rows // fitting.at_least(4 * TILE_ROWS) + 1
-    for part in _parts(frame, operands, (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS):
+    size = n_rows if operands.transposed else (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS
+    for part in _parts(frame, operands, size):
         for column in frame.range(0, operands.width, frame.panel):
-            yield from _tiles_of_panel(frame, part, column, before)
+            yield from tiles_of_panel(frame, part, column, before)
+
+
+def tiles_of_panel(
+    code: Code, operands: Operands, column: Number, before: Before | None
+) -> Iterator[Tile]:
+    """Cover the panel of the product that starts at `column`."""
+    if not operands.transposed:
+        yield from _tiles(code, operands, column, before)
+        return
+    # The left operand's columns are the tile's rows, and a tile cannot span two panels of them.
+    for part in _parts(code, operands, code.integer(code.panel)):
+        yield from _tiles(code, part, column, before)
 
 
 def _parts(code: Code, operands: Operands, n_rows: Number) -> Iterator[Operands]:
@@ -69,7 +79,7 @@ def _parts(code: Code, operands: Operands, n_rows: Number) -> Iterator[Operands]
         yield operands._replace(start=first, stop=(first + n_rows).at_most(operands.stop))
 
 
-def _tiles_of_panel(
+def _tiles(
     code: Code,
     operands: Operands,
     column: Number,
@@ -103,6 +113,7 @@ def _multiply(
     corner = left.at(0, row) if transposed else left.start + row * panel
     strip = operands.right.at(0, column)
     row_step, depth_step = (1, panel) if transposed else (panel, 1)
+    multiply_add = partial(_add_pair_products, code) if operands.paired else Number.multiply_add
 
     def accumulate(k: Number, count: int) -> None:
         offset = k * panel if transposed else k // panel * left.panel_stride + k % panel
@@ -113,7 +124,7 @@ def _multiply(
             for i in range(n_rows):
                 value = code.vector(values[i * row_step + u * depth_step])
                 for j, vector in enumerate(vectors, start=i * n_vectors):
-                    totals[j] = value.multiply_add(vector, totals[j])
+                    totals[j] = multiply_add(value, vector, totals[j])
         for total, new in zip(sums, totals, strict=True):
             total.value = new
 
@@ -126,3 +137,15 @@ def _multiply(
         for k in code.range(whole, depth):
             accumulate(k, 1)
     return [total.value for total in sums]
+
+
+def _add_pair_products(code: Code, x: Number, y: Number, total: Number) -> Number:
+    if "+avx512bf16" in code.machine.target.features.split(","):
+        pairs = (code.builder.bitcast(z.ir, ir.VectorType(BFLOAT, 2 * z.lanes)) for z in (x, y))
+        name = "llvm.x86.avx512bf16.dpbf16ps.512"
+        return Number(code.builder, call(code.builder, name, total.ir.type, total.ir, *pairs))
+    # What the instruction does, so that any processor can test the rest.
+    for shift in (0, 16):
+        a, b = ((z.reinterpreted() << shift & -0x10000).reinterpreted() for z in (x, y))
+        total = a.multiply_add(b, total)
+    return total
