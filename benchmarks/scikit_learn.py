@@ -1,6 +1,6 @@
 """Times MLPClassifier and MLPRegressor beside scikit-learn's, on one thread.
 
-    python benchmarks/scikit_learn.py [float32] [float64] [row] [others] [--random N]
+    python benchmarks/scikit_learn.py [float32] [float64] [row] [others] [--random N] [--epochs N]
 
 Both sides get the same arguments and data, and every timing is of the whole public call.
 """
@@ -19,9 +19,8 @@ from threadpoolctl import threadpool_limits
 
 import densekit
 
-FIT_FLOPS = 4e10  # About half a second of scikit-learn's time, where arithmetic decides it.
-MOST_STEPS = 1500
-EPOCHS = 5
+EPOCH_FLOPS = 8e9
+MOST_STEPS = 300  # In an epoch.
 
 
 def pair(name, **options):
@@ -47,16 +46,16 @@ def compare_fits(label, models, X, y):
     return compare(label, models, lambda model: model.fit(X, y))
 
 
-def fit_shapes(shapes, dtype):
+def fit_shapes(shapes, dtype, epochs):
     ratios = []
     for shape in shapes:
-        steps = np.clip(FIT_FLOPS / shape.step_flops, 2 * EPOCHS, MOST_STEPS)
-        X, y = shape.data(int(steps / EPOCHS) * shape.batch, dtype)
+        steps = np.clip(EPOCH_FLOPS / shape.step_flops, 2, MOST_STEPS)
+        X, y = shape.data(int(steps) * shape.batch, dtype)
         models = pair(
             "MLPRegressor",
             hidden_layer_sizes=shape.sizes[1:-1],
             batch_size=shape.batch,
-            max_iter=EPOCHS,
+            max_iter=epochs,
         )
         ratios.append(compare_fits(f"fit {dtype}, {shape.name}", models, X, y.squeeze()))
     print(f"{f'fit {dtype}, geometric mean':72}{geometric_mean(ratios):9.1f}x\n")
@@ -109,14 +108,15 @@ def one_row(shapes, dtype):
 
 def main():
     parts = {
-        "float32": lambda shapes: fit_shapes(shapes, "float32"),
-        "float64": lambda shapes: fit_shapes(shapes, "float64"),
+        "float32": lambda shapes: fit_shapes(shapes, "float32", arguments.epochs),
+        "float64": lambda shapes: fit_shapes(shapes, "float64", arguments.epochs),
         "row": lambda shapes: [one_row(shapes, dtype) for dtype in ("float32", "float64")],
         "others": lambda shapes: (other_fits(), predictions()),
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--random", type=int, metavar="N", help="draw N awkward shapes instead")
+    parser.add_argument("--epochs", type=int, default=20, help="in each fit of a shape")
     arguments = parser.parse_args()
     shapes = list(random_shapes(arguments.random, seed=0)) if arguments.random else SHAPES
     warnings.simplefilter("ignore")

@@ -77,6 +77,15 @@ def test_every_kind_of_array_gives_the_same_result():
     assert layer(whole[:0]).shape == (0, 2)
 
 
+def test_weights_that_were_unpickled_at_an_odd_address_are_used():
+    layer, buffers = dk.Dense.from_weights(W, B), []
+    pickled = pickle.dumps(layer, protocol=5, buffer_callback=buffers.append)
+    moved = pickle.loads(pickled, buffers=[memoryview(b"." + bytes(part))[1:] for part in buffers])
+    assert not moved.weights.flags.aligned
+    for rows in (X, X[:1]):
+        np.testing.assert_equal(moved(rows), layer(rows))
+
+
 def test_the_result_has_the_wider_of_the_two_types():
     layer = dk.Dense(3, 2)
     assert layer(X.astype("float32")).dtype == np.float32

@@ -53,7 +53,7 @@ class Runner:
             own = member.network.architecture
             arrays = member.network.parameters.values()
             if (own.n_inputs, own.n_outputs) != (self.n_inputs, self.n_outputs) or not all(
-                values.flags.c_contiguous and values.flags.aligned for values in arrays
+                values.flags.c_contiguous for values in arrays
             ):
                 raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
         self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)

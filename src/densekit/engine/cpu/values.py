@@ -267,17 +267,17 @@ class Pointer:
         """Load a vector. Lanes outside the mask are zero, and their memory is not touched."""
         kind = ir.VectorType(self.element, self.lanes)
         if mask is None:
-            return Number(self.builder, self.builder.load(self.ir, align=4, typ=kind))
-        arguments = self.ir, INT32(4), mask.ir, ir.Constant(kind, None)
+            return Number(self.builder, self.builder.load(self.ir, align=1, typ=kind))
+        arguments = self.ir, INT32(1), mask.ir, ir.Constant(kind, None)
         name = f"llvm.masked.load.{_suffix(kind)}.p0"
         return Number(self.builder, call(self.builder, name, kind, *arguments))
 
     def store(self, value: Number, mask: Number | None = None) -> None:
         if mask is None:
-            self.builder.store(value.ir, self.ir, align=4)
+            self.builder.store(value.ir, self.ir, align=1)
         else:
             name = f"llvm.masked.store.{_suffix(value.ir.type)}.p0"
-            call(self.builder, name, VOID, value.ir, self.ir, INT32(4), mask.ir)
+            call(self.builder, name, VOID, value.ir, self.ir, INT32(1), mask.ir)
 
     def prefetch(self, level: int = 1) -> None:
         """Ask for the line in this level of the cache. Any address is safe."""

@@ -30,6 +30,8 @@ def fit_whole_batch(model: Perceptron, problem: Problem) -> Outcome:
     if not losses:
         raise KeyboardInterrupt  # It came before there was anything to keep.
     model.loss_ = losses[-1]
+    if model.solver == "lm":  # As in scikit-learn, L-BFGS leaves no curve.
+        model.loss_curve_ = losses
     if ending is Ending.INTERRUPTED:
         return Outcome(network, interrupted=True)
     if is_full_fit(min(model.max_iter, model.max_fun)):
