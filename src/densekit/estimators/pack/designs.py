@@ -48,10 +48,10 @@ class Design:
     rate: float = 0.008
     embedding_rate: float = 0.4
     decay: float = 0.2
-    scale_decay: float = 0.0
     embedding_decay: float = 1.0
     dropout: float = 0.2
     easing: bool = False  # Whether decay and dropout fall to zero in the second half.
+    length: float = 1.0  # Its share of the usual number of steps.
     batch_size: int = 128
     n_steps: int = 1024
 
@@ -117,7 +117,7 @@ class Design:
 
     def recipe(self, architecture: Architecture, head: Head) -> Recipe:
         by_kind = {
-            "scale": Factors(2, self.scale_decay),
+            "scale": Factors(2, 0),
             "increments": Factors(self.embedding_rate, self.embedding_decay),
             "mix": Factors(self.embedding_rate, self.embedding_decay),
             "frequency": Factors(self.embedding_rate, 0),

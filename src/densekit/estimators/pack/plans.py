@@ -11,35 +11,30 @@ from densekit.estimators.pack.features import Layout
 from densekit.estimators.pack.goals import Goal
 from densekit.estimators.pack.splits import Folds
 
-# No one design suits every table, so they differ on purpose. The earlier ones suit more tables.
-ADDITIVE = Design("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0)
+_FINE = Design("fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True)
+# No one design suits every table, so they differ on purpose. The later ones guard against noise,
+# which a long table does not need.
 DESIGNS = (
-    Design("fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True),
+    _FINE,
     Design("wide", (256,), pieces=32, embedding_decay=10),
     Design("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
-    Design(
-        "rich",
-        (256,),
-        pieces=256,
-        size=8,
-        rate=0.012,
-        embedding_rate=0.2,
-        decay=0.3,
-        dropout=0.3,
-        easing=True,
+    replace(
+        _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
     ),
-    ADDITIVE,
+    Design("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
     Design("focused", (256,), view="scaled", pieces=8, size=2, focus=0.4, dropout=0.3),
-    Design(
-        "damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5, scale_decay=1
-    ),
     Design("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35),
-    Design("smooth", (128,), "silu", pieces=32, size=2, rate=0.025, embedding_decay=10, decay=0.1),
+    Design("smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10),
+    replace(_FINE, name="stiff", hidden=(96, 96), decay=2, easing=False),
+    Design("damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5),
+    Design("bent", (64,), "silu", "scaled", pieces=16, embedding_rate=2, embedding_decay=15),
+    replace(_FINE, name="brief", length=0.25),
 )
 _SPECIAL_HEADS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused")}
 
 _FEWEST_STEPS = 160
 _AMPLE_ROWS = 40_000
+_FOR_AMPLE_ROWS = 7
 _MANY_COLUMNS = 150
 _EMBEDDED = 200  # Values for all the numbers' embeddings, unless that leaves them less than 1 each.
 _FIRST_WEIGHTS = 80_000
@@ -57,8 +52,8 @@ class _Effort(NamedTuple):
 
 EFFORTS = {
     "fast": _Effort(3, 1, 0, 2_500, 2, 0, 0),
-    "default": _Effort(9, 1, 1_000, 6_000, 5, 4, 6),
-    "best": _Effort(9, 2, 4_000, 40_000, 7, 5, 12),
+    "default": _Effort(12, 1, 800, 6_000, 6, 4, 5),
+    "best": _Effort(12, 2, 4_000, 40_000, 8, 5, 12),
 }
 
 
@@ -92,7 +87,7 @@ def choose_plan(effort: str, layout: Layout, goal: Goal, folds: Folds) -> Plan:
 def choose_designs(effort: str, layout: Layout, goal: Goal, n_rows: int) -> tuple[Design, ...]:
     """Return the designs, sized for this many training rows."""
     settings = EFFORTS[effort]
-    designs = DESIGNS[: settings.n_designs]
+    designs = DESIGNS[: settings.n_designs][: _FOR_AMPLE_ROWS if n_rows > _AMPLE_ROWS else None]
     if layout.n_sources > _MANY_COLUMNS or n_rows < 4 * layout.n_sources:
         # Most of so many columns are likely to be noise.
         designs = tuple(replace(d, focus=(1, 0.5, 0)[i % 3]) for i, d in enumerate(designs))
@@ -109,13 +104,17 @@ def grown(parent: Design, layout: Layout, goal: Goal, growth: float) -> Design:
         name=f"large {parent.name}",
         hidden=(256, 256),
         activation="relu",
-        head="smoothed" if "smoothed" in goal.heads else parent.head,
         rate=0.01,
         easing=True,
         decay=min(parent.decay, 0.1),
-        dropout=min(parent.dropout, 0.15),
+        dropout=min(parent.dropout, 0.12),
         n_steps=_whole_rounds(parent.n_steps * growth),
     )
+    if "smoothed" in goal.heads:
+        # Labels with little noise are soon learnt by heart, and sooner through fine ramps.
+        larger = replace(
+            larger, head="smoothed", pieces=min(parent.pieces, 4), size=2, embedding_rate=0.1
+        )
     return _narrowed(larger, layout)
 
 
@@ -127,7 +126,9 @@ def _sized(design: Design, n_rows: int, length: float) -> Design:
     return replace(
         design,
         batch_size=batch_size,
-        n_steps=_whole_rounds(length * max(n_seen / max(batch_size, 128), _FEWEST_STEPS)),
+        n_steps=_whole_rounds(
+            length * design.length * max(n_seen / max(batch_size, 128), _FEWEST_STEPS)
+        ),
         # With ample rows there is less to guard against.
         decay=design.decay / excess**0.5,
         dropout=design.dropout / excess**0.5,
