@@ -44,11 +44,11 @@ def without_clutter(
     headers = _rows_where(columns, _repeats_heading) if layout.headings else blank[:0]
     notes = _find_notes(table.frame, is_end)
     table = _leave_out(table, {"a repeated header": headers, "a note": notes}, blank)
-    return without_totals(table, is_end)
+    return without_totals(table, above is None, is_end)
 
 
-def without_totals(table: Table, is_end: bool = True) -> Table:
-    totals = _find_totals(table.frame[:, :_COLUMNS_SUMMED], is_end)
+def without_totals(table: Table, is_start: bool = True, is_end: bool = True) -> Table:
+    totals = _find_totals(table.frame[:, :_COLUMNS_SUMMED], is_start, is_end)
     return _leave_out(table, {"totals": totals}, totals[:0])
 
 
@@ -144,7 +144,7 @@ def _text(cell: object) -> str:
     return "" if cell is None else trimmed(str(cell))
 
 
-def _find_totals(frame: pl.DataFrame, is_end: bool) -> Array:
+def _find_totals(frame: pl.DataFrame, is_start: bool, is_end: bool) -> Array:
     """Rows with a label such as "Total" that are no ordinary rows, and a last row of sums."""
     if frame.height < 2:
         return np.arange(0)
@@ -168,7 +168,12 @@ def _find_totals(frame: pl.DataFrame, is_end: bool) -> Array:
         total = re.search(_TOTAL, label[row]) is not None
         if (total and sums.adds_up(row)) or (once and sums.is_no_ordinary_row(row, label, total)):
             totals.append(row)
-    if is_end and not totals and frame.height >= 5 and sums.is_unlabelled_total(frame.height - 1):
+    if (
+        is_end
+        and not totals
+        and frame.height >= 5
+        and sums.is_unlabelled_total(frame.height - 1, is_start)
+    ):
         totals.append(frame.height - 1)
     return np.array(sorted(totals), dtype=np.int64)
 
@@ -220,8 +225,11 @@ class _Sums:
             return bool((np.abs(self.numbers[row]) > 3 * largest).any())
         return self._has_gaps(row) or self._matches(row, self.running[-1] / counts.clip(1)) > 0.5
 
-    def is_unlabelled_total(self, row: int) -> bool:
-        share = self._matches(row, self.running[row], 1e-4)
+    def is_unlabelled_total(self, row: int, is_whole: bool) -> bool:
+        """In the last piece of a file the sums are unknown, but they dwarf all that they add up."""
+        sizes = np.abs(np.nan_to_num(self.numbers))
+        dwarfing = np.where(sizes[row] > 5 * sizes[:row].max(axis=0), self.numbers[row], 0)
+        share = self._matches(row, self.running[row] if is_whole else dwarfing, 1e-4)
         filled_cells = int(np.count_nonzero(np.nan_to_num(self.numbers[row])))
         return share >= 0.5 and (share * filled_cells >= 2 or self._has_gaps(row))
 

@@ -1,6 +1,6 @@
 """Computes a record's features from a table's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from densekit.formulas.expression import Formula
 from densekit.spec.architecture import Array
 from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
 
+Interpolate = Callable[[Array, Array, Array], Array]
+
 _BLOCK_VALUES = 2**17  # Temporaries of this size stay in the cache.
 _LEAST_BLOCK_ROWS = 512
 
@@ -17,7 +19,8 @@ _LEAST_BLOCK_ROWS = 512
 class Encoder:
     """Turns the columns that a schema read into a network's inputs."""
 
-    def __init__(self, features: Sequence[Feature]) -> None:
+    def __init__(self, features: Sequence[Feature], interpolate: Interpolate = np.interp) -> None:
+        self._interpolate = interpolate
         self._n_features = len(features)
         # Features that share a formula are computed together, which matters for a single row.
         groups: dict[Formula, list[tuple[int, Scaled]]] = {}
@@ -46,7 +49,9 @@ class Encoder:
             for group in self._groups:
                 block[group.positions] = group.values(columns, chosen)
             for position, feature in self._others:
-                block[position] = _values(feature, columns[feature.column][chosen])
+                block[position] = _values(
+                    feature, columns[feature.column][chosen], self._interpolate
+                )
             out[start : start + size] = block.T
 
 
@@ -66,12 +71,12 @@ class _ScaledGroup:
         return result
 
 
-def _values(feature: Missing | Curve | PerLevel, x: Array) -> Array:
+def _values(feature: Missing | Curve | PerLevel, x: Array, interpolate: Interpolate) -> Array:
     if isinstance(feature, PerLevel):
         return feature.values[x]
     missing: Array = np.isnan(x)
     if isinstance(feature, Missing):
         return missing
-    result = np.interp(x, feature.knots, feature.values)
+    result = interpolate(x, feature.knots, feature.values)
     result[missing] = feature.fill
     return result

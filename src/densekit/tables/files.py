@@ -192,7 +192,7 @@ def from_records(frame: pl.DataFrame, origin: Table, above: int = 0, is_end: boo
     """In a piece of a file, there may be rows `above` these, and more below."""
     rows = np.arange(above + 1, above + frame.height + 1)
     table = replace(origin, frame=as_frame(frame).frame, rows=rows)
-    return without_totals(table, is_end)
+    return without_totals(table, not above, is_end)
 
 
 def read_json(text: str, origin: Table, lines_above: int = 0) -> pl.DataFrame:

@@ -12,7 +12,7 @@ Limit = int | float | str | None
 
 _DEFAULT_SHARE = 0.5
 _LIBRARIES = 350_000_000  # What Python and the libraries take before any row is read.
-_LEAST_SPARE = 32_000_000
+_LEAST_SPARE = 100_000_000  # With less, starting on each piece would take most of the time.
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _GROUPS = Path("/sys/fs/cgroup")
 

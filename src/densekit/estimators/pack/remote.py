@@ -19,8 +19,15 @@ _RESULTS = ("network", "outputs", "training_losses", "losses")
 
 def has_cluster() -> bool:
     """Not inside a search that is itself spread over the cluster, and so keeps it busy."""
-    backend = get_active_backend()[0]
-    return type(backend).__name__ == "DaskDistributedBackend" and not backend.nesting_level
+    if type(get_active_backend()[0]).__name__ != "DaskDistributedBackend":
+        return False
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return True
+    return False
 
 
 def run_remotely(

@@ -40,13 +40,12 @@ class StreamedFit:
         timetable = choose_timetable(syllabus, 1)
         held, totals = [], []
         with spilling(timetable, self._outline.n_rows * syllabus.row_bytes) as spill:
-            for number, piece in self._pieces():
-                encoded = syllabus.encode(piece, number)
+            for encoded in ahead(syllabus.encode(piece, n) for n, piece in self._pieces()):
                 spill.add(encoded.training)
                 held.append(encoded.jury)
                 totals.append(encoded.totals)
                 self._held_tables.append(encoded.jury_table)
-                del piece, encoded
+                del encoded
             self.n_without_target = (total := Totals.merged(totals)).n_without_target
             lesson = Lesson(syllabus, timetable, total, limits, self._checkpoint)
             with closing(ahead(map(spill.block, lesson.turns()))) as blocks:

@@ -86,13 +86,6 @@ class Outline:
     @classmethod
     def of(cls, survey: Survey, sample: Sample, job: Job) -> "Outline":
         data, problem, rows = sample.data, sample.problem, sample.rows
-        goal = choose_goal(problem.target, rows, (problem.weights * sample.shares)[rows])
-        if isinstance(goal.target, Classes):
-            levels = tuple(map(str, goal.target.labels.tolist()))
-            targets = [Column(goal.target.name, Kind.CATEGORY, levels=levels)]
-        else:
-            frame = data.table.frame
-            targets = [describe_column(data.table, frame[n], Kind.NUMBER) for n in data.y.names]
         roles = {
             role: role_column(data.table, name, role)
             for role, name in job.roles.others_in(data.table).items()
@@ -100,16 +93,19 @@ class Outline:
         n_rows = float(sample.shares[rows].sum())
         held = min(_HELD_SHARE, _ENOUGH_HELD / n_rows)
         cuts = np.linspace(held, 1, N_FOLDS)[:-1]
+        earlier: Array | bool = True
         if (keys := _keys(data.table.take(rows), roles, job)) is not None:
             cuts = _cuts(keys, cuts, "group" if "group" in roles else "time")
             held = float(np.mean(keys <= cuts[0]))
+            earlier = (keys > cuts[0]) | ("time" not in roles)
+        goal = choose_goal(problem.target, rows, (problem.weights * sample.shares)[rows], earlier)
         facts = replace(job, name=""), survey.n_rows, digest(problem.columns, problem.target.values)
         return cls(
             job,
             data.schema,
             goal,
             Table(survey.table.frame.clear(), source=job.name),
-            Schema(tuple(targets)),
+            _target_columns(data),
             roles,
             cuts,
             min(_ENOUGH_HELD / (held * n_rows), 1),
@@ -153,6 +149,14 @@ class Outline:
             problem = f"{quoted(spellings[0])} is not one of the classes. Correct it."
             raise piece.error(problem, name, int(np.argmax(codes == UNSEEN_CODE)))
         return np.where(codes == MISSING_CODE, -1, codes - FIRST_LEVEL_CODE)
+
+
+def _target_columns(data: TrainingSet) -> Schema:
+    names, table = data.y.names, data.table
+    if data.target.labels is None:
+        return Schema(tuple(describe_column(table, table.frame[n], Kind.NUMBER) for n in names))
+    levels = tuple(map(str, data.target.labels.tolist()))
+    return Schema((Column(names[0], Kind.CATEGORY, levels=levels),))
 
 
 def _keys(table: Table, roles: dict[str, Column], job: Job) -> Array | None:

@@ -86,7 +86,7 @@ def conclude(syllabus: Syllabus, held: Block, progress: Progress, factors: Array
         return Team(designs[number], head, outputs[latest], [kept], curves([training], [losses]))
 
     teams = [team(number) for number in range(len(designs))]
-    verdict = Verdict(syllabus.layout, jury, outline.method, teams)
+    verdict = Verdict(syllabus.layout, jury, outline.method, teams, hedged=not outline.in_time)
     target = outline.goal.target
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     features = syllabus.layout.features

@@ -81,7 +81,8 @@ def weights_of(block: Block, factors: Array) -> Array:
 
 
 def network_of(syllabus: Syllabus, pupil: Pupil, parameters: Parameters) -> Network:
-    return Network(pupil.design.architecture(syllabus.layout, len(pupil.head.start)), parameters)
+    architecture = pupil.design.architecture(syllabus.layout, len(pupil.head.start))
+    return Network(architecture, parameters)
 
 
 def train_round(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.interpolation import interpolated
 from densekit.estimators.pack.designs import Design
 from densekit.estimators.pack.features import Layout, choose_features, level_code
 from densekit.estimators.pack.level_means import frequencies, means_from_sums
@@ -80,7 +81,8 @@ class Syllabus:
         outline, features = self.outline, self.layout.features
         lot = outline.read(piece, number)
         columns = read_columns(lot.table, self.schema)
-        inputs = Encoder(features)(columns.values, range(len(columns)), np.dtype(np.float32))
+        encoder = Encoder(features, interpolated)
+        inputs = encoder(columns.values, range(len(columns)), np.dtype(np.float32))
         for place, means in self.crossed.items():
             inputs[:, place] = means[lot.folds, columns.values[features[place].column]]
         held = lot.folds == 0

@@ -1,0 +1,204 @@
+"""Training on files that exceed the memory limit: peak memory, speed and loss.
+
+python benchmarks/streaming.py FOLDER [memory] [scikit-learn] [loss] [--rows 20000000]
+
+FOLDER is filled with Parquet files, sorted by the target, unless it has them already. Every fit has
+its own process. "memory" compares a streamed fit with the same networks trained for as many steps
+on the same rows held in memory. "loss" compares it with the estimator's in-memory fit.
+"""
+
+import argparse
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scaling import NOISE, peak_megabytes, table
+
+import densekit as dk
+
+N_COLUMNS = 30
+FILE_ROWS = 1_000_000
+
+
+def frame(n_rows, seed):
+    X, y = table(n_rows, N_COLUMNS, seed)
+    return pl.DataFrame(X, [f"x{n}" for n in range(N_COLUMNS)]).with_columns(y=y)
+
+
+def write_files(folder, n_rows):
+    """Each file holds one range of the target, in order."""
+    n_files = max(n_rows // FILE_ROWS, 4)
+    edges = np.quantile(frame(200_000, 0)["y"], np.arange(1, n_files) / n_files)
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed in range(n_files):
+        rows = frame(n_rows // n_files, 10 + seed)
+        for number in range(n_files):
+            own = rows.filter(np.digitize(rows["y"], edges) == number)
+            own.write_ipc(folder / f"{number}-{seed}.ipc")
+    for number in range(n_files):
+        parts = sorted(folder.glob(f"{number}-*.ipc"))
+        pl.concat(map(pl.read_ipc, parts)).sort("y").write_parquet(folder / f"{number}.parquet")
+        for part in parts:
+            part.unlink()
+
+
+def error_of(predict):
+    """The mean squared error on new rows."""
+    test = frame(200_000, 1)
+    return float(np.mean((predict(test.drop("y")) - test["y"].to_numpy()) ** 2))
+
+
+def estimator(options, memory_limit):
+    settings = {"effort": options.effort, "n_jobs": options.threads, "random_state": 0}
+    return dk.TabularRegressor(memory_limit=memory_limit, **settings)
+
+
+def fit(options, memory_limit):
+    model, started = estimator(options, memory_limit), time.perf_counter()
+    model.fit(options.folder, "y")
+    seconds, peak = time.perf_counter() - started, peak_megabytes()
+    return {"seconds": seconds, "peak": peak, "error": error_of(model.predict), "model": model}
+
+
+def lineup(options, n_rows):
+    """The goal, features and designs of a streamed fit, from a sample."""
+    from densekit.estimators.pack.features import choose_features
+    from densekit.estimators.pack.goals import choose_goal
+    from densekit.estimators.streaming.lineup import choose_lineup
+    from densekit.tables import infer_schema, read_columns, read_target
+
+    sample, rows = frame(100_000, 2), np.arange(100_000)
+    target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
+    goal = choose_goal(target, rows, np.ones(len(rows)))
+    signals = goal.signals(goal.values(target.values))
+    layout = choose_features(read_columns(sample, schema), rows, signals, 2)
+    return schema, goal, layout, choose_lineup(options.effort, layout, goal, n_rows)
+
+
+def in_memory(options, n_rows):
+    """Read and encode everything once, then train with nothing else going on."""
+    from densekit.engine.cpu.interpolation import interpolated
+    from densekit.engine.cpu.shuffling import shuffled
+    from densekit.engine.samples import Samples
+    from densekit.tables import read_columns
+    from densekit.tables.encoding import Encoder
+    from densekit.training.driver import run
+    from densekit.training.loop import Fit, KeepBest
+    from densekit.training.trainer import Trainer
+
+    schema, goal, layout, designs = lineup(options, n_rows)
+    started, rng = time.perf_counter(), np.random.default_rng(0)
+    rows = pl.read_parquet(options.folder / "*.parquet")
+    inputs = Encoder(layout.features, interpolated)(
+        read_columns(rows, schema).values, range(n_rows), np.dtype("f4")
+    )
+    head = goal.heads["plain"]
+    samples = Samples.of(
+        inputs, head.targets(goal.values(rows["y"].to_numpy()[:, None])), None, inputs.dtype
+    )
+    del rows
+    encoded = time.perf_counter()
+
+    def work(design, rng):
+        network = design.network(layout, head, rng)
+        recipe = design.recipe(network.architecture, head)
+        n_jobs = max(options.threads // len(designs), 1)
+        n_steps = int(options.peer_share * design.n_steps)
+        n_seen = n_steps * design.batch_size
+        orders = (
+            shuffled(np.arange(n_rows), rng)[: n_seen - start] for start in range(0, n_seen, n_rows)
+        )
+        rounds = ((samples, order) for order in orders)
+        return Fit(
+            lambda: Trainer(network, recipe, n_steps=n_steps, n_jobs=n_jobs),
+            rounds,
+            KeepBest(),
+        )
+
+    fits = list(map(work, designs, rng.spawn(len(designs))))
+    run([fit.work() for fit in fits], n_jobs=options.threads)
+    training = (time.perf_counter() - encoded) / options.peer_share
+    return {"seconds": encoded - started + training, "training": training, "peak": peak_megabytes()}
+
+
+def scikit_learn(options, n_rows, dtype):
+    """Seconds to read, scale and `partial_fit` the rows: timed on some, and scaled to all the passes."""
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
+
+    designs = lineup(options, n_rows)[-1]
+    models = [MLPRegressor(hidden_layer_sizes=d.hidden, batch_size=d.batch_size) for d in designs]
+    started = time.perf_counter()
+    rows = pl.read_parquet(options.folder / "0.parquet", n_rows=options.peer_rows)
+    X, y = rows.drop("y").to_numpy(order="c").astype(dtype), rows["y"].to_numpy().astype(dtype)
+    scaler = StandardScaler().partial_fit(X)
+    X = scaler.transform(X)
+    per_row = (time.perf_counter() - started) / len(X)
+    passes = [design.n_steps * design.batch_size / n_rows for design in designs]
+    seconds = per_row * n_rows * max(passes)
+    for model, own in zip(models, passes, strict=True):
+        timings = []
+        for threads in {1, options.threads}:
+            with threadpool_limits(threads):
+                started = time.perf_counter()
+                model.partial_fit(X, y)
+                timings.append(time.perf_counter() - started)
+        seconds += min(timings) / len(X) * n_rows * own
+    return {
+        "seconds": seconds,
+        "rows": len(X),
+        "networks": [d.hidden for d in designs],
+        "passes": max(passes),
+    }
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("comparisons", nargs="*", help="memory, scikit-learn or loss")
+    parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--limit", default="1GB")
+    parser.add_argument("--effort", default="default")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument(
+        "--peer-rows", type=int, default=200_000, help="that scikit-learn is timed on"
+    )
+    parser.add_argument("--peer-share", type=float, default=1, help="of the steps timed in memory")
+    options = parser.parse_args()
+    if not any(options.folder.glob("*.parquet")):
+        apart(write_files, options.folder, options.rows)
+    n_rows = pl.scan_parquet(options.folder / "*.parquet").select(pl.len()).collect().item()
+
+    ours = apart(fit, options, options.limit)
+    print(f"{n_rows:,} rows, {ours['model'].validation_['method']}")
+    print(f"streamed: {ours['seconds']:.1f} s, peak {ours['peak']:.0f} MB,", end=" ")
+    print(f"squared error {ours['error']:.4f} (the noise gives {NOISE**2})", flush=True)
+    if "memory" in options.comparisons:
+        peer = apart(in_memory, options, n_rows)
+        print(f"in memory: {peer['seconds']:.1f} s, peak {peer['peak']:.0f} MB;", end=" ")
+        print(f"streamed runs at {peer['seconds'] / ours['seconds']:.0%} of its rate", end=" ")
+        print(f"({peer['training'] / ours['seconds']:.0%} of its training alone)", flush=True)
+    for dtype in ("float64", "float32") if "scikit-learn" in options.comparisons else ():
+        peer = apart(scikit_learn, options, n_rows, dtype)
+        print(f"partial_fit, {dtype}, {peer['networks']}, {peer['passes']:.1f} passes:", end=" ")
+        print(f"{peer['seconds']:.0f} s, going by {peer['rows']:,} rows;", end=" ")
+        print(f"streamed is {peer['seconds'] / ours['seconds']:.1f}x as fast", flush=True)
+    if "loss" in options.comparisons:
+        peer = apart(fit, options, "1TB")
+        print(
+            f"in-memory fit: {peer['seconds']:.1f} s, squared error {peer['error']:.4f};", end=" "
+        )
+        print(f"streamed is {ours['error'] / peer['error'] - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    main()

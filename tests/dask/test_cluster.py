@@ -1,0 +1,124 @@
+import os
+import signal
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from long_tables import houses, rmse, with_grades
+from sklearn.model_selection import GridSearchCV
+
+import densekit as dk
+
+distributed = pytest.importorskip("distributed")
+dd = pytest.importorskip("dask.dataframe")
+
+FAST = {"effort": "fast", "random_state": 0, "n_jobs": 1}
+TRAIN, TEST = houses(12_000), houses(4_000, seed=1)
+FRAME = dd.from_pandas(TRAIN.to_pandas(), npartitions=5)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path_factory.mktemp("workers"),
+    )
+    with cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def model(client):
+    return dk.dask.fit(dk.TabularRegressor(**FAST), FRAME, target="price")
+
+
+def test_partitions_sorted_by_the_target_train_as_well_as_a_table_in_memory(model, tmp_path):
+    whole = dk.TabularRegressor(**FAST).fit(TRAIN.drop("price"), TRAIN["price"])
+    dk.save(model, tmp_path / "model")
+    assert rmse(dk.load(tmp_path / "model"), TEST) < 1.03 * rmse(whole, TEST)
+
+
+def test_predictions_are_lazy_and_the_model_is_one_task(model, client):
+    with distributed.get_task_stream(client) as tasks:
+        lazy = dk.dask.predict(model, FRAME[FRAME.price > -1])
+    assert not tasks.data
+    with distributed.get_task_stream(client) as tasks:
+        found = lazy.compute()
+    expected = TRAIN.to_pandas().query("price > -1")
+    pd.testing.assert_index_equal(found.index, expected.index)
+    np.testing.assert_allclose(found, model.predict(expected), atol=1e-5)
+    assert sum("TabularRegressor" in str(task["key"]) for task in tasks.data) <= 1
+    bounds = dk.dask.predict(model, FRAME, "predict_interval", coverage=0.5).compute()
+    assert list(bounds) == ["lower", "upper"]
+    np.testing.assert_allclose(bounds, model.predict_interval(TRAIN, 0.5), atol=1e-5)
+
+
+def test_each_class_may_sit_in_its_own_partition_and_others_be_empty(client):
+    table = with_grades(houses(3_000)).to_pandas()
+    frame = dd.from_pandas(table, npartitions=6)
+    frame = frame[(frame.index.to_series() < 500) | (frame.index.to_series() >= 1_000)]
+    model = dk.dask.fit(dk.TabularClassifier(**FAST), frame, "grade")
+    test = with_grades(TEST).to_pandas()
+    lazy = dd.from_pandas(test, npartitions=2)
+    assert (dk.dask.predict(model, lazy).compute() == test["grade"]).mean() > 0.7
+    shares = dk.dask.predict(model, lazy, "predict_proba").compute()
+    np.testing.assert_allclose(
+        shares["probability_dear"], model.predict_proba(test)[:, 1], atol=1e-6
+    )
+
+
+def test_members_run_on_the_workers_and_give_the_same_model(client):
+    X, y = TRAIN.drop("price")[::40], TRAIN["price"][::40]
+    with distributed.get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):
+        spread = dk.TabularRegressor(**FAST).fit(X, y)
+    assert len(tasks.data) >= len(spread.record_.members) - 1 > 0
+    here = dk.TabularRegressor(**FAST).fit(X, y)
+    np.testing.assert_array_equal(spread.predict(TEST), here.predict(TEST))
+
+
+def test_a_search_spreads_over_the_cluster(client):
+    table = TRAIN[::60].to_pandas()
+    X, y = table.drop(columns="price"), table["price"]
+    search = GridSearchCV(
+        dk.TabularRegressor(**FAST),
+        {"ignore": ["a", "c"]},
+        cv=[(range(0, 200, 2), range(1, 200, 2))],
+        refit=False,
+        n_jobs=-1,
+    )
+    with distributed.get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):
+        search.fit(X, y)
+    assert search.best_params_ == {"ignore": "c"}
+    assert 1 <= len(tasks.data) <= 2
+
+
+def test_mistakes_are_named(client):
+    with pytest.raises(dk.DensekitError, match='Did you mean "price"'):
+        dk.dask.fit(dk.TabularRegressor(), FRAME, "prise")
+    with pytest.raises(dk.DensekitError, match="Give a Dask data frame"):
+        dk.dask.fit(dk.TabularRegressor(), TRAIN, "price")
+    table = TRAIN[:100].to_pandas()
+    table.loc[60, "a"] = np.inf
+    with pytest.raises(dk.DensekitError, match='Partition 1, row 10, column "a"'):
+        dk.dask.fit(dk.TabularRegressor(), dd.from_pandas(table, npartitions=2), "price")
+
+
+def test_a_killed_worker_costs_time_but_not_the_result(model, client, monkeypatch):
+    from densekit.dask.training import _Cluster
+
+    train, victim = _Cluster.train, min(client.run(os.getpid).values())
+
+    def killing(self, round_):
+        if round_.number == 5:
+            os.kill(victim, signal.SIGKILL)
+        return train(self, round_)
+
+    monkeypatch.setattr(_Cluster, "train", killing)
+    again = dk.dask.fit(dk.TabularRegressor(**FAST), FRAME, "price")
+    assert victim not in client.run(os.getpid).values()
+    np.testing.assert_array_equal(again.predict(TEST), model.predict(TEST))
