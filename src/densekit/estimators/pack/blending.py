@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
 
 from densekit.estimators.pack.goals import Goal, Labelling, linked
 from densekit.formulas.losses import Link
@@ -17,6 +19,7 @@ _LEAST_SHARE = 0.03  # Less is not worth the time that it adds to a prediction.
 # Priors, in log-likelihood: few rows leave the shares near even, and the sharpness near 1.
 _EVENNESS = 0.6
 _DOUBT = 10.0
+_libraries = cache(ThreadpoolController)
 
 
 class Entry(NamedTuple):
@@ -63,16 +66,21 @@ class Jury:
         if len(predictions) == 1 or not weights.any():
             return np.full(len(predictions), 1 / len(predictions))
         essences = np.array([self.goal.essence(each, self.values) for each in predictions])
-        n_rows, weights = np.count_nonzero(weights), weights / weights.sum()
         noise = min(self.goal.noise(essence, weights) for essence in essences)
+        weights = weights / (weights[weights > 0].mean() * noise)
 
-        def cost(logs: Array) -> float:
+        def cost(logs: Array) -> tuple[float, Array]:
             shares = softmax(logs)
-            loss = self.goal.losses(np.tensordot(shares, essences, 1)) @ weights
-            return float(n_rows * loss / noise - _EVENNESS * np.log(shares).sum())
+            essence = np.tensordot(shares, essences, 1)
+            value = self.goal.losses(essence) @ weights - _EVENNESS * np.log(shares).sum()
+            slopes = np.tensordot(essences, self.goal.slopes(essence) * weights[:, None], 2)
+            pulls = shares * slopes - _EVENNESS
+            return float(value), pulls - shares * pulls.sum()
 
         start, bounds = np.zeros(len(essences)), [(-8, 8)] * len(essences)
-        shares: Array = softmax(minimize(cost, start, bounds=bounds, options={"maxiter": 25}).x)
+        # BLAS's idle threads would spin on every core, and its sums depend on their number.
+        with _libraries().limit(limits=1):
+            shares: Array = softmax(minimize(cost, start, jac=True, bounds=bounds, tol=1e-6).x)
         shares[shares < _LEAST_SHARE] = 0
         return shares / float(shares.sum())
 

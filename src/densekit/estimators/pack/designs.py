@@ -31,7 +31,7 @@ _WAVES = 8
 
 @dataclass(frozen=True)
 class Design:
-    """Rates and decays with a prefix are multiples of `rate` and `decay`."""
+    """The embeddings' rate and decay are multiples of `rate` and `decay`."""
 
     name: str
     hidden: tuple[int, ...]

@@ -143,7 +143,7 @@ def _views(place: int, x: Array) -> Views:
     position = below + np.linspace(0, 1, len(distinct))
     position = (position - position[0]) / (position[-1] - position[0])
     normal = ndtri(below)
-    normal -= counts @ normal / len(x)
+    normal -= np.average(normal, weights=counts)
     kept = np.unique(np.searchsorted(position, np.linspace(0, 1, _MOST_KNOTS)))
     knots = distinct[kept]
     curves = [

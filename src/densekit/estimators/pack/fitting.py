@@ -12,9 +12,10 @@ from densekit.estimators.pack.level_means import crossed_means
 from densekit.estimators.pack.plans import choose_plan
 from densekit.estimators.pack.problem import Problem
 from densekit.estimators.pack.race import Course, Limits, Race
-from densekit.estimators.pack.splits import choose_folds
+from densekit.estimators.pack.splits import Folds, choose_folds
 from densekit.spec.architecture import Array
 from densekit.spec.record import Record
+from densekit.tables import Columns
 from densekit.tables.encoding import Encoder
 from densekit.training.driver import Ending
 
@@ -35,14 +36,7 @@ def fit_pack(
     signals = goal.signals(values[folds.rows])
     layout = choose_features(problem.columns, folds.rows, signals)
     inputs = _encoded(problem, layout)
-    for place, signal in zip(layout.means, cycle(signals.T)):
-        column = layout.features[place].column
-        codes, n_codes = (
-            problem.columns.values[column],
-            problem.columns.schema.columns[column].n_codes,
-        )
-        assert codes is not None
-        inputs[folds.rows, place] = crossed_means(codes[folds.rows], n_codes, signal, folds.numbers)
+    _cross_means(inputs, problem.columns, layout, folds, signals)
     course = Course(layout, goal, folds, inputs, values, problem.weights)
     plan = choose_plan(effort, layout, goal, folds)
     race = Race(course, plan, limits, int(rng.integers(2**32)))
@@ -64,3 +58,14 @@ def _encoded(problem: Problem, layout: Layout) -> Array:
             encoder.fill(inputs[start : start + len(columns)], columns.values)
             start += len(columns)
     return inputs
+
+
+def _cross_means(
+    inputs: Array, columns: Columns, layout: Layout, folds: Folds, signals: Array
+) -> None:
+    """Replace the training rows' level means, which hold their own targets."""
+    for place, signal in zip(layout.means, cycle(signals.T)):
+        column = layout.features[place].column
+        codes, n_codes = columns.values[column], columns.schema.columns[column].n_codes
+        assert codes is not None
+        inputs[folds.rows, place] = crossed_means(codes[folds.rows], n_codes, signal, folds.numbers)

@@ -92,6 +92,10 @@ class Goal(ABC):
     def losses(self, essence: Array) -> Array:
         """Return each row's loss."""
 
+    @abstractmethod
+    def slopes(self, essence: Array) -> Array:
+        """Return the derivatives of `losses`."""
+
     def noise(self, essence: Array, weights: Array) -> float:
         """Return what to divide `losses` by to give negative log-likelihoods."""
         return 1.0
@@ -132,6 +136,9 @@ class Labelling(Goal):
     def losses(self, essence: Array) -> Array:
         losses: Array = -np.log(np.maximum(essence[..., 0], _LEAST_PROBABILITY))
         return losses
+
+    def slopes(self, essence: Array) -> Array:
+        return (essence > _LEAST_PROBABILITY) / -np.maximum(essence, _LEAST_PROBABILITY)
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         return float(np.average(self.losses(self.essence(outputs, values)), weights=weights))
@@ -186,13 +193,20 @@ class Measuring(Goal):
 
     def losses(self, essence: Array) -> Array:
         """Squared errors, but linear beyond nearly every target, or a few would decide alone."""
-        inner = np.clip(essence, -self._limit, self._limit)
+        inner = self._usual(essence)
         losses: Array = (inner * (2 * essence - inner)).sum(axis=-1)
         return losses
 
+    def slopes(self, essence: Array) -> Array:
+        return 2 * self._usual(essence)
+
+    def _usual(self, errors: Array) -> Array:
+        clipped: Array = np.clip(errors, -self._limit, self._limit)
+        return clipped
+
     def noise(self, essence: Array, weights: Array) -> float:
         """Twice the variance of the usual errors."""
-        inner = np.clip(essence, -self._limit, self._limit)
+        inner = self._usual(essence)
         return 2 * float(np.average(inner**2, axis=0, weights=weights).mean()) + 1e-12
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:

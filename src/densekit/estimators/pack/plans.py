@@ -18,19 +18,20 @@ DESIGNS = (
     _FINE,
     Design("wide", (256,), pieces=32, embedding_decay=10),
     Design("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
+    Design("focused", (256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3),
     replace(
         _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
     ),
     Design("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
-    Design("focused", (256,), view="scaled", pieces=8, size=2, focus=0.4, dropout=0.3),
     Design("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35),
     Design("smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10),
     replace(_FINE, name="stiff", hidden=(96, 96), decay=2, easing=False),
     Design("damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5),
     Design("bent", (64,), "silu", "scaled", pieces=16, embedding_rate=2, embedding_decay=15),
+    Design("lean", (128,), view="scaled", pieces=8, focus=0.2, decay=0.8, dropout=0.3),
     replace(_FINE, name="brief", length=0.25),
 )
-_SPECIAL_HEADS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused")}
+_SPECIAL_HEADS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused", "waves", "lean")}
 
 _FEWEST_STEPS = 160
 _AMPLE_ROWS = 40_000
@@ -51,9 +52,9 @@ class _Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": _Effort(3, 1, 0, 2_500, 2, 0, 0),
-    "default": _Effort(12, 1, 800, 6_000, 6, 4, 5),
-    "best": _Effort(12, 2, 4_000, 40_000, 8, 5, 12),
+    "fast": _Effort(4, 1, 0, 2_500, 2, 0, 0),
+    "default": _Effort(len(DESIGNS), 1, 800, 6_000, 6, 4, 8),
+    "best": _Effort(len(DESIGNS), 2, 4_000, 40_000, 8, 5, 16),
 }
 
 
@@ -106,14 +107,15 @@ def grown(parent: Design, layout: Layout, goal: Goal, growth: float) -> Design:
         activation="relu",
         rate=0.01,
         easing=True,
-        decay=min(parent.decay, 0.1),
-        dropout=min(parent.dropout, 0.12),
+        embedding_rate=parent.embedding_rate / 2,
+        decay=min(parent.decay, 0.2),
         n_steps=_whole_rounds(parent.n_steps * growth),
     )
     if "smoothed" in goal.heads:
         # Labels with little noise are soon learnt by heart, and sooner through fine ramps.
+        larger = replace(larger, pieces=min(parent.pieces, 4), size=2, embedding_rate=0.1)
         larger = replace(
-            larger, head="smoothed", pieces=min(parent.pieces, 4), size=2, embedding_rate=0.1
+            larger, head="smoothed", decay=larger.decay / 2, dropout=parent.dropout / 2
         )
     return _narrowed(larger, layout)
 
