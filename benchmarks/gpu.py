@@ -3,7 +3,7 @@
     python benchmarks/gpu.py [--packs 1 32] [--shapes NAME ... | --random COUNT]
     python benchmarks/gpu.py --tables FOLDER
 
-FOLDER is as in accuracy.py.
+FOLDER is as in accuracy.py. `--peers` offers two more variants, which are slower.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from densekit.engine.cuda.gpu import current_gpu
 PEERS = {
     "torch": torch_job,
     "torch-fused": partial(torch_job, fused=True),
-    "jax": partial(jax_job, unroll=1),
-    "jax-unrolled": jax_job,
+    "jax": jax_job,
+    "jax-rolled": partial(jax_job, unroll=1),
 }
 STEPS_PER_EPOCH = 256
 
@@ -33,10 +33,12 @@ def measure(shape, jobs, n_networks):
     X, y = shape.data(STEPS_PER_EPOCH * shape.batch)
     n_epochs = int(np.clip(5e13 / (shape.step_flops * STEPS_PER_EPOCH * n_networks), 2, 20))
     contenders = {name: job(shape, X, y, n_epochs, n_networks) for name, job in jobs.items()}
-    for name, train in contenders.items():
+
+    def checked(name):
         # The targets are noise, on which a constant guess scores half the number of outputs.
-        assert 0 < train() < 0.75 * shape.sizes[-1], f"{name} does not learn."
-    seconds = best_seconds(contenders, 2)
+        assert 0 < contenders[name]() < 0.75 * shape.sizes[-1], f"{name} does not learn."
+
+    seconds = best_seconds({name: partial(checked, name) for name in contenders}, 2)
     return {name: value / (n_epochs * STEPS_PER_EPOCH) * 1e6 for name, value in seconds.items()}
 
 
@@ -77,7 +79,7 @@ def main():
     parser.add_argument("--packs", type=int, nargs="+", default=[1, 32], help="numbers of networks")
     parser.add_argument("--shapes", nargs="+", default=[shape.name for shape in SHAPES])
     parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--peers", nargs="*", default=["torch", "jax"], choices=PEERS)
     parser.add_argument("--tables", type=Path, help="compare losses on this folder's tables")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -9,7 +9,6 @@ import os
 from itertools import pairwise
 
 import numpy as np
-from peers import RATE
 
 import densekit as dk
 from densekit.engine.samples import Samples
@@ -18,6 +17,7 @@ from densekit.training.driver import run
 from densekit.training.loop import Fit, KeepBest, epochs
 from densekit.training.trainer import Recipe, Trainer
 
+RATE = 1e-3
 STEPS_AT_ONCE = 16  # In one of PyTorch's graphs.
 
 

@@ -6,10 +6,10 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <type_traits>
 #include <vector>
 
 using std::exp, std::fmax, std::fmin, std::log;
@@ -18,7 +18,6 @@ using std::exp, std::fmax, std::fmin, std::log;
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __builtin_assume(...)
 #define __ffs __builtin_ffs
 #define __clzll __builtin_clzll
 // Shared variables lie in one section, which is swapped when another block's turn comes.
@@ -111,16 +110,12 @@ template <int LEFT> void await_copy_groups() {
 
 static void signal(unsigned* counter) { ++*counter, progress++; }
 static unsigned signals(const unsigned* counter) { return give_way(), *counter; }
-static double operand(double x) { return x; }
-
-static float operand(float x) {
-  int exponent;
-  const float fraction = std::frexp(x, &exponent);
-  return std::ldexp(std::nearbyint(fraction * 2048), exponent - 11);
-}
+template <class T> void store_four(T* to, const T (&x)[4]) { memcpy(to, x, sizeof x); }
+static double cut(double x) { return x; }
+static double cut(float x) { return std::bit_cast<float>(std::bit_cast<unsigned>(x) >> 13 << 13); }
 
 template <class T> void multiply_add(T (&c)[4], const T (&a)[4], const T (&b)[2]) {
-  auto posted = exchange({a[0], a[1], a[2], a[3], b[0], b[1]});
+  auto posted = exchange({cut(a[0]), cut(a[1]), cut(a[2]), cut(a[3]), cut(b[0]), cut(b[1])});
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   for (int i = 0; i < 4; i++)
     for (int k = 0; k < 8; k++)

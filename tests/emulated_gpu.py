@@ -46,8 +46,9 @@ class EmulatedGpu:
     def _compile(self, source):
         path = self._folder / f"{hashlib.sha256(source.encode()).hexdigest()[:20]}.so"
         if not path.exists():
-            options = "-std=c++20 -O1 -fno-strict-aliasing -shared -fPIC -w -x c++ - -o".split()
+            options = ["-std=c++20", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-w"]
             unfinished = path.with_suffix(f".{id(self)}")
-            subprocess.run(["g++", *options, unfinished], input=source, text=True, check=True)
+            command = ["g++", *options, "-x", "c++", "-", "-o", unfinished]
+            subprocess.run(command, input=source, text=True, check=True)
             unfinished.replace(path)
         return ctypes.CDLL(str(path))

@@ -164,14 +164,17 @@ def test_a_kernel_compiled_for_one_network_has_the_processors_gradients(dtype, m
     loss = LOSSES["cross_entropy"]
     network = random_network(architecture_of([21, 150, 36, 5], "gelu", blended=True), dtype)
     assert_gradients_match(network, loss, samples_for(network, loss, 75, weighted=True))
-    assert programs[0].jobs
+    assert programs[0].shapes
 
 
 def test_the_kernels_shuffle_takes_each_row_once_in_a_new_order_each_pass():
     n_rows, batch = 1100, 100
     network = random_network(architecture_of([1, 1], bias=False), np.float64)
     samples = Samples.of(np.zeros((n_rows, 1)), np.sqrt(2 * np.arange(n_rows)), None, network.dtype)
-    trainer, rows = Trainer(network, Recipe(SQUARED, batch, Sgd()), device="cuda"), np.arange(n_rows)
+    trainer, rows = (
+        Trainer(network, Recipe(SQUARED, batch, Sgd()), device="cuda"),
+        np.arange(n_rows),
+    )
     rng, steps = np.random.default_rng(0), batches(n_rows, batch)
     steps["loss_scale"] = steps["share"] = 1
     passes = []
@@ -191,7 +194,9 @@ def test_a_packs_members_share_launches_and_train_as_if_alone(n_members, gpu, mo
     samples, recipe = samples_for(networks[0], SQUARED, 24), Recipe(SQUARED, 8, dropout=0.1)
     fits, expected = (
         [
-            fit_of(networks[i % 3], replace(recipe, batch_size=9 + i), samples, d, 1 + i % 3, seed=i)
+            fit_of(
+                networks[i % 3], replace(recipe, batch_size=9 + i), samples, d, 1 + i % 3, seed=i
+            )
             for i in range(n_members)
         ]
         for d in ("cuda", "cpu")

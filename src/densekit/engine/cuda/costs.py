@@ -1,4 +1,4 @@
-"""Rough times of tasks, in a multiprocessor's cycles. They only choose between ways to cut a job."""
+"""Rough times of tasks, in a multiprocessor's cycles. They choose how a job is cut."""
 
 from densekit.engine.cuda.jobs import Job
 from densekit.engine.cuda.records import THREADS, Kind, Tile
@@ -16,17 +16,19 @@ def tile_cost(job: Job, tile: Tile, itemsize: int) -> float:
         return finishing + job.depth * tile.rows * columns
     fetching = (rows + columns + tile.rows + tile.columns) / 2 * itemsize / _BYTES_PER_CYCLE
     # Shared memory feeds the tensor cores, and a warp's larger tile needs less of it.
-    feeding = tile.rows * tile.columns * (1 / tile.warp_rows + 1 / tile.warp_columns) * itemsize / 80
+    feeding = (
+        tile.rows * tile.columns * (1 / tile.warp_rows + 1 / tile.warp_columns) * itemsize / 80
+    )
     return finishing + max(job.depth, 16) * max(fetching, feeding) + 100 * (job.depth // tile.depth)
 
 
 def sum_cost(job: Job, columns: int) -> float:
     """Return the time to update this many biases, or the like."""
-    return _TASK + job.depth * columns / 10
+    return _TASK + 20_000 / columns + 1000 * -(-job.depth * columns // 8192)
 
 
 def fixed_cost(job: Job) -> float:
     """Return the time of one task of a job that is no product."""
     if job.kind is Kind.LEARN_FRONT:
-        return _TASK + job.depth * 200
-    return _TASK * (2 if job.kind is Kind.GATHER else 1) + job.width * THREADS / job.lanes / 8
+        return _TASK + job.depth * 120
+    return _TASK * (3.5 if job.kind is Kind.GATHER else 1) + job.width * THREADS / job.lanes / 8

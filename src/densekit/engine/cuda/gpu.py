@@ -15,6 +15,7 @@ from densekit.spec.architecture import Array
 # Division and square roots within two units in the last place, without a slow path.
 OPTIONS = ("--std=c++17", "--prec-div=false", "--prec-sqrt=false")
 _LEAST_CAPABILITY = 80
+_INSTALL = "Install the extra, as in `pip install \".[cuda]\"`, or use device='cpu'."
 
 
 class Memory(NamedTuple):
@@ -37,6 +38,7 @@ class Gpu:
                 f"device='cuda' needs compute capability 8.0 or more (Ampere or newer), and the "
                 f"{self.name} has {properties['major']}.{properties['minor']}. Use device='cpu'."
             )
+        self._runtime.memGetInfo()  # Fails if other programs leave no room even to connect.
         # The driver and the kernel's own variables take a little more shared memory.
         room = properties["sharedMemPerMultiprocessor"] // (SHARED_BYTES + 2048)
         self.most_blocks: int = min(room, MOST_BLOCKS_PER_PROCESSOR) * self.n_processors
@@ -83,6 +85,12 @@ class Gpu:
             kernel = self._cupy.RawKernel(
                 program.source(), "run", OPTIONS, enable_cooperative_groups=True
             )
+            try:
+                kernel.compile()
+            except RuntimeError as error:
+                raise UnavailableError(
+                    f"CuPy could not compile or load the GPU's kernel ({error}). {_INSTALL}"
+                ) from error
             kernel.max_dynamic_shared_size_bytes = SHARED_BYTES
             self._kernels[program] = kernel
         return self._kernels[program]
@@ -93,15 +101,14 @@ def current_gpu() -> Gpu:
         import cupy
     except ImportError as error:
         raise UnavailableError(
-            f"device='cuda' needs CuPy, which could not be imported ({error}). Install densekit "
-            "with its extra, as in `pip install \".[cuda]\"`, or use device='cpu'."
+            f"device='cuda' needs CuPy, which could not be imported ({error}). {_INSTALL}"
         ) from error
     try:
         return _gpu(cupy, cupy.cuda.runtime.getDevice())
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise UnavailableError(
             f"device='cuda' found no NVIDIA GPU that it can use ({error}). Check that `nvidia-smi` "
-            "shows one, with a driver for CUDA 13, or use device='cpu'."
+            "shows one, with free memory and a driver for CUDA 13, or use device='cpu'."
         ) from error
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,10 @@ from densekit.spec.architecture import Architecture, Array, Copy, Cosine, Lookup
 
 NONE = Matrix()
 _LEVELS_AT_ONCE = 256
-_WAVES_AT_ONCE = 4
+_WAVES_AT_ONCE = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """The fields of a TASK that all tiles share. Each kind's CUDA function gives their roles."""
 
@@ -42,7 +41,7 @@ class Job:
     normalised: bool = False
     salt: int = 0
     lanes: int = 0
-    # A job that is no product fixes its own cuts: `rows` at a time, and columns from `column`.
+    # LEARN_FRONT takes the columns from `column`, and `rows` of their entries at a time.
     column: int = 0
     rows: int = 0
 
@@ -106,15 +105,16 @@ class Jobs:
         )
         if not training:
             return StepJobs([*self._forward(False), score], [self._gather()])
+        updates = map(self._updating, [*self._learning(), *self._front_learning()])
         return StepJobs(
             [*self._forward(True), self._carried_back(score, last), *self._backward()],
-            [*map(self._updating, chain(self._learning(), self._front_learning())), self._gather()],
+            [*updates, self._gather()],
         )
 
     def _gather(self) -> Job:
         depth, width = self._operations.n_inputs, self._stages[-1].operation.width
         lanes = _lanes(-(-max(depth, width) // 16), THREADS)
-        job = Job(Kind.GATHER, self._batch, width, depth, lanes=lanes, rows=THREADS // lanes)
+        job = Job(Kind.GATHER, self._batch, width, depth, lanes=lanes)
         return replace(job, out=self._inputs, extra=self._targets, bias=self._weights)
 
     def _named(self, name: str | None) -> Matrix:

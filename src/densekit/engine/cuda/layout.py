@@ -30,7 +30,7 @@ class Layout:
     def __init__(self, architecture: Architecture, dtype: np.dtype[Any], n_slots: int) -> None:
         self.dtype = dtype
         self._shapes = architecture.shapes
-        self.size = _LINE
+        self.size = 0
         self.parameters: dict[str, Matrix] = {}
         self.heights: dict[str, int] = {}
         for name, shape in self._shapes.items():
@@ -68,7 +68,7 @@ class Layout:
 
     def _view(self, slot: Array, name: str, start: int | None = None) -> Array:
         shape, matrix = self._shapes[name], self.parameters[name]
-        rest = slot[start or matrix.start :]
+        rest = slot[matrix.start if start is None else start :]
         if name.startswith("block"):
             return rest[: prod(shape)].reshape(shape[::-1]).T
         rows = rest[: prod(shape[:-1]) * matrix.stride].reshape(*shape[:-1], matrix.stride)

@@ -56,15 +56,11 @@ def release(wanted: Call) -> Callable[[], float]:
             if call and call.result is None:
                 groups[call.blueprint.gpu, call.blueprint.program].append(call)
         for (gpu, program), calls in groups.items():
-            size = wave_size(gpu, calls)
+            size = gpu.most_blocks
             for start in range(0, len(calls), size):
                 _launch(gpu, program, calls[start : start + size])
     assert wanted.result
     return wanted.result
-
-
-def wave_size(gpu: Gpu, calls: list[Call]) -> int:
-    return gpu.most_blocks
 
 
 @lru_cache(maxsize=64)

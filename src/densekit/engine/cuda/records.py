@@ -60,7 +60,7 @@ def tiles_for(dtype: np.dtype[Any]) -> tuple[Tile, ...]:
 
 
 class Matrix(NamedTuple):
-    """Row-major values in a network's memory, which begins at 0 with no matrix: so 0 means none.
+    """Row-major values in a network's memory. A stride of 0 means that there is no matrix.
 
     Rows are padded with zeros to a multiple of four. On odd steps they lie `flip` further on.
     """
@@ -81,15 +81,18 @@ def _each(kind: Any, names: str) -> dict[str, Any]:
 MATRIX = _record(start=np.int64, stride=np.int32, flip=np.int32)
 FACTORS = _record(**_each(np.float64, "rate decay l2"))
 
-# One tile of one operation; `jobs` says what each kind reads and writes.
+MATRICES = ("left", "right", "out", "slope", "extra", "bias", "parameter")
+SIZES = (
+    *("slot_stride", "n_slots", "kind", "formula", "loss", "normalised", "salt"),
+    *("height", "width", "depth", "lanes", "tile", "rows", "columns"),
+)
+
+# One tile of one job. Tasks have the same `shape` if their SIZES and strides are the same.
 TASK = _record(
-    **_each(MATRIX, "left right out slope extra bias parameter"),
+    **dict.fromkeys(MATRICES, MATRIX),
     factors=FACTORS,
-    slot_stride=np.int64,
-    **_each(np.int32, "kind formula loss normalised n_slots salt height width depth lanes"),
-    **_each(np.int32, "tile rows columns"),
-    # The fields from here on differ between the tasks of one job.
-    **_each(np.int32, "job row column"),
+    **dict.fromkeys(SIZES, np.int32) | {"slot_stride": np.int64},
+    **_each(np.int32, "shape row column"),
     # First wait until counter `wait` has had `wait_count` signals for each step up to this one, or
     # the one before if `wait_lag`. Counter 0 means none.
     **_each(np.int32, "wait wait_count wait_lag signal"),

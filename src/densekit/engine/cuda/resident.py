@@ -56,7 +56,9 @@ class Blueprint:
 
 
 @lru_cache(maxsize=64)
-def blueprint(gpu: Gpu, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]) -> Blueprint:
+def blueprint(
+    gpu: Gpu, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]
+) -> Blueprint:
     return Blueprint(gpu, Jobs(architecture, setup, dtype))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from densekit.engine.cuda.costs import SIGNAL, fixed_cost, sum_cost, tile_cost
 from densekit.engine.cuda.jobs import Job, StepJobs
-from densekit.engine.cuda.records import TASK, THREADS, Kind, tiles_for
+from densekit.engine.cuda.records import MATRICES, SIZES, TASK, THREADS, Kind, tiles_for
 from densekit.spec.architecture import Array
 
 _WARPS = THREADS // 32
@@ -100,11 +100,12 @@ def _cuts(job: Job, dtype: np.dtype[Any]) -> list[_Cut]:
     """Return the ways to cut a job."""
     if job.kind is Kind.SCORE:
         return [_Cut(job, rows, job.width, fixed_cost(job)) for rows in (128, 64, 32, 16)]
-    if job.rows:
-        columns = _WARPS if job.kind is Kind.LEARN_FRONT else job.width
-        return [_Cut(job, job.rows, columns, fixed_cost(job))]
-    if job.kind is Kind.LEARN and not job.left.start:
-        return [_Cut(job, 1, columns, sum_cost(job, columns)) for columns in (32, 64, 128, 256)]
+    if job.kind is Kind.GATHER:
+        return [_Cut(job, THREADS // job.lanes, job.width, fixed_cost(job))]
+    if job.kind is Kind.LEARN_FRONT:
+        return [_Cut(job, job.rows, _WARPS, fixed_cost(job))]
+    if job.kind is Kind.LEARN and not job.left.stride:
+        return [_Cut(job, 1, columns, sum_cost(job, columns)) for columns in (16, 32, 64, 128)]
     tiles = tiles_for(dtype)
     return [
         _Cut(job, tile.rows, tile.columns, tile_cost(job, tile, dtype.itemsize), number)
@@ -145,7 +146,7 @@ def _phases(strips: _Strips, top: int, first_block: int) -> Iterator[list[_Task]
 
 
 def _closing_cuts(jobs: list[Job], n_blocks: int, dtype: np.dtype[Any]) -> list[_Cut]:
-    """Large tiles do least work and small ones share it best, so try each limit on a task's time."""
+    """Large tiles do least work and small ones share it best, so try each limit on their time."""
     choices = [_cuts(job, dtype) for job in jobs]
 
     def within(limit: float) -> list[_Cut]:
@@ -193,16 +194,22 @@ def _link(earlier: list[_Task], later: list[_Task], counter: int, lag: int) -> b
 def _table(tasks: list[_Task]) -> tuple[Array, Array]:
     """Return the TASKs, block by block, and where each block's begin. Idle blocks are left out."""
     tasks = sorted(tasks, key=lambda task: task.block)
-    jobs = {id(task.cut.job): task.cut.job for task in tasks}
-    templates = np.zeros(len(jobs), TASK)
-    for name in vars(tasks[0].cut.job):
-        templates[name] = [getattr(job, name) for job in jobs.values()]
-    places = {key: place for place, key in enumerate(jobs)}
-    templates["job"] = range(len(jobs))
-    table = templates[[places[id(task.cut.job)] for task in tasks]]
-    own = ["tile", "rows", "columns", "row", "column", "wait", "wait_count", "wait_lag", "signal"]
-    table[own] = [
-        (t.cut.tile, t.cut.rows, t.cut.columns, t.row, t.column, *t.wait, t.signal) for t in tasks
+    places = {cut: place for place, cut in enumerate(dict.fromkeys(task.cut for task in tasks))}
+    table = _templates(list(places))[[places[task.cut] for task in tasks]]
+    table[["row", "column", "wait", "wait_count", "wait_lag", "signal"]] = [
+        (task.row, task.column, *task.wait, task.signal) for task in tasks
     ]
     _, starts = np.unique([task.block for task in tasks], return_index=True)
     return table, np.append(starts, len(tasks)).astype(np.int32)
+
+
+def _templates(cuts: list[_Cut]) -> Array:
+    """Return a TASK for each cut, with the fields that its pieces share."""
+    templates = np.zeros(len(cuts), TASK)
+    for name in vars(cuts[0].job):
+        templates[name] = [getattr(cut.job, name) for cut in cuts]
+    templates[["tile", "rows", "columns"]] = [(cut.tile, cut.rows, cut.columns) for cut in cuts]
+    sizes = [templates[name] for name in SIZES]
+    sizes += [templates[name][part] for name in MATRICES for part in ("stride", "flip")]
+    templates["shape"] = np.unique(np.column_stack(sizes), axis=0, return_inverse=True)[1].ravel()
+    return templates

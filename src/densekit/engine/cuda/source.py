@@ -50,14 +50,14 @@ class Program:
     slopes: tuple[Formula, ...]
     losses: tuple[Formula, ...]
     updates: tuple[Formula, ...]
-    jobs: tuple[str, ...] = ()  # Declarations, if the kernel is fixed to one schedule's jobs.
+    shapes: tuple[str, ...] = ()  # Declarations, if the kernel is fixed to one schedule.
     blocks_per_processor: int = records.MOST_BLOCKS_PER_PROCESSOR
 
     def fixed_to(self, tasks: Array, blocks_per_processor: int) -> "Program":
         """Return a program that runs only these TASKs, with all their sizes as constants."""
-        _, firsts = np.unique(tasks["job"], return_index=True)
-        jobs = tuple(map(_job_struct, tasks[firsts]))
-        return replace(self, jobs=jobs, blocks_per_processor=blocks_per_processor)
+        _, firsts = np.unique(tasks["shape"], return_index=True)
+        shapes = tuple(map(_shape_struct, tasks[firsts]))
+        return replace(self, shapes=shapes, blocks_per_processor=blocks_per_processor)
 
     def source(self) -> str:
         folder = files(__package__) / "kernels"
@@ -78,9 +78,9 @@ class Program:
         yield f"#define FOR_EACH_TILE(DO) {listed}"
         yield from map(_struct, _STRUCTS)
         yield f"constexpr int BLOCKS_PER_PROCESSOR = {self.blocks_per_processor};"
-        yield f"#define FIXED {int(bool(self.jobs))}"
-        yield f"#define FOR_EACH_JOB(DO) {' '.join(f'DO({n})' for n in range(len(self.jobs)))}"
-        yield from self.jobs
+        yield f"#define FIXED {int(bool(self.shapes))}"
+        yield f"#define FOR_EACH_SHAPE(DO) {' '.join(f'DO({n})' for n in range(len(self.shapes)))}"
+        yield from self.shapes
         yield _function("map_formula", self.maps, real)
         yield _function("slope_formula", self.slopes, real)
         yield _function("loss_formula", self.losses, real)
@@ -127,16 +127,17 @@ def _struct(record: np.dtype[Any]) -> str:
     return f"struct {name} {{ {' '.join(fields)} }};\n{check}"
 
 
-def _job_struct(task: np.void) -> str:
-    names = records.TASK.names or ()
-    fields = ["int row, column;"]
-    for name in names[: names.index("job")]:
-        kind, value = records.TASK[name], task[name].item()
-        if kind in _STRUCTS:
-            fields.append(f"{_STRUCTS[kind]} {name} = {{{', '.join(map(repr, value))}}};")
-        else:
-            fields.append(f"static constexpr {_NUMBERS[kind.str[1:]]} {name} = {value};")
-    return f"struct Job{task['job']} {{ {' '.join(fields)} }};"
+def _shape_struct(task: np.void) -> str:
+    """Return a type with a Task's fields, in which the sizes are constants."""
+    fields = ["const Task& given;"]
+    for name in records.SIZES:
+        kind = _NUMBERS[records.TASK[name].str[1:]]
+        fields.append(f"static constexpr {kind} {name} = {task[name]};")
+    for name in records.MATRICES:
+        _, stride, flip = task[name]
+        fields.append(f"Matrix {name} = {{given.{name}.start, {stride}, {flip}}};")
+    fields.append("Factors factors = given.factors; int row = given.row, column = given.column;")
+    return f"struct Shape{task['shape']} {{ {' '.join(fields)} }};"
 
 
 def _function(name: str, formulas: Sequence[Formula], real: str) -> str:

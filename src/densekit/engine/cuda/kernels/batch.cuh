@@ -55,8 +55,8 @@ template <class T> INLINE void gather(const T& task, double& total) {
           poison += x[i][j] - x[i][j];
           if (numbered) y[i][j] = label == column + j;
         }
-        if (column < depth) quad(inputs + column) = x[i];
-        if (column < width) quad(at(task.extra, row, column, 1)) = y[i];
+        if (column < depth) store_four(inputs + column, x[i].values);
+        if (column < width) store_four(at(task.extra, row, column, 1), y[i].values);
       }
     }
     total += poison;
@@ -88,7 +88,7 @@ template <class T> INLINE void score(const T& task, double& total) {
     }
     NO_UNROLL for (int column = first; column < last; column += 4 * lanes) {
       const Quad z = quad(outputs + column), y = quad(at(task.right, row, column));
-      const Saved saved = task.out.start ? saved_at(task, row, column) : Saved{};
+      const Saved saved = task.out.stride ? saved_at(task, row, column) : Saved{};
       const real weight = *at(task.bias, row, 0), scale = weight * (real)step.loss_scale;
       real in[4][3], out[4][2], loss = 0;
       UNROLL for (int i = 0; i < 4; i++)
@@ -101,7 +101,7 @@ template <class T> INLINE void score(const T& task, double& total) {
         if (weight != 0 && column + i < width) loss += weight * out[i][0];
       }
       total += step.share * step.loss_scale * loss;
-      if (task.out.start) carry_back(task, row, column, gradient, saved);
+      if (task.out.stride) carry_back(task, row, column, gradient, saved);
     }
   }
 }

@@ -16,7 +16,7 @@ template <class T> struct Cursor {
     const int stride = task.columns + SUM_PADDING, part_size = task.rows * stride;
     real* place = shared + (row - task.row) * stride + (column - task.column);
     Quad total = quad(place);
-    UNROLL_IF_FIXED for (int part = 1; part < parts; part++) total += quad(place + part * part_size);
+    UNROLL_BY(8) for (int part = 1; part < parts; part++) total += quad(place + part * part_size);
     return total;
   }
 

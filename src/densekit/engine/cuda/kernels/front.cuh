@@ -37,7 +37,7 @@ INLINE real embedded(const Column& column, real x) {
   }
   const real* mix = at(column.parameters[2]);
   real sum = 0;
-  _Pragma("unroll 4") for (int w = 0; w < entries; w++) sum += mix[w] * Wave(x, first[w], second[w])[0];
+  UNROLL_BY(4) for (int w = 0; w < entries; w++) sum += mix[w] * Wave(x, first[w], second[w])[0];
   return sum;
 }
 
@@ -46,7 +46,8 @@ template <class T> INLINE int embed(const T& task) {
   const int down = threadIdx.x & (task.rows - 1), end = min(task.columns, task.width - task.column);
   if (task.row + down < step.rows) {
     const real* inputs = at(task.left, task.row + down, 0);
-    NO_UNROLL for (int j = divided(threadIdx.x, task.rows); j < end; j += divided(THREADS, task.rows)) {
+    const int apart = divided(THREADS, task.rows);
+    NO_UNROLL for (int j = divided(threadIdx.x, task.rows); j < end; j += apart) {
       const Column& column = column_at(task.column + j);
       shared[down * (task.columns + SUM_PADDING) + j] = embedded(column, inputs[column.source]);
     }
@@ -66,7 +67,8 @@ struct Strand {
 
 // A warp updates one wave of one input, for all `size` columns that it feeds. Lanes are rows.
 template <class T>
-INLINE void learn_wave(const T& task, const Column& column, const Strand& strand, int w, double& total) {
+INLINE void learn_wave(const T& task, const Column& column, const Strand& strand, int w,
+                       double& total) {
   constexpr int GROUP = 4;  // Columns whose sums are made in one pass over the rows.
   const int lane = threadIdx.x % 32, size = column.size, count = column.count;
   const long long entries = column.entries;
@@ -76,7 +78,7 @@ INLINE void learn_wave(const T& task, const Column& column, const Strand& strand
   NO_UNROLL for (int k = 0; k < size; k += GROUP) {
     real mixes[GROUP], sums[GROUP] = {};
     UNROLL for (int i = 0; i < GROUP; i++) mixes[i] = k + i < size ? mix[(k + i) * entries] : 0;
-    NO_UNROLL for (int row = lane; row < step.rows; row += 32) {
+    UNROLL_BY(2) for (int row = lane; row < step.rows; row += 32) {
       const Wave wave(strand.x(row), *frequency, *phase);
       real upstream = 0;
       UNROLL for (int i = 0; i < GROUP; i++) {
@@ -110,19 +112,19 @@ INLINE void learn_entries(const T& task, const Column& column, const Strand& str
     real gradient = 0, weight = 0;
     NO_UNROLL for (int top = 0; top < n_rows; top += 32) {
       const int row = min(top + lane, n_rows - 1);
-      const Position place(strand.x(row) * (ramp ? entries : 1), entries);
+      const Position reach(strand.x(row) * (ramp ? entries : 1), entries);
       const real delta = top + lane < n_rows ? strand.delta(row) : 0;
       // An increment lifts all of the ramp beyond its piece; a table's entry acts alone.
-      const real before = ramp ? delta : 0, within = ramp ? delta * place.along : delta;
-      if (!__any_sync(~0u, place.entry >= base && (ramp || place.entry < base + 32))) continue;
-      _Pragma("unroll 8") for (int other = 0; other < 32; other++) {
-        const int reached = __shfl_sync(~0u, place.entry, other);
+      const real before = ramp ? delta : 0, within = ramp ? delta * reach.along : delta;
+      if (!__any_sync(~0u, reach.entry >= base && (ramp || reach.entry < base + 32))) continue;
+      UNROLL_BY(8) for (int other = 0; other < 32; other++) {
+        const int reached = __shfl_sync(~0u, reach.entry, other);
         const real all = __shfl_sync(~0u, before, other), some = __shfl_sync(~0u, within, other);
         gradient += entry < reached ? all : entry == reached ? some : 0;
       }
     }
-    if (entry < end)
-      weight = update_one(task, at(column.parameters[0] + entry), gradient, column.factors[0], total);
+    real* const place = at(column.parameters[0] + entry);
+    if (entry < end) weight = update_one(task, place, gradient, column.factors[0], total);
     if (!ramp) continue;
     real rise = weight;
     for (int apart = 1; apart < 32; apart *= 2) {

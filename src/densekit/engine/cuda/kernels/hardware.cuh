@@ -1,12 +1,14 @@
 // All the instructions that C++ has no words for. They need compute capability 8.0.
 
 #define INLINE __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
-#define NO_UNROLL _Pragma("unroll 1")
-#if FIXED
-#define UNROLL_IF_FIXED _Pragma("unroll 4")
+#define PRAGMA(TEXT) _Pragma(#TEXT)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(COUNT) PRAGMA(unroll COUNT)
+#define NO_UNROLL UNROLL_BY(1)
+#if FIXED  // A test of a task's sizes. Dropping the other branch early saves compiling it.
+#define WHEN(FIELD, VALUE) if constexpr (T::FIELD == VALUE)
 #else
-#define UNROLL_IF_FIXED NO_UNROLL
+#define WHEN(FIELD, VALUE) if (task.FIELD == VALUE)
 #endif
 
 #ifdef __CUDACC__  // The tests have stand-ins that run on a processor.
@@ -36,18 +38,16 @@ INLINE unsigned signals(const unsigned* counter) {
   return count;
 }
 
-// Tensor cores would cut a float short, which shrinks every product, so it is rounded first.
-INLINE float operand(float x) {
-  unsigned bits;
-#if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-#else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-#endif
-  return __uint_as_float(bits);
+// Left to itself, the compiler stores the four values one at a time.
+INLINE void store_four(float* to, const float (&x)[4]) {
+  asm volatile("st.global.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "l"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
 }
 
-INLINE double operand(double x) { return x; }
+INLINE void store_four(double* to, const double (&x)[4]) {
+  UNROLL for (int i = 0; i < 4; i += 2)
+    asm volatile("st.global.v2.f64 [%0], {%1, %2};" :: "l"(to + i), "d"(x[i]), "d"(x[i + 1]));
+}
 
 // A warp's c (16 x 8) += a (16 x 8) b (8 x 8). Lane 4g + t holds a[g, t], a[g + 8, t], a[g, t + 4]
 // and a[g + 8, t + 4]; b[t, g] and b[t + 4, g]; and columns 2t and 2t + 1 of c[g] and c[g + 8].

@@ -22,7 +22,7 @@ template <class T, class Sums> INLINE void activate(const T& task, Sums make_sum
     const unsigned seed = scrambled(step.seed + task.salt * 0x3C6EF372u);
     UNROLL for (int i = 0; i < 4; i++) units[i] = scrambled(cursor.column + i + seed);
   }
-  UNROLL_IF_FIXED for (int turn = 0; turn < cursor.turns; turn++) {
+  UNROLL_BY((FIXED ? 2 : 1)) for (int turn = 0; turn < cursor.turns; turn++) {
     const int row = cursor.row + turn * cursor.apart;
     if (row >= cursor.end) continue;
     const Quad sums = cursor.sum(row, parts);
@@ -34,7 +34,7 @@ template <class T, class Sums> INLINE void activate(const T& task, Sums make_sum
     map_formula(task.formula, in, out);
     UNROLL for (int j = 0; j < 3; j++) {
       const Matrix matrix = j == 0 ? task.out : j == 1 ? task.slope : task.extra;
-      if (!matrix.start) break;
+      if (!matrix.stride) break;
       const Quad results = {out[0][j], out[1][j], out[2][j], out[3][j]};
       store(at(matrix, row, cursor.column), results, cursor.column, task.width);
     }
@@ -56,7 +56,7 @@ INLINE void carry_back(const T& task, int row, int column, Quad gradient, Saved 
   slope_formula(task.formula, in, slopes);
   UNROLL for (int i = 0; i < 4; i++) saved.extra[i] *= gradient[i], gradient[i] *= slopes[i][0];
   store(at(task.out, row, column), gradient, column, task.width);
-  if (task.extra.start) store(at(task.extra, row, column), saved.extra, column, task.width);
+  if (task.extra.stride) store(at(task.extra, row, column), saved.extra, column, task.width);
 }
 
 // The gradient is left right'.

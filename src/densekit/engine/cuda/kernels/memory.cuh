@@ -18,9 +18,7 @@ struct alignas(16) Quad {
 };
 
 template <class T> INLINE T* global(unsigned long long address) {
-  T* pointer = (T*)address;
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  return (T*)address;
 }
 
 INLINE real* at(long long offset) { return global<real>(member.memory) + offset; }
@@ -34,14 +32,14 @@ INLINE real* at(Matrix matrix, int row, int column, int ahead = 0) {
 INLINE Quad& quad(real* place) { return *(Quad*)place; }
 
 INLINE Quad load_if_any(Matrix matrix, int row, int column) {
-  return matrix.start ? quad(at(matrix, row, column)) : Quad{};
+  return matrix.stride ? quad(at(matrix, row, column)) : Quad{};
 }
 
 // Keeps the padding of a row of `width` at zero.
 INLINE void store(real* place, Quad values, int column, int width) {
   UNROLL for (int i = 0; i < 4; i++)
     if (width % 4 && column + i >= width) values[i] = 0;
-  quad(place) = values;
+  store_four(place, values.values);
 }
 
 // These join the values of `lanes` neighbouring threads; the whole warp must call them.

@@ -7,6 +7,12 @@
 constexpr int SUM_PADDING = 8;
 
 struct alignas(2 * sizeof(real)) Pair { real values[2]; };
+typedef real Piece[2][4];  // A lane's part of one.
+
+// Tensor cores cut a float short, to 11 bits, which would shrink every product. Adding the mean
+// loss first, 2^-12 / ln 2 of the value, does nearly as well as rounding, and is much quicker.
+INLINE float operand(float x) { return x * 1.000352f; }
+INLINE double operand(double x) { return x; }
 
 // A LENGTH x DEPTH slab of one operand in shared memory. It keeps the order that it has in its
 // matrix, where the summed axis runs DOWN the rows or along them.
@@ -19,7 +25,9 @@ template <int LENGTH, int DEPTH, bool DOWN> struct Slab {
   int stride, place, rows_left, columns_left, rows_needed, mine;
 
   // Rows that are read together are shifted into different banks.
-  INLINE static int swizzle(int row) { return (DOWN ? row / 4 % 4 * 8 : row / 2 % 2 * 16) % COLUMNS; }
+  INLINE static int swizzle(int row) {
+    return (DOWN ? row / 4 % 4 * 8 : row / 2 % 2 * 16) % COLUMNS;
+  }
   INLINE static int index(int row, int column) { return row * COLUMNS + (column ^ swizzle(row)); }
 
   // The slab starts at `first` of `length`. The warp's pieces start at (`along`, `term`) in it.
@@ -44,7 +52,7 @@ template <int LENGTH, int DEPTH, bool DOWN> struct Slab {
   }
 
   // Reads this lane's part of the piece that lies `along` and `term` further than the warp's first.
-  INLINE void read(const real* slab, int along, int term, real (&piece)[2][4]) const {
+  INLINE void read(const real* slab, int along, int term, Piece& piece) const {
     const int row = DOWN ? term : along, column = DOWN ? along : term;
     const real* corner = slab + (mine ^ column % 32) + column / 32 * 32 + row * COLUMNS;
     UNROLL for (int i = 0; i < (DOWN ? 4 : 2); i++) {
@@ -59,7 +67,7 @@ template <int LENGTH, int DEPTH, bool DOWN> struct Slab {
   }
 };
 
-INLINE void multiply_pieces(real (&sums)[2][4], const real (&a)[2][4], const real (&b)[2][4], int k) {
+INLINE void multiply_pieces(Piece& sums, const Piece& a, const Piece& b, int k) {
   UNROLL for (int n = 0; n < 2; n++)
     multiply_add(sums[n], {a[0][k], a[1][k], a[0][k + 1], a[1][k + 1]}, {b[n][k], b[n][k + 1]});
 }
@@ -79,7 +87,7 @@ INLINE int multiply_tile(const T& task, int height, int depth) {
   Slab<ROWS, DEPTH, LEFT_DOWN> left(task.left, task.row, height, depth, task.depth, top, 16 * part);
   Slab<COLUMNS, DEPTH, RIGHT_DOWN> right(task.right, task.column, task.width, depth, task.depth,
                                          side, 16 * part);
-  real sums[M][N][2][4] = {};
+  Piece sums[M][N] = {};
 
   // The copies run STAGES - 1 slabs ahead of the arithmetic.
   const int n_slabs = (task.depth + DEPTH - 1) / DEPTH;
@@ -90,14 +98,16 @@ INLINE int multiply_tile(const T& task, int height, int depth) {
     }
     end_copy_group();
   };
-  UNROLL_IF_FIXED for (int slab = 0; slab < STAGES - 1; slab++) fetch(slab);
-  UNROLL_IF_FIXED for (unsigned slab = 0; slab < n_slabs; slab++) {
+  UNROLL_BY((FIXED ? STAGES : 1)) for (int slab = 0; slab < STAGES - 1; slab++) fetch(slab);
+  // Unrolling a large tile costs more in fetching instructions than it saves.
+  constexpr int SLABS_UNROLLED = M * N == 1 ? 4 : M * N <= 4 ? 2 : 1;
+  UNROLL_BY((FIXED ? SLABS_UNROLLED : 1)) for (unsigned slab = 0; slab < n_slabs; slab++) {
     await_copy_groups<STAGES - 2>();
     __syncthreads();
     const real* stage = shared + slab % STAGES * STAGE;
     UNROLL for (int term = 0; term < DEPTH; term += 16 * PARTS) {
       const bool any = !FIXED || task.depth >= DEPTH || term + 16 * part < task.depth;
-      real a[M][2][4], b[2][4];
+      Piece a[M], b;
       if (any) {
         UNROLL for (int m = 0; m < M; m++) left.read(stage, 16 * m, term, a[m]);
         UNROLL for (int n = 0; n < N; n++) {
@@ -106,7 +116,7 @@ INLINE int multiply_tile(const T& task, int height, int depth) {
             UNROLL for (int m = 0; m < M; m++) multiply_pieces(sums[m][n], a[m], b, k);
         }
       }
-      if (term == 0) fetch(slab + STAGES - 1);
+      if (term == 0) n_slabs < STAGES ? end_copy_group() : fetch(slab + STAGES - 1);
     }
   }
   __syncthreads();
@@ -126,7 +136,8 @@ INLINE int multiply_tile(const T& task, int height, int depth) {
 template <bool LEFT_DOWN, bool RIGHT_DOWN, class T>
 INLINE int multiply(const T& task, int height, int depth) {
 #define TILE_CASE(NUMBER, ...) \
-  if (task.tile == NUMBER) return multiply_tile<LEFT_DOWN, RIGHT_DOWN, __VA_ARGS__>(task, height, depth);
+  WHEN(tile, NUMBER) \
+    return multiply_tile<LEFT_DOWN, RIGHT_DOWN, __VA_ARGS__>(task, height, depth);
   FOR_EACH_TILE(TILE_CASE)
   return 0;
 }

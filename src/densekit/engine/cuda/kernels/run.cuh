@@ -3,22 +3,23 @@
 
 template <class T> INLINE void perform(const T& task, double& total) {
   // Step -1 only gathers the first batch.
-  if (task.kind == GATHER) return gather(task, total);
-  if (step_number < 0 || (task.kind < LEARN && task.row >= step.rows)) return;
-  if (task.kind == SCORE) return score(task, total);
-  if (task.kind == BACKWARD) return backward(task);
-  if (task.kind == LEARN) return learn(task, total);
-  if (task.kind == LEARN_FRONT) return learn_front(task, total);
-  activate(task, [&] {
+  if (task.kind != GATHER && step_number < 0) return;
+  if (task.kind < LEARN && task.row >= step.rows) return;
+  WHEN(kind, GATHER) gather(task, total);
+  else WHEN(kind, SCORE) score(task, total);
+  else WHEN(kind, BACKWARD) backward(task);
+  else WHEN(kind, LEARN) learn(task, total);
+  else WHEN(kind, LEARN_FRONT) learn_front(task, total);
+  else activate(task, [&] {
     return task.kind == EMBED ? embed(task) : multiply<false, true>(task, step.rows, task.depth);
   });
 }
 
-// In a FIXED kernel each job is a type, in which all but the task's corner is constant.
-INLINE void dispatch(const Task& task, double& total) {
+// A FIXED kernel has code for each shape of task, in which the sizes are constants.
+INLINE void dispatch(const Task& task, int shape, double& total) {
 #if FIXED
-#define JOB_CASE(NUMBER) case NUMBER: return perform(Job##NUMBER{task.row, task.column}, total);
-  switch (task.job) { FOR_EACH_JOB(JOB_CASE) }
+#define SHAPE_CASE(NUMBER) case NUMBER: return perform(Shape##NUMBER{task}, total);
+  switch (shape) { FOR_EACH_SHAPE(SHAPE_CASE) }
 #else
   perform(task, total);
 #endif
@@ -50,8 +51,9 @@ run(const Member* members, const int* owners, double* totals) {
   Courier<Member>(members + owners[blockIdx.x], 0).deliver(member);
   __syncthreads();
   const int* range = global<const int>(member.task_starts) + (blockIdx.x - member.first_block);
-  const int first = range[0], end = range[1];
-  Courier<Task>(global<const Task>(member.tasks) + first, 0).deliver(tasks[0]);
+  const Task* const list = global<const Task>(member.tasks) + range[0];
+  const int n_tasks = range[1] - range[0];
+  Courier<Task>(list, 0).deliver(tasks[0]);
 
   double total = 0;
   int turn = 0;
@@ -60,18 +62,18 @@ run(const Member* members, const int* owners, double* totals) {
     __syncthreads();
     const Courier<Step> coming(global<const Step>(member.steps) + number + 1, THREADS / 2,
                                number + 1 < member.n_steps);
-    for (int position = first; position < end; position++, turn ^= 1) {
+    for (int following = 1; following <= n_tasks; following++, turn ^= 1) {
       const Task& task = tasks[turn];
-      const Courier<Task> next(
-          global<const Task>(member.tasks) + (position + 1 < end ? position + 1 : first), 32);
+      const int shape = task.shape, finished = task.signal;
+      const Courier<Task> next(list + (following < n_tasks ? following : 0), THREADS - 64);
       if (task.wait) {
         const unsigned wanted = task.wait_count * (number + 2 - task.wait_lag);
+        const unsigned* awaited = counter(task.wait);
         if (threadIdx.x == 0)
-          while (signals(counter(task.wait)) < wanted) {}
+          while (signals(awaited) < wanted) {}
         __syncthreads();
       }
-      dispatch(task, total);
-      const int finished = task.signal;
+      dispatch(task, shape, total);
       next.deliver(tasks[turn ^ 1]);
       __syncthreads();
       if (finished && threadIdx.x == 0) signal(counter(finished));

@@ -16,7 +16,8 @@ template <class T> struct Updater {
   }
 
   // Changes the N weights in slots[0], and their state.
-  template <int N, class Values> INLINE void apply(Values (&slots)[SLOTS], const Values& gradients) {
+  template <int N, class Values>
+  INLINE void apply(Values (&slots)[SLOTS], const Values& gradients) {
     real in[N][4 + COEFFICIENTS + SLOTS], out[N][SLOTS] = {};
     UNROLL for (int i = 0; i < N; i++) {
       in[i][0] = slots[0][i], in[i][1] = gradients[i];
@@ -50,19 +51,21 @@ INLINE real update_one(const T& task, real* weight, real gradient, Factors facto
 
 // Leaves the sums of right's columns in shared memory, as a product of one row would.
 template <class T> INLINE int sum_columns(const T& task) {
-  const int parts = divided(4 * THREADS, task.columns), part = divided(4 * threadIdx.x, task.columns);
+  const int parts = divided(4 * THREADS, task.columns);
+  const int part = divided(4 * threadIdx.x, task.columns);
   const int column = 4 * threadIdx.x & (task.columns - 1), n_rows = step.rows;
   Quad sum = {};
   if (task.column + column < task.width)
     NO_UNROLL for (int top = part; top < n_rows; top += 8 * parts) {
       Quad rows[8] = {};
       UNROLL for (int i = 0; i < 8; i++)
-        if (top + i * parts < n_rows) rows[i] = quad(at(task.right, top + i * parts, task.column + column));
+        if (i * parts < task.depth && top + i * parts < n_rows)
+          rows[i] = quad(at(task.right, top + i * parts, task.column + column));
       UNROLL for (int i = 0; i < 8; i++) sum += rows[i];
     }
   quad(shared + part * (task.columns + SUM_PADDING) + column) = sum;
   __syncthreads();
-  return parts;
+  return min(parts, task.depth);
 }
 
 // Updates out with the gradient left' right, which is never stored. With no left, ones stand in.
@@ -75,7 +78,8 @@ template <class T> INLINE void learn(const T& task, double& total) {
   };
   cursor.finish_product(
       [&] {
-        return task.rows == 1 ? sum_columns(task) : multiply<true, true>(task, task.height, step.rows);
+        if (task.rows == 1) return sum_columns(task);
+        return multiply<true, true>(task, task.height, step.rows);
       },
       [&](int row) {
         Slots slots = {};
