@@ -125,7 +125,7 @@ def in_memory(options, n_rows):
 
 
 def scikit_learn(options, n_rows, dtype):
-    """Seconds to read, scale and `partial_fit` the rows: timed on some, and scaled to all the passes."""
+    """Reading, scaling and `partial_fit` are timed on some rows, and scaled to all the passes."""
     from sklearn.neural_network import MLPRegressor
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits

@@ -101,6 +101,25 @@ def test_an_index_that_starts_afresh_in_each_file_is_ignored(tmp_path):
     assert infer_schema(sample).columns[0].note == "an identifier"
 
 
+@pytest.mark.parametrize("name", ["0.parquet", "2.parquet"])
+@pytest.mark.parametrize("content", [b"", b"rubbish", b"PAR1\x00\x01"])
+def test_a_bad_file_among_good_ones_is_named(name, content, tmp_path):
+    ORDERS.write_parquet(tmp_path / "1.parquet")
+    ORDERS.clear().write_csv(tmp_path / "no-rows.csv")
+    (tmp_path / "nothing.csv").touch()
+    assert sum(map(len, read(tmp_path))) == ORDERS.height
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=name):
+        read(tmp_path)
+
+
+def test_a_wrong_encoding_is_reported(tmp_path):
+    (path := tmp_path / "orders.csv").write_bytes(as_csv(cells(ORDERS)))
+    for encoding in "ascii", "nonsense":
+        with pytest.raises(InputError, match="cannot be decoded"):
+            list(Files.of(str(path), ReadOptions(encoding=encoding), ()).pieces(1))
+
+
 def test_a_glob_that_matches_nothing_is_an_error(tmp_path):
     with pytest.raises(InputError, match="found no files"):
         read(tmp_path / "*.csv")

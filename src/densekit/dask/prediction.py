@@ -29,7 +29,7 @@ def predict(model: Any, frame: Any, method: str = "predict", **arguments: Any) -
     meta = _labelled(np.empty((0, len(names)), dtype), frame._meta.index, names)
     # A copy, so that fitting the model again does not change what is computed later.
     shared = dask.delayed(copy.deepcopy(model), traverse=False)
-    return frame.map_partitions(_predict, shared, method, arguments, meta.copy, meta=meta)
+    return frame.map_partitions(_predict, shared, method, arguments, names, dtype, meta=meta)
 
 
 def require_frame(frame: Any) -> None:
@@ -55,9 +55,15 @@ def _labelled(values: Array, index: Any, names: list[str]) -> Any:
     return table[names[0]] if len(names) == 1 else table
 
 
-def _predict(partition: Any, model: Any, method: str, arguments: dict[str, Any], empty: Any) -> Any:
-    meta = empty()
-    if not len(partition):
-        return meta
-    names = [meta.name] if meta.ndim == 1 else list(meta.columns)
-    return _labelled(getattr(model, method)(partition, **arguments), partition.index, names)
+def _predict(
+    partition: Any,
+    model: Any,
+    method: str,
+    arguments: dict[str, Any],
+    names: list[str],
+    dtype: np.dtype[Any],
+) -> Any:
+    values = (
+        getattr(model, method)(partition, **arguments) if len(partition) else np.empty(0, dtype)
+    )
+    return _labelled(values, partition.index, names)

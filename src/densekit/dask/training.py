@@ -88,7 +88,7 @@ def _learn(client: Client, frame: Any, job: Job, checkpoint: Checkpoint, limits:
     checkpoint.progress(syllabus.outline)  # A mismatch is refused before the wait.
     seats = _seats(client)
     timetable = choose_timetable(syllabus, len(seats))
-    encoded = [_task(_encode, shared, piece, n) for n, piece in enumerate(pieces)]
+    encoded = [_task(Syllabus.encode, shared, piece, n) for n, piece in enumerate(pieces)]
     blocks, held, totals = _deal(client, encoded, timetable, seats)
     n_lanes = timetable.n_lanes
     juries = [client.submit(judges, held, lane, n_lanes, pure=False) for lane in range(n_lanes)]
@@ -124,10 +124,6 @@ def _syllabus(client: Client, pieces: list[Any], job: Job) -> Any:
         counts = [_task(Census.count, census, piece, n) for n, piece in enumerate(pieces)]
         tallies = client.compute(_tree(Census.merged, counts, census))
     return client.submit(Syllabus.of, sample, census, tallies, pure=False)
-
-
-def _encode(syllabus: Syllabus, piece: Table, number: int) -> Encoded:
-    return syllabus.encode(piece, number)._replace(jury_table=syllabus.outline.header)
 
 
 def _run(encoded: Encoded, run: int, n_runs: int) -> Block:

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -46,6 +46,17 @@ def opened(content: Content) -> BinaryIO:
     return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
 
 
+@contextmanager
+def decoding(origin: Table) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, LookupError) as error:
+        raise origin.error(
+            f"this is not a table in a known format, or its text cannot be decoded ({error}). "
+            "Save it as CSV in UTF-8, or name its encoding with --encoding."
+        ) from error
+
+
 def decode(content: Content, origin: Table, encoding: str | None) -> tuple[str, Table]:
     import chardet
 
@@ -55,13 +66,8 @@ def decode(content: Content, origin: Table, encoding: str | None) -> tuple[str, 
         encoding
         or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     )
-    try:
+    with decoding(origin):
         text = data.decode(found or "utf-8").removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise origin.error(
-            f"this is not a table in a known format, or its text cannot be decoded ({error}). "
-            "Save it as CSV in UTF-8, or name its encoding with --encoding."
-        ) from error
     if found == "Windows-1252" and not encoding and not text.isascii():
         origin = origin.noting("Read as Windows-1252. If letters look wrong, give --encoding.")
     return text, origin

@@ -43,7 +43,8 @@ class Budget:
         return max(self.limit - _LIBRARIES, _LEAST_SPARE) // 10
 
     def holds(self, n_bytes: float) -> bool:
-        return _LIBRARIES + n_bytes <= self.limit
+        """Under any limit, a table of a tenth of it is not worth streaming."""
+        return n_bytes <= max(self.limit - _LIBRARIES, self.limit / 10)
 
 
 def usable_memory() -> int:

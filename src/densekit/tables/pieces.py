@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from densekit.tables.clutter import without_clutter
-from densekit.tables.delimited import SMALL_BYTES, decode, read_delimited
+from densekit.tables.delimited import SMALL_BYTES, decode, decoding, read_delimited
 from densekit.tables.files import (
     Format,
     ReadOptions,
@@ -42,11 +42,11 @@ def read_pieces(path: Path, options: ReadOptions, as_text: AsText, size: int) ->
             yield from _parquet_pieces(path, origin, size)
         elif is_long and form in (Format.DELIMITED, Format.JSON_LINES):
             recoded = options.encoding or _wide_encoding(path, packed)
-            chunks = _Chunks(path, packed, recoded, chunk, quoted=form is Format.DELIMITED)
+            chunks = _Chunks(origin, packed, recoded, chunk, quoted=form is Format.DELIMITED)
             if form is Format.JSON_LINES:
-                yield from _json_pieces(chunks, origin)
+                yield from _json_pieces(chunks)
             else:
-                yield from _delimited_pieces(chunks, origin, options.header_row, as_text)
+                yield from _delimited_pieces(chunks, options.header_row, as_text)
         else:
             yield load_table(path, options, as_text)
 
@@ -90,38 +90,40 @@ def rows_per_piece(scan: pl.LazyFrame, size: int) -> int:
     return 1 << max(round(np.log2(size / per_row) - 0.1), 8)
 
 
+@dataclass(frozen=True)
 class _Chunks:
     """A text file's bytes in runs of whole rows; in UTF-8, if `encoding` is given."""
 
-    def __init__(
-        self, path: Path, packed: bool, encoding: str | None, size: int, *, quoted: bool
-    ) -> None:
-        self._path, self._packed, self._size = path, packed, size
-        self._encoding, self._quoted = encoding, quoted
+    origin: Table
+    packed: bool
+    encoding: str | None
+    size: int
+    quoted: bool
 
     def __iter__(self) -> Iterator[bytes]:
         blocks, rest = self._blocks(), b""
         # The last block is never left alone, as the rows above a footer help to tell it.
         for block, following in pairwise(chain(blocks, [b""])):
             rest += block
-            if len(following) >= self._size // 4 and (end := self._last_row_end(rest)):
+            if len(following) >= self.size // 4 and (end := self._last_row_end(rest)):
                 chunk, rest = rest[:end], rest[end:]
                 yield chunk
         yield rest
 
     def _blocks(self) -> Iterator[bytes]:
-        with _open(self._path, self._packed) as file:
-            blocks = iter(lambda: file.read(self._size), b"")
-            if self._encoding is None:
+        with _open(Path(self.origin.source), self.packed) as file:
+            blocks = iter(lambda: file.read(self.size), b"")
+            if self.encoding is None:
                 yield from blocks
             else:
-                yield from map(str.encode, codecs.iterdecode(blocks, self._encoding))
+                with decoding(self.origin):
+                    yield from map(str.encode, codecs.iterdecode(blocks, self.encoding))
 
     def _last_row_end(self, text: bytes) -> int:
         """The last line end outside quotes. After a stray quote, as in 5", simply the last."""
         ending = b"\n" if b"\n" in text else b"\r"
         end = last = text.rfind(ending) + 1
-        n_quotes = text.count(b'"', 0, end) if self._quoted and b'"' in text else 0
+        n_quotes = text.count(b'"', 0, end) if self.quoted and b'"' in text else 0
         for _ in range(_LINES_SEARCHED):
             if n_quotes % 2 == 0:
                 break
@@ -136,12 +138,10 @@ def _with_ends(chunks: _Chunks) -> Iterator[tuple[bytes, bool]]:
         yield chunk, following is None
 
 
-def _delimited_pieces(
-    chunks: _Chunks, origin: Table, header_row: int | None, as_text: AsText
-) -> Iterator[Table]:
+def _delimited_pieces(chunks: _Chunks, header_row: int | None, as_text: AsText) -> Iterator[Table]:
     dialect, names = None, None
     for chunk, is_end in _with_ends(chunks):
-        table, dialect = read_delimited(chunk, origin, None, header_row, as_text, dialect)
+        table, dialect = read_delimited(chunk, chunks.origin, None, header_row, as_text, dialect)
         layout, n_rows = dialect.layout, len(table)
         if names is None and not (is_end or layout.headings):
             names = table.names  # A column that is blank so far may be filled further down.
@@ -152,11 +152,11 @@ def _delimited_pieces(
         dialect = replace(dialect, layout=layout, skip_lines=0)
 
 
-def _json_pieces(chunks: _Chunks, origin: Table) -> Iterator[Table]:
+def _json_pieces(chunks: _Chunks) -> Iterator[Table]:
     def frames() -> Iterator[tuple[pl.DataFrame, bool]]:
         n_lines = 0
         for chunk, is_end in _with_ends(chunks):
-            yield read_json(*decode(chunk, origin, None), n_lines), is_end
+            yield read_json(*decode(chunk, chunks.origin, None), n_lines), is_end
             n_lines += chunk.count(b"\n")
 
     # A key may first appear on any line.
@@ -164,5 +164,5 @@ def _json_pieces(chunks: _Chunks, origin: Table) -> Iterator[Table]:
     start = 0
     for frame, is_end in frames():
         cells = [frame.get_column(n, default=pl.Series(n, [None] * frame.height)) for n in names]
-        yield from_records(pl.DataFrame(cells), origin, start, is_end=is_end)
+        yield from_records(pl.DataFrame(cells), chunks.origin, start, is_end=is_end)
         start += frame.height

@@ -19,10 +19,11 @@ from densekit.tables.files import STANDARD_INPUT, ReadOptions, load_table, title
 from densekit.tables.frames import as_frame
 from densekit.tables.joining import joined, with_columns_of
 from densekit.tables.memory import Budget
-from densekit.tables.pieces import read_pieces, rows_per_piece
+from densekit.tables.pieces import AsText, read_pieces, rows_per_piece
 from densekit.tables.table import Table, name_key
 
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".parq", ".pq", ".jsonl", ".ndjson", ".xlsx")
+_PARQUET = (".parquet", ".parq", ".pq")
+_SUFFIXES = (".csv", ".tsv", *_PARQUET, ".jsonl", ".ndjson", ".xlsx")
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 _PREFETCH = "POLARS_ROW_GROUP_PREFETCH_SIZE"
 
@@ -95,15 +96,19 @@ class Files(Source):
 
         if self.name == STANDARD_INPUT:
             yield load_table(self.name, self.options, as_text)
+        elif self.paths == [Path(self.name).expanduser()]:
+            yield from read_pieces(self.paths[0], self.options, as_text, size)
+        else:
+            yield from _without_strays(self._read_several(as_text, size))
+
+    def _read_several(self, as_text: AsText, size: int) -> Iterator[Table]:
         for path in self.paths:
-            several = path != Path(self.name).expanduser()
-            if several and path.is_file() and not path.stat().st_size:
+            # An export can have empty parts of text, but a Parquet file always holds something.
+            if path.is_file() and not path.stat().st_size and path.suffix not in _PARQUET:
                 continue
             for piece in read_pieces(path, self.options, as_text, size):
-                if several:
-                    notes = tuple(f"{path}: {note}" for note in piece.notes)
-                    piece = replace(_with_folder_columns(piece, path, self.name), notes=notes)
-                yield piece
+                notes = tuple(f"{path}: {note}" for note in piece.notes)
+                yield replace(_with_folder_columns(piece, path, self.name), notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +176,19 @@ def _tables_in(folder: Path) -> set[Path]:
         and not any(part.startswith(("_", ".", "~$")) for part in file.relative_to(folder).parts)
         and not file.is_dir()
     }
+
+
+def _without_strays(pieces: Iterator[Table]) -> Iterator[Table]:
+    """One line of rubbish reads as a header with no rows, and must not pass for an empty part."""
+    first, empty = None, []
+    for piece in pieces:
+        if not len(piece):
+            empty.append(piece)
+        elif first is None:
+            first = replace(piece, frame=pl.DataFrame(schema=piece.frame.schema), rows=None)
+        while first is not None and empty:
+            with_columns_of(first, empty.pop())
+        yield piece
 
 
 def _with_folder_columns(piece: Table, path: Path, root: str) -> Table:

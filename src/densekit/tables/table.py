@@ -48,6 +48,10 @@ class Table:
         numbers = positions if self.rows is None else self.rows[positions]
         return replace(self, frame=self.frame[positions], rows=numbers)
 
+    def detached(self) -> "Table":
+        """Text that is taken from a larger table points into it, and keeps all of it in memory."""
+        return replace(self, frame=self.frame.with_columns(pl.col(pl.String) + ""))
+
     def without(self, names: Sequence[str]) -> "Table":
         """The other columns. What the whole table showed of its conventions is still known."""
         rest = replace(self, frame=self.frame.drop(pl.selectors.by_name(names)))

@@ -1,7 +1,7 @@
 """What the user asked for, in a form that can be sent to other processes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from numbers import Integral
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from densekit.estimators.pack.plans import EFFORTS
-from densekit.network.arguments import choice, generator
+from densekit.network.arguments import amount, choice, generator
 from densekit.tables.memory import Budget
 from densekit.tables.roles import Roles
 from densekit.tables.targets import Task
@@ -37,6 +37,8 @@ class Job:
     class_weight: Any
     seed: int
     piece_bytes: int  # Pieces, the sample and blocks are each about this large.
+    # For training, however much of a time limit the reading takes. A resumed fit may change it.
+    least_seconds: float = field(repr=False)
 
     @classmethod
     def of(
@@ -52,7 +54,10 @@ class Job:
             seed = int(generator(settings["random_state"]).integers(2**32))
         effort = choice(settings["effort"], "effort", EFFORTS)
         piece_bytes = min(Budget.of(settings["memory_limit"]).piece, _AMPLE_PIECE)
-        return cls(name, roles, task, effort, settings.get("class_weight"), seed, piece_bytes)
+        seconds = amount(settings["time_limit"] or 0, "time_limit") / 4
+        return cls(
+            name, roles, task, effort, settings.get("class_weight"), seed, piece_bytes, seconds
+        )
 
     def chance(self, draw: Draw, *numbers: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, draw, *numbers])

@@ -50,7 +50,9 @@ class Lesson:
         limits: Limits,
         checkpoint: Checkpoint,
     ) -> None:
-        self.syllabus, self.timetable, self.limits = syllabus, timetable, limits
+        self.syllabus, self.timetable = syllabus, timetable
+        earliest = time.monotonic() + syllabus.outline.job.least_seconds
+        self.limits = replace(limits, deadline=max(limits.deadline, earliest))
         self.factors = _factors(syllabus, totals)
         self._totals, self._checkpoint = totals, checkpoint
         self._start = checkpoint.progress(syllabus.outline) or Progress.starting(

@@ -9,6 +9,7 @@ from densekit.estimators.pack.goals import Goal
 from densekit.estimators.pack.plans import choose_designs, grown
 
 _LONG = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
+_MOST_BATCH = 256  # A larger batch of a large network leaves the cache, and each row takes longer.
 _ROWS_SEEN = 2560  # Times the square root of the rows.
 
 
@@ -36,7 +37,8 @@ def choose_lineup(effort: str, layout: Layout, goal: Goal, n_rows: int) -> tuple
 
     def lasting(design: Design, growth: float) -> Design:
         n_seen = max(growth * _ROWS_SEEN * n_rows**0.5, settings.passes * n_rows)
-        return replace(design, n_steps=round(n_seen / max(design.batch_size, 128)))
+        size = min(design.batch_size, _MOST_BATCH)
+        return replace(design, batch_size=size, n_steps=round(n_seen / max(size, 128)))
 
     if n_rows <= _LONG:
         return (*(lasting(design, settings.growth) for design in large), *small)

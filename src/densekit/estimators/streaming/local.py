@@ -16,6 +16,7 @@ from densekit.estimators.streaming.rounds import Outcome, Round, choose_timetabl
 from densekit.estimators.streaming.spill import spilling
 from densekit.estimators.streaming.survey import Survey
 from densekit.estimators.streaming.syllabus import Syllabus, Totals
+from densekit.spec.architecture import Array
 from densekit.spec.record import Record
 from densekit.tables import Table
 from densekit.tables.joining import joined, with_columns_of
@@ -32,7 +33,7 @@ class StreamedFit:
         self.n_rows, self.n_without_target = survey.n_rows, 0  # The second is known after `run`.
         self._outline = Outline.of(survey, self.sample, job)
         checkpoint.progress(self._outline)  # A mismatch is refused before the wait.
-        self._held_tables: list[Table] = []
+        self._held_rows: list[Array] = []
 
     def run(self, limits: Limits) -> Learnt:
         census = Census.of(self._outline, self.sample)
@@ -44,7 +45,7 @@ class StreamedFit:
                 spill.add(encoded.training)
                 held.append(encoded.jury)
                 totals.append(encoded.totals)
-                self._held_tables.append(encoded.jury_table)
+                self._held_rows.append(encoded.jury_rows)
                 del encoded
             self.n_without_target = (total := Totals.merged(totals)).n_without_target
             lesson = Lesson(syllabus, timetable, total, limits, self._checkpoint)
@@ -52,9 +53,9 @@ class StreamedFit:
                 return lesson.run(_Machine(lesson, blocks, Block.joined(held)))
 
     def held_out(self) -> Table:
-        """The rows that gave the held-out score, as they were read."""
-        first = self._held_tables[0]
-        return joined([with_columns_of(first, t) for t in self._held_tables], self._job.name)
+        """The rows that gave the held-out score, which are read again."""
+        parts = [piece.take(self._held_rows[n]).detached() for n, piece in self._pieces()]
+        return joined([with_columns_of(parts[0], part) for part in parts], self._job.name)
 
     def _pieces(self) -> Iterator[tuple[int, Table]]:
         return enumerate(ahead(self._source.pieces(self._job.piece_bytes)))

@@ -34,6 +34,7 @@ class Lot(NamedTuple):
     """A piece's rows that have a target and a weight above zero."""
 
     table: Table
+    rows: Array  # Their positions in the piece.
     values: Array  # As `Goal.values` gives them.
     weights: Array
     folds: Array
@@ -74,7 +75,6 @@ class Outline:
     job: Job
     schema: Schema
     goal: Goal
-    header: Table  # No rows, but the columns that every piece must have.
     targets: Schema
     roles: dict[str, Column]  # By "weight", "group" and "time".
     cuts: Array  # The greatest key of each fold but the last.
@@ -104,7 +104,6 @@ class Outline:
             job,
             data.schema,
             goal,
-            Table(survey.table.frame.clear(), source=job.name),
             _target_columns(data),
             roles,
             cuts,
@@ -125,18 +124,19 @@ class Outline:
     def read(self, piece: Table, number: int) -> Lot:
         targets = self._targets(piece)
         present = targets >= 0 if targets.ndim == 1 else ~np.isnan(targets.sum(axis=1))
-        if not present.all():
-            piece, targets = piece.take(present), targets[present]
+        if len(rows := np.flatnonzero(present)) < len(piece):
+            piece, targets = piece.take(rows), targets[rows]
         weights = np.ones(len(piece))
         if "weight" in self.roles:
             weights = complete_column(piece, self.roles["weight"], "weight", self.job.roles)
             if not (used := weights > 0).all():
-                piece, targets, weights = piece.take(used), targets[used], weights[used]
+                piece = piece.take(used)
+                rows, targets, weights = rows[used], targets[used], weights[used]
         keys = _keys(piece, self.roles, self.job)
         if keys is None:
             keys = self.job.chance(Draw.FOLDS, number).random(len(piece))
         folds = np.searchsorted(self.cuts, keys).astype(np.int8)
-        return Lot(piece, self.goal.values(targets), weights, folds, int((~present).sum()))
+        return Lot(piece, rows, self.goal.values(targets), weights, folds, int((~present).sum()))
 
     def _targets(self, piece: Table) -> Array:
         """As in a `Target`: codes with -1 for a missing label, or a column for each quantity."""

@@ -64,7 +64,7 @@ def _thinned(table: Table, keys: Array, cut: float, n_rows: int, job: Job) -> Su
     kept = (keys <= cut) | extreme
     if job.task != "regression":
         kept[_first_of_each(table.frame[job.roles.targets_in(table)[0]])] = True
-    return Survey(_own_copy(table.take(kept)), keys[kept], cut, extreme[kept], n_rows)
+    return Survey(table.take(kept).detached(), keys[kept], cut, extreme[kept], n_rows)
 
 
 def _extremes(cells: pl.Series) -> list[int | None]:
@@ -84,8 +84,3 @@ def _first_of_each(labels: pl.Series) -> Array:
     if fractional or labels.dtype.is_nested() or labels.dtype == pl.Object:
         return np.arange(0)
     return labels.arg_unique().sort().head(MAX_CLASSES + 2).to_numpy()
-
-
-def _own_copy(table: Table) -> Table:
-    """Text that is taken from a piece points into it, and would keep all of it in memory."""
-    return replace(table, frame=table.frame.with_columns(pl.col(pl.String) + ""))

@@ -41,7 +41,7 @@ class Encoded(NamedTuple):
     training: Block  # In random order.
     jury: Block
     totals: Totals
-    jury_table: Table
+    jury_rows: Array  # Their positions in the piece.
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Syllabus:
         n_classes = len(target.labels) if isinstance(target, Classes) else 1
         weights = np.bincount(block.classes(n_classes), lot.weights, n_classes)
         totals = Totals(len(block), lot.n_without_target, weights)
-        return Encoded(block.take(training), block.take(jury), totals, lot.table.take(jury))
+        return Encoded(block.take(training), block.take(jury), totals, lot.rows[jury])
 
 
 def _with_every_level(columns: Columns, rows: Array, sums: dict[int, Array]) -> Columns:
