@@ -224,7 +224,9 @@ class _Codes:
         if cells.dtype == pl.String:  # Three times as quick as the general way.
             positions = cells.cast(pl.Enum(distinct.drop_nulls())).to_physical().cast(pl.Int32)
             known = [code for text, code in zip(spellings, codes, strict=True) if text is not None]
-            return np.array([*known, MISSING_CODE], np.int32)[positions.fill_null(-1).to_numpy()]
+            return np.array([*known, MISSING_CODE], np.int32).take(
+                positions.fill_null(-1).to_numpy()
+            )
         return cells.replace_strict(distinct, codes, return_dtype=pl.Int32).to_numpy()
 
 

@@ -179,7 +179,7 @@ def test_a_time_limit_that_is_already_over_still_gives_a_model(folder):
 @pytest.mark.parametrize("n_pieces", [3, 700])
 def test_every_row_lands_in_one_block_and_each_block_resembles_the_whole(n_pieces):
     rows = np.arange(140_000)
-    with spilling(Timetable(1, 20, 20, 1, 1.0), 0) as spill:
+    with spilling(Timetable(1, 20, 20, 1), 0) as spill:
         for part in np.array_split(rows, n_pieces):
             part = np.random.default_rng(0).permutation(part)[:, None]
             spill.add(Block.of(part.astype(np.float32), part, np.ones(len(part)), part[:, 0] < 0))

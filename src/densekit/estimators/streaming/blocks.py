@@ -11,7 +11,6 @@ from densekit.spec.architecture import Array
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill the unit interval evenly, however many are taken.
 _FEWEST_STEPS = 2_000  # With fewer, a lane's networks would hardly have begun.
-_ROUNDS_WITH_LANES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,20 +54,19 @@ class Timetable:
     n_blocks: int
     n_rounds: int
     repeats: int
-    pace: float  # A lane's share of each design's steps.
 
     @classmethod
     def of(
         cls, n_rows: int, block_rows: int, n_seen: int, n_steps: int, n_lanes: int
     ) -> "Timetable":
         """The network that trains longest is to see `n_seen` rows in `n_steps`."""
-        pace = min(max(1 / n_lanes, _FEWEST_STEPS / n_steps), 1)
+        pace = min(max(1 / n_lanes, _FEWEST_STEPS / n_steps), 1)  # A lane's share of the steps.
         passes = pace * n_lanes * n_seen / n_rows
-        fewest = N_ROUNDS if n_lanes == 1 else _ROUNDS_WITH_LANES
+        fewest = N_ROUNDS * max(math.log2(n_lanes), 1)  # More lanes drift further apart.
         per_lane = math.ceil(max(n_rows / block_rows / n_lanes, fewest / passes))
-        repeats = max(int(passes / fewest), 1)
-        n_rounds = max(math.ceil(passes * per_lane / repeats - 0.01), 1)
-        return cls(n_lanes, n_lanes * per_lane, n_rounds, repeats, pace)
+        repeats = max(round(passes / fewest), 1) if per_lane == 1 else 1
+        n_rounds = max(round(passes * per_lane / repeats), 1)
+        return cls(n_lanes, n_lanes * per_lane, n_rounds, repeats)
 
     def destinations(self, number: int, most_runs: int) -> Array:
         """The blocks that piece `number` is dealt to. If not to all, its neighbours fill in."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from densekit.spec.architecture import Array, Network, Parameters
 from densekit.training.driver import Ending, run
 from densekit.training.loop import Fit, KeepBest
 from densekit.training.trainer import Trainer, Work
+
+# Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms.
+_IDLE: WeakKeyDictionary[Syllabus, list[list[Trainer]]] = WeakKeyDictionary()
 
 
 class State(NamedTuple):
@@ -100,13 +104,15 @@ def train_round(
     outcome = Outcome(list(round_.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
     longest = max(map(_n_seen, syllabus.designs))
     n_jobs = max(thread_count(limits.n_jobs) // len(pupils), 1)
+    idle = _IDLE.setdefault(syllabus, [[] for _ in pupils])
 
     def work(number: int) -> Work[None]:
         pupil, state = pupils[number], round_.states[number]
         rng = job.chance(Draw.ROUND, round_.number, lane, number)
         share = _n_seen(pupil.design) / longest * timetable.repeats
         order = _order(np.flatnonzero(~block.facts["held"] | pupil.sees_held), share, pupil, rng)
-        trainer = _trainer(syllabus, pupil, state, int(rng.integers(2**32)), limits.device, n_jobs)
+        trainer = _trainer(syllabus, pupil, state, idle[number], limits.device, n_jobs)
+        trainer.seed = int(rng.integers(2**32))
         # Blocks differ in size and a time limit may shorten the fit, so the end is found afresh.
         n_steps = math.ceil(len(order) / pupil.design.batch_size)
         trainer.n_steps = max(round((state.step + n_steps) / round_.done), 1)
@@ -125,6 +131,7 @@ def train_round(
                     tuple(map(trainer.learner.read, slots)), trainer.step
                 )
             outcome.training[number] = fit.losses[0] * len(order), len(order)
+        idle[number].append(trainer)
 
     ending = run(
         [work(number) for number in range(len(pupils))],
@@ -153,12 +160,16 @@ def _samples(block: Block, head: Head, factors: Array) -> Samples:
 
 
 def _trainer(
-    syllabus: Syllabus, pupil: Pupil, state: State, seed: int, device: str, n_jobs: int
+    syllabus: Syllabus, pupil: Pupil, state: State, idle: list[Trainer], device: str, n_jobs: int
 ) -> Trainer:
-    network = network_of(syllabus, pupil, state.slots[0])
-    recipe = pupil.design.recipe(network.architecture, pupil.head)
-    trainer = Trainer(network, recipe, seed=seed, device=device, n_jobs=n_jobs)
+    try:
+        # A state that has taken no step has nothing to overwrite the optimiser's with.
+        trainer = (idle if state.step else []).pop()
+    except IndexError:
+        network = network_of(syllabus, pupil, state.slots[0])
+        recipe = pupil.design.recipe(network.architecture, pupil.head)
+        trainer = Trainer(network, recipe, device=device, n_jobs=n_jobs)
     trainer.step = state.step
-    for slot, values in enumerate(state.slots[1:], 1):
+    for slot, values in enumerate(state.slots):
         trainer.learner.write(values, slot)
     return trainer
