@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gpu_peers import densekit_job, jax_job, torch_job
+from gpu_peers import STEPS_AT_ONCE, densekit_job, jax_job, torch_job
 from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
 
 from densekit.engine.cuda.gpu import current_gpu
@@ -25,13 +25,14 @@ PEERS = {
     "jax": jax_job,
     "jax-rolled": partial(jax_job, unroll=1),
 }
-STEPS_PER_EPOCH = 256
+LEAST_STEPS, LEAST_ROWS = 256, 32_768  # In an epoch.
 
 
 def measure(shape, jobs, n_networks):
-    """Return microseconds per step of the whole pack, over 20 epochs or about 50 TFLOP."""
-    X, y = shape.data(STEPS_PER_EPOCH * shape.batch)
-    n_epochs = int(np.clip(5e13 / (shape.step_flops * STEPS_PER_EPOCH * n_networks), 2, 20))
+    """Return microseconds per step of the whole pack, over 20 epochs or about 200 TFLOP."""
+    n_steps = max(LEAST_STEPS, LEAST_ROWS // shape.batch // STEPS_AT_ONCE * STEPS_AT_ONCE)
+    X, y = shape.data(n_steps * shape.batch)
+    n_epochs = int(np.clip(2e14 / (shape.step_flops * n_steps * n_networks), 2, 20))
     contenders = {name: job(shape, X, y, n_epochs, n_networks) for name, job in jobs.items()}
 
     def checked(name):
@@ -39,7 +40,7 @@ def measure(shape, jobs, n_networks):
         assert 0 < contenders[name]() < 0.75 * shape.sizes[-1], f"{name} does not learn."
 
     seconds = best_seconds({name: partial(checked, name) for name in contenders}, 2)
-    return {name: value / (n_epochs * STEPS_PER_EPOCH) * 1e6 for name, value in seconds.items()}
+    return {name: value / (n_epochs * n_steps) * 1e6 for name, value in seconds.items()}
 
 
 def compare_speed(shapes, jobs, n_networks):

@@ -73,7 +73,7 @@ class Jobs:
 
     def __init__(self, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]) -> None:
         self.program = program_for(architecture, setup.loss, setup.optimizer, dtype)
-        self.layout = layout = Layout(architecture, dtype, 1 + setup.optimizer.n_states)
+        self.layout = layout = Layout(architecture, 1 + setup.optimizer.n_states)
         self._operations = operations = operations_of(architecture, setup.dropout)
         self._setup, self._batch = setup, setup.batch_size
         self._inputs, self._targets, self._weights = (

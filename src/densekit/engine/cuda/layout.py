@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
-
-import numpy as np
 
 from densekit.engine.cuda.records import Matrix
 from densekit.spec.architecture import Architecture, Array, Parameters
@@ -27,8 +24,7 @@ class Layout:
     front has its entries side by side, and a ramp's increments are followed by its heights.
     """
 
-    def __init__(self, architecture: Architecture, dtype: np.dtype[Any], n_slots: int) -> None:
-        self.dtype = dtype
+    def __init__(self, architecture: Architecture, n_slots: int) -> None:
         self._shapes = architecture.shapes
         self.size = 0
         self.parameters: dict[str, Matrix] = {}
@@ -54,14 +50,12 @@ class Layout:
         stride = 2 * padded if flips else padded
         return Matrix(self._reserve(n_rows * stride), stride, stride - padded)
 
-    def pack(self, values: Mapping[str, Array]) -> Array:
-        """Return the contents of a slot."""
-        slot = np.zeros(self.slot_size, self.dtype)
+    def pack(self, values: Mapping[str, Array], slot: Array) -> None:
+        slot.fill(0)
         for name, shape in self._shapes.items():
             self._view(slot, name)[...] = values[name].reshape(shape)
         for name, start in self.heights.items():
             self._view(slot, name, start)[1:] = self._view(slot, name)[:-1].cumsum(axis=0)
-        return slot
 
     def unpack(self, slot: Array) -> Parameters:
         return {name: self._view(slot, name).copy() for name in self._shapes}

@@ -114,16 +114,19 @@ class CudaLearner(Learner):
         return self._memory.address + slot * self._slot_bytes
 
     def _download(self, address: int) -> Parameters:
-        values = np.empty(self._layout.slot_size, self.dtype)
+        values = self._gpu.staging(self._slot_bytes).view(self.dtype)
         self._gpu.copy(values.ctypes.data, address, values.nbytes)
+        self._gpu.mark()()
         return self._layout.unpack(values)
 
     def read(self, slot: int = 0) -> Parameters:
         return self._download(self._slot_address(slot))
 
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
-        packed = self._layout.pack(values)
+        packed = self._gpu.staging(self._slot_bytes).view(self.dtype)
+        self._layout.pack(values, packed)
         self._gpu.copy(self._slot_address(slot), packed.ctypes.data, packed.nbytes)
+        self._gpu.mark()()
 
     def snapshot(self) -> Callable[[], Parameters]:
         copy = self._gpu.allocate(self._slot_bytes, "a copy of the weights")
