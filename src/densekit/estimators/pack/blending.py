@@ -66,8 +66,7 @@ class Jury:
         if len(predictions) == 1 or not weights.any():
             return np.full(len(predictions), 1 / len(predictions))
         essences = np.array([self.goal.essence(each, self.values) for each in predictions])
-        noise = min(self.goal.noise(essence, weights) for essence in essences)
-        weights = weights / (weights[weights > 0].mean() * noise)
+        weights = self.goal.evidence(essences, self.values, weights / weights[weights > 0].mean())
 
         def cost(logs: Array) -> tuple[float, Array]:
             shares = softmax(logs)

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import trace
-from densekit.formulas.losses import LOSSES, Link, Loss
+from densekit.formulas.losses import LOSSES, Huber, Link, Loss
 from densekit.spec.architecture import Array, Network
 from densekit.spec.record import Classes, Quantities
 from densekit.tables import Target
@@ -22,6 +22,7 @@ _BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
 _LEAST_PROBABILITY = 1e-12
 _MOST_SIGNALS = 8
 _MOST_SMOOTHED = 100  # Smoothed targets take a value per row and class.
+_TAME = 0.995
 _PILE = 0.02  # With this share of the rows on it, the least or greatest target is a real bound.
 
 
@@ -96,9 +97,9 @@ class Goal(ABC):
     def slopes(self, essence: Array) -> Array:
         """Return the derivatives of `losses`."""
 
-    def noise(self, essence: Array, weights: Array) -> float:
-        """Return what to divide `losses` by to give negative log-likelihoods."""
-        return 1.0
+    def evidence(self, essences: Array, values: Array, weights: Array) -> Array:
+        """Return row weights under which a blend's `losses` are negative log-likelihoods."""
+        return weights
 
     @abstractmethod
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
@@ -164,19 +165,18 @@ class Measuring(Goal):
             )
         }
         standard = (values - mean) / self._spread
-        self._limit = np.maximum(np.quantile(np.abs(standard), 0.995, axis=0), 1e-3)
         skew, kurtosis = (np.average(standard**n, axis=0, weights=weights) for n in (3, 4))
         # Effects on such a target tend to multiply. The loss is still least at the mean itself.
         if ((skew > 0.75) & (mean > 0) & (mean < 5 * spread)).all():
             self.heads["poisson"] = Head(
                 LOSSES["poisson"], _BOUNDED_EXP_LINK, zero, scale=mean, shift=np.log(mean)
             )
-        median = np.median(values, axis=0)
-        usual = 3 * np.median(np.abs(values - median), axis=0)
-        if (kurtosis > 15).any() and (usual > 0).all():
-            self.heads["robust"] = Head(
-                LOSSES["huber"], _BOUNDED_LINK, zero, median, usual, usual, median
-            )
+        lower, median, upper = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
+        sides = np.sort([median - lower, upper - median], axis=0)
+        if (kurtosis > 15).any() and (sides > 0).all():
+            # Huber's loss pulls towards the median, so a lopsided target gets little of it.
+            loss, usual = Huber(float((sides[1] / sides[0]).max() ** 2)), (upper - lower) / 3
+            self.heads["robust"] = Head(loss, _BOUNDED_LINK, zero, median, usual, usual, median)
 
     def values(self, targets: Array) -> Array:
         return np.nan_to_num((targets - self.target.centre) / self.target.scale)
@@ -192,22 +192,29 @@ class Measuring(Goal):
         return errors
 
     def losses(self, essence: Array) -> Array:
-        """Squared errors, but linear beyond nearly every target, or a few would decide alone."""
-        inner = self._usual(essence)
-        losses: Array = (inner * (2 * essence - inner)).sum(axis=-1)
+        losses: Array = np.square(essence).sum(axis=-1)
         return losses
 
     def slopes(self, essence: Array) -> Array:
-        return 2 * self._usual(essence)
+        return 2 * essence
 
-    def _usual(self, errors: Array) -> Array:
-        clipped: Array = np.clip(errors, -self._limit, self._limit)
-        return clipped
+    def evidence(self, essences: Array, values: Array, weights: Array) -> Array:
+        """Rows count less where errors run large, or a few of them would decide alone.
 
-    def noise(self, essence: Array, weights: Array) -> float:
-        """Twice the variance of the usual errors."""
-        inner = self._usual(essence)
-        return 2 * float(np.average(inner**2, axis=0, weights=weights).mean()) + 1e-12
+        That is judged by the prediction, which biases nothing. Only wild misses count less still.
+        """
+        losses = self.losses(essences)
+        misses, usual = losses.min(axis=0) + 1e-30, np.empty(len(values))
+        levels = (np.median(essences, axis=0) + values / self._spread).sum(axis=1)
+        typical = np.sqrt(np.median(losses, axis=0)) + 1e-15
+        for rows in np.array_split(np.argsort(levels), int(np.clip(len(values) // 100, 1, 10))):
+            usual[rows] = np.median(typical[rows]) + 0.1 * np.median(typical)
+        misses /= usual**2
+        weights = weights * np.minimum(np.quantile(misses, _TAME) / misses, 1)
+        weights *= usual.mean() / usual
+        weights /= weights[weights > 0].mean()
+        variance = np.average(losses, axis=1, weights=weights).min() / self.n_outputs
+        return weights / float(2 * variance + 1e-30)
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))

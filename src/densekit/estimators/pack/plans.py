@@ -38,6 +38,7 @@ _AMPLE_ROWS = 40_000
 _FOR_AMPLE_ROWS = 7
 _MANY_COLUMNS = 150
 _EMBEDDED = 200  # Values for all the numbers' embeddings, unless that leaves them less than 1 each.
+_PIECES = 8_192  # For all the numbers' ramps.
 _FIRST_WEIGHTS = 80_000
 
 
@@ -53,7 +54,7 @@ class _Effort(NamedTuple):
 
 EFFORTS = {
     "fast": _Effort(4, 1, 0, 2_500, 2, 0, 0),
-    "default": _Effort(len(DESIGNS), 1, 800, 6_000, 6, 4, 8),
+    "default": _Effort(len(DESIGNS), 1, 1_300, 6_000, 6, 4, 7),
     "best": _Effort(len(DESIGNS), 2, 4_000, 40_000, 8, 5, 16),
 }
 
@@ -139,9 +140,9 @@ def _sized(design: Design, n_rows: int, length: float) -> Design:
 
 def _narrowed(design: Design, layout: Layout) -> Design:
     """Keep the first layer of a wide table to a size that its rows and the time can bear."""
-    design = replace(
-        design, size=int(np.clip(_EMBEDDED // max(layout.n_numbers, 1), 1, design.size))
-    )
+    count = max(layout.n_numbers, 1)
+    size = int(np.clip(_EMBEDDED // count, 1, design.size))
+    design = replace(design, size=size, pieces=min(design.pieces, max(_PIECES // count, 8)))
     if not design.hidden:
         return design
     width = _FIRST_WEIGHTS // design.architecture(layout, 1).layers[0].n_inputs // 16 * 16
