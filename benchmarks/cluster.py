@@ -1,6 +1,6 @@
 """A fit on one Dask worker and on two, on partitions sorted by the target, and with one killed.
 
-python benchmarks/cluster.py FOLDER [--rows 2000000] [--effort default] [--kill] [--loss]
+python benchmarks/cluster.py FOLDER [--rows 1200000] [--effort default] [--kill] [--loss]
 
 FOLDER is as for streaming.py. The workers are one-thread processes on the loopback address.
 """
@@ -64,7 +64,7 @@ def describe_rounds(tasks, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_200_000)
     parser.add_argument("--effort", default="default")
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--kill", action="store_true", help="repeat, killing a worker half-way")

@@ -11,7 +11,7 @@ from densekit.tables import infer_schema, pieces, read_columns
 from densekit.tables.files import ReadOptions, load_table
 from densekit.tables.joining import joined
 from densekit.tables.memory import Budget
-from densekit.tables.sources import Files
+from densekit.tables.sources import Files, open_source
 
 ORDERS = orders(150)
 SAVED = {name: lambda f, rows=rows: as_csv(rows(f)) for name, rows in SHEETS.items()} | FILES
@@ -118,6 +118,15 @@ def test_a_wrong_encoding_is_reported(tmp_path):
     for encoding in "ascii", "nonsense":
         with pytest.raises(InputError, match="cannot be decoded"):
             list(Files.of(str(path), ReadOptions(encoding=encoding), ()).pieces(1))
+
+
+@pytest.mark.parametrize("query", [lambda q: q, lambda q: q.filter(pl.col("n") % 3 > 0)])
+def test_a_lazy_frame_comes_in_order(query, tmp_path):
+    pl.DataFrame({"n": range(2_000)}).write_parquet(tmp_path / "a.parquet")
+    lazy = query(pl.scan_parquet(tmp_path / "a.parquet").with_columns(m=pl.col("n") * 2))
+    parts = list(open_source(lazy, ()).pieces(1))
+    assert len(parts) > 3
+    assert_frame_equal(joined(parts, "").frame, lazy.collect())
 
 
 def test_a_glob_that_matches_nothing_is_an_error(tmp_path):

@@ -11,7 +11,7 @@ from densekit.errors import InputError
 Limit = int | float | str | None
 
 _DEFAULT_SHARE = 0.5
-_LIBRARIES = 350_000_000  # What Python and the libraries take before any row is read.
+_LIBRARIES = 480_000_000  # For Python and the libraries, with what their allocators hold back.
 _LEAST_SPARE = 100_000_000  # With less, starting on each piece would take most of the time.
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _GROUPS = Path("/sys/fs/cgroup")

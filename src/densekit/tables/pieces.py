@@ -77,10 +77,16 @@ def _wide_encoding(path: Path, packed: bool) -> str | None:
 def _parquet_pieces(path: Path, origin: Table, size: int) -> Iterator[Table]:
     scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     check_width(scan.collect_schema().len())
-    n_rows, step = scan.select(pl.len()).collect().item(), rows_per_piece(scan, size)
+    step = rows_per_piece(scan, size)
+    for number, (frame, is_end) in enumerate(slices(scan, step)):
+        yield from_records(frame, origin, number * step, is_end)
+
+
+def slices(scan: pl.LazyFrame, step: int) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Yield at least one frame, each with whether it is the last."""
+    n_rows = scan.select(pl.len()).collect().item()
     for start in range(0, max(n_rows, 1), step):
-        frame = scan.slice(start, step).collect()
-        yield from_records(frame, origin, start, is_end=start + step >= n_rows)
+        yield scan.slice(start, step).collect(), start + step >= n_rows
 
 
 def rows_per_piece(scan: pl.LazyFrame, size: int) -> int:

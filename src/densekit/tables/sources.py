@@ -19,13 +19,12 @@ from densekit.tables.files import STANDARD_INPUT, ReadOptions, load_table, title
 from densekit.tables.frames import as_frame
 from densekit.tables.joining import joined, with_columns_of
 from densekit.tables.memory import Budget
-from densekit.tables.pieces import AsText, read_pieces, rows_per_piece
+from densekit.tables.pieces import AsText, read_pieces, rows_per_piece, slices
 from densekit.tables.table import Table, name_key
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _SUFFIXES = (".csv", ".tsv", *_PARQUET, ".jsonl", ".ndjson", ".xlsx")
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
-_PREFETCH = "POLARS_ROW_GROUP_PREFETCH_SIZE"
 
 T = TypeVar("T")
 
@@ -118,16 +117,17 @@ class Query(Source):
 
     def _read(self, size: int) -> Iterator[Table]:
         step, start = rows_per_piece(self.frame, size), 0
-        # Left to itself, polars holds many whole row groups. It reads this as a query starts.
-        is_ours = _PREFETCH not in os.environ
-        os.environ.setdefault(_PREFETCH, "1")
-        try:
-            for batch in self.frame.collect_batches(chunk_size=step):
-                yield replace(as_frame(batch), rows=np.arange(start, start + batch.height))
-                start += batch.height
-        finally:
-            if is_ours:
-                os.environ.pop(_PREFETCH, None)
+        # polars' own batches hold several whole row groups at once. Slices do not, but they are
+        # quick only if the plan shows that a Parquet scan takes them itself.
+        plan = self.frame.slice(1, 1).explain()
+        is_direct = plan.count("Parquet SCAN") == plan.count("SLICE") == plan.count("SLICE:") == 1
+        if is_direct and "SELECTION" not in plan:
+            batches = (frame for frame, _ in slices(self.frame, step))
+        else:
+            batches = (frame for frame in self.frame.collect_batches(chunk_size=step))
+        for batch in batches:
+            yield replace(as_frame(batch), rows=np.arange(start, start + batch.height))
+            start += batch.height
 
 
 def ahead(items: Iterator[T]) -> Generator[T, None, None]:

@@ -14,7 +14,7 @@ from densekit.tables.memory import Budget
 from densekit.tables.roles import Roles
 from densekit.tables.targets import Task
 
-_AMPLE_PIECE = 64_000_000  # Larger ones are no quicker. So any limit from 1 GB up gives one model.
+_AMPLE_PIECE = 52_000_000  # Larger ones are no quicker. So any limit from 1 GB up gives one model.
 
 
 class Draw(IntEnum):
