@@ -82,10 +82,15 @@ def _current_client() -> Client:
 
 
 def _learn(client: Client, frame: Any, job: Job, checkpoint: Checkpoint, limits: Limits) -> Learnt:
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+    except TimeoutError as error:
+        raise UnavailableError("The Dask cluster has no workers. Start some.") from error
     pieces = [_task(_as_piece, part, n) for n, part in enumerate(frame.to_delayed())]
     shared = _syllabus(client, pieces, job)
     syllabus = shared.result()
     checkpoint.progress(syllabus.outline)  # A mismatch is refused before the wait.
+    client.wait_for_workers(1)  # The only one may be restarting.
     seats = _seats(client)
     timetable = choose_timetable(syllabus, len(seats))
     encoded = [_task(Syllabus.encode, shared, piece, n) for n, piece in enumerate(pieces)]
@@ -93,7 +98,9 @@ def _learn(client: Client, frame: Any, job: Job, checkpoint: Checkpoint, limits:
     n_lanes = timetable.n_lanes
     juries = [client.submit(judges, held, lane, n_lanes, pure=False) for lane in range(n_lanes)]
     lesson = Lesson(syllabus, timetable, totals, limits, checkpoint)
-    return lesson.run(_Cluster(client, lesson, lesson.turns(), seats, shared, blocks, held, juries))
+    return lesson.run(
+        _Cluster(client, lesson, lesson.turns(), seats[:n_lanes], shared, blocks, held, juries)
+    )
 
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -156,12 +163,9 @@ def _deal(
 
 
 def _seats(client: Client) -> list[str]:
-    """A worker's address for each of its threads."""
-    try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-    except TimeoutError as error:
-        raise UnavailableError("The Dask cluster has no workers. Start some.") from error
-    return [address for address, count in sorted(client.nthreads().items()) for _ in range(count)]
+    """A worker's address for each of its threads, with every worker's first thread first."""
+    seats = [(n, address) for address, count in client.nthreads().items() for n in range(count)]
+    return [address for _, address in sorted(seats)]
 
 
 def _at(address: str) -> dict[str, Any]:
@@ -200,8 +204,7 @@ class _Cluster:
 
     def _reseat(self) -> None:
         """Give the lanes of a worker that has died to one that has come in its place."""
-        free = [address for address, n in self.client.nthreads().items() for _ in range(n)]
-        lost = []
+        free, lost = _seats(self.client), []
         for lane, address in enumerate(self.seats):
             if address in free:
                 free.remove(address)

@@ -24,7 +24,7 @@ from densekit.estimators.pack.progress import progress_bar
 from densekit.estimators.pack.race import Limits
 from densekit.estimators.streaming.checkpoint import Checkpoint
 from densekit.estimators.streaming.job import Job
-from densekit.estimators.streaming.lesson import Learnt
+from densekit.estimators.streaming.lesson import Learnt, left_out
 from densekit.estimators.streaming.local import StreamedFit
 from densekit.formats.atomic import PathLike
 from densekit.network.arguments import Seed, amount, choice, generator
@@ -134,6 +134,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         check_n_jobs(self.n_jobs)
         overrides = {name: getattr(self, name) for name in _OVERRIDES}
         arguments = {"sample_weight": sample_weight, "groups": groups, "time": time}
+        n_left_out = 0
         if is_source(X) and (not isinstance(X, pl.LazyFrame) or _are_names(y)):
             roles = self._roles(y, sample_weight, groups, time)
             source, saved = open_source(X, roles.texts), Checkpoint(checkpoint, resume)
@@ -145,12 +146,14 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
                 return self._learn(StreamedFit(source, job, saved).run, deadline)
             data = prepare(table, roles, self._task)
             X, y, overrides, arguments = data.features, data.y, data.overrides, data.fit_arguments
+            n_left_out = len(table) - len(X)
         elif checkpoint is not None or resume:
             raise InputError("Checkpoints need a path or a LazyFrame, and the target's name.")
         class_weight = getattr(self, "class_weight", None)
         problem = read_problem(
             X, y, self._task, overrides=overrides, class_weight=class_weight, **arguments
         )
+        problem.notices.extend(left_out(n_left_out))
         if X_val is not None or y_val is not None:
             problem = with_validation(problem, X_val, y_val, class_weight)
         if self._task == "classification" and not problem.target.flat and not problem.target.names:

@@ -112,9 +112,11 @@ def test_the_latest_rows_judge_a_forecast_and_then_teach_it():
     assert np.mean(model.predict(frame[-200:]) - x[-200:]) > 2
 
 
-def test_rows_without_a_target_are_counted_over_all_files(tmp_path):
-    frame = houses(3_000).with_columns(price=pl.when(pl.col("price") > 0).then("price"))
-    model = dk.TabularRegressor(**SMALL).fit(write_parts(frame, tmp_path, suffix=".csv"), "price")
+@pytest.mark.parametrize("limit", ["1MB", None])
+def test_rows_without_a_target_are_counted_over_all_files(limit, tmp_path):
+    frame = houses(600).with_columns(price=pl.when(pl.col("price") > 0).then("price"))
+    model = dk.TabularRegressor(**SMALL | {"memory_limit": limit})
+    model.fit(write_parts(frame, tmp_path, suffix=".csv"), "price")
     assert model.notices_ == [f"Left out {frame['price'].null_count():,} rows with no target."]
 
 

@@ -79,8 +79,7 @@ class Lesson:
         if ending is Ending.INTERRUPTED:
             self._checkpoint.write(venue.conclude, whole, self.syllabus.outline)
         record, notices = venue.conclude(progress), self.syllabus.outline.notices
-        if count := self._totals.n_without_target:
-            notices = [*notices, f"Left out {counted(count, 'row')} with no target."]
+        notices = [*notices, *left_out(self._totals.n_without_target)]
         return Learnt(replace(record, details={**record.details, "notices": notices}), ending)
 
     def _next(self, progress: Progress, seconds: float) -> Round:
@@ -98,6 +97,10 @@ class Lesson:
         for number in count(first // per_lane):
             order = self.syllabus.outline.job.chance(Draw.BLOCKS, number).permutation(per_lane)
             yield from order[max(first - number * per_lane, 0) :].tolist()
+
+
+def left_out(n_rows: int) -> list[str]:
+    return [f"Left out {counted(n_rows, 'row')} with no target."] if n_rows else []
 
 
 def judges(held: Block, lane: int, n_lanes: int) -> Block:

@@ -23,6 +23,7 @@ from densekit.training.driver import Ending, run
 from densekit.training.loop import Fit, KeepBest
 from densekit.training.trainer import Trainer, Work
 
+_STEPS_PER_LANE_SQUARED = 1_000
 # Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms.
 _IDLE: WeakKeyDictionary[Syllabus, list[list[Trainer]]] = WeakKeyDictionary()
 
@@ -75,7 +76,9 @@ def first_states(syllabus: Syllabus) -> list[State]:
 def choose_timetable(syllabus: Syllabus, n_lanes: int) -> Timetable:
     longest, outline = max(syllabus.designs, key=_n_seen), syllabus.outline
     block_rows = max(outline.job.piece_bytes // syllabus.row_bytes, 2 * longest.batch_size)
-    n_lanes = min(n_lanes, max(outline.n_rows // longest.batch_size, 1))
+    # With more lanes than this, averaging their weights would cost more time than they save.
+    useful = max(math.isqrt(longest.n_steps // _STEPS_PER_LANE_SQUARED), 2)
+    n_lanes = min(n_lanes, useful, max(outline.n_rows // longest.batch_size, 1))
     return Timetable.of(outline.n_rows, block_rows, _n_seen(longest), longest.n_steps, n_lanes)
 
 
