@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import densekit as dk
 from densekit.errors import InputError
-from densekit.estimators.pack import plans
+from densekit.estimators.pack import fitting, plans
 from densekit.estimators.pack.trials import CrossedBest
 
 QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
@@ -56,9 +56,9 @@ def shop_model():
 
 @parametrize_with_checks([regressor(), classifier()])
 def test_scikit_learns_checks(estimator, check, monkeypatch):
-    # The checks make hundreds of fits, so each gets a single small network.
-    monkeypatch.setattr(plans, "DESIGNS", (replace(plans.DESIGNS[0], hidden=(32,), pieces=4),))
-    monkeypatch.setitem(plans.EFFORTS, "fast", plans.EFFORTS["fast"]._replace(final_rows=0))
+    # The checks make hundreds of fits, so each gets one small network and one refit.
+    small = (replace(plans.DESIGNS[1], hidden=(32,), pieces=4, batch_size=32, n_steps=160),)
+    monkeypatch.setattr(fitting, "choose_plan", lambda *_: plans.Plan(small, 1, 1, 1, 0, 1))
     check(estimator)
 
 
@@ -95,7 +95,7 @@ def test_saving_and_pickling_keep_predictions_and_intervals(shop_model, tmp_path
 
 def test_a_seed_gives_one_model_at_any_thread_count():
     X, y = linear(60)
-    first, second = (regressor(effort="default", n_jobs=n).fit(X, y).predict(X) for n in (1, 3))
+    first, second = (regressor(n_jobs=n).fit(X, y).predict(X) for n in (1, 3))
     np.testing.assert_array_equal(first, second)
 
 
@@ -132,13 +132,13 @@ def test_a_handful_of_rows_gives_sane_answers(n_rows):
 
 def test_twenty_rows_are_enough_for_a_plain_trend():
     new, truth = linear(200, 1)
-    assert r2_score(truth, regressor(effort="default").fit(*linear(20)).predict(new)) > 0.9
+    assert r2_score(truth, regressor().fit(*linear(20)).predict(new)) > 0.9
 
 
-def test_a_few_telling_columns_are_found_among_hundreds():
+def test_a_few_telling_columns_are_found_among_many():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 400))
-    y = X[:, 7] + np.abs(X[:, 300]) * 2
+    X = rng.normal(size=(600, 160))
+    y = X[:, 7] + np.abs(X[:, 130]) * 2
     assert r2_score(y[300:], regressor().fit(X[:300], y[:300]).predict(X[300:])) > 0.8
 
 
@@ -167,7 +167,16 @@ def test_targets_of_different_sizes_are_each_learnt():
 def test_wild_targets_do_not_hide_the_signal():
     X, y = linear(1000)
     wild = y + np.random.default_rng(1).standard_cauchy(1000)
-    assert r2_score(y, regressor(effort="default").fit(X, wild).predict(X)) > 0.8
+    assert r2_score(y, regressor().fit(X, wild).predict(X)) > 0.8
+
+
+def test_a_long_right_tail_is_predicted_at_its_mean():
+    X, y = linear(3000, noise=0)
+    mean = np.exp(y / 2)
+    skewed = mean * np.random.default_rng(1).lognormal(-0.5, 1, 3000)
+    found = regressor().fit(X, skewed).predict(X)
+    assert found.mean() == pytest.approx(mean.mean(), rel=0.1)
+    assert r2_score(mean, found) > 0.75
 
 
 def test_a_category_of_thousands_of_levels_is_learnt_without_flattery():

@@ -91,5 +91,4 @@ class Jury:
 
 
 def blend(predictions: Sequence[Array], shares: Array) -> Array:
-    total: Array = sum(share * each for share, each in zip(shares, predictions, strict=True))
-    return total
+    return np.asarray(sum(share * each for share, each in zip(shares, predictions, strict=True)))

@@ -1,5 +1,6 @@
 """A kind of member: its shape, its starting parameters and how it is trained."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -100,7 +101,7 @@ class Design:
     def _start(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         match name.rpartition(".")[2]:
             case "weights" | "mix":
-                return rng.uniform(-1, 1, shape) / shape[0] ** 0.5
+                return rng.uniform(-1, 1, shape) / math.sqrt(shape[0])
             case "bias":
                 return rng.uniform(-0.1, 0.1, shape)
             case "frequency":
@@ -108,7 +109,7 @@ class Design:
             case "phase":
                 return rng.uniform(-np.pi, np.pi, shape)
             case "table" if shape[1] == shape[0] - 1:
-                return np.eye(*shape, k=-1)
+                return np.eye(shape[0], shape[1], k=-1)
             case "table" if not self.hidden:
                 return rng.normal(0, 0.05, shape)
             case "table" | "increments":

@@ -179,7 +179,8 @@ class Measuring(Goal):
             self.heads["robust"] = Head(loss, _BOUNDED_LINK, zero, median, usual, usual, median)
 
     def values(self, targets: Array) -> Array:
-        return np.nan_to_num((targets - self.target.centre) / self.target.scale)
+        shares: Array = np.nan_to_num((targets - self.target.centre) / self.target.scale)
+        return shares
 
     def signals(self, values: Array) -> Array:
         # A few huge targets must not decide everything.
@@ -214,7 +215,7 @@ class Measuring(Goal):
         weights *= usual.mean() / usual
         weights /= weights[weights > 0].mean()
         variance = np.average(losses, axis=1, weights=weights).min() / self.n_outputs
-        return weights / float(2 * variance + 1e-30)
+        return np.asarray(weights / (2 * variance + 1e-30))
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         errors = np.sqrt(np.average((outputs - values) ** 2, axis=0, weights=weights))
@@ -232,7 +233,8 @@ def _upper_bound(y: Array) -> Array:
     top = y.max(axis=0)
     bound = top + np.ptp(y, axis=0)
     piled = (y == top).sum(axis=0) >= max(_PILE * len(y), 10)
-    return np.where(piled, top, np.where(top <= 0, np.minimum(bound, 0), bound))
+    bound = np.where(top <= 0, np.minimum(bound, 0), bound)
+    return np.asarray(np.where(piled, top, bound))
 
 
 def choose_goal(target: Target, rows: Array, weights: Array, earlier: Array | bool = True) -> Goal:

@@ -162,7 +162,7 @@ def class_factors(class_weight: Any, target: Target, weights: Array) -> Array:
     assert target.labels is not None
     if class_weight == "balanced":
         totals = np.bincount(np.maximum(target.values, 0), weights, len(target.labels))
-        return np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
+        return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
     try:
         factors = compute_class_weight(class_weight, classes=target.labels, y=target.labels)
     except ValueError as error:

@@ -78,7 +78,7 @@ class Race:
         deadline = self._limits.deadline
         # A forecast needs networks that have seen the latest rows, so time is kept for them.
         early = (time.monotonic() + deadline) / 2 if in_time else deadline
-        stages = (
+        stages: Sequence[tuple[Callable[[], list[Trial]], float]] = (
             (lambda: self._enter(plan.designs, plan.n_heats), 0.3),
             (self._grow, 0.45),
             (self._finals, 0.75),
