@@ -23,7 +23,7 @@ from densekit.training.driver import Ending, run
 from densekit.training.loop import Fit, KeepBest
 from densekit.training.trainer import Trainer, Work
 
-_STEPS_PER_LANE_SQUARED = 1_000
+_STEPS_PER_LANE_SQUARED = 2_000
 # Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms.
 _IDLE: WeakKeyDictionary[Syllabus, list[list[Trainer]]] = WeakKeyDictionary()
 
