@@ -8,7 +8,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py build/demo
 
 test: lint
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

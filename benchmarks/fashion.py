@@ -6,12 +6,12 @@ Xiao, Rasul and Vollgraf (2017), of Zalando Research. Compiling is not timed.
 
 import argparse
 import gzip
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from peers import PEERS, Job, use_cores, with_densekit
-from shapes import Shape
+from shapes import Shape, best_seconds
 
 SHAPE = Shape("images", (784, 256, 128, 10), 128)
 
@@ -36,18 +36,15 @@ def main():
     use_cores(1)
     job = Job(SHAPE, *load(options.folder, "train"), options.epochs, rate=3e-3, schedule="cosine")
     pixels, labels = load(options.folder, "t10k")
-    for name, library in (
-        {"densekit": with_densekit} | {n: PEERS[n] for n in options.peers}
-    ).items():
-        train = library(job)
-        if name in ("densekit", "jax"):
-            train()
-        start = time.perf_counter()
-        predict = train()
-        seconds = time.perf_counter() - start
-        print(
-            f"{name:10}{np.mean(predict(pixels).argmax(axis=1) == labels):.2%} in {seconds:.2f} s"
-        )
+    libraries = {"densekit": with_densekit} | {name: PEERS[name] for name in options.peers}
+    trainers, predictors = {name: library(job) for name, library in libraries.items()}, {}
+
+    def train(name):
+        predictors[name] = trainers[name]()
+
+    for name, seconds in best_seconds({n: partial(train, n) for n in trainers}, 3).items():
+        accuracy = np.mean(predictors[name](pixels).argmax(axis=1) == labels)
+        print(f"{name:10}{accuracy:.2%} in {seconds:.2f} s")
 
 
 if __name__ == "__main__":
