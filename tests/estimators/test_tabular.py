@@ -1,5 +1,4 @@
 import pickle
-import signal
 from dataclasses import replace
 
 import numpy as np
@@ -269,7 +268,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch, n_rounds, least):
     def interrupting(*arguments):
         rounds.append(arguments)
         if len(rounds) == n_rounds:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return judge(*arguments)
 
     monkeypatch.setattr(CrossedBest, "should_stop", interrupting)
