@@ -65,10 +65,10 @@ def fit(options, memory_limit):
 
 def lineup(options, n_rows):
     """The goal, features and designs of a streamed fit, from a sample."""
-    from densekit.estimators.pack.features import choose_features
-    from densekit.estimators.pack.goals import choose_goal
-    from densekit.estimators.streaming.lineup import choose_lineup
     from densekit.tables import infer_schema, read_columns, read_target
+    from densekit.tabular.features import choose_features
+    from densekit.tabular.goals import choose_goal
+    from densekit.tabular.streaming.lineup import choose_lineup
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
@@ -84,7 +84,7 @@ def in_memory(options, n_rows):
     from densekit.engine.cpu.shuffling import shuffled
     from densekit.engine.samples import Samples
     from densekit.tables import read_columns
-    from densekit.tables.encoding import Encoder
+    from densekit.tables.schema.encoding import Encoder
     from densekit.training.driver import run
     from densekit.training.loop import Fit, KeepBest
     from densekit.training.trainer import Trainer

@@ -9,17 +9,18 @@ if TYPE_CHECKING:
     from densekit import plots as plots
     from densekit.approximation import approximate as approximate
     from densekit.approximation import interpolate as interpolate
+    from densekit.dropin.estimators import MLPClassifier as MLPClassifier
+    from densekit.dropin.estimators import MLPRegressor as MLPRegressor
     from densekit.errors import DensekitError as DensekitError
-    from densekit.estimators.mlp import MLPClassifier as MLPClassifier
-    from densekit.estimators.mlp import MLPRegressor as MLPRegressor
-    from densekit.estimators.tabular import TabularClassifier as TabularClassifier
-    from densekit.estimators.tabular import TabularRegressor as TabularRegressor
+    from densekit.errors import DensekitWarning as DensekitWarning
     from densekit.network import MLP as MLP
     from densekit.network import Dense as Dense
     from densekit.storage import export as export
     from densekit.storage import load as load
     from densekit.storage import save as save
     from densekit.tables import read_table as read_table
+    from densekit.tabular.estimators import TabularClassifier as TabularClassifier
+    from densekit.tabular.estimators import TabularRegressor as TabularRegressor
 
 __version__ = "0.1.0"
 
@@ -27,11 +28,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "Dense": "network",
     "DensekitError": "errors",
+    "DensekitWarning": "errors",
     "MLP": "network",
-    "MLPClassifier": "estimators.mlp",
-    "MLPRegressor": "estimators.mlp",
-    "TabularClassifier": "estimators.tabular",
-    "TabularRegressor": "estimators.tabular",
+    "MLPClassifier": "dropin.estimators",
+    "MLPRegressor": "dropin.estimators",
+    "TabularClassifier": "tabular.estimators",
+    "TabularRegressor": "tabular.estimators",
     "approximate": "approximation",
     "export": "storage",
     "interpolate": "approximation",

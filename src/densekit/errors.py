@@ -1,6 +1,10 @@
 """The errors that densekit raises on purpose. Each names the place, the cause and the remedy."""
 
 
+class DensekitWarning(UserWarning):
+    """Something that may make a result wrong. All of densekit's own warnings have this class."""
+
+
 class DensekitError(Exception):
     """A problem that the user can put right. The command prints it without a traceback."""
 

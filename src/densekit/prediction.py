@@ -8,7 +8,7 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.errors import InputError
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 
 _BLOCK_VALUES = 2**22  # A table is encoded this many values at a time.
@@ -25,7 +25,7 @@ class Predictor:
         self.n_jobs = n_jobs
         self._runner = Runner(record.members, record.members[0].network.dtype, frozen=True)
         if record.schema:
-            from densekit.tables.encoding import Encoder  # Array models need no polars.
+            from densekit.tables.schema.encoding import Encoder  # Array models need no polars.
 
             self._encoder = Encoder(record.features)
 

@@ -33,7 +33,7 @@ def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[
 
     `prefix` starts every symbol of the C code. By default it is made from the file's name.
     """
-    from densekit.formats.export import export_record
+    from densekit.formats.export.files import export_record
 
     record = _record_of(model)
     columns = enumerate(record.schema.columns if record.schema else ())
@@ -46,7 +46,7 @@ def _spellings(column: Column) -> dict[str, int]:
     import polars as pl
 
     from densekit.tables import read_columns
-    from densekit.tables.words import NO_VALUE, TRUTH, level_key
+    from densekit.tables.parse.text import NO_VALUE, TRUTH, level_key
 
     keys = list(map(level_key, column.levels))
     words = [*column.levels, *keys, *NO_VALUE, *TRUTH]

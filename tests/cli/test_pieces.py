@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import densekit as dk
 from densekit.cli import main, tallies
-from densekit.estimators.streaming import local
+from densekit.tabular.streaming import local
 
 HOUSES = houses(1_500).with_row_index("id")
 SMALL = ["--effort", "fast", "--jobs", "1", "--memory-limit", "1MB"]

@@ -8,7 +8,7 @@ from densekit.approximation.hinges import EPSILON
 from densekit.approximation.measurement import largest_errors
 from densekit.approximation.result import Obstacle
 from densekit.approximation.tube import Polyline
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 SAG_SHARE = 0.005  # Of the tolerance. Sampling then costs half that share in units.
 _FIRST_SAMPLES = 1025

@@ -22,7 +22,8 @@ from densekit.approximation.measurement import (
 from densekit.approximation.result import Report
 from densekit.formulas.activations import Activation, Identity
 from densekit.network import MLP, Dense
-from densekit.spec.architecture import Architecture, Array, Layer, Network
+from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.arrays import Array
 
 _FIRST_POINTS = 10_000
 _QUICK_COUNT, _WORST_KEPT = 2000, 100

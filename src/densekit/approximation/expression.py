@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 MAX_LENGTH, _MAX_DEPTH = 10_000, 100
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from densekit.approximation.result import Obstacle
 from densekit.errors import InputError
-from densekit.network.arguments import numbers
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
+from densekit.validation import numbers
 
 MAX_DIMENSIONS = 200
 _CHECK_SECONDS = 2e-6  # About what it takes to check a network at a point, apart from f.

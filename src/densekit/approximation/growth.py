@@ -17,7 +17,8 @@ from densekit.approximation.result import Obstacle
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
-from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
 from densekit.training.levenberg import FIRST_DAMPING, MAX_PARAMETERS, Descent
 from densekit.training.trainer import Work
 

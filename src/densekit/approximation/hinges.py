@@ -7,8 +7,8 @@ import numpy as np
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.network import MLP, Dense
-from densekit.network.arguments import numbers
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
+from densekit.validation import numbers
 
 EPSILON = float(np.finfo(float).eps)
 # Rounding errors, as shares of the range of ys: one that nobody sees, and one that is refused.

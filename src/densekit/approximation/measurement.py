@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.approximation.function import Function
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _FULL_COUNT, _SLOW_COUNT = 200_000, 5_000
 _SECONDS = 3  # A slow f gets fewer points, between those two counts.

@@ -14,7 +14,8 @@ from densekit.approximation.hinges import EPSILON
 from densekit.approximation.result import Obstacle
 from densekit.formulas.activations import Activation, Sine
 from densekit.formulas.arrays import compute
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 from densekit.training.linearised import value_and_slope
 from densekit.training.trainer import Work
 

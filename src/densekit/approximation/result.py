@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from densekit.network import MLP
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 Report = Callable[[int, float], None]  # Takes the present width and the least error so far.
 

@@ -15,8 +15,8 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
 from densekit.network import MLP
-from densekit.network.arguments import Seed, amount, count, generator
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
+from densekit.validation import Seed, amount, count, generator
 
 _LEAST_EVALUATIONS = 64
 

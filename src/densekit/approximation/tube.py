@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from typing import Any
 
 from densekit.cli.describe import column_facts, say_columns
 from densekit.cli.output import say, warn
+from densekit.messages import counted, listed
 from densekit.tables import find_giveaways, read_columns
-from densekit.tables.roles import TrainingSet
-from densekit.tables.table import counted, listed
+from densekit.tables.schema.roles import TrainingSet
 
 
 def announce(data: TrainingSet, n_streamed: int | None, aside: bool) -> dict[str, Any]:
@@ -19,8 +19,8 @@ def announce(data: TrainingSet, n_streamed: int | None, aside: bool) -> dict[str
         say(f"{features.source}: training on {counted(len(features), 'row')}.", aside=aside)
     else:
         say(f"{features.source}: training on {counted(n_streamed, 'row')}, in pieces.", aside=aside)
-    for note in features.notes:
-        say(note, aside=aside)
+    for note in (*features.notes, *data.target.notices):
+        say(note.text, aside=aside)
     if n_streamed is None:
         say_left_out(n_without, aside)
     labels = data.target.labels
@@ -39,7 +39,7 @@ def announce(data: TrainingSet, n_streamed: int | None, aside: bool) -> dict[str
         "rows_without_target": n_without,
         "streamed": n_streamed is not None,
         "columns": column_facts(data.schema),
-        "notices": [*features.notes, *giveaways],
+        "notices": [*(note.text for note in features.notes), *giveaways],
     }
 
 

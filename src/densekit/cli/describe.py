@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from densekit.cli.output import METRICS, figure, say, say_rows
+from densekit.messages import counted, listed
 from densekit.spec.schema import Column, Kind, Schema
-from densekit.tables.columns import span
-from densekit.tables.table import counted, listed
+from densekit.tables.schema.columns import span
 
 
 def column_facts(schema: Schema) -> list[dict[str, Any]]:

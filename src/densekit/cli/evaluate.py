@@ -28,11 +28,11 @@ def evaluate(
     from densekit.cli.inputs import Pieces
     from densekit.cli.scores import Scores, target_names
     from densekit.formats.model_file import read_record
+    from densekit.messages import counted
     from densekit.prediction import Predictor
-    from densekit.tables.columns import category_names
-    from densekit.tables.roles import column_names
-    from densekit.tables.sources import Files
-    from densekit.tables.table import counted
+    from densekit.tables.io.sources import Files
+    from densekit.tables.schema.columns import category_names
+    from densekit.tables.schema.roles import column_names
 
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
@@ -47,14 +47,16 @@ def evaluate(
 
     say(f"{files.title}: scored {counted(scores.n_rows, 'row')}.", aside=json)
     for note in pieces.notes:
-        say(note, aside=json)
+        say(note.text, aside=json)
     if left_out:
         say(f"Left out {counted(left_out, 'row')} without a target.", aside=json)
     for notice in notices:
         warn(notice)
     if json:
         facts = {"rows": scores.n_rows, "rows_without_target": left_out}
-        say_json(facts | {"targets": by_target, "notices": [*pieces.notes, *notices]})
+        say_json(
+            facts | {"targets": by_target, "notices": [*(n.text for n in pieces.notes), *notices]}
+        )
         return
     for name, result in by_target.items():
         pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]

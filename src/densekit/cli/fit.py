@@ -71,8 +71,8 @@ def fit(
     """Train a model on a table and save it."""
     from densekit.cli import describe
     from densekit.cli.training import Request, train
-    from densekit.tables.roles import Roles
-    from densekit.tables.sources import Files
+    from densekit.tables.io.sources import Files
+    from densekit.tables.schema.roles import Roles
 
     started = monotonic()
     if str(out) == "-":

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from densekit.spec.architecture import Array
+from densekit.messages import Notice, counted
+from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
-from densekit.tables.columns import Doubts
-from densekit.tables.joining import few_notes
-from densekit.tables.memory import Budget, Limit
-from densekit.tables.sources import Files, ahead
-from densekit.tables.table import counted
-from densekit.tables.values import ANY_NUMBER
+from densekit.tables.io.joining import few_notes
+from densekit.tables.io.memory import Budget, Limit
+from densekit.tables.io.sources import Files, ahead
+from densekit.tables.parse.conventions import ANY_NUMBER
+from densekit.tables.schema.columns import DriftTally
 
 
 class Pieces:
@@ -22,8 +22,8 @@ class Pieces:
 
     def __init__(self, files: Files, memory_limit: Limit, record: Record) -> None:
         self._files, self._size, self._record = files, Budget.of(memory_limit).piece, record
-        self._doubts = Doubts()
-        self.notes: tuple[str, ...] = ()
+        self._doubts = DriftTally()
+        self.notes: tuple[Notice, ...] = ()
         self.n_rows = 0
 
     def __iter__(self) -> Iterator[Table]:
@@ -40,7 +40,7 @@ class Pieces:
         return inputs
 
     def notices(self) -> list[str]:
-        return self._doubts.notices()
+        return [notice.text for notice in self._doubts.notices()]
 
 
 def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Columns | Array:

@@ -15,7 +15,7 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
     """Describe a model: its target, columns, networks and score."""
     from densekit.cli import describe
     from densekit.formats.model_file import read_record
-    from densekit.tables.table import counted, listed
+    from densekit.messages import counted, listed
 
     record = read_record(model)
     facts = _facts(record)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from densekit.tables.files import ReadOptions
+    from densekit.tables.io.files import ReadOptions
 
 
 class DecimalMark(StrEnum):
@@ -55,7 +55,7 @@ Encoding = Annotated[
 def read_options(
     sheet: Sheet, header_row: HeaderRow, decimal: Decimal, date_order: DateOrder, encoding: Encoding
 ) -> "ReadOptions":
-    from densekit.tables.files import ReadOptions
+    from densekit.tables.io.files import ReadOptions
 
     mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
     return ReadOptions(sheet, header_row, mark, date_order and date_order.value, encoding)

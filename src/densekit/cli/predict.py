@@ -13,7 +13,7 @@ from densekit.errors import InputError
 
 if TYPE_CHECKING:
     from densekit.prediction import Predictor
-    from densekit.spec.architecture import Array
+    from densekit.spec.arrays import Array
     from densekit.tables import Table
 
 _STANDARD_OUTPUT = Path("-")
@@ -50,12 +50,12 @@ def predict(
     from densekit.cli.inputs import Pieces
     from densekit.formats.atomic import replacing
     from densekit.formats.model_file import read_record
+    from densekit.messages import counted, listed
     from densekit.prediction import Predictor
-    from densekit.tables.columns import category_names
-    from densekit.tables.roles import column_names
-    from densekit.tables.sources import Files
-    from densekit.tables.table import counted, listed
-    from densekit.tables.writing import output_format, write_table
+    from densekit.tables.io.sources import Files
+    from densekit.tables.io.writing import output_format, write_table
+    from densekit.tables.schema.columns import category_names
+    from densekit.tables.schema.roles import column_names
 
     if out != _STANDARD_OUTPUT:
         check_output(out, "--out", model, file)
@@ -92,13 +92,16 @@ def predict(
         sys.stdout.flush()
 
     for note in pieces.notes:
-        say(note, aside=True)
+        say(note.text, aside=True)
     for notice in pieces.notices():
         warn(notice)
     if out != _STANDARD_OUTPUT:
         say(f"Wrote {counted(pieces.n_rows, 'row')} to {out}.", aside=True)
     if json:
-        say_json({"rows": pieces.n_rows, "notices": [*pieces.notes, *pieces.notices()]} | facts)
+        say_json(
+            {"rows": pieces.n_rows, "notices": [*(n.text for n in pieces.notes), *pieces.notices()]}
+            | facts
+        )
 
 
 def _predictions(predictor: "Predictor", X: Any, coverage: float | None) -> dict[str, "Array"]:

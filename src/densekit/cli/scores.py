@@ -8,12 +8,12 @@ import polars as pl
 
 from densekit.cli.inputs import output_names
 from densekit.cli.tallies import ClassTally, NumberTally, Result
+from densekit.messages import counted, listed
 from densekit.prediction import Predictor
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Column, Kind, Schema
 from densekit.tables import Table, read_columns
-from densekit.tables.table import counted, listed
-from densekit.tables.values import ANY_NUMBER
+from densekit.tables.parse.conventions import ANY_NUMBER
 
 _MOST_UNSEEN = 10_000
 

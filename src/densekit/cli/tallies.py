@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 Result = dict[str, dict[str, float]]  # "model" and "constant", each with its metrics.
 

@@ -11,10 +11,10 @@ from densekit.cli.announcing import announce, say_left_out
 from densekit.cli.output import say
 from densekit.errors import InputError
 from densekit.tables import Table
-from densekit.tables.memory import Budget
-from densekit.tables.roles import Roles, TrainingSet, prepare
-from densekit.tables.sources import Files
-from densekit.tables.targets import Task, target_columns
+from densekit.tables.io.memory import Budget
+from densekit.tables.io.sources import Files
+from densekit.tables.schema.roles import Roles, TrainingSet, prepare
+from densekit.tables.schema.targets import Task, target_columns
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def _estimator(request: Request, data: TrainingSet) -> Any:
 
 
 def _in_pieces(request: Request, path: Path, started: float, aside: bool) -> Trained:
-    from densekit.estimators.streaming.checkpoint import Checkpoint
-    from densekit.estimators.streaming.job import Job
-    from densekit.estimators.streaming.local import StreamedFit
+    from densekit.tabular.streaming.checkpoint import Checkpoint
+    from densekit.tabular.streaming.job import Job
+    from densekit.tabular.streaming.local import StreamedFit
 
     # A device or a pipe, such as /dev/stdout, has no folder to keep a checkpoint in.
     has_place = request.checkpoint or request.out.is_file() or not request.out.exists()

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from densekit.errors import InputError
-from densekit.network.arguments import choice
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
+from densekit.validation import choice
 
 _METHODS = ("predict", "predict_proba", "predict_interval")
 

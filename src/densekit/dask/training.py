@@ -17,21 +17,21 @@ from distributed import Client, get_client
 
 from densekit.dask.prediction import require_frame
 from densekit.errors import InputError, UnavailableError
-from densekit.estimators.pack.race import Limits
-from densekit.estimators.streaming.blocks import Block, Timetable, run_bounds
-from densekit.estimators.streaming.census import Census
-from densekit.estimators.streaming.checkpoint import Checkpoint
-from densekit.estimators.streaming.job import Job
-from densekit.estimators.streaming.lesson import Learnt, Lesson, judges
-from densekit.estimators.streaming.outline import Outline, Sample
-from densekit.estimators.streaming.progress import Progress, conclude
-from densekit.estimators.streaming.rounds import Outcome, Round, choose_timetable, train_round
-from densekit.estimators.streaming.survey import Survey
-from densekit.estimators.streaming.syllabus import Encoded, Syllabus, Totals
-from densekit.estimators.tabular import TabularClassifier, TabularRegressor
 from densekit.formats.atomic import PathLike
 from densekit.spec.record import Record
 from densekit.tables import Table, as_frame
+from densekit.tabular.estimators import TabularClassifier, TabularRegressor
+from densekit.tabular.race import Limits
+from densekit.tabular.streaming.blocks import Block, Timetable, run_bounds
+from densekit.tabular.streaming.census import Census
+from densekit.tabular.streaming.checkpoint import Checkpoint
+from densekit.tabular.streaming.job import Job
+from densekit.tabular.streaming.lesson import Learnt, Lesson, judges
+from densekit.tabular.streaming.outline import Outline, Sample
+from densekit.tabular.streaming.progress import Progress, conclude
+from densekit.tabular.streaming.rounds import Outcome, Round, choose_timetable, train_round
+from densekit.tabular.streaming.survey import Survey
+from densekit.tabular.streaming.syllabus import Encoded, Syllabus, Totals
 
 Estimator = TypeVar("Estimator", TabularClassifier, TabularRegressor)
 

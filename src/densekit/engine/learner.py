@@ -11,7 +11,8 @@ from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import N_COEFFICIENTS, Optimizer
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array, Parameters
 
 # All that varies from step to step. The loop fills it in, so a device knows of no schedule.
 STEP = np.dtype(

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.spec.architecture import Array
-
-FLOATS: tuple[np.dtype[Any], ...] = (np.dtype(np.float32), np.dtype(np.float64))
+from densekit.spec.arrays import FLOATS, Array
 
 
 class SparseRows(NamedTuple):

@@ -13,16 +13,16 @@ from safetensors.numpy import save
 
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.atomic import PathLike, replacing
-from densekit.formats.document import Tensors, decode, encode
+from densekit.formats.names import VERSION
+from densekit.formats.serialisation import Tensors, decode, encode
 from densekit.formulas.activations import CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 from densekit.spec.features import Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Quantities, Record
 
-VERSION = 1
 METADATA_KEY = "densekit"
 CHECKSUM_KEY = "sha256"
 
@@ -85,10 +85,10 @@ def _read(path: Path) -> Record:
         if text is None:
             raise ValueError("another program wrote it")
         document = json.loads(text)
-        if document["version"] != VERSION:
+        if document["version"] not in range(1, VERSION + 1):
             raise ModelFileError(
                 f"{path} has format version {int(document['version'])} and this densekit reads "
-                f"version {VERSION}. Upgrade densekit."
+                f"versions up to {VERSION}. Upgrade densekit."
             )
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):

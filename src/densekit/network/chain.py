@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
-from densekit.network.arguments import numbers, working_type
-from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
 from densekit.spec.record import Member
+from densekit.validation import numbers, working_type
 
 if TYPE_CHECKING:
     from densekit.network.dense import Dense

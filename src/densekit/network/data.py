@@ -7,8 +7,9 @@ import numpy as np
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas.losses import LOSSES, Loss
-from densekit.network.arguments import numbers
-from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
+from densekit.validation import numbers
 
 
 def usual_loss(y: Array, architecture: Architecture) -> str:

@@ -10,11 +10,12 @@ from densekit.engine.cpu.memory import plain_array
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
-from densekit.network.arguments import Seed, count, float_type, generator, numbers, working_type
 from densekit.network.chain import Chain
-from densekit.spec.architecture import Architecture, Array, Layer, Network
+from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.arrays import Array
 from densekit.spec.record import Member, Record
 from densekit.training.initial import initial_weights
+from densekit.validation import Seed, count, float_type, generator, numbers, working_type
 
 
 class Dense(Chain):

@@ -13,14 +13,15 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss, LossLike, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
-from densekit.network.arguments import PRECISIONS, Seed, amount, choice, count, generator, numbers
 from densekit.network.data import checked_samples, usual_loss
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 from densekit.training.baseline import require_sane_loss
 from densekit.training.driver import Ending, run
 from densekit.training.loop import Fit, KeepBest, Rows, epochs
 from densekit.training.schedules import SCHEDULES
 from densekit.training.trainer import Recipe, Trainer
+from densekit.validation import PRECISIONS, Seed, amount, choice, count, generator, numbers
 
 _RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}
 # What `epochs=None` stands for.

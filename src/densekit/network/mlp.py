@@ -9,12 +9,12 @@ from typing import Any, Self
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
 from densekit.formulas.losses import LossLike
-from densekit.network.arguments import Seed, count, generator, working_type
 from densekit.network.chain import Chain
 from densekit.network.dense import Dense
 from densekit.network.fitting import FitOptions, fit_network
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.record import Member, Record
+from densekit.validation import Seed, count, generator, working_type
 
 
 class MLP(Chain):

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from densekit.approximation.function import Box
 from densekit.errors import InputError
 from densekit.network import MLP, Dense
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 BLUE, ORANGE, GREY, GREEN = "#1f6fb4", "#e0600f", "#8a8a8a", "#2a9d5c"
 _GRID = 2001

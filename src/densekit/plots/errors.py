@@ -11,9 +11,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from densekit.approximation import Approximation
 from densekit.approximation.function import Function
 from densekit.errors import InputError
-from densekit.network.arguments import numbers
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE
+from densekit.validation import numbers
 
 _MOST_DOTS, _MAP_SIZE = 2000, 201
 

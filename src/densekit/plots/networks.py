@@ -14,7 +14,7 @@ from densekit.errors import InputError
 from densekit.network import MLP
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREY, ORANGE
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _MOST_RAMPS, _MOST_NODES = 200, 16
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from densekit.errors import InputError
-from densekit.estimators.tabular import TabularClassifier, TabularRegressor
 from densekit.formats.atomic import PathLike, replacing
 from densekit.report.evidence import gather
 from densekit.report.page import page
+from densekit.tabular.estimators import TabularClassifier, TabularRegressor
 
 
 def write_report(estimator: Any, X: Any, y: Any, path: PathLike) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _BLUE, _GREY = "#2563a8", "#888888"
 _MOST_POINTS = 1_500

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
-from densekit.estimators.pack.assembly import HeldOut, Panel
-from densekit.estimators.pack.problem import digest, read_more
 from densekit.prediction import Predictor
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
 from densekit.tables import Columns
-from densekit.tables.encoding import Encoder
+from densekit.tables.schema.encoding import Encoder
+from densekit.tabular.assembly import HeldOut, Panel
+from densekit.tabular.problem import digest, read_more
 
 _IMPORTANCE_WORK = 1e11  # Multiply-adds in a few seconds.
 _FEWEST_ROWS, _MOST_ROWS = 50, 10_000

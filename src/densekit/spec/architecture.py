@@ -11,16 +11,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from densekit.errors import InputError
 from densekit.formulas import Value, cos
 from densekit.formulas.activations import Activation
+from densekit.spec.arrays import Array, Shapes
 from densekit.spec.limits import MAX_PARAMETERS
-
-Array = NDArray[Any]
-Shapes = dict[str, tuple[int, ...]]
-Parameters = dict[str, Array]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from densekit.errors import InputError
 from densekit.formulas.expression import Formula
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any
 
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK, Link
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 from densekit.spec.features import Feature, PerLevel
 from densekit.spec.schema import Kind, Schema
 

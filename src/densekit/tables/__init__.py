@@ -1,12 +1,12 @@
 """Tables: files and frames in, columns of known meaning out."""
 
-from densekit.tables.columns import Columns, read_columns
-from densekit.tables.files import read_table
 from densekit.tables.frames import as_frame, as_series
-from densekit.tables.giveaways import find_giveaways
-from densekit.tables.inference import infer_schema
+from densekit.tables.io.files import read_table
+from densekit.tables.schema.columns import Columns, read_columns
+from densekit.tables.schema.inference import infer_schema
+from densekit.tables.schema.leakage import find_giveaways
+from densekit.tables.schema.targets import Target, read_target
 from densekit.tables.table import Table
-from densekit.tables.targets import Target, read_target
 
 __all__ = [
     "Columns",

@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
-from densekit.spec.architecture import Array
-from densekit.tables.table import Table, check_width, listed, usable_name
-from densekit.tables.words import as_text
+from densekit.messages import listed
+from densekit.spec.arrays import Array
+from densekit.tables.parse.text import as_text
+from densekit.tables.table import Table, check_width, usable_name
 
 _TEMPORAL = (dt.datetime, dt.date, dt.time, dt.timedelta)
 

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
-from densekit.spec.architecture import Array
+from densekit.messages import Notice, listed, quoted
+from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_COLUMNS
 
 UNNAMED = "column_"  # With its number, the name of a file's column that has no heading.
@@ -28,7 +29,7 @@ class Table:
     separator: str = ""
     decimal: str | None = None  # The user's answers for cells that can be read in two ways.
     date_order: str | None = None
-    notes: tuple[str, ...] = ()  # What was left out of the file.
+    notes: tuple[Notice, ...] = ()  # What was left out of the file.
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -58,8 +59,8 @@ class Table:
         rest.memo["whole"] = self.memo.get("whole", self.frame)
         return rest
 
-    def noting(self, *notes: str) -> "Table":
-        return replace(self, notes=(*self.notes, *notes))
+    def noting(self, *notes: str, risk: str = "") -> "Table":
+        return replace(self, notes=(*self.notes, *(Notice(note, risk) for note in notes)))
 
     def row_number(self, row: int) -> int:
         return row if self.rows is None else int(self.rows[row])
@@ -132,18 +133,3 @@ def check_width(n_columns: int) -> None:
             f"The table has {n_columns:,} columns and the limit is {MAX_COLUMNS:,}. "
             "Leave some out, or check that rows and columns are not swapped."
         )
-
-
-def quoted(value: object) -> str:
-    """A user's text for a message: short and on one line."""
-    text = " ".join(str(value).splitlines())
-    return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'
-
-
-def listed(values: Sequence[object], limit: int = 3) -> str:
-    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
-    return ", ".join(map(quoted, values[:limit])) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

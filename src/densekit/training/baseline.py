@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from densekit.engine.operations import loss_formula
 from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
+from densekit.spec.operations import loss_formula
 from densekit.training.loop import Rows
 
 _ABSURD = 100

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from densekit.spec.architecture import Array, Layer
+from densekit.spec.architecture import Layer
+from densekit.spec.arrays import Array
 
 # The variance of a weight times the layer's inputs. Activations that pass about half of their
 # input need 2 to keep a signal's size from layer to layer.

@@ -12,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.formulas.losses import Loss
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 from densekit.training.driver import Ending
 from densekit.training.linearised import flatten, unflatten
 from densekit.training.objective import Objective

@@ -23,7 +23,8 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, Value, trace
 from densekit.formulas.functions import derivative, maximum
 from densekit.formulas.losses import IDENTITY_LINK, Loss
-from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.training.driver import Ending, run
 from densekit.training.linearised import Linearised, flatten, unflatten

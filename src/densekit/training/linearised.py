@@ -16,7 +16,8 @@ from densekit.engine.samples import Inputs, SparseRows
 from densekit.formulas.activations import Activation
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, trace
-from densekit.spec.architecture import Architecture, Array, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
 from densekit.training.trainer import Work
 
 _BLOCK_ROWS = 1024

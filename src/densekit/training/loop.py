@@ -10,7 +10,8 @@ import numpy as np
 from densekit.engine.learner import Pending
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array, Parameters
 from densekit.training.trainer import Shuffled, Trainer, Work
 
 Rows = tuple[Samples, Array]  # Samples, and the int64 positions of the rows to use, in order.

@@ -9,7 +9,8 @@ from densekit.engine.learner import Setup, batches
 from densekit.engine.samples import Samples, SparseRows
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Accumulate
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array, Parameters
 
 _BATCH_SIZE = 384
 

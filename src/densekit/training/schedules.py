@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 Schedule = Callable[[Array], Array]
 

@@ -12,7 +12,8 @@ from densekit.engine.learner import Factors, Pending, Setup, batches
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Adam, Optimizer
-from densekit.spec.architecture import Array, Network
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 from densekit.training.schedules import Schedule
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import numpy as np
 
 from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import Machine
-from densekit.engine.operations import Operations, Pointwise, Product
 from densekit.engine.samples import Inputs, SparseRows
+from densekit.spec.operations import Operations, Pointwise, Product
 
 # Rows that go through the layers together. It suits tiles and vectors of rows, and is enough to
 # repay loading the weights.

@@ -20,7 +20,7 @@ from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, INT32, INT64, POINTER, VOID, Number, Pointer, call
 from densekit.engine.learner import STEP
 from densekit.engine.threads import share
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _STEP_WORDS = STEP.itemsize // 8
 _LINE_WORDS = 16  # Counters that threads fight over each get a pair of cache lines.

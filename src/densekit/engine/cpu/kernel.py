@@ -20,7 +20,7 @@ from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.values import DOUBLE, INT64, VOID, Number, Pointer
 from densekit.engine.learner import STEP
 from densekit.engine.samples import Inputs, SparseRows
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 
 class Feed(IntEnum):

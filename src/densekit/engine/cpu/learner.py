@@ -14,10 +14,11 @@ from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.updating import Totals, Updating
 from densekit.engine.cpu.weights import Store
 from densekit.engine.learner import Learner, Pending, Setup
-from densekit.engine.operations import loss_formula, operations_of
 from densekit.engine.samples import Samples, SparseRows, require_finite
 from densekit.engine.threads import thread_count
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array, Parameters
+from densekit.spec.operations import loss_formula, operations_of
 
 _WORK_PER_CALL = 2e9  # Multiply-adds in about 50 ms.
 _WORK_PER_THREAD = 1e6  # A thread's least part of a step that repays the waiting.

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from densekit.engine.cpu.target import Machine
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _LINE = 64
 _LEAST_ALIGNED = 10_000

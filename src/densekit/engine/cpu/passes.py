@@ -20,10 +20,10 @@ from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.target import Machine
 from densekit.engine.cpu.weights import Store
-from densekit.engine.operations import Embed, Operations, Pointwise, Product
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.architecture import Copy, Cosine, Ramps
+from densekit.spec.operations import Embed, Operations, Pointwise, Product
 
 _FIRST = trace(lambda z, _: z, 2)
 _SAME = trace(lambda saved: saved)

@@ -15,12 +15,12 @@ from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
 from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.weights import Store
-from densekit.engine.operations import operations_of
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
 from densekit.engine.threads import share, thread_count
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
+from densekit.spec.operations import operations_of
 from densekit.spec.record import Member
 
 _FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.

@@ -9,7 +9,7 @@ from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
 from densekit.engine.cpu.target import Machine, current_target
 from densekit.engine.cpu.values import VOID, Number
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _LEAST_ROWS, _MOST_ROWS = 1000, 2**31  # Outside these, NumPy is quicker or needed.

@@ -17,8 +17,9 @@ from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.passes import Pass, Stage
 from densekit.engine.cpu.weights import transpose_call
 from densekit.engine.learner import Setup
-from densekit.engine.operations import Embed, Product
-from densekit.spec.architecture import Array, Cosine, Lookup, Ramps
+from densekit.spec.architecture import Cosine, Lookup, Ramps
+from densekit.spec.arrays import Array
+from densekit.spec.operations import Embed, Product
 
 _LEFT_BYTES = 192 * 1024  # A piece's left operand stays in the second-level cache,
 _WEIGHT_BYTES = 192 * 1024  # and so do its weights, until they have been transposed.

@@ -10,8 +10,9 @@ from densekit.engine.cpu.kernels.front import RampHeights
 from densekit.engine.cpu.kernels.products import Transpose
 from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.target import Machine
-from densekit.engine.operations import Product
-from densekit.spec.architecture import Architecture, Array
+from densekit.spec.architecture import Architecture
+from densekit.spec.arrays import Array
+from densekit.spec.operations import Product
 
 
 def transpose_call(source: Matrix, out: Matrix, height: int, width: int) -> Call:

@@ -10,7 +10,7 @@ import numpy as np
 from densekit.engine.cuda.records import MOST_BLOCKS_PER_PROCESSOR, SHARED_BYTES, THREADS
 from densekit.engine.cuda.source import Program
 from densekit.errors import UnavailableError
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 # Division and square roots within two units in the last place, without a slow path.
 OPTIONS = ("--std=c++17", "--prec-div=false", "--prec-sqrt=false")

@@ -10,8 +10,9 @@ from densekit.engine.cuda.layout import Layout
 from densekit.engine.cuda.records import COLUMN, THREADS, BlockKind, Kind, Matrix
 from densekit.engine.cuda.source import program_for, slope_formula
 from densekit.engine.learner import Factors, Setup
-from densekit.engine.operations import Embed, Pointwise, loss_formula, operations_of
-from densekit.spec.architecture import Architecture, Array, Copy, Cosine, Lookup, Ramps
+from densekit.spec.architecture import Architecture, Copy, Cosine, Lookup, Ramps
+from densekit.spec.arrays import Array
+from densekit.spec.operations import Embed, Pointwise, loss_formula, operations_of
 
 NONE = Matrix()
 _LEVELS_AT_ONCE = 256

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from math import prod
 
 from densekit.engine.cuda.records import Matrix
-from densekit.spec.architecture import Architecture, Array, Parameters
+from densekit.spec.architecture import Architecture
+from densekit.spec.arrays import Array, Parameters
 
 _LINE = 32  # Values in a cache line, at most.
 

@@ -12,7 +12,8 @@ from densekit.engine.cuda.records import MEMBER
 from densekit.engine.cuda.resident import blueprint, resident, upload
 from densekit.engine.learner import Learner, Pending, Setup, batches
 from densekit.engine.samples import Samples, SparseRows, require_finite
-from densekit.spec.architecture import Array, Network, Parameters
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array, Parameters
 
 # In multiply-adds, or in what takes as long.
 _WORK_PER_CALL = 1e12  # About 50 ms.

@@ -13,7 +13,7 @@ from densekit.engine.cuda.gpu import Gpu, Memory
 from densekit.engine.cuda.records import COUNTER_STRIDE, MEMBER
 from densekit.engine.cuda.resident import Blueprint
 from densekit.engine.cuda.source import Program
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _ALIGNMENT = 128
 

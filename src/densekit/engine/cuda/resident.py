@@ -12,7 +12,8 @@ from densekit.engine.cuda.schedule import Schedule, schedule
 from densekit.engine.cuda.source import Program
 from densekit.engine.learner import Setup
 from densekit.engine.samples import Samples, SparseRows
-from densekit.spec.architecture import Architecture, Array
+from densekit.spec.architecture import Architecture
+from densekit.spec.arrays import Array
 
 _CONVERTED_AT_ONCE = 2**20
 

@@ -15,7 +15,7 @@ import numpy as np
 from densekit.engine.cuda.costs import SIGNAL, fixed_cost, sum_cost, tile_cost
 from densekit.engine.cuda.jobs import Job, StepJobs
 from densekit.engine.cuda.records import MATRICES, SIZES, TASK, THREADS, Kind, tiles_for
-from densekit.spec.architecture import Array
+from densekit.spec.arrays import Array
 
 _WARPS = THREADS // 32
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from densekit.engine.cuda import records
 from densekit.engine.learner import STEP
-from densekit.engine.operations import WAVE_AND_SLOPES, Pointwise, loss_formula, operations_of
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import LOSSES, Loss
 from densekit.formulas.optimizers import Accumulate, Adam, Optimizer, Sgd
 from densekit.formulas.source import statements
-from densekit.spec.architecture import Architecture, Array, Copy, Layer
+from densekit.spec.architecture import Architecture, Copy, Layer
+from densekit.spec.arrays import Array
+from densekit.spec.operations import WAVE_AND_SLOPES, Pointwise, loss_formula, operations_of
 
 _FILES = ("hardware", "memory", "product", "cursor", "update", "layers", "front", "batch", "run")
 _STRUCTS = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Frame, Grid, Kernel
 from densekit.engine.cpu.values import INT64, Number, Pointer
-from densekit.engine.operations import WAVE, WAVE_AND_SLOPES
+from densekit.spec.operations import WAVE, WAVE_AND_SLOPES
 
 _SHORT = 4  # Lanes for an embedding's few values.
 

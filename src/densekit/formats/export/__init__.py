@@ -1,0 +1,1 @@
+"""A fitted record as an ONNX graph or as C source."""

@@ -1,0 +1,114 @@
+"""A table's row, as C arguments, turned into a network's inputs.
+
+Features are entries of constant arrays, so the code to compile does not grow with the columns.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from densekit.formats.export.c_source import Source, c_type, loop, table, text
+from densekit.formats.export.common import Spellings, columns_of, feature_groups, starts_of
+from densekit.spec.features import Missing, PerLevel, Scaled
+from densekit.spec.record import Record
+from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind
+
+_CODE = f"""\
+if (!cell) return {MISSING_CODE};
+while (first < end) {{
+    const long middle = first + (end - first) / 2;
+    const unsigned char *a = (const unsigned char *)cell;
+    const unsigned char *b = (const unsigned char *)spellings[middle];
+    while (*a && *a == *b) a++, b++;
+    if (*a == *b) return codes[middle];
+    if (*a < *b) end = middle;
+    else first = middle + 1;
+}}
+return {UNSEEN_CODE};"""
+
+_CURVE = """\
+long high = end - 1;
+if (x <= knots[low]) return values[low];
+if (x >= knots[high]) return values[high];
+while (high - low > 1) {
+    const long middle = low + (high - low) / 2;
+    if (x < knots[middle]) high = middle;
+    else low = middle;
+}
+const double slope = (values[high] - values[low]) / (knots[high] - knots[low]);
+return values[low] + slope * (x - knots[low]);"""
+
+
+def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[str]:
+    """Return statements that declare x and fill it from `numbers` and `categories`."""
+    real = c_type(record.members[0].network.dtype)
+    measures = columns_of(record, Kind.NUMBER, Kind.DATE)
+    categories = columns_of(record, Kind.CATEGORY)
+    slots = {column: slot for group in (measures, categories) for slot, column in enumerate(group)}
+    lines = [f"{real} x[{record.n_inputs}];", "(void)numbers, (void)categories;"]
+    if any(isinstance(feature, PerLevel) for feature in record.features):
+        lines += _code_lines(source, [spellings[column] for column in categories])
+    for positions in feature_groups(record):
+        features = [record.features[position] for position in positions]
+        slot = _integers(source, "slots", (slots[feature.column] for feature in features))
+        value = _value(source, features, f"{slot}[i]")
+        place = _integers(source, "inputs", positions)
+        lines.append(loop("i", len(features), f"x[{place}[i]] = ({real})({value});"))
+    return lines
+
+
+def _code_lines(source: Source, columns: Sequence[dict[str, int]]) -> list[str]:
+    """Bisect each category's spellings. Python sorts text as C sorts its UTF-8 bytes."""
+    ordered = [sorted(pair for pair in known.items() if "\0" not in pair[0]) for known in columns]
+    pairs = [pair for column in ordered for pair in column]
+    spellings = table("static const char *const @", [text(cell) for cell, _ in pairs], 4)
+    arguments = [
+        source.define("spellings", spellings),
+        _integers(source, "codes", (code for _, code in pairs)),
+        _span(source, ordered),
+    ]
+    signature = (
+        "long @(const char *cell, const char *const *spellings, const long *codes, "
+        "long first, long end)"
+    )
+    call = f"{source.function('code', signature, _CODE)}(categories[i], {', '.join(arguments)})"
+    return [f"long codes[{len(columns)}];", loop("i", len(columns), f"codes[i] = {call};")]
+
+
+def _value(source: Source, features: Sequence[Any], slot: str) -> str:
+    """Return an expression for feature i, of features that are all of one kind."""
+
+    def field(name: str) -> str:
+        values = [getattr(feature, name) for feature in features]
+        return source.array(name, np.hstack(values).astype(np.float64))
+
+    first, x = features[0], f"numbers[{slot}]"
+    if isinstance(first, PerLevel):
+        start = _integers(source, "starts", starts_of([f.values for f in features]))
+        return f"{field('values')}[{start}[i] + codes[{slot}]]"
+    if isinstance(first, Missing):
+        return f"isnan({x}) ? 1 : 0"
+    if isinstance(first, Scaled):
+        formula = source.formula("scaled", first.formula, "double")
+        present = f"{formula}(({x} - {field('centre')}[i]) / {field('scale')}[i])"
+    else:
+        signature = (
+            "double @(double x, const double *knots, const double *values, long low, long end)"
+        )
+        curve, span = (
+            source.function("curve", signature, _CURVE),
+            _span(source, [f.knots for f in features]),
+        )
+        present = f"{curve}({x}, {field('knots')}, {field('values')}, {span})"
+    return f"isnan({x}) ? {field('fill')}[i]\n    : {present}"
+
+
+def _span(source: Source, parts: Sequence[Any]) -> str:
+    """Return two arguments: where part i starts and ends, when the parts are laid end to end."""
+    bounds = _integers(source, "bounds", [*starts_of(parts), sum(map(len, parts))])
+    return f"{bounds}[i], {bounds}[i + 1]"
+
+
+def _integers(source: Source, role: str, values: Iterable[int]) -> str:
+    return source.define(role, table("static const long @", list(map(str, values)), 16))

@@ -1,0 +1,199 @@
+"""A record as one C99 file and its header."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.formats.export.c_features import feature_lines
+from densekit.formats.export.c_network import NetworkCode
+from densekit.formats.export.c_source import Source, block, c_type, loop, table, text
+from densekit.formats.export.common import Spellings, columns_of, final_map, n_results, result_dtype
+from densekit.formulas.expression import trace
+from densekit.formulas.functions import derivative
+from densekit.formulas.losses import Link
+from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.schema import Kind
+
+_BANNER = "/* A model exported by densekit: C99, with no heap and no state. */"
+
+_TABLE_COMMENT = """\
+   The arguments follow the lists of columns above; one whose list is absent may be NULL.
+   A missing number is NAN, and a date is seconds since 1970.
+   A category is UTF-8 text; a missing one is "" or NULL."""
+
+
+def c_files(
+    record: Record, path: Path, prefix: str | None, spellings: Spellings
+) -> dict[Path, bytes]:
+    header = path.with_suffix(".h")
+    if re.search(r"""["'\\?\x00-\x1f]""", header.name):
+        raise InputError(f"C cannot include a file named {header.name!r}. Choose a plainer name.")
+    if prefix is None:
+        prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9]", "_", path.stem))
+    if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
+        raise InputError(f"prefix={prefix!r} must be a letter, then letters, digits or _.")
+    model = _Model(record, prefix, spellings)
+    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', *model.source.definitions]
+    guard = f"DENSEKIT_{prefix}_H"
+    declarations = [
+        _BANNER,
+        f"#ifndef {guard}\n#define {guard}",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *model.declarations,
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif",
+    ]
+    return {
+        file: ("\n\n".join(parts) + "\n").encode(errors="surrogateescape")
+        for file, parts in ((path, source), (header, declarations))
+    }
+
+
+class _Model:
+    """The public names: their definitions in `source`, and their `declarations`."""
+
+    def __init__(self, record: Record, prefix: str, spellings: Spellings) -> None:
+        self.record = record
+        self.prefix = prefix
+        self.source = Source(prefix)
+        self.declarations: list[str] = []
+        self.real = c_type(record.members[0].network.dtype)
+        self.result = c_type(result_dtype(record))
+        self.networks = [NetworkCode(self.source, member.network) for member in record.members]
+        self._describe()
+        self._predict(spellings)
+        [member, *others] = record.members
+        architecture = member.network.architecture
+        blended = any(layer.blended for layer in architecture.layers)
+        if not (others or record.schema or architecture.front or blended):
+            self._jacobian()
+
+    def _describe(self) -> None:
+        record, target = self.record, self.record.target
+        if record.schema:
+            for what, plural, kinds in (
+                ("number", "NUMBERS", (Kind.NUMBER, Kind.DATE)),
+                ("category", "CATEGORIES", (Kind.CATEGORY,)),
+            ):
+                names = [record.schema.columns[i].name for i in columns_of(record, *kinds)]
+                self._count(plural, len(names))
+                self._names(f"{what}_columns", names)
+        else:
+            self._count("INPUTS", record.n_inputs)
+        self._count("OUTPUTS", n_results(record))
+        if isinstance(target, Classes):
+            self._names("labels", [str(label) for label in target.labels])
+        elif isinstance(target, Quantities):
+            self._names("output_names", list(target.names))
+
+    def _count(self, what: str, count: int) -> None:
+        self.declarations.append(f"#define {self.prefix.upper()}_N_{what} {count}")
+
+    def _names(self, role: str, names: list[str]) -> None:
+        if names:
+            declaration = f"const char *const {self.prefix}_{role}"
+            literals = list(map(text, names))
+            listing = "\n   ".join(f"{i}: {literal}" for i, literal in enumerate(literals))
+            self.declarations.append(f"/* {listing} */\nextern {declaration}[{len(names)}];")
+            self.source.definitions.append(table(declaration, literals, 1))
+
+    def _publish(self, comment: str, signature: str, body: list[str]) -> None:
+        self.declarations.append(f"/* {comment} */\n{signature};")
+        self.source.definitions.append(block(signature, body))
+
+    def _predict(self, spellings: Spellings) -> None:
+        record, target = self.record, self.record.target
+        inputs, body = f"const {self.real} x[{record.n_inputs}]", []
+        if record.schema:
+            inputs = "const double *numbers, const char *const *categories"
+            body = feature_lines(self.source, record, spellings)
+        body += self._sum_lines()
+        if isinstance(target, Classes) and record.members[1:]:
+            # The shares' sum may round to above 1.
+            body.append(loop("j", record.n_outputs, "if (total[j] > 1) total[j] = 1;"))
+        count, returned, comment = n_results(record), "void", "Writes one row's prediction to y."
+        value = "total[j]"
+        if mapped := final_map(record):
+            centre, scale = (
+                self.source.array("final", a.astype(result_dtype(record))) for a in mapped
+            )
+            value = f"{centre}[j] + {scale}[j] * total[j % {record.n_outputs}]"
+        body.append(loop("j", count, f"y[j] = {value};"))
+        if isinstance(target, Classes):
+            comment = "Writes the probability of each label to y, for one row."
+            if not target.multilabel:
+                returned = "int"
+                comment += " Returns the likeliest's position."
+                choose = loop("j", count, "if (y[j] > y[best]) best = (int)j;")
+                body += ["int best = 0;", choose, "return best;"]
+        if record.schema:
+            comment += f"\n{_TABLE_COMMENT}"
+        signature = f"{returned} {self.prefix}_predict({inputs}, {self.result} y[{count}])"
+        self._publish(comment, signature, body)
+
+    def _sum_lines(self) -> list[str]:
+        """Leave the members' weighted sum in `total`."""
+        members, width = self.record.members, self.record.n_outputs
+        shares = self.source.array(
+            "shares", np.array([member.weight for member in members], result_dtype(self.record))
+        )
+        lines = [f"{self.real} z[{width}];", f"{self.result} total[{width}] = {{0}};"]
+        for number, (member, network) in enumerate(zip(members, self.networks, strict=True)):
+            lines += [
+                f"{network.forward()}({network.weights}, x, z);",
+                f"{self._adder(member.link)}(z, {shares}[{number}], total);",
+            ]
+        return lines
+
+    def _adder(self, link: Link) -> str:
+        """Return the name of a function that adds a member's share to the total."""
+        formula = self.source.formula("link", link.formula, self.real)
+        add = f"total[j] += share * ({self.result}){formula}(z[j]);"
+        signature = f"void @({self.real} *z, {self.result} share, {self.result} *total)"
+        body = [*self._normalising_lines(link), loop("j", self.record.n_outputs, add)]
+        return self.source.function("add", signature, *body)
+
+    def _normalising_lines(self, link: Link) -> list[str]:
+        if not link.normalised:
+            return []
+        width, suffix = self.record.n_outputs, "f" * (self.real == "float")
+        return [
+            f"{self.real} top = z[0], sum = 0;",
+            loop("j", width, "top = z[j] > top ? z[j] : top;"),
+            loop("j", width, f"sum += exp{suffix}(z[j] - top);"),
+            f"sum = log{suffix}(sum);",
+            loop("j", width, "z[j] = z[j] - top - sum;"),
+        ]
+
+    def _jacobian(self) -> None:
+        """One pass backwards for each result."""
+        record, real = self.record, self.real
+        [member], [network] = record.members, self.networks
+        count, width, link = n_results(record), record.n_outputs, member.link
+        _, scale = final_map(record) or (None, np.ones(count))
+        factors = self.source.array("factors", (scale * member.weight).astype(member.network.dtype))
+        slope = self.source.formula("slope", trace(lambda z: derivative(link.formula(z), z)), real)
+        chosen = f"({real})(j == o % {width})"
+        if link.normalised:
+            chosen += f" - exp{'f' * (real == 'float')}(z[j])"
+        backwards = [
+            f"const {real} outer = {factors}[o] * {slope}(z[o % {width}]);",
+            f"{real} gradient[{width}], *row = jacobian + o * {record.n_inputs};",
+            loop("j", width, f"gradient[j] = outer * ({chosen});"),
+            *network.backward_lines("gradient", "row"),
+        ]
+        body = [
+            f"const {real} *w = {network.weights};",
+            f"{real} z[{width}];",
+            *network.forward_lines("z", slopes=True),
+            *self._normalising_lines(link),
+            loop("o", count, *backwards),
+        ]
+        self._publish(
+            f"Writes the slope of y[o] along x[i] to jacobian[o * {record.n_inputs} + i].",
+            f"void {self.prefix}_jacobian(const {real} x[{record.n_inputs}], "
+            f"{real} jacobian[{count * record.n_inputs}])",
+            body,
+        )

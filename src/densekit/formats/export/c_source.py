@@ -1,0 +1,80 @@
+"""Pieces of C99 source: literals, tables, and formulas as functions."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from densekit.formulas.expression import Formula
+from densekit.formulas.source import statements
+from densekit.spec.arrays import Array
+
+_LONGEST_STRING = 4095  # All that C99 promises to compile.
+_PER_LINE = 8
+
+
+def c_type(dtype: np.dtype[Any]) -> str:
+    return "float" if dtype == np.float32 else "double"
+
+
+def numbers(values: Array) -> list[str]:
+    """Return literals that read back as the same floats."""
+    if values.dtype == np.float32:
+        return list(map("{:#.9g}f".format, values.ravel().tolist()))
+    return list(map(repr, values.astype(float).ravel().tolist()))
+
+
+def text(value: str) -> str:
+    """Return UTF-8 text as a literal, which can neither form a trigraph nor end a comment."""
+    encoded = value.encode(errors="surrogatepass")
+    if len(encoded) > _LONGEST_STRING:
+        return "(const char[]){" + "".join(f"'\\{byte:03o}'," for byte in encoded) + "0}"
+    escaped = re.sub(rb'[^ -~]|["\\?*]', lambda match: b"\\%03o" % match[0][0], encoded)
+    return f'"{escaped.decode()}"'
+
+
+def table(declaration: str, items: Sequence[str], per_line: int = _PER_LINE) -> str:
+    rows = (", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
+    return f"{declaration}[{len(items)}] = {{\n    " + ",\n    ".join(rows) + "\n};"
+
+
+def block(head: str, body: Iterable[str]) -> str:
+    return f"{head} {{\n" + textwrap.indent("\n".join(body), "    ") + "\n}"
+
+
+def loop(index: str, count: int | str, *body: str) -> str:
+    return block(f"for (long {index} = 0; {index} < {count}; {index}++)", body)
+
+
+class Source:
+    """A file's definitions, in order. Every name starts with the prefix."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.definitions: list[str] = []
+        self._names: dict[str, str] = {}
+
+    def define(self, role: str, definition: str) -> str:
+        """Add a definition in which @ first stands for its name, unless it is there already."""
+        if definition not in self._names:
+            name = self._names[definition] = f"{self.prefix}_{role}{len(self._names)}"
+            self.definitions.append(definition.replace("@", name, 1))
+        return self._names[definition]
+
+    def function(self, role: str, signature: str, *body: str) -> str:
+        return self.define(role, block(f"static {signature}", body))
+
+    def array(self, role: str, values: Array) -> str:
+        return self.define(role, table(f"static const {c_type(values.dtype)} @", numbers(values)))
+
+    def formula(self, role: str, formula: Formula, real: str) -> str:
+        inputs = [f"x{i}" for i in range(formula.n_inputs)]
+        lines, [result, *_] = statements(formula, real, *inputs)
+        words = set(re.findall(r"\w+", " ".join([*lines, result])))
+        unused = [f"(void){name};" for name in inputs if name not in words]
+        parameters = ", ".join(f"{real} {name}" for name in inputs)
+        return self.function(
+            role, f"inline {real} @({parameters})", *unused, *lines, f"return {result};"
+        )

@@ -1,0 +1,46 @@
+"""Writing a record in the format that a file's suffix names."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+from densekit.errors import InputError, UnavailableError
+from densekit.formats.atomic import PathLike, replacing
+from densekit.formats.export.c_model import c_files
+from densekit.formats.export.common import Spellings
+from densekit.formats.model_file import check_record
+from densekit.spec.record import Record
+
+
+def export_record(
+    record: Record, path: PathLike, prefix: str | None, spellings: Spellings
+) -> list[Path]:
+    """Return the files written. None is replaced until all are whole."""
+    try:
+        check_record(record)
+    except ValueError as error:
+        raise InputError(f"The model cannot be exported: {error}.") from error
+    contents = _contents(record, Path(path), prefix, spellings)
+    with ExitStack() as stack:
+        for file, content in contents.items():
+            stack.enter_context(replacing(file)).write_bytes(content)
+    return list(contents)
+
+
+def _contents(
+    record: Record, path: Path, prefix: str | None, spellings: Spellings
+) -> dict[Path, bytes]:
+    if path.suffix.lower() == ".c":
+        return c_files(record, path, prefix, spellings)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"{path} names no format to export to. End it with .onnx or .c.")
+    if prefix is not None:
+        raise InputError("prefix is for the symbols of C code. Leave it out for ONNX.")
+    if find_spec("onnx") is None:
+        raise UnavailableError(
+            "Exporting to ONNX needs the onnx extra. In densekit's source folder, run: "
+            'pip install ".[onnx]"'
+        )
+    from densekit.formats.export.onnx_model import onnx_bytes
+
+    return {path: onnx_bytes(record, spellings)}

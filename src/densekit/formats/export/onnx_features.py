@@ -1,0 +1,80 @@
+"""A table's columns, as ONNX inputs, turned into a network's inputs.
+
+Features of one kind are computed together, so the graph's size grows little with the columns.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from densekit.formats.export.common import Spellings, feature_groups, starts_of
+from densekit.formats.export.onnx_graph import Graph, Tensor, join
+from densekit.spec.arrays import Array
+from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
+from densekit.spec.record import Record
+from densekit.spec.schema import UNSEEN_CODE
+
+
+def table_inputs(
+    graph: Graph, record: Record, names: dict[int, str], spellings: Spellings
+) -> Tensor:
+    """Declare an input for each column in `names`, and return the features in float64."""
+    columns = {i: _column(graph, name, spellings.get(i)) for i, name in names.items()}
+    groups, parts = feature_groups(record), []
+    for positions in groups:
+        features = [record.features[position] for position in positions]
+        x = join([columns[feature.column] for feature in features])
+        parts.append(_features(x, features))
+    order = np.argsort(np.concatenate(groups))
+    return join(parts).pick(order, axis=1)
+
+
+def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
+    """Return numbers, or a category's codes, with shape (rows, 1)."""
+    if codes is None:
+        return graph.input(name, np.float64, ["rows"]).expand(1)
+    encoded = graph.input(name, object, ["rows"]).then(
+        "LabelEncoder",
+        gives=np.int64,
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=UNSEEN_CODE,
+    )
+    return encoded.expand(1)
+
+
+def _features(x: Tensor, features: Sequence[Any]) -> Tensor:
+    first: Feature = features[0]
+    if isinstance(first, PerLevel):
+        tables = [f.values for f in features]
+        return _stacked(x, tables).pick(x + starts_of(tables))
+    missing = x.then("IsNaN", gives=bool)
+    if isinstance(first, Missing):
+        return missing.cast(np.float64)
+    if isinstance(first, Scaled):
+        scaled = (x - [f.centre for f in features]) / [f.scale for f in features]
+        present = scaled.through(first.formula)
+    else:
+        present = _curves(x.where(missing, 0), features)
+    return present.where(missing, [f.fill for f in features])
+
+
+def _curves(x: Tensor, curves: Sequence[Curve]) -> Tensor:
+    """Bisect for the last knot at or below x, in all the curves' knots laid end to end."""
+    knots = _stacked(x, [curve.knots for curve in curves])
+    values = _stacked(x, [curve.values for curve in curves])
+    slopes = _stacked(x, [np.append(np.diff(c.values) / np.diff(c.knots), 0) for c in curves])
+    lengths = np.array([len(curve.knots) for curve in curves])
+    found = x.graph.constant(starts_of([curve.knots for curve in curves]), np.int64)
+    last = np.cumsum(lengths) - 1
+    x = x.then("Max", [c.knots[0] for c in curves]).then("Min", [c.knots[-1] for c in curves])
+    for power in reversed(range(int(lengths.max() - 1).bit_length())):
+        ahead = (found + 2**power).then("Min", last)
+        found = ahead.where(x < knots.pick(ahead), found)
+    return (x - knots.pick(found)) * slopes.pick(found) + values.pick(found)
+
+
+def _stacked(x: Tensor, arrays: Sequence[Array]) -> Tensor:
+    return x.graph.constant(np.concatenate(arrays), np.float64)

@@ -1,0 +1,151 @@
+"""A record as an ONNX model."""
+
+import operator
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.formats.export.common import (
+    Spellings,
+    columns_of,
+    final_map,
+    n_results,
+    ramp_starts,
+    result_dtype,
+)
+from densekit.formats.export.onnx_features import table_inputs
+from densekit.formats.export.onnx_graph import Graph, Tensor, join
+from densekit.formulas.expression import trace
+from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
+from densekit.spec.architecture import Block, Cosine, Lookup, Network, Ramps
+from densekit.spec.arrays import Array
+from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.schema import Kind
+
+OUTPUTS = ("prediction", "probabilities")
+MAX_WEIGHT_BYTES = 2 * 10**9  # One ONNX file holds less than 2 GiB.
+
+
+def onnx_bytes(record: Record, spellings: Spellings) -> bytes:
+    networks = [member.network for member in record.members]
+    dtype = networks[0].dtype
+    size = sum(network.architecture.n_parameters for network in networks) * dtype.itemsize
+    if size > MAX_WEIGHT_BYTES:
+        raise InputError(
+            f"The model has {size:,} bytes of weights and the limit for ONNX is "
+            f"{MAX_WEIGHT_BYTES:,}. Use densekit.save, or a smaller network."
+        )
+    names = _input_names(record)
+    graph = Graph(reserved=names.values())
+    if record.schema:
+        x = table_inputs(graph, record, names, spellings).cast(dtype)
+    else:
+        x = graph.input("X", dtype, ["rows", record.n_inputs])
+    shares = []
+    for member in record.members:
+        linked = _link(_network(x, member.network), member.link).cast(result_dtype(record))
+        shares.append(linked if member.weight == 1 else linked * member.weight)
+    _outputs(reduce(operator.add, shares), record)
+    content: bytes = graph.finish().SerializeToString()
+    return content
+
+
+def _input_names(record: Record) -> dict[int, str]:
+    """Return each used column's name, with "_" added while ONNX cannot take it as it is."""
+    columns = record.schema.columns if record.schema else ()
+    taken = {column.name for column in columns}
+    names = {}
+    for position in columns_of(record, Kind.NUMBER, Kind.DATE, Kind.CATEGORY):
+        name = columns[position].name
+        if name in ("", *OUTPUTS):
+            while name in taken:
+                name += "_"
+        names[position] = name
+    return names
+
+
+def _network(x: Tensor, network: Network) -> Tensor:
+    architecture, parameters = network.architecture, network.parameters
+    if architecture.front:
+        parts = [
+            _block(x, block, {name: parameters[f"block{i}.{name}"] for name in block.shapes()})
+            for i, block in enumerate(architecture.front)
+        ]
+        x = join(parts) * parameters["scale"]
+    for i, layer in enumerate(architecture.layers):
+        bias = [parameters[f"layer{i}.bias"]] if layer.bias else []
+        z = x.then("Gemm", parameters[f"layer{i}.weights"], *bias)
+        x = z.through(trace(layer.activation.value))
+        if layer.blended:
+            x = z + (x - z) * parameters[f"layer{i}.blend"]
+    return x
+
+
+def _block(inputs: Tensor, block: Block, parameters: Mapping[str, Array]) -> Tensor:
+    bounds = (
+        inputs.graph.constant([n], np.int64) for n in (block.start, block.start + block.count, 1)
+    )
+    x = inputs.then("Slice", *bounds)
+    if isinstance(block, Lookup):
+        rows = x.then("Clip", 0, block.levels - 1).cast(np.int64)
+        return x.like(parameters["table"]).pick(rows).then("Flatten")
+    if isinstance(block, Ramps):
+        return _ramps(x, block, parameters["increments"]).then("Flatten")
+    if isinstance(block, Cosine):
+        frequency, phase = (parameters[name].T[:, None] for name in ("frequency", "phase"))
+        columns = x.then("Transpose").expand(2)
+        waves = columns.through(trace(block.wave, 3), frequency, phase)  # (count, rows, waves)
+        mixed = waves.then("MatMul", parameters["mix"].transpose(2, 0, 1))
+        return mixed.then("Transpose", perm=[1, 2, 0]).then("Flatten")
+    return x
+
+
+def _ramps(x: Tensor, block: Ramps, increments: Array) -> Tensor:
+    """Return values with shape (rows, count, size)."""
+    position = x.then("Clip", 0, 1) * block.pieces
+    piece = position.then("Floor").then("Min", block.pieces - 1)
+    rows = piece.cast(np.int64) * block.count + np.arange(block.count)
+    start, rise = (
+        x.like(table.reshape(-1, block.size)).pick(rows)
+        for table in (ramp_starts(increments), increments)
+    )
+    return start + rise * (position - piece).expand(2)
+
+
+def _link(z: Tensor, link: Link) -> Tensor:
+    if link == SOFTMAX_LINK:
+        return z.then("Softmax", axis=1)
+    if link == LOGISTIC_LINK:  # ONNX Runtime's Sigmoid loses probabilities below 1e-7.
+        return (z.then("Neg").then("Exp") + 1).then("Reciprocal")
+    return (z.then("LogSoftmax", axis=1) if link.normalised else z).through(link.formula)
+
+
+def _outputs(results: Tensor, record: Record) -> None:
+    graph, target = results.graph, record.target
+    if isinstance(target, Classes) and record.members[1:]:
+        results = results.then("Min", 1)  # The shares' sum may round to above 1.
+    if mapped := final_map(record):
+        centre, scale = mapped
+        results = results * scale + centre
+    matrix: list[int | str] = ["rows", n_results(record)]
+    if isinstance(target, Classes):
+        if target.multilabel:
+            graph.output("prediction", (results.like(0.5) < results).cast(np.int64), matrix)
+        else:
+            best = results.then("ArgMax", gives=np.int64, axis=1, keepdims=0)
+            graph.output("prediction", _labels(graph, target.labels).pick(best), ["rows"])
+        graph.output("probabilities", results, matrix)
+    elif isinstance(target, Quantities) and target.flat:
+        graph.output("prediction", results.then("Squeeze", graph.constant([1], np.int64)), ["rows"])
+    else:
+        graph.output("prediction", results, matrix)
+
+
+def _labels(graph: Graph, labels: Array) -> Tensor:
+    """Numbers and booleans keep their type; anything else is text."""
+    narrowed = np.array(labels.tolist()) if labels.dtype == object else labels
+    if narrowed.dtype.kind in "biuf":
+        return graph.constant(narrowed, narrowed.dtype)
+    return graph.constant([str(label) for label in labels], object)

@@ -1,0 +1,207 @@
+"""A record as JSON and tensors, and back.
+
+The JSON is a list of objects, [name, fields], that ends with the record. Equal objects are
+listed once. A value is a JSON scalar, a JSON array for a tuple, or {tag: content}.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+from enum import Enum, EnumType
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.formats.names import CLASSES, NAMES
+from densekit.formulas.activations import Activation, CustomActivation
+from densekit.formulas.expression import Formula, trace
+from densekit.spec.arrays import Array
+from densekit.spec.record import Record
+
+Objects = list[tuple[str, dict[str, Any]]]
+Tensors = dict[str, Array]
+
+# The features' many small vectors share one tensor, since safetensors allows a header of 100 MB.
+POOL = "features"
+
+MAX_FORMULA_INPUTS = 100_000
+# NumPy pads every string to the array's width, so a short file could ask for any amount.
+MAX_TEXT_ARRAY_BYTES = 2**30
+
+
+@cache
+def _field_types(cls: Any) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    if dataclasses.is_dataclass(cls):
+        return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+    return hints
+
+
+def encode(record: Record) -> tuple[Objects, Tensors]:
+    encoder = _Encoder()
+    encoder.value(record, "")
+    if encoder.pool:
+        encoder.tensors[POOL] = np.concatenate(encoder.pool)
+    return encoder.objects, encoder.tensors
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.objects: Objects = []
+        self.tensors: Tensors = {}
+        self.pool: list[Array] = []
+        self.pooled = 0
+        self.by_text: dict[str, int] = {}
+        self.by_identity: dict[int, tuple[int, object]] = {}  # Kept alive, so that ids stay unique.
+
+    def value(self, value: Any, place: str) -> Any:
+        """`place` is the path to the value, which names its tensor."""
+        if type(value) in NAMES:
+            return {"object": self._object(value, place)}
+        if isinstance(value, Activation):
+            return self.value(CustomActivation(trace(value.value)), place)
+        if isinstance(value, np.ndarray):
+            return self._array(value, place)
+        if isinstance(value, np.bool_ | np.integer | np.floating):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, int | float | str):
+            return value
+        if isinstance(value, tuple | list):
+            items = [self.value(item, f"{place}{i}.") for i, item in enumerate(value)]
+            return items if isinstance(value, tuple) else {"list": items}
+        if isinstance(value, Mapping):
+            pairs = [
+                [self.value(k, place), self.value(v, f"{place}{k}.")] for k, v in value.items()
+            ]
+            return {"dict": pairs}
+        raise InputError(
+            f"The model's {place[:-1]} is a {type(value).__name__}, which a model file cannot "
+            "hold. Use numbers, booleans or strings."
+        )
+
+    def _object(self, value: Any, place: str) -> int:
+        if id(value) not in self.by_identity:
+            cls: Any = type(value)
+            names = ["value"] if isinstance(value, Enum) else _field_types(cls)
+            fields = {name: self.value(getattr(value, name), f"{place}{name}.") for name in names}
+            entry = (NAMES[cls], fields)
+            position = self.by_text.setdefault(json.dumps(entry), len(self.objects))
+            if position == len(self.objects):
+                self.objects.append(entry)
+            self.by_identity[id(value)] = (position, value)
+        return self.by_identity[id(value)][0]
+
+    def _array(self, array: Array, place: str) -> Any:
+        dtype = array.dtype
+        if dtype.kind in "Mm":
+            return {"times": [dtype.str, self._array(array.astype(np.int64), place)]}
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            items = self.value(tuple(array.ravel().tolist()), place)
+            return {"array": ["T" if dtype.kind == "T" else dtype.str, array.shape, items]}
+        if place.startswith(POOL) and array.ndim == 1 and dtype == np.float64:
+            self.pool.append(array)
+            self.pooled += len(array)
+            return {"part": [self.pooled - len(array), self.pooled]}
+        name = ascii(place[:-1])[1:-1]
+        if name in self.tensors:
+            name += f"#{len(self.tensors)}"
+        self.tensors[name] = np.asarray(array, dtype.newbyteorder("<"), order="C")
+        return {"tensor": name}
+
+
+def decode(objects: Objects, tensors: Tensors) -> Record:
+    """Build the record, checking each field's type first. Anything malformed raises."""
+    decoder = _Decoder(tensors)
+    for name, fields in objects:
+        decoder.build(CLASSES[name], fields)
+    record = decoder.built[-1]
+    if not isinstance(record, Record):
+        raise ValueError("it holds no record")
+    return record
+
+
+class _Decoder:
+    def __init__(self, tensors: Tensors) -> None:
+        self.built: list[object] = []
+        self.text_bytes = 0
+        self.tags: dict[str, Callable[[Any], Any]] = {
+            "object": self.built.__getitem__,
+            "tensor": tensors.__getitem__,
+            "part": lambda bounds: tensors[POOL][slice(*bounds)],
+            "float": float,
+            "list": lambda items: list(map(self.value, items)),
+            "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
+            "times": lambda content: self._times(*content),
+            "array": lambda content: self._array(*content),
+        }
+
+    def build(self, cls: Any, encoded: dict[str, Any]) -> None:
+        """Fields that an older file lacks take their defaults."""
+        fields = {name: self.value(value) for name, value in encoded.items()}
+        if not isinstance(cls, EnumType):
+            for name, value in fields.items():
+                if not _test_for(_field_types(cls)[name])(value):
+                    raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
+        if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
+            raise ValueError("a formula has too many inputs")
+        self.built.append(cls(**fields))
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self.value, value))
+        if isinstance(value, dict):
+            [(tag, content)] = value.items()
+            return self.tags[tag](content)
+        return value
+
+    def _times(self, dtype: str, counts: Any) -> Array:
+        if np.dtype(dtype).kind not in "Mm":
+            raise ValueError(f"{dtype} is not a type of time")
+        return np.asarray(self.value(counts), np.int64).view(dtype)
+
+    def _array(self, dtype: str, shape: list[int], items: list[Any]) -> Array:
+        self.text_bytes += np.dtype(dtype).itemsize * len(items)
+        if np.dtype(dtype).kind not in "UOT" or self.text_bytes > MAX_TEXT_ARRAY_BYTES:
+            raise ValueError(f"an array of {dtype} is too large or of an unknown type")
+        values = np.fromiter(map(self.value, items), object)
+        if np.dtype(dtype).kind != "O" and not all(isinstance(item, str) for item in values):
+            raise ValueError("an array of strings holds something else")
+        return values.astype(dtype).reshape(shape)
+
+
+@cache
+def _test_for(hint: Any) -> Callable[[Any], bool]:
+    """Return a function that tells whether a value has this type."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return lambda value: True
+    if hint == Array:
+        return lambda value: isinstance(value, np.ndarray)
+    if hint in (int, float):
+        return lambda value: type(value) in (int, hint)
+    if origin is None:
+        return lambda value: isinstance(value, hint)
+    if origin is Literal:
+        return lambda value: isinstance(value, int | str) and value in arguments
+    tests = [_test_for(argument) for argument in arguments if argument is not ...]
+    if origin in (Union, UnionType):
+        return lambda value: any(test(value) for test in tests)
+    if origin in (Mapping, dict):
+        return lambda value: (
+            isinstance(value, dict)
+            and all(map(tests[0], value))
+            and all(map(tests[1], value.values()))
+        )
+    if origin is tuple and ... not in arguments:
+        return lambda value: (
+            isinstance(value, tuple)
+            and len(value) == len(tests)
+            and all(test(item) for test, item in zip(tests, value, strict=True))
+        )
+    return lambda value: isinstance(value, origin) and all(map(tests[0], value))

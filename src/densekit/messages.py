@@ -1,0 +1,53 @@
+"""What densekit tells its users: notices, warnings, and the wording that messages share."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from densekit.errors import DensekitWarning
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A sentence for the user.
+
+    If what it tells of may make a result wrong, `risk` names the kind of trouble, such as
+    "rows left out", and the notice is also a warning. Otherwise it is merely worth knowing.
+    """
+
+    text: str
+    risk: str = ""
+
+
+def warn_of(notices: Iterable[Notice]) -> None:
+    """Give one warning for each kind of risk. A public function calls this once."""
+    texts: dict[str, dict[str, None]] = {}
+    for notice in notices:
+        if notice.risk:
+            texts.setdefault(notice.risk, {})[notice.text] = None
+    for sentences in texts.values():
+        warn(" ".join(sentences))
+
+
+def warn(text: str) -> None:
+    """Give a `DensekitWarning` that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("densekit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, DensekitWarning, stacklevel=level)
+
+
+def quoted(value: object) -> str:
+    """A user's text for a message: short and on one line."""
+    text = " ".join(str(value).splitlines())
+    return f'"{text}"' if len(text) <= 60 else f'"{text[:57]}..."'
+
+
+def listed(values: Sequence[object], limit: int = 3) -> str:
+    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
+    return ", ".join(map(quoted, values[:limit])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

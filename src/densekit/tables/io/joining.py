@@ -1,0 +1,95 @@
+"""Tables from several places as one, whose errors still name each row's own file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from densekit.errors import InputError
+from densekit.messages import Notice, listed
+from densekit.spec.arrays import Array
+from densekit.tables.parse.text import as_text
+from densekit.tables.table import Table
+
+_PER_SOURCE = 2**40
+_MOST_NOTES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Table):
+    """Each of `rows` is its source's position times 2⁴⁰, plus its number there."""
+
+    sources: tuple[str, ...] = ()
+
+    def row_number(self, row: int) -> int:
+        return super().row_number(row) % _PER_SOURCE
+
+    def error(self, problem: str, column: str = "", row: int | None = None) -> InputError:
+        if row is None:
+            return super().error(problem, column)
+        source = self.sources[super().row_number(row) // _PER_SOURCE]
+        return Table.error(replace(self, source=source), problem, column, row)
+
+
+def with_columns_of(first: Table, table: Table) -> Table:
+    """The table with the first one's column names, in their order."""
+    if table.names == first.names:
+        return table
+    found = [table.find(name) for name in first.names]
+    if lacking := [name for name, own in zip(first.names, found, strict=True) if own is None]:
+        raise table.error(f"it lacks {listed(lacking)}, unlike {first.source}. Mend or move it.")
+    if extra := [name for name in table.names if name not in found]:
+        raise table.error(f"it has {listed(extra)}, unlike {first.source}. Mend or move one.")
+    cells = [
+        table.frame[str(own)].alias(name) for name, own in zip(first.names, found, strict=True)
+    ]
+    return replace(table, frame=pl.DataFrame(cells))
+
+
+def joined(tables: Sequence[Table], name: str) -> Table:
+    """The tables have the same columns. One whose types disagree becomes text."""
+    places: dict[str, int] = {}
+    rows: list[Array] = []
+    for table in tables:
+        sources = table.sources if isinstance(table, Joined) else (table.source,)
+        own = np.array([places.setdefault(source, len(places)) for source in sources])
+        numbers = np.arange(len(table)) if table.rows is None else table.rows.astype(np.int64)
+        rows.append(own[numbers // _PER_SOURCE] * _PER_SOURCE + numbers % _PER_SOURCE)
+    first = tables[0]
+    return Joined(
+        stacked([table.frame for table in tables]),
+        first.named,
+        name,
+        np.concatenate(rows),
+        first.separator,
+        first.decimal,
+        first.date_order,
+        few_notes([note for table in tables for note in table.notes]),
+        tuple(places),
+    )
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    if all(frame.schema == frames[0].schema for frame in frames):
+        return pl.concat(frames, rechunk=True)
+    columns = zip(*(frame.get_columns() for frame in frames), strict=True)
+    return pl.DataFrame([_stacked_column(parts) for parts in columns])
+
+
+def _stacked_column(parts: Sequence[pl.Series]) -> pl.Series:
+    types = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
+    if len(types) == 1:
+        [dtype] = types
+        return pl.concat([p if p.count() else p.cast(pl.Null).cast(dtype) for p in parts])
+    if all(t.is_numeric() for t in types) or all(t in (pl.Date, pl.Datetime) for t in types):
+        frames = [(part if part.count() else part.cast(pl.Null)).to_frame() for part in parts]
+        return pl.concat(frames, how="vertical_relaxed").to_series()
+    return pl.concat([as_text(part) for part in parts])
+
+
+def few_notes(notes: Sequence[Notice]) -> tuple[Notice, ...]:
+    """A thousand files may each say the same."""
+    distinct = tuple(dict.fromkeys(notes))
+    more = (Notice("There are more such notes."),) if len(distinct) > _MOST_NOTES else ()
+    return distinct[:_MOST_NOTES] + more

@@ -1,0 +1,203 @@
+"""A table that may not fit in memory: a file, a folder, a glob or a LazyFrame, read in pieces."""
+
+import glob
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+import polars as pl
+
+from densekit.errors import InputError
+from densekit.messages import Notice
+from densekit.tables.frames import as_frame
+from densekit.tables.io.chunks import AsText, read_pieces, rows_per_piece, slices
+from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, title_of
+from densekit.tables.io.joining import joined, with_columns_of
+from densekit.tables.io.memory import Budget
+from densekit.tables.table import Table, name_key
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_SUFFIXES = (".csv", ".tsv", *_PARQUET, ".jsonl", ".ndjson", ".xlsx")
+_NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
+
+T = TypeVar("T")
+
+
+class Source(ABC):
+    name: str
+
+    @abstractmethod
+    def _read(self, size: int) -> Iterator[Table]: ...
+
+    def pieces(self, size: int) -> Iterator[Table]:
+        """Yield the rows in order, about `size` bytes at a time. No piece is empty."""
+        notes: tuple[Notice, ...] = ()
+        found = False
+        for piece in self._read(size):
+            notes += piece.notes
+            if len(piece):
+                yield replace(piece, notes=notes)
+                notes, found = (), True
+        if not found:
+            problem = "the table is empty: there are no rows below its header."
+            raise Table(pl.DataFrame(), source=self.name).error(problem)
+
+    def whole(self, budget: Budget) -> Table | None:
+        """All the rows, if training on them in memory would keep within the budget."""
+        pieces: list[Table] = []
+        needed = 0.0
+        for piece in self.pieces(budget.piece):
+            pieces.append(with_columns_of(pieces[0], piece) if pieces else piece)
+            # The cells, joined and parsed; three inputs for each; each row's place in the folds.
+            needed += 2 * piece.frame.estimated_size() + len(piece) * (24 * piece.shape[1] + 200)
+            if self.repeatable and not budget.holds(needed):
+                return None
+        return pieces[0] if len(pieces) == 1 else joined(pieces, self.name)
+
+    @property
+    def repeatable(self) -> bool:
+        """Standard input and pipes can be read only once."""
+        return True
+
+
+@dataclass(frozen=True)
+class Files(Source):
+    """Columns that `as_text` may name keep their cells exactly as written."""
+
+    name: str
+    paths: Sequence[Path]
+    options: ReadOptions
+    as_text: Sequence[str]
+
+    @classmethod
+    def of(cls, name: str, options: ReadOptions, as_text: Sequence[str]) -> "Files":
+        return cls(name, _find_files(name), options, as_text)
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.name != STANDARD_INPUT and all(path.is_file() for path in self.paths)
+
+    def _read(self, size: int) -> Iterator[Table]:
+        keys = {name_key(part) for name in self.as_text for part in (name, *name.split(","))}
+
+        def as_text(name: str) -> bool:
+            return name_key(name) in keys
+
+        if self.name == STANDARD_INPUT:
+            yield load_table(self.name, self.options, as_text)
+        elif self.paths == [Path(self.name).expanduser()]:
+            yield from read_pieces(self.paths[0], self.options, as_text, size)
+        else:
+            yield from _without_strays(self._read_several(as_text, size))
+
+    def _read_several(self, as_text: AsText, size: int) -> Iterator[Table]:
+        for path in self.paths:
+            # An export can have empty parts of text, but a Parquet file always holds something.
+            if path.is_file() and not path.stat().st_size and path.suffix not in _PARQUET:
+                continue
+            for piece in read_pieces(path, self.options, as_text, size):
+                notes = tuple(replace(note, text=f"{path}: {note.text}") for note in piece.notes)
+                yield replace(_with_folder_columns(piece, path, self.name), notes=notes)
+
+
+@dataclass(frozen=True, eq=False)
+class Query(Source):
+    frame: pl.LazyFrame
+    name: str = ""
+
+    def _read(self, size: int) -> Iterator[Table]:
+        step, start = rows_per_piece(self.frame, size), 0
+        # polars' own batches hold several whole row groups at once. Slices do not, but they are
+        # quick only if the plan shows that a Parquet scan takes them itself.
+        plan = self.frame.slice(1, 1).explain()
+        is_direct = plan.count("Parquet SCAN") == plan.count("SLICE") == plan.count("SLICE:") == 1
+        if is_direct and "SELECTION" not in plan:
+            batches = (frame for frame, _ in slices(self.frame, step))
+        else:
+            batches = (frame for frame in self.frame.collect_batches(chunk_size=step))
+        for batch in batches:
+            yield replace(as_frame(batch), rows=np.arange(start, start + batch.height))
+            start += batch.height
+
+
+def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """Make each item on another thread, while the one before it is in use."""
+    with ThreadPoolExecutor(1, "densekit-reader") as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
+
+
+def is_source(X: object) -> bool:
+    return isinstance(X, str | os.PathLike | pl.LazyFrame)
+
+
+def open_source(where: str | os.PathLike[str] | pl.LazyFrame, as_text: Sequence[str]) -> Source:
+    if isinstance(where, pl.LazyFrame):
+        return Query(where)
+    return Files.of(os.fspath(where), ReadOptions(), as_text)
+
+
+def _find_files(name: str) -> list[Path]:
+    """A folder's tables at any depth, or a glob's matches, with part-2 before part-10."""
+    path = Path(name).expanduser()
+    if name == STANDARD_INPUT:
+        return []
+    if path.is_dir():
+        found = _tables_in(path)
+    elif not path.exists() and re.search(r"[*?[]", name):
+        matches = map(Path, glob.glob(str(path), recursive=True))
+        found = {file for m in matches for file in (_tables_in(m) if m.is_dir() else [m])}
+        found = {file for file in found if file.name not in ("_SUCCESS", "_metadata")}
+    else:
+        return [path]
+    if not found:
+        raise InputError(f"{name}: found no files of tables ({', '.join(_SUFFIXES)}). Check it.")
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _tables_in(folder: Path) -> set[Path]:
+    """Names that start with "_" or "." are the bookkeeping of Spark and its like."""
+    return {
+        file
+        for file in folder.rglob("*")
+        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        and not any(part.startswith(("_", ".", "~$")) for part in file.relative_to(folder).parts)
+        and not file.is_dir()
+    }
+
+
+def _without_strays(pieces: Iterator[Table]) -> Iterator[Table]:
+    """One line of rubbish reads as a header with no rows, and must not pass for an empty part."""
+    first, empty = None, []
+    for piece in pieces:
+        if not len(piece):
+            empty.append(piece)
+        elif first is None:
+            first = replace(piece, frame=pl.DataFrame(schema=piece.frame.schema), rows=None)
+        while first is not None and empty:
+            with_columns_of(first, empty.pop())
+        yield piece
+
+
+def _with_folder_columns(piece: Table, path: Path, root: str) -> Table:
+    """Below the root, a folder such as year=2024 holds a column that its files leave out."""
+    pairs = [p.split("=", 1) for p in path.parent.parts if "=" in p and p not in Path(root).parts]
+    columns = [
+        pl.lit(None if value == _NO_VALUE_IN_PATH else unquote(value), pl.String).alias(name)
+        for name, value in pairs
+        if name and name not in piece.names
+    ]
+    return replace(piece, frame=piece.frame.with_columns(columns)) if columns else piece

@@ -1,0 +1,1 @@
+"""What each column means: inferred in training, and applied to new rows."""

@@ -1,0 +1,29 @@
+"""Conformal intervals: how far held-out targets fell from their predictions."""
+
+import numpy as np
+
+from densekit.spec.arrays import Array
+
+_LEVELS = 1001
+_ROWS_PER_BIN = 150
+_MOST_BINS = 10
+
+
+def describe_errors(predictions: Array, targets: Array, weights: Array) -> list[dict[str, Array]]:
+    """Return, for each target, what `Predictor.interval` needs. No row can be read back from it."""
+    return [_describe(*pair, weights) for pair in zip(predictions.T, targets.T, strict=True)]
+
+
+def _describe(predictions: Array, targets: Array, weights: Array) -> dict[str, Array]:
+    errors = np.abs(targets - predictions)
+    # The usual error is measured along the predictions, so that intervals widen where it grows.
+    n_bins = int(np.clip(len(errors) // _ROWS_PER_BIN, 1, _MOST_BINS))
+    bins = np.array_split(np.argsort(predictions, kind="stable"), n_bins)
+    knots = np.array([predictions[rows].mean() for rows in bins])
+    usual = np.array([np.average(errors[rows], weights=weights[rows]) for rows in bins])
+    usual = usual + 0.02 * usual.mean() if usual.any() else usual + 1
+    ratios = errors / np.interp(predictions, knots, usual)
+    # Of n errors, a new row's is below the k-th with probability k / (n + 1).
+    levels = np.minimum(np.linspace(0, 1, _LEVELS) * (1 + 1 / len(errors)), 1)
+    quantiles = np.quantile(ratios, levels, weights=weights, method="inverted_cdf")
+    return {"predictions": knots, "errors": usual, "quantiles": quantiles}

@@ -1,0 +1,90 @@
+"""Which rows are held out from which networks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.spec.arrays import Array
+from densekit.tabular.problem import Problem
+
+_FOLDS = 5
+_ENOUGH_HELD = 20_000  # A fold need be no larger, so a long table has more of them.
+_MOST_HELD = 100_000
+_MOST_FOLDS = 50
+
+
+class Split(NamedTuple):
+    """Positions of rows. Validation rows that the user gave follow the table's own."""
+
+    training: Array
+    held: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    rows: Array  # Those to learn from, in random order.
+    numbers: Array  # Each one's fold.
+    method: str  # For the user, after "measured".
+    given: Array | None = None  # Validation rows, which every split holds out instead of a fold.
+    in_time: bool = False  # Only fold 0, the latest rows, can be held out.
+
+    @property
+    def n_distinct(self) -> int:
+        """How many different splits there are."""
+        return 1 if self.in_time or self.given is not None else int(self.numbers.max()) + 1
+
+    def split(self, number: int) -> Split:
+        if self.given is not None:
+            return Split(self.rows, self.given)
+        held = self.numbers == number
+        return Split(self.rows[~held], self.rows[held][:_MOST_HELD])
+
+
+def choose_folds(problem: Problem, rng: np.random.Generator) -> Folds:
+    rows = rng.permutation(problem.rows)
+    count = min(int(np.clip(len(rows) // _ENOUGH_HELD, _FOLDS, _MOST_FOLDS)), len(rows))
+    if problem.given is not None:
+        numbers = np.arange(len(rows)) % count
+        return Folds(rows, numbers, "on the validation rows", rng.permutation(problem.given))
+    if problem.time is not None:
+        return _in_time(rows, problem.time[rows], problem.groups, count)
+    if problem.groups is not None:
+        numbers = _by_group(problem.groups[rows], count, rng)
+        return Folds(rows, numbers, "by cross-validation, with each group kept in one fold")
+    targets = problem.target.values[rows].reshape(len(rows), -1)[:, 0]
+    # Dealing the rows out in the target's order gives every fold its share of rare targets.
+    numbers = np.empty(len(rows), np.int64)
+    hands = rng.permuted(np.tile(np.arange(count), (-(-len(rows) // count), 1)), axis=1)
+    numbers[np.argsort(targets, kind="stable")] = hands.ravel()[: len(rows)]
+    return Folds(rows, numbers, "by cross-validation")
+
+
+def _by_group(groups: Array, count: int, rng: np.random.Generator) -> Array:
+    _, inverse, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise InputError("All the rows are in one group. Give two or more groups, or none.")
+    # Largest first, forth and back, which keeps the folds even.
+    order = np.lexsort((rng.random(len(sizes)), -sizes))
+    turn = np.arange(len(sizes)) % (2 * count)
+    folds = np.empty(len(sizes), np.int64)
+    folds[order] = np.minimum(turn, 2 * count - 1 - turn)
+    return folds[inverse]
+
+
+def _in_time(rows: Array, time: Array, groups: Array | None, count: int) -> Folds:
+    """Rows of one moment stay together, and so do a group's, which count as of its first moment."""
+    method = "on the latest rows, by networks trained on earlier ones"
+    if groups is not None:
+        first = np.full(groups.max() + 1, np.inf)
+        np.minimum.at(first, groups[rows], time)
+        time = first[groups[rows]]
+        method = "on the groups that began latest, by networks trained on the others"
+    later = len(time) - np.searchsorted(np.sort(time), time, side="right")
+    if not later.any():
+        subject = "row has" if groups is None else "group begins at"
+        raise InputError(f"Every {subject} the same time, so none is later. Leave the time out.")
+    numbers = np.minimum(later * count // len(time), count - 1)
+    numbers[later == later.max()] = count - 1
+    return Folds(rows, np.unique(numbers, return_inverse=True)[1], method, in_time=True)

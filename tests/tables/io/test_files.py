@@ -1,0 +1,203 @@
+import datetime as dt
+import gzip
+import re
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+from saved_tables import FILES, SHEETS, as_csv, as_parquet, as_workbook, cells, orders
+
+from densekit.errors import InputError
+from densekit.spec.limits import MAX_COLUMNS
+from densekit.tables import read_table
+from densekit.tables.io import delimited
+
+ORDERS = orders()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "table [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(delimited, "SMALL_BYTES", 600)
+    monkeypatch.setattr(delimited, "TOP_ROWS", 12)
+
+
+@pytest.mark.parametrize("way", SHEETS)
+@pytest.mark.parametrize("form", ["csv", "large csv", "workbook"])
+def test_every_way_of_filling_a_sheet_gives_the_clean_table(read, request, way, form):
+    rows = SHEETS[way](ORDERS)
+    if form == "large csv":
+        request.getfixturevalue("as_if_large")
+    assert_frame_equal(read(as_workbook(s=rows) if form == "workbook" else as_csv(rows)), ORDERS)
+
+
+@pytest.mark.parametrize("way", FILES)
+@pytest.mark.parametrize("large", [False, True])
+def test_every_way_of_saving_gives_the_clean_table(read, request, way, large):
+    if large:
+        request.getfixturevalue("as_if_large")
+    assert_frame_equal(read(FILES[way](ORDERS)), ORDERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("x\n1\n", ["x"], [(1,)]),
+        ("x\n1,5\n2,25\n", ["x"], [(1.5,), (2.25,)]),
+        ("x\n1\n\n3\n\n", ["x"], [(1,), (None,), (3,)]),
+        ("a,b\nred,big\n", ["a", "b"], [("red", "big")]),
+        ("Colours\n\na,b\nred,big\nblue,\n", ["a", "b"], [("red", "big"), ("blue", None)]),
+        (",y\n0,5.5\n1,6.5\n", ["column_1", "y"], [(0, 5.5), (1, 6.5)]),
+        ("a\tb\nr1\t1\t2\nr2\t3\t4\n", ["column_1", "a", "b"], [("r1", 1, 2), ("r2", 3, 4)]),
+        ("5.1,3.5,rose\n4.9,3.0,iris\n", ["column_1", "column_2", "column_3"], None),
+        ("1,2,3\n4,5,6\n", ["column_1", "column_2", "column_3"], [(1, 2, 3), (4, 5, 6)]),
+        ("0,1,2\n4,5,6\n7,8,9\n", ["0", "1", "2"], [(4, 5, 6), (7, 8, 9)]),
+        ("0,1,2,y\n4,5,6,1\n7,8,9,2\n", ["0", "1", "2", "y"], [(4, 5, 6, 1), (7, 8, 9, 2)]),
+        ("0,1,2,y\n.4,5,6,a\n.7,8,9,b\n", ["0", "1", "2", "y"], None),
+        ("land,2019,2020\nA,5,6\nB,7,8\n", ["land", "2019", "2020"], [("A", 5, 6), ("B", 7, 8)]),
+        ("a,a,b\n1,2,3\n", ["a", "a_2", "b"], [(1, 2, 3)]),
+        ("name,100m,200m\nA,9.9,20\n", ["name", "100m", "200m"], [("A", 9.9, 20)]),
+        ("# a,b\n1e3,2\n3,4\n", ["a", "b"], [(1000, 2), (3, 4)]),
+        ("a,b\n?,?\n1,2\n", ["a", "b"], [(None, None), (1, 2)]),
+        ("a,b\n1,2\n3,4\n5,6\n\nStatistics,\nspread,2\n", ["a", "b"], [(1, 2), (3, 4), (5, 6)]),
+        ("#,a\n1,2\n", ["#", "a"], [(1, 2)]),
+        ('"unit\nprice",b\n1,2\n', ["unit price", "b"], [(1, 2)]),
+        ("Report,Sales\nDate,2024-01-05\n\nx,y\n1,2\n3,4\n", ["x", "y"], [(1, 2), (3, 4)]),
+        ("id,Size,\n,w,h\n1,2,3\n4,5,6\n", ["id", "w", "h"], [(1, 2, 3), (4, 5, 6)]),
+        (
+            "a,b,c\nx,,\ny,1,2\nz,,\n",
+            ["a", "b", "c"],
+            [("x", None, None), ("y", 1, 2), ("z", None, None)],
+        ),
+        ('a,b\n5" disk,1\n"Big" Joe,2\n', ["a", "b"], [('5" disk', 1), ("Big Joe", 2)]),
+        ('a, b\n1, "x, y"\n', ["a", "b"], [(1, "x, y")]),
+        ('a,b\n"two\nlines",1\n', ["a", "b"], [("two\nlines", 1)]),
+        ("a,tags\n1,x|y\n2,x|z\n", ["a", "tags"], [(1, "x|y"), (2, "x|z")]),
+        ("w, kg;h, m\n1,5;2,5\n", ["w, kg", "h, m"], [(1.5, 2.5)]),
+        ("```csv\na,b\n1,2\n```\n", ["a", "b"], [(1, 2)]),
+        ("^a.*$,*\n1,2\n", ["^a.*$ ", "* "], [(1, 2)]),
+        ("id,b\n12345678901234567891,1\n", ["id", "b"], [("12345678901234567891", 1)]),
+        ("id,b\n1234567890123456789,1\n", ["id", "b"], [(1234567890123456789, 1)]),
+    ],
+)
+def test_small_and_odd_files(read, text, names, rows):
+    frame = read(text)
+    assert frame.columns == names
+    assert frame.rows() == rows if rows else frame.height == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "brand,price\nShell,1.71\nEsso,1.68\nAral,1.75\nTotal,1.73\n",
+        "grade,price\nGood,10\nPoor,30\nAverage,22\nAverage,20\n",
+        "loss,cost\nTotal loss,900\nPartial,100\nPartial,200\nTotal loss,800\n",
+        "n,square\n1,1\n2,4\n3,9\n4,16\n100,10000\n",
+    ],
+)
+def test_rows_that_only_resemble_totals_are_kept(read, text):
+    assert read(text).height == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("last", ["Total,60,6", "Sum,60,", "Average,20,2", "TOTAL:,9999,9999"])
+def test_summaries_below_the_data_are_left_out(read, last):
+    assert read(f"name,a,b\nx,10,1\ny,20,2\nz,30,3\n{last}\n")["a"].to_list() == [10, 20, 30]
+
+
+def test_a_large_file_is_judged_by_all_its_rows(read, as_if_large):
+    rows = [["zip", "count", "size"], *([90000 - n, n, n + 0.5] for n in range(200))]
+    frame = read(as_csv([*rows, ["01234", "2.5", "NA"]]))
+    assert frame.row(-1) == ("01234", 2.5, None)
+    assert read(as_csv([*rows, ["01234", "2", "1.5"]])).row(-1) == ("01234", 2, 1.5)
+    with pytest.raises(InputError, match=r'row 203, column "size": "1\.5x"'):
+        read(as_csv([*rows, [], ["01234", "2", "1.5x"]]))
+
+
+def test_a_workbook_keeps_every_digit(read):
+    values = [0.1234567890123456, 1e-30, 1e30, 1e9 + 0.25]
+    assert read(as_workbook(s=[["x", "y"], *([v, 1] for v in values)]))["x"].to_list() == values
+
+
+def test_true_numbers_in_a_workbook_follow_no_convention(read):
+    frame = read(as_workbook(s=[["a", "b", "c"], [1.234, "2,5", "1.234"], [2.345, 3.5, "7,5"]]))
+    assert frame.rows() == [(1.234, 2.5, 1234), (2.345, 3.5, 7.5)]
+
+
+def test_times_in_a_workbook_are_durations(read, tmp_path):
+    pl.DataFrame({"at": [dt.time(9, 30)], "n": [1]}).write_excel(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx")["at"].item() == dt.timedelta(hours=9.5)
+
+
+def test_a_sheet_is_chosen_by_name_or_number(read):
+    book = as_workbook(Train=[["a", "b"], [1, 2]], Test=[["a", "b"], [3, 4]])
+    assert [read(book, sheet=s)["a"].item() for s in (None, "test", 2)] == [1, 3, 3]
+    with pytest.raises(InputError, match=r'no sheet "x"\. The sheets are "Train", "Test"'):
+        read(book, sheet="x")
+
+
+def test_options_settle_what_a_file_leaves_open(read):
+    assert read("1;2\n3;4\n", header_row=1).columns == ["1", "2"]
+    assert read("a;b\nc;d\n", header_row=0).height == 2
+    assert read("a,b\nМосква,1\n".encode("cp1251"), encoding="cp1251")["a"].item() == "Москва"
+    frame = read("a,b,c\n1.50,007,1\n2,010,x\n", categorical="a", numeric=["B"], ignore=2)
+    assert frame.rows() == [("1.50", 7), ("2", 10)]
+
+
+def test_json_with_nan_and_mixed_types_is_read(read):
+    frame = read('{"a": 1, "b": NaN}\n\n{"a": "2.5", "b": 3, "c": "x"}\n')
+    assert frame.rows() == [(1, None, None), (2.5, 3, "x")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "the file is empty"),
+        (b"\n \n,,\n", "the file is empty"),
+        (b"a,b\n1,2\n3,4,5\n6,7\n", "row 3: there are 3 cells but 2 columns"),
+        (b'a,b\n1,"x\n2,y\n3,z\n', 'row 2: a cell opens with "'),
+        (b'a,b\n1,"x\n2,y\n3,"z\n', 'row 2: a cell opens with "'),
+        (b'{"a": 1}\n{"a": 2,\n', "line 2: this is not JSON"),
+        (b'{"a": 1}\n5\n', "not every JSON value is an object"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a table"),
+        (gzip.compress(as_csv(cells(ORDERS)))[:-30], "cannot be read"),
+        (as_parquet(ORDERS)[:-30], "cannot be read"),
+        (as_workbook(s=cells(ORDERS))[:-30], "not a readable workbook"),
+        (b"a," * MAX_COLUMNS + b"a\n", "the limit is 100,000"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_with_its_cause(read, content, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read(content)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.csv: there is no such file"):
+        read_table(tmp_path / "gone.csv")
+    with pytest.raises(InputError, match="this is a folder"):
+        read_table(tmp_path)
+
+
+PIECES = [*'\n\n\n,,,;\t"1205.- ', "a", "Total", "NA", "\r", "1/2/2024", "%", "é", "#", "e9", ":"]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(pieces=st.lists(st.sampled_from(PIECES), max_size=40))
+def test_any_text_is_read_or_refused_but_never_crashes(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes("".join(pieces).encode())
+    try:
+        assert read_table(path).height <= len(pieces)
+    except InputError as error:
+        assert str(error).startswith(str(path))
