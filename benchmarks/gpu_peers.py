@@ -14,7 +14,7 @@ import densekit as dk
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import LOSSES
 from densekit.training.driver import run
-from densekit.training.loop import Fit, KeepBest, epochs
+from densekit.training.loop import Fit, epochs
 from densekit.training.trainer import Recipe, Trainer
 
 RATE = 1e-3
@@ -35,7 +35,6 @@ def densekit_job(shape, X, y, n_epochs, n_networks):
             Fit(
                 lambda net=net: Trainer(net._network(), recipe, device="cuda"),
                 epochs(samples, rows, n_epochs, np.random.default_rng(seed)),
-                KeepBest(),
             )
             for seed, net in enumerate(nets)
         ]

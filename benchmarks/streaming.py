@@ -86,7 +86,7 @@ def in_memory(options, n_rows):
     from densekit.tables import read_columns
     from densekit.tables.schema.encoding import Encoder
     from densekit.training.driver import run
-    from densekit.training.loop import Fit, KeepBest
+    from densekit.training.loop import Fit
     from densekit.training.trainer import Trainer
 
     schema, goal, layout, designs = lineup(options, n_rows)
@@ -115,7 +115,6 @@ def in_memory(options, n_rows):
         return Fit(
             lambda: Trainer(network, recipe, n_steps=n_steps, n_jobs=n_jobs),
             rounds,
-            KeepBest(),
         )
 
     fits = list(map(work, designs, rng.spawn(len(designs))))

@@ -16,8 +16,10 @@ from sklearn.exceptions import NotFittedError
 import densekit as dk
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.model_file import write_record
+from densekit.spec.details import DropInDetails, TabularDetails, Validation
 from densekit.storage import KINDS
 
+VALIDATION = Validation("rmse", 1.0, 2.0, "somehow", 10)
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -103,11 +105,11 @@ def test_an_approximation_keeps_its_tolerance_after_export(tmp_path):
         ("MLP", {"kind": "load"}),
         ("MLP", {"kind": "Dense"}),
         ("MLP", {"kind": "TabularRegressor"}),
-        ("MLP", {"details": {"loss_curve": 3}}),
+        ("MLP", {"details": DropInDetails({}, {})}),
         ("MLPRegressor", {"kind": "MLPClassifier"}),
-        ("MLPClassifier", {"details": {}}),
+        ("MLPClassifier", {"details": None}),
         ("TabularRegressor", {"kind": "MLP"}),
-        ("TabularRegressor", {"details": {"options": {"unknown": 1}}}),
+        ("TabularRegressor", {"details": TabularDetails(VALIDATION, options={"unknown": 1})}),
     ],
     ids=str,
 )

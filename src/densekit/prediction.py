@@ -9,6 +9,7 @@ import numpy as np
 from densekit.engine.cpu.runner import Runner
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
+from densekit.spec.details import TabularDetails
 from densekit.spec.record import Classes, Quantities, Record
 
 _BLOCK_VALUES = 2**22  # A table is encoded this many values at a time.
@@ -58,7 +59,8 @@ class Predictor:
         return self.interval_from(self.outputs(X), coverage)
 
     def interval_from(self, outputs: Array, coverage: float = 0.9) -> Array:
-        target, described = self.record.target, self.record.details.get("errors")
+        target, details = self.record.target, self.record.details
+        described = details.errors if isinstance(details, TabularDetails) else ()
         if not isinstance(target, Quantities) or not described:
             raise InputError("Only a tabular model that predicts numbers has intervals.")
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
@@ -66,9 +68,9 @@ class Predictor:
         values = self.predictions_from(outputs).reshape(outputs.shape)
         bounds = np.empty((*values.shape, 2))
         for number, (middle, errors) in enumerate(zip(values.T, described, strict=True)):
-            quantiles = errors["quantiles"]
+            quantiles = errors.quantiles
             factor = quantiles[math.ceil(coverage * (len(quantiles) - 1))]
-            reach = factor * np.interp(middle, errors["predictions"], errors["errors"])
+            reach = factor * np.interp(middle, errors.predictions, errors.errors)
             bounds[:, number] = np.column_stack([middle - reach, middle + reach])
         return bounds[:, 0] if target.flat else bounds
 

@@ -1,6 +1,7 @@
-"""Checks on the arguments that users pass to layers and networks."""
+"""Checks on the arguments that users pass, which every kind of model shares."""
 
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -68,6 +69,51 @@ def numbers(values: Any, name: str) -> Array:
             "or use TabularClassifier or TabularRegressor, which do."
         )
     return array
+
+
+def check_sample_weight(weights: Any, n_rows: int, *, allow_negative: bool = False) -> Array:
+    """Return one finite float64 weight for each row. A single number stands for every row."""
+    array = numbers(weights, "sample_weight").astype(np.float64, copy=False)
+    if array.shape not in ((), (n_rows,)):
+        raise InputError(f"sample_weight has shape {array.shape}. Give one per row: {n_rows}.")
+    array = array if array.ndim else np.full(n_rows, array)
+    usable = np.isfinite(array) & (allow_negative | (array >= 0))
+    if not usable.all():
+        row, least = int(usable.argmin()), "" if allow_negative else ", 0 or more"
+        raise InputError(f"sample_weight, row {row} is {array[row]}. Use a finite number{least}.")
+    return array
+
+
+def check_some_weight(weights: Array | None) -> None:
+    if weights is not None and not weights.sum():
+        raise InputError("The weights sum to zero. Give some rows a sample_weight above zero.")
+
+
+def has_validation_rows(X_val: Any, y_val: Any) -> bool:
+    if (X_val is None) != (y_val is None):
+        raise InputError("Pass both X_val and y_val, or neither.")
+    return X_val is not None
+
+
+def class_weights(class_weight: Any, labels: Array, totals: Array) -> Array:
+    """Return one weight for each label. `totals` holds the sum of each one's sample weights."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        balanced: Array = np.divide(share, totals, out=np.zeros(len(labels)), where=totals != 0)
+        return balanced
+    if not isinstance(class_weight, Mapping):
+        raise InputError(
+            f"class_weight={class_weight!r} is not valid. Use 'balanced', or a dictionary from "
+            "label to weight."
+        )
+    known = labels.tolist()
+    # A fold may lack a class, but a spare key beside a class with no key is a misspelling.
+    if (spare := class_weight.keys() - known) and known - class_weight.keys():
+        raise InputError(f"class_weight names {spare}, but the classes are {known}.")
+    given = numbers([class_weight.get(label, 1) for label in known], "class_weight").astype(float)
+    if not (np.isfinite(given).all() and given.min() >= 0 and given.any()):
+        raise InputError(f"class_weight={class_weight} needs weights of 0 or more, not all zero.")
+    return given
 
 
 def working_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:

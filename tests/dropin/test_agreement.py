@@ -155,7 +155,7 @@ def test_the_same_kinds_of_warning_are_given(options):
         with warnings.catch_warnings(record=True, action="always") as caught:
             model.fit(X, y[:, None])
         kinds.append([warning.category for warning in caught])
-    assert kinds[1] == kinds[0]
+    assert len(kinds[1]) == len(kinds[0]) and all(map(issubclass, kinds[1], kinds[0]))
 
 
 @pytest.mark.parametrize("task", ["binary", "multilabel", "poisson"])

@@ -161,7 +161,7 @@ def test_dead_units_leave_no_subnormal_state():
     model = MLPRegressor(**SMALL, alpha=0, batch_size=2, beta_2=0.9, warm_start=True)
     model.fit(rows, VALUES).intercepts_[0][:5] = -100
     model.set_params(max_iter=30, n_iter_no_change=np.inf).fit(rows, VALUES)
-    state = pickle.loads(pickle.dumps(model))._optimizer
+    state = pickle.loads(pickle.dumps(model))._optimizer.state()
     sizes = abs(np.concatenate([v for moment in state.moments for v in moment.values()], None))
     assert state.step > 4000
     assert (sizes == 0).any()
@@ -183,10 +183,19 @@ def test_a_failed_fit_leaves_the_earlier_one_in_place(warm_start):
 
 
 def test_divergence_after_a_validated_epoch_keeps_that_epoch_and_says_so():
-    model = MLPRegressor(solver="sgd", learning_rate_init=5, max_iter=20, random_state=0)
+    model = MLPRegressor(solver="sgd", max_iter=20, warm_start=True, random_state=0)
+    before = model.fit(X[:100], VALUES[:100], X_val=X, y_val=VALUES).score(X, VALUES)
     with pytest.warns(ConvergenceWarning, match="diverged"):
+        model.set_params(learning_rate_init=1e4).fit(X[:100], VALUES[:100], X_val=X, y_val=VALUES)
+    assert model.score(X, VALUES) == pytest.approx(before)
+    assert model.best_validation_score_ == pytest.approx(before)
+
+
+@pytest.mark.parametrize("rate", [50, 1e4, 1e12])
+def test_a_fit_whose_best_epoch_had_already_blown_up_is_an_error(rate):
+    model = MLPRegressor(solver="sgd", learning_rate_init=rate, max_iter=40, random_state=0)
+    with pytest.raises(ValueError, match="learning rate"):
         model.fit(X[:100], VALUES[:100], X_val=X, y_val=VALUES)
-    assert model.score(X, VALUES) == pytest.approx(model.best_validation_score_)
 
 
 def test_ctrl_c_keeps_a_fit_but_ends_a_loop_of_partial_fits(monkeypatch):

@@ -67,7 +67,7 @@ def test_a_users_functions_and_random_state_survive_saving_and_pickling(reload):
 
 def test_a_file_whose_parameters_contradict_its_network_is_refused(tmp_path):
     record = densekit.MLPRegressor(**SMALL).fit(X, VALUES)._to_record()
-    details = {**record.details, "parameters": {"activation": "tanh"}}
+    details = replace(record.details, parameters={"activation": "tanh"})
     write_record(replace(record, details=details), tmp_path / "model")
     with pytest.raises(ModelFileError, match="does not match"):
         densekit.load(tmp_path / "model")

@@ -19,6 +19,7 @@ from densekit.formulas import tanh
 from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import SOFTMAX_LINK
+from densekit.spec.details import DropInDetails
 from densekit.spec.record import Classes
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -122,17 +123,21 @@ details = st.recursive(
 )
 
 
+def holding(value):
+    return DropInDetails({"value": value}, {})
+
+
 @settings(seeded, max_examples=60)
 @given(details)
 def test_details_come_back_equal(saved, value):
     path = saved.with_name("details")
-    write_record(dataclasses.replace(array_record([1, 1]), details={"value": value}), path)
-    assert_same(read_record(path).details["value"], value)
+    write_record(dataclasses.replace(array_record([1, 1]), details=holding(value)), path)
+    assert_same(read_record(path).details.parameters["value"], value)
 
 
 def test_what_a_file_cannot_hold_is_named_and_nothing_is_written(path):
-    record = dataclasses.replace(RECORD, details={"options": {"callback": print}})
-    with pytest.raises(InputError, match=r"details\.options\.callback"):
+    record = dataclasses.replace(RECORD, details=holding(print))
+    with pytest.raises(InputError, match=r"details\.parameters\.value"):
         write_record(record, path)
     assert not path.exists()
 
@@ -188,7 +193,7 @@ def test_unusable_tensors_are_refused(saved, name, change, message):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        (["Popen", {"args": "true"}], "'Popen' is missing or unknown"),
+        (["Popen", {"args": "true"}], "'Popen', which this release does not know. Upgrade"),
         (["Classes", {"labels": {"array": ["<U500000000", [1], ["a"]]}}], "too large"),
         (["Formula", {"n_inputs": 10**18, "steps": [], "outputs": []}], "too many inputs"),
     ],

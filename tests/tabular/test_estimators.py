@@ -256,7 +256,7 @@ def test_given_validation_rows_are_scored_and_not_trained_on():
 def test_a_time_limit_that_is_already_over_still_gives_a_model():
     X, y = linear(500)
     model = regressor(effort="best", time_limit=1e-6).fit(X, y)
-    assert sum(design["networks"] for design in model.record_.details["designs"]) <= 1
+    assert sum(member.networks for member in model.record_.details.members) <= 1
     assert model.score(X, y) > -0.01
     assert not model.interrupted_
 

@@ -37,7 +37,7 @@ def test_a_linear_network_reaches_the_weighted_ridge_solution():
 def test_running_out_of_iterations_is_reported():
     found = solve([5, 20, 2], max_iter=7)
     assert len(found.losses) == 8
-    assert "LIMIT" in found.shortfall
+    assert "LIMIT" in found.message
     assert found.losses[-1] == pytest.approx(loss_of(found.network))
 
 

@@ -19,8 +19,8 @@ from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.training.driver import Work
 from densekit.training.levenberg import FIRST_DAMPING, MAX_PARAMETERS, Descent
-from densekit.training.trainer import Work
 
 _STEPS, _LEVELLING_STEPS = 10, 3  # In a round, after which the network is judged.
 _GROWTH = 1.4

@@ -16,8 +16,8 @@ from densekit.formulas.activations import Activation, Sine
 from densekit.formulas.arrays import compute
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.training.driver import Work
 from densekit.training.linearised import value_and_slope
-from densekit.training.trainer import Work
 
 MAX_WIDTH = 2000
 _OUTSIDE = 3  # Nodes beyond each end.

@@ -12,8 +12,7 @@ from densekit.approximation.growth import Growth
 from densekit.approximation.measurement import full_count
 from densekit.approximation.result import Obstacle, Outcome, Report
 from densekit.formulas.activations import Activation
-from densekit.training.driver import Ending, run
-from densekit.training.trainer import Work
+from densekit.training.driver import Ending, Work, run
 
 _NARROW = 12  # In one dimension, training every weight pays up to about this width.
 _ENDINGS = {Ending.OUT_OF_TIME: Obstacle.TIME, Ending.INTERRUPTED: Obstacle.INTERRUPTED}

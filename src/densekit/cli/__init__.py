@@ -55,7 +55,8 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn(str(message))
         try:
-            app(arguments, prog_name="densekit")
+            # densekit expands globs itself. On Windows, Click would expand even quoted ones.
+            app(arguments, prog_name="densekit", windows_expand_args=False)
         except (DensekitError, OSError) as error:
             warn(str(error), "Error")
             sys.exit(1)

@@ -95,7 +95,7 @@ def fit(
     request = Request(files, roles, task.value if task else None, settings, out, checkpoint, resume)
     model, facts, reported = train(request, aside=json)
 
-    validation = model.record_.details.get("validation")
+    validation = model.validation_
     say(aside=json)
     describe.say_validation(validation, aside=json)
     stopped = (

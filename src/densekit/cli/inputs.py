@@ -7,6 +7,7 @@ import numpy as np
 
 from densekit.messages import Notice, counted
 from densekit.spec.arrays import Array
+from densekit.spec.details import DropInDetails
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
@@ -65,7 +66,8 @@ def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Column
 
 def input_names(record: Record) -> list[str]:
     """The column names that a model of arrays was fitted with, if it was fitted on a frame."""
-    return [str(name) for name in record.details.get("feature_names_in_", ())]
+    attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
+    return [str(name) for name in attributes.get("feature_names_in_", ())]
 
 
 def output_names(record: Record) -> list[str]:

@@ -55,7 +55,7 @@ def _facts(record: "Record") -> dict[str, Any]:
         "dtype": record.members[0].network.dtype.name,
         "networks": [_layers(architecture) for architecture in architectures],
         "input_names": input_names(record),
-        "validation": record.details.get("validation") if record.schema else None,
+        "validation": vars(record.tabular.validation) if record.schema else None,
     }
 
 

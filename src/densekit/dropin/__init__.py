@@ -1,1 +1,5 @@
-"""The parts of MLPClassifier and MLPRegressor, which behave as scikit-learn's do."""
+"""Replacements for scikit-learn's MLPClassifier and MLPRegressor.
+
+`base` turns a call into a `Problem`, `solvers` returns a `Solution` to it, and `base` alone then
+assigns the fitted attributes.
+"""

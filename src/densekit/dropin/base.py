@@ -1,53 +1,73 @@
 """All that the classifier and the regressor share."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neural_network
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from densekit.dropin import records
-from densekit.dropin.forward import Cache, Forward
+from densekit.dropin._sklearn_compat import (
+    MLP_CONSTRAINTS,
+    Interval,
+    StrOptions,
+    validate_parameters,
+)
 from densekit.dropin.inputs import read_examples, read_rows, read_weights
-from densekit.dropin.optimizer import OptimizerState
-from densekit.dropin.problem import Outcome, Problem, Stream
-from densekit.dropin.stochastic import fit_stochastic
-from densekit.dropin.weights import by_layer, initial_network
-from densekit.dropin.whole_batch import fit_whole_batch
+from densekit.dropin.problem import History, LazyRandomState, Problem, SolverOptions
+from densekit.dropin.solvers import Solution, solve_stochastic, solve_whole_batch
+from densekit.dropin.state import (
+    FITTED,
+    SAVED,
+    LiveOptimizer,
+    attributes_from_sklearn,
+    saved_attributes,
+    traced_functions,
+)
+from densekit.dropin.weights import LINKS, ForwardPass, IdentityCache, by_layer
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
-from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike
+from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
 from densekit.formulas.losses import Loss
+from densekit.messages import warn
 from densekit.network import MLP
-from densekit.spec.architecture import Network
+from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.details import DropInDetails
 from densekit.spec.record import Classes, Quantities, Record
-from densekit.validation import PRECISIONS, count
+from densekit.training.driver import Ending
+from densekit.training.initialisers import glorot_network
+from densekit.training.loop import TrainResult
+from densekit.validation import PRECISIONS, check_some_weight, count, has_validation_rows
 
 _STOCHASTIC = ("adam", "sgd")
+_COUNTERS = [field.name for field in fields(History)]
 
 
-def has_stochastic_solver(model: "Perceptron") -> bool:
+def has_stochastic_solver(model: "BaseMLP") -> bool:
     if model.solver not in _STOCHASTIC:
         raise AttributeError(f"partial_fit needs solver='adam' or 'sgd', not {model.solver!r}.")
     return True
 
 
-class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
-    """The public attributes are the truth: each call reads them as they are then."""
+class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
+    """A multilayer perceptron with scikit-learn's interface.
+
+    The public attributes are the truth: each call reads them as they are then.
+    """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **neural_network.MLPClassifier._parameter_constraints,
+        **MLP_CONSTRAINTS,
         "activation": [StrOptions(set(ACTIVATIONS)), callable, Activation],
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "precision": [StrOptions(set(PRECISIONS)), None],
@@ -73,7 +93,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     best_validation_score_: float | None
     _no_improvement_count: int
     _sparse_labels = False  # A multilabel y came as a sparse matrix, and so do predictions.
-    _optimizer: OptimizerState
+    _optimizer: LiveOptimizer
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
@@ -115,18 +135,20 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         With `X_val` and `y_val`, no training row is held out, and the epoch that scores best on
         them is kept; `early_stopping` then decides only whether they also end the fit.
         """
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise InputError("Pass both X_val and y_val, or no validation argument at all.")
-        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
+        validation = None
+        if has_validation_rows(X_val, y_val):
+            validation = X_val, y_val, sample_weight_val
+        elif sample_weight_val is not None:
+            raise InputError("sample_weight_val needs both X_val and y_val.")
         with self._all_or_nothing():
             if not self.warm_start:
-                for name in records.FITTED:
+                for name in FITTED:
                     self.__dict__.pop(name, None)
-            outcome = self._train((X, y, sample_weight), validation, incremental=False)
-        if outcome.interrupted:
-            warnings.warn("Training interrupted by user.", stacklevel=2)
-        if outcome.shortfall:
-            warnings.warn(outcome.shortfall, ConvergenceWarning, stacklevel=2)
+            result = self._train((X, y, sample_weight), validation, incremental=False)
+        if result.ending is Ending.INTERRUPTED:
+            warn("Training interrupted by user.")
+        if result.message:
+            warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **declared: Array) -> None:
@@ -135,12 +157,13 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             raise InputError("partial_fit does not support early_stopping=True. Switch it off.")
         with self._all_or_nothing():
             self.__dict__.update(declared)
-            outcome = self._train((X, y, sample_weight), None, incremental=True)
-        if outcome.interrupted:
+            result = self._train((X, y, sample_weight), None, incremental=True)
+        if result.ending is Ending.INTERRUPTED:
             raise KeyboardInterrupt  # It is meant for the caller's loop.
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
+        """Undo a failed call, whose checks have already set the fitted columns and classes."""
         before = dict(vars(self))
         try:
             yield
@@ -148,37 +171,54 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Outcome:
-        self._check_parameters()
+    def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> TrainResult:
         problem = self._pose(given, validation, incremental)
-        self.n_layers_ = len(problem.network.architecture.layers) + 1
-        self.n_iter_, self.t_ = 0, getattr(self, "t_", 0)
-        solve = fit_stochastic if self.solver in _STOCHASTIC else fit_whole_batch
-        outcome = solve(self, problem)
-        old, new = problem.network.parameters, outcome.network.parameters
-        if incremental and all(values.flags.writeable for values in old.values()):
+        if self.solver in _STOCHASTIC:
+            own = vars(self)
+            history = History(**{name: own[name] for name in _COUNTERS if name in own})
+            solution = solve_stochastic(problem, history, own.get("_optimizer"))
+        else:
+            solution = solve_whole_batch(problem)
+        self._adopt(problem, solution)
+        return solution.result
+
+    def _adopt(self, problem: Problem, solution: Solution) -> None:
+        own: dict[str, Any] = self.__dict__
+        own.setdefault("t_", 0)
+        own.update(solution.attributes, n_layers_=len(problem.network.architecture.layers) + 1)
+        for name, curve in solution.curves.items():
+            if own.get(name) is None:
+                own[name] = curve
+            elif curve:
+                own[name] += curve
+        old, new = problem.network.parameters, solution.result.network.parameters
+        if problem.incremental and all(values.flags.writeable for values in old.values()):
             # In place, so that a prediction between two calls has nothing to prepare again.
             for name, values in old.items():
                 values[...] = new[name]
             new = old
         self.coefs_, self.intercepts_ = by_layer(new)
         self._forward()  # scikit-learn asks that predicting add no attribute.
-        return outcome
 
-    def _check_parameters(self) -> None:
+    def _options(self) -> SolverOptions:
+        """Check the parameters, unless they are the very ones that were checked last."""
         values = tuple(map(vars(self).get, self._parameter_constraints))
-        if not self._checked.get(values):
-            self._validate_params()
+        options: SolverOptions | None = self._checked.get(values)
+        if options is None:
+            validate_parameters(self)
             check_n_jobs(self.n_jobs)
-            self._checked.put(values, True)
+            options = SolverOptions(*(getattr(self, field.name) for field in fields(SolverOptions)))
+            self._checked.put(values, options)
+        return options
 
     def _pose(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Problem:
+        options = self._options()
         X, y = read_examples(self, *given[:2], reset=not hasattr(self, "n_features_in_"))
-        weights = read_weights(given[2], X, allow_all_zero=incremental)
+        weights = read_weights(given[2], X)
         loss, self.n_outputs_ = self._learn_target(y, incremental)
         self._sparse_labels = hasattr(given[1], "toarray")
-        targets, stream = self._encode(y), Stream(self.random_state)
-        network = self._starting_network(X, self.n_outputs_, stream)
+        targets, rng = self._encode(y), LazyRandomState(self.random_state)
+        network = self._starting_network(X, self.n_outputs_, rng)
         per_class = self._class_weights(targets, weights, incremental)
 
         def samples_of(X: Any, targets: Array, weights: Array | None) -> Samples:
@@ -187,8 +227,8 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
             return Samples.of(X, targets, weights, network.dtype)
 
         samples, held, mean_weight = samples_of(X, targets, weights), None, None
-        if not incremental and samples.weights is not None and not samples.weights.sum():
-            raise InputError("The rows' weights sum to zero. Give some rows more weight.")
+        if not incremental:
+            check_some_weight(samples.weights)
         if per_class is not None:
             # The few rows of a partial_fit would cancel their own classes' weights.
             usual = per_class.mean() if incremental else per_class[targets]
@@ -199,15 +239,29 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
                 held = samples_of(X, self._encode(y), read_weights(validation[2], X))
             except ValueError as error:
                 raise InputError(f"The validation rows (X_val, y_val): {error}") from error
-        return Problem(network, loss, samples, held, stream, incremental, mean_weight)
+        return Problem(
+            options=options,
+            network=network,
+            loss=loss,
+            link=LINKS[self.out_activation_],
+            samples=samples,
+            validation=held,
+            score=self._score_outputs,
+            stratified=options.early_stopping and self.n_outputs_ == 1 and is_classifier(self),
+            rng=rng,
+            incremental=incremental,
+            mean_weight=mean_weight,
+        )
 
-    def _starting_network(self, X: Any, n_outputs: int, stream: Stream) -> Network:
+    def _starting_network(self, X: Any, n_outputs: int, rng: LazyRandomState) -> Network:
         if not hasattr(self, "coefs_"):
             given = self.hidden_layer_sizes
             hidden = given if isinstance(given, Iterable) else [given]
             sizes = [X.shape[1], *(count(size, "hidden_layer_sizes") for size in hidden), n_outputs]
             dtype = PRECISIONS.get(self.precision, X.dtype)
-            return initial_network(sizes, self.activation, dtype, stream.state)
+            architecture = Architecture.chain(sizes, as_activation(self.activation))
+            gain = 2 if self.activation == "logistic" else 6
+            return glorot_network(architecture, gain, rng.state, dtype)
         network = self._forward().network
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         if ends != (X.shape[1], n_outputs):
@@ -218,14 +272,14 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         return network
 
     @cached_property
-    def _checked(self) -> Cache:
-        return Cache()
+    def _checked(self) -> IdentityCache:
+        return IdentityCache()
 
     @cached_property
-    def _prepared(self) -> Cache:
-        return Cache()
+    def _prepared(self) -> IdentityCache:
+        return IdentityCache()
 
-    def _forward(self) -> Forward:
+    def _forward(self) -> ForwardPass:
         try:
             sources = (
                 self.activation,
@@ -237,9 +291,9 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
         except AttributeError:
             check_is_fitted(self, ["coefs_", "intercepts_", "out_activation_"])
             raise
-        forward: Forward | None = self._prepared.get(sources)
+        forward: ForwardPass | None = self._prepared.get(sources)
         if forward is None:
-            forward = Forward(self)
+            forward = ForwardPass(self)
             if forward.is_shared:
                 self._prepared.put(sources, forward)
         return forward
@@ -263,20 +317,57 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
         """Copy a fitted scikit-learn model of the same name, to predict with or train further."""
-        return records.take_over(cls(), model)
+        if not isinstance(model, getattr(neural_network, cls._kind)):
+            raise InputError(
+                f"model is a {type(model).__module__}.{type(model).__name__}. Pass a fitted "
+                f"sklearn.neural_network.{cls._kind}; from a pipeline, pass its last step."
+            )
+        check_is_fitted(model)
+        source = copy.deepcopy(model)
+        names = source.get_params(deep=False).keys() & cls._parameter_constraints
+        own = cls(**{name: getattr(source, name) for name in names})
+        own.__dict__.update(attributes_from_sklearn(source))
+        own._forward()
+        return own
 
     def _to_record(self) -> Record:
         member = self._forward().member
+        parameters = {name: getattr(self, name) for name in self._parameter_constraints}
+        if isinstance(self.random_state, np.random.RandomState):
+            parameters["random_state"] = self.random_state.get_state()
+        if isinstance(self.hidden_layer_sizes, range):
+            parameters["hidden_layer_sizes"] = tuple(self.hidden_layer_sizes)
+        details = DropInDetails(
+            parameters | traced_functions(self),
+            saved_attributes(self),
+            self._optimizer.state() if hasattr(self, "_optimizer") else None,
+        )
         target = self._target(member.network.architecture.n_outputs)
-        return Record(self._kind, (member,), target, details=records.details_of(self))
+        return Record(self._kind, (member,), target, details=details)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        return records.restore(cls(), record)
+        [member], details = record.members, record.details
+        if not isinstance(details, DropInDetails):
+            raise ValueError(f"it lacks the details of an {cls._kind}")
+        model = cls(**details.parameters)
+        if isinstance(model.random_state, tuple):
+            state, model.random_state = model.random_state, np.random.RandomState()
+            model.random_state.set_state(state)
+        model._options()
+        model.__dict__.update({k: v for k, v in details.attributes.items() if k in SAVED})
+        arrays = {name: np.array(values) for name, values in member.network.parameters.items()}
+        model.coefs_, model.intercepts_ = by_layer(arrays)
+        if details.optimizer:
+            model._optimizer = LiveOptimizer(details.optimizer)
+        own = model._forward().member
+        if (own.network.architecture, own.link) != (member.network.architecture, member.link):
+            raise InputError("its network does not match its parameters")
+        return model
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | records.traced_functions(self, only_unnamed=True)
+        return state | traced_functions(self, only_unnamed=True)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

@@ -6,21 +6,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from densekit.dropin import labels
-from densekit.dropin.base import Perceptron, has_stochastic_solver
+from densekit.dropin._sklearn_compat import Interval, StrOptions
+from densekit.dropin.base import BaseMLP, has_stochastic_solver
+from densekit.dropin.inputs import classes_in, encode_labels
 from densekit.errors import InputError
 from densekit.formulas import Value
 from densekit.formulas.activations import ActivationLike
 from densekit.formulas.losses import LOSSES, Loss, LossLike, SquaredError, as_loss
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities
-from densekit.validation import numbers
+from densekit.validation import class_weights, numbers
 
 
-class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
+class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """scikit-learn's MLPClassifier, with its parameters, attributes and results, and these more.
 
     activation: also "leaky_relu", "silu", "gelu", "softplus", "sine", or a function of one value
@@ -36,7 +36,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     _kind = "MLPClassifier"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **Perceptron._parameter_constraints,
+        **BaseMLP._parameter_constraints,
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
     loss = "log_loss"
@@ -83,7 +83,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         if known is None:
             if classes is None:
                 raise InputError("classes must be passed on the first call to partial_fit.")
-            known = labels.classes_in(classes)
+            known = classes_in(classes)
         elif classes is not None and not np.array_equal(known, np.unique(classes)):
             raise InputError(
                 f"`classes={classes!r}` is not the same as on last call to partial_fit, "
@@ -122,7 +122,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def _learn_target(self, y: Array, incremental: bool) -> tuple[Loss, int]:
         if not incremental:
-            classes = labels.classes_in(y)
+            classes = classes_in(y)
             if not np.array_equal(classes, getattr(self, "classes_", classes)):
                 raise InputError(
                     "warm_start can only be used where `y` has the same classes as in the "
@@ -140,7 +140,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         return LOSSES["cross_entropy"], n_classes
 
     def _encode(self, y: Array) -> Array:
-        return labels.encode(y, self.classes_, self._is_multilabel())
+        return encode_labels(y, self.classes_, self._is_multilabel())
 
     def _class_weights(
         self, targets: Array, weights: Array | None, incremental: bool
@@ -152,7 +152,12 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
                 "partial_fit sees too few rows for class_weight='balanced'. Pass a dictionary, "
                 "which sklearn.utils.compute_class_weight can work out from a large sample."
             )
-        return labels.class_weights(self.class_weight, self.classes_, targets, weights)
+        if targets.ndim > 1:
+            raise InputError(
+                "class_weight needs one label per row. Use sample_weight for multilabel y."
+            )
+        totals = np.bincount(targets, weights, len(self.classes_))
+        return class_weights(self.class_weight, self.classes_, totals)
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
         guesses = outputs > 0.5 if targets.shape[1] > 1 else self._codes(outputs)[:, None]
@@ -174,7 +179,7 @@ class _ReportedPerOutput(SquaredError):
         return setting * super().value(z, y, setting)
 
 
-class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
+class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     """scikit-learn's MLPRegressor, with its parameters, attributes and results, and these more.
 
     loss: also "absolute_error", "huber", "quantile", or a function of (prediction, target) written
@@ -189,7 +194,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
 
     _kind = "MLPRegressor"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **Perceptron._parameter_constraints,
+        **BaseMLP._parameter_constraints,
         "loss": [
             StrOptions({"squared_error", "poisson", "absolute_error", "huber", "quantile"}),
             callable,

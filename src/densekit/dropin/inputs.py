@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import _check_sample_weight, column_or_1d, validate_data
+from sklearn.utils.multiclass import type_of_target, unique_labels
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from densekit.engine.samples import require_finite
+from densekit.errors import InputError
 from densekit.spec.arrays import Array
-from densekit.validation import working_type
+from densekit.spec.limits import MAX_CLASSES
+from densekit.validation import check_sample_weight, working_type
 
 _FORMS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -32,11 +35,48 @@ def read_examples(model: Any, X: Any, y: Any, *, reset: bool) -> tuple[Any, Arra
     return rows, column_or_1d(targets, warn=True) if targets.shape[1:] == (1,) else targets
 
 
-def read_weights(weights: Any, X: Any, *, allow_all_zero: bool = False) -> Array | None:
+def read_weights(weights: Any, X: Any) -> Array | None:
+    """Like scikit-learn, the drop-ins take negative weights."""
     if weights is None:
         return None
-    checked: Array = _check_sample_weight(weights, X, allow_all_zero_weights=allow_all_zero)
-    return checked
+    return check_sample_weight(weights, X.shape[0], allow_negative=True)
+
+
+def classes_in(y: Any) -> Array:
+    """Return the sorted labels, or the column numbers of a multilabel y."""
+    if "multioutput" in type_of_target(y, input_name="y"):
+        raise InputError(
+            "Multioutput target data is not supported: y must be one column of labels, or columns "
+            "of 0 and 1. Wrap the model in MultiOutputClassifier."
+        )
+    classes: Array = unique_labels(y)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"y has {len(classes):,} classes and the limit is {MAX_CLASSES:,}. Merge the rare "
+            "ones, or use MLPRegressor if y is a quantity."
+        )
+    return classes
+
+
+def encode_labels(y: Array, classes: Array, multilabel: bool) -> Array:
+    """Return each row's position in `classes`, or a multilabel y as it is."""
+    if y.shape[1:] != ((len(classes),) if multilabel else ()):
+        expected = f"{len(classes)} columns of 0 and 1" if multilabel else "one label per row"
+        raise InputError(f"y has shape {y.shape}, but the model was fitted on {expected}.")
+    if multilabel:
+        if not ((y == 0) | (y == 1)).all():
+            raise InputError("A multilabel y must hold only 0 and 1.")
+        return y
+    try:
+        codes: Array = classes.searchsorted(y)
+        if (classes.take(codes, mode="clip") == y).all():
+            return codes
+    except TypeError:  # Text and numbers cannot be compared.
+        pass
+    raise InputError(
+        f"`y` has classes not in `self.classes_`, which are {classes}; y has {np.unique(y)}. "
+        "Name every class in the first call to partial_fit, or fit afresh."
+    )
 
 
 def _plain_rows(model: Any, X: Any) -> Array | None:

@@ -1,5 +1,7 @@
-"""What a solver is given, and what it gives back."""
+"""What a solver is given."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -7,11 +9,50 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from densekit.engine.samples import Samples
-from densekit.formulas.losses import Loss
+from densekit.formulas.losses import Link, Loss
 from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
 
 
-class Stream:
+@dataclass(frozen=True)
+class SolverOptions:
+    """The estimator's parameters that the solvers read, under the same names."""
+
+    solver: str
+    alpha: float
+    batch_size: int | str
+    learning_rate: str
+    learning_rate_init: float
+    power_t: float
+    max_iter: int
+    shuffle: bool
+    tol: float
+    verbose: int
+    warm_start: bool
+    momentum: float
+    nesterovs_momentum: bool
+    early_stopping: bool
+    validation_fraction: float
+    beta_1: float
+    beta_2: float
+    epsilon: float
+    n_iter_no_change: float
+    max_fun: int
+    dropout: float
+    precision: str | None
+    n_jobs: int | None
+    device: str
+
+    @property
+    def schedule(self) -> str:
+        """Only "sgd" follows `learning_rate`."""
+        return self.learning_rate if self.solver == "sgd" else "constant"
+
+    def inverse_scaled_rate(self, n_rows_seen: int) -> float:
+        return float(self.learning_rate_init) / float((n_rows_seen + 1) ** self.power_t)
+
+
+class LazyRandomState:
     """scikit-learn's random stream, which an integer seed starts afresh in every call.
 
     Seeding takes longer than training on one row, so it waits for the first draw.
@@ -27,17 +68,27 @@ class Stream:
 
 
 class Problem(NamedTuple):
+    """One call of `fit` or, if `incremental`, of `partial_fit`."""
+
+    options: SolverOptions
     network: Network  # Where training starts.
     loss: Loss
+    link: Link
     samples: Samples
     validation: Samples | None  # From X_val and y_val.
-    stream: Stream
+    score: Callable[[Array, Array, Array | None], float]  # Of predictions, targets and weights.
+    stratified: bool  # Whether rows are held out class by class.
+    rng: LazyRandomState
     incremental: bool
     # With class weights, the weight of an average row. Otherwise each batch is averaged by itself.
     mean_weight: float | None
 
 
-class Outcome(NamedTuple):
-    network: Network
-    shortfall: str = ""  # Why it did not converge, to be given as a warning.
-    interrupted: bool = False
+@dataclass
+class History:
+    """The counters that go on from one call to the next, under scikit-learn's names."""
+
+    t_: int = 0
+    best_loss_: float | None = None
+    best_validation_score_: float | None = None
+    _no_improvement_count: int = 0

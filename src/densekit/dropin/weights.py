@@ -1,19 +1,21 @@
 """Between `coefs_` and `intercepts_`, which users may assign or edit, and the engine's networks."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from operator import is_
 from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.runner import Runner
 from densekit.errors import InputError
-from densekit.formulas.activations import ACTIVATIONS, ActivationLike, as_activation
+from densekit.formulas.activations import ActivationLike, as_activation
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
-from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array, Parameters
-from densekit.validation import numbers, working_type
+from densekit.spec.record import Member
+from densekit.validation import PRECISIONS, numbers, working_type
 
 LINKS = {
     "identity": IDENTITY_LINK,
@@ -25,29 +27,6 @@ LINKS = {
 
 def link_named(out_activation: str) -> Link:
     return LINKS.get(out_activation) or Link(trace(as_activation(out_activation).value))
-
-
-def architecture_of(sizes: Sequence[int], activation: ActivationLike) -> Architecture:
-    """The last layer gives raw outputs."""
-    *hidden, last = pairwise(sizes)
-    inner = as_activation(activation)
-    layers = [Layer(*shape, inner) for shape in hidden] + [Layer(*last, ACTIVATIONS["identity"])]
-    return Architecture(sizes[0], tuple(layers))
-
-
-def initial_network(
-    sizes: Sequence[int], activation: ActivationLike, dtype: Any, stream: np.random.RandomState
-) -> Network:
-    """Glorot's uniform weights, drawn in scikit-learn's order."""
-    architecture = architecture_of(sizes, activation)
-    gain = 2 if activation == "logistic" else 6
-    parameters = {}
-    for number, layer in enumerate(architecture.layers):
-        bound = math.sqrt(gain / (layer.n_inputs + layer.n_outputs))
-        for name, shape in layer.shapes().items():
-            drawn = stream.uniform(-bound, bound, shape)
-            parameters[f"layer{number}.{name}"] = drawn.astype(dtype, copy=False)
-    return Network(architecture, parameters)
 
 
 def network_of(
@@ -70,7 +49,7 @@ def network_of(
         name: np.require(values, dtype, ["C", "A"])
         for name, values in by_name(weights, biases).items()
     }
-    return Network(architecture_of(sizes, activation), parameters)
+    return Network(Architecture.chain(sizes, as_activation(activation)), parameters)
 
 
 def by_name(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Parameters:
@@ -88,3 +67,46 @@ def by_layer(parameters: Mapping[str, Array]) -> tuple[list[Array], list[Array]]
         [parameters[f"layer{number}.weights"] for number in layers],
         [parameters[f"layer{number}.bias"] for number in layers],
     )
+
+
+class ForwardPass:
+    """A model's network, with a runner for each dtype of X."""
+
+    def __init__(self, model: Any) -> None:
+        self.network: Network = network_of(
+            model.coefs_, model.intercepts_, model.activation, PRECISIONS.get(model.precision)
+        )
+        self.member = Member(self.network, link_named(model.out_activation_))
+        # False if an array had to be converted, in which case later edits to it would be missed.
+        self.is_shared = all(
+            np.may_share_memory(values, self.network.parameters[name])
+            for name, values in by_name(model.coefs_, model.intercepts_).items()
+        )
+        self.runners: dict[np.dtype[Any], Runner] = {}
+        self._fixed_precision = model.precision is not None
+
+    def runner(self, dtype: np.dtype[Any]) -> Runner:
+        if dtype not in self.runners:
+            own = self.network.dtype
+            working = working_type(own, own if self._fixed_precision else dtype)
+            self.runners[dtype] = Runner([self.member], working)
+        return self.runners[dtype]
+
+
+class IdentityCache:
+    """One value, kept while the objects that it was made from are the very same ones.
+
+    It comes out of a pickle or a deep copy empty.
+    """
+
+    _entry: tuple[tuple[Any, ...], Any] = ((), None)  # Replaced whole, for the sake of threads.
+
+    def get(self, sources: tuple[Any, ...]) -> Any:
+        known, value = self._entry
+        return value if len(known) == len(sources) and all(map(is_, known, sources)) else None
+
+    def put(self, sources: tuple[Any, ...], value: Any) -> None:
+        self._entry = sources, value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IdentityCache, ()

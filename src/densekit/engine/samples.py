@@ -97,5 +97,15 @@ class Samples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def take(self, rows: Array) -> "Samples":
+        """Return a copy of these rows."""
+        inputs: Any = self.inputs
+        if isinstance(inputs, SparseRows):
+            from scipy.sparse import csr_array
+
+            inputs = csr_array((inputs.values, inputs.columns, inputs.starts), inputs.shape)
+        weights = None if self.weights is None else self.weights[rows]
+        return Samples.of(inputs[rows], self.targets[rows], weights, self.targets.dtype)
+
     def total_weight(self, rows: Array) -> float:
         return len(rows) if self.weights is None else float(self.weights[rows].sum(dtype=float))

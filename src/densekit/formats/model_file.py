@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.atomic import PathLike, replacing
 from densekit.formats.names import VERSION
-from densekit.formats.serialisation import Tensors, decode, encode
+from densekit.formats.serialisation import Tensors, UnknownNameError, decode, encode
 from densekit.formulas.activations import CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
@@ -93,7 +93,13 @@ def _read(path: Path) -> Record:
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
         raise ValueError("its contents do not match its checksum")
-    record = decode(document["objects"], tensors)
+    try:
+        record = decode(document["objects"], tensors, document["version"])
+    except UnknownNameError as error:
+        raise ModelFileError(
+            f"{path} is whole, but holds {error}, which this release does not know. "
+            "Upgrade densekit."
+        ) from error
     check_record(record)
     return record
 

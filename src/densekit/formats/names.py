@@ -5,7 +5,7 @@ can be renamed or moved freely. Any other change needs a new version and a step 
 """
 
 from densekit.formulas import activations, expression, losses
-from densekit.spec import architecture, features, record, schema
+from densekit.spec import architecture, details, features, record, schema
 
 VERSION = 2
 
@@ -28,6 +28,16 @@ CLASSES: dict[str, type] = {
     "Missing": features.Missing,
     "Curve": features.Curve,
     "PerLevel": features.PerLevel,
+    "NetworkDetails": details.NetworkDetails,
+    "DropInDetails": details.DropInDetails,
+    "OptimizerState": details.OptimizerState,
+    "TabularDetails": details.TabularDetails,
+    "Validation": details.Validation,
+    "ErrorProfile": details.ErrorProfile,
+    "MemberSummary": details.MemberSummary,
+    "ResumePoint": details.ResumePoint,
+    "TrainingState": details.TrainingState,
+    "TrainerState": details.TrainerState,
     "Formula": expression.Formula,
     "Step": expression.Step,
     "Link": losses.Link,

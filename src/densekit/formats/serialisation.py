@@ -16,7 +16,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.formats.names import CLASSES, NAMES
+from densekit.formats.migration import migrated
+from densekit.formats.names import CLASSES, NAMES, VERSION
 from densekit.formulas.activations import Activation, CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.arrays import Array
@@ -31,6 +32,10 @@ POOL = "features"
 MAX_FORMULA_INPUTS = 100_000
 # NumPy pads every string to the array's width, so a short file could ask for any amount.
 MAX_TEXT_ARRAY_BYTES = 2**30
+
+
+class UnknownNameError(ValueError):
+    """A class or field that the table of names lacks, as a later release may write."""
 
 
 @cache
@@ -115,11 +120,14 @@ class _Encoder:
         return {"tensor": name}
 
 
-def decode(objects: Objects, tensors: Tensors) -> Record:
+def decode(objects: Objects, tensors: Tensors, version: int = VERSION) -> Record:
     """Build the record, checking each field's type first. Anything malformed raises."""
     decoder = _Decoder(tensors)
     for name, fields in objects:
-        decoder.build(CLASSES[name], fields)
+        if name not in CLASSES:
+            raise UnknownNameError(repr(name))
+        values = {key: decoder.value(value) for key, value in fields.items()}
+        decoder.build(CLASSES[name], migrated(version, name, values))
     record = decoder.built[-1]
     if not isinstance(record, Record):
         raise ValueError("it holds no record")
@@ -141,11 +149,11 @@ class _Decoder:
             "array": lambda content: self._array(*content),
         }
 
-    def build(self, cls: Any, encoded: dict[str, Any]) -> None:
-        """Fields that an older file lacks take their defaults."""
-        fields = {name: self.value(value) for name, value in encoded.items()}
+    def build(self, cls: Any, fields: dict[str, Any]) -> None:
         if not isinstance(cls, EnumType):
             for name, value in fields.items():
+                if name not in _field_types(cls):
+                    raise UnknownNameError(f"{NAMES[cls]}.{name}")
                 if not _test_for(_field_types(cls)[name])(value):
                     raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
         if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:

@@ -5,7 +5,10 @@ A loss compares one raw output z with one target y; a row's loss is the sum over
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from densekit.errors import InputError
 from densekit.formulas.expression import Formula, Operand, Value, trace, trace_users
@@ -31,6 +34,13 @@ class Link:
 
     formula: Formula
     normalised: bool = False
+
+    def argument(self, z: NDArray[Any]) -> NDArray[Any]:
+        """Return raw outputs (rows, outputs) as the formula, and the link's loss, take them."""
+        if not self.normalised:
+            return z
+        shifted: NDArray[Any] = z - z.max(axis=1, keepdims=True)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 IDENTITY_LINK = Link(trace(lambda z: z))

@@ -9,7 +9,7 @@ from densekit.errors import InputError
 from densekit.formulas.losses import LOSSES, Loss
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
-from densekit.validation import numbers
+from densekit.validation import check_sample_weight, check_some_weight, numbers
 
 
 def usual_loss(y: Array, architecture: Architecture) -> str:
@@ -39,9 +39,8 @@ def checked_samples(
             f"{(X.shape[0], n_outputs)}, or class numbers with loss='cross_entropy'."
         )
     if weights is not None:
-        weights = numbers(weights, "sample_weight")
-        if (weights < 0).any() or not weights.any():
-            raise InputError("sample_weight must have no negative value, and some above zero.")
+        weights = check_sample_weight(weights, X.shape[0])
+        check_some_weight(weights)
     samples = Samples.of(X, y, weights, network.dtype)
     _check_targets(samples.targets, loss, n_outputs, f"y{suffix}")
     return samples

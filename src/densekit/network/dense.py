@@ -14,7 +14,7 @@ from densekit.network.chain import Chain
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member, Record
-from densekit.training.initial import initial_weights
+from densekit.training.initialisers import initial_weights
 from densekit.validation import Seed, count, float_type, generator, numbers, working_type
 
 

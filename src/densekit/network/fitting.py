@@ -1,10 +1,9 @@
 """`MLP.fit`: turns its arguments into samples and a recipe, and runs the training loop."""
 
 import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,21 +12,31 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss, LossLike, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
+from densekit.messages import warn
 from densekit.network.data import checked_samples, usual_loss
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.training.baseline import require_sane_loss
-from densekit.training.driver import Ending, run
-from densekit.training.loop import Fit, KeepBest, Rows, epochs
+from densekit.training.divergence import check_against_constant, is_full_fit
+from densekit.training.driver import Ending
+from densekit.training.loop import Fit, TrainResult, epochs
 from densekit.training.schedules import SCHEDULES
-from densekit.training.trainer import Recipe, Trainer
-from densekit.validation import PRECISIONS, Seed, amount, choice, count, generator, numbers
+from densekit.training.stopping import EarlyStopping
+from densekit.training.trainer import Recipe, Rows, Trainer
+from densekit.validation import (
+    PRECISIONS,
+    Seed,
+    amount,
+    choice,
+    count,
+    generator,
+    has_validation_rows,
+    numbers,
+)
 
 _RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}
 # What `epochs=None` stands for.
 _LEAST_EPOCHS, _LEAST_STEPS = 20, 2000
 _ITERATIONS = {"lbfgs": 1000, "lm": 200}
-_LEAST_JUDGED_EPOCHS = 10  # A shorter run may well end far worse than a constant guess.
 
 
 @dataclass(frozen=True)
@@ -60,14 +69,7 @@ class FitOptions:
     device: str
 
 
-class Fitted(NamedTuple):
-    network: Network
-    losses: list[float]
-    validation_losses: list[float]
-    ending: Ending
-
-
-def fit_network(network: Network, X: Any, y: Any, options: FitOptions) -> Fitted:
+def fit_network(network: Network, X: Any, y: Any, options: FitOptions) -> TrainResult:
     check_n_jobs(options.n_jobs)
     if options.epochs is not None:
         count(options.epochs, "epochs")
@@ -84,11 +86,13 @@ def fit_network(network: Network, X: Any, y: Any, options: FitOptions) -> Fitted
     in_batches = choice(options.solver, "solver", [*_RATES, "lbfgs", "lm"]) in _RATES
     fitted = (_fit_in_batches if in_batches else _fit_all_at_once)(network, loss, samples, options)
     if fitted.ending is Ending.INTERRUPTED:
-        warnings.warn("Training was interrupted; the best weights so far are kept.", stacklevel=3)
+        warn("Training was interrupted; the best weights so far are kept.")
     return fitted
 
 
-def _fit_all_at_once(network: Network, loss: Loss, samples: Samples, options: FitOptions) -> Fitted:
+def _fit_all_at_once(
+    network: Network, loss: Loss, samples: Samples, options: FitOptions
+) -> TrainResult:
     from densekit.training import lbfgs, levenberg  # They load SciPy.
 
     unusable = {
@@ -111,13 +115,19 @@ def _fit_all_at_once(network: Network, loss: Loss, samples: Samples, options: Fi
     }
     if options.solver == "lm":
         minimum = levenberg.minimise(network, loss, samples, **shared)
-        return Fitted(minimum.network, minimum.losses, [], minimum.ending)
-    limits = {"tol": 0, "least_gain": 0, "max_fun": 20 * shared["max_iter"]}
-    solution = lbfgs.minimise(network, loss, samples, device=options.device, **shared, **limits)
-    return Fitted(solution.network, solution.losses[1:], [], solution.ending)
+        result = TrainResult(minimum.network, minimum.losses, minimum.ending)
+    else:
+        limits = {"tol": 0, "least_gain": 0, "max_fun": 20 * shared["max_iter"]}
+        result = lbfgs.minimise(network, loss, samples, device=options.device, **shared, **limits)
+        result = replace(result, losses=result.losses[1:])
+    if result.ending is Ending.FINISHED and is_full_fit(shared["max_iter"]):
+        check_against_constant(result.network, loss, (samples, np.arange(len(samples))))
+    return result
 
 
-def _fit_in_batches(network: Network, loss: Loss, samples: Samples, options: FitOptions) -> Fitted:
+def _fit_in_batches(
+    network: Network, loss: Loss, samples: Samples, options: FitOptions
+) -> TrainResult:
     rng = generator(options.random_state)
     rows, validation = _split(network, loss, samples, options, rng)
     recipe = _recipe(loss, len(rows), options)
@@ -133,16 +143,13 @@ def _fit_in_batches(network: Network, loss: Loss, samples: Samples, options: Fit
         device=options.device,
         n_jobs=options.n_jobs,
     )
-    patience = count(options.patience, "patience") if options.early_stopping else None
-    rule = KeepBest(validation, patience)
+    patience = count(options.patience, "patience") if options.early_stopping else math.inf
+    rule = EarlyStopping(validation, patience) if validation else None
     fit = Fit(start, epochs(samples, rows, n_epochs, rng if options.shuffle else None), rule)
-    ending = run([fit.work()], time_limit=options.time_limit)
-    if ending is Ending.FINISHED and n_epochs >= _LEAST_JUDGED_EPOCHS:
-        # An epoch's mean loss lags behind its weights, so the next epoch speaks for them too.
-        kept = min(fit.losses[rule.best_round :][:2])
-        penalty = recipe.alpha * steps_per_epoch
-        require_sane_loss(kept, network, loss, (samples, rows), penalty, recipe.learning_rate)
-    return Fitted(fit.network or network, fit.losses, rule.losses, ending)
+    result = fit.run(network, options.time_limit)
+    if result.ending is Ending.FINISHED and is_full_fit(n_epochs, steps_per_epoch):
+        check_against_constant(result.network, loss, (samples, rows), recipe.learning_rate)
+    return result
 
 
 def _split(
@@ -150,9 +157,7 @@ def _split(
 ) -> tuple[Array, Rows | None]:
     """Return the rows to train on, and those to validate on."""
     rows = np.arange(len(samples), dtype=np.int64)
-    if (options.X_val is None) != (options.y_val is None):
-        raise InputError("Pass both X_val and y_val, or neither.")
-    if options.X_val is not None:
+    if has_validation_rows(options.X_val, options.y_val):
         given = checked_samples(
             network, loss, options.X_val, numbers(options.y_val, "y_val"), None, "_val"
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any, Self
 
 from densekit.errors import InputError
@@ -12,7 +11,8 @@ from densekit.formulas.losses import LossLike
 from densekit.network.chain import Chain
 from densekit.network.dense import Dense
 from densekit.network.fitting import FitOptions, fit_network
-from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.details import NetworkDetails
 from densekit.spec.record import Member, Record
 from densekit.validation import Seed, count, generator, working_type
 
@@ -40,14 +40,11 @@ class MLP(Chain):
         listed = list(sizes) if isinstance(sizes, Iterable) else []
         if len(listed) < 2:
             raise InputError(f"sizes={sizes!r} needs the inputs and the outputs, as in [4, 64, 3].")
-        shapes = list(pairwise(count(size, f"sizes[{i}]") for i, size in enumerate(listed)))
-        activations = [as_activation(activation)] * (len(shapes) - 1) + [
-            as_activation(output_activation)
-        ]
-        specs = [Layer(*shape, own) for shape, own in zip(shapes, activations, strict=True)]
-        Architecture(
-            shapes[0][0], tuple(specs)
-        )  # Refuses a network past the limit, before it is drawn.
+        widths = [count(size, f"sizes[{i}]") for i, size in enumerate(listed)]
+        # This refuses a network past the limit, before it is drawn.
+        specs = Architecture.chain(
+            widths, as_activation(activation), as_activation(output_activation)
+        ).layers
         rng = generator(random_state)
         self._hold(
             Dense(
@@ -165,16 +162,15 @@ class MLP(Chain):
         return f"MLP(  # {self.n_parameters:,} parameters\n{layers})"
 
     def _to_record(self) -> Record:
-        curves = {
-            "loss_curve": self.loss_curve_,
-            "validation_loss_curve": self.validation_loss_curve_,
-        }
-        return Record("MLP", (Member(self._network()),), details=curves)
+        details = NetworkDetails(tuple(self.loss_curve_), tuple(self.validation_loss_curve_))
+        return Record("MLP", (Member(self._network()),), details=details)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         [member] = record.members
         net = cls._from_network(member.network)
-        net.loss_curve_ = list(record.details.get("loss_curve", ()))
-        net.validation_loss_curve_ = list(record.details.get("validation_loss_curve", ()))
+        if not isinstance(record.details, NetworkDetails):
+            raise ValueError("it lacks the details of an MLP")
+        net.loss_curve_ = list(record.details.loss_curve)
+        net.validation_loss_curve_ = list(record.details.validation_loss_curve)
         return net

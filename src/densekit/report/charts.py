@@ -1,14 +1,14 @@
 """The report's pictures, as SVG. None holds text from the user's table."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from densekit.spec.arrays import Array
+from densekit.spec.details import MemberSummary
 
 _BLUE, _GREY = "#2563a8", "#888888"
 _MOST_POINTS = 1_500
@@ -32,11 +32,16 @@ def _svg(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def learning_curves(designs: Sequence[Mapping[str, Any]]) -> bytes:
+def learning_curves(designs: Sequence[MemberSummary]) -> bytes:
     figure, panels = _figure(("Round", "Training loss"), ("Round", "Held-out loss"))
     for axes, key in zip(panels, ("training_losses", "held_out_losses"), strict=True):
         for design in designs:
-            axes.plot(np.arange(len(design[key])) + 1, design[key], ".-", label=design["name"])
+            axes.plot(
+                np.arange(len(getattr(design, key))) + 1,
+                getattr(design, key),
+                ".-",
+                label=design.name,
+            )
     panels[0].legend(frameon=False)
     return _svg(figure)
 

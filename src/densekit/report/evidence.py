@@ -38,7 +38,7 @@ class Evidence:
     def constant(self) -> float:
         """The score of always giving the same answer."""
         if self.held_out:
-            return float(self.record.details["validation"]["constant"])
+            return float(self.record.tabular.validation.constant)
         if self.truth.ndim == 1:
             guess = np.bincount(self.truth, minlength=self.predicted.shape[1]) / len(self.truth)
         else:

@@ -78,8 +78,8 @@ def page(evidence: Evidence) -> str:
 
 
 def _score(evidence: Evidence) -> Iterator[Element]:
-    validation, n_rows = evidence.record.details["validation"], len(evidence.truth)
-    rows = [[_METRICS[validation["metric"]], _number(evidence.score), _number(evidence.constant)]]
+    validation, n_rows = evidence.record.tabular.validation, len(evidence.truth)
+    rows = [[_METRICS[validation.metric], _number(evidence.score), _number(evidence.constant)]]
     if evidence.truth.ndim == 1:
         weights = evidence.weights / evidence.weights.sum()
         right = weights @ (evidence.predicted.argmax(axis=1) == evidence.truth)
@@ -90,14 +90,14 @@ def _score(evidence: Evidence) -> Iterator[Element]:
     yield _table(["", "This model", "A constant guess"], rows)
     yield _tag(
         "p",
-        f"Measured {validation['method']}. Every figure down to the learning curves comes from "
+        f"Measured {validation.method}. Every figure down to the learning curves comes from "
         f"{n_rows:,} rows, each predicted by networks that were not trained on it."
         if evidence.held_out
         else f"Measured on the {n_rows:,} rows given for this report. If the model was trained on "
         "them, these figures flatter it. Its own score, measured "
-        f"{validation['method']}, was {_number(validation['score'])}.",
+        f"{validation.method}, was {_number(validation.score)}.",
     )
-    for notice in evidence.record.details.get("notices", ()):
+    for notice in evidence.record.tabular.notices:
         yield _tag("p", _tag("strong", notice))
 
 
@@ -173,7 +173,7 @@ def _errors(evidence: Evidence, target: Quantities) -> Iterator[Element]:
 
 
 def _learning(evidence: Evidence) -> Iterator[Element]:
-    designs = evidence.record.details["designs"]
+    designs = evidence.record.tabular.members
     yield _tag("h2", "Learning curves")
     if not designs:
         yield _tag("p", "Training stopped before any network had begun.")
@@ -184,7 +184,5 @@ def _learning(evidence: Evidence) -> Iterator[Element]:
         "trained on, and each network keeps its best round.",
     )
     yield _picture(charts.learning_curves(designs), "Learning curves")
-    rows = [
-        [d["name"], f"{d['share']:.0%}", str(d["networks"]), _number(d["score"])] for d in designs
-    ]
+    rows = [[d.name, f"{d.share:.0%}", str(d.networks), _number(d.score)] for d in designs]
     yield _table(["Kind", "Share", "Networks", "Held-out score alone"], rows)

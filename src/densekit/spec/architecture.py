@@ -4,9 +4,10 @@ A network is an optional front, then dense layers. Each block of the front turns
 columns into new ones; their results are joined side by side and multiplied by the learned "scale".
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -14,9 +15,11 @@ import numpy as np
 
 from densekit.errors import InputError
 from densekit.formulas import Value, cos
-from densekit.formulas.activations import Activation
+from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.spec.arrays import Array, Shapes
 from densekit.spec.limits import MAX_PARAMETERS
+
+_IDENTITY = ACTIVATIONS["identity"]
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,14 @@ class Architecture:
                 f"The network has {self.n_parameters:,} parameters and the limit is "
                 f"{MAX_PARAMETERS:,}. Use narrower layers or fewer inputs."
             )
+
+    @classmethod
+    def chain(
+        cls, sizes: Sequence[int], hidden: Activation, output: Activation = _IDENTITY
+    ) -> "Architecture":
+        """Plain layers with biases. `sizes` gives the inputs, then each layer's width."""
+        *inner, last = pairwise(sizes)
+        return cls(sizes[0], (*(Layer(*ends, hidden) for ends in inner), Layer(*last, output)))
 
     @property
     def n_outputs(self) -> int:

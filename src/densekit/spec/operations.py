@@ -1,10 +1,14 @@
-"""The table of operations that an architecture stands for. Every device executes this table."""
+"""The table of operations that an architecture stands for. Every back end reads this table.
 
-from dataclasses import dataclass
+The engines run it and the exporters write it out. Each raises `unknown_operation` on an operation
+or a block that it does not know, so that none is ever passed over.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from densekit.formulas.activations import Activation, Identity, Relu
-from densekit.formulas.expression import Formula, Value, trace
+from densekit.formulas.expression import Formula, Value, as_value, trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Loss
 from densekit.spec.architecture import Architecture, Block, Cosine, Layer
@@ -17,6 +21,11 @@ class Embed:
     block: Block
     prefix: str
     offset: int
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The network's name for each of the block's parameters."""
+        return {name: self.prefix + name for name in self.block.shapes()}
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,17 @@ class Pointwise:
     def is_identity(self) -> bool:
         return isinstance(self.rectifier, Identity)
 
+    @property
+    def formula(self) -> Formula:
+        """The value as a formula of z, and of p only if there is one."""
+        return self.value if self.parameter else trace(lambda z: self.value(z, z))
+
+    @property
+    def slope(self) -> Formula:
+        """∂value/∂z as a formula of z, where there is no p."""
+        slope = replace(self.training, outputs=self.training.outputs[1:2])
+        return trace(lambda z: slope(z, z, as_value(1)))
+
 
 @dataclass(frozen=True)
 class Operations:
@@ -58,6 +78,16 @@ class Operations:
     front: tuple[Embed, ...]
     scale: Pointwise | None
     layers: tuple[tuple[Product, Pointwise], ...]
+
+    @property
+    def steps(self) -> tuple[Product | Pointwise, ...]:
+        """All that follows the front. Each step reads the result of the one before it."""
+        scale = (self.scale,) if self.scale else ()
+        return (*scale, *(step for layer in self.layers for step in layer))
+
+
+def unknown_operation(operation: object, back_end: str) -> NotImplementedError:
+    return NotImplementedError(f"{back_end} has no code for {type(operation).__name__}.")
 
 
 @lru_cache(maxsize=64)

@@ -3,14 +3,13 @@
 inputs → features (tables only) → each member's network → its link → weighted sum → target.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK, Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.spec.details import Details, TabularDetails
 from densekit.spec.features import Feature, PerLevel
 from densekit.spec.schema import Kind, Schema
 
@@ -51,9 +50,7 @@ class Record:
     target: Classes | Quantities | None = None  # None: the outputs as they are.
     schema: Schema | None = None
     features: tuple[Feature, ...] = ()
-    # What else the class needs to come back whole, such as its options and loss curves: JSON
-    # values, with arrays and formulas allowed at any depth.
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Details | None = None  # What else the class needs to come back whole.
 
     def __post_init__(self) -> None:
         networks = [member.network for member in self.members]
@@ -75,6 +72,13 @@ class Record:
     @property
     def n_outputs(self) -> int:
         return self.members[0].network.architecture.n_outputs
+
+    @property
+    def tabular(self) -> TabularDetails:
+        """The details of a model that must be a tabular one."""
+        if not isinstance(self.details, TabularDetails):
+            raise InputError(f"This needs a tabular model, and not a {self.kind}.")
+        return self.details
 
     def _target_fits(self) -> bool:
         target, shape = self.target, (self.n_outputs,)

@@ -1,13 +1,14 @@
 """Turns a race's networks into a record's members, with an honest account of their score."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.spec.details import MemberSummary, TabularDetails, Validation
 from densekit.spec.record import Member, Quantities
 from densekit.tabular.blending import Entry, Jury, blend
 from densekit.tabular.designs import Design
@@ -18,6 +19,7 @@ from densekit.tabular.problem import Problem, digest
 from densekit.tabular.race import Race
 from densekit.tabular.trials import Trial
 
+Curves = tuple[tuple[float, ...], tuple[float, ...]]
 # One bias and no weights: the member that a table with nothing to learn is left with.
 _CONSTANT = Design("constant", hidden=(), level_size=1)
 
@@ -46,7 +48,7 @@ class Team(NamedTuple):
     head: Head
     outputs: Array
     networks: Sequence[Network]
-    curves: Mapping[str, list[float]]
+    curves: Curves
 
 
 class Verdict:
@@ -72,12 +74,13 @@ class Verdict:
         self._shares, self._rest = shares[: len(teams)].tolist(), float(shares[len(teams) :].sum())
         calibrated = predictions(self._factors)
         self.outputs = jury.fair_blend(calibrated)
-        self.details = _account(jury, method, self.outputs, guess)
-        self.details["designs"] = [
-            {"name": team.design.name, "share": share, "networks": len(team.networks)}
-            | {"score": jury.score(alone), **team.curves}
+        summaries = tuple(
+            MemberSummary(
+                team.design.name, share, len(team.networks), jury.score(alone), *team.curves
+            )
             for team, share, alone in zip(teams, self._shares, calibrated, strict=False)
-        ]
+        )
+        self.details = replace(_account(jury, method, self.outputs, guess), members=summaries)
 
     def members(self, networks: Iterable[Sequence[Network]] | None = None) -> tuple[Member, ...]:
         """Blend the teams' networks, or these others for each team."""
@@ -100,7 +103,7 @@ def assemble(race: Race, problem: Problem) -> tuple[Verdict, HeldOut]:
     verdict = Verdict(
         course.layout, jury, course.folds.method, teams, hedged=not course.folds.in_time
     )
-    verdict.details["notices"] = problem.notices
+    verdict.details = replace(verdict.details, notices=tuple(problem.notices))
     table = problem.given_columns or problem.columns
     first = len(problem.weights) - len(table)
     panels = [
@@ -111,11 +114,11 @@ def assemble(race: Race, problem: Problem) -> tuple[Verdict, HeldOut]:
     return verdict, HeldOut(panels, verdict.outputs, problem.weights[first:], mark)
 
 
-def curves(training: Sequence[list[float]], held: Sequence[list[float]]) -> dict[str, list[float]]:
+def curves(training: Sequence[list[float]], held: Sequence[list[float]]) -> Curves:
     """Average several networks' losses in each round, on training rows and on those held out."""
     pairs = [(own[: len(other)], other) for own, other in zip(training, held, strict=True)]
     means = np.mean(pairs, axis=0).tolist()
-    return {"training_losses": means[0], "held_out_losses": means[1]}
+    return tuple(means[0]), tuple(means[1])
 
 
 def _team(race: Race, design: Design, outputs: Array) -> Team:
@@ -131,20 +134,13 @@ def _networks(trials: Iterable[Trial]) -> list[Network]:
     return [trial.network for trial in trials if trial.network]
 
 
-def _account(jury: Jury, method: str, outputs: Array, guess: Array) -> dict[str, Any]:
-    details: dict[str, Any] = {
-        "validation": {
-            "metric": jury.goal.metric,
-            "score": jury.score(outputs),
-            "constant": jury.score(guess),
-            "method": method,
-            "rows": len(outputs),
-        }
-    }
-    if isinstance(target := jury.goal.target, Quantities):
-        predictions, targets = (target.centre + target.scale * v for v in (outputs, jury.values))
-        details["errors"] = describe_errors(predictions, targets, jury.weights)
-    return details
+def _account(jury: Jury, method: str, outputs: Array, guess: Array) -> TabularDetails:
+    scores = jury.score(outputs), jury.score(guess)
+    validation = Validation(jury.goal.metric, *scores, method, len(outputs))
+    if not isinstance(target := jury.goal.target, Quantities):
+        return TabularDetails(validation)
+    predictions, targets = (target.centre + target.scale * v for v in (outputs, jury.values))
+    return TabularDetails(validation, tuple(describe_errors(predictions, targets, jury.weights)))
 
 
 def _constant(layout: Layout, head: Head) -> Member:

@@ -3,7 +3,7 @@
 import time as clock
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -232,8 +232,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("feature_names_in_", None)
         self._predictor = Predictor(record)
         self.record_, self._held_out = record, held_out
-        self.validation_ = record.details["validation"]
-        self.notices_ = record.details.get("notices", [])
+        self.validation_ = asdict(record.tabular.validation)
+        self.notices_ = list(record.tabular.notices)
         self.interrupted_ = False
         self.n_features_in_ = len(record.schema.columns)
         if record.schema.named:
@@ -270,14 +270,14 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         for name in _OVERRIDES:
             if not isinstance(options[name], str | Integral | None):
                 options[name] = list(options[name])
-        return replace(self.record_, details={**self.record_.details, "options": options})
+        return replace(self.record_, details=replace(self.record_.tabular, options=options))
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         wanted = Classes if cls._task == "classification" else Quantities
         if record.schema is None or not isinstance(record.target, wanted):
             raise ValueError(f"it lacks the columns or the target of a {cls._kind()}")
-        model = cls(**record.details.get("options", {}))
+        model = cls(**record.tabular.options)
         model._adopt(record)
         return model
 

@@ -3,18 +3,19 @@
 import numpy as np
 
 from densekit.spec.arrays import Array
+from densekit.spec.details import ErrorProfile
 
 _LEVELS = 1001
 _ROWS_PER_BIN = 150
 _MOST_BINS = 10
 
 
-def describe_errors(predictions: Array, targets: Array, weights: Array) -> list[dict[str, Array]]:
+def describe_errors(predictions: Array, targets: Array, weights: Array) -> list[ErrorProfile]:
     """Return, for each target, what `Predictor.interval` needs. No row can be read back from it."""
     return [_describe(*pair, weights) for pair in zip(predictions.T, targets.T, strict=True)]
 
 
-def _describe(predictions: Array, targets: Array, weights: Array) -> dict[str, Array]:
+def _describe(predictions: Array, targets: Array, weights: Array) -> ErrorProfile:
     errors = np.abs(targets - predictions)
     # The usual error is measured along the predictions, so that intervals widen where it grows.
     n_bins = int(np.clip(len(errors) // _ROWS_PER_BIN, 1, _MOST_BINS))
@@ -26,4 +27,4 @@ def _describe(predictions: Array, targets: Array, weights: Array) -> dict[str, A
     # Of n errors, a new row's is below the k-th with probability k / (n + 1).
     levels = np.minimum(np.linspace(0, 1, _LEVELS) * (1 + 1 / len(errors)), 1)
     quantiles = np.quantile(ratios, levels, weights=weights, method="inverted_cdf")
-    return {"predictions": knots, "errors": usual, "quantiles": quantiles}
+    return ErrorProfile(knots, usual, quantiles)

@@ -1,9 +1,9 @@
 """One network of the pack: its training, and its outputs for the rows held out from it."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from densekit.tabular.designs import N_ROUNDS, Design
 from densekit.tabular.features import Layout
 from densekit.tabular.goals import Head
 from densekit.tabular.splits import Split
-from densekit.training.loop import Fit, Rows
-from densekit.training.trainer import Trainer, Work
-
-Snapshot = Callable[[], Parameters]
+from densekit.training.driver import Work
+from densekit.training.loop import Fit
+from densekit.training.stopping import BestCheckpoint
+from densekit.training.trainer import Rows, Trainer
 
 
 @dataclass
@@ -35,35 +35,29 @@ class CrossedBest:
     samples: Samples
     halves: list[Array]
     losses: list[float] = field(default_factory=list)
-    _kept: dict[int, tuple[float, Snapshot]] = field(default_factory=dict)  # Key -1 is for all.
+    best: BestCheckpoint = field(default_factory=BestCheckpoint)
+
+    def __post_init__(self) -> None:
+        self._by_half = [BestCheckpoint(), BestCheckpoint()]
 
     def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        losses = {}
-        for number, rows in enumerate(self.halves):
-            losses[number] = yield from trainer.mean_loss(self.samples, rows)
+        losses, snapshot = [], cache(trainer.learner.snapshot)
+        for rows, best in zip(self.halves, self._by_half, strict=False):
+            losses.append((yield from trainer.mean_loss(self.samples, rows)))
+            best.offer(losses[-1], snapshot)
         if losses:
             weights = [self.samples.total_weight(rows) for rows in self.halves]
-            losses[-1] = float(np.average(list(losses.values()), weights=weights))
-            self.losses.append(losses[-1])
-            snapshot = None
-            for key, value in losses.items():
-                if value < self._kept.get(key, (math.inf,))[0]:
-                    snapshot = snapshot or trainer.learner.snapshot()
-                    self._kept[key] = value, snapshot
+            self.losses.append(float(np.average(losses, weights=weights)))
+            self.best.offer(self.losses[-1], snapshot)
         return False
 
-    def best(self) -> Parameters | None:
-        return self._chosen_by(-1)
-
     def for_half(self, number: int) -> Parameters | None:
-        return self._chosen_by(1 - number)
-
-    def _chosen_by(self, key: int) -> Parameters | None:
-        return self._kept[key][1]() if key in self._kept else None
+        return self._by_half[1 - number].parameters()
 
     def forget(self) -> None:
         """Snapshots keep the learner's buffers alive."""
-        self._kept.clear()
+        for best in (self.best, *self._by_half):
+            best.snapshot = None
 
 
 @dataclass(eq=False)

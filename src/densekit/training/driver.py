@@ -4,14 +4,16 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from enum import Enum, auto
 from typing import Any, TypeVar
 
 from densekit.engine.threads import share, thread_count
-from densekit.training.trainer import Work
 
 T = TypeVar("T")
+# Work that pauses about every 50 ms. Whoever drives it can report progress, stop, or let other
+# work join the same device call.
+Work = Generator[None, None, T]
 
 
 class Ending(Enum):

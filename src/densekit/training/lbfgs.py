@@ -2,31 +2,23 @@
 
 import math
 import time
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import ThreadpoolController
 
 from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.formulas.losses import Loss
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending
 from densekit.training.linearised import flatten, unflatten
+from densekit.training.loop import TrainResult
 from densekit.training.objective import Objective
 
 _LEAST_GAIN = 1e7 * np.finfo(float).eps  # SciPy's default.
-_libraries = cache(ThreadpoolController)  # Finding them takes milliseconds.
-
-
-class Solution(NamedTuple):
-    network: Network
-    losses: list[float]  # At the start, then after each iteration. They include the penalty.
-    ending: Ending
-    shortfall: str  # Why a run that finished did not converge; empty if it did.
 
 
 def minimise(
@@ -42,11 +34,12 @@ def minimise(
     time_limit: float | None = None,
     device: str = "cpu",
     n_jobs: int | None = 1,
-) -> Solution:
+) -> TrainResult:
     """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, from the network's parameters.
 
     It has converged when no slope exceeds `tol`, or an iteration gains less than `least_gain`
     times max(loss, 1). Ctrl-C and the time limit keep the last iteration, which is the best.
+    The losses are that at the start, then that after each iteration.
     """
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     objective = Objective(network, loss, samples, alpha=alpha, device=device, n_jobs=n_jobs)
@@ -78,17 +71,17 @@ def minimise(
         losses.append(float(np.fmin(intermediate_result.fun, losses[-1])))
 
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": least_gain}
-    ending, shortfall = Ending.FINISHED, ""
+    ending, message = Ending.FINISHED, ""
     try:
         # A trial step may overshoot float32. And between SciPy's calls, idle BLAS threads would
         # spin on the cores that the engine needs.
-        with np.errstate(over="ignore"), _libraries().limit(limits=1, user_api="blas"):
+        with np.errstate(over="ignore"), blas_threads(1):
             result = minimize(
                 evaluate, best.copy(), method="L-BFGS-B", jac=True, callback=keep, options=options
             )
-        shortfall = str(result.message) if result.status else ""
+        message = str(result.message) if result.status else ""
     except KeyboardInterrupt:
         ending = Ending.INTERRUPTED
     except TimeoutError:
         ending = Ending.OUT_OF_TIME
-    return Solution(network_at(best), losses, ending, shortfall)
+    return TrainResult(network_at(best), losses, ending, message=message)

@@ -26,9 +26,8 @@ from densekit.formulas.losses import IDENTITY_LINK, Loss
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
-from densekit.training.driver import Ending, run
+from densekit.training.driver import Ending, Work, run
 from densekit.training.linearised import Linearised, flatten, unflatten
-from densekit.training.trainer import Work
 
 MAX_PARAMETERS = 8_000  # The solver holds three square matrices of this size: 1.5 GB.
 FIRST_DAMPING = 0.1

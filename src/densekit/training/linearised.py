@@ -18,7 +18,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
-from densekit.training.trainer import Work
+from densekit.training.driver import Work
 
 _BLOCK_ROWS = 1024
 _VALUES_KEPT = 2**24  # Blocks beyond this many remembered values are computed again on each use.

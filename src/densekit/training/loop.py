@@ -3,66 +3,57 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
 from densekit.engine.learner import Pending
 from densekit.engine.samples import Samples
-from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array, Parameters
-from densekit.training.trainer import Shuffled, Trainer, Work
+from densekit.spec.arrays import Array
+from densekit.training.divergence import diverged
+from densekit.training.driver import Ending, Work, run
+from densekit.training.stopping import StoppingRule
+from densekit.training.trainer import Shuffled, Trainer
 
-Rows = tuple[Samples, Array]  # Samples, and the int64 positions of the rows to use, in order.
 Round = tuple[Samples, Array | Shuffled]
 
 
-class Rule(Protocol):
-    def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        """Judge the round that has just ended with this mean training loss."""
+@dataclass(frozen=True, eq=False)
+class TrainResult:
+    """What every solver returns."""
 
-    def best(self) -> Parameters | None:
-        """Return the parameters to keep, or None for the latest."""
-
-
-@dataclass
-class KeepBest:
-    """Keeps the round with the least validation loss, and stops after `patience` without a gain."""
-
-    validation: Rows | None = None
-    patience: int | None = None
-    losses: list[float] = field(default_factory=list)
-    best_round: int = -1
-    _snapshot: Callable[[], Parameters] | None = None
-
-    def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        if self.validation is None:
-            return False
-        least = self.losses[self.best_round] if self._snapshot else math.inf
-        self.losses.append((yield from trainer.mean_loss(*self.validation)))
-        if self.losses[-1] < least:
-            self.best_round, self._snapshot = len(self.losses) - 1, trainer.learner.snapshot()
-        return self.patience is not None and len(self.losses) - 1 - self.best_round >= self.patience
-
-    def best(self) -> Parameters | None:
-        return self._snapshot() if self._snapshot else None
+    network: Network
+    losses: list[float]  # The training loss in each round or iteration, with its penalty.
+    ending: Ending
+    validation_losses: list[float] = field(default_factory=list)
+    message: str = ""  # Why a run that finished did not converge; empty if it did.
 
 
 class Fit:
-    """One network's training, to be given to `driver.run`.
+    """One network's training. Call `run`, or give several fits' `work` to `driver.run`.
 
     `start` is called only when the fit's turn comes, so waiting fits hold no buffers. Afterwards
     `network` is the best so far, even if the fit was cut short, and None if it never began.
     """
 
-    def __init__(self, start: Callable[[], Trainer], rounds: Iterable[Round], rule: Rule) -> None:
+    def __init__(
+        self,
+        start: Callable[[], Trainer],
+        rounds: Iterable[Round],
+        rule: StoppingRule | None = None,
+    ) -> None:
         self.rule = rule
         self.losses: list[float] = []
         self.done = 0.0  # The share of the trainer's steps.
         self.network: Network | None = None
         self._start, self._rounds = start, rounds
         self._unrecorded: list[Pending] = []
+
+    def run(self, untrained: Network, time_limit: float | None = None) -> TrainResult:
+        """Train in this thread. The result holds `untrained` if Ctrl-C came before any step."""
+        ending = run([self.work()], time_limit=time_limit)
+        validation_losses = self.rule.losses if self.rule else []
+        return TrainResult(self.network or untrained, self.losses, ending, validation_losses)
 
     def work(self) -> Work[None]:
         trainer = self._start()
@@ -77,12 +68,11 @@ class Fit:
         self.done = 1
 
     def _rounds_of(self, trainer: Trainer) -> Work[None]:
-        # If no round is judged, a device can run each while the next is being prepared.
-        judged = not (isinstance(self.rule, KeepBest) and self.rule.validation is None)
         for samples, order in self._rounds:
-            self._unrecorded.append((yield from trainer.begin(samples, order)))
-            self._record(trainer, leaving=0 if judged else 1)
-            if judged and (yield from self.rule.should_stop(trainer, self.losses[-1])):
+            self._unrecorded.append((yield from trainer.train(samples, order)))
+            # With no rule, a device can run each round while the next is being prepared.
+            self._record(trainer, leaving=0 if self.rule else 1)
+            if self.rule and (yield from self.rule.should_stop(trainer, self.losses[-1])):
                 return
 
     def _record(self, trainer: Trainer, leaving: int = 0) -> None:
@@ -94,18 +84,10 @@ class Fit:
 
     def _keep(self, trainer: Trainer) -> None:
         self._record(trainer)
-        parameters = self.rule.best() or trainer.learner.read()
+        parameters = (self.rule and self.rule.best.parameters()) or trainer.learner.read()
         if not all(np.isfinite(values).all() for values in parameters.values()):
             raise diverged(trainer, "the weights became non-finite")
         self.network = Network(trainer.learner.architecture, parameters)
-
-
-def diverged(trainer: Trainer, symptom: str) -> DivergenceError:
-    return DivergenceError(
-        f"Training diverged: {symptom} by step {trainer.step:,}. The learning rate "
-        f"({trainer.learning_rate:g}) may be too high, or the inputs or targets too large. "
-        "Lower the rate, or scale them to a spread of about 1."
-    )
 
 
 def epochs(

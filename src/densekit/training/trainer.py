@@ -1,8 +1,8 @@
 """One network in training: turns a recipe and an order of rows into the engine's steps."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,11 @@ from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Adam, Optimizer
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.spec.details import TrainerState
+from densekit.training.driver import Work
 from densekit.training.schedules import Schedule
 
-T = TypeVar("T")
-# Work that pauses about every 50 ms. Whoever drives it can report progress, stop, or let other
-# work join the same device call.
-Work = Generator[None, None, T]
+Rows = tuple[Samples, Array]  # Samples, and the int64 positions of the rows to use, in order.
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,10 @@ class Shuffled(NamedTuple):
 
 
 class Trainer:
-    """Schedules span `n_steps`. The caller may set `step` to resume, and change `learning_rate`."""
+    """A network and its optimiser on a device. Schedules span `n_steps`.
+
+    The caller may change `learning_rate`, `n_steps` and `seed` between calls.
+    """
 
     def __init__(
         self,
@@ -70,22 +72,33 @@ class Trainer:
         self.learning_rate = recipe.learning_rate
         self.mean_weight: float | None = None  # Of a row, if the rows in hand may not be typical.
         setup = Setup(
-            recipe.loss,
-            recipe.optimizer,
-            recipe.batch_size,
-            recipe.dropout > 0,
-            sparse,
-            recipe.factors,
-            recipe.bfloat16,
+            loss=recipe.loss,
+            optimizer=recipe.optimizer,
+            batch_size=recipe.batch_size,
+            dropout=recipe.dropout > 0,
+            sparse=sparse,
+            factors=recipe.factors,
+            bfloat16=recipe.bfloat16,
         )
         self.learner = create_learner(network, setup, device, n_jobs)
 
-    def train(self, samples: Samples, order: Array) -> Work[float]:
-        """Take one step per batch of `order`, and return the mean objective per row."""
-        return (yield from self.begin(samples, order))()
+    def state(self) -> TrainerState:
+        """Copy out all that another trainer needs to go on from here."""
+        slots = range(1, 1 + self.recipe.optimizer.n_states)
+        return TrainerState(self.learner.read(), tuple(map(self.learner.read, slots)), self.step)
 
-    def begin(self, samples: Samples, order: Array | Shuffled) -> Work[Pending]:
-        """Like `train`, but the last steps may still be running on the device afterwards."""
+    def load(self, state: TrainerState) -> None:
+        """The reverse of `state`. A state with no moments leaves the optimiser's as they are."""
+        for slot, values in enumerate((state.parameters, *state.moments)):
+            self.learner.write(values, slot)
+        self.step = state.step
+
+    def train(self, samples: Samples, order: Array | Shuffled) -> Work[Pending]:
+        """Take one step per batch of `order`.
+
+        The last steps may still be running on the device afterwards. The result waits for them,
+        and gives the mean objective per row.
+        """
         key = 0
         if isinstance(order, Shuffled):
             key = 0 if self.recipe.weigh_per_batch else self.learner.shuffle_key(*order)
@@ -93,7 +106,7 @@ class Trainer:
         size = self.learner.steps_per_call * self.recipe.batch_size
         mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
         total = 0.0
-        running: Pending = float
+        running: Pending = _no_steps
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             steps = self._next_steps(samples, rows, mean_weight)
@@ -140,3 +153,7 @@ class Trainer:
     def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
         # The middle of each step, so that neither the first nor the last has a rate of zero.
         return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
+
+
+def _no_steps() -> float:
+    return 0.0

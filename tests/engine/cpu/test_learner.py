@@ -33,7 +33,7 @@ def problem(sizes, n_rows, dtype="float32", **options):
 
 def trained(network, samples, recipe, **options):
     trainer = Trainer(network, recipe, **options)
-    loss = complete(trainer.train(samples, np.arange(len(samples))))
+    loss = complete(trainer.train(samples, np.arange(len(samples))))()
     return {**trainer.learner.read(), "loss": loss}
 
 
@@ -135,9 +135,9 @@ def test_dropout_drops_independent_units_at_its_rate_and_rescales_the_rest():
 def test_dead_units_leave_no_subnormal_state_and_the_callers_mode_is_kept():
     network, samples = problem([3, 5, 1], 1500)
     trainer = Trainer(network, Recipe(LOSS, 1))
-    complete(trainer.train(samples, np.arange(20)))
+    complete(trainer.train(samples, np.arange(20)))()
     trainer.learner.write({**trainer.learner.read(), "layer0.bias": np.full(5, -1e3)})
-    complete(trainer.train(samples, np.arange(1500)))
+    complete(trainer.train(samples, np.arange(1500)))()
     for values in trainer.learner.read(slot=1).values():
         assert ((values == 0) | (abs(values) >= np.finfo("float32").tiny)).all()
     assert np.float32(1e-38) / np.float32(100) > 0

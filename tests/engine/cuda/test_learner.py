@@ -18,9 +18,10 @@ from densekit.formulas.losses import LOSSES, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.training.driver import complete, run
-from densekit.training.loop import Fit, KeepBest, epochs
+from densekit.training.loop import Fit, epochs
 from densekit.training.objective import Objective
 from densekit.training.schedules import cosine
+from densekit.training.stopping import EarlyStopping
 from densekit.training.trainer import Recipe, Trainer
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -68,7 +69,7 @@ def fit_of(network, recipe, samples, device, n_epochs=2, validate=False, seed=5)
     return Fit(
         lambda: Trainer(network, recipe, n_steps=9, seed=seed, device=device),
         epochs(samples, rows, n_epochs, np.random.default_rng(seed)),
-        KeepBest((samples, rows[::2].copy()) if validate else None),
+        EarlyStopping((samples, rows[::2].copy())) if validate else None,
     )
 
 

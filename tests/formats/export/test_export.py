@@ -1,5 +1,6 @@
 """What ONNX and C exports compute, against a plain float64 reference."""
 
+import dataclasses
 import shutil
 from dataclasses import replace
 
@@ -181,3 +182,20 @@ def test_weights_that_are_not_finite_are_refused(tmp_path):
     record.members[0].network.parameters["layer0.bias"][0] = np.nan
     with pytest.raises(InputError, match=r"layer0\.bias .* not finite"):
         dk.export(Holder(record), tmp_path / "model.c")
+
+
+@pytest.mark.parametrize("suffix", ["c", "onnx"])
+def test_a_block_that_an_exporter_does_not_know_is_refused(tmp_path, suffix):
+    @dataclasses.dataclass(frozen=True)
+    class Square:
+        start: int = 0
+        count: int = 3
+        width: int = 3
+
+        def shapes(self):
+            return {}
+
+    record = array_record([3, 2], front=(Square(),))
+    with pytest.raises(NotImplementedError, match="no code for Square"):
+        dk.export(Holder(record), tmp_path / f"m.{suffix}")
+    assert not list(tmp_path.iterdir())

@@ -64,10 +64,7 @@ class _Model:
         self.networks = [NetworkCode(self.source, member.network) for member in record.members]
         self._describe()
         self._predict(spellings)
-        [member, *others] = record.members
-        architecture = member.network.architecture
-        blended = any(layer.blended for layer in architecture.layers)
-        if not (others or record.schema or architecture.front or blended):
+        if len(self.networks) == 1 and not record.schema and self.networks[0].is_differentiable:
             self._jacobian()
 
     def _describe(self) -> None:

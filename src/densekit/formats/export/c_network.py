@@ -5,8 +5,9 @@ import numpy as np
 from densekit.formats.export.c_source import Source, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.formulas.expression import trace
-from densekit.spec.architecture import Block, Cosine, Layer, Lookup, Network, Ramps
+from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
 from densekit.spec.arrays import Array
+from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
 
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
 _VECTOR_BYTES = 32
@@ -21,14 +22,14 @@ class NetworkCode:
 
     def __init__(self, source: Source, network: Network) -> None:
         self.source = source
-        self.architecture = network.architecture
+        self.operations = operations_of(network.architecture)
         self.real = c_type(network.dtype)
         self.lanes = _VECTOR_BYTES // network.dtype.itemsize
         self.tile = _TILE_BYTES // network.dtype.itemsize
-        arrays = {name: network.parameters[name] for name in self.architecture.shapes}
-        for number, block in enumerate(self.architecture.front):
-            if isinstance(block, Ramps):
-                arrays[f"block{number}.starts"] = ramp_starts(arrays[f"block{number}.increments"])
+        arrays = {name: network.parameters[name] for name in network.architecture.shapes}
+        for embed in self.operations.front:
+            if isinstance(embed.block, Ramps):
+                arrays[embed.prefix + "starts"] = ramp_starts(arrays[embed.prefix + "increments"])
         # Each array starts on a vector boundary. The zeros at the end let a product overshoot.
         padded: list[Array] = [
             np.pad(a.ravel(), (0, -a.size % self.lanes)) for a in arrays.values()
@@ -46,47 +47,60 @@ class NetworkCode:
         )
         return self.source.function("network", signature, *self.forward_lines("y"))
 
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether `backward_lines` can carry a gradient back to the inputs."""
+        steps = self.operations.steps
+        learned = any(isinstance(step, Pointwise) and step.parameter for step in steps)
+        return not (self.operations.front or learned)
+
     def forward_lines(self, out: str, slopes: bool = False) -> list[str]:
-        """With `slopes`, also keep each layer's φ′(z), for `backward_lines`."""
-        lines, below = (self._front(), "front") if self.architecture.front else ([], "x")
-        for number, layer in enumerate(self.architecture.layers):
-            z, width = f"h{number}", layer.n_outputs
-            lines.append(f"{self.real} {z}[{width}]{f', slope{number}[{width}]' * slopes};")
-            lines.append(
-                f"{self._product(layer)}({self.at[f'layer{number}.weights']}, {below}, {z});"
-            )
-            unit = [f"{z}[j] += {self.at[f'layer{number}.bias']}[j];"] if layer.bias else []
-            if slopes:
-                slope = self.source.formula("slope", trace(layer.activation.slope), self.real)
-                unit.append(f"slope{number}[j] = {slope}({z}[j]);")
-            below = out if number == len(self.architecture.layers) - 1 else z
-            lines.append(loop("j", width, *unit, f"{below}[j] = {self._activated(number, layer)};"))
+        """With `slopes`, also keep each pointwise map's derivative, for `backward_lines`."""
+        lines, below = (self._front(), "front") if self.operations.front else ([], "x")
+        steps = self.operations.steps
+        for number, step in enumerate(steps):
+            if isinstance(step, Product):
+                z, width = f"h{number}", step.n_outputs
+                lines.append(f"{self.real} {z}[{width}];")
+                lines.append(f"{self._product(step)}({self.at[step.weights]}, {below}, {z});")
+                if step.bias:
+                    lines.append(loop("j", width, f"{z}[j] += {self.at[step.bias]}[j];"))
+            elif isinstance(step, Pointwise):
+                z = out if number == len(steps) - 1 else below
+                lines += self._pointwise(step, below, z, f"slope{number}" if slopes else None)
+            else:
+                raise unknown_operation(step, "The C export")
+            below = z
         return lines
+
+    def _pointwise(self, step: Pointwise, z: str, out: str, slopes: str | None) -> list[str]:
+        learned = f", {self.at[step.parameter]}[j]" if step.parameter else ""
+        value = self.source.formula("activation", step.formula, self.real)
+        unit = f"{out}[j] = {value}({z}[j]{learned});"
+        if slopes is None:
+            return [loop("j", step.width, unit)]
+        slope = self.source.formula("slope", step.slope, self.real)
+        kept = f"{slopes}[j] = {slope}({z}[j]);"
+        return [f"{self.real} {slopes}[{step.width}];", loop("j", step.width, kept, unit)]
 
     def backward_lines(self, gradient: str, out: str) -> list[str]:
         """Carry a gradient at the outputs, which is overwritten, back to the inputs."""
         lines = []
-        for number, layer in reversed(list(enumerate(self.architecture.layers))):
-            below, width = f"g{number}" if number else out, layer.n_outputs
-            row = f"{self.at[f'layer{number}.weights']} + i * {width}"
-            lines += [f"{self.real} {below}[{layer.n_inputs}];"] if number else []
-            lines += [
-                loop("j", width, f"{gradient}[j] *= slope{number}[j];"),
-                loop("i", layer.n_inputs, f"{below}[i] = {self._dot(width)}({row}, {gradient});"),
-            ]
+        for number, step in reversed(list(enumerate(self.operations.steps))):
+            if isinstance(step, Pointwise):
+                lines.append(loop("j", step.width, f"{gradient}[j] *= slope{number}[j];"))
+                continue
+            below, width = f"g{number}" if number else out, step.n_outputs
+            row = f"{self.at[step.weights]} + i * {width}"
+            lines += [f"{self.real} {below}[{step.n_inputs}];"] if number else []
+            dot = f"{below}[i] = {self._dot(width)}({row}, {gradient});"
+            lines.append(loop("i", step.n_inputs, dot))
             gradient = below
         return lines
 
-    def _activated(self, number: int, layer: Layer) -> str:
-        if layer.blended:
-            blend = self.source.formula("blend", trace(layer.blend, 2), self.real)
-            return f"{blend}(h{number}[j], {self.at[f'layer{number}.blend']}[j])"
-        value = self.source.formula("activation", trace(layer.activation.value), self.real)
-        return f"{value}(h{number}[j])"
-
-    def _product(self, layer: Layer) -> str:
+    def _product(self, step: Product) -> str:
         """Return the name of a function that writes xW to z."""
-        real, n_inputs, width = self.real, layer.n_inputs, layer.n_outputs
+        real, n_inputs, width = self.real, step.n_inputs, step.n_outputs
 
         def columns(first: str, count: int) -> list[str]:
             summed = count + -count % self.lanes
@@ -130,19 +144,19 @@ class NetworkCode:
         return self.source.function("dot", signature, *body, "return total;")
 
     def _front(self) -> list[str]:
-        width = self.architecture.layers[0].n_inputs
-        lines, start = [f"{self.real} front[{width}] = {{0}};"], 0
-        for number, block in enumerate(self.architecture.front):
-            names = [*block.shapes(), *["starts"] * isinstance(block, Ramps)]
+        width = sum(embed.block.width for embed in self.operations.front)
+        lines = [f"{self.real} front[{width}] = {{0}};"]
+        for embed in self.operations.front:
+            block = embed.block
+            names = [*embed.parameters, *(["starts"] if isinstance(block, Ramps) else [])]
             parameters = "".join(f"const {self.real} *{name}, " for name in names)
             signature = f"void @({parameters}const {self.real} *x, {self.real} *restrict y)"
             function = self.source.function(
                 type(block).__name__.lower(), signature, *self._block(block)
             )
-            arguments = "".join(f"{self.at[f'block{number}.{name}']}, " for name in names)
-            lines.append(f"{function}({arguments}x + {block.start}, front + {start});")
-            start += block.width
-        return [*lines, loop("j", width, f"front[j] *= {self.at['scale']}[j];")]
+            arguments = "".join(f"{self.at[embed.prefix + name]}, " for name in names)
+            lines.append(f"{function}({arguments}x + {block.start}, front + {embed.offset});")
+        return lines
 
     def _block(self, block: Block) -> list[str]:
         """Return the body of a function that writes to y, which starts at zero."""
@@ -171,4 +185,6 @@ class NetworkCode:
                 loop("k", block.size, f"y[k * {count} + j] += {mix} * wave;"),
             ]
             return [loop("i", block.waves, loop("j", count, *each))]
-        return [loop("j", count, "y[j] = x[j];")]
+        if isinstance(block, Copy):
+            return [loop("j", count, "y[j] = x[j];")]
+        raise unknown_operation(block, "The C export")

@@ -19,8 +19,9 @@ from densekit.formats.export.onnx_features import table_inputs
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
-from densekit.spec.architecture import Block, Cosine, Lookup, Network, Ramps
+from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
 from densekit.spec.arrays import Array
+from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
 
@@ -67,19 +68,19 @@ def _input_names(record: Record) -> dict[int, str]:
 
 
 def _network(x: Tensor, network: Network) -> Tensor:
-    architecture, parameters = network.architecture, network.parameters
-    if architecture.front:
-        parts = [
-            _block(x, block, {name: parameters[f"block{i}.{name}"] for name in block.shapes()})
-            for i, block in enumerate(architecture.front)
-        ]
-        x = join(parts) * parameters["scale"]
-    for i, layer in enumerate(architecture.layers):
-        bias = [parameters[f"layer{i}.bias"]] if layer.bias else []
-        z = x.then("Gemm", parameters[f"layer{i}.weights"], *bias)
-        x = z.through(trace(layer.activation.value))
-        if layer.blended:
-            x = z + (x - z) * parameters[f"layer{i}.blend"]
+    operations, parameters = operations_of(network.architecture), network.parameters
+    parts = [
+        _block(x, embed.block, {own: parameters[name] for own, name in embed.parameters.items()})
+        for embed in operations.front
+    ]
+    x = join(parts) if parts else x
+    for step in operations.steps:
+        if isinstance(step, Product):
+            x = x.then("Gemm", *(parameters[name] for name in (step.weights, step.bias) if name))
+        elif isinstance(step, Pointwise):
+            x = x.through(step.formula, *(parameters[name] for name in [step.parameter] if name))
+        else:
+            raise unknown_operation(step, "The ONNX export")
     return x
 
 
@@ -99,7 +100,9 @@ def _block(inputs: Tensor, block: Block, parameters: Mapping[str, Array]) -> Ten
         waves = columns.through(trace(block.wave, 3), frequency, phase)  # (count, rows, waves)
         mixed = waves.then("MatMul", parameters["mix"].transpose(2, 0, 1))
         return mixed.then("Transpose", perm=[1, 2, 0]).then("Flatten")
-    return x
+    if isinstance(block, Copy):
+        return x
+    raise unknown_operation(block, "The ONNX export")
 
 
 def _ramps(x: Tensor, block: Ramps, increments: Array) -> Tensor:

@@ -80,7 +80,9 @@ class Lesson:
             self._checkpoint.write(venue.conclude, whole, self.syllabus.outline)
         record, notices = venue.conclude(progress), self.syllabus.outline.notices
         notices = [*notices, *left_out(self._totals.n_without_target)]
-        return Learnt(replace(record, details={**record.details, "notices": notices}), ending)
+        return Learnt(
+            replace(record, details=replace(record.tabular, notices=tuple(notices))), ending
+        )
 
     def _next(self, progress: Progress, seconds: float) -> Round:
         """If the last round's `seconds` say that time is short, the schedule is hurried along."""

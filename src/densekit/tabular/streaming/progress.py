@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
+from densekit.spec.details import TrainerState, TrainingState
 from densekit.spec.record import Classes, Member, Record
 from densekit.tabular.assembly import Team, Verdict, curves
 from densekit.tabular.blending import Jury
@@ -46,12 +46,14 @@ class Progress:
         best = [state.slots[0] if is_better else old for state, old, is_better in pairs]
         return replace(ahead, best=best, losses=np.concatenate([self.losses, [losses]]))
 
-    def as_details(self) -> dict[str, Any]:
-        return vars(self) | {"states": [tuple(state) for state in self.states]}
+    def as_details(self) -> TrainingState:
+        states = tuple(TrainerState(s.slots[0], s.slots[1:], s.step) for s in self.states)
+        return TrainingState(states, tuple(self.best), self.losses, self.n_rounds, self.done)
 
     @classmethod
-    def from_details(cls, details: dict[str, Any]) -> "Progress":
-        return replace(cls(**details), states=[State(*state) for state in details["states"]])
+    def from_details(cls, saved: TrainingState) -> "Progress":
+        states = [State((s.parameters, *s.moments), s.step) for s in saved.states]
+        return cls(states, list(saved.best), saved.losses, saved.n_rounds, saved.done)
 
 
 def _averaged(states: Sequence[State]) -> State:

@@ -20,9 +20,9 @@ from densekit.tabular.race import Limits
 from densekit.tabular.streaming.blocks import Block, Timetable
 from densekit.tabular.streaming.job import Draw
 from densekit.tabular.streaming.syllabus import Syllabus
-from densekit.training.driver import Ending, run
-from densekit.training.loop import Fit, KeepBest
-from densekit.training.trainer import Trainer, Work
+from densekit.training.driver import Ending, Work, run
+from densekit.training.loop import Fit
+from densekit.training.trainer import Trainer
 
 _STEPS_PER_LANE_SQUARED = 2_000
 # Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms.
@@ -126,7 +126,7 @@ def train_round(
             outcome.held[number] = np.array([loss, 1]) * held.total_weight(rows)
         if len(order):
             samples = _samples(block, pupil.head, round_.factors)
-            fit = Fit(lambda: trainer, [(samples, order)], KeepBest())
+            fit = Fit(lambda: trainer, [(samples, order)])
             try:
                 yield from fit.work()
             finally:

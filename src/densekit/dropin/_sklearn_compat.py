@@ -1,0 +1,23 @@
+"""The private names of scikit-learn that the drop-ins use, so that a change there is one here.
+
+They give the drop-ins scikit-learn's own rules and errors for each parameter.
+"""
+
+from typing import Any
+
+from sklearn.neural_network import MLPClassifier
+from sklearn.utils._param_validation import Interval, StrOptions
+
+__all__ = ["MLP_CONSTRAINTS", "Interval", "StrOptions", "optimizer_of", "validate_parameters"]
+
+MLP_CONSTRAINTS: dict[str, list[Any]] = MLPClassifier._parameter_constraints
+
+
+def validate_parameters(estimator: Any) -> None:
+    """Check an estimator against its `_parameter_constraints`."""
+    estimator._validate_params()
+
+
+def optimizer_of(model: Any) -> Any:
+    """Return the optimiser of a fitted scikit-learn MLP, or None if it has none."""
+    return getattr(model, "_optimizer", None)

@@ -1,0 +1,207 @@
+"""scikit-learn's solvers, on densekit's training loop. None of them writes to an estimator."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.dropin.problem import History, Problem, SolverOptions
+from densekit.dropin.state import LiveOptimizer
+from densekit.dropin.stopping import LEAST_RATE, Plateau, Scorer, hold_out
+from densekit.engine.samples import SparseRows
+from densekit.errors import DivergenceError, InputError
+from densekit.formulas.optimizers import Adam, Sgd
+from densekit.messages import warn
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
+from densekit.spec.details import OptimizerState
+from densekit.training import lbfgs, levenberg
+from densekit.training.divergence import check_against_constant, is_full_fit
+from densekit.training.driver import Ending
+from densekit.training.loop import Fit, TrainResult
+from densekit.training.trainer import Recipe, Rows, Trainer
+
+_AUTO_BATCH_SIZE = 200
+
+
+class Solution(NamedTuple):
+    """A solver's result, and what the estimator is to keep of it."""
+
+    result: TrainResult  # Its message is to be given as a ConvergenceWarning.
+    attributes: dict[str, Any]  # To assign.
+    curves: dict[str, list[float] | None]  # To extend. None is for one that was not measured.
+
+
+def solve_stochastic(
+    problem: Problem, history: History, optimizer: LiveOptimizer | None
+) -> Solution:
+    """Run "adam" or "sgd", going on from the history and the optimiser of earlier calls."""
+    options = problem.options
+    rows, held = np.arange(len(problem.samples), dtype=np.int64), problem.validation
+    if held is None and options.early_stopping:
+        rows, held = hold_out(problem)
+    rule = Plateau(problem, history, len(rows), None if held is None else Scorer(problem, held))
+    optimizer = _optimizer(problem, history, optimizer)
+    trainer = _trainer(problem, optimizer, len(rows))
+    fit = Fit(lambda: trainer, _epochs(problem, rows), rule)
+    try:
+        result = _run(problem, fit, rule, optimizer)
+        n_batches = math.ceil(len(rows) / trainer.recipe.batch_size)
+        _check(problem, result, rows, is_full_fit(options.max_iter, n_batches))
+    except Exception:
+        optimizer.forget()
+        raise
+    optimizer.learning_rate = trainer.learning_rate
+    if not (problem.incremental or options.warm_start):
+        optimizer.release()
+    attributes = vars(rule.history) | {"n_iter_": len(result.losses), "_optimizer": optimizer}
+    if finite := [loss for loss in result.losses if math.isfinite(loss)]:
+        attributes["loss_"] = finite[-1]
+    curves = {
+        "loss_curve_": result.losses,
+        "validation_scores_": None if held is None else rule.scores,
+        "validation_loss_curve_": None if held is None else rule.losses,
+    }
+    return Solution(result, attributes, curves)
+
+
+def _run(problem: Problem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer) -> TrainResult:
+    try:
+        result = fit.run(problem.network)
+    except DivergenceError as error:
+        if (best := rule.best.parameters()) is None:
+            raise DivergenceError(
+                "Solver produced non-finite parameter weights. The input data may contain large "
+                f"values and need to be preprocessed. {error}"
+            ) from None
+        optimizer.forget()
+        for curve in (fit.losses, rule.scores, rule.losses):
+            curve.append(math.nan)
+        network = Network(problem.network.architecture, best)
+        message = f"{error} The best epoch before that is kept."
+        return TrainResult(network, fit.losses, Ending.FINISHED, rule.losses, message)
+    if result.ending is Ending.INTERRUPTED or rule.stopped or problem.incremental:
+        return result
+    message = (
+        f"Stochastic Optimizer: Maximum iterations ({problem.options.max_iter}) reached and the "
+        "optimization hasn't converged yet."
+    )
+    return replace(result, message=message)
+
+
+def _check(problem: Problem, result: TrainResult, rows: Array, is_full: bool) -> None:
+    """A short fit may well be poor, but not one whose loss has stopped being finite."""
+    blew_up = bool(result.losses) and math.isnan(result.losses[-1])
+    if result.ending is Ending.FINISHED and (is_full or blew_up) and not problem.incremental:
+        options = problem.options
+        rate = options.learning_rate_init if options.solver in ("adam", "sgd") else 0.0
+        check_against_constant(result.network, problem.loss, (problem.samples, rows), rate)
+
+
+def _optimizer(problem: Problem, history: History, last: LiveOptimizer | None) -> LiveOptimizer:
+    """Return the last call's optimiser, or a new one, with the rate that this call starts at."""
+    options, initial = problem.options, float(problem.options.learning_rate_init)
+    if last is None or last.solver != options.solver:
+        last = LiveOptimizer(OptimizerState(options.solver, initial, initial))
+    spent = last.learning_rate <= LEAST_RATE and not problem.incremental
+    if options.schedule == "invscaling":
+        last.learning_rate = options.inverse_scaled_rate(history.t_)
+    elif options.schedule == "constant" or last.initial_rate != initial or spent:
+        last.learning_rate = initial
+    last.initial_rate = initial
+    if options.dropout and last.seed is None:
+        last.seed = int(problem.rng.state.randint(2**31 - 1))
+    return last
+
+
+def _trainer(problem: Problem, optimizer: LiveOptimizer, n_rows: int) -> Trainer:
+    options = problem.options
+    recipe = Recipe(
+        problem.loss,
+        _batch_size(options, n_rows),
+        Adam(options.beta_1, options.beta_2, options.epsilon)
+        if options.solver == "adam"
+        else Sgd(options.momentum, bool(options.nesterovs_momentum)),
+        alpha=options.alpha,
+        dropout=options.dropout,
+        weigh_per_batch=problem.mean_weight is None,
+        bfloat16=options.precision == "bfloat16",
+    )
+    sparse = isinstance(problem.samples.inputs, SparseRows)
+    trainer = optimizer.trainer(
+        problem.network, recipe, n_rows, sparse=sparse, device=options.device, n_jobs=options.n_jobs
+    )
+    trainer.mean_weight = problem.mean_weight
+    return trainer
+
+
+def _batch_size(options: SolverOptions, n_rows: int) -> int:
+    if options.batch_size == "auto":
+        return min(_AUTO_BATCH_SIZE, n_rows)
+    if int(options.batch_size) > n_rows:
+        warn(
+            f"Got `batch_size` larger than the {n_rows} training rows. It is going to be clipped.",
+        )
+    return min(int(options.batch_size), n_rows)
+
+
+def _epochs(problem: Problem, rows: Array) -> Iterator[Rows]:
+    """Each epoch shuffles the order of the one before, as scikit-learn's does."""
+    options = problem.options
+    for _ in range(1 if problem.incremental else options.max_iter):
+        if options.shuffle and len(rows) > 1:
+            rows = problem.rng.state.permutation(rows)
+        yield problem.samples, rows
+
+
+def solve_whole_batch(problem: Problem) -> Solution:
+    """Run "lbfgs" or "lm", which take all the rows in every step."""
+    options = problem.options
+    if options.dropout or problem.validation is not None:
+        raise InputError(
+            f"solver={options.solver!r} takes no dropout and no X_val. Use 'adam' or 'sgd'."
+        )
+    given = problem.network, problem.loss, problem.samples
+    shared = {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
+    attributes: dict[str, Any]
+    if options.solver == "lbfgs":  # As in scikit-learn, it leaves no curve.
+        result = lbfgs.minimise(*given, **shared, max_fun=options.max_fun, device=options.device)
+        attributes = {"n_iter_": len(result.losses) - 1}
+    else:
+        result = _levenberg(problem, shared)
+        attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses}
+    if not result.losses:
+        raise KeyboardInterrupt  # It came before there was anything to keep.
+    is_full = is_full_fit(min(options.max_iter, options.max_fun))
+    _check(problem, result, np.arange(len(problem.samples)), is_full)
+    if result.message and result.ending is Ending.FINISHED:
+        message = (
+            f"{options.solver} failed to converge after {attributes['n_iter_']} iteration(s): "
+            f"{result.message}. Raise max_iter if that was the limit, or scale the data."
+        )
+        result = replace(result, message=message)
+    return Solution(result, attributes | {"loss_": result.losses[-1]}, {})
+
+
+def _levenberg(problem: Problem, shared: dict[str, Any]) -> TrainResult:
+    options, numbers = problem.options, itertools.count(1)
+    if options.device != "cpu":
+        raise InputError(f"solver='lm' does not run on device={options.device!r}. Use 'cpu'.")
+
+    def report(network: Network, loss: float) -> bool:
+        print(f"Iteration {next(numbers)}, loss = {loss:.8g}")
+        return False
+
+    on_step = report if options.verbose else None
+    found = levenberg.minimise(
+        problem.network, problem.loss, problem.samples, **shared, on_step=on_step
+    )
+    message = (
+        ""
+        if found.converged or found.ending is not Ending.FINISHED
+        else "the loss was still falling"
+    )
+    return TrainResult(found.network, found.losses, found.ending, message=message)

@@ -1,0 +1,119 @@
+"""What each kind of model keeps beside its networks: scores, curves, options and training state.
+
+Fields of type `Any` hold JSON values, with arrays and formulas allowed at any depth.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from densekit.spec.arrays import Array, Parameters
+
+
+@dataclass(frozen=True, eq=False)
+class TrainerState:
+    """A network's parameters and its optimiser's moments after `step` steps."""
+
+    parameters: Parameters
+    moments: tuple[Parameters, ...] = ()
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class NetworkDetails:
+    """An `MLP`'s losses in each epoch of its last fit."""
+
+    loss_curve: tuple[float, ...] = ()
+    validation_loss_curve: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class OptimizerState:
+    """Where a drop-in's "adam" or "sgd" stands between two calls."""
+
+    solver: str
+    initial_rate: float
+    learning_rate: float
+    seed: int | None = None  # For dropout.
+    step: int = 0
+    moments: tuple[Parameters, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class DropInDetails:
+    """A drop-in's parameters and fitted attributes, under scikit-learn's names."""
+
+    parameters: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    optimizer: OptimizerState | None = None
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A model's score on held-out rows, beside that of a constant guess."""
+
+    metric: str
+    score: float
+    constant: float
+    method: str  # For the user, after "measured".
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorProfile:
+    """One target's held-out errors, from which conformal intervals follow.
+
+    The usual error is numpy.interp(prediction, predictions, errors). `quantiles` are those of the
+    errors over it, at even levels from 0 to 1.
+    """
+
+    predictions: Array
+    errors: Array
+    quantiles: Array
+
+
+@dataclass(frozen=True)
+class MemberSummary:
+    """One configuration's part in an ensemble, and its mean losses in each round."""
+
+    name: str
+    share: float
+    networks: int
+    score: float
+    training_losses: tuple[float, ...]
+    held_out_losses: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingState:
+    """A streamed search after `n_rounds` rounds, which are the share `done` of its schedule."""
+
+    states: tuple[TrainerState, ...]
+    best: tuple[Parameters, ...]  # Each network as it was when its held-out loss was least.
+    losses: Array  # (validations, training or held-out, networks)
+    n_rounds: int = 0
+    done: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class ResumePoint:
+    """What a checkpoint holds besides a model. `fingerprint` stands for its rows and options."""
+
+    state: TrainingState
+    fingerprint: str
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class TabularDetails:
+    """A tabular model's account of its fit."""
+
+    validation: Validation
+    errors: tuple[ErrorProfile, ...] = ()  # One for each target that is a quantity.
+    members: tuple[MemberSummary, ...] = ()
+    notices: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
+    resume: ResumePoint | None = None
+
+
+Details = NetworkDetails | DropInDetails | TabularDetails
