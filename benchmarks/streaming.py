@@ -63,19 +63,18 @@ def fit(options, memory_limit):
     return {"seconds": seconds, "peak": peak, "error": error_of(model.predict), "model": model}
 
 
-def lineup(options, n_rows):
-    """The goal, features and designs of a streamed fit, from a sample."""
+def preparation(options, n_rows):
+    """The task, features and configs of a streamed fit, from a sample."""
     from densekit.tables import infer_schema, read_columns, read_target
     from densekit.tabular.features import choose_features
-    from densekit.tabular.goals import choose_goal
-    from densekit.tabular.streaming.lineup import choose_lineup
+    from densekit.tabular.plan import streamed_configs
+    from densekit.tabular.task import choose_task
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
-    goal = choose_goal(target, rows, np.ones(len(rows)))
-    signals = goal.signals(goal.values(target.values))
-    layout = choose_features(read_columns(sample, schema), rows, signals, 2)
-    return schema, goal, layout, choose_lineup(options.effort, layout, goal, n_rows)
+    task = choose_task(target, rows, np.ones(len(rows)))
+    layout = choose_features(read_columns(sample, schema), rows, {}, n_rows).layout
+    return schema, task, layout, streamed_configs(options.effort, layout, task, n_rows)
 
 
 def in_memory(options, n_rows):
@@ -85,29 +84,30 @@ def in_memory(options, n_rows):
     from densekit.engine.samples import Samples
     from densekit.tables import read_columns
     from densekit.tables.schema.encoding import Encoder
+    from densekit.tabular.member import initial_network, recipe_of
     from densekit.training.driver import run
     from densekit.training.loop import Fit
     from densekit.training.trainer import Trainer
 
-    schema, goal, layout, designs = lineup(options, n_rows)
+    schema, task, layout, configs = preparation(options, n_rows)
     started, rng = time.perf_counter(), np.random.default_rng(0)
     rows = pl.read_parquet(options.folder / "*.parquet")
     inputs = Encoder(layout.features, interpolated)(
         read_columns(rows, schema).values, range(n_rows), np.dtype("f4")
     )
-    head = goal.heads["plain"]
+    transform = task.transforms["plain"]
     samples = Samples.of(
-        inputs, head.targets(goal.values(rows["y"].to_numpy()[:, None])), None, inputs.dtype
+        inputs, transform.targets(task.values(rows["y"].to_numpy()[:, None])), None, inputs.dtype
     )
     del rows
     encoded = time.perf_counter()
 
-    def work(design, rng):
-        network = design.network(layout, head, rng)
-        recipe = design.recipe(network.architecture, head)
-        n_jobs = max(options.threads // len(designs), 1)
-        n_steps = int(options.peer_share * design.n_steps)
-        n_seen = n_steps * design.batch_size
+    def work(config, rng):
+        network = initial_network(config, layout, transform, rng)
+        recipe = recipe_of(config, network.architecture, transform)
+        n_jobs = max(options.threads // len(configs), 1)
+        n_steps = int(options.peer_share * config.n_steps)
+        n_seen = n_steps * config.batch_size
         orders = (
             shuffled(np.arange(n_rows), rng)[: n_seen - start] for start in range(0, n_seen, n_rows)
         )
@@ -117,7 +117,7 @@ def in_memory(options, n_rows):
             rounds,
         )
 
-    fits = list(map(work, designs, rng.spawn(len(designs))))
+    fits = list(map(work, configs, rng.spawn(len(configs))))
     run([fit.work() for fit in fits], n_jobs=options.threads)
     training = (time.perf_counter() - encoded) / options.peer_share
     return {"seconds": encoded - started + training, "training": training, "peak": peak_megabytes()}
@@ -129,15 +129,15 @@ def scikit_learn(options, n_rows, dtype):
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits
 
-    designs = lineup(options, n_rows)[-1]
-    models = [MLPRegressor(hidden_layer_sizes=d.hidden, batch_size=d.batch_size) for d in designs]
+    configs = preparation(options, n_rows)[-1]
+    models = [MLPRegressor(hidden_layer_sizes=d.hidden, batch_size=d.batch_size) for d in configs]
     started = time.perf_counter()
     rows = pl.read_parquet(options.folder / "0.parquet", n_rows=options.peer_rows)
     X, y = rows.drop("y").to_numpy(order="c").astype(dtype), rows["y"].to_numpy().astype(dtype)
     scaler = StandardScaler().partial_fit(X)
     X = scaler.transform(X)
     per_row = (time.perf_counter() - started) / len(X)
-    passes = [design.n_steps * design.batch_size / n_rows for design in designs]
+    passes = [config.n_steps * config.batch_size / n_rows for config in configs]
     seconds = per_row * n_rows * max(passes)
     for model, own in zip(models, passes, strict=True):
         timings = []
@@ -150,7 +150,7 @@ def scikit_learn(options, n_rows, dtype):
     return {
         "seconds": seconds,
         "rows": len(X),
-        "networks": [d.hidden for d in designs],
+        "networks": [d.hidden for d in configs],
         "passes": max(passes),
     }
 

@@ -19,6 +19,7 @@ from densekit.formats.model_file import write_record
 from densekit.spec.details import DropInDetails, TabularDetails, Validation
 from densekit.storage import KINDS
 
+VERSION_1 = Path(__file__).parent / "saved_models" / "version-1"
 VALIDATION = Validation("rmse", 1.0, 2.0, "somehow", 10)
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -38,8 +39,9 @@ def exported_numbers(model, X, folder):
     outputs = run_onnx(dk.export(model, folder / "model.onnx")[0], X)
     numbers = outputs.get("probabilities", outputs["prediction"])
     yield numbers
-    if shutil.which("gcc"):
-        yield Compiled(dk.export(model, folder / "model.c")[0]).predict(X)[0].reshape(numbers.shape)
+    if not shutil.which("gcc"):
+        pytest.skip("ONNX agreed, but checking the C export needs gcc.")
+    yield Compiled(dk.export(model, folder / "model.c")[0]).predict(X)[0].reshape(numbers.shape)
 
 
 @every_kind
@@ -53,17 +55,36 @@ def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
     assert path.read_bytes() == content
 
 
-@every_kind
-def test_files_of_format_version_1_still_open(kind):
-    folder = Path(__file__).parent / "saved_models" / "version-1"
-    model, rows = (
-        dk.load(folder / f"{kind}.safetensors"),
-        pl.read_parquet(folder / f"{kind}.parquet"),
-    )
+@pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.safetensors")), ids=lambda f: f.stem)
+def test_files_of_format_version_1_still_open_and_save_again(file, path):
+    model, rows = dk.load(file), pl.read_parquet(file.with_suffix(".parquet"))
     X = rows.drop("expected")
-    found = numbers_from(model, X if kind.startswith("Tabular") else X.to_numpy())
-    assert type(model).__name__ == kind
-    assert relative_error(found, rows["expected"].to_numpy()) < 1e-5
+    X = X if file.stem.startswith("Tabular") else X.to_numpy()
+    assert type(model).__name__ == file.stem.partition("-")[0]
+    dk.save(model, path)
+    for each in model, dk.load(path):
+        assert relative_error(numbers_from(each, X), rows["expected"].to_numpy()) < 1e-5
+
+
+def test_a_version_1_model_keeps_its_intervals_score_and_options():
+    model = dk.load(VERSION_1 / "TabularRegressor-default.safetensors")
+    X = pl.read_parquet(VERSION_1 / "TabularRegressor-default.parquet")
+    expected = pl.read_parquet(VERSION_1 / "TabularRegressor-default-intervals.parquet")
+    assert relative_error(model.predict_interval(X, 0.8), expected.to_numpy()) < 1e-5
+    assert (model.validation_["rows"], model.n_jobs) == (60, 1)
+
+
+def test_a_version_1_drop_in_keeps_its_optimiser_and_goes_on_training():
+    model, X = dk.load(VERSION_1 / "MLPRegressor.safetensors"), inputs("MLP")
+    assert (len(model.loss_curve_), model._optimizer.state().step) == (5, 5)
+    assert model.partial_fit(X, X @ [2, 1, -1])._optimizer.state().step == 6
+
+
+def test_a_version_1_checkpoint_is_not_resumed(tmp_path):
+    path = shutil.copy(VERSION_1 / "TabularClassifier-checkpoint.safetensors", tmp_path)
+    rows = inputs("Tabular").lazy()
+    with pytest.raises(InputError, match="by another release"):
+        dk.TabularClassifier(effort="fast").fit(rows, "town", checkpoint=path, resume=True)
 
 
 @every_kind

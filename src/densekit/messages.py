@@ -38,6 +38,10 @@ def warn(text: str) -> None:
     warnings.warn(text, DensekitWarning, stacklevel=level)
 
 
+def left_out(n_rows: int) -> tuple[Notice, ...]:
+    return (Notice(f"Left out {counted(n_rows, 'row')} with no target."),) if n_rows else ()
+
+
 def quoted(value: object) -> str:
     """A user's text for a message: short and on one line."""
     text = " ".join(str(value).splitlines())

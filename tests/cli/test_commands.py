@@ -14,6 +14,9 @@ from sklearn import metrics
 
 import densekit as dk
 from densekit.cli import main
+from densekit.tabular.ensemble import FitResult
+from densekit.tabular.in_memory import InMemoryFit
+from densekit.training.driver import Ending
 
 ORDERS = orders(60)
 QUICK = ["--effort", "fast", "--jobs", "1"]
@@ -66,12 +69,11 @@ def fit_calls(monkeypatch, regression):
     """Stands in for training, to see what the command hands over."""
     calls, record = [], dk.load(regression.model).record_
 
-    def fit(self, X, y, **arguments):
-        calls.append(SimpleNamespace(model=self, X=X, y=y, **arguments))
-        self._adopt(record)
-        self.interrupted_ = self.time_limit == 0.5
+    def run(self, resources):
+        calls.append(self)
+        return FitResult(record, Ending.INTERRUPTED if self.options.time_limit else Ending.FINISHED)
 
-    monkeypatch.setattr(dk.TabularRegressor, "fit", fit)
+    monkeypatch.setattr(InMemoryFit, "run", run)
     return calls
 
 
@@ -95,7 +97,7 @@ def test_fit_as_json_counts_rows_without_a_target_and_points_out_a_giveaway(clas
 def test_a_messy_workbook_trains_the_same_model_as_the_clean_file(regression, tmp_path):
     rows = [["Orders"], [], *SHEETS["euros"](ORDERS), SHEETS["totals"](ORDERS)[-1]]
     messy = fitted(tmp_path, as_workbook(s=rows), "revenue")
-    assert "Left out row 64: totals." in messy.printed.out
+    assert "Left out row 64: totals." in messy.printed.err
     assert predictions(messy.model, regression.data).equals(
         predictions(regression.model, regression.data)
     )
@@ -181,15 +183,14 @@ def test_weights_groups_and_times_reach_the_estimator(regression, fit_calls, tmp
     targets = ["--target", "revenue", "--target", "discount", "--seed", 7]
     assert run("fit", regression.data, *roles, *targets, "--out", tmp_path / "m").code == 0
     [call], used = fit_calls, ORDERS.drop_nulls("discount")
-    assert call.X.names == ["day", "country", "zip", "price", "member"]
-    assert (call.y.names, call.model.ignore, call.model.random_state) == (
-        targets[1:4:2],
-        ["zip"],
-        7,
-    )
-    assert call.sample_weight.tolist() == used["order_id"].to_list()
-    assert call.time.tolist() == used["day"].dt.epoch("s").to_list()
-    assert len(set(zip(call.groups, used["city"], strict=True))) == len(set(call.groups)) == 4
+    problem = call.problem
+    names = [column.name for column in problem.columns.schema.columns]
+    assert names == ["day", "country", "zip", "price", "member"]
+    assert problem.target.names == ("revenue", "discount")
+    assert (call.options.ignore, call.options.random_state) == (["zip"], 7)
+    assert problem.weights.tolist() == used["order_id"].to_list()
+    assert problem.time.tolist() == used["day"].dt.epoch("s").to_list()
+    assert len(set(zip(problem.groups, used["city"], strict=True))) == len(set(problem.groups)) == 4
 
 
 def test_an_interrupted_fit_saves_its_model_and_says_so(regression, fit_calls, tmp_path):

@@ -72,6 +72,13 @@ def test_each_class_may_sit_in_its_own_partition_and_others_be_empty(client):
     )
 
 
+def test_text_labels_can_be_assigned_and_written(client, tmp_path):
+    table = with_grades(houses(400)).to_pandas()
+    model, frame = dk.TabularClassifier(**FAST).fit(table, "grade"), dd.from_pandas(table, 2)
+    frame.assign(guess=dk.dask.predict(model, frame)).to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path)["guess"].tolist() == model.predict(table).tolist()
+
+
 def test_members_run_on_the_workers_and_give_the_same_model(client):
     X, y = TRAIN.drop("price")[::40], TRAIN["price"][::40]
     with distributed.get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):
@@ -109,16 +116,16 @@ def test_mistakes_are_named(client):
 
 
 def test_a_killed_worker_costs_time_but_not_the_result(model, client, monkeypatch):
-    from densekit.dask.training import _Cluster
+    from densekit.dask.training import _ClusterExecutor
 
-    train, victim = _Cluster.train, min(client.run(os.getpid).values())
+    train, victim = _ClusterExecutor.train, min(client.run(os.getpid).values())
 
     def killing(self, round_):
         if round_.number == 5:
             os.kill(victim, signal.SIGKILL)
         return train(self, round_)
 
-    monkeypatch.setattr(_Cluster, "train", killing)
+    monkeypatch.setattr(_ClusterExecutor, "train", killing)
     again = dk.dask.fit(dk.TabularRegressor(**FAST), FRAME, "price")
     assert victim not in client.run(os.getpid).values()
     np.testing.assert_array_equal(again.predict(TEST), model.predict(TEST))

@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import densekit as dk
 from densekit.errors import InputError
-from densekit.tabular import fitting, plans
-from densekit.tabular.trials import CrossedBest
+from densekit.tabular import in_memory, plan, portfolio
+from densekit.tabular.runs import CrossFittedCheckpoint
 
 QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
@@ -56,14 +56,55 @@ def shop_model():
 @parametrize_with_checks([regressor(), classifier()])
 def test_scikit_learns_checks(estimator, check, monkeypatch):
     # The checks make hundreds of fits, so each gets one small network and one refit.
-    small = (replace(plans.DESIGNS[1], hidden=(32,), pieces=4, batch_size=32, n_steps=160),)
-    monkeypatch.setattr(fitting, "choose_plan", lambda *_: plans.Plan(small, 1, 1, 1, 0, 1))
+    small = (replace(portfolio.MEMBERS[1], hidden=(32,), pieces=4, batch_size=32, n_steps=160),)
+    monkeypatch.setattr(in_memory, "choose_plan", lambda *_: plan.SearchPlan(small, 1, 1, 1, 0, 1))
     check(estimator)
 
 
 def test_numbers_text_booleans_weekdays_and_gaps_are_all_learnt(shop_model):
     X, _, mean = shop(1000, 1)
     assert r2_score(mean, shop_model.predict(X)) > 0.99
+
+
+def test_the_default_effort_learns_an_interaction_that_needs_a_larger_network():
+    X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
+    y = np.sin(6 * X[:, 0] * X[:, 1]) + X[:, 2]
+    model = regressor(effort="default").fit(X[:600], y[:600])
+    assert any(member.name.startswith("large") for member in model.record_.details.members)
+    assert r2_score(y[600:], model.predict(X[600:])) > 0.98
+
+
+def test_the_default_effort_learns_classes_with_little_noise():
+    X = np.random.default_rng(0).uniform(-1, 1, (1200, 2))
+    y = (np.floor(2 * X[:, 0]) + np.floor(2 * X[:, 1])).astype(int) % 3
+    model = classifier(effort="default").fit(X[:600], y[:600])
+    assert model.score(X[600:], y[600:]) > 0.9
+
+
+def test_columns_can_be_named_in_a_frame_as_in_a_file(tmp_path):
+    X, y, _ = shop(200, 0)
+    frame = X.assign(sales=y, branch=np.arange(200) % 20, weight=1 + np.arange(200) % 3)
+    frame.to_parquet(tmp_path / "shop.parquet")
+    names = {"groups": "branch", "sample_weight": "weight"}
+    expected = regressor().fit(X, y, frame["weight"], frame["branch"])
+    for table in frame, pl.from_pandas(frame), tmp_path / "shop.parquet":
+        model = regressor().fit(table, "sales", **names)
+        assert list(model.feature_names_in_) == list(X)
+        assert model.validation_["score"] == pytest.approx(expected.validation_["score"], rel=0.3)
+    np.testing.assert_array_equal(
+        regressor().fit(frame, "sales", **names).predict(X), expected.predict(X)
+    )
+
+
+def test_a_model_file_holds_no_rows_own_number_but_the_extremes(tmp_path):
+    rng = np.random.default_rng(0)
+    salary = rng.lognormal(11, 0.5, 151).round(2)
+    dk.save(regressor().fit(pl.DataFrame({"salary": salary}), np.log(salary)), tmp_path / "m")
+    saved = (tmp_path / "m").read_bytes()
+    found = [
+        n for n in salary.tolist() if np.float64(n).tobytes() in saved or repr(n).encode() in saved
+    ]
+    assert set(found) <= {salary.min(), salary.max()}
 
 
 def test_its_own_score_is_that_of_new_rows(shop_model):
@@ -125,8 +166,13 @@ def test_read_only_strided_and_fortran_arrays_give_the_same_model():
 @pytest.mark.parametrize("n_rows", [2, 3, 5])
 def test_a_handful_of_rows_gives_sane_answers(n_rows):
     X, y = linear(n_rows)
-    assert np.abs(regressor().fit(X, y).predict(X) - y).max() <= np.ptp(y)
-    assert classifier().fit(X, np.arange(n_rows) % 2).predict_proba(X).min() > 0
+    found = regressor().fit(X, y).predict(X)
+    assert np.abs(found - y).max() <= np.ptp(y)
+    assert np.mean((found - y) ** 2) < y.var()
+    labels = np.arange(n_rows) % 2
+    chances = classifier().fit(X, labels).predict_proba(X)
+    assert chances.min() > 0
+    assert log_loss(labels, chances) < log_loss(labels, np.full(n_rows, labels.mean()))
 
 
 def test_twenty_rows_are_enough_for_a_plain_trend():
@@ -257,13 +303,13 @@ def test_a_time_limit_that_is_already_over_still_gives_a_model():
     X, y = linear(500)
     model = regressor(effort="best", time_limit=1e-6).fit(X, y)
     assert sum(member.networks for member in model.record_.details.members) <= 1
-    assert model.score(X, y) > -0.01
+    assert model.score(X, y) > 0
     assert not model.interrupted_
 
 
 @pytest.mark.parametrize(("n_rounds", "least"), [(1, -0.01), (12, 0.9), (150, 0.95)])
 def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch, n_rounds, least):
-    judge, rounds = CrossedBest.should_stop, []
+    judge, rounds = CrossFittedCheckpoint.should_stop, []
 
     def interrupting(*arguments):
         rounds.append(arguments)
@@ -271,7 +317,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch, n_rounds, least):
             raise KeyboardInterrupt
         return judge(*arguments)
 
-    monkeypatch.setattr(CrossedBest, "should_stop", interrupting)
+    monkeypatch.setattr(CrossFittedCheckpoint, "should_stop", interrupting)
     X, y = linear(200)
     with pytest.warns(UserWarning, match="interrupted"):
         model = regressor(effort="default").fit(X, y)

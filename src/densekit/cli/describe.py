@@ -1,10 +1,11 @@
 """A schema and a validation result in words, as `fit` and `inspect` print them."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from densekit.cli.output import METRICS, figure, say, say_rows
+from densekit import metrics
+from densekit.cli.output import figure, say, say_rows
 from densekit.messages import counted, listed
+from densekit.spec.details import Validation
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.schema.columns import span
 
@@ -26,14 +27,11 @@ def say_columns(schema: Schema, *, aside: bool = False) -> None:
     say_rows([(c.name, c.kind.value, _remarks(c)) for c in schema.columns], aside=aside)
 
 
-def say_validation(validation: Mapping[str, Any] | None, *, aside: bool = False) -> None:
-    if not validation or validation.get("score") is None:
-        say("There is no held-out score.", aside=aside)
-        return
-    score, constant = figure(validation["score"]), figure(validation["constant"])
-    metric, method = METRICS[validation["metric"]], validation["method"]
+def say_validation(validation: Validation, *, aside: bool = False) -> None:
+    score, constant = figure(validation.score), figure(validation.constant)
+    metric = metrics.NAMES[validation.metric]
     say(f"Held-out {metric}: {score}, against {constant} for a constant guess.", aside=aside)
-    say(f"Measured {method}, on {counted(validation['rows'], 'row')}.", aside=aside)
+    say(f"Measured {validation.method}, on {counted(validation.rows, 'row')}.", aside=aside)
 
 
 def _remarks(column: Column) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from densekit.cli import options
-from densekit.cli.output import METRICS, figure, say, say_json, say_rows, warn
+from densekit.cli.output import figure, say, say_json, say_notices, say_rows
 
 
 def evaluate(
@@ -25,11 +25,12 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a model on a table whose targets are known."""
-    from densekit.cli.inputs import Pieces
-    from densekit.cli.scores import Scores, target_names
     from densekit.formats.model_file import read_record
-    from densekit.messages import counted
+    from densekit.messages import counted, left_out
+    from densekit.metrics import NAMES
     from densekit.prediction import Predictor
+    from densekit.prediction.evaluation import Evaluation, target_names
+    from densekit.prediction.inputs import InputReader
     from densekit.tables.io.sources import Files
     from densekit.tables.schema.columns import category_names
     from densekit.tables.schema.roles import column_names
@@ -37,29 +38,22 @@ def evaluate(
     record = read_record(model)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, category_names(record.schema))
-    pieces, scores = Pieces(files, memory_limit, record), Scores(Predictor(record, jobs))
-    for table in pieces:
+    reader, evaluation = InputReader(record, memory_limit), Evaluation(Predictor(record, jobs))
+    for table in reader.tables(files):
         names = column_names(table, target, "--target") or target_names(record, table)
-        scores.add(pieces.inputs(table, names), table, names)
-    by_target = scores.by_target(files.title)
-    notices = pieces.notices() + scores.notices()
-    left_out = pieces.n_rows - scores.n_rows
+        evaluation.add(reader.inputs(table, names), table, names)
+    by_target = evaluation.by_target(files.title)
+    n_without = reader.n_rows - evaluation.n_rows
+    notices = [*reader.notices(), *evaluation.notices()]
 
-    say(f"{files.title}: scored {counted(scores.n_rows, 'row')}.", aside=json)
-    for note in pieces.notes:
-        say(note.text, aside=json)
-    if left_out:
-        say(f"Left out {counted(left_out, 'row')} without a target.", aside=json)
-    for notice in notices:
-        warn(notice)
+    say(f"{files.title}: scored {counted(evaluation.n_rows, 'row')}.", aside=json)
+    say_notices([*left_out(n_without), *notices], aside=json)
     if json:
-        facts = {"rows": scores.n_rows, "rows_without_target": left_out}
-        say_json(
-            facts | {"targets": by_target, "notices": [*(n.text for n in pieces.notes), *notices]}
-        )
+        facts = {"rows": evaluation.n_rows, "rows_without_target": n_without, "targets": by_target}
+        say_json(facts | {"notices": [notice.text for notice in notices]})
         return
     for name, result in by_target.items():
         pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]
-        rows = [(METRICS[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
+        rows = [(NAMES[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
         say()
         say_rows([(name, "model", "constant guess"), *rows])

@@ -1,23 +1,29 @@
 """densekit fit: train a model on a table."""
 
+from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
 from time import monotonic
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from densekit.cli import options
-from densekit.cli.output import check_output, say, say_json
+from densekit.cli.output import check_output, say, say_json, say_notices
 from densekit.errors import InputError
 
+if TYPE_CHECKING:
+    from densekit.tabular.in_memory import InMemoryFit
+    from densekit.tabular.streaming.checkpoint import Checkpoint
+    from densekit.tabular.streaming.local import StreamedFit
 
-class Task(StrEnum):
+
+class TaskChoice(StrEnum):
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
 
 
-class Effort(StrEnum):
+class EffortChoice(StrEnum):
     FAST = "fast"
     DEFAULT = "default"
     BEST = "best"
@@ -31,8 +37,12 @@ def fit(
     file: options.File,
     target: Annotated[list[str], _column("The column to predict; repeat for several numbers.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
-    task: Annotated[Task | None, typer.Option(help="[default: judged from the target]")] = None,
-    effort: Annotated[Effort, typer.Option(help="Trades time for accuracy.")] = Effort.DEFAULT,
+    task: Annotated[
+        TaskChoice | None, typer.Option(help="[default: judged from the target]")
+    ] = None,
+    effort: Annotated[
+        EffortChoice, typer.Option(help="Trades time for accuracy.")
+    ] = EffortChoice.DEFAULT,
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop training after this long.")
     ] = None,
@@ -70,14 +80,22 @@ def fit(
 ) -> None:
     """Train a model on a table and save it."""
     from densekit.cli import describe
-    from densekit.cli.training import Request, train
+    from densekit.formats.model_file import write_record
     from densekit.tables.io.sources import Files
     from densekit.tables.schema.roles import Roles
+    from densekit.tabular.fit import prepare_source, train
+    from densekit.tabular.options import TabularOptions
+    from densekit.tabular.streaming.local import StreamedFit
+    from densekit.training.driver import Ending
 
     started = monotonic()
     if str(out) == "-":
         raise InputError("--out must name a file, such as model.safetensors.")
-    roles = Roles(target, categorical or (), numeric or (), ignore or (), group, time, weight, True)
+    overrides = {"categorical": categorical, "numeric": numeric, "ignore": ignore}
+    roles = Roles.of(
+        list(dict.fromkeys(target)), overrides, sample_weight=weight, groups=group, time=time
+    )
+    roles = replace(roles, is_command=True)
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, roles.texts)
     check_output(out, "--out", file, *files.paths)
@@ -85,30 +103,95 @@ def fit(
         check_output(report, "--report", file, *files.paths, out)
     if checkpoint:
         check_output(checkpoint, "--checkpoint", *files.paths, out, report or out)
-    settings: dict[str, Any] = {"effort": effort.value, "time_limit": time_limit, "verbose": True}
-    settings |= {
-        "memory_limit": memory_limit,
-        "random_state": seed,
-        "n_jobs": jobs,
-        "device": device,
-    }
-    request = Request(files, roles, task.value if task else None, settings, out, checkpoint, resume)
-    model, facts, reported = train(request, aside=json)
-
-    validation = model.validation_
-    say(aside=json)
-    describe.say_validation(validation, aside=json)
-    stopped = (
-        "Interrupted. Saved the best model so far" if model.interrupted_ else "Saved the model"
+        if not files.repeatable:
+            raise InputError(f"{files.title} can be read only once. Give --checkpoint with files.")
+    settings = TabularOptions(
+        effort=effort.value,
+        time_limit=time_limit,
+        memory_limit=memory_limit,
+        categorical=categorical,
+        numeric=numeric,
+        ignore=ignore,
+        random_state=seed,
+        n_jobs=jobs,
+        device=device,
+        verbose=True,
     )
-    say(f"{stopped} to {out} after {monotonic() - started:.1f} s.", aside=json)
-    if report and not model.interrupted_:
-        from densekit.report import write_report
+    saved = _checkpoint(checkpoint, out, resume, aside=json)
+    prepared = prepare_source(files, roles, task.value if task else None, settings, saved)
+    is_streamed = isinstance(prepared, StreamedFit)
+    _announce(files.title, prepared, is_streamed, saved, aside=json)
+    result = train(prepared, settings, started)
+    write_record(result.record, out)
 
-        write_report(model, *reported(), report)
+    interrupted, validation = result.ending is Ending.INTERRUPTED, result.record.tabular.validation
+    say(aside=json)
+    say_notices((n for n in result.notices if n not in prepared.problem.notices), aside=json)
+    describe.say_validation(validation, aside=json)
+    stopped = "Interrupted. Saved the best model so far" if interrupted else "Saved the model"
+    say(f"{stopped} to {out} after {monotonic() - started:.1f} s.", aside=json)
+    if is_streamed and saved.path and interrupted:
+        say(f"To go on from {saved.path}, repeat the command with --resume.", aside=json)
+    elif is_streamed and saved.path:
+        saved.path.unlink(missing_ok=True)
+    if report and not interrupted:
+        from densekit.report import write_fit_report
+
+        write_fit_report(result, *prepared.report_rows(), report, jobs)
         say(f"Wrote the report to {report}.", aside=json)
     if json:
-        outcome = {"validation": validation, "interrupted": model.interrupted_}
-        say_json({"model": out, **facts, **outcome, "seconds": monotonic() - started})
-    if model.interrupted_:
+        problem = prepared.problem
+        say_json(
+            {
+                "model": out,
+                "task": problem.target.task,
+                "target": problem.target.names,
+                "classes": problem.target.labels,
+                "rows": prepared.n_rows,
+                "rows_without_target": prepared.n_without_target,
+                "streamed": is_streamed,
+                "columns": describe.column_facts(problem.columns.schema),
+                "notices": result.record.tabular.notices,
+                "validation": asdict(validation),
+                "interrupted": interrupted,
+                "seconds": monotonic() - started,
+            }
+        )
+    if interrupted:
         raise typer.Exit(130)
+
+
+def _checkpoint(given: Path | None, out: Path, resume: bool, aside: bool) -> "Checkpoint":
+    from densekit.tabular.streaming.checkpoint import Checkpoint
+
+    if not given and out.exists() and not out.is_file():
+        return Checkpoint(None, False)  # A device such as /dev/stdout has no folder to keep one in.
+    path = given or out.with_name(f"{out.name}.checkpoint")
+    checkpoint = Checkpoint(path, resume, optional=not given)
+    if resume and not checkpoint.is_resumed:
+        say(f"There is no checkpoint {path}, so training starts afresh.", aside=aside)
+    return checkpoint
+
+
+def _announce(
+    title: str,
+    prepared: "InMemoryFit | StreamedFit",
+    is_streamed: bool,
+    checkpoint: "Checkpoint",
+    aside: bool,
+) -> None:
+    """Print every decision before the wait, so that a wrong one costs no time."""
+    from densekit.cli.describe import say_columns
+    from densekit.messages import counted, listed
+
+    problem, how = prepared.problem, ", in chunks" if is_streamed else ""
+    target = problem.target
+    among = "" if target.labels is None else f" among {listed(target.labels.tolist(), 5)}"
+    say(f"{title}: training on {counted(prepared.n_rows, 'row')}{how}.", aside=aside)
+    say(f"Target: {listed(target.names, 5)}, {target.task}{among}.", aside=aside)
+    say(aside=aside)
+    say_columns(problem.columns.schema, aside=aside)
+    say_notices(problem.notices, aside=aside)
+    if checkpoint.saved:
+        done = checkpoint.saved.state.done
+        say(f"Resuming from {checkpoint.path}, with {done:.0%} of the training done.", aside=aside)

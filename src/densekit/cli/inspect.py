@@ -31,7 +31,7 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
         predicted = listed(facts["target"]) or "a class"
         say(f"Predicts {predicted}, among {listed(facts['classes'], 10)}.")
     if record.schema:
-        describe.say_validation(facts["validation"])
+        describe.say_validation(record.tabular.validation)
         say()
         describe.say_columns(record.schema)
     elif facts["input_names"]:
@@ -42,7 +42,7 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
 
 
 def _facts(record: "Record") -> dict[str, Any]:
-    from densekit.cli.inputs import input_names, output_names
+    from densekit.prediction.inputs import input_names, output_names
     from densekit.spec.record import Classes
 
     architectures = [member.network.architecture for member in record.members]

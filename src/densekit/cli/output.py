@@ -6,21 +6,12 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from densekit.errors import InputError
-
-METRICS = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "log_loss": "log loss",
-    "roc_auc": "ROC AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
+from densekit.messages import Notice
 
 
 def printable(text: str) -> str:
@@ -35,6 +26,14 @@ def warn(message: str, label: str = "Warning") -> None:
 def say(line: str = "", *, aside: bool = False) -> None:
     """`aside` is for when standard output carries JSON or a table."""
     print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+
+
+def say_notices(notices: Iterable[Notice], *, aside: bool = False) -> None:
+    for notice in notices:
+        if notice.risk:
+            warn(notice.text)
+        else:
+            say(notice.text, aside=aside)
 
 
 def say_rows(rows: Sequence[Sequence[str]], *, aside: bool = False) -> None:

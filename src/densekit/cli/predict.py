@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from densekit.cli import options
-from densekit.cli.output import check_output, say, say_json, warn
+from densekit.cli.output import check_output, say, say_json, say_notices
 from densekit.errors import InputError
 
 if TYPE_CHECKING:
-    from densekit.prediction import Predictor
-    from densekit.spec.arrays import Array
     from densekit.tables import Table
 
 _STANDARD_OUTPUT = Path("-")
@@ -47,11 +45,11 @@ def predict(
     """Predict for every row of a table."""
     import polars as pl
 
-    from densekit.cli.inputs import Pieces
     from densekit.formats.atomic import replacing
     from densekit.formats.model_file import read_record
     from densekit.messages import counted, listed
     from densekit.prediction import Predictor
+    from densekit.prediction.inputs import InputReader
     from densekit.tables.io.sources import Files
     from densekit.tables.io.writing import output_format, write_table
     from densekit.tables.schema.columns import category_names
@@ -65,20 +63,20 @@ def predict(
     files = Files.of(file, reading, [*(keep or []), *category_names(record.schema)])
     if out != _STANDARD_OUTPUT:
         check_output(out, "--out", *files.paths)
-    pieces, predictor = Pieces(files, memory_limit, record), Predictor(record, jobs)
+    reader, predictor = InputReader(record, memory_limit), Predictor(record, jobs)
     kept: list[str] = []
 
     def result(table: "Table") -> pl.DataFrame:
         own = column_names(table, keep, "--keep")
         kept[:] = kept or own  # Spelt as in the first file.
-        predictions = _predictions(predictor, pieces.inputs(table, own), interval)
+        predictions = predictor.columns(reader.inputs(table, own), interval)
         if clash := [name for name in kept if name in predictions]:
             raise InputError(f"--keep {listed(clash)} is also a column of the output. Rename it.")
         return pl.DataFrame(
             dict(zip(kept, map(table.frame.get_column, own), strict=True)) | predictions
         )
 
-    rest = map(result, pieces)
+    rest = map(result, reader.tables(files))
     first = next(rest)  # Most mistakes show here, before any output is begun.
     results, facts = chain([first], rest), dict[str, Any]()
     if out != _STANDARD_OUTPUT:
@@ -91,39 +89,8 @@ def predict(
         write_table(results, sys.stdout.buffer, out, kept)
         sys.stdout.flush()
 
-    for note in pieces.notes:
-        say(note.text, aside=True)
-    for notice in pieces.notices():
-        warn(notice)
+    say_notices(notices := reader.notices(), aside=True)
     if out != _STANDARD_OUTPUT:
-        say(f"Wrote {counted(pieces.n_rows, 'row')} to {out}.", aside=True)
+        say(f"Wrote {counted(reader.n_rows, 'row')} to {out}.", aside=True)
     if json:
-        say_json(
-            {"rows": pieces.n_rows, "notices": [*(n.text for n in pieces.notes), *pieces.notices()]}
-            | facts
-        )
-
-
-def _predictions(predictor: "Predictor", X: Any, coverage: float | None) -> dict[str, "Array"]:
-    from densekit.spec.record import Classes
-
-    target = predictor.record.target
-    outputs = predictor.outputs(X)
-    if isinstance(target, Classes):
-        names = [str(label) for label in target.labels.tolist()]
-        shares = predictor.probabilities_from(outputs)
-        extra = {f"probability_{name}": shares[:, n] for n, name in enumerate(names)}
-    else:
-        names = list(target.names if target else ()) or list(map(str, range(outputs.shape[1])))
-        extra = {}
-
-    def columns(stem: str, values: "Array") -> dict[str, "Array"]:
-        values = values.reshape(len(outputs), -1)
-        if values.shape[1] == 1:
-            return {stem: values[:, 0]}
-        return {f"{stem}_{name}": values[:, n] for n, name in enumerate(names)}
-
-    if coverage is not None:
-        bounds = predictor.interval_from(outputs, coverage)
-        extra |= columns("lower", bounds[..., 0]) | columns("upper", bounds[..., 1])
-    return columns("prediction", predictor.predictions_from(outputs)) | extra
+        say_json({"rows": reader.n_rows, "notices": [notice.text for notice in notices]} | facts)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from densekit.errors import InputError
+from densekit.prediction.predictor import column_names
 from densekit.spec.arrays import Array
-from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.record import Classes, Record
 from densekit.validation import choice
 
 _METHODS = ("predict", "predict_proba", "predict_interval")
@@ -26,7 +27,7 @@ def predict(model: Any, frame: Any, method: str = "predict", **arguments: Any) -
     if not hasattr(model, choice(method, "method", _METHODS)) or not hasattr(model, "_to_record"):
         raise InputError(f"Give a fitted densekit estimator that has {method}, then the frame.")
     names, dtype = _columns(model._to_record(), method)
-    meta = _labelled(np.empty((0, len(names)), dtype), frame._meta.index, names)
+    meta = _labelled(np.empty(0, object), frame._meta.index, names, dtype)
     # A copy, so that fitting the model again does not change what is computed later.
     shared = dask.delayed(copy.deepcopy(model), traverse=False)
     return frame.map_partitions(_predict, shared, method, arguments, names, dtype, meta=meta)
@@ -37,21 +38,26 @@ def require_frame(frame: Any) -> None:
         raise InputError(f"frame is a {type(frame).__name__}. Give a Dask data frame.")
 
 
-def _columns(record: Record, method: str) -> tuple[list[str], np.dtype[Any]]:
-    """Named as the command names them."""
-    target, real = record.target, np.dtype(np.float64)
-    if isinstance(target, Classes) and method == "predict_proba":
-        return [f"probability_{label}" for label in target.labels.tolist()], real
-    if isinstance(target, Classes) and not target.multilabel:
-        return ["prediction"], target.labels.dtype
-    own = target.names if isinstance(target, Quantities) else ()
-    suffixes = [f"_{name}" for name in own or range(record.n_outputs)]
-    stems = ("lower", "upper") if method == "predict_interval" else ("prediction",)
-    return [stem + suffix * (len(suffixes) > 1) for suffix in suffixes for stem in stems], real
+def _columns(record: Record, method: str) -> tuple[list[str], Any]:
+    """Return the names that the command gives these results, and their type."""
+    target = record.target
+    if method == "predict_proba":
+        return column_names(record, "probability"), np.float64
+    if method == "predict_interval":
+        pairs = zip(column_names(record, "lower"), column_names(record, "upper"), strict=True)
+        return [name for pair in pairs for name in pair], np.float64
+    names = column_names(record, "prediction")
+    if not isinstance(target, Classes):
+        return names, np.float64
+    if target.multilabel:
+        return names, np.int64
+    # Dask and Parquet need the labels' own type, which an empty array of objects would not show.
+    labels = pd.Series(target.labels).infer_objects()
+    return names, pd.StringDtype() if pd.api.types.is_string_dtype(labels) else labels.dtype
 
 
-def _labelled(values: Array, index: Any, names: list[str]) -> Any:
-    table = pd.DataFrame(values.reshape(len(index), len(names)), index, names)
+def _labelled(values: Array, index: Any, names: list[str], dtype: Any) -> Any:
+    table = pd.DataFrame(values.reshape(len(index), len(names)), index, names).astype(dtype)
     return table[names[0]] if len(names) == 1 else table
 
 
@@ -61,9 +67,9 @@ def _predict(
     method: str,
     arguments: dict[str, Any],
     names: list[str],
-    dtype: np.dtype[Any],
+    dtype: Any,
 ) -> Any:
     values = (
-        getattr(model, method)(partition, **arguments) if len(partition) else np.empty(0, dtype)
+        getattr(model, method)(partition, **arguments) if len(partition) else np.empty(0, object)
     )
-    return _labelled(values, partition.index, names)
+    return _labelled(values, partition.index, names, dtype)

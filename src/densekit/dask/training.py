@@ -1,4 +1,4 @@
-"""A tabular fit on a cluster: the steps of `estimators.streaming`, as Dask tasks.
+"""A tabular fit on a cluster: the steps of `tabular.streaming`, as Dask tasks.
 
 The rows stay on the workers. Every task depends only on its arguments, so what a dead worker held
 is simply computed again, with the same result.
@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
+from time import monotonic
 from typing import Any, TypeVar
 
 import dask
@@ -18,25 +18,34 @@ from distributed import Client, get_client
 from densekit.dask.prediction import require_frame
 from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import PathLike
+from densekit.spec.details import TrainingState
 from densekit.spec.record import Record
 from densekit.tables import Table, as_frame
+from densekit.tables.schema.roles import Roles
+from densekit.tabular.ensemble import FitResult
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
-from densekit.tabular.race import Limits
-from densekit.tabular.streaming.blocks import Block, Timetable, run_bounds
-from densekit.tabular.streaming.census import Census
+from densekit.tabular.fit import train
+from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.streaming.categories import category_places, count_chunk, merged_counts
 from densekit.tabular.streaming.checkpoint import Checkpoint
-from densekit.tabular.streaming.job import Job
-from densekit.tabular.streaming.lesson import Learnt, Lesson, judges
-from densekit.tabular.streaming.outline import Outline, Sample
-from densekit.tabular.streaming.progress import Progress, conclude
-from densekit.tabular.streaming.rounds import Outcome, Round, choose_timetable, train_round
-from densekit.tabular.streaming.survey import Survey
-from densekit.tabular.streaming.syllabus import Encoded, Syllabus, Totals
+from densekit.tabular.streaming.job import StreamedJob
+from densekit.tabular.streaming.preprocessor import EncodedChunk, Preprocessor, RowTotals
+from densekit.tabular.streaming.rounds import (
+    RoundRequest,
+    RoundResult,
+    choose_schedule,
+    train_round,
+)
+from densekit.tabular.streaming.sample import ReservoirSample
+from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
+from densekit.tabular.streaming.shards import RoundSchedule, Shard, run_bounds
+from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+from densekit.tabular.streaming.state import record_of
 
 Estimator = TypeVar("Estimator", TabularClassifier, TabularRegressor)
 
 _MERGED_AT_ONCE = 4
-_MOST_RUNS = 32  # The partitions that a block draws on, if there are so many. Each takes a task.
+_MOST_RUNS = 32  # The partitions that a shard draws on, if there are so many. Each takes a task.
 _WAIT_SECONDS = 60
 
 
@@ -60,15 +69,20 @@ def fit(
     if not isinstance(estimator, TabularClassifier | TabularRegressor):
         raise InputError("Give a TabularClassifier or a TabularRegressor, then the frame.")
     require_frame(frame)
-    roles = estimator._roles(target, sample_weight, groups, time)
+    started, options = monotonic(), TabularOptions(**estimator.get_params(deep=False))
+    roles = Roles.of(
+        target, options.overrides, sample_weight=sample_weight, groups=groups, time=time
+    )
     roles.targets_in(as_frame(frame._meta))
-    saved, deadline = Checkpoint(checkpoint, resume), estimator._deadline()
-    job = Job.of("", roles, estimator._task, estimator.get_params(), saved.seed)
+    saved = Checkpoint(checkpoint, resume)
+    job = StreamedJob.of("", roles, estimator.task, options, saved.open())
     with warnings.catch_warnings():
         # The weights travel inside their tasks: data that is scattered dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        estimator._learn(partial(_learn, client or _current_client(), frame, job, saved), deadline)
-    return estimator
+        result = train(
+            _ClusterFit(client or _current_client(), frame, job, saved), options, started
+        )
+    return estimator.adopt(result)
 
 
 def _current_client() -> Client:
@@ -81,26 +95,39 @@ def _current_client() -> Client:
         ) from error
 
 
-def _learn(client: Client, frame: Any, job: Job, checkpoint: Checkpoint, limits: Limits) -> Learnt:
-    try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-    except TimeoutError as error:
-        raise UnavailableError("The Dask cluster has no workers. Start some.") from error
-    pieces = [_task(_as_piece, part, n) for n, part in enumerate(frame.to_delayed())]
-    shared = _syllabus(client, pieces, job)
-    syllabus = shared.result()
-    checkpoint.progress(syllabus.outline)  # A mismatch is refused before the wait.
-    client.wait_for_workers(1)  # The only one may be restarting.
-    seats = _seats(client)
-    timetable = choose_timetable(syllabus, len(seats))
-    encoded = [_task(Syllabus.encode, shared, piece, n) for n, piece in enumerate(pieces)]
-    blocks, held, totals = _deal(client, encoded, timetable, seats)
-    n_lanes = timetable.n_lanes
-    juries = [client.submit(judges, held, lane, n_lanes, pure=False) for lane in range(n_lanes)]
-    lesson = Lesson(syllabus, timetable, totals, limits, checkpoint)
-    return lesson.run(
-        _Cluster(client, lesson, lesson.turns(), seats[:n_lanes], shared, blocks, held, juries)
-    )
+@dataclass(frozen=True, eq=False)
+class _ClusterFit:
+    client: Client
+    frame: Any
+    job: StreamedJob
+    checkpoint: Checkpoint
+
+    def run(self, resources: Resources) -> FitResult:
+        client, frame, job, checkpoint = self.client, self.frame, self.job, self.checkpoint
+        try:
+            client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+        except TimeoutError as error:
+            raise UnavailableError("The Dask cluster has no workers. Start some.") from error
+        chunks = [_task(_as_chunk, part, n) for n, part in enumerate(frame.to_delayed())]
+        shared = _preprocessor(client, chunks, job)
+        preprocessor = shared.result()
+        checkpoint.state(preprocessor.split)  # A mismatch is refused before the wait.
+        client.wait_for_workers(1)  # The only one may be restarting.
+        slots = _slots(client)
+        schedule = choose_schedule(preprocessor, len(slots))
+        encoded = [_task(Preprocessor.encode, shared, chunk, n) for n, chunk in enumerate(chunks)]
+        shards, held, totals = _deal(client, encoded, schedule, slots)
+        n_replicas = schedule.n_replicas
+        monitored = [
+            client.submit(monitoring_rows, held, replica, n_replicas, pure=False)
+            for replica in range(n_replicas)
+        ]
+        search = StreamedSearch(preprocessor, schedule, totals, resources, checkpoint)
+        return search.run(
+            _ClusterExecutor(
+                client, search, search.turns(), slots[:n_replicas], shared, shards, held, monitored
+            )
+        )
 
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -115,57 +142,58 @@ def _tree(merge: Callable[..., Any], parts: list[Any], *first: Any) -> Any:
             return parts[0]
 
 
-def _as_piece(partition: Any, number: int) -> Table:
+def _as_chunk(partition: Any, number: int) -> Table:
     return replace(as_frame(partition), source=f"Partition {number}")
 
 
-def _syllabus(client: Client, pieces: list[Any], job: Job) -> Any:
+def _preprocessor(client: Client, chunks: list[Any], job: StreamedJob) -> Any:
     """Even the sample stays on a worker."""
-    surveys = [_task(partial(Survey.of, job=job), piece, n) for n, piece in enumerate(pieces)]
-    survey = client.compute(_tree(partial(Survey.merged, job=job), surveys))
-    sample = client.submit(partial(Sample.of, job=job), survey, pure=False)
-    outline = client.submit(partial(Outline.of, job=job), survey, sample, pure=False)
-    census = client.submit(Census.of, outline, sample, pure=False)
-    tallies: Any = []
-    if client.submit(attrgetter("places"), census, pure=False).result():
-        counts = [_task(Census.count, census, piece, n) for n, piece in enumerate(pieces)]
-        tallies = client.compute(_tree(Census.merged, counts, census))
-    return client.submit(Syllabus.of, sample, census, tallies, pure=False)
+    reservoirs = [
+        _task(partial(ReservoirSample.of, job=job), chunk, n) for n, chunk in enumerate(chunks)
+    ]
+    reservoir = client.compute(_tree(partial(ReservoirSample.merged, job=job), reservoirs))
+    sample = client.submit(partial(SampledProblem.of, job=job), reservoir, pure=False)
+    split = client.submit(partial(SplitPlan.of, job=job), reservoir, sample, pure=False)
+    counts: Any = []
+    if client.submit(category_places, split, pure=False).result():
+        parts = [_task(count_chunk, split, chunk, n) for n, chunk in enumerate(chunks)]
+        counts = client.compute(_tree(merged_counts, parts, split))
+    return client.submit(Preprocessor.of, split, sample, counts, pure=False)
 
 
-def _run(encoded: Encoded, run: int, n_runs: int) -> Block:
+def _run(encoded: EncodedChunk, run: int, n_runs: int) -> Shard:
     start, end = run_bounds(len(encoded.training), n_runs)[run : run + 2]
     return encoded.training.take(np.arange(start, end))
 
 
 def _deal(
-    client: Client, encoded: list[Any], timetable: Timetable, seats: list[str]
-) -> tuple[list[Any], Any, Totals]:
-    """Give every block rows from all over the table, and put it where its lane will run."""
+    client: Client, encoded: list[Any], schedule: RoundSchedule, slots: list[str]
+) -> tuple[list[Any], Any, RowTotals]:
+    """Give every shard rows from all over the table, and put it where its replica will run."""
     runs: list[Any] = []
     numbers: list[int] = []
-    most_runs = _MOST_RUNS * -(-timetable.n_blocks // len(encoded))
-    for number, piece in enumerate(encoded):
-        destinations = timetable.destinations(number, most_runs).tolist()
-        runs += [_task(_run, piece, run, len(destinations)) for run in range(len(destinations))]
+    most_runs = _MOST_RUNS * -(-schedule.n_shards // len(encoded))
+    for number, chunk in enumerate(encoded):
+        destinations = schedule.destinations(number, most_runs).tolist()
+        runs += [_task(_run, chunk, run, len(destinations)) for run in range(len(destinations))]
         numbers += destinations
-    held = _tree(Block.joined, [piece.jury for piece in encoded])
-    totals = _tree(Totals.merged, [piece.totals for piece in encoded])
+    held = _tree(Shard.joined, [chunk.validation for chunk in encoded])
+    totals = _tree(RowTotals.merged, [chunk.totals for chunk in encoded])
     held, totals, *runs = client.compute([held, totals, *runs])
-    members: list[list[Any]] = [[] for _ in range(timetable.n_blocks)]
+    members: list[list[Any]] = [[] for _ in range(schedule.n_shards)]
     for number, run in zip(numbers, runs, strict=True):
         members[number].append(run)
-    blocks = [
-        client.submit(Block.joined, own, **_at(seats[number % timetable.n_lanes]))
+    shards = [
+        client.submit(Shard.joined, own, **_at(slots[number % schedule.n_replicas]))
         for number, own in enumerate(members)
     ]
-    return blocks, held, totals.result()
+    return shards, held, totals.result()
 
 
-def _seats(client: Client) -> list[str]:
+def _slots(client: Client) -> list[str]:
     """A worker's address for each of its threads, with every worker's first thread first."""
-    seats = [(n, address) for address, count in client.nthreads().items() for n in range(count)]
-    return [address for _, address in sorted(seats)]
+    slots = [(n, address) for address, count in client.nthreads().items() for n in range(count)]
+    return [address for _, address in sorted(slots)]
 
 
 def _at(address: str) -> dict[str, Any]:
@@ -173,47 +201,53 @@ def _at(address: str) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Cluster:
+class _ClusterExecutor:
     client: Client
-    lesson: Lesson
+    search: StreamedSearch
     turns: Iterator[int]
-    seats: list[str]  # By lane.
+    slots: list[str]  # By replica.
     # The rest are futures.
-    syllabus: Any
-    blocks: list[Any]
+    preprocessor: Any
+    shards: list[Any]
     held: Any
-    juries: list[Any]
+    monitored: list[Any]
 
-    def train(self, round_: Round) -> list[Outcome]:
-        timetable, turn = self.lesson.timetable, next(self.turns)
-        self._reseat()
+    def train(self, request: RoundRequest) -> list[RoundResult]:
+        schedule, turn = self.search.schedule, next(self.turns)
+        self._reassign()
         # Clocks differ between machines, so the time limit is kept here, between rounds.
-        limits = Limits(self.lesson.limits.device, 1)
-        lanes = [
+        resources = Resources(self.search.resources.device, 1)
+        replicas = [
             self.client.submit(
-                partial(train_round, timetable=timetable, round_=round_, lane=lane, limits=limits),
-                self.syllabus,
-                self.blocks[turn * timetable.n_lanes + lane],
-                jury,
-                **_at(self.seats[lane]),
+                partial(
+                    train_round,
+                    schedule=schedule,
+                    request=request,
+                    replica=replica,
+                    resources=resources,
+                ),
+                self.preprocessor,
+                self.shards[turn * schedule.n_replicas + replica],
+                rows,
+                **_at(self.slots[replica]),
             )
-            for lane, jury in enumerate(self.juries)
+            for replica, rows in enumerate(self.monitored)
         ]
-        outcomes: list[Outcome] = self.client.gather(lanes)
-        return outcomes
+        results: list[RoundResult] = self.client.gather(replicas)
+        return results
 
-    def _reseat(self) -> None:
-        """Give the lanes of a worker that has died to one that has come in its place."""
-        free, lost = _seats(self.client), []
-        for lane, address in enumerate(self.seats):
+    def _reassign(self) -> None:
+        """Give the replicas of a worker that has died to one that has come in its place."""
+        free, lost = _slots(self.client), []
+        for replica, address in enumerate(self.slots):
             if address in free:
                 free.remove(address)
             else:
-                lost.append(lane)
-        for lane, address in zip(lost, free, strict=False):
-            self.seats[lane] = address
+                lost.append(replica)
+        for replica, address in zip(lost, free, strict=False):
+            self.slots[replica] = address
 
-    def conclude(self, progress: Progress) -> Record:
-        task = partial(conclude, progress=progress, factors=self.lesson.factors)
-        record: Record = self.client.submit(task, self.syllabus, self.held, pure=False).result()
+    def record(self, state: TrainingState) -> Record:
+        task = partial(record_of, state=state, class_factors=self.search.class_factors)
+        record: Record = self.client.submit(task, self.preprocessor, self.held, pure=False).result()
         return record

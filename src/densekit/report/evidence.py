@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from densekit import metrics
 from densekit.engine.cpu.runner import Runner
 from densekit.prediction import Predictor
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
 from densekit.tables import Columns
 from densekit.tables.schema.encoding import Encoder
-from densekit.tabular.assembly import HeldOut, Panel
+from densekit.tabular.ensemble import FoldEnsemble, HeldOut
 from densekit.tabular.problem import digest, read_more
 
 _IMPORTANCE_WORK = 1e11  # Multiply-adds in a few seconds.
@@ -32,18 +33,21 @@ class Evidence:
 
     @property
     def score(self) -> float:
-        return _score(self.predicted, self.truth, self.weights)
+        return metrics.score(
+            self.record.tabular.validation.metric, self.predicted, self.truth, self.weights
+        )
 
     @property
     def constant(self) -> float:
         """The score of always giving the same answer."""
         if self.held_out:
             return float(self.record.tabular.validation.constant)
-        if self.truth.ndim == 1:
-            guess = np.bincount(self.truth, minlength=self.predicted.shape[1]) / len(self.truth)
-        else:
-            guess = self.truth.mean(axis=0)
-        return _score(np.broadcast_to(guess, self.predicted.shape), self.truth, self.weights)
+        n_classes = self.predicted.shape[1] if self.truth.ndim == 1 else 0
+        guess = metrics.constant_guess(self.truth, self.weights, n_classes)
+        guesses = np.broadcast_to(guess, self.predicted.shape)
+        return metrics.score(
+            self.record.tabular.validation.metric, guesses, self.truth, self.weights
+        )
 
 
 def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Evidence:
@@ -54,16 +58,16 @@ def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Ev
     fair = held_out is not None and held_out.digest == digest(columns, target.values)
     if held_out is None or not fair:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))
-        outputs, panels = predictor.outputs(columns)[rows], [Panel(rows, record.members)]
+        outputs, panels = predictor.outputs(columns)[rows], [FoldEnsemble(rows, record.members)]
         held_out = HeldOut(panels, outputs, target.present.astype(np.float64), "")
-    rows = np.concatenate([panel.rows for panel in held_out.panels])
+    rows = np.concatenate([panel.rows for panel in held_out.folds])
     return Evidence(
         record,
         fair,
         _predicted(predictor, held_out.outputs),
         target.values[rows],
         held_out.weights[rows],
-        _importance(predictor, held_out.panels, columns, target.values, held_out.weights),
+        _importance(predictor, held_out.folds, columns, target.values, held_out.weights),
     )
 
 
@@ -73,15 +77,12 @@ def _predicted(predictor: Predictor, outputs: Array) -> Array:
     return predictor.predictions_from(outputs).reshape(outputs.shape)
 
 
-def _score(predicted: Array, truth: Array, weights: Array) -> float:
-    if truth.ndim == 1:
-        chances = np.maximum(predicted[np.arange(len(truth)), truth], 1e-12)
-        return float(np.average(-np.log(chances), weights=weights))
-    return float(np.sqrt(np.average((predicted - truth) ** 2, axis=0, weights=weights)).mean())
-
-
 def _importance(
-    predictor: Predictor, panels: Sequence[Panel], columns: Columns, truth: Array, weights: Array
+    predictor: Predictor,
+    panels: Sequence[FoldEnsemble],
+    columns: Columns,
+    truth: Array,
+    weights: Array,
 ) -> dict[str, float]:
     record, dtype = predictor.record, np.dtype(np.float32)
     sources = np.array([feature.column for feature in record.features])
@@ -102,7 +103,9 @@ def _importance(
             for runner, inputs, others in parts
         ]
         predicted = _predicted(predictor, np.concatenate(outputs))
-        return _score(predicted, truth[chosen], weights[chosen])
+        return metrics.score(
+            record.tabular.validation.metric, predicted, truth[chosen], weights[chosen]
+        )
 
     plain = score(sources < 0)
     names = [column.name for column in columns.schema.columns]

@@ -1,5 +1,5 @@
-"""The tabular recipe: a pack of small, different networks, raced, cross-validated and blended.
+"""The tabular models: a raw table in, and a calibrated network out.
 
-`problem` reads the arguments of `fit`, and `fitting` takes the steps: `splits`, `features`,
-`goals`, `plans` of `designs`, a `race` of `trials`, `blending`, `intervals` and the record.
+`fit` is the one way in, for Python, the command and Dask. docs/architecture.md follows a table
+through the modules here, and `portfolio` holds every tuned number.
 """

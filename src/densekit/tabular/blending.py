@@ -1,94 +1,126 @@
-"""Weighs the designs, and calibrates them, by their outputs for held-out rows."""
+"""Weighs the members and calibrates them, by their outputs for held-out rows.
+
+The weights are those of stacking (Breiman, 1996) under a Dirichlet prior. Probabilities are
+calibrated by temperature scaling (Guo et al., 2017).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import softmax
-from threadpoolctl import ThreadpoolController
 
 from densekit.formulas.losses import Link
 from densekit.spec.arrays import Array
-from densekit.tabular.goals import Goal, Labelling, linked
-
-_PARTS = 4
-_LEAST_SHARE = 0.03  # Less is not worth the time that it adds to a prediction.
-# Priors, in log-likelihood: few rows leave the shares near even, and the sharpness near 1.
-_EVENNESS = 0.6
-_DOUBT = 10.0
-_libraries = cache(ThreadpoolController)
+from densekit.tabular import portfolio
+from densekit.tabular.task import Classification, Task, linked
+from densekit.training.blas import blas_threads
 
 
-class Entry(NamedTuple):
-    """One design's raw outputs for the held-out rows."""
+class HeldOutOutputs(NamedTuple):
+    """One member's raw outputs for the held-out rows, and the link that makes them predictions."""
 
     link: Link
     outputs: Array
 
-    def predictions(self, sharpness: float = 1.0) -> Array:
-        return linked(self.link, sharpness * self.outputs.astype(np.float64))
+    def predictions(self, inverse_temperature: float = 1.0) -> Array:
+        return linked(self.link, inverse_temperature * self.outputs.astype(np.float64))
+
+    def take(self, rows: Array) -> "HeldOutOutputs":
+        return HeldOutOutputs(self.link, self.outputs[rows])
+
+
+class Blend(NamedTuple):
+    """A factor for each member's raw outputs, and a weight for its predictions."""
+
+    inverse_temperatures: Array
+    weights: Array
+
+    def predictions(self, members: Sequence[HeldOutOutputs]) -> Array:
+        parts = zip(members, self.inverse_temperatures, self.weights, strict=True)
+        return np.asarray(sum(weight * own.predictions(t) for own, t, weight in parts if weight))
 
 
 @dataclass(frozen=True, eq=False)
-class Jury:
-    """Held-out rows, in random order: their values as the goal sees them, and their weights."""
+class ValidationSet:
+    """Held-out targets, as `Task.values` gives them, and their weights, in random order."""
 
-    goal: Goal
+    task: Task
     values: Array
     weights: Array
 
+    def take(self, rows: Array) -> "ValidationSet":
+        return ValidationSet(self.task, self.values[rows], self.weights[rows])
+
     def loss(self, predictions: Array) -> float:
-        losses = self.goal.losses(self.goal.essence(predictions, self.values))
+        losses = self.task.losses(self.task.statistic(predictions, self.values))
         return float(np.average(losses, weights=self.weights))
 
     def score(self, predictions: Array) -> float:
-        return self.goal.score(predictions, self.values, self.weights)
+        return self.task.score(predictions, self.values, self.weights)
 
-    def sharpness(self, predict: Callable[[float], Array]) -> float:
+    def inverse_temperature(self, predict: Callable[[float], Array]) -> float:
         """Return the factor for raw outputs that makes the best probabilities under `predict`."""
-        if not isinstance(self.goal, Labelling):
+        if not isinstance(self.task, Classification):
             return 1.0
 
         def cost(log: float) -> float:
-            return len(self.values) * self.loss(predict(np.exp(log))) + _DOUBT * log**2
+            prior = portfolio.TEMPERATURE_PRIOR * log**2
+            return len(self.values) * self.loss(predict(np.exp(log))) + prior
 
         return float(np.exp(minimize_scalar(cost, bounds=(-1, 1.2), options={"xatol": 0.02}).x))
 
-    def calibrated(self, entry: Entry) -> Array:
-        return entry.predictions(self.sharpness(entry.predictions))
+    def calibrated(self, member: HeldOutOutputs) -> Array:
+        return member.predictions(self.inverse_temperature(member.predictions))
 
-    def shares(self, predictions: Sequence[Array], counted: Array | bool = True) -> Array:
-        """Return the weight of each of the predictions in a blend, judged on the counted rows."""
-        weights = self.weights * counted
-        if len(predictions) == 1 or not weights.any():
-            return np.full(len(predictions), 1 / len(predictions))
-        essences = np.array([self.goal.essence(each, self.values) for each in predictions])
-        weights = self.goal.evidence(essences, self.values, weights / weights[weights > 0].mean())
+    def blend_weights(self, predictions: Sequence[Array]) -> Array:
+        """Return the weight of each of these predictions in their best blend."""
+        if len(predictions) == 1:
+            return np.ones(1)
+        task, prior = self.task, portfolio.DIRICHLET_PRIOR
+        statistics = np.array([task.statistic(each, self.values) for each in predictions])
+        by_row = task.robust_weights(statistics, self.values, self.weights / self.weights.mean())
 
         def cost(logs: Array) -> tuple[float, Array]:
-            shares = softmax(logs)
-            essence = np.tensordot(shares, essences, 1)
-            value = self.goal.losses(essence) @ weights - _EVENNESS * np.log(shares).sum()
-            slopes = np.tensordot(essences, self.goal.slopes(essence) * weights[:, None], 2)
-            pulls = shares * slopes - _EVENNESS
-            return float(value), pulls - shares * pulls.sum()
+            weights = softmax(logs)
+            statistic = np.tensordot(weights, statistics, 1)
+            value = task.losses(statistic) @ by_row - prior * np.log(weights).sum()
+            gradient = np.tensordot(statistics, task.gradients(statistic) * by_row[:, None], 2)
+            pulls = weights * gradient - prior
+            return float(value), pulls - weights * pulls.sum()
 
-        start, bounds = np.zeros(len(essences)), [(-8, 8)] * len(essences)
+        start, bounds = np.zeros(len(statistics)), [(-8, 8)] * len(statistics)
         # BLAS's idle threads would spin on every core, and its sums depend on their number.
-        with _libraries().limit(limits=1):
-            shares: Array = softmax(minimize(cost, start, jac=True, bounds=bounds, tol=1e-6).x)
-        shares[shares < _LEAST_SHARE] = 0
-        return shares / float(shares.sum())
+        with blas_threads(1):
+            weights: Array = softmax(minimize(cost, start, jac=True, bounds=bounds, tol=1e-6).x)
+        weights[weights < portfolio.LEAST_BLEND_WEIGHT] = 0
+        return weights / float(weights.sum())
 
-    def fair_blend(self, predictions: Sequence[Array]) -> Array:
-        """Return the blend, each row's under shares that were chosen without it."""
-        parts = np.arange(len(self.values)) % _PARTS
-        shares = np.array([self.shares(predictions, parts != part) for part in range(_PARTS)])
-        return blend(predictions, shares[parts].T[:, :, None])
+    def blend(self, members: Sequence[HeldOutOutputs], n_fixed: int = 0) -> Blend:
+        """Calibrate each member alone, weigh them, and calibrate again, as a mean is less sure.
 
+        The last `n_fixed` members keep their temperature.
+        """
+        is_free = np.arange(len(members)) < len(members) - n_fixed
+        pairs = zip(members, is_free, strict=True)
+        own = np.array(
+            [self.inverse_temperature(m.predictions) if free else 1 for m, free in pairs]
+        )
+        weights = self.blend_weights(list(map(HeldOutOutputs.predictions, members, own)))
 
-def blend(predictions: Sequence[Array], shares: Array) -> Array:
-    return np.asarray(sum(share * each for share, each in zip(shares, predictions, strict=True)))
+        def blend_at(factor: float) -> Blend:
+            return Blend(own * factor**is_free, weights)
+
+        return blend_at(self.inverse_temperature(lambda t: blend_at(t).predictions(members)))
+
+    def cross_fitted(self, members: Sequence[HeldOutOutputs], n_fixed: int = 0) -> Array:
+        """Return each row's prediction under a blend that was chosen without it."""
+        predictions = np.mean([member.predictions() for member in members], axis=0)
+        folds = np.arange(len(self.values)) % portfolio.BLEND_FOLDS
+        for fold in np.unique(folds) if len(folds) > 1 else ():
+            inside = folds == fold
+            blend = self.take(~inside).blend([member.take(~inside) for member in members], n_fixed)
+            predictions[inside] = blend.predictions([member.take(inside) for member in members])
+        return np.asarray(predictions)

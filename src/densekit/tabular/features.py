@@ -1,6 +1,6 @@
 """Chooses the inputs that the networks share, and lays them out so that each kind is contiguous."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,13 +13,9 @@ from densekit.spec.arrays import Array
 from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind
 from densekit.tables import Columns
-from densekit.tabular.level_means import MANY_LEVELS, level_features
+from densekit.tabular import portfolio
+from densekit.tabular.target_encoding import CategoryStats
 
-_MANY_CELLS = 5_000_000  # Beyond this, the third view is not worth its memory.
-_MOST_KNOTS = 257
-_MOST_SORTED = 100_000  # Rows enough to place the knots.
-_MOST_LEVELS = 2_000  # Rarer levels share a row of the table.
-_LEAST_COUNT = 16  # Among many levels, a rarer one is known by its mean target alone.
 _DAY = 86_400.0
 _CYCLES = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
@@ -44,66 +40,90 @@ class Views(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The inputs are the flags, a code per category, then each view of all the numbers in turn."""
+class InputLayout:
+    """The order of the inputs: direct ones, a code per category, then each view of the numbers.
+
+    Direct inputs enter the first layer as they are: flags, target means and frequencies.
+    """
 
     features: tuple[Feature, ...]
-    n_flags: int
+    n_direct: int
     levels: tuple[int, ...]  # The rows of each category's table. Row 0 is for rare or new levels.
     n_numbers: int
     n_views: int
-    means: tuple[int, ...] = ()  # The flags that are mean signals, each category's in turn.
 
     @property
     def n_sources(self) -> int:
-        return self.n_flags + len(self.levels) + self.n_numbers
+        """The inputs, with each number counted once."""
+        return self.n_direct + len(self.levels) + self.n_numbers
 
     def start(self, view: str) -> int:
-        """The first view stands in for one that was not made."""
+        """Return where a view begins. The first view stands in for one that was not made."""
         place = Views._fields.index(view) % self.n_views
-        return self.n_flags + len(self.levels) + place * self.n_numbers
+        return self.n_direct + len(self.levels) + place * self.n_numbers
 
 
-def choose_features(columns: Columns, rows: Array, signals: Array, n_views: int = 0) -> Layout:
-    """Learn from these rows, in random order, and their `Goal.signals`."""
-    n_views = n_views or (3 if len(rows) * len(columns.values) <= _MANY_CELLS else 2)
-    flags: list[Feature] = []
-    means: list[int] = []
+class ChosenFeatures(NamedTuple):
+    layout: InputLayout
+    out_of_fold: dict[int, Array]  # For each input that is a target mean: (folds, codes).
+
+    def cross_fit(self, inputs: Array, rows: Array | slice, columns: Columns, folds: Array) -> None:
+        """Give these training rows their folds' target means, in place of the saved ones."""
+        for place, means in self.out_of_fold.items():
+            codes = np.asarray(columns.values[self.layout.features[place].column])
+            inputs[rows, place] = means[folds, codes[rows]]
+
+
+def choose_features(
+    columns: Columns, rows: Array, categories: Mapping[int, CategoryStats], n_rows: int
+) -> ChosenFeatures:
+    """Choose the inputs for a table of `n_rows`, in memory or streamed.
+
+    Numbers are judged by `rows`, which are in random order and may be a sample. Each category is
+    judged by its statistics, which cover the whole table.
+    """
+    direct: list[Feature] = []
     codes: list[PerLevel] = []
     numbers: list[Views] = []
-    for place, column in enumerate(columns.schema.columns):
-        if (values := columns.values[place]) is None:
-            continue
-        if column.kind is Kind.CATEGORY:
-            counts = np.bincount(values[rows], minlength=column.n_codes)
-            if np.count_nonzero(counts[FIRST_LEVEL_CODE:]) > 2:
-                codes.append(level_code(place, counts))
+    out_of_fold: dict[int, Array] = {}
+    for place, values in enumerate(columns.values):
+        if place in categories:
+            stats = categories[place]
+            if np.count_nonzero(stats.counts[FIRST_LEVEL_CODE:]) > 2:
+                codes.append(_embedding_rows(place, stats.counts))
             else:
-                flags += _category_flags(place, counts)
-            if np.count_nonzero(counts) > MANY_LEVELS:
-                means += range(len(flags), len(flags) + signals.shape[1])
-                flags += level_features(place, values[rows], column.n_codes, signals)
-            continue
-        x = values[rows]
-        known = x[~np.isnan(x)]
-        if not len(known):
-            continue
-        low, high = float(known.min()), float(known.max())
-        if ((known > low) & (known < high)).any():
-            sample = np.append(known[:_MOST_SORTED], [low, high][: 2 * (len(x) > _MOST_SORTED)])
-            numbers.append(_views(place, sample))
-            numbers += _cycles(place, sample) if column.kind is Kind.DATE else []
-        elif low < high:
-            flags.append(Scaled(place, low / 2 + high / 2, high / 2 - low / 2, _SIGN))
-        if len(known) < len(x):
-            flags.append(Missing(place))
-    if not (flags or codes or numbers):
-        flags.append(_nothing(columns))
+                direct += _category_flags(place, stats.counts)
+            if np.count_nonzero(stats.counts) > portfolio.MANY_LEVELS:
+                out_of_fold |= dict(enumerate(stats.out_of_fold_means(), len(direct)))
+                direct += [PerLevel(place, each) for each in (*stats.means(), stats.frequencies())]
+        elif values is not None:
+            is_date = columns.schema.columns[place].kind is Kind.DATE
+            flags, views = _number_features(place, values[rows], is_date)
+            direct += flags
+            numbers += views
+    if not (direct or codes or numbers):
+        direct.append(_nothing(columns))
+    n_views = 3 if n_rows * len(columns.values) <= portfolio.MANY_CELLS else 2
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
-    return Layout(
-        (*flags, *codes, *viewed), len(flags), levels, len(numbers), n_views, tuple(means)
-    )
+    layout = InputLayout((*direct, *codes, *viewed), len(direct), levels, len(numbers), n_views)
+    return ChosenFeatures(layout, out_of_fold)
+
+
+def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature], list[Views]]:
+    """A number with two values is a flag. So is a gap."""
+    known = x[~np.isnan(x)]
+    if not len(known):
+        return [], []
+    gaps: list[Feature] = [Missing(place)] if len(known) < len(x) else []
+    low, high = float(known.min()), float(known.max())
+    if ((known > low) & (known < high)).any():
+        if len(known) > portfolio.KNOT_ROWS:
+            known = np.append(known[: portfolio.KNOT_ROWS], [low, high])
+        return gaps, [_views(place, known), *(_cycles(place, known) if is_date else ())]
+    if low < high:
+        return [Scaled(place, low / 2 + high / 2, high / 2 - low / 2, _SIGN), *gaps], []
+    return gaps, []
 
 
 def _nothing(columns: Columns) -> Feature:
@@ -126,10 +146,10 @@ def _category_flags(place: int, counts: Array) -> Iterator[Feature]:
         yield PerLevel(place, (np.arange(len(counts)) == MISSING_CODE).astype(np.float64))
 
 
-def level_code(place: int, counts: Array) -> PerLevel:
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    least = _LEAST_COUNT if np.count_nonzero(counts) > MANY_LEVELS else 1
-    kept = commonest[counts[commonest] >= least]
+def _embedding_rows(place: int, counts: Array) -> PerLevel:
+    commonest = np.argsort(-counts, kind="stable")[: portfolio.MOST_LEVELS]
+    has_many = np.count_nonzero(counts) > portfolio.MANY_LEVELS
+    kept = commonest[counts[commonest] >= (portfolio.LEAST_LEVEL_COUNT if has_many else 1)]
     table_rows = np.zeros(len(counts))
     table_rows[kept] = 1 + np.arange(len(kept))
     return PerLevel(place, table_rows)
@@ -144,13 +164,23 @@ def _views(place: int, x: Array) -> Views:
     position = (position - position[0]) / (position[-1] - position[0])
     normal = ndtri(below)
     normal -= np.average(normal, weights=counts)
-    kept = np.unique(np.searchsorted(position, np.linspace(0, 1, _MOST_KNOTS)))
-    knots = distinct[kept]
-    curves = [
-        Curve(place, knots, values[kept], float(np.interp(median, knots, values[kept])))
-        for values in (position, normal)
-    ]
-    return Views(Scaled(place, median, spread, _SOFT_CLIP), *curves)
+    n_knots = int(np.clip(len(x) // portfolio.ROWS_PER_KNOT, 3, portfolio.MOST_KNOTS))
+    kept = np.unique(np.searchsorted(position, np.linspace(0, 1, n_knots)))
+    gaps = np.diff(distinct[kept])
+    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+    knots = np.unique(_rounded(distinct[kept], nearest / 2))
+    centre, scale = _rounded(np.array([median, spread]), spread / 10).tolist()
+    curves = []
+    for values in position, normal:
+        at_knots = np.interp(knots, distinct, values)
+        curves.append(Curve(place, knots, at_knots, float(np.interp(centre, knots, at_knots))))
+    return Views(Scaled(place, centre, scale, _SOFT_CLIP), *curves)
+
+
+def _rounded(values: Array, within: Array | float) -> Array:
+    """Round to the greatest power of ten up to `within`, so that no row's own value is saved."""
+    step = 10.0 ** np.floor(np.log10(np.maximum(within, 1e-300)))
+    return np.asarray(np.round(values / step) * step)
 
 
 def _cycles(place: int, seconds: Array) -> Iterator[Views]:
@@ -160,3 +190,26 @@ def _cycles(place: int, seconds: Array) -> Iterator[Views]:
             # Half a second early, so that no whole second lies where the phase wraps round.
             centred = Scaled(place, -0.5, period, _CENTRED_PHASE)
             yield Views(centred, Scaled(place, -0.5, period, _PHASE, 0.5), centred)
+
+
+def relevance(layout: InputLayout, inputs: Array, targets: Array) -> Array:
+    """Return the share of the encoding targets' variance, beyond chance, that each input explains.
+
+    It is a hint for the scale at which a network starts each input.
+    """
+    targets = targets - targets.mean(axis=0)
+    total = np.square(targets).sum() or 1
+    first, n_leading = layout.start("position"), layout.start("scaled")
+    shares = []
+    for place in (*range(n_leading), *range(first, first + layout.n_numbers)):
+        x = inputs[:, place]
+        if place < layout.n_direct:
+            x = np.clip(2 * x, -3, 3) + 3.5
+        elif place >= n_leading:
+            x = x * (portfolio.RELEVANCE_BINS - 0.01)
+        bins = x.astype(np.int64)
+        counts = np.bincount(bins)
+        between = sum(np.bincount(bins, s) ** 2 for s in targets.T) @ (1 / np.maximum(counts, 1))
+        # Chance alone gives 1 / rows for each bin after the first, give or take as much again.
+        shares.append(max(between / total - 2 * (np.count_nonzero(counts) - 1) / len(inputs), 0))
+    return np.array(shares[:n_leading] + shares[n_leading:] * layout.n_views)

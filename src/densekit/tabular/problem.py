@@ -1,47 +1,46 @@
 """The arguments of `fit`, read and checked: columns, a target, and the rows to learn from."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from densekit.errors import InputError
-from densekit.messages import counted, quoted
+from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Kind, Schema
 from densekit.tables import (
     Columns,
     Table,
     Target,
-    as_frame,
     as_series,
     find_giveaways,
-    infer_schema,
     read_columns,
     read_target,
 )
 from densekit.tables.parse.conventions import read_values
-from densekit.tables.schema.targets import Task
-from densekit.tables.table import Selection
-from densekit.validation import numbers
+from densekit.tables.schema.inference import schema_notices
+from densekit.tables.schema.roles import TrainingSet
+from densekit.validation import check_sample_weight, class_weights
 
 _TELLING_COLUMNS = 3
 _MOST_COPIES = 20
-_GLANCE = 2_000
+_SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The arrays cover the table's rows, and then the validation rows if the user gave any."""
+    """A table to learn from.
+
+    The arrays cover the table's rows, and then the validation rows if the user gave any.
+    """
 
     columns: Columns
     target: Target
     weights: Array
     rows: Array  # Those to learn from.
-    notices: list[str]
+    notices: tuple[Notice, ...]
     groups: Array | None = None
     time: Array | None = None
     given: Array | None = None  # The positions of the validation rows.
@@ -50,21 +49,19 @@ class Problem:
 
 def read_problem(
     X: Any,
-    y: Any,
-    task: Task,
+    table: Table,
+    schema: Schema,
+    target: Target,
     *,
-    overrides: Mapping[str, Selection],
     sample_weight: Any = None,
     class_weight: Any = None,
     groups: Any = None,
     time: Any = None,
 ) -> Problem:
-    table = as_frame(X)
-    schema, target = infer_schema(table, **overrides), read_target(y, task)
+    """`table` is X as a frame. An array X is read as it is, so that its columns are views."""
     _require_length(len(target.values), len(table), "y")
-    weights = read_weights(sample_weight, len(table)) * target.present
-    if class_weight is not None:
-        weights = weights * class_factors(class_weight, target, weights)[target.values]
+    weights = check_sample_weight(1 if sample_weight is None else sample_weight, len(table))
+    weights = _with_class_weights(weights * target.present, target, class_weight)
     rows = np.flatnonzero(weights)
     if len(rows) < 2:
         raise InputError(
@@ -75,11 +72,13 @@ def read_problem(
             f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
             "Give rows of at least two classes."
         )
-    # An array's columns can be views of it, while the frame holds copies.
     columns = read_columns(X if isinstance(X, np.ndarray) else table, schema)
-    notices = find_giveaways(columns, schema, target)
-    if n_absent := np.count_nonzero(~target.present):
-        notices.append(f"Left out {counted(int(n_absent), 'row')} with no target.")
+    notices = (
+        *table.notes,
+        *target.notices,
+        *schema_notices(schema),
+        *(Notice(text, "leakage") for text in find_giveaways(columns, schema, target)),
+    )
     problem = Problem(
         columns,
         target,
@@ -92,17 +91,21 @@ def read_problem(
     return _without_copies(problem) if groups is None and time is None else problem
 
 
+def problem_of(data: TrainingSet, class_weight: Any) -> Problem:
+    """Return the problem of a table whose columns were given their roles by name."""
+    X, arguments = data.features, data.fit_arguments
+    return read_problem(X, X, data.schema, data.target, class_weight=class_weight, **arguments)
+
+
 def with_validation(problem: Problem, X: Any, y: Any, class_weight: Any) -> Problem:
-    if X is None or y is None:
-        raise InputError("Pass both X_val and y_val, or neither.")
+    """Append the user's validation rows, which every split then holds out."""
     if problem.groups is not None or problem.time is not None:
         raise InputError("X_val, groups and time each choose the validation rows. Leave one out.")
     own = problem.target
     n_targets = own.values[0].size
     columns, target = read_more(X, y, problem.columns.schema, own.labels, n_targets, "y_val")
-    values, weights = target.values, target.present.astype(np.float64)
-    if class_weight is not None:
-        weights *= class_factors(class_weight, target, weights)[values]
+    values = target.values
+    weights = _with_class_weights(target.present.astype(np.float64), target, class_weight)
     present = np.concatenate([own.present, target.present])
     return replace(
         problem,
@@ -135,9 +138,9 @@ def read_more(
 
 def digest(columns: Columns, targets: Array) -> str:
     """Tell one table from another by some of its rows, in their order."""
-    glance = slice(None, None, -(-len(columns) // _GLANCE))
+    sample = slice(None, None, -(-len(columns) // _SAMPLE_ROWS))
     arrays = [values for values in (*columns.values, targets) if values is not None]
-    return hashlib.sha256(b"".join(values[glance].tobytes() for values in arrays)).hexdigest()
+    return hashlib.sha256(b"".join(values[sample].tobytes() for values in arrays)).hexdigest()
 
 
 def _require_length(found: int, n_rows: int, name: str) -> None:
@@ -145,32 +148,14 @@ def _require_length(found: int, n_rows: int, name: str) -> None:
         raise InputError(f"The table has {n_rows} rows but {name} has {found}. Give one per row.")
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = numbers(sample_weight, "sample_weight").astype(np.float64)
-    if weights.shape not in ((), (n_rows,)):
-        raise InputError(f"sample_weight has shape {weights.shape}. Give one per row: {n_rows}.")
-    weights = np.broadcast_to(weights, n_rows)
-    if len(wrong := np.flatnonzero(~(weights >= 0) | np.isinf(weights))):
-        raise InputError(
-            f"sample_weight, row {wrong[0]} is {weights[wrong[0]]}. Use a finite number, 0 or more."
-        )
-    return weights
-
-
-def class_factors(class_weight: Any, target: Target, weights: Array) -> Array:
-    assert target.labels is not None
-    if class_weight == "balanced":
-        totals = np.bincount(np.maximum(target.values, 0), weights, len(target.labels))
-        return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
-    try:
-        factors = compute_class_weight(class_weight, classes=target.labels, y=target.labels)
-    except ValueError as error:
-        raise InputError(f"class_weight is not valid: {error}") from error
-    if not (np.isfinite(factors) & (factors >= 0)).all():
-        raise InputError("class_weight must give each class a finite number, 0 or more.")
-    return np.asarray(factors)
+def _with_class_weights(weights: Array, target: Target, class_weight: Any) -> Array:
+    if class_weight is None:
+        return weights
+    if target.labels is None:
+        raise InputError("class_weight is for classes, but the target is a quantity.")
+    totals = np.bincount(np.maximum(target.values, 0), weights, len(target.labels))
+    weighted: Array = weights * class_weights(class_weight, target.labels, totals)[target.values]
+    return weighted
 
 
 def _groups(groups: Any, n_rows: int) -> Array:
@@ -202,10 +187,10 @@ def _without_copies(problem: Problem) -> Problem:
     """
     rows = problem.rows
     arrays = [values for values in problem.columns.values if values is not None]
-    glance = rows[:: -(-len(rows) // _GLANCE)]
-    variety = np.array([len(np.unique(values[glance])) for values in arrays])
+    sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
+    variety = np.array([len(np.unique(values[sample])) for values in arrays])
     telling = np.argsort(-variety, kind="stable")[:_TELLING_COLUMNS]
-    if len(telling) < _TELLING_COLUMNS or variety[telling[-1]] < max(len(glance) / 10, 5):
+    if len(telling) < _TELLING_COLUMNS or variety[telling[-1]] < max(len(sample) / 10, 5):
         return problem
     targets = list(problem.target.values.reshape(len(problem.weights), -1).T)
     rows = rows[np.lexsort([values[rows] for values in (*targets, *(arrays[i] for i in telling))])]

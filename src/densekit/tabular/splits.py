@@ -1,18 +1,16 @@
 """Which rows are held out from which networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
+from densekit.tabular import portfolio
 from densekit.tabular.problem import Problem
 
-_FOLDS = 5
-_ENOUGH_HELD = 20_000  # A fold need be no larger, so a long table has more of them.
-_MOST_HELD = 100_000
-_MOST_FOLDS = 50
+IN_TIME = "on the latest rows, by networks trained on earlier ones"
 
 
 class Split(NamedTuple):
@@ -24,11 +22,14 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Folds:
+    """The rows to learn from, dealt into folds for cross-validation."""
+
     rows: Array  # Those to learn from, in random order.
     numbers: Array  # Each one's fold.
     method: str  # For the user, after "measured".
     given: Array | None = None  # Validation rows, which every split holds out instead of a fold.
     in_time: bool = False  # Only fold 0, the latest rows, can be held out.
+    most_held: int = portfolio.MOST_HELD  # Of a fold's rows, to be predicted and scored.
 
     @property
     def n_distinct(self) -> int:
@@ -39,12 +40,25 @@ class Folds:
         if self.given is not None:
             return Split(self.rows, self.given)
         held = self.numbers == number
-        return Split(self.rows[~held], self.rows[held][:_MOST_HELD])
+        return Split(self.rows[~held], self.rows[held][: self.most_held])
 
 
 def choose_folds(problem: Problem, rng: np.random.Generator) -> Folds:
+    return replace(_folds(problem, rng), most_held=most_held(problem.target.labels))
+
+
+def most_held(labels: Array | None) -> int:
+    """With thousands of classes, the outputs for a whole fold would take long to calibrate."""
+    rows = portfolio.MOST_HELD_OUTPUTS // (1 if labels is None else len(labels))
+    return int(np.clip(rows, portfolio.FEWEST_HELD, portfolio.MOST_HELD))
+
+
+def _folds(problem: Problem, rng: np.random.Generator) -> Folds:
     rows = rng.permutation(problem.rows)
-    count = min(int(np.clip(len(rows) // _ENOUGH_HELD, _FOLDS, _MOST_FOLDS)), len(rows))
+    count = min(
+        int(np.clip(len(rows) // portfolio.ENOUGH_HELD, portfolio.N_FOLDS, portfolio.MOST_FOLDS)),
+        len(rows),
+    )
     if problem.given is not None:
         numbers = np.arange(len(rows)) % count
         return Folds(rows, numbers, "on the validation rows", rng.permutation(problem.given))
@@ -75,7 +89,7 @@ def _by_group(groups: Array, count: int, rng: np.random.Generator) -> Array:
 
 def _in_time(rows: Array, time: Array, groups: Array | None, count: int) -> Folds:
     """Rows of one moment stay together, and so do a group's, which count as of its first moment."""
-    method = "on the latest rows, by networks trained on earlier ones"
+    method = IN_TIME
     if groups is not None:
         first = np.full(groups.max() + 1, np.inf)
         np.minimum.at(first, groups[rows], time)

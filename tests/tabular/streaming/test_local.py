@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -6,8 +7,8 @@ import pytest
 from long_tables import houses, rmse, with_grades, write_parts
 
 import densekit as dk
-from densekit.tabular.streaming import checkpoint, local
-from densekit.tabular.streaming.blocks import Block, Timetable
+from densekit.tabular.streaming import checkpoint, local, preprocessor
+from densekit.tabular.streaming.shards import RoundSchedule, Shard
 from densekit.tabular.streaming.spill import spilling
 
 SMALL = {"effort": "fast", "memory_limit": "1MB", "random_state": 0, "n_jobs": 1}
@@ -56,7 +57,7 @@ def test_paths_and_lazy_frames_are_predicted_in_order(streamed, folder):
 
 
 def test_what_one_row_alone_shows_is_known_to_the_model(monkeypatch):
-    monkeypatch.setattr("densekit.tabular.streaming.survey._MOST_ROWS", 500)
+    monkeypatch.setattr("densekit.tabular.streaming.sample._MOST_ROWS", 500)
     row = pl.int_range(pl.len())
     frame = with_grades(houses(8_000)).with_columns(
         grade=pl.when(row == 77).then(pl.lit("free")).otherwise("grade"),
@@ -126,11 +127,11 @@ def test_a_resumed_fit_ends_with_the_model_of_an_unbroken_one(
 ):
     path, train, numbers = tmp_path / "progress", local.train_round, []
 
-    def counting(*arguments):
-        numbers.append(arguments[4].number)
+    def counting(*arguments, **named):
+        numbers.append(named["request"].number)
         if len(numbers) == 4:
             raise stop
-        return train(*arguments)
+        return train(*arguments, **named)
 
     monkeypatch.setattr(local, "train_round", counting)
     model = dk.TabularRegressor(**SMALL)
@@ -175,21 +176,41 @@ def test_a_bad_cell_is_named_by_its_own_file_and_row(limit, tmp_path):
 
 def test_a_time_limit_that_is_already_over_still_gives_a_model(folder):
     model = dk.TabularRegressor(**SMALL, time_limit=1e-3).fit(folder, "price")
-    assert np.isfinite(model.predict(TEST)).all()
+    assert rmse(model, TEST) < 1.01 * TEST["price"].std()
+    assert model.validation_["score"] == pytest.approx(rmse(model, TEST), rel=0.1)
+
+
+def test_the_default_effort_comes_close_to_the_noise():
+    model = dk.TabularRegressor(**SMALL | {"effort": "default"}).fit(houses(4_000).lazy(), "price")
+    assert "held out at random" in model.validation_["method"]
+    assert rmse(model, TEST) < 0.58
+
+
+def test_one_network_that_diverges_does_not_end_the_fit(monkeypatch):
+    choose = preprocessor.streamed_configs
+
+    def one_wild(*arguments):
+        first, *others = choose(*arguments)
+        return replace(first, rate=1e30), *others
+
+    monkeypatch.setattr(preprocessor, "streamed_configs", one_wild)
+    model = dk.TabularRegressor(**SMALL).fit(houses(4_000).lazy(), "price")
+    assert len(model.record_.details.members) == 1
+    assert rmse(model, TEST) < 0.7
 
 
 @pytest.mark.parametrize("n_pieces", [3, 700])
-def test_every_row_lands_in_one_block_and_each_block_resembles_the_whole(n_pieces):
+def test_every_row_lands_in_one_shard_and_each_shard_resembles_the_whole(n_pieces):
     rows = np.arange(140_000)
-    with spilling(Timetable(1, 20, 20, 1), 0) as spill:
+    with spilling(RoundSchedule(1, 20, 20, 1), 0) as spill:
         for part in np.array_split(rows, n_pieces):
             part = np.random.default_rng(0).permutation(part)[:, None]
-            spill.add(Block.of(part.astype(np.float32), part, np.ones(len(part)), part[:, 0] < 0))
-        blocks = [spill.block(number) for number in range(20)]
-    whole = Block.joined(blocks)
-    np.testing.assert_array_equal(whole.inputs, whole.facts["values"])
+            spill.add(Shard.of(part.astype(np.float32), part, np.ones(len(part)), part[:, 0] < 0))
+        shards = [spill.shard(number) for number in range(20)]
+    whole = Shard.joined(shards)
+    np.testing.assert_array_equal(whole.inputs, whole.targets["values"])
     np.testing.assert_array_equal(np.sort(whole.inputs[:, 0]), rows)
-    np.testing.assert_allclose([block.inputs.mean() for block in blocks], rows.mean(), rtol=0.02)
+    np.testing.assert_allclose([shard.inputs.mean() for shard in shards], rows.mean(), rtol=0.02)
 
 
 def test_a_disk_without_room_is_reported_at_once():

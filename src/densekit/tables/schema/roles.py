@@ -1,16 +1,19 @@
 """A table's columns sorted into features, targets, weights, groups and times."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.spec.schema import MISSING_CODE, Column, Kind, Schema
+from densekit.tables.frames import as_frame
 from densekit.tables.schema.columns import read_columns
 from densekit.tables.schema.inference import describe_column, infer_schema
 from densekit.tables.schema.targets import Target, Task, read_target, target_columns
-from densekit.tables.table import Table
+from densekit.tables.table import Selection, Table
 
 _ARGUMENTS = {"weight": "sample_weight", "group": "groups", "time": "time"}
 Names = Sequence[str | int]
@@ -28,6 +31,18 @@ class Roles:
     time: str | None = None
     weight: str | None = None
     is_command: bool = False
+
+    @classmethod
+    def of(cls, target: Any, overrides: Mapping[str, Selection], **others: Any) -> "Roles":
+        """Take the arguments of `fit`. `others` are sample_weight, groups and time."""
+        if not (are_names(target) and all(isinstance(n, str | None) for n in others.values())):
+            raise InputError(
+                "With this kind of table, the target, sample_weight, groups and time are names of "
+                'its columns, as in fit("sales.csv", "price").'
+            )
+        given: dict[str, Any] = {role: _listed(names) for role, names in overrides.items()}
+        given |= {role: others[argument] for role, argument in _ARGUMENTS.items()}
+        return cls(_listed(target), **given)
 
     def option(self, role: str) -> str:
         """What the user calls this role."""
@@ -49,14 +64,50 @@ class Roles:
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """A table whose columns have been given their roles."""
+
     table: Table  # The rows that have a target.
     present: Array  # Which rows those were.
     features: Table
     y: Table
     target: Target
     schema: Schema
-    overrides: dict[str, list[str]]
     fit_arguments: dict[str, Array]
+
+
+def are_names(y: Any) -> bool:
+    """A list of texts could also be labels, but those repeat."""
+    texts = [y] if isinstance(y, str) else y if isinstance(y, list | tuple) else []
+    return all(isinstance(text, str) for text in texts) and 0 < len(set(texts)) == len(texts)
+
+
+def _listed(selection: Selection) -> tuple[str | int, ...]:
+    if selection is None:
+        return ()
+    return (selection,) if isinstance(selection, str | int) else tuple(selection)
+
+
+def split_frame(
+    X: Any, y: Any, arguments: Mapping[str, Any], overrides: Mapping[str, Selection]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Take the columns that `y` and the arguments of `fit` name out of a frame, as from a file."""
+    named = {key: name for key, name in arguments.items() if isinstance(name, str)}
+    if not (named or are_names(y)):
+        return X, y, dict(arguments)
+    table, taken = as_frame(X), []
+    if isinstance(y, str) or (are_names(y) and all(map(table.find, y))):
+        taken = table.select(y, "for the target")
+        # The frame's own column keeps the type of its labels.
+        own = len(taken) == 1 and taken[0] in list(getattr(X, "columns", ()))
+        y = X[taken[0]] if own else replace(table, frame=table.frame[taken])
+    kept = {n for names in overrides.values() for n in _listed(names)}
+    values = dict(arguments)
+    for key, name in named.items():
+        found = table.require(name, f"for {key}")
+        values[key] = table.frame[found]
+        if key != "time" and not kept & {name, found}:
+            taken.append(found)
+    return (table.without(taken) if taken else X), y, values
 
 
 def column_names(table: Table, given: Names | None, option: str) -> list[str]:
@@ -92,7 +143,7 @@ def prepare(table: Table, roles: Roles, task: Task | None) -> TrainingSet:
     features = table.without(others)
     overrides = {key: [n for n in names if n not in others] for key, names in overrides.items()}
     schema = infer_schema(features, **overrides)
-    return TrainingSet(table, present, features, y, target, schema, overrides, arguments)
+    return TrainingSet(table, present, features, y, target, schema, arguments)
 
 
 def _check_classes(y: Table, target: Target, inferred: bool) -> None:
@@ -114,11 +165,13 @@ def role_column(table: Table, name: str, role: str) -> Column:
 
 
 def complete_column(table: Table, column: Column, role: str, roles: Roles) -> Array:
-    """A column's values, or a group's codes, which must be there for every row."""
+    """Return a column's values, which every row must have, or its groups' codes, NaN for none."""
     [values] = read_columns(table, Schema((column,))).values
     if values is None:
         raise table.error(f"the column for {roles.option(role)} is empty.", column.name)
-    unusable = values == MISSING_CODE if role == "group" else np.isnan(values)
+    if role == "group":
+        return np.where(values == MISSING_CODE, np.nan, values)
+    unusable = np.isnan(values)
     if role == "weight":
         unusable |= values < 0
     if unusable.any():

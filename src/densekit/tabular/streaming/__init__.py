@@ -1,7 +1,7 @@
-"""The tabular recipe for a table that comes in pieces, from files or from a cluster's partitions.
+"""The tabular fit for a table that comes in chunks, from files or from a cluster's partitions.
 
-A `survey` of every piece gives a sample, and from it an `outline` of the columns. A `census` counts
-the categories' levels. With the `syllabus` that follows, pieces are encoded and dealt into `blocks`
-that each resemble the whole table. `rounds` train on the blocks, and the `lesson` keeps track,
-writes a `checkpoint` and makes the record. `local` does all this on one machine, through a `spill`.
+A first pass draws a `sample`, which decides the columns and the `splits`. A second counts the
+`categories`. The `preprocessor` then encodes each chunk, and deals its rows into `shards` that each
+resemble the whole table. The `search` trains on the shards in `rounds`, and writes a `checkpoint`.
+`local` takes these steps on one machine, through a `spill`; `densekit.dask` on a cluster.
 """

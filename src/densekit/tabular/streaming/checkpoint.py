@@ -7,61 +7,59 @@ from pathlib import Path
 
 from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
-from densekit.formats.model_file import read_record, refusing, write_record
-from densekit.spec.details import ResumePoint, TabularDetails
+from densekit.formats.model_file import read_record, write_record
+from densekit.spec.details import ResumePoint, TabularDetails, TrainingState
 from densekit.spec.record import Record
-from densekit.tabular.streaming.outline import Outline
-from densekit.tabular.streaming.progress import Progress
+from densekit.tabular.streaming.splits import SplitPlan
 
 _LEAST_SECONDS = 5.0
 _MOST_SHARE = 0.02  # Of the time, for writing checkpoints.
 
 
 class Checkpoint:
-    def __init__(self, path: PathLike | None, resume: bool) -> None:
+    """Where a streamed fit saves its progress, if anywhere.
+
+    A path makes a fit streamed. One that is `optional` does so only if it is there to resume from.
+    """
+
+    def __init__(self, path: PathLike | None, resume: bool, optional: bool = False) -> None:
         if path is None and resume:
             raise InputError("resume=True needs the checkpoint's path, as checkpoint=.")
         self.path = None if path is None else Path(path).expanduser()
-        self._saved: ResumePoint | None = None
+        self.is_resumed = bool(resume and self.path and self.path.exists())
+        self.is_required = self.is_resumed or not (path is None or optional)
+        self.saved: ResumePoint | None = None
         self._due = 0.0
+
+    def open(self) -> int | None:
+        """Check the path, and read the file if it is resumed. Return that fit's seed."""
         if self.path and not self.path.resolve().parent.is_dir():
-            raise InputError(f"There is no folder for the checkpoint {path}. Create it first.")
+            raise InputError(f"There is no folder for the checkpoint {self.path}. Create it first.")
         if self.path and self.path.exists():
             details = read_record(self.path).details
-            saved = details.resume if isinstance(details, TabularDetails) else None
-            if saved is None:
-                raise InputError(f"{path} is a model, not a checkpoint. Choose another file.")
-            self._saved = saved if resume else None
+            if not isinstance(details, TabularDetails) or details.resume is None:
+                raise InputError(f"{self.path} is a model, not a checkpoint. Choose another file.")
+            self.saved = details.resume if self.is_resumed else None
+        return self.saved.seed if self.saved else None
 
-    @property
-    def seed(self) -> int | None:
-        return None if self._saved is None else int(self._saved.seed)
-
-    @property
-    def done(self) -> float | None:
-        return None if self._saved is None else float(self._saved.state.done)
-
-    def progress(self, outline: Outline) -> Progress | None:
-        if self._saved is None or self.path is None:
-            return None
-        if self._saved.fingerprint != outline.fingerprint:
+    def state(self, split: SplitPlan) -> TrainingState | None:
+        if self.saved and self.saved.fingerprint != split.fingerprint:
             raise InputError(
-                f"{self.path} was written for other rows, options or memory limit. Give those of "
-                "the first run, or do not resume."
+                f"{self.path} was written for other rows, options or memory limit, or by another "
+                "release of densekit. Give those of the first run, or do not resume."
             )
-        with refusing(self.path):
-            return Progress.from_details(self._saved.state)
+        return self.saved.state if self.saved else None
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def write(
-        self, conclude: Callable[[Progress], Record], progress: Progress, outline: Outline
+        self, record_of: Callable[[TrainingState], Record], state: TrainingState, split: SplitPlan
     ) -> None:
         if self.path is None:
             return
-        started, record = time.monotonic(), conclude(progress)
-        saved = ResumePoint(progress.as_details(), outline.fingerprint, outline.job.seed)
-        write_record(replace(record, details=replace(record.tabular, resume=saved)), self.path)
+        started, record = time.monotonic(), record_of(state)
+        point = ResumePoint(state, split.fingerprint, split.job.seed)
+        write_record(replace(record, details=replace(record.tabular, resume=point)), self.path)
         self._due = started + max(_LEAST_SECONDS, (time.monotonic() - started) / _MOST_SHARE)

@@ -1,7 +1,6 @@
-"""What the user asked for, in a form that can be sent to other processes."""
+"""What the user asked of a streamed fit, in a form that can be sent to other processes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Integral
 from typing import Any
@@ -10,54 +9,65 @@ import numpy as np
 
 from densekit.tables.io.memory import Budget
 from densekit.tables.schema.roles import Roles
-from densekit.tables.schema.targets import Task
-from densekit.tabular.plans import EFFORTS
-from densekit.validation import amount, choice, generator
+from densekit.tables.schema.targets import Task as TaskName
+from densekit.tabular.options import TabularOptions
+from densekit.validation import generator
 
-_AMPLE_PIECE = 52_000_000  # Larger ones are no quicker. So any limit from 1 GB up gives one model.
+_AMPLE_CHUNK = 52_000_000  # Larger ones are no quicker. So any limit from 1 GB up gives one model.
+_TRAINING_SHARE = 0.25  # Of a time limit, at the least, however long the reading takes.
 
 
-class Draw(IntEnum):
+class RngStream(IntEnum):
     """Each use of chance has its own stream, so that none depends on what ran before it."""
 
     SAMPLE = 0
     FOLDS = 1
     DEAL = 2
     START = 3
-    BLOCKS = 4
+    SHARDS = 4
     ROUND = 5
 
 
 @dataclass(frozen=True)
-class Job:
+class StreamedJob:
+    """The options of a streamed fit, with its seed drawn and its chunks sized."""
+
     name: str  # Of the table, for errors.
     roles: Roles
-    task: Task | None
-    effort: str
-    class_weight: Any
+    task: TaskName | None
+    options: TabularOptions
     seed: int
-    piece_bytes: int  # Pieces, the sample and blocks are each about this large.
-    # For training, however much of a time limit the reading takes. A resumed fit may change it.
-    least_seconds: float = field(repr=False)
+    chunk_bytes: int  # Chunks, the sample and shards are each about this large.
 
     @classmethod
     def of(
         cls,
         name: str,
         roles: Roles,
-        task: Task | None,
-        settings: Mapping[str, Any],
+        task: TaskName | None,
+        options: TabularOptions,
         seed: int | None,
-    ) -> "Job":
-        """`settings` are an estimator's parameters, and `seed` is a resumed checkpoint's."""
-        if seed is None or isinstance(settings["random_state"], Integral):
-            seed = int(generator(settings["random_state"]).integers(2**32))
-        effort = choice(settings["effort"], "effort", EFFORTS)
-        piece_bytes = min(Budget.of(settings["memory_limit"]).piece, _AMPLE_PIECE)
-        seconds = amount(settings["time_limit"] or 0, "time_limit") / 4
-        return cls(
-            name, roles, task, effort, settings.get("class_weight"), seed, piece_bytes, seconds
-        )
+    ) -> "StreamedJob":
+        """`seed` is that of a checkpoint that is being resumed."""
+        if seed is None or isinstance(options.random_state, Integral):
+            seed = int(generator(options.random_state).integers(2**32))
+        chunk_bytes = min(Budget.of(options.memory_limit).piece, _AMPLE_CHUNK)
+        return cls(name, roles, task, options, seed, chunk_bytes)
 
-    def chance(self, draw: Draw, *numbers: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, draw, *numbers])
+    @property
+    def least_seconds(self) -> float:
+        return _TRAINING_SHARE * (self.options.time_limit or 0)
+
+    def identity(self) -> list[Any]:
+        """Return all that a resumed fit must have in common with the first."""
+        roles = self.roles
+        columns = roles.target, roles.categorical, roles.numeric, roles.ignore
+        return [
+            *map(list, columns),
+            *(roles.group, roles.time, roles.weight),
+            *self.options.deciding(),
+            *(self.seed, self.chunk_bytes),
+        ]
+
+    def rng(self, stream: RngStream, *numbers: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream, *numbers])

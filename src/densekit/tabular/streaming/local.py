@@ -1,92 +1,119 @@
-"""A fit on one machine, from a source that is read in pieces."""
+"""A streamed fit on one machine."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 from densekit.spec.arrays import Array
+from densekit.spec.details import TrainingState
 from densekit.spec.record import Record
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
-from densekit.tabular.race import Limits
-from densekit.tabular.streaming.blocks import Block
-from densekit.tabular.streaming.census import Census, Tally
+from densekit.tables.schema.targets import target_columns
+from densekit.tabular.ensemble import FitResult
+from densekit.tabular.options import Resources
+from densekit.tabular.streaming.categories import (
+    SpellingStats,
+    category_places,
+    count_chunk,
+    merged_counts,
+)
 from densekit.tabular.streaming.checkpoint import Checkpoint
-from densekit.tabular.streaming.job import Job
-from densekit.tabular.streaming.lesson import Learnt, Lesson, judges
-from densekit.tabular.streaming.outline import Outline, Sample
-from densekit.tabular.streaming.progress import Progress, conclude
-from densekit.tabular.streaming.rounds import Outcome, Round, choose_timetable, train_round
+from densekit.tabular.streaming.job import StreamedJob
+from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
+from densekit.tabular.streaming.rounds import (
+    RoundRequest,
+    RoundResult,
+    choose_schedule,
+    train_round,
+)
+from densekit.tabular.streaming.sample import ReservoirSample
+from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
+from densekit.tabular.streaming.shards import Shard
 from densekit.tabular.streaming.spill import spilling
-from densekit.tabular.streaming.survey import Survey
-from densekit.tabular.streaming.syllabus import Syllabus, Totals
+from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+from densekit.tabular.streaming.state import record_of
 
 
 class StreamedFit:
-    """Making one reads the source through, so that a bad file is found before any training."""
+    """A source that has been read through once, so that a bad file is found before any training.
 
-    def __init__(self, source: Source, job: Job, checkpoint: Checkpoint) -> None:
+    `problem` is that of a sample. Rows without a target are counted, and leave `n_rows`, in `run`.
+    """
+
+    def __init__(self, source: Source, job: StreamedJob, checkpoint: Checkpoint) -> None:
         self._source, self._job, self._checkpoint = source, job, checkpoint
-        survey = self._survey()
-        self.sample = Sample.of(survey, job)
-        self.n_rows, self.n_without_target = survey.n_rows, 0  # The second is known after `run`.
-        self._outline = Outline.of(survey, self.sample, job)
-        checkpoint.progress(self._outline)  # A mismatch is refused before the wait.
+        reservoir = self._reservoir()
+        self._sample = SampledProblem.of(reservoir, job)
+        self.problem, self.n_rows, self.n_without_target = self._sample.problem, reservoir.n_rows, 0
+        self._split = SplitPlan.of(reservoir, self._sample, job)
+        checkpoint.state(self._split)  # A mismatch is refused before the wait.
         self._held_rows: list[Array] = []
 
-    def run(self, limits: Limits) -> Learnt:
-        census = Census.of(self._outline, self.sample)
-        syllabus = Syllabus.of(self.sample, census, self._count(census))
-        timetable = choose_timetable(syllabus, 1)
+    def run(self, resources: Resources) -> FitResult:
+        preprocessor = Preprocessor.of(self._split, self._sample, self._category_counts())
+        schedule = choose_schedule(preprocessor, 1)
         held, totals = [], []
-        with spilling(timetable, self._outline.n_rows * syllabus.row_bytes) as spill:
-            for encoded in ahead(syllabus.encode(piece, n) for n, piece in self._pieces()):
+        with spilling(schedule, self._split.n_rows * preprocessor.row_bytes) as spill:
+            for encoded in ahead(preprocessor.encode(chunk, n) for n, chunk in self._chunks()):
                 spill.add(encoded.training)
-                held.append(encoded.jury)
+                held.append(encoded.validation)
                 totals.append(encoded.totals)
-                self._held_rows.append(encoded.jury_rows)
+                self._held_rows.append(encoded.validation_rows)
                 del encoded
-            self.n_without_target = (total := Totals.merged(totals)).n_without_target
-            lesson = Lesson(syllabus, timetable, total, limits, self._checkpoint)
-            with closing(ahead(map(spill.block, lesson.turns()))) as blocks:
-                return lesson.run(_Machine(lesson, blocks, Block.joined(held)))
+            total = RowTotals.merged(totals)
+            self.n_without_target = total.n_without_target
+            self.n_rows -= total.n_without_target
+            search = StreamedSearch(preprocessor, schedule, total, resources, self._checkpoint)
+            with closing(ahead(map(spill.shard, search.turns()))) as shards:
+                return search.run(_LocalExecutor(search, shards, Shard.joined(held)))
 
-    def held_out(self) -> Table:
-        """The rows that gave the held-out score, which are read again."""
-        parts = [piece.take(self._held_rows[n]).detached() for n, piece in self._pieces()]
-        return joined([with_columns_of(parts[0], part) for part in parts], self._job.name)
+    def report_rows(self) -> tuple[Table, Table]:
+        """Read again the rows that gave the held-out score. Return them and their targets."""
+        parts = [chunk.take(self._held_rows[n]).detached() for n, chunk in self._chunks()]
+        table = joined([with_columns_of(parts[0], part) for part in parts], self._job.name)
+        return table, target_columns(table, self._sample.data.y.names, self.problem.target.task)
 
-    def _pieces(self) -> Iterator[tuple[int, Table]]:
-        return enumerate(ahead(self._source.pieces(self._job.piece_bytes)))
+    def _chunks(self) -> Iterator[tuple[int, Table]]:
+        return enumerate(ahead(self._source.pieces(self._job.chunk_bytes)))
 
-    def _survey(self) -> Survey:
-        parts: list[Survey] = []
-        for number, piece in self._pieces():
-            parts.append(Survey.of(piece, number, self._job, parts[0].cut if parts else 1))
+    def _reservoir(self) -> ReservoirSample:
+        parts: list[ReservoirSample] = []
+        for number, chunk in self._chunks():
+            parts.append(ReservoirSample.of(chunk, number, self._job, parts[0].cut if parts else 1))
             if sum(map(len, parts[1:])) >= len(parts[0]) / 2:
-                parts = [Survey.merged(parts, self._job)]
-        return Survey.merged(parts, self._job)
+                parts = [ReservoirSample.merged(parts, self._job)]
+        return ReservoirSample.merged(parts, self._job)
 
-    def _count(self, census: Census) -> list[Tally]:
-        tallies: list[list[Tally]] = []
-        for number, piece in self._pieces() if census.places else ():
-            tallies = [census.merged([*tallies, census.count(piece, number)])]
-        return census.merged(tallies)
+    def _category_counts(self) -> list[SpellingStats]:
+        split = self._split
+        counts: list[list[SpellingStats]] = []
+        for number, chunk in self._chunks() if category_places(split) else ():
+            counts = [merged_counts(split, [*counts, count_chunk(split, chunk, number)])]
+        return merged_counts(split, counts)
 
 
 @dataclass(frozen=True, eq=False)
-class _Machine:
-    lesson: Lesson
-    blocks: Iterator[Block]
-    held: Block
+class _LocalExecutor:
+    search: StreamedSearch
+    shards: Iterator[Shard]
+    held: Shard
 
-    def train(self, round_: Round) -> list[Outcome]:
-        lesson, jury = self.lesson, judges(self.held, 0, 1)
-        block = next(self.blocks)
-        return [
-            train_round(lesson.syllabus, block, jury, lesson.timetable, round_, 0, lesson.limits)
-        ]
+    def train(self, request: RoundRequest) -> list[RoundResult]:
+        search, rows = self.search, (next(self.shards), monitoring_rows(self.held, 0, 1))
+        result = train_round(
+            search.preprocessor,
+            *rows,
+            schedule=search.schedule,
+            request=request,
+            replica=0,
+            resources=search.resources,
+        )
+        return [result]
 
-    def conclude(self, progress: Progress) -> Record:
-        return conclude(self.lesson.syllabus, self.held, progress, self.lesson.factors)
+    def record(self, state: TrainingState) -> Record:
+        search = self.search
+        return record_of(
+            search.preprocessor, self.held, state=state, class_factors=search.class_factors
+        )

@@ -1,9 +1,8 @@
-"""One round of every network on one block. It depends only on its arguments."""
+"""One round of every network on one shard. Its result depends only on its arguments."""
 
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,168 +11,170 @@ import numpy as np
 from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.samples import Samples
 from densekit.engine.threads import thread_count
+from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
-from densekit.tabular.designs import Design
-from densekit.tabular.goals import Head
-from densekit.tabular.race import Limits
-from densekit.tabular.streaming.blocks import Block, Timetable
-from densekit.tabular.streaming.job import Draw
-from densekit.tabular.streaming.syllabus import Syllabus
+from densekit.spec.details import TrainerState
+from densekit.tabular.member import architecture_of, initial_network, recipe_of
+from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import MemberConfig
+from densekit.tabular.streaming.job import RngStream
+from densekit.tabular.streaming.preprocessor import Preprocessor
+from densekit.tabular.streaming.shards import RoundSchedule, Shard
+from densekit.tabular.task import TargetTransform
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
 from densekit.training.trainer import Trainer
 
-_STEPS_PER_LANE_SQUARED = 2_000
-# Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms.
-_IDLE: WeakKeyDictionary[Syllabus, list[list[Trainer]]] = WeakKeyDictionary()
+DIVERGED = TrainerState({})  # Such a network trains no further, and the others do without it.
+_STEPS_PER_REPLICA_SQUARED = 2_000
+# Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms, and
+# all of its state is overwritten before it is used again.
+_IDLE: WeakKeyDictionary[Preprocessor, list[list[Trainer]]] = WeakKeyDictionary()
 
 
-class State(NamedTuple):
-    slots: tuple[Parameters, ...]  # The parameters, then the optimiser's state once it has any.
-    step: int
+class RoundRequest(NamedTuple):
+    """What every replica is given at the start of a round."""
 
-
-class Round(NamedTuple):
     number: int
     done: float  # The share of the schedule that is over at its end.
-    judged: bool  # Whether to measure the held-out loss of the networks as they come in.
-    states: Sequence[State]
-    factors: Array  # What each class's weights are multiplied by.
+    validate: bool  # Whether to measure the held-out loss of the networks as they come in.
+    states: Sequence[TrainerState]
+    class_factors: Array  # What each class's weights are multiplied by.
 
 
-class Outcome(NamedTuple):
+class RoundResult(NamedTuple):
     """For each network: its new state, and its losses as (Σ weight · loss, Σ weight)."""
 
-    states: list[State]
+    states: list[TrainerState]
     training: Array
     held: Array
     ending: Ending
 
 
-@dataclass(frozen=True, eq=False)
-class Pupil:
-    design: Design
-    head: Head
+class StreamedMember(NamedTuple):
+    """One of the networks that a streamed search trains."""
+
+    config: MemberConfig
+    transform: TargetTransform
     sees_held: bool = False  # A forecast needs the latest rows, which are also the held-out ones.
 
-
-def enrol(syllabus: Syllabus) -> list[Pupil]:
-    heads = syllabus.outline.goal.heads
-    pupils = [Pupil(design, heads[design.head]) for design in syllabus.designs]
-    return pupils + [replace(p, sees_held=True) for p in pupils if syllabus.outline.in_time]
+    def network(self, preprocessor: Preprocessor, parameters: Parameters) -> Network:
+        n_outputs = len(self.transform.start)
+        return Network(architecture_of(self.config, preprocessor.layout, n_outputs), parameters)
 
 
-def first_states(syllabus: Syllabus) -> list[State]:
+def members_of(preprocessor: Preprocessor) -> list[StreamedMember]:
+    """One for each configuration. For a forecast, their twins that see every row follow them."""
+    transforms = preprocessor.split.task.transforms
+    members = [StreamedMember(each, transforms[each.transform]) for each in preprocessor.configs]
+    twins = [member._replace(sees_held=True) for member in members]
+    return members + twins if preprocessor.split.in_time else members
+
+
+def first_states(preprocessor: Preprocessor) -> tuple[TrainerState, ...]:
     states = []
-    for number, pupil in enumerate(enrol(syllabus)):
-        rng = syllabus.outline.job.chance(Draw.START, number + 1)
-        hints = syllabus.relevance if pupil.design.focus else None
-        network = pupil.design.network(syllabus.layout, pupil.head, rng, hints)
-        states.append(State((dict(network.parameters),), 0))
-    return states
+    for number, (config, transform, _) in enumerate(members_of(preprocessor)):
+        rng = preprocessor.split.job.rng(RngStream.START, number + 1)
+        hints = preprocessor.relevance if config.focus else None
+        network = initial_network(config, preprocessor.layout, transform, rng, hints)
+        states.append(TrainerState(dict(network.parameters)))
+    return tuple(states)
 
 
-def choose_timetable(syllabus: Syllabus, n_lanes: int) -> Timetable:
-    longest, outline = max(syllabus.designs, key=_n_seen), syllabus.outline
-    block_rows = max(outline.job.piece_bytes // syllabus.row_bytes, 2 * longest.batch_size)
-    # With more lanes than this, averaging their weights would cost more time than they save.
-    useful = max(math.isqrt(longest.n_steps // _STEPS_PER_LANE_SQUARED), 2)
-    n_lanes = min(n_lanes, useful, max(outline.n_rows // longest.batch_size, 1))
-    return Timetable.of(outline.n_rows, block_rows, _n_seen(longest), longest.n_steps, n_lanes)
-
-
-def weights_of(block: Block, factors: Array) -> Array:
-    weights: Array = block.facts["weight"] * factors[block.classes(len(factors))]
-    return weights
-
-
-def network_of(syllabus: Syllabus, pupil: Pupil, parameters: Parameters) -> Network:
-    architecture = pupil.design.architecture(syllabus.layout, len(pupil.head.start))
-    return Network(architecture, parameters)
+def choose_schedule(preprocessor: Preprocessor, n_replicas: int) -> RoundSchedule:
+    longest, split = max(preprocessor.configs, key=_n_seen), preprocessor.split
+    shard_rows = max(split.job.chunk_bytes // preprocessor.row_bytes, 2 * longest.batch_size)
+    # With more replicas than this, averaging their weights would cost more time than they save.
+    useful = max(math.isqrt(longest.n_steps // _STEPS_PER_REPLICA_SQUARED), 2)
+    n_replicas = min(n_replicas, useful, max(split.n_rows // longest.batch_size, 1))
+    return RoundSchedule.of(split.n_rows, shard_rows, _n_seen(longest), longest.n_steps, n_replicas)
 
 
 def train_round(
-    syllabus: Syllabus,
-    block: Block,
-    jury: Block,
-    timetable: Timetable,
-    round_: Round,
-    lane: int,
-    limits: Limits,
-) -> Outcome:
-    """`jury` is this lane's part of the held-out rows."""
-    pupils, job = enrol(syllabus), syllabus.outline.job
-    shape = len(pupils), 2
-    outcome = Outcome(list(round_.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
-    longest = max(map(_n_seen, syllabus.designs))
-    n_jobs = max(thread_count(limits.n_jobs) // len(pupils), 1)
-    idle = _IDLE.setdefault(syllabus, [[] for _ in pupils])
+    preprocessor: Preprocessor,
+    shard: Shard,
+    monitored: Shard,
+    *,
+    schedule: RoundSchedule,
+    request: RoundRequest,
+    replica: int,
+    resources: Resources,
+) -> RoundResult:
+    """`monitored` is this replica's part of the held-out rows."""
+    members, job = members_of(preprocessor), preprocessor.split.job
+    shape = len(members), 2
+    result = RoundResult(list(request.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
+    longest = max(map(_n_seen, preprocessor.configs))
+    n_jobs = max(thread_count(resources.n_jobs) // len(members), 1)
+    idle = _IDLE.setdefault(preprocessor, [[] for _ in members])
 
     def work(number: int) -> Work[None]:
-        pupil, state = pupils[number], round_.states[number]
-        rng = job.chance(Draw.ROUND, round_.number, lane, number)
-        share = _n_seen(pupil.design) / longest * timetable.repeats
-        order = _order(np.flatnonzero(~block.facts["held"] | pupil.sees_held), share, pupil, rng)
-        trainer = _trainer(syllabus, pupil, state, idle[number], limits.device, n_jobs)
+        member, state = members[number], request.states[number]
+        config, rng = member.config, job.rng(RngStream.ROUND, request.number, replica, number)
+        passes = _n_seen(config) / longest * schedule.repeats
+        rows = np.flatnonzero(~shard.targets["held"] | member.sees_held)
+        order = _order(rows, passes, config.batch_size, rng)
+        trainer = _trainer(preprocessor, member, state, idle[number], resources.device, n_jobs)
         trainer.seed = int(rng.integers(2**32))
-        # Blocks differ in size and a time limit may shorten the fit, so the end is found afresh.
-        n_steps = math.ceil(len(order) / pupil.design.batch_size)
-        trainer.n_steps = max(round((state.step + n_steps) / round_.done), 1)
-        if round_.judged and len(jury) and not pupil.sees_held:
-            held, rows = _samples(jury, pupil.head, round_.factors), np.arange(len(jury))
-            loss = yield from trainer.mean_loss(held, rows)
-            outcome.held[number] = np.array([loss, 1]) * held.total_weight(rows)
+        # Shards differ in size and a time limit may shorten the fit, so the end is found afresh.
+        n_steps = math.ceil(len(order) / config.batch_size)
+        trainer.n_steps = max(round((state.step + n_steps) / request.done), 1)
+        if request.validate and len(monitored) and not member.sees_held:
+            held = _samples(monitored, member.transform, request.class_factors)
+            every = np.arange(len(monitored))
+            loss = yield from trainer.mean_loss(held, every)
+            result.held[number] = np.array([loss, 1]) * held.total_weight(every)
         if len(order):
-            samples = _samples(block, pupil.head, round_.factors)
+            samples = _samples(shard, member.transform, request.class_factors)
             fit = Fit(lambda: trainer, [(samples, order)])
             try:
                 yield from fit.work()
+            except DivergenceError:
+                return
             finally:
-                slots = range(1 + trainer.recipe.optimizer.n_states)
-                outcome.states[number] = State(
-                    tuple(map(trainer.learner.read, slots)), trainer.step
-                )
-            outcome.training[number] = fit.losses[0] * len(order), len(order)
+                result.states[number] = trainer.state() if fit.network else DIVERGED
+            result.training[number] = fit.losses[0] * len(order), len(order)
         idle[number].append(trainer)
 
     ending = run(
-        [work(number) for number in range(len(pupils))],
-        n_jobs=limits.n_jobs,
-        together=limits.device != "cpu",
-        time_limit=limits.deadline - time.monotonic(),
+        [work(number) for number, state in enumerate(request.states) if state.parameters],
+        n_jobs=resources.n_jobs,
+        together=resources.device != "cpu",
+        time_limit=resources.deadline - time.monotonic(),
     )
-    return outcome._replace(ending=ending)
+    return result._replace(ending=ending)
 
 
-def _n_seen(design: Design) -> int:
-    return design.n_steps * design.batch_size
+def _n_seen(config: MemberConfig) -> int:
+    return config.n_steps * config.batch_size
 
 
-def _order(rows: Array, passes: float, pupil: Pupil, rng: np.random.Generator) -> Array:
-    """Whole batches, as a step on a few rows is mostly noise."""
+def _order(rows: Array, passes: float, batch_size: int, rng: np.random.Generator) -> Array:
+    """Return whole batches, as a step on a few rows is mostly noise."""
     order = np.concatenate([shuffled(rows, rng) for _ in range(math.ceil(passes))])
-    size = pupil.design.batch_size
-    return order[: max(int(passes * len(rows)) // size, 1) * size]
+    return order[: max(int(passes * len(rows)) // batch_size, 1) * batch_size]
 
 
-def _samples(block: Block, head: Head, factors: Array) -> Samples:
-    weights = weights_of(block, factors)
-    targets = head.targets(block.facts["values"])
-    return Samples.of(block.inputs, targets, weights if np.ptp(weights) else None, targets.dtype)
+def _samples(shard: Shard, transform: TargetTransform, class_factors: Array) -> Samples:
+    weights, targets = shard.weights(class_factors), transform.targets(shard.targets["values"])
+    return Samples.of(shard.inputs, targets, weights if np.ptp(weights) else None, targets.dtype)
 
 
 def _trainer(
-    syllabus: Syllabus, pupil: Pupil, state: State, idle: list[Trainer], device: str, n_jobs: int
+    preprocessor: Preprocessor,
+    member: StreamedMember,
+    state: TrainerState,
+    idle: list[Trainer],
+    device: str,
+    n_jobs: int,
 ) -> Trainer:
     try:
         # A state that has taken no step has nothing to overwrite the optimiser's with.
         trainer = (idle if state.step else []).pop()
     except IndexError:
-        network = network_of(syllabus, pupil, state.slots[0])
-        recipe = pupil.design.recipe(network.architecture, pupil.head)
+        network = member.network(preprocessor, state.parameters)
+        recipe = recipe_of(member.config, network.architecture, member.transform)
         trainer = Trainer(network, recipe, device=device, n_jobs=n_jobs)
-    trainer.step = state.step
-    for slot, values in enumerate(state.slots):
-        trainer.learner.write(values, slot)
+    trainer.load(state)
     return trainer

@@ -1,4 +1,4 @@
-"""Encoded rows in a temporary file, from which any block can be read without parsing."""
+"""Encoded rows in a temporary file, from which any shard can be read without parsing."""
 
 import os
 import shutil
@@ -10,43 +10,45 @@ from typing import IO
 import numpy as np
 
 from densekit.errors import UnavailableError
-from densekit.tabular.streaming.blocks import Block, Timetable, run_bounds
+from densekit.tabular.streaming.shards import RoundSchedule, Shard, run_bounds
 
-_MOST_RUNS = 512  # Of a piece. Each takes one read.
+_MOST_RUNS = 512  # Of a chunk. Each takes one read.
 _ON_DISK = "/var/tmp"  # Many systems keep /tmp in memory.
 
 
 class Spill:
-    def __init__(self, file: IO[bytes], timetable: Timetable) -> None:
-        self._file, self._timetable = file, timetable
-        self._empty: Block | None = None
-        # For each piece: where its inputs and its facts start, and how many rows it has.
-        self._pieces: list[tuple[int, int, int]] = []
+    """Takes the rows chunk by chunk, and gives them back shard by shard."""
+
+    def __init__(self, file: IO[bytes], schedule: RoundSchedule) -> None:
+        self._file, self._schedule = file, schedule
+        self._empty: Shard | None = None
+        # For each chunk: where its inputs and its targets start, and how many rows it has.
+        self._chunks: list[tuple[int, int, int]] = []
         self._destinations: list[np.ndarray] = []
 
-    def add(self, rows: Block) -> None:
+    def add(self, rows: Shard) -> None:
         start = self._file.tell()
         try:
             self._file.write(rows.inputs.reshape(-1).view(np.uint8).data)
-            self._file.write(rows.facts.view(np.uint8).data)
+            self._file.write(rows.targets.view(np.uint8).data)
             self._file.flush()
         except OSError as error:
             raise _no_room(error.strerror or str(error)) from error
         self._empty = rows.take(np.arange(0))
-        self._destinations.append(self._timetable.destinations(len(self._pieces), _MOST_RUNS))
-        self._pieces.append((start, start + rows.inputs.nbytes, len(rows)))
+        self._destinations.append(self._schedule.destinations(len(self._chunks), _MOST_RUNS))
+        self._chunks.append((start, start + rows.inputs.nbytes, len(rows)))
 
-    def block(self, number: int) -> Block:
+    def shard(self, number: int) -> Shard:
         assert self._empty is not None
         destinations = np.array(self._destinations)
         runs = []
-        for piece, run in np.argwhere(destinations == number).tolist():
-            *starts, n_rows = self._pieces[piece]
+        for chunk, run in np.argwhere(destinations == number).tolist():
+            *starts, n_rows = self._chunks[chunk]
             first, end = run_bounds(n_rows, destinations.shape[1])[run : run + 2].tolist()
             runs.append((starts, first, end))
         size = sum(end - first for _, first, end in runs)
         arrays = []
-        for part, like in enumerate((self._empty.inputs, self._empty.facts)):
+        for part, like in enumerate((self._empty.inputs, self._empty.targets)):
             array, filled = np.empty((size, *like.shape[1:]), like.dtype), 0
             row_bytes, space = array.strides[0], array.reshape(-1).view(np.uint8).data
             for starts, first, end in runs:
@@ -54,16 +56,16 @@ class Spill:
                 own = space[filled : filled + (end - first) * row_bytes]
                 filled += self._file.readinto(own)  # type: ignore[attr-defined]
             arrays.append(array)
-        return Block(*arrays)
+        return Shard(*arrays)
 
 
 @contextmanager
-def spilling(timetable: Timetable, n_bytes: int) -> Iterator[Spill]:
+def spilling(schedule: RoundSchedule, n_bytes: int) -> Iterator[Spill]:
     """The file has no name and only its owner can read it, so even a kill leaves nothing behind."""
     if (free := shutil.disk_usage(_folder()).free) < n_bytes:
         raise _no_room(f"they need {n_bytes / 1e9:.1f} GB and {free / 1e9:.1f} GB is free")
     with tempfile.TemporaryFile(dir=_folder()) as file:
-        yield Spill(file, timetable)
+        yield Spill(file, schedule)
 
 
 def _folder() -> str:

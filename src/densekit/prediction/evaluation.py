@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from densekit.cli.inputs import output_names
-from densekit.cli.tallies import ClassTally, NumberTally, Result
-from densekit.messages import counted, listed
+from densekit.messages import Notice, counted, listed
+from densekit.metrics import ClassTally, NumberTally, Result
 from densekit.prediction import Predictor
+from densekit.prediction.inputs import output_names
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Column, Kind, Schema
 from densekit.tables import Table, read_columns
@@ -24,8 +24,8 @@ def target_names(record: Record, table: Table) -> list[str]:
     return table.select(names, "with the true values (--target names another)")
 
 
-class Scores:
-    """Takes a table piece by piece."""
+class Evaluation:
+    """A model's scores on a table, which it takes chunk by chunk."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._target = predictor, predictor.record.target
@@ -82,10 +82,11 @@ class Scores:
             raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
         return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
 
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         if not self._n_unseen:
             return []
-        return [
+        text = (
             f"{counted(self._n_unseen, 'row')} of a class unseen in training "
             f"({listed(sorted(self._unseen))}) count as wrong, and are left out of the log loss."
-        ]
+        )
+        return [Notice(text, "unseen classes")]

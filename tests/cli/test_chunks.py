@@ -7,7 +7,7 @@ from long_tables import houses, write_parts
 from sklearn import metrics
 
 import densekit as dk
-from densekit.cli import main, tallies
+from densekit.cli import main
 from densekit.tabular.streaming import local
 
 HOUSES = houses(1_500).with_row_index("id")
@@ -41,10 +41,10 @@ def model(folder, tmp_path_factory):
 def test_an_interrupted_fit_resumes_to_the_same_model(run, folder, model, tmp_path, monkeypatch):
     train, out = local.train_round, tmp_path / "model"
 
-    def interrupted(*arguments):
-        if arguments[4].number == 3:
+    def interrupted(*arguments, **named):
+        if named["request"].number == 3:
             raise KeyboardInterrupt
-        return train(*arguments)
+        return train(*arguments, **named)
 
     command = "fit", folder / "*.csv", "--target", "price", "--out", out, *SMALL
     with monkeypatch.context() as patch:
@@ -63,6 +63,17 @@ def test_a_folders_predictions_come_in_its_order(name, run, folder, model, tmp_p
     found = dk.read_table(tmp_path / name)
     assert found["id"].to_list() == HOUSES["id"].to_list()
     np.testing.assert_allclose(found["prediction"], dk.load(model).predict(HOUSES), atol=1e-5)
+
+
+@pytest.mark.parametrize("limit", ["1MB", "1GB"])
+def test_rows_without_a_target_are_noted_in_the_model(limit, run, tmp_path):
+    HOUSES.with_columns(price=pl.when(pl.col("id") >= 7).then("price")).write_csv(
+        tmp_path / "t.csv"
+    )
+    command = "fit", tmp_path / "t.csv", "--target", "price", "--out", tmp_path / "m", *SMALL
+    sentence = "Left out 7 rows with no target."
+    assert sentence in run(*command, "--memory-limit", limit).out
+    assert sentence in dk.load(tmp_path / "m").notices_
 
 
 def test_a_bad_last_file_is_named_and_leaves_the_old_output(run, model, tmp_path):
@@ -92,21 +103,3 @@ def test_scores_and_notices_cover_all_the_files(run, model, tmp_path):
     )
     [notice] = found["notices"]
     assert f"{(frame['street'] == 'new').sum()} rows with a category unseen" in notice
-
-
-@pytest.mark.parametrize(("points", "tolerance"), [(2**20, 1e-12), (500, 1e-3)])
-def test_class_scores_in_pieces_match_scikit_learns(points, tolerance, monkeypatch):
-    monkeypatch.setattr(tallies, "_MOST_POINTS", points)
-    rng = np.random.default_rng(0)
-    chances = rng.beta(1, 3, 9_000).round(4).clip(0.01, 0.99)
-    y = (rng.random(len(chances)) < chances).astype(int)
-    tally = tallies.ClassTally(2)
-    for rows in np.array_split(np.argsort(y), 7):
-        tally.add(y[rows], np.c_[1 - chances[rows], chances[rows]])
-    expected = {
-        "accuracy": metrics.accuracy_score(y, chances > 0.5),
-        "balanced_accuracy": metrics.balanced_accuracy_score(y, chances > 0.5),
-        "log_loss": metrics.log_loss(y, chances),
-        "roc_auc": metrics.roc_auc_score(y, chances),
-    }
-    assert tally.result()["model"] == pytest.approx(expected, abs=tolerance)

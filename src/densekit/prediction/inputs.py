@@ -1,7 +1,8 @@
-"""A file's rows as the inputs of a model of any kind."""
+"""New rows, from a frame or in chunks from files, as the inputs of a model of any kind."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,35 +14,55 @@ from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
 from densekit.tables.io.joining import few_notes
 from densekit.tables.io.memory import Budget, Limit
-from densekit.tables.io.sources import Files, ahead
+from densekit.tables.io.sources import Source, ahead, is_source, open_source
 from densekit.tables.parse.conventions import ANY_NUMBER
-from densekit.tables.schema.columns import DriftTally
+from densekit.tables.schema.columns import DriftTally, category_names
+
+_BYTES_PER_OUTPUT = 32  # An output is held in several forms before it is written.
 
 
-class Pieces:
-    """Reads the files in order, and gathers what there is to say about them."""
+class InputReader:
+    """Reads rows for a model, and gathers what there is to say about them."""
 
-    def __init__(self, files: Files, memory_limit: Limit, record: Record) -> None:
-        self._files, self._size, self._record = files, Budget.of(memory_limit).piece, record
-        self._doubts = DriftTally()
-        self.notes: tuple[Notice, ...] = ()
+    def __init__(self, record: Record, memory_limit: Limit = None) -> None:
+        self._record, self._memory_limit = record, memory_limit
+        self._drift = DriftTally()
+        self._notes: tuple[Notice, ...] = ()
         self.n_rows = 0
 
-    def __iter__(self) -> Iterator[Table]:
-        for table in ahead(self._files.pieces(self._size)):
-            self.notes = few_notes([*self.notes, *table.notes])
-            self.n_rows += len(table)
-            yield table
+    def read(self, X: Any) -> Iterator[Columns | Array]:
+        """Yield what a `Predictor` takes, for whatever a tabular model's `predict` does."""
+        schema = self._record.schema
+        assert schema is not None
+        if is_source(X):
+            yield from map(self.inputs, self.tables(open_source(X, category_names(schema))))
+        else:
+            columns = read_columns(X, schema)
+            self._drift.add(columns)
+            yield columns
 
-    def inputs(self, table: Table, extras: Sequence[str]) -> Columns | Array:
-        """What a Predictor takes. `extras` are columns wanted for something else."""
+    def tables(self, source: Source) -> Iterator[Table]:
+        """Yield the rows in order, so few at a time that their outputs keep to the limit too."""
+        size = Budget.of(self._memory_limit).piece
+        most_rows = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
+        for table in ahead(source.pieces(size)):
+            self._notes = few_notes([*self._notes, *table.notes])
+            self.n_rows += len(table)
+            if len(table) <= most_rows:
+                yield table
+            else:
+                n_parts = -(-len(table) // most_rows)
+                yield from map(table.take, np.array_split(np.arange(len(table)), n_parts))
+
+    def inputs(self, table: Table, extras: Sequence[str] = ()) -> Columns | Array:
+        """Return what a `Predictor` takes. `extras` are columns wanted for something else."""
         inputs = _model_inputs(self._record, table, extras)
         if isinstance(inputs, Columns):
-            self._doubts.add(inputs)
+            self._drift.add(inputs)
         return inputs
 
-    def notices(self) -> list[str]:
-        return [notice.text for notice in self._doubts.notices()]
+    def notices(self) -> list[Notice]:
+        return [*self._notes, *self._drift.notices()]
 
 
 def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Columns | Array:

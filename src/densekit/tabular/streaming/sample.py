@@ -1,4 +1,4 @@
-"""A uniform sample of all the pieces, with the rare rows that a sample would miss."""
+"""A uniform sample of all the chunks, with the rare rows that a sample would miss."""
 
 import math
 from collections.abc import Sequence
@@ -12,33 +12,38 @@ from densekit.spec.limits import MAX_CLASSES
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.parse.text import tidy
-from densekit.tabular.streaming.job import Draw, Job
+from densekit.tabular.streaming.job import RngStream, StreamedJob
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000
-_GLANCE = 1_000
+_SAMPLE_ROWS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """Every row draws a key from 0 to 1, and the sample is the rows with the least keys."""
+class ReservoirSample:
+    """A sample that can be merged with another: bottom-k sampling.
+
+    Every row draws a key from 0 to 1, and the sample is the rows with the least keys.
+    """
 
     table: Table  # The sample, the extreme rows and a row for each label, in their first order.
     keys: Array
     cut: float  # Every row with a key up to this is here.
     extreme: Array  # Whether a row shows a column's least or greatest value, or a gap.
-    n_rows: int  # In all the pieces.
+    n_rows: int  # In all the chunks.
 
     @classmethod
-    def of(cls, piece: Table, number: int, job: Job, cut: float = 1.0) -> "Survey":
-        keys = job.chance(Draw.SAMPLE, number).random(len(piece))
-        return _thinned(piece, keys, cut, len(piece), job)
+    def of(cls, chunk: Table, number: int, job: StreamedJob, cut: float = 1.0) -> "ReservoirSample":
+        keys = job.rng(RngStream.SAMPLE, number).random(len(chunk))
+        return _thinned(chunk, keys, cut, len(chunk), job)
 
     @classmethod
-    def merged(cls, surveys: Sequence["Survey"], job: Job) -> "Survey":
-        first = surveys[0].table
-        table = joined([with_columns_of(first, survey.table) for survey in surveys], job.name)
-        keys = np.concatenate([survey.keys for survey in surveys])
-        cut, n_rows = min(s.cut for s in surveys), sum(s.n_rows for s in surveys)
+    def merged(cls, reservoirs: Sequence["ReservoirSample"], job: StreamedJob) -> "ReservoirSample":
+        first = reservoirs[0].table
+        table = joined(
+            [with_columns_of(first, reservoir.table) for reservoir in reservoirs], job.name
+        )
+        keys = np.concatenate([reservoir.keys for reservoir in reservoirs])
+        cut, n_rows = min(s.cut for s in reservoirs), sum(s.n_rows for s in reservoirs)
         return _thinned(table, keys, cut, n_rows, job)
 
     def __len__(self) -> int:
@@ -48,15 +53,17 @@ class Survey:
     def sampled(self) -> Array:
         return self.keys <= self.cut
 
-    def without_labels(self) -> "Survey":
+    def without_labels(self) -> "ReservoirSample":
         """If the target turns out to be a quantity, a row for each value only skews the sample."""
         kept = self.sampled | self.extreme
         table, keys, extreme = self.table.take(kept), self.keys[kept], self.extreme[kept]
         return replace(self, table=table, keys=keys, extreme=extreme)
 
 
-def _thinned(table: Table, keys: Array, cut: float, n_rows: int, job: Job) -> Survey:
-    size = int(np.clip(job.piece_bytes // (16 * table.shape[1]), _FEWEST_ROWS, _MOST_ROWS))
+def _thinned(
+    table: Table, keys: Array, cut: float, n_rows: int, job: StreamedJob
+) -> ReservoirSample:
+    size = int(np.clip(job.chunk_bytes // (16 * table.shape[1]), _FEWEST_ROWS, _MOST_ROWS))
     if len(inside := keys[keys <= cut]) > size:
         cut = float(np.partition(inside, size - 1)[size - 1])
     extreme = np.zeros(len(table), bool)
@@ -64,7 +71,7 @@ def _thinned(table: Table, keys: Array, cut: float, n_rows: int, job: Job) -> Su
     kept = (keys <= cut) | extreme
     if job.task != "regression":
         kept[_first_of_each(table.frame[job.roles.targets_in(table)[0]])] = True
-    return Survey(table.take(kept).detached(), keys[kept], cut, extreme[kept], n_rows)
+    return ReservoirSample(table.take(kept).detached(), keys[kept], cut, extreme[kept], n_rows)
 
 
 def _extremes(cells: pl.Series) -> list[int | None]:
@@ -80,7 +87,7 @@ def _extremes(cells: pl.Series) -> list[int | None]:
 
 def _first_of_each(labels: pl.Series) -> Array:
     """One past the limit on classes is enough for it to be reported."""
-    fractional = labels.dtype.is_float() and (labels.head(_GLANCE).drop_nans() % 1 != 0).any()
+    fractional = labels.dtype.is_float() and (labels.head(_SAMPLE_ROWS).drop_nans() % 1 != 0).any()
     if fractional or labels.dtype.is_nested() or labels.dtype == pl.Object:
         return np.arange(0)
     return labels.arg_unique().sort().head(MAX_CLASSES + 2).to_numpy()

@@ -1,6 +1,7 @@
-"""Runs a fitted record on new rows. It loads no scikit-learn."""
+"""Runs a fitted record on new rows."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -32,31 +33,56 @@ class Predictor:
 
     def outputs(self, X: Any) -> Array:
         """Return the members' weighted sum, (rows, outputs), before the target is applied."""
-        record, runner = self.record, self._runner
-        if record.schema is None:
-            return runner(X if hasattr(X, "tocsr") else np.asarray(X), self.n_jobs)
-        from densekit.tables import read_columns
-
-        columns = read_columns(X, record.schema)
-        out = np.empty((columns.n_rows, record.n_outputs), runner.dtype)
-        size = max(1, _BLOCK_VALUES // record.n_inputs)
-        for start in range(0, columns.n_rows, size):
-            rows = range(start, min(start + size, columns.n_rows))
-            out[start : start + size] = runner(
-                self._encoder(columns.values, rows, runner.dtype), self.n_jobs
-            )
-        return out
+        return self._by_blocks(X, np.asarray)
 
     def predict(self, X: Any) -> Array:
-        return self.predictions_from(self.outputs(X))
+        return self._by_blocks(X, self.predictions_from)
 
     def probabilities(self, X: Any) -> Array:
         """Return (rows, labels), in the order of the record's labels."""
-        return self.probabilities_from(self.outputs(X))
+        return self._by_blocks(X, self.probabilities_from)
 
     def interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the predictions' lower and upper bounds, along a new last axis."""
-        return self.interval_from(self.outputs(X), coverage)
+        return self._by_blocks(X, lambda outputs: self.interval_from(outputs, coverage))
+
+    def columns(self, X: Any, coverage: float | None = None) -> dict[str, Array]:
+        """Return the predictions, any probabilities and any bounds, as `column_names` has them."""
+        outputs = self.outputs(X)
+        results = {"prediction": self.predictions_from(outputs)}
+        if isinstance(self.record.target, Classes):
+            results["probability"] = self.probabilities_from(outputs)
+        if coverage is not None:
+            results["lower"], results["upper"] = np.moveaxis(
+                self.interval_from(outputs, coverage), -1, 0
+            )
+        columns: dict[str, Array] = {}
+        for stem, values in results.items():
+            names = column_names(self.record, stem)
+            columns |= zip(names, values.reshape(len(outputs), len(names)).T, strict=True)
+        return columns
+
+    def _by_blocks(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        """Only the results are held for all the rows, and not the inputs or the outputs."""
+        record, runner = self.record, self._runner
+        if record.schema is None:
+            return finish(runner(X if hasattr(X, "tocsr") else np.asarray(X), self.n_jobs))
+        from densekit.tables import read_columns
+
+        columns = read_columns(X, record.schema)
+        n_rows, size = len(columns), max(1, _BLOCK_VALUES // (record.n_inputs + record.n_outputs))
+
+        def block(start: int) -> Array:
+            rows = range(start, min(start + size, n_rows))
+            return finish(runner(self._encoder(columns.values, rows, runner.dtype), self.n_jobs))
+
+        first = block(0)
+        if n_rows <= size:
+            return first
+        out = np.empty((n_rows, *first.shape[1:]), first.dtype)
+        for start in range(0, n_rows, size):
+            out[start : start + size] = block(start) if start else first
+        return out
 
     def interval_from(self, outputs: Array, coverage: float = 0.9) -> Array:
         target, details = self.record.target, self.record.details
@@ -97,3 +123,14 @@ class Predictor:
             return np.hstack([1 - values, values])
         shares: Array = values / values.sum(axis=1, keepdims=True)
         return shares
+
+
+def column_names(record: Record, stem: str) -> list[str]:
+    """Return the names of the "prediction", "probability", "lower" or "upper" columns."""
+    target = record.target
+    if isinstance(target, Classes):
+        if stem == "prediction" and not target.multilabel:
+            return [stem]
+        return [f"{stem}_{label}" for label in target.labels.tolist()]
+    names = (target and target.names) or range(record.n_outputs)
+    return [f"{stem}_{name}" for name in names] if record.n_outputs > 1 else [stem]

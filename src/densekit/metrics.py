@@ -1,4 +1,8 @@
-"""Metrics from running sums, which take the same memory for any number of rows."""
+"""Every score that densekit reports, written once.
+
+The functions take whole arrays. The tallies take rows in chunks, and need the same memory for any
+number of them.
+"""
 
 import numpy as np
 
@@ -7,7 +11,41 @@ from densekit.spec.arrays import Array
 Result = dict[str, dict[str, float]]  # "model" and "constant", each with its metrics.
 
 _MOST_POINTS = 2**20
-_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
+
+
+def log_losses(true_probabilities: Array) -> Array:
+    """Return each row's log loss, from the probability that was given to its true class."""
+    losses: Array = -np.log(np.maximum(true_probabilities, LEAST_PROBABILITY))
+    return losses
+
+
+def score(metric: str, predicted: Array, truth: Array, weights: Array) -> float:
+    """Return a weighted metric of (rows, outputs) predictions, averaged over the outputs.
+
+    For "log_loss" there is an output for each class, and `truth` holds class numbers.
+    """
+    if metric == "log_loss":
+        losses = log_losses(predicted[np.arange(len(truth)), truth.ravel()])
+        return float(np.average(losses, weights=weights))
+    return float(np.sqrt(np.average((predicted - truth) ** 2, axis=0, weights=weights)).mean())
+
+
+def constant_guess(truth: Array, weights: Array, n_classes: int = 0) -> Array:
+    """Return the one prediction that scores best: the classes' shares, or the mean."""
+    if n_classes:
+        return np.bincount(truth.ravel(), weights, n_classes) / float(weights.sum())
+    return np.asarray(np.average(truth, axis=0, weights=weights))
 
 
 class Histogram:
@@ -29,6 +67,8 @@ class Histogram:
 
 
 class ClassTally:
+    """Running scores of predicted probabilities, beside those of the best constant guess."""
+
     def __init__(self, n_classes: int) -> None:
         # The last place is for classes that the model does not know.
         self._rows, self._right = np.zeros((2, n_classes + 1))
@@ -41,8 +81,7 @@ class ClassTally:
         self._rows += np.bincount(y % size, minlength=size)
         self._right += np.bincount(y[y == probabilities.argmax(axis=1)], minlength=size)
         known = np.flatnonzero(y >= 0)
-        chances = probabilities[known, y[known]].clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        self._loss -= float(np.log(chances).sum())
+        self._loss += float(log_losses(probabilities[known, y[known]]).sum())
         if self._chances and len(known):
             self._chances.add(probabilities[known, 1], y[known] == 0, y[known] == 1)
 
@@ -69,6 +108,8 @@ class ClassTally:
 
 
 class NumberTally:
+    """Running scores of one predicted quantity, beside those of its mean."""
+
     def __init__(self) -> None:
         self._n_rows = 0
         self._squared = self._absolute = 0.0

@@ -1,0 +1,157 @@
+"""Every tuned number of the tabular recipe, and the kinds of network that it trains.
+
+This file is data alone. `plan` sizes the members for a table, and `member` builds them.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class MemberConfig:
+    """A kind of network in the ensemble: its shape, its inputs and how it is trained."""
+
+    name: str
+    hidden: tuple[int, ...]
+    activation: str = "relu"
+    view: str = "normal"  # Of the numbers, as they enter the first layer: see `features.Views`.
+    # Each number may also get a learned embedding of `size` values: piecewise linear with this
+    # many pieces, or periodic with frequencies of this spread (Gorishniy et al., 2022).
+    pieces: int = 0
+    frequency: float = 0.0
+    size: int = 3
+    level_size: int = 4  # The values in a category's embedding; 0 for one-hot, where that is small.
+    focus: float = 0.0  # Each input's scale starts at its relevance to this power.
+    transform: str = "plain"  # One of the task's target transforms.
+    rate: float = 0.008
+    embedding_rate: float = 0.4  # A multiple of `rate`.
+    decay: float = 0.2
+    embedding_decay: float = 1.0  # A multiple of `decay`.
+    dropout: float = 0.2
+    easing: bool = False  # Whether decay and dropout fall to zero in the second half.
+    length: float = 1.0  # Its share of the usual number of steps.
+    batch_size: int = 128
+    n_steps: int = 1024
+
+
+_FINE = MemberConfig(
+    "fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
+)
+# No one kind suits every table, so they differ on purpose. The later ones guard against noise,
+# which a long table does not need.
+MEMBERS = (
+    _FINE,
+    MemberConfig("wide", (256,), pieces=32, embedding_decay=10),
+    MemberConfig("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
+    MemberConfig("focused", (256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3),
+    replace(
+        _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
+    ),
+    MemberConfig("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
+    MemberConfig("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35),
+    MemberConfig(
+        "smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10
+    ),
+    replace(_FINE, name="stiff", hidden=(96, 96), decay=2, easing=False),
+    MemberConfig("damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5),
+    MemberConfig("bent", (64,), "silu", "scaled", pieces=16, embedding_rate=2, embedding_decay=15),
+    MemberConfig("lean", (128,), view="scaled", pieces=8, focus=0.2, decay=0.8, dropout=0.3),
+    replace(_FINE, name="brief", length=0.25),
+)
+# The members that use each of these target transforms, where the task has it.
+SPECIAL_TRANSFORMS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused", "waves", "lean")}
+
+
+class Effort(NamedTuple):
+    """How much an in-memory search tries."""
+
+    n_configs: int
+    length: float  # A multiple of the usual number of steps.
+    screening_rows: int  # Held-out rows enough to choose the finalists,
+    final_rows: int  # and to weigh them.
+    n_finalists: int
+    growth: float  # How many times longer a member that has more to learn is trained.
+    n_refits: int
+
+
+class StreamedEffort(NamedTuple):
+    """What a streamed search trains. It has no screening, so a long table gets few networks."""
+
+    n_large: int
+    n_small: int  # On a long table, only if there are no large ones.
+    growth: float  # How many times longer the large ones train.
+    least_passes: int
+
+
+EFFORTS = {
+    "fast": Effort(4, 1, 0, 2_500, 2, 0, 0),
+    "default": Effort(len(MEMBERS), 1, 1_300, 6_000, 6, 4, 7),
+    "best": Effort(len(MEMBERS), 2, 4_000, 40_000, 8, 5, 16),
+}
+STREAMED_EFFORTS = {
+    "fast": StreamedEffort(0, 2, 1, 1),
+    "default": StreamedEffort(2, 6, 4, 1),
+    "best": StreamedEffort(4, 8, 8, 3),
+}
+
+# Held-out rows.
+N_FOLDS, MOST_FOLDS = 5, 50
+ENOUGH_HELD = 20_000  # A fold need be no larger, so a long table has more of them.
+MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
+STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000
+MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
+
+# The target.
+MOST_ENCODING_TARGETS = 8
+ENCODING_CLIP = 0.002  # The share of the targets at each end that target encoding pulls in.
+PILED_SHARE, PILED_ROWS = 0.02, 10  # With so many rows on it, an extreme target is a real bound.
+POISSON_SKEW, POISSON_MEAN = 0.75, 5  # Skew above the first, and mean / spread below the second.
+HUBER_KURTOSIS = 15
+MOST_SMOOTHED_CLASSES = 100  # Smoothed targets take a value per row and class.
+SMOOTHING, SMOOTHING_GAIN = 0.1, 1.4
+
+# Inputs.
+MOST_KNOTS, ROWS_PER_KNOT = 257, 2
+KNOT_ROWS = 100_000  # Rows enough to place the knots.
+MANY_CELLS = 5_000_000  # Beyond this, the third view of each number is not worth its memory.
+MANY_LEVELS = 32  # Beyond this, a category is also target encoded.
+MOST_LEVELS = 2_000  # Rarer levels share a row of the embedding.
+LEAST_LEVEL_COUNT = 16  # Among many levels, a rarer one is known by its mean target alone.
+ENCODING_GAIN = 2.0  # A category seldom explains more than half of the target's spread.
+RELEVANCE_ROWS, RELEVANCE_BINS = 10_000, 6
+
+# Networks.
+MOST_ONE_HOT, WIDE_LEVEL_SIZE = 16, 8
+N_WAVES = 8
+LAST_LAYER_GAIN = 0.3
+SCALE_RATE = 2  # A multiple of the rate, for the learned scale of each input.
+ADAM_BETAS = 0.9, 0.95
+MANY_COLUMNS, ROWS_PER_COLUMN = 150, 4  # Past either, most columns are likely to be noise.
+FOCUSES = 1, 0.5, 0  # The members of such a table take these in turn.
+EMBEDDED_VALUES = 200  # For all the numbers' embeddings, unless that leaves each less than 1.
+ALL_PIECES, FEWEST_PIECES = 8_192, 8  # For all the numbers' embeddings, and for each.
+FIRST_WEIGHTS, NARROWEST = 80_000, 32
+
+# The length of training.
+N_ROUNDS = 16  # Checkpoints in a training.
+ROWS_SEEN = 2560  # Times the square root of the rows.
+BATCH_SIZE, FEWEST_STEPS = 128, 160
+AMPLE_ROWS, CONFIGS_FOR_AMPLE_ROWS = 40_000, 7
+LONG_TABLE = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
+MOST_STREAMED_BATCH = 256  # A larger batch of a large network leaves the cache.
+
+# A larger network is tried if the best member beats the additive one by this factor, and was
+# still improving after this share of its rounds.
+CLEAR_GAIN, LATE_SHARE = 0.85, 0.6
+LARGE_HIDDEN, LARGE_RATE, LARGE_DECAY = (256, 256), 0.01, 0.2
+SMOOTHED_PIECES, SMOOTHED_SIZE, SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1
+
+# Blending. The priors are in log-likelihood: few rows leave the weights near even, and the
+# temperature near 1.
+DIRICHLET_PRIOR, TEMPERATURE_PRIOR = 0.6, 10.0
+LEAST_BLEND_WEIGHT = 0.03  # Less is not worth the time that it adds to a prediction.
+BLEND_FOLDS = 4
+TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.
+
+# Intervals.
+INTERVAL_LEVELS, ROWS_PER_BIN, MOST_BINS = 1001, 150, 10

@@ -1,0 +1,149 @@
+"""One network of the search: its training, and its outputs for the rows held out from it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.shuffling import shuffled
+from densekit.engine.samples import Inputs, Samples
+from densekit.errors import DivergenceError
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
+from densekit.spec.record import Member
+from densekit.tabular.features import InputLayout
+from densekit.tabular.member import initial_network, recipe_of
+from densekit.tabular.portfolio import N_ROUNDS, MemberConfig
+from densekit.tabular.splits import Split
+from densekit.tabular.task import TargetTransform
+from densekit.training.driver import Work
+from densekit.training.loop import Fit
+from densekit.training.stopping import BestCheckpoint
+from densekit.training.trainer import Rows, Trainer
+
+
+@dataclass(frozen=True, eq=False)
+class RunSpec:
+    """All that decides a network besides its rows. It is small, and can go to another machine."""
+
+    config: MemberConfig
+    layout: InputLayout
+    transform: TargetTransform
+    seed: int
+    n_rounds: int = N_ROUNDS  # With fewer, training stops part of the way through its schedule.
+    device: str = "cpu"
+
+
+class FoldModel(NamedTuple):
+    """A trained network that is ready for its transform's link, and its held-out raw outputs."""
+
+    network: Network
+    outputs: Array
+    training_losses: list[float]
+    held_out_losses: list[float]
+
+
+class CrossFittedCheckpoint:
+    """Keeps the round with the least held-out loss, and the best for each half of those rows.
+
+    A round that was chosen on some rows flatters itself on them, so each half is predicted by the
+    round that the other half chose.
+    """
+
+    def __init__(self, samples: Samples, held: Array) -> None:
+        self.halves = [rows for rows in np.array_split(held, 2) if len(rows)]
+        self.losses: list[float] = []
+        self.best = BestCheckpoint()
+        self.for_half = BestCheckpoint(), BestCheckpoint()  # Each is chosen on the other half.
+        self._samples = samples
+
+    def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
+        losses, snapshot = [], cache(trainer.learner.snapshot)
+        for rows, best in zip(self.halves, reversed(self.for_half), strict=False):
+            losses.append((yield from trainer.mean_loss(self._samples, rows)))
+            best.offer(losses[-1], snapshot)
+        if losses:
+            weights = [self._samples.total_weight(rows) for rows in self.halves]
+            self.losses.append(float(np.average(losses, weights=weights)))
+            self.best.offer(self.losses[-1], snapshot)
+        return False
+
+
+class MemberRun:
+    """The training of one network, to be given to `driver.run`. It ends with a `result`.
+
+    `split` is called only when the run's turn comes, so that waiting runs hold no row numbers.
+    `relevance` gives that of each input on some rows. A network that diverges has no result.
+    """
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        samples: Samples,
+        split: Callable[[], Split],
+        relevance: Callable[[Array], Array],
+    ) -> None:
+        self.spec, self.samples, self.split, self.relevance = spec, samples, split, relevance
+        self.result: FoldModel | None = None
+        self._running: tuple[Fit, CrossFittedCheckpoint] | None = None
+
+    @property
+    def done(self) -> float:
+        return self._running[0].done if self._running else float(self.result is not None)
+
+    def work(self, n_jobs: int = 1) -> Work[None]:
+        rng = np.random.default_rng(self.spec.seed)
+        training, held = self.split()
+        rule = CrossFittedCheckpoint(self.samples, held)
+        fit = Fit(lambda: self._trainer(training, rng, n_jobs), self._rounds(training, rng), rule)
+        self._running = fit, rule
+        with suppress(DivergenceError):  # The other members can do without this one.
+            yield from fit.work()
+        self.finish()
+
+    def finish(self) -> None:
+        """Take the network as it stands, also after training was cut short."""
+        if self._running is None:
+            return
+        (fit, rule), transform = self._running, self.spec.transform
+        if (network := fit.network) is not None:
+            parts = [np.empty((0, network.architecture.n_outputs), network.dtype)]
+            for rows, best in zip(rule.halves, rule.for_half, strict=False):
+                chosen = Network(network.architecture, best.parameters() or network.parameters)
+                parts.append(
+                    raw_outputs(transform.finished(chosen), self.samples.take(rows).inputs)
+                )
+            outputs = np.concatenate(parts)
+            self.result = FoldModel(transform.finished(network), outputs, fit.losses, rule.losses)
+        self._running = None  # Its snapshots keep the trainer's buffers alive.
+
+    def _trainer(self, rows: Array, rng: np.random.Generator, n_jobs: int) -> Trainer:
+        spec, config = self.spec, self.spec.config
+        relevance = self.relevance(rows) if config.focus else None
+        network = initial_network(config, spec.layout, spec.transform, rng, relevance)
+        return Trainer(
+            network,
+            recipe_of(config, network.architecture, spec.transform),
+            n_steps=config.n_steps,
+            seed=spec.seed,
+            device=spec.device,
+            n_jobs=n_jobs,
+        )
+
+    def _rounds(self, rows: Array, rng: np.random.Generator) -> Iterator[Rows]:
+        """Cut an endless series of shuffled passes into rounds of whole batches."""
+        size = self.spec.config.n_steps // N_ROUNDS * self.spec.config.batch_size
+        waiting = rows[:0]
+        for _ in range(self.spec.n_rounds):
+            if (n_passes := -(-(size - len(waiting)) // len(rows))) > 0:
+                waiting = np.concatenate([waiting, *(shuffled(rows, rng) for _ in range(n_passes))])
+            yield self.samples, waiting[:size]
+            waiting = waiting[size:]
+
+
+def raw_outputs(network: Network, inputs: Inputs) -> Array:
+    return Runner([Member(network)], network.dtype)(inputs, 1)

@@ -1,0 +1,103 @@
+"""The inputs and the networks for a streamed table, and the encoding of a chunk."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.engine.cpu.interpolation import interpolated
+from densekit.spec.arrays import Array
+from densekit.spec.record import Classes
+from densekit.spec.schema import Schema
+from densekit.tables import Table, read_columns
+from densekit.tables.schema.encoding import Encoder
+from densekit.tabular import portfolio
+from densekit.tabular.features import ChosenFeatures, InputLayout, choose_features, relevance
+from densekit.tabular.member import architecture_of
+from densekit.tabular.plan import Configs, streamed_configs
+from densekit.tabular.streaming.categories import SpellingStats, settled
+from densekit.tabular.streaming.job import RngStream
+from densekit.tabular.streaming.shards import Shard
+from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+
+
+class RowTotals(NamedTuple):
+    """What only all the chunks together can say."""
+
+    n_rows: int
+    n_without_target: int
+    weights: Array  # For each class, or one value for quantities.
+
+    @classmethod
+    def merged(cls, parts: "list[RowTotals]") -> "RowTotals":
+        return cls(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+
+
+class EncodedChunk(NamedTuple):
+    """A chunk's rows as the networks take them."""
+
+    training: Shard  # In random order.
+    validation: Shard
+    totals: RowTotals
+    validation_rows: Array  # Their positions in the chunk.
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessor:
+    """All that is fixed before a streamed training begins. Every worker gets it once."""
+
+    split: SplitPlan
+    schema: Schema
+    features: ChosenFeatures
+    configs: Configs
+    relevance: Array
+
+    @classmethod
+    def of(
+        cls, split: SplitPlan, sample: SampledProblem, counts: list[SpellingStats]
+    ) -> "Preprocessor":
+        schema, categories = settled(split, counts)
+        columns = read_columns(sample.data.features, schema)
+        chosen = choose_features(columns, sample.rows, categories, split.n_rows)
+        layout, task = chosen.layout, split.task
+        configs = streamed_configs(split.job.options.effort, layout, task, split.n_rows)
+
+        rows = sample.rows[: portfolio.RELEVANCE_ROWS]
+        some = columns.take(rows)
+        inputs = Encoder(layout.features)(some.values, range(len(some)), np.dtype(np.float32))
+        targets = task.encoding_targets(task.values(sample.problem.target.values[rows]))
+        hints = relevance(layout, inputs, targets)
+        # Every view of the numbers costs time and disk, so those that nothing reads are cut off.
+        blocks = [block for each in configs for block in architecture_of(each, layout, 1).front]
+        width = max(block.start + block.count for block in blocks)
+        n_views = max((width - layout.start("scaled")) // max(layout.n_numbers, 1), 1)
+        layout = replace(layout, features=layout.features[:width], n_views=n_views)
+        return cls(split, schema, chosen._replace(layout=layout), configs, hints[:width])
+
+    @property
+    def layout(self) -> InputLayout:
+        return self.features.layout
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * len(self.layout.features) + 8 * len(self.split.targets.columns) + 16
+
+    def encode(self, chunk: Table, number: int) -> EncodedChunk:
+        split = self.split
+        labelled = split.read(chunk, number)
+        columns = read_columns(labelled.table, self.schema)
+        encoder = Encoder(self.layout.features, interpolated)
+        inputs = encoder(columns.values, range(len(columns)), np.dtype(np.float32))
+        self.features.cross_fit(inputs, slice(None), columns, labelled.folds)
+        held = labelled.folds == 0
+        shard = Shard.of(inputs, labelled.values, labelled.weights, held)
+
+        rng = split.job.rng(RngStream.DEAL, number)
+        training = rng.permutation(np.flatnonzero(~held | split.in_time))
+        kept = np.flatnonzero(held)
+        kept = kept[rng.random(len(kept)) < split.validation_share]
+        target = split.task.target
+        n_classes = len(target.labels) if isinstance(target, Classes) else 1
+        weights = np.bincount(shard.classes(n_classes), labelled.weights, n_classes)
+        totals = RowTotals(len(shard), labelled.n_without_target, weights)
+        return EncodedChunk(shard.take(training), shard.take(kept), totals, labelled.rows[kept])

@@ -1,0 +1,109 @@
+"""The streamed search: its series of rounds, with the time limit, Ctrl-C and checkpoints."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Protocol
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.messages import left_out
+from densekit.spec.arrays import Array
+from densekit.spec.details import TrainingState
+from densekit.spec.record import Classes, Record
+from densekit.tabular.ensemble import FitResult
+from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import MONITORING_ROWS, N_ROUNDS
+from densekit.tabular.streaming.checkpoint import Checkpoint
+from densekit.tabular.streaming.job import RngStream
+from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
+from densekit.tabular.streaming.rounds import RoundRequest, RoundResult
+from densekit.tabular.streaming.shards import RoundSchedule, Shard
+from densekit.tabular.streaming.state import after_round, starting_state
+from densekit.training.driver import Ending
+from densekit.validation import class_weights
+
+
+class Executor(Protocol):
+    """Holds the shards and the held-out rows, on one machine or on a cluster."""
+
+    def train(self, request: RoundRequest) -> list[RoundResult]:
+        """Run a round on each replica, with its shard of the next of `StreamedSearch.turns`."""
+
+    def record(self, state: TrainingState) -> Record:
+        """Return `state.record_of` on the held-out rows."""
+
+
+class StreamedSearch:
+    """Trains a fixed set of networks in rounds, and validates them on one held-out set."""
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        schedule: RoundSchedule,
+        totals: RowTotals,
+        resources: Resources,
+        checkpoint: Checkpoint,
+    ) -> None:
+        self.preprocessor, self.schedule, self._split = preprocessor, schedule, preprocessor.split
+        earliest = time.monotonic() + self._split.job.least_seconds
+        self.resources = replace(resources, deadline=max(resources.deadline, earliest))
+        self.class_factors = self._class_factors(totals)
+        self._totals, self._checkpoint = totals, checkpoint
+        self._start = checkpoint.state(self._split) or starting_state(preprocessor)
+
+    def run(self, executor: Executor) -> FitResult:
+        whole = state = self._start
+        seconds, ending = 0.0, Ending.FINISHED
+        try:
+            while state.done < 1 and ending is Ending.FINISHED:
+                if whole is not self._start and self._checkpoint.is_due:
+                    self._checkpoint.write(executor.record, whole, self._split)
+                started, request = time.monotonic(), self._next(state, seconds)
+                replicas = executor.train(request)
+                state, ending = after_round(state, replicas, request.done), replicas[0].ending
+                # A round that was cut short counts for the model, but cannot be resumed from.
+                whole = state if ending is Ending.FINISHED else whole
+                seconds = time.monotonic() - started
+                if self.resources.on_progress:
+                    self.resources.on_progress(state.done)
+        except KeyboardInterrupt:
+            ending = Ending.INTERRUPTED
+        if ending is Ending.INTERRUPTED:
+            self._checkpoint.write(executor.record, whole, self._split)
+        notices = (*self._split.notices, *left_out(self._totals.n_without_target))
+        return FitResult(executor.record(state), ending, notices)
+
+    def _next(self, state: TrainingState, seconds: float) -> RoundRequest:
+        """If the last round's `seconds` say that time is short, the schedule is hurried along."""
+        left, before = self.resources.deadline - time.monotonic(), state.done
+        n_left = min(round((1 - before) * self.schedule.n_rounds), left / max(seconds, 1e-9))
+        done = 1.0 if n_left < 2 else before + (1 - before) / int(n_left)
+        validate = before > 0 and int(done * N_ROUNDS + 1e-9) > int(before * N_ROUNDS + 1e-9)
+        return RoundRequest(state.n_rounds, done, validate, state.states, self.class_factors)
+
+    def turns(self) -> Iterator[int]:
+        """Yield which of its shards a replica takes in each round. Each pass has a new order."""
+        first = self._start.n_rounds
+        each = self.schedule.n_shards // self.schedule.n_replicas
+        for number in count(first // each):
+            order = self._split.job.rng(RngStream.SHARDS, number).permutation(each)
+            yield from order[max(first - number * each, 0) :].tolist()
+
+    def _class_factors(self, totals: RowTotals) -> Array:
+        """Return the class weights, scaled so that a row weighs 1 on average."""
+        target, class_weight = self._split.task.target, self._split.job.options.class_weight
+        factors = np.ones(len(totals.weights))
+        if isinstance(target, Classes) and class_weight is not None:
+            factors = class_weights(class_weight, target.labels, totals.weights)
+        return factors * (totals.n_rows / float(factors @ totals.weights))
+
+
+def monitoring_rows(held: Shard, replica: int, n_replicas: int) -> Shard:
+    """Return a replica's part of the held-out rows that follow the training."""
+    if not len(held):
+        raise InputError("No row could be held out, as there are so few. Fit the table in memory.")
+    spaced = np.arange(0, len(held), -(-len(held) // MONITORING_ROWS))
+    return held.take(spaced[replica::n_replicas])
