@@ -59,7 +59,7 @@ def measure(folder, table, name, seed, **settings):
     frame = pd.read_parquet(folder / f"{table['name']}.parquet")
     training, y = frame.pop("fold") > 0, frame.pop(table["target"])
     regression = table["task"] == "regression"
-    y = y.to_numpy(float if regression else object)
+    y = y.to_numpy(float) if regression else y.to_numpy()
     model, X = prepare(name, frame, training, regression, seed, settings)
     started, spent = time.perf_counter(), time.process_time()
     model.fit(X[training], y[training])
