@@ -16,7 +16,7 @@ _HEADER = Path(__file__).with_suffix(".hpp")
 class EmulatedGpu:
     """`folder` keeps what has been compiled."""
 
-    n_processors = most_blocks = 6
+    n_processors = 6
 
     def __init__(self, folder):
         self._folder = folder
@@ -32,8 +32,11 @@ class EmulatedGpu:
     def copy(self, to, source, n_bytes):
         ctypes.memmove(to, source, n_bytes)
 
+    def most_blocks(self, program):
+        return self.n_processors
+
     def launch(self, program, n_blocks, addresses):
-        assert n_blocks <= self.most_blocks
+        assert n_blocks <= self.most_blocks(program)
         if program not in self._libraries:
             self._libraries[program] = self._compile(_HEADER.read_text() + program.source())
         arguments = (ctypes.c_void_p * len(addresses))(*addresses)

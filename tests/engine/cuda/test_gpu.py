@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 from reference import architecture_of
 
 import densekit as dk
+from densekit.engine.cuda import gpu as module
 from densekit.engine.cuda.gpu import OPTIONS, Gpu
 from densekit.engine.cuda.jobs import Jobs
 from densekit.engine.cuda.schedule import schedule
@@ -81,6 +83,45 @@ def test_a_gpu_without_the_needed_tensor_cores_is_refused():
     runtime = SimpleNamespace(getDeviceProperties=lambda _: properties)
     with pytest.raises(UnavailableError, match=r"Tesla T4 has 7\.5"):
         Gpu(SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)), 0)
+
+
+def fake_cupy(blocks_per_processor=1, cooperative=1):
+    cupy = MagicMock()
+    cupy.cuda.runtime.getDevice.return_value = 0
+    cupy.cuda.runtime.getDeviceProperties.return_value = {
+        "name": b"A10",
+        "multiProcessorCount": 72,
+        "major": 8,
+        "minor": 6,
+        "cooperativeLaunch": cooperative,
+    }
+    cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor.return_value = blocks_per_processor
+    return cupy
+
+
+def test_a_gpu_without_cooperative_launches_is_refused():
+    with pytest.raises(UnavailableError, match=r"cooperative launches.*A10"):
+        Gpu(fake_cupy(cooperative=0), 0)
+
+
+def test_no_more_blocks_are_launched_than_the_driver_says_can_be_resident():
+    setup = Setup(LOSSES["huber"], Adam(), 8)
+    program = Jobs(architecture_of([4, 2]), setup, np.dtype(np.float32)).program
+    assert [Gpu(fake_cupy(n), 0).most_blocks(program) for n in (1, 2, 5)] == [72, 144, 144]
+    with pytest.raises(UnavailableError, match="does not fit"):
+        Gpu(fake_cupy(0), 0).most_blocks(program)
+    cupy = fake_cupy(1)
+    with pytest.raises(ValueError, match="73 thread blocks"):
+        Gpu(cupy, 0).launch(program, 73, [])
+    cupy.RawKernel.return_value.assert_not_called()
+
+
+def test_a_child_forked_after_the_gpu_was_used_is_told_to_spawn(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy())
+    monkeypatch.setattr(module, "_gpus", {})
+    module.current_gpu().process += 1
+    with pytest.raises(UnavailableError, match="spawn"):
+        fitted(*rows(5), "cuda")
 
 
 def test_an_unknown_device_is_refused():

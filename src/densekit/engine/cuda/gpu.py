@@ -1,7 +1,7 @@
 """The GPU itself: memory, compiling and launching. This is the only importer of CuPy."""
 
+import os
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -38,10 +38,13 @@ class Gpu:
                 f"device='cuda' needs compute capability 8.0 or more (Ampere or newer), and the "
                 f"{self.name} has {properties['major']}.{properties['minor']}. Use device='cpu'."
             )
+        if not properties["cooperativeLaunch"]:
+            raise UnavailableError(
+                f"device='cuda' needs cooperative launches, which the {self.name} does not support "
+                "with this driver. Use device='cpu'."
+            )
         self._runtime.memGetInfo()  # Fails if other programs leave no room even to connect.
-        # The driver and the kernel's own variables take a little more shared memory.
-        room = properties["sharedMemPerMultiprocessor"] // (SHARED_BYTES + 2048)
-        self.most_blocks: int = min(room, MOST_BLOCKS_PER_PROCESSOR) * self.n_processors
+        self.process = os.getpid()
         self._kernels: WeakKeyDictionary[Program, Any] = WeakKeyDictionary()
 
     def allocate(self, n_bytes: int, purpose: str) -> Memory:
@@ -66,7 +69,22 @@ class Gpu:
         """Either address may be the host's. Only a copy to or from `staging` ends later."""
         self._runtime.memcpyAsync(to, source, n_bytes, self._runtime.memcpyDefault, 0)
 
+    def most_blocks(self, program: Program) -> int:
+        """Return how many of the program's thread blocks can be resident at once."""
+        per_processor: int = self._cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            self._kernel(program).kernel.ptr, THREADS, SHARED_BYTES
+        )
+        if not per_processor:
+            raise UnavailableError(
+                f"The GPU's kernel does not fit on a multiprocessor of the {self.name}. "
+                "Use device='cpu'."
+            )
+        return min(per_processor, MOST_BLOCKS_PER_PROCESSOR) * self.n_processors
+
     def launch(self, program: Program, n_blocks: int, addresses: Sequence[int]) -> None:
+        # CuPy would shrink the grid with only a warning, and the blocks would wait for ever.
+        if n_blocks > self.most_blocks(program):
+            raise ValueError(f"{n_blocks} thread blocks cannot all be resident.")
         kernel = self._kernel(program)
         arguments = tuple(map(np.uint64, addresses))
         stream = self._cupy.cuda.Stream.null
@@ -96,6 +114,9 @@ class Gpu:
         return self._kernels[program]
 
 
+_gpus: dict[int, Gpu] = {}
+
+
 def current_gpu() -> Gpu:
     try:
         import cupy
@@ -103,13 +124,16 @@ def current_gpu() -> Gpu:
         raise UnavailableError(
             f"device='cuda' needs CuPy, which could not be imported ({error}). {_INSTALL}"
         ) from error
+    if any(gpu.process != os.getpid() for gpu in _gpus.values()):
+        raise UnavailableError(
+            "CUDA cannot be used in a process that was forked after its parent had used it. "
+            "Start the process with multiprocessing's 'spawn' method, or use device='cpu'."
+        )
     try:
-        return _gpu(cupy, cupy.cuda.runtime.getDevice())
+        number = cupy.cuda.runtime.getDevice()
+        return _gpus.get(number) or _gpus.setdefault(number, Gpu(cupy, number))
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise UnavailableError(
             f"device='cuda' found no NVIDIA GPU that it can use ({error}). Check that `nvidia-smi` "
             "shows one, with free memory and a driver for CUDA 13, or use device='cpu'."
         ) from error
-
-
-_gpu = cache(Gpu)

@@ -56,7 +56,7 @@ def release(wanted: Call) -> Callable[[], float]:
             if call and call.result is None:
                 groups[call.blueprint.gpu, call.blueprint.program].append(call)
         for (gpu, program), calls in groups.items():
-            size = gpu.most_blocks
+            size = gpu.most_blocks(program)
             for start in range(0, len(calls), size):
                 _launch(gpu, program, calls[start : start + size])
     assert wanted.result
@@ -109,13 +109,15 @@ class _Parcel:
 
 
 def _launch(gpu: Gpu, program: Program, calls: list[Call]) -> None:
-    most = gpu.n_processors if len(calls) == 1 else gpu.most_blocks
+    most = gpu.n_processors if len(calls) == 1 else gpu.most_blocks(program)
     sizes = team_sizes(tuple(call.work for call in calls), most)
     teams = [call.blueprint.team(n, call.training) for call, n in zip(calls, sizes, strict=True)]
     sizes = [team.schedule.n_blocks for team in teams]
     ends = np.cumsum(sizes)
     if len(set(teams)) == 1 and all(call.lasting for call in calls):
-        program = teams[0].fixed_program(-(-sum(sizes) // gpu.n_processors))
+        fixed = teams[0].fixed_program(-(-sum(sizes) // gpu.n_processors))
+        if sum(sizes) <= gpu.most_blocks(fixed):
+            program = fixed
     members = np.frombuffer(bytearray().join(call.member.tobytes() for call in calls), MEMBER)
     members["first_block"] = ends - sizes
     members["tasks"] = [team.tasks.address for team in teams]
