@@ -1,10 +1,12 @@
 """How many threads to use, and the pool that runs them."""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from functools import cache
 from numbers import Integral
+from queue import SimpleQueue
 
 from densekit.errors import InputError
 
@@ -31,15 +33,57 @@ def thread_count(n_jobs: int | None) -> int:
 
 @cache
 def _usable_cores() -> int:
-    import joblib  # Slow to import, and small jobs never ask.
-
+    try:
+        import joblib  # Slow to import, and small jobs never ask.
+    except RuntimeError:  # It registers an exit handler, which fails once the main thread ends.
+        return 1
     return min(int(joblib.cpu_count()), _MOST_THREADS)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="densekit")
+class _ThreadPool:
+    """Daemon threads, started as they are needed.
 
+    ThreadPoolExecutor refuses work, and cannot even be imported, once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[tuple[Future[None], Callable[[int], object], int]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._unstarted = threading.Semaphore(_MOST_THREADS)
+
+    def submit(self, work: Callable[[int], object], number: int) -> Future[None]:
+        """If no thread can be had, the work never starts."""
+        future: Future[None] = Future()
+        if self._idle.acquire(blocking=False) or self._start_thread():
+            self._queue.put((future, work, number))
+        return future
+
+    def _start_thread(self) -> bool:
+        if not self._unstarted.acquire(blocking=False):
+            return False
+        try:
+            threading.Thread(target=self._serve, name="densekit", daemon=True).start()
+        except RuntimeError:  # Python is shutting down, or the system allows no more threads.
+            self._unstarted.release()
+            return False
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._queue.get())
+            self._idle.release()
+
+    def _run(self, future: Future[None], work: Callable[[int], object], number: int) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                work(number)
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
+
+
+_pool = cache(_ThreadPool)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits no threads.

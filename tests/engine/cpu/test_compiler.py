@@ -19,10 +19,10 @@ from densekit.formulas.expression import trace
 SCRIPT = "import densekit as dk; print(dk.Dense.from_weights([[1.0]], None, 'tanh')([0.5])[0])"
 
 
-def start(cache, **environment):
+def start(cache, before="", **environment):
     environment = {**os.environ, "DENSEKIT_CACHE_DIR": str(cache), **environment}
     return subprocess.Popen(
-        [sys.executable, "-c", SCRIPT],
+        [sys.executable, "-c", before + SCRIPT],
         env=environment,
         text=True,
         stdout=subprocess.PIPE,
@@ -50,14 +50,20 @@ def test_processes_may_compile_at_once_and_later_ones_compile_nothing(tmp_path):
     assert outcome(start(tmp_path)) == (RIGHT, True)
 
 
-def test_the_cache_never_serves_code_from_older_sources(tmp_path):
-    copy = shutil.copytree(Path(densekit.__file__).parent, tmp_path / "src" / "densekit")
+@pytest.mark.parametrize("zipped", [False, True])
+def test_the_cache_never_serves_code_from_older_sources(tmp_path, zipped):
+    copy = shutil.copytree(
+        Path(densekit.__file__).parent,
+        tmp_path / "src" / "densekit",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
 
     def after_replacing(file, old, new):
         text = (copy / file).read_text(encoding="utf-8")
         assert old in text
         (copy / file).write_text(text.replace(old, new), encoding="utf-8")
-        return outcome(start(tmp_path / "cache", PYTHONPATH=str(copy.parent)))[0]
+        path = shutil.make_archive(tmp_path / "all", "zip", copy.parent) if zipped else copy.parent
+        return outcome(start(tmp_path / "cache", PYTHONPATH=str(path)))[0]
 
     assert after_replacing("errors.py", "", "") == RIGHT
     assert (
@@ -68,6 +74,26 @@ def test_the_cache_never_serves_code_from_older_sources(tmp_path):
         after_replacing("engine/cpu/elementary.py", "return grown /", "return 2 * grown /") / 4
         == RIGHT
     )
+
+
+def test_pythons_with_different_abis_share_no_code(tmp_path):
+    other = (
+        "import importlib.machinery as m; m.EXTENSION_SUFFIXES = ['.t.so', *m.EXTENSION_SUFFIXES];"
+    )
+    assert outcome(start(tmp_path)) == (RIGHT, True)
+    assert outcome(start(tmp_path, other)) == (RIGHT, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Needs prctl.")
+def test_without_executable_memory_there_is_an_error_and_no_crash(tmp_path):
+    # PR_SET_MDWE is what systemd's MemoryDenyWriteExecute uses.
+    deny = "import ctypes, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77);"
+    process = start(tmp_path, deny)
+    _, err = process.communicate()
+    if process.returncode == 77:
+        pytest.skip("This Linux is older than 6.3.")
+    assert process.returncode == 1
+    assert re.search("UnavailableError: .*may not make memory executable", err)
 
 
 def test_no_writable_cache_folder_is_needed(tmp_path):

@@ -1,15 +1,19 @@
 """All compiler policy: optimisation, the cache on disk, and loading code into the process.
 
 A cached object is named by a digest of all that decides its code: the engine's sources, the
-routine with its formulas, the target and llvmlite's version. So the cache cannot be stale.
+routine with its formulas, the target, Python's ABI and llvmlite's version. So the cache cannot be
+stale.
 """
 
 import hashlib
 import os
 import sys
-import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,7 +22,8 @@ import llvmlite.binding as llvm
 from platformdirs import user_cache_path
 
 from densekit.engine.cpu.code import ENTRY, Code
-from densekit.engine.cpu.target import Machine, Target
+from densekit.engine.cpu.target import LLVM_LOCK, Machine, Target
+from densekit.errors import UnavailableError
 
 
 class Routine(Protocol):
@@ -29,23 +34,17 @@ class Routine(Protocol):
     def build(self, machine: Machine) -> Code: ...
 
 
-_lock = threading.Lock()
 _addresses: dict[tuple[Routine, Machine], int] = {}
 _libraries: list[Any] = []  # Machine code lives as long as its library.
-
-if hasattr(os, "register_at_fork"):
-    # Forking while another thread is inside LLVM would leave the child's copy locked.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def address_of(routine: Routine, machine: Machine) -> int:
     """Return the address of the routine's code, compiling it only if no process has before."""
     key = routine, machine
     if (address := _addresses.get(key)) is None:
-        with _lock:
+        with LLVM_LOCK:
             if key not in _addresses:
+                _require_executable_memory()
                 _addresses[key] = _link(_object_code(routine, machine), machine.target)
             address = _addresses[key]
     return address
@@ -53,7 +52,7 @@ def address_of(routine: Routine, machine: Machine) -> int:
 
 def assembly_of(routine: Routine, machine: Machine) -> str:
     """Compile for any target, for inspection."""
-    with _lock:
+    with LLVM_LOCK:
         return str(_target_machine(machine.target).emit_assembly(_optimised(routine, machine)))
 
 
@@ -61,8 +60,23 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DENSEKIT_CACHE_DIR") or user_cache_path("densekit"))
 
 
+@cache
+def _require_executable_memory() -> None:
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise UnavailableError(
+            "densekit compiles its kernels as it runs, but this process may not make memory "
+            "executable. Allow that (SELinux's execmem, or systemd's MemoryDenyWriteExecute=no), "
+            "or export the model as ONNX or C elsewhere and run the export here."
+        ) from error
+
+
 def _object_code(routine: Routine, machine: Machine) -> bytes:
-    identity = f"{_sources_digest()} {llvmlite.__version__} {machine} {routine!r}"
+    if (sources := _sources_digest()) is None:
+        return _compiled(routine, machine)
+    # Kernels read NumPy's array objects, whose layout depends on Python's ABI.
+    identity = f"{sources} {EXTENSION_SUFFIXES[0]} {llvmlite.__version__} {machine} {routine!r}"
     name = f"{type(routine).__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:40]}.o"
     path = cache_folder() / name
     with suppress(OSError):
@@ -70,12 +84,16 @@ def _object_code(routine: Routine, machine: Machine) -> bytes:
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
     _say_why_it_waits()
-    code = bytes(_target_machine(machine.target).emit_object(_optimised(routine, machine)))
+    code = _compiled(routine, machine)
     # With no writable folder, each process compiles. The checksum rejects a half-written file.
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(code).digest() + code)
     return code
+
+
+def _compiled(routine: Routine, machine: Machine) -> bytes:
+    return bytes(_target_machine(machine.target).emit_object(_optimised(routine, machine)))
 
 
 @cache
@@ -87,11 +105,19 @@ def _say_why_it_waits() -> None:
 
 
 @cache
-def _sources_digest() -> str:
-    digest, here = hashlib.sha256(), Path(__file__).parent
-    for path in sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _sources_digest() -> str | None:
+    """Return None if the engine's modules cannot be read, as in some frozen applications."""
+    modules = b"".join(_modules_in(files("densekit.engine")))
+    return hashlib.sha256(modules).hexdigest() if modules else None
+
+
+def _modules_in(folder: Traversable) -> Iterator[bytes]:
+    """The folder may be in a zip file, and may hold bytecode in place of sources."""
+    for entry in sorted(folder.iterdir() if folder.is_dir() else [], key=lambda each: each.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry.read_bytes()
+        elif entry.name not in ("__pycache__", "cuda"):
+            yield from _modules_in(entry)
 
 
 def _target_machine(target: Target) -> Any:

@@ -8,7 +8,6 @@ With panel_stride equal to it, the matrix is row-major.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,9 +103,8 @@ class Matrix:
             self.address + offset * self.slots.itemsize,
         )
 
-    @cached_property
     def _panels(self) -> Array:
-        """A view of shape (slots, rows, panels, columns of a panel)."""
+        """Return a view of shape (slots, rows, panels, columns of a panel)."""
         shape = len(self.slots), self.n_rows, -(-self.n_columns // self.panel), self.panel
         steps = self.slot_stride, self.row_stride, self.panel_stride, 1
         strides = [self.slots.itemsize * step for step in steps]
@@ -119,9 +117,9 @@ class Matrix:
     def paired_with(self, plain: Array, slot: int) -> Iterator[tuple[Array, Array]]:
         """Yield matching views of a slot and of a (rows, columns) array, to copy either way."""
         whole, rest = divmod(self.n_columns, self.panel)
-        split = whole * self.panel
+        split, panels = whole * self.panel, self._panels()
         if whole:
             shape = self.n_rows, whole, self.panel
-            yield self._panels[slot, :, :whole], plain[:, :split].reshape(shape)
+            yield panels[slot, :, :whole], plain[:, :split].reshape(shape)
         if rest:
-            yield self._panels[slot, :, whole, :rest], plain[:, split:]
+            yield panels[slot, :, whole, :rest], plain[:, split:]

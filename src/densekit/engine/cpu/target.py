@@ -1,6 +1,7 @@
 """The instruction set to compile for, and the tile that fits its registers."""
 
 import os
+import threading
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +12,15 @@ import numpy as np
 from densekit.errors import InputError
 
 TILE_ROWS = 6
+
+# Held for every call into LLVM. A fork in the middle of one would leave the child's copy locked.
+LLVM_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LLVM_LOCK.acquire,
+        after_in_parent=LLVM_LOCK.release,
+        after_in_child=LLVM_LOCK.release,
+    )
 
 
 @dataclass(frozen=True)
@@ -73,15 +83,17 @@ def current_target() -> Target:
 
 @cache
 def _target_named(name: str) -> Target:
-    features = llvm.get_host_cpu_features().flatten()
+    with LLVM_LOCK:
+        features = llvm.get_host_cpu_features().flatten()
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     usable = {
         level: target
-        for level, target in targets_for(llvm.get_process_triple()).items()
+        for level, target in targets_for(triple).items()
         if level == "generic" or set(target.features.split(",")) <= set(features.split(","))
     }
     if not name:
         best = next(iter(usable.values()))
-        host = replace(best, cpu=llvm.get_host_cpu_name(), features=features or best.features)
+        host = replace(best, cpu=cpu, features=features or best.features)
         return replace(host, has_bfloat16="+avx512bf16" in features.split(","))
     if name not in usable:
         raise InputError(f"DENSEKIT_TARGET={name} cannot run here. Use {' or '.join(usable)}.")

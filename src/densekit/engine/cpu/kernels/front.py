@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Frame, Grid, Kernel
 from densekit.engine.cpu.values import INT64, Number, Pointer
+from densekit.formulas.expression import Formula
 from densekit.spec.operations import WAVE, WAVE_AND_SLOPES
 
 _SHORT = 4  # Lanes for an embedding's few values.
@@ -43,6 +44,7 @@ class CopyColumns(Kernel):
 @dataclass(frozen=True)
 class CosineForward(Kernel):
     size: int
+    wave: Formula = WAVE
 
     def emit(
         self,
@@ -64,7 +66,7 @@ class CosineForward(Kernel):
                 sums = [frame.variable(frame.vector(0)) for _ in range(self.size)]
                 for w in frame.range(0, waves):
                     [wave] = frame.evaluate(
-                        WAVE, x, _at(frequency, w, j).load(), _at(phase, w, j).load()
+                        self.wave, x, _at(frequency, w, j).load(), _at(phase, w, j).load()
                     )
                     for k, total in enumerate(sums):
                         total.value += wave * _at(mix, w * self.size + k, j).load()
@@ -75,6 +77,7 @@ class CosineForward(Kernel):
 @dataclass(frozen=True)
 class CosineGradient(Kernel):
     size: int
+    wave_and_slopes: Formula = WAVE_AND_SLOPES
 
     def emit(
         self,
@@ -99,7 +102,7 @@ class CosineGradient(Kernel):
                 sums = [frame.variable(frame.vector(0)) for _ in places]
                 for row in frame.rows():
                     wave, *slopes = frame.evaluate(
-                        WAVE_AND_SLOPES, _at(inputs, row, j).load(), *settings
+                        self.wave_and_slopes, _at(inputs, row, j).load(), *settings
                     )
                     upstream = frame.vector(0)
                     for k, total in enumerate(sums[2:]):
