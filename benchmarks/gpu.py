@@ -1,6 +1,6 @@
 """Training on a GPU: speed beside PyTorch and JAX, or the tabular losses beside the CPU's.
 
-    python benchmarks/gpu.py [--packs 1 32] [--shapes NAME ... | --random COUNT]
+    python benchmarks/gpu.py [--networks 1 32] [--shapes NAME ... | --random COUNT]
     python benchmarks/gpu.py --tables FOLDER
 
 FOLDER is as in accuracy.py. `--peers` offers two more variants, which are slower.
@@ -29,7 +29,7 @@ LEAST_STEPS, LEAST_ROWS = 256, 32_768  # In an epoch.
 
 
 def measure(shape, jobs, n_networks):
-    """Return microseconds per step of the whole pack, over 20 epochs or about 200 TFLOP."""
+    """Return microseconds per step of the whole ensemble, over 20 epochs or about 200 TFLOP."""
     n_steps = max(LEAST_STEPS, LEAST_ROWS // shape.batch // STEPS_AT_ONCE * STEPS_AT_ONCE)
     X, y = shape.data(n_steps * shape.batch)
     n_epochs = int(np.clip(2e14 / (shape.step_flops * n_steps * n_networks), 2, 20))
@@ -77,7 +77,9 @@ def compare_tables(folder, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--packs", type=int, nargs="+", default=[1, 32], help="numbers of networks")
+    parser.add_argument(
+        "--networks", type=int, nargs="+", default=[1, 32], help="numbers of networks"
+    )
     parser.add_argument("--shapes", nargs="+", default=[shape.name for shape in SHAPES])
     parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
     parser.add_argument("--peers", nargs="*", default=["torch", "jax"], choices=PEERS)
@@ -89,7 +91,7 @@ def main():
     shapes = list(random_shapes(options.random, options.seed))
     shapes = shapes or [shape for shape in SHAPES if shape.name in options.shapes]
     jobs = {"densekit": densekit_job} | {name: PEERS[name] for name in options.peers}
-    for n_networks in options.packs:
+    for n_networks in options.networks:
         compare_speed(shapes, jobs, n_networks)
     return None
 

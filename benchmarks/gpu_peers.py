@@ -1,4 +1,4 @@
-"""The GPU benchmark's job in each library: a pack of ReLU networks, Adam, shuffled batches.
+"""The GPU benchmark's job in each library: an ensemble of ReLU networks, Adam, shuffled batches.
 
 Each function prepares the job and returns another that starts from NumPy's arrays, trains `epochs`
 passes, and gives back the last pass's mean loss. Every network has its own order of rows.
@@ -29,7 +29,7 @@ def densekit_job(shape, X, y, n_epochs, n_networks):
     recipe = Recipe(LOSSES["squared_error"], shape.batch, learning_rate=RATE)
 
     def train():
-        """This is how the tabular estimators train their packs."""
+        """This is how the tabular estimators train their ensembles."""
         samples, rows = Samples.of(X, y, None, X.dtype), np.arange(len(X))
         fits = [
             Fit(
@@ -45,12 +45,12 @@ def densekit_job(shape, X, y, n_epochs, n_networks):
 
 
 def _initial(shape, n_networks):
-    """Return weights and biases in turn. A pack's have a leading axis."""
-    rng, pack = np.random.default_rng(0), (n_networks,) * (n_networks > 1)
+    """Return weights and biases in turn. An ensemble's have a leading axis."""
+    rng, leading = np.random.default_rng(0), (n_networks,) * (n_networks > 1)
     arrays = []
     for a, b in pairwise(shape.sizes):
-        arrays.append(rng.standard_normal((*pack, a, b), np.float32) * (2 / a) ** 0.5)
-        arrays.append(np.zeros((*pack, 1, b), np.float32))
+        arrays.append(rng.standard_normal((*leading, a, b), np.float32) * (2 / a) ** 0.5)
+        arrays.append(np.zeros((*leading, 1, b), np.float32))
     return arrays
 
 
@@ -105,8 +105,8 @@ def torch_job(shape, X, y, n_epochs, n_networks, fused=False):
                 for old, new in zip((weight, *state), results, strict=True):
                     old.copy_(new)
 
-    pack = parameters[0].shape[:-2]
-    batches = torch.zeros((STEPS_AT_ONCE, *pack, shape.batch), dtype=torch.int64, device="cuda")
+    leading = parameters[0].shape[:-2]
+    batches = torch.zeros((STEPS_AT_ONCE, *leading, shape.batch), dtype=torch.int64, device="cuda")
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -121,8 +121,8 @@ def torch_job(shape, X, y, n_epochs, n_networks, fused=False):
         targets.copy_(torch.from_numpy(y))
         for _ in range(n_epochs):
             total.zero_()
-            order = torch.rand((*pack, len(X)), device="cuda").argsort()
-            for rows in order.view(*pack, -1, shape.batch).movedim(-2, 0).split(STEPS_AT_ONCE):
+            order = torch.rand((*leading, len(X)), device="cuda").argsort()
+            for rows in order.view(*leading, -1, shape.batch).movedim(-2, 0).split(STEPS_AT_ONCE):
                 batches.copy_(rows)
                 graph.replay()
         for parameter in parameters:
@@ -140,7 +140,7 @@ def jax_job(shape, X, y, n_epochs, n_networks, unroll=4):
     import jax.numpy as jnp
 
     parameters = [jnp.asarray(values) for values in _initial(shape, n_networks)]
-    pack = parameters[0].shape[:-2]
+    leading = parameters[0].shape[:-2]
 
     def epoch(state, key, inputs, targets):
         def step(state, rows):
@@ -153,8 +153,8 @@ def jax_job(shape, X, y, n_epochs, n_networks, unroll=4):
             return ([_adam(w, g, m, v, count) for (w, m, v), g in pairs], count + 1), value
 
         key, now = jax.random.split(key)
-        order = jnp.argsort(jax.random.bits(now, (*pack, len(X))))
-        batches = jnp.moveaxis(order.reshape(*pack, -1, shape.batch), -2, 0)
+        order = jnp.argsort(jax.random.bits(now, (*leading, len(X))))
+        batches = jnp.moveaxis(order.reshape(*leading, -1, shape.batch), -2, 0)
         state, values = jax.lax.scan(step, state, batches, unroll=unroll)
         return state, key, values.mean()
 

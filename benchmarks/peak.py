@@ -8,7 +8,7 @@ from shapes import best_seconds
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.target import Machine, current_target
+from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.values import VOID
 
 CHAINS = 12
@@ -16,8 +16,8 @@ CHAINS = 12
 
 @dataclass(frozen=True)
 class MultiplyAdds:
-    def build(self, machine):
-        code = Code(machine, n_pointers=1, n_integers=1, result=VOID)
+    def build(self, simd):
+        code = Code(simd, n_pointers=1, n_integers=1, result=VOID)
         memory, [repeats] = code.pointers[0].cast(code.real), code.integers
         places = [memory + i * code.lanes for i in range(CHAINS + 1)]
         factor, sums = places[0].load(), [code.variable(place.load()) for place in places[1:]]
@@ -31,14 +31,12 @@ class MultiplyAdds:
 
 
 def peak_gflops(repeats=2_000_000):
-    machine = Machine(current_target(), np.dtype(np.float32))
-    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
-        address_of(MultiplyAdds(), machine)
-    )
-    values = np.full((CHAINS + 1, machine.lanes), 0.5, np.float32)
+    simd = Simd(current_target(), np.dtype(np.float32))
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address_of(MultiplyAdds(), simd))
+    values = np.full((CHAINS + 1, simd.lanes), 0.5, np.float32)
     seconds = best_seconds({"peak": lambda: run(values.ctypes.data, repeats)}, 10)["peak"]
     assert values[1:].min() > 1000  # The sums really were computed.
-    return 4 * CHAINS * machine.lanes * repeats / seconds / 1e9
+    return 4 * CHAINS * simd.lanes * repeats / seconds / 1e9
 
 
 if __name__ == "__main__":

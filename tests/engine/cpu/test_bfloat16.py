@@ -10,7 +10,7 @@ from scipy import special
 import densekit as dk
 from densekit.engine.cpu import target as targets
 from densekit.engine.cpu.compiler import assembly_of
-from densekit.engine.cpu.kernels.products import Forward, Method
+from densekit.engine.cpu.kernels.products import ForwardProduct, Method
 from densekit.formulas.expression import trace
 
 RNG = np.random.default_rng(0)
@@ -57,7 +57,7 @@ def test_without_the_instruction_it_is_float32(monkeypatch):
 def test_the_instruction_is_emitted_where_there_is_one():
     plain = targets.targets_for("x86_64-unknown-linux-gnu")["avx512"]
     able = replace(plain, features=plain.features + ",+avx512bf16", has_bfloat16=True)
-    kernel = Forward(Method.BFLOAT16, trace(lambda z, _: z, 2))
-    assembly = assembly_of(kernel, targets.Machine(able, np.dtype("float32")))
+    kernel = ForwardProduct(Method.BFLOAT16, trace(lambda z, _: z, 2))
+    assembly = assembly_of(kernel, targets.Simd(able, np.dtype("float32")))
     assert len(re.findall(r"vdpbf16ps\s.*%zmm", assembly)) > 100
     assert "vfmadd" not in assembly

@@ -10,9 +10,9 @@ import pytest
 
 import densekit
 from densekit.engine.cpu.compiler import assembly_of
-from densekit.engine.cpu.interpreter import _StepLoop
-from densekit.engine.cpu.kernels.products import Forward, Method
-from densekit.engine.cpu.target import Machine, current_target, targets_for
+from densekit.engine.cpu.kernels.products import ForwardProduct, Method
+from densekit.engine.cpu.loops import _StepLoopRoutine
+from densekit.engine.cpu.target import Simd, current_target, targets_for
 from densekit.errors import InputError
 from densekit.formulas.expression import trace
 
@@ -110,16 +110,17 @@ def test_no_writable_cache_folder_is_needed(tmp_path):
     ],
 )
 def test_vector_code_is_generated_for_other_processors(triple, level, dtype, instruction):
-    machine = Machine(targets_for(triple)[level], np.dtype(dtype))
+    simd = Simd(targets_for(triple)[level], np.dtype(dtype))
     assert (
         len(
             re.findall(
-                instruction, assembly_of(Forward(Method.DENSE, trace(lambda z, _: z, 2)), machine)
+                instruction,
+                assembly_of(ForwardProduct(Method.DENSE, trace(lambda z, _: z, 2)), simd),
             )
         )
         > 100
     )
-    assert re.search("FPCR|ldmxcsr", assembly_of(_StepLoop(), machine))
+    assert re.search("FPCR|ldmxcsr", assembly_of(_StepLoopRoutine(), simd))
 
 
 def test_an_unknown_target_is_refused(monkeypatch):

@@ -13,7 +13,7 @@ from reference import architecture_of
 import densekit as dk
 from densekit.engine.cuda import gpu as module
 from densekit.engine.cuda.gpu import OPTIONS, Gpu
-from densekit.engine.cuda.jobs import Jobs
+from densekit.engine.cuda.jobs import JobBuilder
 from densekit.engine.cuda.schedule import schedule
 from densekit.engine.learner import Setup
 from densekit.errors import InputError, UnavailableError
@@ -106,7 +106,7 @@ def test_a_gpu_without_cooperative_launches_is_refused():
 
 def test_no_more_blocks_are_launched_than_the_driver_says_can_be_resident():
     setup = Setup(LOSSES["huber"], Adam(), 8)
-    program = Jobs(architecture_of([4, 2]), setup, np.dtype(np.float32)).program
+    program = JobBuilder(architecture_of([4, 2]), setup, np.dtype(np.float32)).program
     assert [Gpu(fake_cupy(n), 0).most_blocks(program) for n in (1, 2, 5)] == [72, 144, 144]
     with pytest.raises(UnavailableError, match="does not fit"):
         Gpu(fake_cupy(0), 0).most_blocks(program)
@@ -132,7 +132,7 @@ def test_an_unknown_device_is_refused():
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="There is no CUDA compiler.")
 def test_the_source_compiles_for_the_oldest_supported_gpu(tmp_path):
     dtype = np.dtype(np.float32)
-    jobs = Jobs(architecture_of([4, 2]), Setup(LOSSES["huber"], Adam(), 8), dtype)
+    jobs = JobBuilder(architecture_of([4, 2]), Setup(LOSSES["huber"], Adam(), 8), dtype)
     program = jobs.program.fixed_to(schedule(jobs.step(True), 1, dtype).tasks, 1)
     (tmp_path / "run.cu").write_text(program.source())
     subprocess.run(["nvcc", "-arch=sm_80", "-cubin", *OPTIONS, "run.cu"], cwd=tmp_path, check=True)

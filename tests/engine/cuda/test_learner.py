@@ -110,12 +110,12 @@ def test_each_tile_multiplies_rightly_at_ragged_edges(dtype, tile, monkeypatch):
     costs = schedule.tile_cost
     only = records.tiles_for(dtype)[tile]
     monkeypatch.setattr(schedule, "tile_cost", lambda *a: costs(*a) * (1 if a[1] == only else 1e6))
-    resident.blueprint.cache_clear()
+    resident.network_plan.cache_clear()
     sizes = [only.rows + 3, only.columns + 5, 6]
     network = random_network(architecture_of(sizes, "tanh"), dtype)
     n_rows = max(only.rows, 2 * only.depth) + 7
     assert_gradients_match(network, SQUARED, samples_for(network, SQUARED, n_rows))
-    resident.blueprint.cache_clear()
+    resident.network_plan.cache_clear()
 
 
 def test_users_own_formulas_have_the_processors_gradients():
@@ -189,7 +189,7 @@ def test_the_kernels_shuffle_takes_each_row_once_in_a_new_order_each_pass():
 
 
 @pytest.mark.parametrize("n_members", [3, 8])
-def test_a_packs_members_share_launches_and_train_as_if_alone(n_members, gpu, monkeypatch):
+def test_an_ensembles_members_share_launches_and_train_as_if_alone(n_members, gpu, monkeypatch):
     sizes = [[4, 2], [4, 20, 2], [4, 5, 5, 2]]
     networks = [random_network(architecture_of(each), np.float64) for each in sizes]
     samples, recipe = samples_for(networks[0], SQUARED, 24), Recipe(SQUARED, 8, dropout=0.1)

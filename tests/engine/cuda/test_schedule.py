@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from reference import architecture_of
 
-from densekit.engine.cuda.jobs import Jobs
-from densekit.engine.cuda.pack import team_sizes
-from densekit.engine.cuda.records import Kind
+from densekit.engine.cuda.jobs import JobBuilder
+from densekit.engine.cuda.launch import block_counts
+from densekit.engine.cuda.records import TaskKind
 from densekit.engine.cuda.schedule import schedule
 from densekit.engine.learner import Setup
 from densekit.formulas.losses import LOSSES
@@ -20,7 +20,7 @@ SHAPES = [([8, 32, 1], 1), ([64, 100, 10], 200), ([300, 513, 70, 200], 333), ([5
 
 def plan_for(sizes, batch, n_blocks, training):
     setup = Setup(LOSSES["squared_error"], Adam(), batch)
-    jobs = Jobs(architecture_of(sizes), setup, FLOAT).step(training)
+    jobs = JobBuilder(architecture_of(sizes), setup, FLOAT).step(training)
     return jobs, schedule(jobs, n_blocks, FLOAT)
 
 
@@ -80,16 +80,16 @@ def test_each_task_waits_for_all_that_it_reads_or_overwrites(sizes, batch, n_blo
         overlap = (tasks["row"] < task["row"] + task["rows"]) & (
             task["row"] < tasks["row"] + tasks["rows"]
         )
-        needed = (place < place[number]) & (overlap | (task["kind"] == Kind.LEARN))
-        needed &= task["kind"] != Kind.GATHER
+        needed = (place < place[number]) & (overlap | (task["kind"] == TaskKind.LEARN))
+        needed &= task["kind"] != TaskKind.GATHER
         earlier = {(0, n) for n in range(len(tasks))}
         assert known[1, number] >= earlier | {(1, n) for n in np.flatnonzero(needed)}
 
 
 def test_blocks_are_shared_by_work_and_everyone_gets_one():
-    assert team_sizes((1.0,) * 32, 264) == [8] * 32
-    assert team_sizes((1.0,) * 5, 5) == [1] * 5
-    small, middle, large = sizes = team_sizes((1.0, 1000.0, 3000.0), 100)
+    assert block_counts((1.0,) * 32, 264) == [8] * 32
+    assert block_counts((1.0,) * 5, 5) == [1] * 5
+    small, middle, large = sizes = block_counts((1.0, 1000.0, 3000.0), 100)
     assert small == 1
     assert 2 <= large / middle <= 4
     assert 66 < sum(sizes) <= 100

@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from densekit.engine.cpu.elementary import VectorBackend
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, FLOAT, INT64, POINTER, Number, Operand, Pointer
 from densekit.formulas.expression import Formula
 
@@ -34,12 +34,12 @@ class Variable:
 class Code:
     """The function takes some addresses, then some integers. Its loops are Python `for`s."""
 
-    def __init__(self, machine: Machine, n_pointers: int, n_integers: int, result: Any) -> None:
-        self.machine = machine
-        self.lanes, self.panel = machine.lanes, machine.panel
-        self.real = FLOAT if machine.dtype.itemsize == 4 else DOUBLE
+    def __init__(self, simd: Simd, n_pointers: int, n_integers: int, result: Any) -> None:
+        self.simd = simd
+        self.lanes, self.panel = simd.lanes, simd.panel
+        self.real = FLOAT if simd.dtype.itemsize == 4 else DOUBLE
         self.module = ir.Module()
-        self.module.triple = machine.target.triple
+        self.module.triple = simd.target.triple
         signature = ir.FunctionType(result, [POINTER] * n_pointers + [INT64] * n_integers)
         function = ir.Function(self.module, signature, ENTRY)
         function.attributes.add("nounwind")
@@ -72,7 +72,7 @@ class Code:
         return Variable(self, self.integer(initial))
 
     def evaluate(self, formula: Formula, *inputs: Number) -> list[Number]:
-        return formula.evaluate(VectorBackend(self.vector(0), self.machine.target), *inputs)
+        return formula.evaluate(VectorBackend(self.vector(0), self.simd.target), *inputs)
 
     def range(
         self, start: Number | int, stop: Number | int, step: Number | int = 1

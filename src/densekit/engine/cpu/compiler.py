@@ -22,7 +22,7 @@ import llvmlite.binding as llvm
 from platformdirs import user_cache_path
 
 from densekit.engine.cpu.code import ENTRY, Code
-from densekit.engine.cpu.target import LLVM_LOCK, Machine, Target
+from densekit.engine.cpu.target import LLVM_LOCK, CpuTarget, Simd
 from densekit.errors import UnavailableError
 
 
@@ -31,29 +31,29 @@ class Routine(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def build(self, machine: Machine) -> Code: ...
+    def build(self, simd: Simd) -> Code: ...
 
 
-_addresses: dict[tuple[Routine, Machine], int] = {}
+_addresses: dict[tuple[Routine, Simd], int] = {}
 _libraries: list[Any] = []  # Machine code lives as long as its library.
 
 
-def address_of(routine: Routine, machine: Machine) -> int:
+def address_of(routine: Routine, simd: Simd) -> int:
     """Return the address of the routine's code, compiling it only if no process has before."""
-    key = routine, machine
+    key = routine, simd
     if (address := _addresses.get(key)) is None:
         with LLVM_LOCK:
             if key not in _addresses:
                 _require_executable_memory()
-                _addresses[key] = _link(_object_code(routine, machine), machine.target)
+                _addresses[key] = _link(_object_code(routine, simd), simd.target)
             address = _addresses[key]
     return address
 
 
-def assembly_of(routine: Routine, machine: Machine) -> str:
+def assembly_of(routine: Routine, simd: Simd) -> str:
     """Compile for any target, for inspection."""
     with LLVM_LOCK:
-        return str(_target_machine(machine.target).emit_assembly(_optimised(routine, machine)))
+        return str(_target_machine(simd.target).emit_assembly(_optimised(routine, simd)))
 
 
 def cache_folder() -> Path:
@@ -72,11 +72,11 @@ def _require_executable_memory() -> None:
         ) from error
 
 
-def _object_code(routine: Routine, machine: Machine) -> bytes:
+def _object_code(routine: Routine, simd: Simd) -> bytes:
     if (sources := _sources_digest()) is None:
-        return _compiled(routine, machine)
+        return _compiled(routine, simd)
     # Kernels read NumPy's array objects, whose layout depends on Python's ABI.
-    identity = f"{sources} {EXTENSION_SUFFIXES[0]} {llvmlite.__version__} {machine} {routine!r}"
+    identity = f"{sources} {EXTENSION_SUFFIXES[0]} {llvmlite.__version__} {simd} {routine!r}"
     name = f"{type(routine).__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:40]}.o"
     path = cache_folder() / name
     with suppress(OSError):
@@ -84,7 +84,7 @@ def _object_code(routine: Routine, machine: Machine) -> bytes:
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
     _say_why_it_waits()
-    code = _compiled(routine, machine)
+    code = _compiled(routine, simd)
     # With no writable folder, each process compiles. The checksum rejects a half-written file.
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,8 +92,8 @@ def _object_code(routine: Routine, machine: Machine) -> bytes:
     return code
 
 
-def _compiled(routine: Routine, machine: Machine) -> bytes:
-    return bytes(_target_machine(machine.target).emit_object(_optimised(routine, machine)))
+def _compiled(routine: Routine, simd: Simd) -> bytes:
+    return bytes(_target_machine(simd.target).emit_object(_optimised(routine, simd)))
 
 
 @cache
@@ -120,7 +120,7 @@ def _modules_in(folder: Traversable) -> Iterator[bytes]:
             yield from _modules_in(entry)
 
 
-def _target_machine(target: Target) -> Any:
+def _target_machine(target: CpuTarget) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -133,9 +133,9 @@ def _target_machine(target: Target) -> Any:
     )
 
 
-def _optimised(routine: Routine, machine: Machine) -> Any:
-    target_machine = _target_machine(machine.target)
-    module = llvm.parse_assembly(str(routine.build(machine).module))
+def _optimised(routine: Routine, simd: Simd) -> Any:
+    target_machine = _target_machine(simd.target)
+    module = llvm.parse_assembly(str(routine.build(simd).module))
     module.data_layout = str(target_machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -147,7 +147,7 @@ def _optimised(routine: Routine, machine: Machine) -> Any:
     return module
 
 
-def _link(object_code: bytes, target: Target) -> int:
+def _link(object_code: bytes, target: CpuTarget) -> int:
     library = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(target))
     library.add_object_file(llvm.ObjectFileRef.from_data(object_code))
     library.finalize_object()

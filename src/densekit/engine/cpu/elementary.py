@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from densekit.engine.cpu.target import Target
+from densekit.engine.cpu.target import CpuTarget
 from densekit.engine.cpu.values import DOUBLE, INT32, Number
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
@@ -43,7 +43,7 @@ def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
 
 
 class VectorBackend:
-    def __init__(self, zeros: Number, target: Target) -> None:
+    def __init__(self, zeros: Number, target: CpuTarget) -> None:
         self.zeros = zeros
         self.target = target
         self.double = zeros.element == DOUBLE

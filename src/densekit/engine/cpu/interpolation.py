@@ -7,7 +7,7 @@ import numpy as np
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.target import Machine, current_target
+from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.values import DOUBLE, VOID
 from densekit.spec.arrays import Array
 
@@ -22,8 +22,8 @@ _LEAST_VALUES = 1000  # For fewer, NumPy is quicker.
 class _Interpolate:
     """In place. The table holds _SIZE knots, then as many values, then as many slopes."""
 
-    def build(self, machine: Machine) -> Code:
-        code = Code(machine, n_pointers=2, n_integers=1, result=VOID)
+    def build(self, simd: Simd) -> Code:
+        code = Code(simd, n_pointers=2, n_integers=1, result=VOID)
         (numbers, table), [count] = (p.cast(DOUBLE) for p in code.pointers), code.integers
         for i in code.range(0, count, _ABREAST):
             xs = [
@@ -51,6 +51,6 @@ def interpolated(x: Array, knots: Array, values: Array) -> Array:
     table[:2, :count], table[0, count:], table[1, count:] = (knots, values), knots[-1], values[-1]
     table[2, : count - 1] = np.diff(values) / np.diff(knots)
     numbers = np.concatenate([x, np.zeros(-len(x) % _ABREAST)])
-    run = _TYPE(address_of(_Interpolate(), Machine(current_target(), numbers.dtype)))
+    run = _TYPE(address_of(_Interpolate(), Simd(current_target(), numbers.dtype)))
     run(numbers.ctypes.data, table.ctypes.data, len(numbers))
     return numbers[: len(x)]

@@ -1,7 +1,7 @@
 """The contract between a kernel and the plans that call it.
 
 A kernel is a frozen dataclass whose fields decide its code. The annotations of its `emit` method
-declare its run-time arguments. It works on `frame.n_rows` rows from `frame.first_row` of its
+declare its run-time arguments. It works on `code.n_rows` rows from `code.first_row` of its
 buffers, checks no bounds, may load and store whole vectors of padding, and must keep padding zero.
 """
 
@@ -16,14 +16,14 @@ import numpy as np
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.memory import Matrix
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, INT64, VOID, Number, Pointer
 from densekit.engine.learner import STEP
 from densekit.engine.samples import Inputs, SparseRows
 from densekit.spec.arrays import Array
 
 
-class Feed(IntEnum):
+class IoBinding(IntEnum):
     """The words that say where the caller's arrays are. An absent array has address 0."""
 
     INPUTS = 0
@@ -39,13 +39,13 @@ class Feed(IntEnum):
     N_POSITIONS = 10  # The length of the order, or else the number of rows.
 
 
-def feed_inputs(feed: Array, inputs: Inputs) -> Array:
-    """Describe the inputs in a feed, and return the array that Feed.INPUTS must point to."""
+def bind_inputs(binding: Array, inputs: Inputs) -> Array:
+    """Bind the inputs, and return the array that IoBinding.INPUTS must point to."""
     if isinstance(inputs, SparseRows):
-        feed[Feed.SPARSE_COLUMNS] = inputs.columns.ctypes.data
-        feed[Feed.SPARSE_STARTS] = inputs.starts.ctypes.data
+        binding[IoBinding.SPARSE_COLUMNS] = inputs.columns.ctypes.data
+        binding[IoBinding.SPARSE_STARTS] = inputs.starts.ctypes.data
         return inputs.values
-    feed[Feed.INPUT_BYTES] = inputs.itemsize
+    binding[IoBinding.INPUT_BYTES] = inputs.itemsize
     return inputs
 
 
@@ -81,12 +81,12 @@ def step_word(name: str) -> int:
     return int(STEP.fields[name][1]) // 8
 
 
-class Frame(Code):
+class KernelCode(Code):
     """The code of one kernel, with what every kernel is given."""
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine, n_pointers=4, n_integers=2, result=VOID)
-        self.arguments, self.feed, self._step, self.workspace = self.pointers
+    def __init__(self, simd: Simd) -> None:
+        super().__init__(simd, n_pointers=4, n_integers=2, result=VOID)
+        self.arguments, self.binding, self._step, self.workspace = self.pointers
         self.first_row, self.n_rows = self.integers
 
     def step(self, name: str, offset: int = 0) -> Number:
@@ -98,18 +98,18 @@ class Frame(Code):
 
     def position(self, row: Number) -> Number:
         """Return where a buffer's row stands in the job. Rows past its end repeat the last."""
-        return (self.step("start") + row).at_most(self.feed[Feed.N_POSITIONS] - 1)
+        return (self.step("start") + row).at_most(self.binding[IoBinding.N_POSITIONS] - 1)
 
     def source_row(self, row: Number) -> Number:
         """Return the row of the caller's arrays that a buffer's row stands for."""
-        order = self.feed.follow(Feed.ORDER, INT64)
+        order = self.binding.follow(IoBinding.ORDER, INT64)
         found = self.variable(self.position(row))
         with self.when(order.is_set()):
             found.value = order[found.value]
         return found.value
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: "Kernel"
     words: list[int]
     arguments: dict[str, Any]  # Also keeps the memory behind the addresses alive.
@@ -119,28 +119,28 @@ class Call(NamedTuple):
 class Kernel:
     emit: ClassVar[Callable[..., None]]
 
-    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
-        """Return how much of `frame.workspace`, the thread's own memory, a call may overwrite."""
+    def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
+        """Return how much of `code.workspace`, the thread's own memory, a call may overwrite."""
         return 0
 
-    def build(self, machine: Machine) -> Code:
-        frame = Frame(machine)
-        words, position = frame.arguments, 0
+    def build(self, simd: Simd) -> Code:
+        code = KernelCode(simd)
+        words, position = code.arguments, 0
         arguments: dict[str, Any] = {}
         for name, kind in _declared(type(self).emit):
             if kind is Grid:
-                start = words.follow(position, frame.real)
-                arguments[name] = Grid(start, words[position + 1], words[position + 2], frame.panel)
+                start = words.follow(position, code.real)
+                arguments[name] = Grid(start, words[position + 1], words[position + 2], code.panel)
             elif kind is Pointer:
-                arguments[name] = words.follow(position, frame.real)
+                arguments[name] = words.follow(position, code.real)
             else:
                 arguments[name] = words.cast(DOUBLE if kind is Double else INT64)[position]
             position += 3 if kind is Grid else 1
-        self.emit(frame, **arguments)
-        frame.builder.ret_void()
-        return frame
+        self.emit(code, **arguments)
+        code.builder.ret_void()
+        return code
 
-    def __call__(self, **arguments: Any) -> Call:
+    def __call__(self, **arguments: Any) -> KernelCall:
         """Bind arguments: a Matrix for a Grid, and a Matrix, an array or None for a Pointer."""
         words: list[int] = []
         for name, kind in _declared(type(self).emit):
@@ -155,7 +155,7 @@ class Kernel:
                 words.append(value.address)
             else:
                 words.append(0 if value is None else value.ctypes.data)
-        return Call(self, words, arguments)
+        return KernelCall(self, words, arguments)
 
 
 @cache

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from densekit.engine.cpu.choices import BLOCK_ROWS, form_of, learns_transposed, prefers_dots
-from densekit.engine.cpu.interpreter import CallList, Stepper, Sweep, Task
-from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
+from densekit.engine.cpu.choices import BLOCK_ROWS, kind_of, learns_transposed, prefers_dots
+from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
+from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, Pass
-from densekit.engine.cpu.target import Machine, current_target
-from densekit.engine.cpu.updating import Totals, Updating
-from densekit.engine.cpu.weights import Store
+from densekit.engine.cpu.target import Simd, current_target
+from densekit.engine.cpu.updating import LossSums, UpdatePhase
+from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.learner import Learner, Pending, Setup
 from densekit.engine.samples import Samples, SparseRows, require_finite
 from densekit.engine.threads import thread_count
@@ -27,16 +27,16 @@ _WORK_PER_THREAD = 1e6  # A thread's least part of a step that repays the waitin
 class CpuLearner(Learner):
     def __init__(self, network: Network, setup: Setup, n_jobs: int | None) -> None:
         super().__init__(network, setup)
-        self._machine = machine = Machine(current_target(), self.dtype)
+        self._simd = simd = Simd(current_target(), self.dtype)
         self._operations = operations_of(self.architecture, setup.dropout)
-        self._store = Store.of_small_parameters(
-            self.architecture, machine, 1 + setup.optimizer.n_states
+        self._packed = PackedParameters.of_small_parameters(
+            self.architecture, simd, 1 + setup.optimizer.n_states
         )
         self._direct: dict[str, tuple[Matrix, int, int]] = {}
         self._transposed: set[str] = set()  # The weights that are trained as their transposes.
         self._add_weights()
-        self._trained = {name: self._store.trained(name)[0] for name in self.architecture.shapes}
-        self._totals = Totals()
+        self._trained = {name: self._packed.trained(name)[0] for name in self.architecture.shapes}
+        self._totals = LossSums()
 
         n_parameters = self.architecture.n_parameters
         n_sparse = sum(weights.slot_stride for weights, _, _ in self._direct.values())
@@ -49,37 +49,37 @@ class CpuLearner(Learner):
         self._n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
 
         # Each is planned on first use, when the inputs can be seen.
-        self._stepper: Stepper | None = None
-        self._scorer: Sweep | None = None
-        self._refresh = Sweep(machine, self._store.deriving_calls(), [], 1)
+        self._step_loop: StepLoop | None = None
+        self._scorer: RowLoop | None = None
+        self._refresh = RowLoop(simd, self._packed.deriving_calls(), [], 1)
         self.write(network.parameters)
 
     def _add_weights(self) -> None:
-        store, n_slots = self._store, 1 + self.setup.optimizer.n_states
+        packed, n_slots = self._packed, 1 + self.setup.optimizer.n_states
         for number, (product, _) in enumerate(self._operations.layers):
             if self.setup.sparse and number == 0:
-                weights = Matrix.row_major(
-                    self._machine, product.n_inputs, product.n_outputs, n_slots
-                )
-                store.upright[product.weights] = weights
+                weights = Matrix.row_major(self._simd, product.n_inputs, product.n_outputs, n_slots)
+                packed.untransposed[product.weights] = weights
                 self._direct[product.weights] = weights, weights.row_stride, self.dtype.itemsize
                 continue
-            dots = prefers_dots(product, self._machine)
+            dots = prefers_dots(product, self._simd)
             if dots or learns_transposed(
-                self._operations, number, self._machine, self.setup.batch_size
+                self._operations, number, self._simd, self.setup.batch_size
             ):
-                store.add_weights(product, upright=int(not dots), transposed=n_slots)
+                packed.add_weights(product, untransposed=int(not dots), transposed=n_slots)
                 self._transposed.add(product.weights)
             else:
                 goes_back = number > 0 or bool(self._operations.front)
-                store.add_weights(product, upright=n_slots, transposed=int(goes_back))
+                packed.add_weights(product, untransposed=n_slots, transposed=int(goes_back))
 
     def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> Pass:
-        buffers, form = Buffers(self._machine, n_rows), form_of(samples.inputs)
+        buffers, input_kind = Buffers(self._simd, n_rows), kind_of(samples.inputs)
         rounded = training and self.setup.bfloat16
-        return Pass(self._operations, self._store, buffers, training, form, self._direct, rounded)
+        return Pass(
+            self._operations, self._packed, buffers, training, input_kind, self._direct, rounded
+        )
 
-    def _scoring_calls(self, forward: Pass) -> tuple[Call, Call]:
+    def _scoring_calls(self, forward: Pass) -> tuple[KernelCall, KernelCall]:
         loss, width = self.setup.loss, self.architecture.n_outputs
         losses = forward.buffers.get("losses", 1, row_major=True)
         score = Score(loss_formula(loss), loss.link.normalised)(
@@ -91,45 +91,45 @@ class CpuLearner(Learner):
         )
         return score, SumLosses()(losses=losses, total=self._totals.new())
 
-    def _plan_step(self, samples: Samples) -> Stepper:
-        machine, batch = self._machine, self.setup.batch_size
+    def _plan_step(self, samples: Samples) -> StepLoop:
+        simd, batch = self._simd, self.setup.batch_size
         forward = self._pass(samples, batch, training=True)
         score, sum_losses = self._scoring_calls(forward)
         n_blocks = round_up(-(-batch // BLOCK_ROWS), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
-        row_calls = CallList([*forward.calls, score, *forward.backward()], machine, size)
-        groups = Updating(forward, self.setup, self._totals).tasks()
+        row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
+        groups = UpdatePhase(forward, self.setup, self._totals).tasks()
         groups[-1].append(sum_losses)
-        return Stepper(
-            machine,
-            [Task(row_calls, first, size) for first in range(0, batch, size)],
-            [Task(CallList(calls, machine, batch), 0, batch) for calls in groups],
+        return StepLoop(
+            simd,
+            [StepTask(row_calls, first, size) for first in range(0, batch, size)],
+            [StepTask(CallList(calls, simd, batch), 0, batch) for calls in groups],
             self._n_threads,
         )
 
-    def _plan_scoring(self, samples: Samples) -> Sweep:
+    def _plan_scoring(self, samples: Samples) -> RowLoop:
         forward = self._pass(samples, BLOCK_ROWS, training=False)
         calls = [*forward.calls, *self._scoring_calls(forward)]
-        return Sweep(self._machine, [], calls, BLOCK_ROWS)
+        return RowLoop(self._simd, [], calls, BLOCK_ROWS)
 
     def train(self, samples: Samples, order: Array, steps: Array) -> Pending:
         self.check(samples, order, steps)
-        self._stepper = self._stepper or self._plan_step(samples)
-        feed = self._stepper.feed
-        _feed_samples(feed, samples, order)
-        self._stepper.run(np.ascontiguousarray(steps))
-        return self._result(samples, feed)
+        self._step_loop = self._step_loop or self._plan_step(samples)
+        binding = self._step_loop.binding
+        _bind_samples(binding, samples, order)
+        self._step_loop.run(np.ascontiguousarray(steps))
+        return self._result(samples, binding)
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
         scorer = self._scorer = self._scorer or self._plan_scoring(samples)
-        values = _feed_samples(scorer.feed, samples, rows)
+        values = _bind_samples(scorer.binding, samples, rows)
         scorer.run(scorer.address, values, values, 0, len(rows))
-        return self._result(samples, scorer.feed)
+        return self._result(samples, scorer.binding)
 
-    def _result(self, samples: Samples, feed: Array) -> Pending:
+    def _result(self, samples: Samples, binding: Array) -> Pending:
         total = self._totals.take()
-        if feed[Feed.NOT_FINITE] and not isinstance(samples.inputs, SparseRows):
+        if binding[IoBinding.NOT_FINITE] and not isinstance(samples.inputs, SparseRows):
             require_finite(samples.inputs, "X", self.dtype)
         return lambda: total
 
@@ -163,13 +163,13 @@ class CpuLearner(Learner):
             self._refresh.run_prologue()
 
 
-def _feed_samples(feed: Array, samples: Samples, order: Array) -> Array:
-    """Point the feed at the samples, and return the array of input values."""
-    values = feed_inputs(feed, samples.inputs)
-    feed[Feed.INPUTS] = values.ctypes.data
-    feed[Feed.ORDER] = order.ctypes.data
-    feed[Feed.TARGETS] = samples.targets.ctypes.data
-    feed[Feed.TARGET_WIDTH] = samples.targets.shape[1]
-    feed[Feed.WEIGHTS] = 0 if samples.weights is None else samples.weights.ctypes.data
-    feed[Feed.NOT_FINITE], feed[Feed.N_POSITIONS] = 0, len(order)
+def _bind_samples(binding: Array, samples: Samples, order: Array) -> Array:
+    """Bind the samples, and return the array of input values."""
+    values = bind_inputs(binding, samples.inputs)
+    binding[IoBinding.INPUTS] = values.ctypes.data
+    binding[IoBinding.ORDER] = order.ctypes.data
+    binding[IoBinding.TARGETS] = samples.targets.ctypes.data
+    binding[IoBinding.TARGET_WIDTH] = samples.targets.shape[1]
+    binding[IoBinding.WEIGHTS] = 0 if samples.weights is None else samples.weights.ctypes.data
+    binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = 0, len(order)
     return values

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.spec.arrays import Array
 
 _LINE = 64
@@ -54,22 +54,22 @@ class Matrix:
     address: int
 
     @classmethod
-    def panelled(cls, machine: Machine, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
+    def panelled(cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
         # Blocks of 16 rows, for transposing; an odd count, so that panels share no cache sets.
-        panel_stride = (round_up(n_rows, 16) | 16) * machine.panel
-        size = round_up(n_columns, machine.panel) // machine.panel * panel_stride
-        return cls._zeros(machine, n_rows, n_columns, machine.panel, panel_stride, size, n_slots)
+        panel_stride = (round_up(n_rows, 16) | 16) * simd.panel
+        size = round_up(n_columns, simd.panel) // simd.panel * panel_stride
+        return cls._zeros(simd, n_rows, n_columns, simd.panel, panel_stride, size, n_slots)
 
     @classmethod
-    def row_major(cls, machine: Machine, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
-        row_stride = round_up(n_columns, machine.lanes)
-        size = n_rows * row_stride + machine.panel  # A load may run past the last row.
-        return cls._zeros(machine, n_rows, n_columns, row_stride, machine.panel, size, n_slots)
+    def row_major(cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
+        row_stride = round_up(n_columns, simd.lanes)
+        size = n_rows * row_stride + simd.panel  # A load may run past the last row.
+        return cls._zeros(simd, n_rows, n_columns, row_stride, simd.panel, size, n_slots)
 
     @classmethod
     def _zeros(
         cls,
-        machine: Machine,
+        simd: Simd,
         n_rows: int,
         n_columns: int,
         row_stride: int,
@@ -78,9 +78,9 @@ class Matrix:
         n_slots: int,
     ) -> "Matrix":
         size = round_up(size, 16)
-        values, address = aligned_zeros(n_slots * size, machine.dtype)
+        values, address = aligned_zeros(n_slots * size, simd.dtype)
         slots = values.reshape(n_slots, size)
-        return cls(n_rows, n_columns, machine.panel, row_stride, panel_stride, slots, address)
+        return cls(n_rows, n_columns, simd.panel, row_stride, panel_stride, slots, address)
 
     @property
     def slot_stride(self) -> int:

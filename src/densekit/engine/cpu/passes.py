@@ -5,24 +5,29 @@ from functools import cache
 from typing import Any
 
 from densekit.engine.cpu.choices import (
-    Form,
+    InputKind,
     bfloat16_pays,
     makes_zeros,
     prefers_dots,
     skipping_pays,
 )
-from densekit.engine.cpu.kernel import Call
+from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.copies import Gather
 from densekit.engine.cpu.kernels.pointwise import Map, Multiply
-from densekit.engine.cpu.kernels.products import Backward, Forward, Method, NarrowForward
+from densekit.engine.cpu.kernels.products import (
+    BackwardProduct,
+    ForwardProduct,
+    Method,
+    NarrowForward,
+)
 from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import Matrix, round_up
-from densekit.engine.cpu.target import Machine
-from densekit.engine.cpu.weights import Store
+from densekit.engine.cpu.target import Simd
+from densekit.engine.cpu.weights import PackedParameters
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace
-from densekit.spec.architecture import Copy, Cosine, Ramps
+from densekit.spec.architecture import Copy, Cosine, Lookup, Ramps
 from densekit.spec.operations import Embed, Operations, Pointwise, Product
 
 _FIRST = trace(lambda z, _: z, 2)
@@ -37,8 +42,8 @@ def _slope_of(activation: Activation) -> Formula:
 class Buffers:
     """Matrices of `n_rows` rows. Networks that run one after another may share them."""
 
-    def __init__(self, machine: Machine, n_rows: int) -> None:
-        self.machine = machine
+    def __init__(self, simd: Simd, n_rows: int) -> None:
+        self.simd = simd
         self.n_rows = round_up(n_rows, 16)  # Some kernels work on whole vectors of rows.
         self._made: dict[Any, Matrix] = {}
 
@@ -46,11 +51,9 @@ class Buffers:
         key = name, width, row_major
         if key not in self._made:
             if row_major:
-                self._made[key] = Matrix.row_major(
-                    self.machine, self.n_rows, width + self.machine.lanes
-                )
+                self._made[key] = Matrix.row_major(self.simd, self.n_rows, width + self.simd.lanes)
             else:
-                self._made[key] = Matrix.panelled(self.machine, self.n_rows, width)
+                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width)
         return self._made[key]
 
 
@@ -78,18 +81,18 @@ class Pass:
     """
 
     operations: Operations
-    store: Store
+    packed: PackedParameters
     buffers: Buffers
     training: bool = False
-    form: Form = Form.DENSE
+    input_kind: InputKind = InputKind.DENSE
     direct: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
     bfloat16: bool = False
     repeated: bool = False  # The backward pass will run several times for each forward one.
 
     def __post_init__(self) -> None:
         operations = self.operations
-        self.calls: list[Call] = []
-        self.sparse = self.form is Form.SPARSE
+        self.calls: list[KernelCall] = []
+        self.sparse = self.input_kind is InputKind.SPARSE
         width = 1 if self.sparse else operations.n_inputs
         self.inputs = self.buffers.get("inputs", width, row_major=bool(operations.front))
         if not self.sparse:
@@ -110,13 +113,17 @@ class Pass:
 
     def method(self, left: Stage, n_rows: int, depth: int, width: int) -> Method:
         """Choose for a product whose left operand is a stage's result or deltas."""
-        machine = self.store.machine
-        if self.bfloat16 and bfloat16_pays(n_rows, depth, width, machine):
+        simd = self.packed.simd
+        if self.bfloat16 and bfloat16_pays(n_rows, depth, width, simd):
             return Method.BFLOAT16
-        zeros = makes_zeros(left.operation) if left.operation else self.form is Form.MANY_ZEROS
-        return Method.SKIPPING if zeros and skipping_pays(depth, width, machine) else Method.DENSE
+        zeros = (
+            makes_zeros(left.operation)
+            if left.operation
+            else self.input_kind is InputKind.MANY_ZEROS
+        )
+        return Method.SKIPPING if zeros and skipping_pays(depth, width, simd) else Method.DENSE
 
-    def _embed(self, embed: Embed, joined: Matrix) -> Call:
+    def _embed(self, embed: Embed, joined: Matrix) -> KernelCall:
         block = embed.block
         arguments = {"out": joined.from_corner(0, embed.offset), **self.block_arguments(embed)}
         if isinstance(block, Copy):
@@ -124,14 +131,18 @@ class Pass:
         if isinstance(block, Cosine):
             return front.CosineForward(block.size)(**arguments)
         if isinstance(block, Ramps):
-            heights = self.store.heights[embed.prefix + "increments"]
+            heights = self.packed.heights[embed.prefix + "increments"]
             return front.RampsForward()(heights=heights, **arguments)
-        return front.LookupForward()(**arguments)
+        if isinstance(block, Lookup):
+            return front.LookupForward()(**arguments)
+        raise NotImplementedError(f"The processor engine has no kernel for {block!r}.")
 
     def block_arguments(self, embed: Embed) -> dict[str, Any]:
         """Kernels name their arguments after the block's fields and parameters."""
         block = embed.block
-        parameters = {name: self.store.upright[embed.prefix + name] for name in block.shapes()}
+        parameters = {
+            name: self.packed.untransposed[embed.prefix + name] for name in block.shapes()
+        }
         return {"inputs": self.inputs.from_corner(0, block.start), **vars(block), **parameters}
 
     def _layer(self, number: int, product: Product, activation: Pointwise) -> Stage:
@@ -152,10 +163,10 @@ class Pass:
 
     def _multiply(self, number: int, product: Product, out: Matrix, formula: Formula) -> bool:
         """Add the call for z = XW + b, and return whether it applies the formula too."""
-        store, name = self.store, product.weights
+        packed, name = self.packed, product.weights
         arguments = {
             "inputs": self.stages[-1].result,
-            "bias": store.vector(product.bias),
+            "bias": packed.vector(product.bias),
             "out": out,
             "depth": product.n_inputs,
             "width": product.n_outputs,
@@ -164,16 +175,18 @@ class Pass:
             weights, stride, n_bytes = self.direct[name]
             fed = self.sparse and number == 0
             call = DirectForward(n_bytes, fed)(weights=weights, stride=stride, **arguments)
-        elif prefers_dots(product, store.machine):
-            call = NarrowForward()(transposed=store.transposed[name], **arguments)
+        elif prefers_dots(product, packed.simd):
+            call = NarrowForward()(transposed=packed.transposed[name], **arguments)
         else:
             method = self.method(
                 self.stages[-1], self.buffers.n_rows, product.n_inputs, product.n_outputs
             )
             ahead = self.buffers.n_rows if self.stages[-1].operation is None else 0
-            call = Forward(method, formula)(weights=store.upright[name], ahead=ahead, **arguments)
+            call = ForwardProduct(method, formula)(
+                weights=packed.untransposed[name], ahead=ahead, **arguments
+            )
         self.calls.append(call)
-        return isinstance(call.kernel, Forward)
+        return isinstance(call.kernel, ForwardProduct)
 
     def _map(
         self,
@@ -198,15 +211,15 @@ class Pass:
         self.calls.append(self._map_call(kernel, operation, source, out, slope, extra or out))
         return Stage(operation, out, deltas, slope, extra=extra)
 
-    def _map_call(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> Call:
+    def _map_call(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> KernelCall:
         return kernel(
             **dict(zip(("source", "out", "slope", "extra"), grids, strict=True)),
-            parameter=self.store.vector(operation.parameter),
+            parameter=self.packed.vector(operation.parameter),
             width=operation.width,
             salt=len(self.stages),
         )
 
-    def backward(self, input_gradient: Matrix | None = None) -> list[Call]:
+    def backward(self, input_gradient: Matrix | None = None) -> list[KernelCall]:
         """Return the calls that carry back the outputs' gradient, from the last stage's `deltas`.
 
         They fill each stage's `deltas` and `extra`, and `input_gradient` if it is given.
@@ -228,9 +241,9 @@ class Pass:
             sizes = self.buffers.n_rows, product.n_outputs, product.n_inputs
             method = self.method(self.stages[number + 1], *sizes)
             calls.append(
-                Backward(method, below.slope, below.extra is not None)(
+                BackwardProduct(method, below.slope, below.extra is not None)(
                     deltas=self.stages[number + 1].deltas,
-                    transposed=self.store.transposed[product.weights],
+                    transposed=self.packed.transposed[product.weights],
                     saved=below.saved,
                     out=below.deltas,
                     extra=below.extra or below.deltas,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.choices import BLOCK_ROWS, Form, form_of, prefers_dots
-from densekit.engine.cpu.interpreter import Sweep
-from densekit.engine.cpu.kernel import Call, Feed, feed_inputs
+from densekit.engine.cpu.choices import BLOCK_ROWS, InputKind, kind_of, prefers_dots
+from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
+from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.passes import Buffers, Pass
-from densekit.engine.cpu.target import Machine, current_target
-from densekit.engine.cpu.weights import Store
+from densekit.engine.cpu.target import Simd, current_target
+from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
 from densekit.engine.threads import share, thread_count
 from densekit.errors import InputError
@@ -28,8 +28,8 @@ _WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
 _WORK_PER_THREAD = 1e7
 
 
-class _Job(Enum):
-    """What a plan is for, if not for many rows in some Form."""
+class _Purpose(Enum):
+    """What a plan is for, if not for many rows of some InputKind."""
 
     FEW_ROWS = auto()
     JACOBIAN = auto()
@@ -57,9 +57,11 @@ class Runner:
             ):
                 raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
         self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
-        self._machine = Machine(current_target(), dtype)
-        self._idle: dict[_Job | Form, list[Sweep]] = {job: [] for job in (*_Job, *Form)}
-        self._idle_for_few = self._idle[_Job.FEW_ROWS]
+        self._simd = Simd(current_target(), dtype)
+        self._idle: dict[_Purpose | InputKind, list[RowLoop]] = {
+            purpose: [] for purpose in (*_Purpose, *InputKind)
+        }
+        self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
 
     def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
         """X is a 2-D array or a sparse matrix. A value that is not finite is an error."""
@@ -73,12 +75,12 @@ class Runner:
             and X.flags.carray
         ):
             try:
-                sweep = self._idle_for_few.pop()
+                loop = self._idle_for_few.pop()
             except IndexError:
-                sweep = self._plan(_Job.FEW_ROWS)
+                loop = self._plan(_Purpose.FEW_ROWS)
             out = np.empty((shape[0], self.n_outputs), self.dtype)
-            not_finite = sweep.run(sweep.address, X, out, 0, shape[0])
-            self._idle_for_few.append(sweep)
+            not_finite = loop.run(loop.address, X, out, 0, shape[0])
+            self._idle_for_few.append(loop)
             if not_finite:
                 require_finite(X, "X", self.dtype)
             return out
@@ -88,7 +90,7 @@ class Runner:
             require_finite(inputs, "X", self.dtype)
             return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
         return self._run(
-            form_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), n_jobs
+            kind_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), n_jobs
         )
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
@@ -97,7 +99,7 @@ class Runner:
         if isinstance(inputs, SparseRows):
             raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
         out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
-        return self._run(_Job.JACOBIAN, inputs, out, n_jobs)
+        return self._run(_Purpose.JACOBIAN, inputs, out, n_jobs)
 
     def _checked(self, X: Any) -> Inputs:
         if len(X.shape) != 2 or X.shape[1] != self.n_inputs:
@@ -107,9 +109,11 @@ class Runner:
             )
         return as_inputs(X, self.dtype)
 
-    def _run(self, job: _Job | Form, inputs: Inputs, out: Array, n_jobs: int | None) -> Array:
+    def _run(
+        self, purpose: _Purpose | InputKind, inputs: Inputs, out: Array, n_jobs: int | None
+    ) -> Array:
         n_rows = len(out)
-        per_row = self._work_per_row * (self.n_outputs if job is _Job.JACOBIAN else 1)
+        per_row = self._work_per_row * (self.n_outputs if purpose is _Purpose.JACOBIAN else 1)
         useful = int(n_rows * per_row / _WORK_PER_THREAD)
         n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
         size = min(
@@ -130,57 +134,60 @@ class Runner:
 
         def work(_: int) -> None:
             try:
-                sweep = self._idle[job].pop()
+                loop = self._idle[purpose].pop()
             except IndexError:
-                sweep = self._plan(job)
+                loop = self._plan(purpose)
             try:
-                values = feed_inputs(sweep.feed, inputs)
+                values = bind_inputs(loop.binding, inputs)
                 for start in claimed():
-                    if sweep.run(sweep.address, values, out, start, min(start + size, n_rows)):
+                    if loop.run(loop.address, values, out, start, min(start + size, n_rows)):
                         problems.append(start)
-                    sweep.use_prologue(False)
+                    loop.use_prologue(False)
             except BaseException:
                 problems.append(-1)  # Ctrl-C stops the other threads too.
                 raise
-            sweep.use_prologue(not self._frozen)
-            self._idle[job].append(sweep)
+            loop.use_prologue(not self._frozen)
+            self._idle[purpose].append(loop)
 
         share(work, n_threads)
         if problems and not isinstance(inputs, SparseRows):
             require_finite(inputs, "X", self.dtype)
         return out
 
-    def _plan(self, job: _Job | Form) -> Sweep:
-        machine = self._machine
+    def _plan(self, purpose: _Purpose | InputKind) -> RowLoop:
+        simd = self._simd
         tables = [operations_of(member.network.architecture) for member in self._members]
-        n_rows = _FEW_ROWS if job is _Job.FEW_ROWS else BLOCK_ROWS
-        buffers, form = Buffers(machine, n_rows), job if isinstance(job, Form) else Form.DENSE
-        prologue: list[Call] = []
-        calls: list[Call] = []
+        n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else BLOCK_ROWS
+        buffers, input_kind = (
+            Buffers(simd, n_rows),
+            purpose if isinstance(purpose, InputKind) else InputKind.DENSE,
+        )
+        prologue: list[KernelCall] = []
+        calls: list[KernelCall] = []
         for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
             network = member.network
-            store = Store.of_small_parameters(network.architecture, machine, 1)
+            packed = PackedParameters.of_small_parameters(network.architecture, simd, 1)
             direct = {}
             for depth, (product, _) in enumerate(operations.layers):
-                if job is _Job.FEW_ROWS or (job is Form.SPARSE and depth == 0):
+                if purpose is _Purpose.FEW_ROWS or (purpose is InputKind.SPARSE and depth == 0):
                     weights = network.parameters[product.weights]
                     direct[product.weights] = weights, product.n_outputs, weights.itemsize
                 else:
-                    mirrored = job is _Job.JACOBIAN or prefers_dots(product, machine)
-                    store.add_weights(product, upright=1, transposed=int(mirrored))
-            prologue += store.packing_calls(network.parameters) + store.deriving_calls()
-            slopes = job is _Job.JACOBIAN
-            forward = Pass(operations, store, buffers, slopes, form, direct, repeated=slopes)
+                    mirrored = purpose is _Purpose.JACOBIAN or prefers_dots(product, simd)
+                    packed.add_weights(product, untransposed=1, transposed=int(mirrored))
+            prologue += packed.packing_calls(network.parameters) + packed.deriving_calls()
+            slopes = purpose is _Purpose.JACOBIAN
+            forward = Pass(operations, packed, buffers, slopes, input_kind, direct, repeated=slopes)
             calls += forward.calls
             calls += self._slopes(forward) if slopes else self._predictions(forward, number)
-        sweep = Sweep(machine, prologue, calls, n_rows)
-        sweep.feed[Feed.INPUT_BYTES] = self.dtype.itemsize
+        loop = RowLoop(simd, prologue, calls, n_rows)
+        loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize
         if self._frozen:
-            sweep.run_prologue()
-            sweep.use_prologue(False)
-        return sweep
+            loop.run_prologue()
+            loop.use_prologue(False)
+        return loop
 
-    def _predictions(self, forward: Pass, number: int) -> Iterator[Call]:
+    def _predictions(self, forward: Pass, number: int) -> Iterator[KernelCall]:
         member, outputs, width = self._members[number], forward.outputs, self.n_outputs
         if member.link != IDENTITY_LINK:
             link = ApplyLink(member.link.formula, member.link.normalised)
@@ -188,7 +195,7 @@ class Runner:
         place = {"width": width, "stride": width, "offset": 0}
         yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
 
-    def _slopes(self, forward: Pass) -> Iterator[Call]:
+    def _slopes(self, forward: Pass) -> Iterator[KernelCall]:
         width, n_outputs = self.n_inputs, self.n_outputs
         gradient = forward.buffers.get("input gradient", width)
         backward = forward.backward(gradient)

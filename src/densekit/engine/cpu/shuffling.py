@@ -7,7 +7,7 @@ import numpy as np
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.target import Machine, current_target
+from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.values import VOID, Number
 from densekit.spec.arrays import Array
 
@@ -24,8 +24,8 @@ def _split_mix(state: Number) -> Number:
 
 @dataclass(frozen=True)
 class _FisherYates:
-    def build(self, machine: Machine) -> Code:
-        code = Code(machine, n_pointers=1, n_integers=2, result=VOID)
+    def build(self, simd: Simd) -> Code:
+        code = Code(simd, n_pointers=1, n_integers=2, result=VOID)
         [rows], (count, seed) = code.pointers, code.integers
         for i in code.range(1, count):
             bits = _split_mix(seed + i * 0x9E3779B97F4A7C15)
@@ -40,7 +40,7 @@ def shuffled(rows: Array, rng: np.random.Generator) -> Array:
     """Return row numbers in a random order."""
     order = np.array(rows, np.int64)
     if _LEAST_ROWS <= len(order) < _MOST_ROWS:
-        run = _TYPE(address_of(_FisherYates(), Machine(current_target(), np.dtype(np.float32))))
+        run = _TYPE(address_of(_FisherYates(), Simd(current_target(), np.dtype(np.float32))))
         run(order.ctypes.data, len(order), int(rng.integers(2**63)))
     else:
         rng.shuffle(order)

@@ -24,7 +24,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     triple: str
     cpu: str
     features: str
@@ -45,10 +45,10 @@ class Target:
         return self.is_arm or "+fma" in self.features.split(",")
 
 
-class Machine(NamedTuple):
-    """A target with the type of number that it computes in."""
+class Simd(NamedTuple):
+    """A target's vector unit, for one type of float."""
 
-    target: Target
+    target: CpuTarget
     dtype: np.dtype[Any]
 
     @property
@@ -67,22 +67,24 @@ _X86_LEVELS = {
 }
 
 
-def targets_for(triple: str) -> dict[str, Target]:
+def targets_for(triple: str) -> dict[str, CpuTarget]:
     """Return the instruction sets of a processor family, best first."""
-    generic = Target(triple, "generic", "", 16, 2)
+    generic = CpuTarget(triple, "generic", "", 16, 2)
     if generic.is_arm:
         return {"generic": replace(generic, features="+neon", tile_vectors=4)}
     levels = _X86_LEVELS if generic.is_x86 else {}
-    return {name: Target(triple, *level) for name, level in levels.items()} | {"generic": generic}
+    return {name: CpuTarget(triple, *level) for name, level in levels.items()} | {
+        "generic": generic
+    }
 
 
-def current_target() -> Target:
+def current_target() -> CpuTarget:
     """Return this processor's target, or the one that DENSEKIT_TARGET names."""
     return _target_named(os.environ.get("DENSEKIT_TARGET", ""))
 
 
 @cache
-def _target_named(name: str) -> Target:
+def _target_named(name: str) -> CpuTarget:
     with LLVM_LOCK:
         features = llvm.get_host_cpu_features().flatten()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.kernel import Call
+from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front
-from densekit.engine.cpu.kernels.products import Learn, Method
+from densekit.engine.cpu.kernels.products import GradientProduct, Method
 from densekit.engine.cpu.kernels.sparse import SparseGradient
 from densekit.engine.cpu.kernels.updates import ColumnSums, Update
 from densekit.engine.cpu.memory import Matrix, round_up
@@ -32,7 +32,7 @@ _TOTALS_PER_PAGE = 64
 
 class Piece(NamedTuple):
     cost: float  # In multiply-adds.
-    calls: list[Call]
+    calls: list[KernelCall]
 
 
 def _even_size(total: int, most: int, multiple: int) -> int:
@@ -41,7 +41,7 @@ def _even_size(total: int, most: int, multiple: int) -> int:
     return round_up(-(-total // n_parts), multiple)
 
 
-class Totals:
+class LossSums:
     """float64 sums, each on its own cache line so that threads do not fight over them."""
 
     def __init__(self) -> None:
@@ -64,18 +64,18 @@ class Totals:
         return total
 
 
-class Updating:
-    def __init__(self, forward: Pass, setup: Setup, totals: Totals) -> None:
+class UpdatePhase:
+    def __init__(self, forward: Pass, setup: Setup, totals: LossSums) -> None:
         self._pass, self._setup, self._totals = forward, setup, totals
-        self._store, self._machine = forward.store, forward.store.machine
+        self._packed, self._simd = forward.packed, forward.packed.simd
         self._formula = setup.optimizer.formula()
         products = [product for product, _ in forward.operations.layers]
         n_weights = sum(product.n_inputs * product.n_outputs for product in products)
         self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
 
-    def tasks(self) -> list[list[Call]]:
+    def tasks(self) -> list[list[KernelCall]]:
         """Return groups of calls of about equal cost."""
-        tasks: list[list[Call]] = []
+        tasks: list[list[KernelCall]] = []
         cost = self._task_cost
         for piece in self._pieces():
             if cost + piece.cost / 2 > self._task_cost:
@@ -115,13 +115,13 @@ class Updating:
 
     def _gradient(self, name: str) -> Matrix:
         """Return a buffer laid out like the parameter, with a spare row before it."""
-        weights = self._store.upright[name]
-        return Matrix.row_major(self._machine, weights.n_rows + 1, weights.n_columns).from_corner(
-            1, 0
-        )
+        weights = self._packed.untransposed[name]
+        return Matrix.row_major(self._simd, weights.n_rows + 1, weights.n_columns).from_corner(1, 0)
 
-    def _update(self, name: str, gradient: Matrix, start: int = 0, stop: int | None = None) -> Call:
-        weights = self._store.upright[name]
+    def _update(
+        self, name: str, gradient: Matrix, start: int = 0, stop: int | None = None
+    ) -> KernelCall:
+        weights = self._packed.untransposed[name]
         size = ((stop or weights.n_rows) - start) * weights.row_stride
         arguments = self._update_arguments(name, weights.from_corner(start, 0))
         return Update(self._formula)(
@@ -144,16 +144,17 @@ class Updating:
             named = {f"{name}_gradient": gradient for name, gradient in gradients.items()}
             calls = [front.CosineGradient(block.size)(**arguments, **named)]
             cost *= block.waves
-        else:
-            assert isinstance(block, Ramps | Lookup)
+        elif isinstance(block, Ramps | Lookup):
             kernel = front.RampsGradient() if isinstance(block, Ramps) else front.LookupGradient()
             [gradient] = gradients.values()
             calls = [kernel(gradient=gradient, **arguments)]
+        else:
+            raise NotImplementedError(f"The processor engine has no gradient for {block!r}.")
         calls += [
             self._update(embed.prefix + name, gradient) for name, gradient in gradients.items()
         ]
         if isinstance(block, Ramps):
-            calls.append(self._store.heights_call(embed.prefix + "increments"))
+            calls.append(self._packed.heights_call(embed.prefix + "increments"))
         size = sum(gradient.slot_stride for gradient in gradients.values())
         return Piece(cost * self._setup.batch_size + _UPDATE_COST * size, calls)
 
@@ -168,10 +169,10 @@ class Updating:
             )
             yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
 
-    def _piece_size(self, weights: Matrix, kernel: Learn) -> tuple[int, int]:
-        machine, batch = self._machine, self._setup.batch_size
-        panel, itemsize = machine.panel, machine.dtype.itemsize
-        strip, skipping = kernel.tile_width(machine), kernel.method is Method.SKIPPING
+    def _piece_size(self, weights: Matrix, kernel: GradientProduct) -> tuple[int, int]:
+        simd, batch = self._simd, self._setup.batch_size
+        panel, itemsize = simd.panel, simd.dtype.itemsize
+        strip, skipping = kernel.tile_width(simd), kernel.method is Method.SKIPPING
         most = min(_WEIGHT_BYTES // itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
         most_rows = 2 * _SKIPPING_ROWS if skipping else _LEFT_BYTES // (batch * itemsize)
         most_rows = min(
@@ -181,12 +182,14 @@ class Updating:
         return n_rows, _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), strip)
 
     def _weights(self, name: str, below: Stage, above: Stage) -> Iterator[Piece]:
-        weights, mirror = self._store.trained(name)
-        upright = weights is self._store.upright.get(name)
-        left, right = (below.result, above.deltas) if upright else (above.deltas, below.result)
+        weights, mirror = self._packed.trained(name)
+        untransposed = weights is self._packed.untransposed.get(name)
+        left, right = (below.result, above.deltas) if untransposed else (above.deltas, below.result)
         batch = self._setup.batch_size
         sizes = weights.n_rows, batch, weights.n_columns
-        kernel = Learn(self._pass.method(below if upright else above, *sizes), self._formula)
+        kernel = GradientProduct(
+            self._pass.method(below if untransposed else above, *sizes), self._formula
+        )
         n_rows, n_columns = self._piece_size(weights, kernel)
         for row in range(0, weights.n_rows, n_rows):
             for column in range(0, weights.n_columns, n_columns):

@@ -4,64 +4,64 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
-from densekit.engine.cpu.kernel import Call
+from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels.copies import Pack
 from densekit.engine.cpu.kernels.front import RampHeights
 from densekit.engine.cpu.kernels.products import Transpose
 from densekit.engine.cpu.memory import Matrix
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Product
 
 
-def transpose_call(source: Matrix, out: Matrix, height: int, width: int) -> Call:
+def transpose_call(source: Matrix, out: Matrix, height: int, width: int) -> KernelCall:
     return Transpose()(source=source, out=out, height=height, width=width)
 
 
 @dataclass
-class Store:
+class PackedParameters:
     """The matrices by parameter name. A parameter that is absent from a dictionary has no copy.
 
-    `upright` holds each parameter as it is, a vector as one row. `transposed` holds a layer's
+    `untransposed` holds each parameter as it is, a vector as one row. `transposed` holds a layer's
     weights transposed, and `heights` the running sums of a ramp's increments.
     """
 
-    machine: Machine
-    upright: dict[str, Matrix]
+    simd: Simd
+    untransposed: dict[str, Matrix]
     transposed: dict[str, Matrix]
     heights: dict[str, Matrix]
     zeros: Matrix  # Stands in for an absent bias or parameter.
 
     @classmethod
     def of_small_parameters(
-        cls, architecture: Architecture, machine: Machine, n_slots: int
-    ) -> "Store":
+        cls, architecture: Architecture, simd: Simd, n_slots: int
+    ) -> "PackedParameters":
         """Make room for all but the layers' weights, whose layouts depend on the job."""
-        upright, heights = {}, {}
+        untransposed, heights = {}, {}
         for name, shape in architecture.shapes.items():
             if not name.endswith(".weights"):
-                upright[name] = Matrix.row_major(machine, prod(shape[:-1]), shape[-1], n_slots)
+                untransposed[name] = Matrix.row_major(simd, prod(shape[:-1]), shape[-1], n_slots)
             if name.endswith(".increments"):
-                heights[name] = Matrix.row_major(machine, *shape)
+                heights[name] = Matrix.row_major(simd, *shape)
         widest = max(layer.n_outputs for layer in architecture.layers)
-        return cls(machine, upright, {}, heights, Matrix.row_major(machine, 1, widest))
+        return cls(simd, untransposed, {}, heights, Matrix.row_major(simd, 1, widest))
 
     def vector(self, name: str | None) -> Matrix:
-        return self.zeros if name is None else self.upright[name]
+        return self.zeros if name is None else self.untransposed[name]
 
-    def add_weights(self, product: Product, *, upright: int, transposed: int) -> None:
+    def add_weights(self, product: Product, *, untransposed: int, transposed: int) -> None:
         """Make room for a layer's weights, with the given number of slots in each orientation."""
         shape = product.n_inputs, product.n_outputs
-        if upright:
-            self.upright[product.weights] = Matrix.panelled(self.machine, *shape, upright)
+        if untransposed:
+            self.untransposed[product.weights] = Matrix.panelled(self.simd, *shape, untransposed)
         if transposed:
             self.transposed[product.weights] = Matrix.panelled(
-                self.machine, shape[1], shape[0], transposed
+                self.simd, shape[1], shape[0], transposed
             )
 
-    def heights_call(self, name: str) -> Call:
-        increments = self.upright[name]
+    def heights_call(self, name: str) -> KernelCall:
+        increments = self.untransposed[name]
         return RampHeights()(
             increments=increments,
             heights=self.heights[name],
@@ -71,21 +71,21 @@ class Store:
 
     def trained(self, name: str) -> tuple[Matrix, Matrix | None]:
         """Return the copy that holds the optimiser's state, and the other if there is one."""
-        upright, transposed = self.upright.get(name), self.transposed.get(name)
+        untransposed, transposed = self.untransposed.get(name), self.transposed.get(name)
         if transposed and len(transposed.slots) > 1:
-            return transposed, upright
-        return self.upright[name], transposed
+            return transposed, untransposed
+        return self.untransposed[name], transposed
 
-    def packing_calls(self, parameters: Mapping[str, Array]) -> list[Call]:
-        """Return calls that fill the upright matrices from plain, contiguous arrays."""
+    def packing_calls(self, parameters: Mapping[str, Array]) -> list[KernelCall]:
+        """Return calls that fill the untransposed matrices from plain, contiguous arrays."""
         calls = []
-        for name, out in self.upright.items():
+        for name, out in self.untransposed.items():
             source = parameters[name]
             sizes = {"height": out.n_rows, "width": out.n_columns}
             calls.append(Pack()(source=source, n_bytes=source.itemsize, out=out, **sizes))
         return calls
 
-    def deriving_calls(self) -> list[Call]:
+    def deriving_calls(self) -> list[KernelCall]:
         """Return calls that bring the mirrored weights and the heights up to date."""
         calls = [self.heights_call(name) for name in self.heights]
         for source, mirror in map(self.trained, self.transposed):

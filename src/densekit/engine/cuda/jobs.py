@@ -6,34 +6,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cuda.layout import Layout
-from densekit.engine.cuda.records import COLUMN, THREADS, BlockKind, Kind, Matrix
+from densekit.engine.cuda.layout import MemoryLayout
+from densekit.engine.cuda.records import COLUMN, THREADS, BlockKind, DeviceMatrix, TaskKind
 from densekit.engine.cuda.source import program_for, slope_formula
 from densekit.engine.learner import Factors, Setup
 from densekit.spec.architecture import Architecture, Copy, Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Embed, Pointwise, loss_formula, operations_of
 
-NONE = Matrix()
+NONE = DeviceMatrix()
 _LEVELS_AT_ONCE = 256
 _WAVES_AT_ONCE = 2
+_BLOCK_KINDS = {
+    Copy: BlockKind.COPY,
+    Cosine: BlockKind.COSINE,
+    Ramps: BlockKind.RAMPS,
+    Lookup: BlockKind.LOOKUP,
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class GpuJob:
     """The fields of a TASK that all tiles share. Each kind's CUDA function gives their roles."""
 
-    kind: Kind
+    kind: TaskKind
     height: int
     width: int
     depth: int = 0
-    left: Matrix = NONE
-    right: Matrix = NONE
-    out: Matrix = NONE
-    slope: Matrix = NONE
-    extra: Matrix = NONE
-    bias: Matrix = NONE
-    parameter: Matrix = NONE
+    left: DeviceMatrix = NONE
+    right: DeviceMatrix = NONE
+    out: DeviceMatrix = NONE
+    slope: DeviceMatrix = NONE
+    extra: DeviceMatrix = NONE
+    bias: DeviceMatrix = NONE
+    parameter: DeviceMatrix = NONE
     factors: Factors = Factors()  # noqa: RUF009 - a tuple
     slot_stride: int = 0
     n_slots: int = 0
@@ -48,11 +54,11 @@ class Job:
 
 
 class StepJobs(NamedTuple):
-    chain: list[Job]  # Each needs the same rows of the one before.
-    closing: list[Job]  # These need the whole chain, and not one another.
+    chain: list[GpuJob]  # Each needs the same rows of the one before.
+    closing: list[GpuJob]  # These need the whole chain, and not one another.
 
 
-class _Stage(NamedTuple):
+class _Buffers(NamedTuple):
     """A pointwise operation's result, and the buffers that training adds.
 
     Going back, `deltas` becomes the gradient of its input, and `extra` each row's gradient of its
@@ -60,21 +66,21 @@ class _Stage(NamedTuple):
     """
 
     operation: Pointwise
-    result: Matrix
-    deltas: Matrix
-    extra: Matrix
+    result: DeviceMatrix
+    deltas: DeviceMatrix
+    extra: DeviceMatrix
 
 
 def _lanes(n_shares: int, most: int) -> int:
     return min(1 << (n_shares - 1).bit_length(), most)
 
 
-class Jobs:
+class JobBuilder:
     """Lays out a network and a batch's buffers, and lists the jobs that train or score on them."""
 
     def __init__(self, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]) -> None:
         self.program = program_for(architecture, setup.loss, setup.optimizer, dtype)
-        self.layout = layout = Layout(architecture, 1 + setup.optimizer.n_states)
+        self.layout = layout = MemoryLayout(architecture, 1 + setup.optimizer.n_states)
         self._operations = operations = operations_of(architecture, setup.dropout)
         self._setup, self._batch = setup, setup.batch_size
         self._inputs, self._targets, self._weights = (
@@ -87,16 +93,16 @@ class Jobs:
         products = [product for product, _ in operations.layers]
         self._layers = list(zip(products, [self._front, *self._stages], self._stages, strict=False))
 
-    def _stage(self, operation: Pointwise) -> _Stage:
-        def buffer() -> Matrix:
+    def _stage(self, operation: Pointwise) -> _Buffers:
+        def buffer() -> DeviceMatrix:
             return self.layout.add(self._batch, operation.width)
 
-        return _Stage(operation, buffer(), buffer(), buffer() if operation.parameter else NONE)
+        return _Buffers(operation, buffer(), buffer(), buffer() if operation.parameter else NONE)
 
     def step(self, training: bool) -> StepJobs:
         last = self._stages[-1]
         width = last.operation.width
-        score = Job(Kind.SCORE, self._batch, width, left=last.result, right=self._targets)
+        score = GpuJob(TaskKind.SCORE, self._batch, width, left=last.result, right=self._targets)
         score = replace(
             score,
             bias=self._weights,
@@ -112,25 +118,27 @@ class Jobs:
             [*updates, self._gather()],
         )
 
-    def _gather(self) -> Job:
+    def _gather(self) -> GpuJob:
         depth, width = self._operations.n_inputs, self._stages[-1].operation.width
         lanes = _lanes(-(-max(depth, width) // 16), THREADS)
-        job = Job(Kind.GATHER, self._batch, width, depth, lanes=lanes)
+        job = GpuJob(TaskKind.GATHER, self._batch, width, depth, lanes=lanes)
         return replace(job, out=self._inputs, extra=self._targets, bias=self._weights)
 
-    def _named(self, name: str | None) -> Matrix:
+    def _named(self, name: str | None) -> DeviceMatrix:
         return self.layout.parameters[name] if name else NONE
 
-    def _forward(self, training: bool) -> Iterator[Job]:
+    def _forward(self, training: bool) -> Iterator[GpuJob]:
         if self._front:
-            job = Job(Kind.EMBED, self._batch, self._front.operation.width, left=self._inputs)
+            job = GpuJob(
+                TaskKind.EMBED, self._batch, self._front.operation.width, left=self._inputs
+            )
             blocks = (embed.block for embed in self._operations.front)
             waves = (block.waves * block.width for block in blocks if isinstance(block, Cosine))
             job = replace(job, depth=-(-sum(waves) // job.width))  # Only to estimate its time.
             yield self._activated(job, self._front, training)
         for number, (product, below, stage) in enumerate(self._layers):
-            job = Job(
-                Kind.FORWARD,
+            job = GpuJob(
+                TaskKind.FORWARD,
                 self._batch,
                 product.n_outputs,
                 product.n_inputs,
@@ -141,7 +149,7 @@ class Jobs:
             )
             yield self._activated(job, stage, training)
 
-    def _activated(self, job: Job, stage: _Stage, training: bool) -> Job:
+    def _activated(self, job: GpuJob, stage: _Buffers, training: bool) -> GpuJob:
         operation = stage.operation
         formula = self.program.maps.index(operation.training)
         job = replace(job, formula=formula, out=stage.result)
@@ -149,26 +157,28 @@ class Jobs:
             job = replace(job, slope=stage.deltas, extra=stage.extra)
         return replace(job, parameter=self._named(operation.parameter))
 
-    def _backward(self) -> Iterator[Job]:
+    def _backward(self) -> Iterator[GpuJob]:
         for product, below, stage in reversed(self._layers):
             if below:
-                job = Job(Kind.BACKWARD, self._batch, product.n_inputs, product.n_outputs)
+                job = GpuJob(TaskKind.BACKWARD, self._batch, product.n_inputs, product.n_outputs)
                 job = replace(job, left=stage.deltas, right=self._named(product.weights))
                 yield self._carried_back(job, below)
 
-    def _carried_back(self, job: Job, stage: _Stage) -> Job:
+    def _carried_back(self, job: GpuJob, stage: _Buffers) -> GpuJob:
         formula = self.program.slopes.index(slope_formula(stage.operation))
         saved = stage.result if stage.operation.rectifier else stage.deltas
         return replace(job, formula=formula, slope=saved, out=stage.deltas, extra=stage.extra)
 
-    def _updating(self, job: Job) -> Job:
+    def _updating(self, job: GpuJob) -> GpuJob:
         update = self._setup.optimizer.formula()
         formula, n_slots = self.program.updates.index(update), len(update.outputs)
         return replace(job, formula=formula, n_slots=n_slots, slot_stride=self.layout.slot_size)
 
-    def _learning(self) -> Iterator[Job]:
-        def learn(name: str, height: int, width: int, left: Matrix, right: Matrix) -> Job:
-            job = Job(Kind.LEARN, height, width, self._batch, left, right, self._named(name))
+    def _learning(self) -> Iterator[GpuJob]:
+        def learn(
+            name: str, height: int, width: int, left: DeviceMatrix, right: DeviceMatrix
+        ) -> GpuJob:
+            job = GpuJob(TaskKind.LEARN, height, width, self._batch, left, right, self._named(name))
             return replace(job, factors=self._setup.factors_of(name))
 
         for product, below, stage in self._layers:
@@ -180,7 +190,7 @@ class Jobs:
             if each and each.operation.parameter:
                 yield learn(each.operation.parameter, 1, each.operation.width, NONE, each.extra)
 
-    def _front_learning(self) -> Iterator[Job]:
+    def _front_learning(self) -> Iterator[GpuJob]:
         for embed in self._operations.front:
             block, names = embed.block, _names(embed)
             if not self._front or not any(self._setup.factors_of(name).rate for name in names):
@@ -189,7 +199,9 @@ class Jobs:
             at_once = {Cosine: _WAVES_AT_ONCE, Lookup: _LEVELS_AT_ONCE}.get(type(block), entries)
             # A wave's first column stands for all that it feeds.
             end = embed.offset + (block.count if isinstance(block, Cosine) else block.width)
-            job = Job(Kind.LEARN_FRONT, entries, end, self._batch, self._inputs, self._front.deltas)
+            job = GpuJob(
+                TaskKind.LEARN_FRONT, entries, end, self._batch, self._inputs, self._front.deltas
+            )
             yield replace(job, column=embed.offset, rows=min(at_once, entries))
 
     def columns(self) -> Array:
@@ -199,8 +211,10 @@ class Jobs:
 
     def _columns_of(self, embed: Embed) -> Array:
         block, names = embed.block, _names(embed)
+        if type(block) not in _BLOCK_KINDS:
+            raise NotImplementedError(f"The GPU engine has no kernel for {block!r}.")
         columns = np.zeros(block.width, COLUMN)
-        columns["kind"] = BlockKind[type(block).__name__.upper()]
+        columns["kind"] = _BLOCK_KINDS[type(block)]
         number = np.arange(block.width)
         if isinstance(block, Copy):
             columns["source"] = block.start + number

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import prod
 
-from densekit.engine.cuda.records import Matrix
+from densekit.engine.cuda.records import DeviceMatrix
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array, Parameters
 
@@ -18,7 +18,7 @@ def _padded(width: int) -> int:
     return _round_up(width, _LINE if width > 2 * _LINE else 8 if width > 4 else 4)
 
 
-class Layout:
+class MemoryLayout:
     """Slot 0 holds the parameters, the next slots their state, and buffers follow.
 
     A layer's parameters are padded matrices. A block's are transposed, so that each column of the
@@ -28,11 +28,11 @@ class Layout:
     def __init__(self, architecture: Architecture, n_slots: int) -> None:
         self._shapes = architecture.shapes
         self.size = 0
-        self.parameters: dict[str, Matrix] = {}
+        self.parameters: dict[str, DeviceMatrix] = {}
         self.heights: dict[str, int] = {}
         for name, shape in self._shapes.items():
             if name.startswith("block"):
-                self.parameters[name] = Matrix(self._reserve(prod(shape)), shape[0])
+                self.parameters[name] = DeviceMatrix(self._reserve(prod(shape)), shape[0])
             else:
                 self.parameters[name] = self.add(prod(shape[:-1]), shape[-1])
             if name.endswith(".increments"):
@@ -45,11 +45,11 @@ class Layout:
         self.size += _round_up(size, _LINE)
         return start
 
-    def add(self, n_rows: int, width: int, *, flips: bool = False) -> Matrix:
+    def add(self, n_rows: int, width: int, *, flips: bool = False) -> DeviceMatrix:
         """Make room for a matrix, or for two if one is filled while the other is in use."""
         padded = _padded(width)
         stride = 2 * padded if flips else padded
-        return Matrix(self._reserve(n_rows * stride), stride, stride - padded)
+        return DeviceMatrix(self._reserve(n_rows * stride), stride, stride - padded)
 
     def pack(self, values: Mapping[str, Array], slot: Array) -> None:
         slot.fill(0)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.engine.cuda.gpu import Gpu, Memory
-from densekit.engine.cuda.pack import Call, hold, release
+from densekit.engine.cuda.launch import HeldCall, hold, release
 from densekit.engine.cuda.records import MEMBER
-from densekit.engine.cuda.resident import blueprint, resident, upload
+from densekit.engine.cuda.resident import network_plan, resident, upload
 from densekit.engine.learner import Learner, Pending, Setup, batches
 from densekit.engine.samples import Samples, SparseRows, require_finite
 from densekit.spec.architecture import Network
@@ -17,7 +17,7 @@ from densekit.spec.arrays import Array, Parameters
 
 # In multiply-adds, or in what takes as long.
 _WORK_PER_CALL = 1e12  # About 50 ms.
-_WORK_PER_LAYER = 2e6  # The delays of its tasks, on the few blocks of a pack's member.
+_WORK_PER_LAYER = 2e6  # The delays of its tasks, on the few blocks of one network among many.
 _WORK_PER_WEIGHT = 300  # Its update.
 _WORK_PER_ROW = 5e4  # Sending its number.
 _MOST_STEPS = 5000
@@ -38,16 +38,16 @@ class CudaLearner(Learner):
         super().__init__(network, setup)
         architecture = self.architecture
         self._gpu = gpu
-        self._blueprint = blueprint(gpu, architecture, setup, self.dtype)
-        self._layout = layout = self._blueprint.layout
+        self._plan = network_plan(gpu, architecture, setup, self.dtype)
+        self._layout = layout = self._plan.layout
         self._slot_bytes = layout.slot_size * self.dtype.itemsize
         self._memory = gpu.allocate(layout.size * self.dtype.itemsize, "the network and a batch")
-        self._latest: Call | None = None
+        self._latest: HeldCall | None = None
         self._kept: _Kept | None = None
         self._n_steps = 0
 
         self._member = member = np.zeros((), MEMBER)
-        member["memory"], member["columns"] = self._memory.address, self._blueprint.columns.address
+        member["memory"], member["columns"] = self._memory.address, self._plan.columns.address
         member["setting"] = setup.loss.setting
 
         self._step_work = architecture.n_parameters * (3 * setup.batch_size + _WORK_PER_WEIGHT)
@@ -89,7 +89,7 @@ class CudaLearner(Learner):
         # A front is made for one table, so its network seldom comes again.
         lasting = training and self._n_steps >= _LEAST_LASTING and not self.architecture.front
         sent = None if "order" in arrays else order
-        call = Call(self._blueprint, member, memories, sent, steps, training, work, lasting)
+        call = HeldCall(self._plan, member, memories, sent, steps, training, work, lasting)
         self._latest = call
         hold(call)
 

@@ -11,7 +11,7 @@ MOST_BLOCKS_PER_PROCESSOR = 2
 COUNTER_STRIDE = 32  # Each counter has a cache line to itself.
 
 
-class Kind(IntEnum):
+class TaskKind(IntEnum):
     """What a task does. Those before LEARN work on some of the batch's rows."""
 
     EMBED = 0
@@ -30,7 +30,7 @@ class BlockKind(IntEnum):
     LOOKUP = auto()
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     """A thread block's part of a product, and a warp's part of that. Spare warps split the sum."""
 
     rows: int
@@ -41,25 +41,25 @@ class Tile(NamedTuple):
 
 
 _TILES = (
-    Tile(16, 16, 16, 16, 128),
-    Tile(16, 64, 16, 16, 64),
-    Tile(64, 16, 16, 16, 64),
-    Tile(32, 32, 16, 16, 64),
-    Tile(32, 64, 16, 16, 64),
-    Tile(32, 128, 16, 32, 32),
-    Tile(64, 64, 32, 32, 64),
-    Tile(64, 128, 32, 32, 32),
-    Tile(128, 128, 32, 64, 32),
+    TileShape(16, 16, 16, 16, 128),
+    TileShape(16, 64, 16, 16, 64),
+    TileShape(64, 16, 16, 16, 64),
+    TileShape(32, 32, 16, 16, 64),
+    TileShape(32, 64, 16, 16, 64),
+    TileShape(32, 128, 16, 32, 32),
+    TileShape(64, 64, 32, 32, 64),
+    TileShape(64, 128, 32, 32, 32),
+    TileShape(128, 128, 32, 64, 32),
 )
 
 
-def tiles_for(dtype: np.dtype[Any]) -> tuple[Tile, ...]:
+def tiles_for(dtype: np.dtype[Any]) -> tuple[TileShape, ...]:
     """Two slabs of a tile's operands must fit in shared memory."""
     most = SHARED_BYTES // (2 * dtype.itemsize)
     return tuple(tile for tile in _TILES if (tile.rows + tile.columns) * tile.depth <= most)
 
 
-class Matrix(NamedTuple):
+class DeviceMatrix(NamedTuple):
     """Row-major values in a network's memory. A stride of 0 means that there is no matrix.
 
     Rows are padded with zeros to a multiple of four. On odd steps they lie `flip` further on.

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from densekit.engine.cuda.gpu import Gpu, Memory
-from densekit.engine.cuda.jobs import Jobs
+from densekit.engine.cuda.jobs import JobBuilder
 from densekit.engine.cuda.schedule import Schedule, schedule
 from densekit.engine.cuda.source import Program
 from densekit.engine.learner import Setup
@@ -30,7 +30,7 @@ def upload(gpu: Gpu, values: Array, purpose: str, dtype: np.dtype[Any] | None = 
     return memory
 
 
-class Team:
+class ResidentSchedule:
     """A schedule, with the device's copy of it."""
 
     def __init__(self, gpu: Gpu, plan: Schedule, program: Program) -> None:
@@ -40,27 +40,27 @@ class Team:
         self.fixed_program = cache(partial(program.fixed_to, plan.tasks))
 
 
-class Blueprint:
+class NetworkPlan:
     """All that networks of one architecture and setup have in common."""
 
-    def __init__(self, gpu: Gpu, jobs: Jobs) -> None:
+    def __init__(self, gpu: Gpu, jobs: JobBuilder) -> None:
         self.gpu, self.program, self.layout, self._jobs = gpu, jobs.program, jobs.layout, jobs
         self.columns = upload(gpu, jobs.columns(), "the front")
-        self._teams: dict[tuple[int, bool], Team] = {}
+        self._schedules: dict[tuple[int, bool], ResidentSchedule] = {}
 
-    def team(self, most_blocks: int, training: bool) -> Team:
+    def schedule_for(self, most_blocks: int, training: bool) -> ResidentSchedule:
         key = most_blocks, training
-        if key not in self._teams:
+        if key not in self._schedules:
             plan = schedule(self._jobs.step(training), most_blocks, self.program.dtype)
-            self._teams[key] = Team(self.gpu, plan, self.program)
-        return self._teams[key]
+            self._schedules[key] = ResidentSchedule(self.gpu, plan, self.program)
+        return self._schedules[key]
 
 
 @lru_cache(maxsize=64)
-def blueprint(
+def network_plan(
     gpu: Gpu, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]
-) -> Blueprint:
-    return Blueprint(gpu, Jobs(architecture, setup, dtype))
+) -> NetworkPlan:
+    return NetworkPlan(gpu, JobBuilder(architecture, setup, dtype))
 
 
 # The copies last as long as the samples do, and serve every network that trains on them.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densekit.engine.cuda.costs import SIGNAL, fixed_cost, sum_cost, tile_cost
-from densekit.engine.cuda.jobs import Job, StepJobs
-from densekit.engine.cuda.records import MATRICES, SIZES, TASK, THREADS, Kind, tiles_for
+from densekit.engine.cuda.jobs import GpuJob, StepJobs
+from densekit.engine.cuda.records import MATRICES, SIZES, TASK, THREADS, TaskKind, tiles_for
 from densekit.spec.arrays import Array
 
 _WARPS = THREADS // 32
@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
 class _Cut(NamedTuple):
     """A job in pieces of (rows, columns), which each take about `cost`."""
 
-    job: Job
+    job: GpuJob
     rows: int
     columns: int
     cost: float
@@ -50,7 +50,7 @@ class _Cut(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Task:
+class _ScheduledTask:
     cut: _Cut
     block: int
     row: int
@@ -83,8 +83,8 @@ def schedule(jobs: StepJobs, most_blocks: int, dtype: np.dtype[Any]) -> Schedule
     closing = list(_deal(_closing_cuts(jobs.closing, most_blocks, dtype), most_blocks))
     links = [(*pair, 0) for phases in chains for pair in pairwise(phases)]
     # The next batch has buffers of its own, so gathering need not wait if other tasks do.
-    gathering = [task for task in closing if task.cut.job.kind is Kind.GATHER]
-    learning = [task for task in closing if task.cut.job.kind is not Kind.GATHER]
+    gathering = [task for task in closing if task.cut.job.kind is TaskKind.GATHER]
+    learning = [task for task in closing if task.cut.job.kind is not TaskKind.GATHER]
     early, late = (gathering, learning) if learning else ([], gathering)
     closing = early + late
     links.append(([task for phases in chains for task in phases[-1]], late, 0))
@@ -96,15 +96,15 @@ def schedule(jobs: StepJobs, most_blocks: int, dtype: np.dtype[Any]) -> Schedule
     return Schedule(*_table(tasks + closing), n_counters)
 
 
-def _cuts(job: Job, dtype: np.dtype[Any]) -> list[_Cut]:
+def _cuts(job: GpuJob, dtype: np.dtype[Any]) -> list[_Cut]:
     """Return the ways to cut a job."""
-    if job.kind is Kind.SCORE:
+    if job.kind is TaskKind.SCORE:
         return [_Cut(job, rows, job.width, fixed_cost(job)) for rows in (128, 64, 32, 16)]
-    if job.kind is Kind.GATHER:
+    if job.kind is TaskKind.GATHER:
         return [_Cut(job, THREADS // job.lanes, job.width, fixed_cost(job))]
-    if job.kind is Kind.LEARN_FRONT:
+    if job.kind is TaskKind.LEARN_FRONT:
         return [_Cut(job, job.rows, _WARPS, fixed_cost(job))]
-    if job.kind is Kind.LEARN and not job.left.stride:
+    if job.kind is TaskKind.LEARN and not job.left.stride:
         return [_Cut(job, 1, columns, sum_cost(job, columns)) for columns in (16, 32, 64, 128)]
     tiles = tiles_for(dtype)
     return [
@@ -114,13 +114,13 @@ def _cuts(job: Job, dtype: np.dtype[Any]) -> list[_Cut]:
 
 
 def _strips(
-    chain: list[Job], rows: int, crew_size: int, n_blocks: int, dtype: np.dtype[Any]
+    chain: list[GpuJob], rows: int, crew_size: int, n_blocks: int, dtype: np.dtype[Any]
 ) -> _Strips:
     """Choose each job's quickest cut for strips of this height."""
 
     def time(cut: _Cut) -> float:
         cost, count = cut.cost, cut.count(rows)
-        if cut.job.kind is Kind.SCORE:
+        if cut.job.kind is TaskKind.SCORE:
             cost *= -(-cut.rows * cut.job.lanes // THREADS)
         return -(-count // crew_size) * cost + SIGNAL * (min(count, crew_size) > 1)
 
@@ -129,23 +129,26 @@ def _strips(
     return _Strips(turns * sum(map(time, cuts)), rows, crew_size, cuts)
 
 
-def _phases(strips: _Strips, top: int, first_block: int) -> Iterator[list[_Task]]:
+def _phases(strips: _Strips, top: int, first_block: int) -> Iterator[list[_ScheduledTask]]:
     """Yield one strip's tasks, in groups that each wait for the group before."""
-    phase: list[_Task] = []
+    phase: list[_ScheduledTask] = []
     for cut in strips.cuts:
-        if cut.job.kind is Kind.SCORE and phase[0].cut.columns >= cut.job.width:
+        if cut.job.kind is TaskKind.SCORE and phase[0].cut.columns >= cut.job.width:
             # Blocks that made whole rows of outputs can score them without waiting.
             cut = cut._replace(rows=phase[0].cut.rows)
-            phase += [_Task(cut, task.block, task.row, 0) for task in phase]
+            phase += [_ScheduledTask(cut, task.block, task.row, 0) for task in phase]
             continue
         if phase:
             yield phase
         corners = enumerate(cut.corners(top, top + strips.rows))
-        phase = [_Task(cut, first_block + n % strips.crew_size, *corner) for n, corner in corners]
+        phase = [
+            _ScheduledTask(cut, first_block + n % strips.crew_size, *corner)
+            for n, corner in corners
+        ]
     yield phase
 
 
-def _closing_cuts(jobs: list[Job], n_blocks: int, dtype: np.dtype[Any]) -> list[_Cut]:
+def _closing_cuts(jobs: list[GpuJob], n_blocks: int, dtype: np.dtype[Any]) -> list[_Cut]:
     """Large tiles do least work and small ones share it best, so try each limit on their time."""
     choices = [_cuts(job, dtype) for job in jobs]
 
@@ -167,17 +170,19 @@ def _closing_cuts(jobs: list[Job], n_blocks: int, dtype: np.dtype[Any]) -> list[
     return min(map(within, limits), key=time)
 
 
-def _deal(cuts: list[_Cut], n_blocks: int) -> Iterator[_Task]:
+def _deal(cuts: list[_Cut], n_blocks: int) -> Iterator[_ScheduledTask]:
     """Give each task, longest first, to the block that has least to do."""
     loads = [(0.0, block) for block in range(n_blocks)]
     for cut in sorted(cuts, key=lambda cut: -cut.cost):
         for corner in cut.corners():
             load, block = loads[0]
             heapq.heapreplace(loads, (load + cut.cost, block))
-            yield _Task(cut, block, *corner)
+            yield _ScheduledTask(cut, block, *corner)
 
 
-def _link(earlier: list[_Task], later: list[_Task], counter: int, lag: int) -> bool:
+def _link(
+    earlier: list[_ScheduledTask], later: list[_ScheduledTask], counter: int, lag: int
+) -> bool:
     """Make `later` wait for `earlier`, and return whether that took the counter."""
     lasts = {task.block: task for task in earlier}
     firsts = {task.block: task for task in reversed(later)}
@@ -191,7 +196,7 @@ def _link(earlier: list[_Task], later: list[_Task], counter: int, lag: int) -> b
     return True
 
 
-def _table(tasks: list[_Task]) -> tuple[Array, Array]:
+def _table(tasks: list[_ScheduledTask]) -> tuple[Array, Array]:
     """Return the TASKs, block by block, and where each block's begin. Idle blocks are left out."""
     tasks = sorted(tasks, key=lambda task: task.block)
     places = {cut: place for place, cut in enumerate(dict.fromkeys(task.cut for task in tasks))}

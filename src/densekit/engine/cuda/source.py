@@ -72,7 +72,7 @@ class Program:
         yield f"constexpr int SLOTS = {n_slots};"
         for name in ("THREADS", "SHARED_BYTES", "COUNTER_STRIDE"):
             yield f"constexpr int {name} = {getattr(records, name)};"
-        for kinds in (records.Kind, records.BlockKind):
+        for kinds in (records.TaskKind, records.BlockKind):
             yield f"enum {{ {', '.join(kind.name for kind in kinds)} }};"
         tiles = enumerate(records.tiles_for(self.dtype))
         listed = " ".join(f"DO({number}, {', '.join(map(str, tile))})" for number, tile in tiles)

@@ -3,49 +3,49 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from densekit.engine.cpu.kernel import Double, Feed, Frame, Grid, Kernel
+from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer
 
 _ROWS_AHEAD = 8
 
 
-def vectors_of_row(frame: Frame, width: Number) -> Iterator[tuple[Number, Number | None]]:
+def vectors_of_row(code: KernelCode, width: Number) -> Iterator[tuple[Number, Number | None]]:
     """Cover a row that has no padding: each whole vector's column, then the rest with a mask."""
-    whole = width - width % frame.lanes
-    for column in frame.range(0, whole, frame.lanes):
+    whole = width - width % code.lanes
+    for column in code.range(0, whole, code.lanes):
         yield column, None
-    with frame.when(whole < width):
-        yield whole, (width - whole).first_lanes(frame.lanes)
+    with code.when(whole < width):
+        yield whole, (width - whole).first_lanes(code.lanes)
 
 
-def _as_either_float(frame: Frame, source: Pointer, n_bytes: Number) -> Iterator[Pointer]:
-    for double in frame.either(n_bytes.equals(8)):
+def _as_either_float(code: KernelCode, source: Pointer, n_bytes: Number) -> Iterator[Pointer]:
+    for double in code.either(n_bytes.equals(8)):
         yield source.cast(DOUBLE if double else FLOAT)
 
 
 def prefetch_rows(
-    frame: Frame, ahead: Number, n_inputs: Number, width: Number, tile_width: int
+    code: KernelCode, ahead: Number, n_inputs: Number, width: Number, tile_width: int
 ) -> Callable[[Number, Number, Number], None]:
     """Return code for a first layer's tiles that hides the wait for shuffled rows behind them.
 
     Each strip of the result takes its share of the cache lines in a coming row and its target.
     """
-    feed, n_strips = frame.feed, (width + (tile_width - 1)) // tile_width
-    row_bytes = n_inputs * feed[Feed.INPUT_BYTES]
+    binding, n_strips = code.binding, (width + (tile_width - 1)) // tile_width
+    row_bytes = n_inputs * binding[IoBinding.INPUT_BYTES]
     part = (row_bytes // 64 + n_strips) // n_strips * 64
-    target_bytes = feed[Feed.TARGET_WIDTH] * frame.machine.dtype.itemsize
+    target_bytes = binding[IoBinding.TARGET_WIDTH] * code.simd.dtype.itemsize
 
     def emit(first: Number, n_rows: Number, column: Number) -> None:
         start = column // tile_width * part
         stop = (start + part).at_most(row_bytes + 63)
-        with frame.when((ahead > 0) & (start < stop)):
-            for row in frame.range(first + ahead, first + ahead + n_rows):
-                source = frame.source_row(row)
-                inputs = feed.follow(Feed.INPUTS, BYTE) + source * row_bytes
-                for offset in frame.range(start, stop, 64):
+        with code.when((ahead > 0) & (start < stop)):
+            for row in code.range(first + ahead, first + ahead + n_rows):
+                source = code.source_row(row)
+                inputs = binding.follow(IoBinding.INPUTS, BYTE) + source * row_bytes
+                for offset in code.range(start, stop, 64):
                     (inputs + offset.at_most(row_bytes - 1)).prefetch(2)
-                with frame.when(column.equals(0) & (target_bytes > 0)):
-                    target = feed.follow(Feed.TARGETS, BYTE) + source * target_bytes
+                with code.when(column.equals(0) & (target_bytes > 0)):
+                    target = binding.follow(IoBinding.TARGETS, BYTE) + source * target_bytes
                     target.prefetch(2)
                     (target + (target_bytes - 1)).prefetch(2)
 
@@ -56,21 +56,21 @@ def prefetch_rows(
 class Gather(Kernel):
     """Copies the batch's input rows, in either float type, and notes any that are not finite."""
 
-    def emit(self, frame: Frame, out: Grid, width: Number) -> None:
-        poison = frame.variable(frame.vector(0).reinterpreted())
-        untyped = frame.feed.follow(Feed.INPUTS, frame.real)
-        for inputs in _as_either_float(frame, untyped, frame.feed[Feed.INPUT_BYTES]):
-            for row in frame.rows():
-                source = inputs + frame.source_row(row) * width
-                coming = (inputs + frame.source_row(row + _ROWS_AHEAD) * width).cast(BYTE)
-                for offset in frame.range(0, width * frame.feed[Feed.INPUT_BYTES] + 63, 64):
+    def emit(self, code: KernelCode, out: Grid, width: Number) -> None:
+        poison = code.variable(code.vector(0).reinterpreted())
+        untyped = code.binding.follow(IoBinding.INPUTS, code.real)
+        for inputs in _as_either_float(code, untyped, code.binding[IoBinding.INPUT_BYTES]):
+            for row in code.rows():
+                source = inputs + code.source_row(row) * width
+                coming = (inputs + code.source_row(row + _ROWS_AHEAD) * width).cast(BYTE)
+                for offset in code.range(0, width * code.binding[IoBinding.INPUT_BYTES] + 63, 64):
                     (coming + offset).prefetch()
-                for column, mask in vectors_of_row(frame, width):
-                    values = (source + column).load(mask).to(frame.real)
+                for column, mask in vectors_of_row(code, width):
+                    values = (source + column).load(mask).to(code.real)
                     poison.value |= (values - values).reinterpreted()
                     out.at(row, column).store(values)
-        with frame.when(poison.value.equals(0).choose(0, frame.vector(1)).total() > 0):
-            frame.feed[Feed.NOT_FINITE] = frame.integer(1)
+        with code.when(poison.value.equals(0).choose(0, code.vector(1)).total() > 0):
+            code.binding[IoBinding.NOT_FINITE] = code.integer(1)
 
 
 @dataclass(frozen=True)
@@ -79,18 +79,18 @@ class Pack(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         source: Pointer,
         n_bytes: Number,
         out: Grid,
         height: Number,
         width: Number,
     ) -> None:
-        for values in _as_either_float(frame, source, n_bytes):
-            for row in frame.range(0, height):
-                for column, mask in vectors_of_row(frame, width):
+        for values in _as_either_float(code, source, n_bytes):
+            for row in code.range(0, height):
+                for column, mask in vectors_of_row(code, width):
                     vector = (values + row * width + column).load(mask)
-                    out.at(row, column).store(vector.to(frame.real))
+                    out.at(row, column).store(vector.to(code.real))
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Scatter(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         source: Grid,
         width: Number,
         stride: Number,
@@ -110,15 +110,15 @@ class Scatter(Kernel):
         factor: Double,
         add: Number,
     ) -> None:
-        outputs = frame.feed.follow(Feed.OUTPUTS, frame.real) + offset
-        scale = frame.vector(factor)
-        for adding in frame.either(add.equals(1)):
-            for row in frame.rows():
-                out = outputs + frame.position(row) * stride
-                whole = width - width % frame.lanes
-                for column in frame.range(0, whole, frame.lanes):
+        outputs = code.binding.follow(IoBinding.OUTPUTS, code.real) + offset
+        scale = code.vector(factor)
+        for adding in code.either(add.equals(1)):
+            for row in code.rows():
+                out = outputs + code.position(row) * stride
+                whole = width - width % code.lanes
+                for column in code.range(0, whole, code.lanes):
                     vector = source.at(row, column).load() * scale
                     (out + column).store(vector + (out + column).load() if adding else vector)
-                for column in frame.range(whole, width):  # Masked stores are slow on AMD.
+                for column in code.range(whole, width):  # Masked stores are slow on AMD.
                     value = source.at(row, column)[0] * scale.lane(0)
                     out[column] = value + out[column] if adding else value

@@ -7,7 +7,7 @@ next one overwrites that, and each row ends in a spare vector.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from densekit.engine.cpu.kernel import Frame, Grid, Kernel
+from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
 from densekit.engine.cpu.values import INT64, Number, Pointer
 from densekit.formulas.expression import Formula
 from densekit.spec.operations import WAVE, WAVE_AND_SLOPES
@@ -24,8 +24,8 @@ def _clipped(x: Number, highest: Number) -> Number:
     return (x > 0).choose(x, 0).at_most(highest.to(x.element))
 
 
-def _short_vectors(frame: Frame, size: Number) -> Iterator[tuple[Number, Number]]:
-    for k in frame.range(0, size, _SHORT):
+def _short_vectors(code: KernelCode, size: Number) -> Iterator[tuple[Number, Number]]:
+    for k in code.range(0, size, _SHORT):
         yield k, (size - k).first_lanes(_SHORT)
 
 
@@ -35,9 +35,9 @@ def _add(place: Pointer, values: Number) -> None:
 
 @dataclass(frozen=True)
 class CopyColumns(Kernel):
-    def emit(self, frame: Frame, inputs: Grid, out: Grid, count: Number) -> None:
-        for row in frame.rows():
-            for j in frame.range(0, count, frame.lanes):
+    def emit(self, code: KernelCode, inputs: Grid, out: Grid, count: Number) -> None:
+        for row in code.rows():
+            for j in code.range(0, count, code.lanes):
                 _at(out, row, j).store(_at(inputs, row, j).load())
 
 
@@ -48,7 +48,7 @@ class CosineForward(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         inputs: Grid,
         out: Grid,
         frequency: Grid,
@@ -58,14 +58,14 @@ class CosineForward(Kernel):
         waves: Number,
     ) -> None:
         # The last vector goes first, since what it stores past column `count` is another output's.
-        last = (count - 1) // frame.lanes * frame.lanes
-        for back in frame.range(0, count, frame.lanes):
+        last = (count - 1) // code.lanes * code.lanes
+        for back in code.range(0, count, code.lanes):
             j = last - back
-            for row in frame.rows():
+            for row in code.rows():
                 x = _at(inputs, row, j).load()
-                sums = [frame.variable(frame.vector(0)) for _ in range(self.size)]
-                for w in frame.range(0, waves):
-                    [wave] = frame.evaluate(
+                sums = [code.variable(code.vector(0)) for _ in range(self.size)]
+                for w in code.range(0, waves):
+                    [wave] = code.evaluate(
                         self.wave, x, _at(frequency, w, j).load(), _at(phase, w, j).load()
                     )
                     for k, total in enumerate(sums):
@@ -81,7 +81,7 @@ class CosineGradient(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         inputs: Grid,
         deltas: Grid,
         frequency: Grid,
@@ -93,18 +93,18 @@ class CosineGradient(Kernel):
         count: Number,
         waves: Number,
     ) -> None:
-        for j in frame.range(0, count, frame.lanes):
-            inside = (count - j).first_lanes(frame.lanes)
-            for w in frame.range(0, waves):
+        for j in code.range(0, count, code.lanes):
+            inside = (count - j).first_lanes(code.lanes)
+            for w in code.range(0, waves):
                 settings = _at(frequency, w, j).load(), _at(phase, w, j).load()
                 places = [_at(frequency_gradient, w, j), _at(phase_gradient, w, j)]
                 places += [_at(mix_gradient, w * self.size + k, j) for k in range(self.size)]
-                sums = [frame.variable(frame.vector(0)) for _ in places]
-                for row in frame.rows():
-                    wave, *slopes = frame.evaluate(
+                sums = [code.variable(code.vector(0)) for _ in places]
+                for row in code.rows():
+                    wave, *slopes = code.evaluate(
                         self.wave_and_slopes, _at(inputs, row, j).load(), *settings
                     )
-                    upstream = frame.vector(0)
+                    upstream = code.vector(0)
                     for k, total in enumerate(sums[2:]):
                         delta = _at(deltas, row, count * k + j).load()
                         total.value += delta * wave
@@ -127,10 +127,10 @@ class RampHeights(Kernel):
     """heights[p] = the sum of the increments before piece p."""
 
     def emit(
-        self, frame: Frame, increments: Grid, heights: Grid, width: Number, pieces: Number
+        self, code: KernelCode, increments: Grid, heights: Grid, width: Number, pieces: Number
     ) -> None:
-        for p in frame.range(1, pieces):
-            for j in frame.range(0, width, frame.lanes):
+        for p in code.range(1, pieces):
+            for j in code.range(0, width, code.lanes):
                 _at(heights, p, j).store(
                     _at(heights, p - 1, j).load() + _at(increments, p - 1, j).load()
                 )
@@ -140,7 +140,7 @@ class RampHeights(Kernel):
 class RampsForward(Kernel):
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         inputs: Grid,
         out: Grid,
         increments: Grid,
@@ -149,10 +149,10 @@ class RampsForward(Kernel):
         pieces: Number,
         size: Number,
     ) -> None:
-        for j in frame.range(0, count):
-            for k, _ in _short_vectors(frame, size):
+        for j in code.range(0, count):
+            for k, _ in _short_vectors(code, size):
                 column = j * size + k
-                for row in frame.rows():
+                for row in code.rows():
                     piece, along = _piece(_at(inputs, row, j)[0], pieces)
                     rise, base = (
                         _at(grid, piece, column, _SHORT).load() for grid in (increments, heights)
@@ -169,7 +169,7 @@ class RampsGradient(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         inputs: Grid,
         deltas: Grid,
         gradient: Grid,
@@ -177,16 +177,16 @@ class RampsGradient(Kernel):
         pieces: Number,
         size: Number,
     ) -> None:
-        for j in frame.range(0, count):
-            for k, inside in _short_vectors(frame, size):
+        for j in code.range(0, count):
+            for k, inside in _short_vectors(code, size):
                 column = j * size + k
-                for row in frame.rows():
+                for row in code.rows():
                     piece, along = _piece(_at(inputs, row, j)[0], pieces)
                     delta = inside.choose(_at(deltas, row, column, _SHORT).load(), 0)
                     _add(_at(gradient, piece, column, _SHORT), delta * along)
                     _add(_at(gradient, piece - 1, column, _SHORT), delta * (1 - along))
-        for back in frame.range(1, pieces):
-            for j in frame.range(0, count * size, frame.lanes):
+        for back in code.range(1, pieces):
+            for j in code.range(0, count * size, code.lanes):
                 _add(_at(gradient, pieces - 1 - back, j), _at(gradient, pieces - back, j).load())
 
 
@@ -197,21 +197,27 @@ def _level(inputs: Grid, row: Number, levels: Number) -> Number:
 @dataclass(frozen=True)
 class LookupForward(Kernel):
     def emit(
-        self, frame: Frame, inputs: Grid, out: Grid, table: Grid, levels: Number, size: Number
+        self, code: KernelCode, inputs: Grid, out: Grid, table: Grid, levels: Number, size: Number
     ) -> None:
-        for row in frame.rows():
+        for row in code.rows():
             level = _level(inputs, row, levels)
-            for k in frame.range(0, size, frame.lanes):
+            for k in code.range(0, size, code.lanes):
                 _at(out, row, k).store(_at(table, level, k).load())
 
 
 @dataclass(frozen=True)
 class LookupGradient(Kernel):
     def emit(
-        self, frame: Frame, inputs: Grid, deltas: Grid, gradient: Grid, levels: Number, size: Number
+        self,
+        code: KernelCode,
+        inputs: Grid,
+        deltas: Grid,
+        gradient: Grid,
+        levels: Number,
+        size: Number,
     ) -> None:
-        for k in frame.range(0, size, frame.lanes):
-            inside = (size - k).first_lanes(frame.lanes)
-            for row in frame.rows():
+        for k in code.range(0, size, code.lanes):
+            inside = (size - k).first_lanes(code.lanes)
+            for row in code.rows():
                 delta = inside.choose(_at(deltas, row, k).load(), 0)
                 _add(_at(gradient, _level(inputs, row, levels), k), delta)

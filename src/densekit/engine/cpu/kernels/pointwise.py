@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from densekit.engine.cpu.kernel import Frame, Grid, Kernel
+from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
 from densekit.engine.cpu.values import INT32, Number, Pointer
 from densekit.formulas.expression import Formula
 
@@ -25,7 +25,7 @@ class Map(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         source: Grid,
         parameter: Pointer,
         out: Grid,
@@ -34,20 +34,20 @@ class Map(Kernel):
         width: Number,
         salt: Number,
     ) -> None:
-        keep = frame.vector(1)
-        for column in frame.range(0, width, frame.lanes):
-            inside = (width - column).first_lanes(frame.lanes)
+        keep = code.vector(1)
+        for column in code.range(0, width, code.lanes):
+            inside = (width - column).first_lanes(code.lanes)
             learned = (parameter + column).load()
             if self.dropout:
-                rate = frame.step("dropout")
-                threshold, kept = (rate * 2**24).to(INT32), frame.vector(1 / (1 - rate))
-                seed = _scrambled((frame.step("seed") + salt * 0x3C6EF372).to(INT32))
-                units = _scrambled(column.counting(frame.lanes) + seed)
-            for row in frame.rows():
+                rate = code.step("dropout")
+                threshold, kept = (rate * 2**24).to(INT32), code.vector(1 / (1 - rate))
+                seed = _scrambled((code.step("seed") + salt * 0x3C6EF372).to(INT32))
+                units = _scrambled(column.counting(code.lanes) + seed)
+            for row in code.rows():
                 if self.dropout:
                     chance = _scrambled(units + row.to(INT32) * 0x61C88647) >> 8
                     keep = (chance < threshold).choose(0, kept)
-                results = frame.evaluate(self.formula, source.at(row, column).load(), learned, keep)
+                results = code.evaluate(self.formula, source.at(row, column).load(), learned, keep)
                 for grid, result in zip((out, slope, extra), results, strict=False):
                     grid.at(row, column).store(inside.choose(result, 0))
 
@@ -56,8 +56,8 @@ class Map(Kernel):
 class Multiply(Kernel):
     """out = out · factor: the chain rule through an activation on the last layer."""
 
-    def emit(self, frame: Frame, factor: Grid, out: Grid, width: Number) -> None:
-        for column in frame.range(0, width, frame.lanes):
-            for row in frame.rows():
+    def emit(self, code: KernelCode, factor: Grid, out: Grid, width: Number) -> None:
+        for column in code.range(0, width, code.lanes):
+            for row in code.rows():
                 place = out.at(row, column)
                 place.store(place.load() * factor.at(row, column).load())

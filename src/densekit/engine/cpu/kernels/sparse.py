@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from densekit.engine.cpu.kernel import Feed, Frame, Grid, Kernel
+from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.kernels.copies import vectors_of_row
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
 
 _GROUP = 8
@@ -19,10 +19,10 @@ class _SparseRow:
     count: Number
 
     @classmethod
-    def fed(cls, frame: Frame, row: Number) -> "_SparseRow":
-        starts = frame.feed.follow(Feed.SPARSE_STARTS, INT64) + frame.source_row(row)
-        values = frame.feed.follow(Feed.INPUTS, frame.real) + starts[0]
-        columns = frame.feed.follow(Feed.SPARSE_COLUMNS, INT32) + starts[0]
+    def fed(cls, code: KernelCode, row: Number) -> "_SparseRow":
+        starts = code.binding.follow(IoBinding.SPARSE_STARTS, INT64) + code.source_row(row)
+        values = code.binding.follow(IoBinding.INPUTS, code.real) + starts[0]
+        columns = code.binding.follow(IoBinding.SPARSE_COLUMNS, INT32) + starts[0]
         return cls(values, columns, starts[1] - starts[0])
 
 
@@ -36,12 +36,12 @@ class DirectForward(Kernel):
     weight_bytes: int
     fed: bool
 
-    def workspace_bytes(self, machine: Machine, arguments: Mapping[str, Any], n_rows: int) -> int:
-        return 0 if self.fed else int(arguments["depth"]) * (machine.dtype.itemsize + 4)
+    def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
+        return 0 if self.fed else int(arguments["depth"]) * (simd.dtype.itemsize + 4)
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         inputs: Grid,
         weights: Pointer,
         stride: Number,
@@ -51,33 +51,33 @@ class DirectForward(Kernel):
         width: Number,
     ) -> None:
         weights = weights.cast(DOUBLE if self.weight_bytes == 8 else FLOAT)
-        for row in frame.rows():
-            sparse = _SparseRow.fed(frame, row) if self.fed else _list(frame, inputs, row, depth)
-            for column in frame.range(0, width, frame.lanes):
+        for row in code.rows():
+            sparse = _SparseRow.fed(code, row) if self.fed else _list(code, inputs, row, depth)
+            for column in code.range(0, width, code.lanes):
                 out.at(row, column).store((bias + column).load())
-            for start in frame.range(0, sparse.count, _GROUP):
+            for start in code.range(0, sparse.count, _GROUP):
                 terms = []
                 for i in range(_GROUP):
                     entry = (start + i).at_most(sparse.count - 1)
                     value = (start + i < sparse.count).choose(sparse.values[entry], 0)
                     terms.append(
-                        (frame.vector(value), weights + sparse.columns[entry].to(INT64) * stride)
+                        (code.vector(value), weights + sparse.columns[entry].to(INT64) * stride)
                     )
-                for column, mask in vectors_of_row(frame, width):
-                    parts = [x * (w + column).load(mask).to(frame.real) for x, w in terms]
+                for column, mask in vectors_of_row(code, width):
+                    parts = [x * (w + column).load(mask).to(code.real) for x, w in terms]
                     # Two chains of sums hide each other's latency.
                     even, odd = (sum(parts[i + 2 :: 2], parts[i]) for i in (0, 1))
                     place = out.at(row, column)
                     place.store(place.load() + (even + odd))
 
 
-def _list(frame: Frame, inputs: Grid, row: Number, depth: Number) -> _SparseRow:
-    listed = frame.workspace.cast(frame.real)
-    columns, count = (listed + depth).cast(INT32), frame.variable(0)
-    for k in frame.range(0, depth):
+def _list(code: KernelCode, inputs: Grid, row: Number, depth: Number) -> _SparseRow:
+    listed = code.workspace.cast(code.real)
+    columns, count = (listed + depth).cast(INT32), code.variable(0)
+    for k in code.range(0, depth):
         value = inputs.at(row, k)[0]
         listed[count.value], columns[count.value] = value, k.to(INT32)
-        count.value += value.equals(0).choose(0, frame.integer(1))
+        count.value += value.equals(0).choose(0, code.integer(1))
     return _SparseRow(listed, columns, count.value)
 
 
@@ -86,17 +86,23 @@ class SparseGradient(Kernel):
     """Adds inputsᵀ·deltas to rows `start` to `stop` of a row-major gradient."""
 
     def emit(
-        self, frame: Frame, deltas: Grid, gradient: Grid, width: Number, start: Number, stop: Number
+        self,
+        code: KernelCode,
+        deltas: Grid,
+        gradient: Grid,
+        width: Number,
+        start: Number,
+        stop: Number,
     ) -> None:
-        for row in frame.rows():
-            sparse = _SparseRow.fed(frame, row)
-            for entry in frame.range(0, sparse.count):
+        for row in code.rows():
+            sparse = _SparseRow.fed(code, row)
+            for entry in code.range(0, sparse.count):
                 k = sparse.columns[entry].to(INT64)
-                with frame.when((k > start - 1) & (k < stop)):
+                with code.when((k > start - 1) & (k < stop)):
                     value, target = (
-                        frame.vector(sparse.values[entry]),
+                        code.vector(sparse.values[entry]),
                         gradient.start + k * gradient.row_stride,
                     )
-                    for column in frame.range(0, width, frame.lanes):
+                    for column in code.range(0, width, code.lanes):
                         delta = deltas.at(row, column).load()
                         (target + column).store(value.multiply_add(delta, (target + column).load()))

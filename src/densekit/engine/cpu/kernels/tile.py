@@ -13,7 +13,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from densekit.engine.cpu.code import Code
-from densekit.engine.cpu.kernel import Frame, Grid
+from densekit.engine.cpu.kernel import Grid, KernelCode
 from densekit.engine.cpu.target import TILE_ROWS
 from densekit.engine.cpu.values import BFLOAT, Number, Pointer, call
 
@@ -52,14 +52,14 @@ class Tile:
         return [corner + grid.offset(i, j) for i, j in self.offsets]
 
 
-def dense_tiles(frame: Frame, operands: Operands, before: Before | None) -> Iterator[Tile]:
-    fitting = frame.integer(_LEFT_BYTES // frame.machine.dtype.itemsize) // operands.depth
+def dense_tiles(code: KernelCode, operands: Operands, before: Before | None) -> Iterator[Tile]:
+    fitting = code.integer(_LEFT_BYTES // code.simd.dtype.itemsize) // operands.depth
     n_rows = operands.stop - operands.start
     n_parts = n_rows // fitting.at_least(4 * TILE_ROWS) + 1
     size = n_rows if operands.transposed else (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS
-    for part in _parts(frame, operands, size):
-        for column in frame.range(0, operands.width, frame.panel):
-            yield from tiles_of_panel(frame, part, column, before)
+    for part in _parts(code, operands, size):
+        for column in code.range(0, operands.width, code.panel):
+            yield from tiles_of_panel(code, part, column, before)
 
 
 def tiles_of_panel(
@@ -85,7 +85,7 @@ def _tiles(
     column: Number,
     before: Before | None,
 ) -> Iterator[Tile]:
-    most_vectors = code.machine.target.tile_vectors
+    most_vectors = code.simd.target.tile_vectors
     n_vectors = ((operands.width - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
     row = code.variable(operands.start)
     with code.forever() as leave:
@@ -140,7 +140,7 @@ def _multiply(
 
 
 def _add_pair_products(code: Code, x: Number, y: Number, total: Number) -> Number:
-    if "+avx512bf16" in code.machine.target.features.split(","):
+    if "+avx512bf16" in code.simd.target.features.split(","):
         pairs = (code.builder.bitcast(z.ir, ir.VectorType(BFLOAT, 2 * z.lanes)) for z in (x, y))
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
         return Number(code.builder, call(code.builder, name, total.ir.type, total.ir, *pairs))

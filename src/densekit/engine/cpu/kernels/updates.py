@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from densekit.engine.cpu.kernel import Double, Frame, Grid, Kernel
+from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
 from densekit.engine.cpu.values import DOUBLE, Number, Pointer
 from densekit.formulas.expression import Formula
 from densekit.formulas.optimizers import N_COEFFICIENTS
@@ -13,20 +13,20 @@ class Updater:
 
     def __init__(
         self,
-        frame: Frame,
+        code: KernelCode,
         update: Formula,
         slot_stride: Number,
         rate: Number,
         decay: Number,
         l2: Number,
     ) -> None:
-        self._frame, self._update = frame, update
+        self._code, self._update = code, update
         self._slots = [slot_stride * slot for slot in range(len(update.outputs))]
-        self._l2 = frame.step("l2") * l2
-        scalars = [frame.step("rate") * rate, frame.step("decay") * decay, self._l2]
-        scalars += [frame.step("coefficients", i) for i in range(N_COEFFICIENTS)]
-        self._scalars = [frame.vector(scalar) for scalar in scalars]
-        self._squares = frame.variable(frame.vector(0))
+        self._l2 = code.step("l2") * l2
+        scalars = [code.step("rate") * rate, code.step("decay") * decay, self._l2]
+        scalars += [code.step("coefficients", i) for i in range(N_COEFFICIENTS)]
+        self._scalars = [code.vector(scalar) for scalar in scalars]
+        self._squares = code.variable(code.vector(0))
 
     def prefetch(self, place: Pointer) -> None:
         for slot in self._slots:
@@ -35,15 +35,15 @@ class Updater:
     def apply(self, place: Pointer, gradient: Number) -> None:
         weight, *state = ((place + slot).load() for slot in self._slots)
         self._squares.value = weight.multiply_add(weight, self._squares.value)
-        results = self._frame.evaluate(self._update, weight, gradient, *self._scalars, *state)
+        results = self._code.evaluate(self._update, weight, gradient, *self._scalars, *state)
         for slot, result in zip(self._slots, results, strict=True):
             (place + slot).store(result)
 
     def report(self, total: Pointer) -> None:
         """Add the L2 penalty of the weights, as they were, to a float64 total."""
-        with self._frame.when(self._l2 > 0):
+        with self._code.when(self._l2 > 0):
             penalty = 0.5 * self._l2 * self._squares.value.to(DOUBLE).total()
-            total.cast(DOUBLE)[0] += self._frame.step("share") * penalty
+            total.cast(DOUBLE)[0] += self._code.step("share") * penalty
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Update(Kernel):
 
     def emit(
         self,
-        frame: Frame,
+        code: KernelCode,
         weights: Pointer,
         gradient: Pointer,
         size: Number,
@@ -64,10 +64,10 @@ class Update(Kernel):
         l2: Double,
         total: Pointer,
     ) -> None:
-        updater = Updater(frame, self.update, slot_stride, rate, decay, l2)
-        for i in frame.range(0, size, frame.lanes):
+        updater = Updater(code, self.update, slot_stride, rate, decay, l2)
+        for i in code.range(0, size, code.lanes):
             updater.apply(weights + i, (gradient + i).load())
-            (gradient + i).store(frame.vector(0))
+            (gradient + i).store(code.vector(0))
         updater.report(total)
 
 
@@ -75,13 +75,13 @@ class Update(Kernel):
 class ColumnSums(Kernel):
     """out = the sum of the batch's rows."""
 
-    def emit(self, frame: Frame, source: Grid, out: Pointer, width: Number) -> None:
-        whole = frame.n_rows - frame.n_rows % 4
-        for column in frame.range(0, width, frame.lanes):
-            sums = [frame.variable(frame.vector(0)) for _ in range(4)]
-            for row in frame.range(0, whole, 4):
+    def emit(self, code: KernelCode, source: Grid, out: Pointer, width: Number) -> None:
+        whole = code.n_rows - code.n_rows % 4
+        for column in code.range(0, width, code.lanes):
+            sums = [code.variable(code.vector(0)) for _ in range(4)]
+            for row in code.range(0, whole, 4):
                 for i, total in enumerate(sums):
                     total.value += source.at(row + i, column).load()
-            for row in frame.range(whole, frame.n_rows):
+            for row in code.range(whole, code.n_rows):
                 sums[0].value += source.at(row, column).load()
             (out + column).store((sums[0].value + sums[1].value) + (sums[2].value + sums[3].value))

@@ -14,9 +14,9 @@ from llvmlite import ir
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.kernel import Call, Feed, step_word
+from densekit.engine.cpu.kernel import IoBinding, KernelCall, step_word
 from densekit.engine.cpu.memory import aligned_zeros, round_up
-from densekit.engine.cpu.target import Machine
+from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, INT32, INT64, POINTER, VOID, Number, Pointer, call
 from densekit.engine.learner import STEP
 from densekit.engine.threads import share
@@ -31,12 +31,12 @@ _WORD = np.dtype(np.int64)
 class CallList:
     """Calls in memory: for each its kernel's address, its length in words and its arguments."""
 
-    def __init__(self, calls: Sequence[Call], machine: Machine, most_rows: int) -> None:
+    def __init__(self, calls: Sequence[KernelCall], simd: Simd, most_rows: int) -> None:
         words: list[int] = []
         self.workspace_words = 0
         for kernel, own_words, arguments in calls:
-            words += address_of(kernel, machine), len(own_words) + 2, *own_words
-            n_bytes = kernel.workspace_bytes(machine, arguments, most_rows)
+            words += address_of(kernel, simd), len(own_words) + 2, *own_words
+            n_bytes = kernel.workspace_bytes(simd, arguments, most_rows)
             self.workspace_words = max(self.workspace_words, round_up(n_bytes, 128) // 8)
         self._calls = calls
         self._words = np.array([*words, 0], np.int64)
@@ -45,7 +45,7 @@ class CallList:
 
 
 def _call_all(code: Code, calls: Pointer, *given: Pointer | Number) -> None:
-    """`given` is the feed, the step, the workspace, the first row and the number of rows."""
+    """`given` is the binding, the step, the workspace, the first row and the number of rows."""
     signature = ir.FunctionType(VOID, [POINTER] * 4 + [INT64] * 2)
     position = code.variable(0)
     with code.forever() as leave:
@@ -64,67 +64,86 @@ def _array_data(array: Pointer) -> Pointer:
     return array.follow(object.__basicsize__ // 8, INT64)
 
 
-class _Header(IntEnum):
-    """What follows the Feed in a sweep's words."""
+class _RowHeader(IntEnum):
+    """What follows the IoBinding in a row loop's words."""
 
-    PROLOGUE = len(Feed)
-    CALLS = len(Feed) + 1
-    BLOCK_ROWS = len(Feed) + 2
-    WORKSPACE = len(Feed) + 3
+    PROLOGUE = len(IoBinding)
+    CALLS = len(IoBinding) + 1
+    BLOCK_ROWS = len(IoBinding) + 2
+    WORKSPACE = len(IoBinding) + 3
 
 
 @dataclass(frozen=True)
-class _SweepLoop:
-    def build(self, machine: Machine) -> Code:
-        code = Code(machine, n_pointers=3, n_integers=2, result=INT64)
-        (feed, inputs, outputs), (start, stop) = code.pointers, code.integers
-        (feed + Feed.INPUTS).store(Number(code.builder, _array_data(inputs).ir))
-        (feed + Feed.OUTPUTS).store(Number(code.builder, _array_data(outputs).ir))
-        zero, block = code.integer(0), feed[_Header.BLOCK_ROWS]
-        feed[Feed.NOT_FINITE], feed[Feed.N_POSITIONS] = zero, stop
-        workspace = feed.follow(_Header.WORKSPACE, INT64)
+class _RowLoopRoutine:
+    def build(self, simd: Simd) -> Code:
+        code = Code(simd, n_pointers=3, n_integers=2, result=INT64)
+        (binding, inputs, outputs), (start, stop) = code.pointers, code.integers
+        (binding + IoBinding.INPUTS).store(Number(code.builder, _array_data(inputs).ir))
+        (binding + IoBinding.OUTPUTS).store(Number(code.builder, _array_data(outputs).ir))
+        zero, block = code.integer(0), binding[_RowHeader.BLOCK_ROWS]
+        binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = zero, stop
+        workspace = binding.follow(_RowHeader.WORKSPACE, INT64)
         step = code.scratch(_STEP_WORDS)
         for name in ("loss_scale", "share"):
             step[step_word(name)] = Number(code.builder, DOUBLE(1))
-        _call_all(code, feed.follow(_Header.PROLOGUE, INT64), feed, step, workspace, zero, zero)
+        _call_all(
+            code, binding.follow(_RowHeader.PROLOGUE, INT64), binding, step, workspace, zero, zero
+        )
         for first in code.range(start, stop, block):
             step[step_word("start")] = first
             n_rows = (stop - first).at_most(block)
-            _call_all(code, feed.follow(_Header.CALLS, INT64), feed, step, workspace, zero, n_rows)
-        code.builder.ret(feed[Feed.NOT_FINITE].ir)
+            _call_all(
+                code,
+                binding.follow(_RowHeader.CALLS, INT64),
+                binding,
+                step,
+                workspace,
+                zero,
+                n_rows,
+            )
+        code.builder.ret(binding[IoBinding.NOT_FINITE].ir)
         return code
 
 
-_SWEEP_TYPE = ctypes.CFUNCTYPE(
+_ROW_LOOP_TYPE = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, *[ctypes.py_object] * 2, *[ctypes.c_int64] * 2
 )
 
 
-class Sweep:
+class RowLoop:
     """Runs a prologue, then some calls on one block of rows after another.
 
     `run(address, inputs, outputs, start, stop)` is true if it met an input that is not finite.
     """
 
     def __init__(
-        self, machine: Machine, prologue: Sequence[Call], calls: Sequence[Call], block_rows: int
+        self,
+        simd: Simd,
+        prologue: Sequence[KernelCall],
+        calls: Sequence[KernelCall],
+        block_rows: int,
     ) -> None:
         self._prologue, self._calls = (
-            CallList(part, machine, block_rows) for part in (prologue, calls)
+            CallList(part, simd, block_rows) for part in (prologue, calls)
         )
         self._workspace, workspace = aligned_zeros(self._calls.workspace_words, _WORD)
-        self.feed, self.address = aligned_zeros(len(Feed) + len(_Header), _WORD)
-        self.feed[len(Feed) :] = self._prologue.address, self._calls.address, block_rows, workspace
-        self.run = _SWEEP_TYPE(address_of(_SweepLoop(), machine))
+        self.binding, self.address = aligned_zeros(len(IoBinding) + len(_RowHeader), _WORD)
+        self.binding[len(IoBinding) :] = (
+            self._prologue.address,
+            self._calls.address,
+            block_rows,
+            workspace,
+        )
+        self.run = _ROW_LOOP_TYPE(address_of(_RowLoopRoutine(), simd))
 
     def run_prologue(self) -> None:
-        self.run(self.address, self.feed, self.feed, 0, 0)
+        self.run(self.address, self.binding, self.binding, 0, 0)
 
     def use_prologue(self, wanted: bool) -> None:
-        self.feed[_Header.PROLOGUE] = self._prologue.address if wanted else self._prologue.end
+        self.binding[_RowHeader.PROLOGUE] = self._prologue.address if wanted else self._prologue.end
 
 
-class Task(NamedTuple):
+class StepTask(NamedTuple):
     """Calls that one thread makes on up to `n_rows` rows of the batch from `first_row`."""
 
     calls: CallList
@@ -135,7 +154,7 @@ class Task(NamedTuple):
 @contextmanager
 def _flushing_subnormals(code: Code) -> Iterator[None]:
     """Dead units' state decays to subnormal numbers, which are slow. The mode is put back."""
-    builder, target = code.builder, code.machine.target
+    builder, target = code.builder, code.simd.target
     if target.is_x86:
         saved, changed = (code.scratch(1).cast(INT32) for _ in range(2))
         call(builder, "llvm.x86.sse.stmxcsr", VOID, saved.ir)
@@ -152,8 +171,8 @@ def _flushing_subnormals(code: Code) -> Iterator[None]:
         yield
 
 
-class _Plan(IntEnum):
-    """The words that describe a step. Three for each Task follow them."""
+class _StepHeader(IntEnum):
+    """The words that describe a step. Three for each StepTask follow them."""
 
     N_ROW_TASKS = 0
     N_TASKS = 1
@@ -161,7 +180,7 @@ class _Plan(IntEnum):
 
 
 @dataclass(frozen=True)
-class _StepLoop:
+class _StepLoopRoutine:
     """A step has two phases: tasks over rows, then tasks over parameters.
 
     Each thread claims its own share of a phase from the front, then others' from the back. A phase
@@ -169,11 +188,11 @@ class _StepLoop:
     core holds the rest up only while it is inside a task.
     """
 
-    def build(self, machine: Machine) -> Code:
-        code = Code(machine, n_pointers=5, n_integers=3, result=VOID)
-        plan, _, _, done, _ = code.pointers
+    def build(self, simd: Simd) -> Code:
+        code = Code(simd, n_pointers=5, n_integers=3, result=VOID)
+        header, _, _, done, _ = code.pointers
         n_steps, thread, n_threads = code.integers
-        n_row_tasks, n_tasks = plan[_Plan.N_ROW_TASKS], plan[_Plan.N_TASKS]
+        n_row_tasks, n_tasks = header[_StepHeader.N_ROW_TASKS], header[_StepHeader.N_TASKS]
         with _flushing_subnormals(code):
             for phase in code.range(0, 2 * n_steps):
                 step, second = phase // 2, (phase % 2).equals(1)
@@ -198,11 +217,11 @@ class _StepLoop:
         return code
 
     def _run(self, code: Code, step_number: Number, task_number: Number) -> None:
-        plan, feed, steps, _, workspace = code.pointers
-        step, task = steps + step_number * _STEP_WORDS, plan + len(_Plan) + task_number * 3
+        header, binding, steps, _, workspace = code.pointers
+        step, task = steps + step_number * _STEP_WORDS, header + len(_StepHeader) + task_number * 3
         n_rows = (step[step_word("rows")] - task[1]).at_most(task[2])
         with code.when(n_rows > 0):
-            _call_all(code, task.follow(0, INT64), feed, step, workspace, task[1], n_rows)
+            _call_all(code, task.follow(0, INT64), binding, step, workspace, task[1], n_rows)
 
     def _claim(self, code: Code, step: Number, start: Number, stop: Number, own: Number) -> Number:
         """Run tasks until one is taken already. A task's counter holds the steps claimed."""
@@ -219,21 +238,21 @@ class _StepLoop:
         return count.value
 
     def _wait(self, code: Code, n_done: Number) -> None:
-        (plan, _, _, done, _), builder = code.pointers, code.builder
+        (header, _, _, done, _), builder = code.pointers, code.builder
         spins = code.variable(0)
         with code.forever() as leave:
             leave.unless(
                 Number(builder, builder.load_atomic(done.ir, "acquire", 8, typ=INT64)) < n_done
             )
             spins.value += 1
-            if code.machine.target.is_x86:
+            if code.simd.target.is_x86:
                 call(builder, "llvm.x86.sse2.pause", VOID)
             with code.when(spins.value > _SPINS_BEFORE_YIELDING):
                 kind = ir.FunctionType(INT32, []).as_pointer()
-                builder.call(builder.inttoptr(plan[_Plan.YIELD_FUNCTION].ir, kind), [])
+                builder.call(builder.inttoptr(header[_StepHeader.YIELD_FUNCTION].ir, kind), [])
 
 
-_STEP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
+_STEP_LOOP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
 
 
 @cache
@@ -243,26 +262,26 @@ def _yield_function() -> Any:
     return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
 
-class Stepper:
+class StepLoop:
     """Runs training steps. Tasks of one phase must write to different memory."""
 
     def __init__(
-        self, machine: Machine, row_tasks: list[Task], parameter_tasks: list[Task], n_threads: int
+        self, simd: Simd, row_tasks: list[StepTask], parameter_tasks: list[StepTask], n_threads: int
     ) -> None:
         self._tasks = row_tasks + parameter_tasks
         words = [len(row_tasks), len(self._tasks), _yield_function()]
         for calls, first_row, n_rows in self._tasks:
             words += calls.address, first_row, n_rows
-        self._plan = np.array(words, np.int64)
-        self.feed, feed = aligned_zeros(len(Feed), _WORD)
+        self._header = np.array(words, np.int64)
+        self.binding, binding = aligned_zeros(len(IoBinding), _WORD)
         self._counters, counters = aligned_zeros((len(self._tasks) + 1) * _LINE_WORDS, _WORD)
-        self._addresses = self._plan.ctypes.data, feed, counters
+        self._addresses = self._header.ctypes.data, binding, counters
         size = max(task.calls.workspace_words for task in self._tasks)
         self._workspaces = [aligned_zeros(size, _WORD) for _ in range(n_threads)]
-        self._run = _STEP_TYPE(address_of(_StepLoop(), machine))
+        self._run = _STEP_LOOP_TYPE(address_of(_StepLoopRoutine(), simd))
 
     def run(self, steps: Array) -> None:
-        (plan, feed, counters), table, n_threads = (
+        (header, binding, counters), table, n_threads = (
             self._addresses,
             steps.ctypes.data,
             len(self._workspaces),
@@ -270,7 +289,7 @@ class Stepper:
 
         def work(thread: int) -> None:
             workspace = self._workspaces[thread][1]
-            self._run(plan, feed, table, counters, workspace, len(steps), thread, n_threads)
+            self._run(header, binding, table, counters, workspace, len(steps), thread, n_threads)
 
         self._counters.fill(0)
         share(work, n_threads)

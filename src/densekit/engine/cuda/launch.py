@@ -11,7 +11,7 @@ import numpy as np
 
 from densekit.engine.cuda.gpu import Gpu, Memory
 from densekit.engine.cuda.records import COUNTER_STRIDE, MEMBER
-from densekit.engine.cuda.resident import Blueprint
+from densekit.engine.cuda.resident import NetworkPlan
 from densekit.engine.cuda.source import Program
 from densekit.spec.arrays import Array
 
@@ -19,10 +19,10 @@ _ALIGNMENT = 128
 
 
 @dataclass(eq=False)
-class Call:
+class HeldCall:
     """A table of steps for one network."""
 
-    blueprint: Blueprint
+    network_plan: NetworkPlan
     member: Array  # One MEMBER, which the launch completes.
     memories: list[Memory]  # Those that it points to.
     order: Array | None  # None if the member has it already.
@@ -37,24 +37,24 @@ class _Held(threading.local):
     """Each thread has its own, so that what shares a launch never depends on timing."""
 
     def __init__(self) -> None:
-        self.calls: list[weakref.ref[Call]] = []  # An abandoned fit's call just disappears.
+        self.calls: list[weakref.ref[HeldCall]] = []  # An abandoned fit's call just disappears.
 
 
 _held = _Held()
 
 
-def hold(call: Call) -> None:
+def hold(call: HeldCall) -> None:
     _held.calls.append(weakref.ref(call))
 
 
-def release(wanted: Call) -> Callable[[], float]:
+def release(wanted: HeldCall) -> Callable[[], float]:
     """Start the call, with all that this thread holds, unless it has been started."""
     if wanted.result is None:
         held, _held.calls = [each() for each in _held.calls], []
-        groups: dict[tuple[Gpu, Program], list[Call]] = defaultdict(list)
+        groups: dict[tuple[Gpu, Program], list[HeldCall]] = defaultdict(list)
         for call in dict.fromkeys([*held, wanted]):
             if call and call.result is None:
-                groups[call.blueprint.gpu, call.blueprint.program].append(call)
+                groups[call.network_plan.gpu, call.network_plan.program].append(call)
         for (gpu, program), calls in groups.items():
             size = gpu.most_blocks(program)
             for start in range(0, len(calls), size):
@@ -64,7 +64,7 @@ def release(wanted: Call) -> Callable[[], float]:
 
 
 @lru_cache(maxsize=64)
-def team_sizes(works: tuple[float, ...], n_blocks: int) -> list[int]:
+def block_counts(works: tuple[float, ...], n_blocks: int) -> list[int]:
     """Share blocks by work: one each at least, and few different sizes, since each needs a plan."""
     sizes = [1] * len(works)
     spare = n_blocks - len(works)
@@ -83,7 +83,7 @@ def _growth(size: int) -> int:
     return 1 << max(size.bit_length() - 2, 0)
 
 
-class _Parcel:
+class _Transfer:
     """Arrays that travel to the device in one copy."""
 
     def __init__(self) -> None:
@@ -108,46 +108,51 @@ class _Parcel:
         return staging
 
 
-def _launch(gpu: Gpu, program: Program, calls: list[Call]) -> None:
+def _launch(gpu: Gpu, program: Program, calls: list[HeldCall]) -> None:
     most = gpu.n_processors if len(calls) == 1 else gpu.most_blocks(program)
-    sizes = team_sizes(tuple(call.work for call in calls), most)
-    teams = [call.blueprint.team(n, call.training) for call, n in zip(calls, sizes, strict=True)]
-    sizes = [team.schedule.n_blocks for team in teams]
+    sizes = block_counts(tuple(call.work for call in calls), most)
+    schedules = [
+        call.network_plan.schedule_for(n, call.training)
+        for call, n in zip(calls, sizes, strict=True)
+    ]
+    sizes = [each.schedule.n_blocks for each in schedules]
     ends = np.cumsum(sizes)
-    if len(set(teams)) == 1 and all(call.lasting for call in calls):
-        fixed = teams[0].fixed_program(-(-sum(sizes) // gpu.n_processors))
+    if len(set(schedules)) == 1 and all(call.lasting for call in calls):
+        fixed = schedules[0].fixed_program(-(-sum(sizes) // gpu.n_processors))
         if sum(sizes) <= gpu.most_blocks(fixed):
             program = fixed
     members = np.frombuffer(bytearray().join(call.member.tobytes() for call in calls), MEMBER)
     members["first_block"] = ends - sizes
-    members["tasks"] = [team.tasks.address for team in teams]
-    members["task_starts"] = [team.starts.address for team in teams]
+    members["tasks"] = [each.tasks.address for each in schedules]
+    members["task_starts"] = [each.starts.address for each in schedules]
 
-    parcel = _Parcel()
+    transfer = _Transfer()
     owners = np.repeat(np.arange(len(calls), dtype=np.int32), sizes)
-    arguments = [parcel.add(members), parcel.add(owners)]
+    arguments = [transfer.add(members), transfer.add(owners)]
     travelling = {i: call.order for i, call in enumerate(calls) if call.order is not None}
-    orders = [parcel.add(order) for order in travelling.values()]
-    members["steps"] = [parcel.add(call.steps) for call in calls]
+    orders = [transfer.add(order) for order in travelling.values()]
+    members["steps"] = [transfer.add(call.steps) for call in calls]
     counter_bytes = 4 * COUNTER_STRIDE
-    members["counters"] = [parcel.reserve(counter_bytes * t.schedule.n_counters) for t in teams]
+    members["counters"] = [
+        transfer.reserve(counter_bytes * t.schedule.n_counters) for t in schedules
+    ]
     totals = gpu.staging(8 * len(owners)).view(np.float64)
-    arguments.append(parcel.reserve(totals.nbytes))
-    memory = gpu.allocate(parcel.size, "the order of the rows")
+    arguments.append(transfer.reserve(totals.nbytes))
+    memory = gpu.allocate(transfer.size, "the order of the rows")
     members["order"][list(travelling)] = [memory.address + start for start in orders]
     for name in ("steps", "counters"):
         members[name] += np.uint64(memory.address)
 
-    staging = parcel.send(gpu, memory)
+    staging = transfer.send(gpu, memory)
     addresses = [memory.address + start for start in arguments]
     gpu.launch(program, len(owners), addresses)
     gpu.copy(totals.ctypes.data, addresses[-1], totals.nbytes)
-    flight = _Flight(gpu.mark(), totals, [memory, staging, teams])
+    group = _LaunchGroup(gpu.mark(), totals, [memory, staging, schedules])
     for call, end, size in zip(calls, ends, sizes, strict=True):
-        call.result = flight.total_of(end - size, end)
+        call.result = group.total_of(end - size, end)
 
 
-class _Flight:
+class _LaunchGroup:
     """A launch under way, and the memory that it needs until it ends."""
 
     def __init__(self, wait: Callable[[], None], totals: Array, needs: object) -> None:
