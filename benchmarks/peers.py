@@ -45,10 +45,11 @@ def use_cores(count):
         os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
 
-def with_densekit(job):
+def with_densekit(job, bfloat16=False):
     start = dk.MLP(job.shape.sizes, random_state=0)
     options = {"batch_size": job.shape.batch, "learning_rate": job.rate, "schedule": job.schedule}
     options |= {"epochs": job.epochs, "n_jobs": job.threads, "random_state": 0}
+    options |= {"precision": "bfloat16"} if bfloat16 else {}
     return lambda: copy.deepcopy(start).fit(job.X, job.y, **options)
 
 

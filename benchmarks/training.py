@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from peak import peak_gflops
+from peak import peak_gflops, processor_name
 from peers import PEERS, Job, use_cores, with_densekit
 from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
 
@@ -18,6 +18,17 @@ def measure(shape, jobs, threads):
         contenders[name] = job(Job(shape, *shape.data(per_epoch * shape.batch), 4, threads))
         steps[name] = 4 * per_epoch
     return {name: seconds / steps[name] for name, seconds in best_seconds(contenders, 3).items()}
+
+
+def speed_up(seconds):
+    """Return the fastest peer's time over densekit's best."""
+    ours = min(value for name, value in seconds.items() if name.startswith("densekit"))
+    peers = [value for name, value in seconds.items() if not name.startswith("densekit")]
+    return min(peers, default=ours) / ours
+
+
+def in_float32(seconds):
+    return {name: value for name, value in seconds.items() if not name.endswith("bf16")}
 
 
 def draw(results, path):
@@ -50,7 +61,7 @@ def main():
     parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
-    parser.add_argument("--bfloat16", action="store_true", help="let the peers use bfloat16 too")
+    parser.add_argument("--bfloat16", action="store_true", help="time bfloat16 too, on each side")
     parser.add_argument("--chart", type=Path, help="also draw the figures in this PNG file")
     options = parser.parse_args()
     use_cores(options.threads)
@@ -58,26 +69,26 @@ def main():
     if options.bfloat16:
         jobs |= {
             f"{name} bf16": partial(jobs[name], bfloat16=True)
-            for name in ("torch", "jax")
+            for name in ("densekit", "torch", "jax")
             if name in jobs
         }
 
     peak = peak_gflops() * options.threads
-    print(f"Peak {peak:.0f} GFLOP/s on {options.threads} thread(s); µs per step")
-    print(f"{'shape':26}", *(f"{name:>10}" for name in jobs), "speed-up  of peak")
-    results, ratios = {}, []
+    print(f"{processor_name()}, {options.threads} thread(s), peak {peak:.0f} GFLOP/s; µs per step")
+    print(f"{'shape':26}", *(f"{name:>13}" for name in jobs), " of peak  float32     best")
+    results = {}
     for shape in random_shapes(options.random, options.seed) if options.random else SHAPES:
         seconds = results[shape.name] = measure(shape, jobs, options.threads)
-        ours, *others = seconds.values()
-        ratios.append(min(others, default=ours) / ours)
-        times = (f"{value * 1e6:10.1f}" for value in seconds.values())
-        share = shape.step_flops / ours / 1e9 / peak
-        print(f"{shape.name:26}", *times, f"{ratios[-1]:7.2f}x {share:8.0%}", flush=True)
-    print(
-        f"Geometric mean {geometric_mean(ratios):.2f}x the fastest peer; least {min(ratios):.2f}x"
-    )
+        times = (f"{value * 1e6:13.2f}" for value in seconds.values())
+        share = shape.step_flops / seconds["densekit"] / 1e9 / peak
+        ratios = (f"{speed_up(row):7.2f}x" for row in (in_float32(seconds), seconds))
+        print(f"{shape.name:26}", *times, f"{share:8.0%}", *ratios, flush=True)
+    float32 = {name: in_float32(seconds) for name, seconds in results.items()}
+    for title, rows in {"In float32": float32, "Each side at its best": results}.items():
+        ratios = [speed_up(seconds) for seconds in rows.values()]
+        print(f"{title}: geometric mean {geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
     if options.chart:
-        draw(results, options.chart)
+        draw(float32, options.chart)
 
 
 if __name__ == "__main__":
