@@ -8,7 +8,7 @@ from shapes import best_seconds
 
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.kernels.tile import _add_pair_products
+from densekit.engine.cpu.bfloat16 import add_pair_products
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.values import VOID
 
@@ -26,7 +26,7 @@ class MultiplyAdds:
         for _ in code.range(0, repeats):
             for total in sums * 2:
                 if self.bfloat16:
-                    total.value = _add_pair_products(code, factor, factor, total.value)
+                    total.value = add_pair_products(code, factor, factor, total.value)
                 else:
                     total.value = factor.multiply_add(factor, total.value)
         for place, total in zip(places[1:], sums, strict=True):

@@ -72,7 +72,7 @@ class Code:
         return Variable(self, self.integer(initial))
 
     def evaluate(self, formula: Formula, *inputs: Number) -> list[Number]:
-        return formula.evaluate(VectorBackend(self.vector(0), self.simd.target), *inputs)
+        return formula.evaluate(VectorBackend(inputs[0].like(0), self.simd.target), *inputs)
 
     def range(
         self, start: Number | int, stop: Number | int, step: Number | int = 1

@@ -5,6 +5,7 @@ routine with its formulas, the target, Python's ABI and llvmlite's version. So t
 stale.
 """
 
+import ctypes
 import hashlib
 import os
 import sys
@@ -34,6 +35,12 @@ class Routine(Protocol):
     def build(self, simd: Simd) -> Code: ...
 
 
+_PYTHON_FUNCTIONS = (  # All that routines call by name.
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyLong_AsLongLong",
+    "PyLong_FromLongLong",
+)
 _addresses: dict[tuple[Routine, Simd], int] = {}
 _libraries: list[Any] = []  # Machine code lives as long as its library.
 
@@ -148,6 +155,8 @@ def _optimised(routine: Routine, simd: Simd) -> Any:
 
 
 def _link(object_code: bytes, target: CpuTarget) -> int:
+    for name in _PYTHON_FUNCTIONS:
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     library = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(target))
     library.add_object_file(llvm.ObjectFileRef.from_data(object_code))
     library.finalize_object()

@@ -3,17 +3,21 @@
 A kernel is a frozen dataclass whose fields decide its code. The annotations of its `emit` method
 declare its run-time arguments. It works on `code.n_rows` rows from `code.first_row` of its
 buffers, checks no bounds, may load and store whole vectors of padding, and must keep padding zero.
+
+A Grid may be bound to a matrix in bfloat16. That makes a variant of the kernel, whose vector loads
+from it widen and whose vector stores round.
 """
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.bfloat16 import Bfloat16Pointer
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.target import Simd
@@ -61,6 +65,10 @@ class Grid:
     row_stride: Number
     panel_stride: Number
     panel: int
+
+    @property
+    def is_bfloat16(self) -> bool:
+        return isinstance(self.start, Bfloat16Pointer)
 
     def at(self, row: Number | int, column: Number) -> Pointer:
         return self.start + self.offset(0, column) + self.row_stride * row
@@ -118,6 +126,7 @@ class KernelCall(NamedTuple):
 @dataclass(frozen=True)
 class Kernel:
     emit: ClassVar[Callable[..., None]]
+    in_bfloat16: tuple[str, ...] = field(default=(), kw_only=True)  # Set by binding arguments.
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
         """Return how much of `code.workspace`, the thread's own memory, a call may overwrite."""
@@ -130,6 +139,8 @@ class Kernel:
         for name, kind in _declared(type(self).emit):
             if kind is Grid:
                 start = words.follow(position, code.real)
+                if name in self.in_bfloat16:
+                    start = Bfloat16Pointer(code, start)
                 arguments[name] = Grid(start, words[position + 1], words[position + 2], code.panel)
             elif kind is Pointer:
                 arguments[name] = words.follow(position, code.real)
@@ -143,10 +154,13 @@ class Kernel:
     def __call__(self, **arguments: Any) -> KernelCall:
         """Bind arguments: a Matrix for a Grid, and a Matrix, an array or None for a Pointer."""
         words: list[int] = []
+        in_bfloat16: tuple[str, ...] = ()
         for name, kind in _declared(type(self).emit):
             value = arguments[name]
             if kind is Grid:
                 words += value.address, value.row_stride, value.panel_stride
+                if value.is_bfloat16:
+                    in_bfloat16 += (name,)
             elif kind is Double:
                 words += struct.unpack("q", struct.pack("d", value))
             elif kind is Number:
@@ -155,7 +169,8 @@ class Kernel:
                 words.append(value.address)
             else:
                 words.append(0 if value is None else value.ctypes.data)
-        return KernelCall(self, words, arguments)
+        kernel = replace(self, in_bfloat16=in_bfloat16) if in_bfloat16 else self
+        return KernelCall(kernel, words, arguments)
 
 
 @cache

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from densekit.engine.cpu.choices import BLOCK_ROWS, kind_of, learns_transposed, prefers_dots
+from densekit.engine.cpu.builtin import address_reader
+from densekit.engine.cpu.choices import (
+    bfloat16_pays,
+    block_rows,
+    kind_of,
+    learns_transposed,
+    prefers_dots,
+)
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
@@ -21,6 +28,7 @@ from densekit.spec.arrays import Array, Parameters
 from densekit.spec.operations import loss_formula, operations_of
 
 _WORK_PER_CALL = 2e9  # Multiply-adds in about 50 ms.
+_SCORED_ROWS = 192  # Validation sums this many losses at a time, on every processor.
 _WORK_PER_THREAD = 1e6  # A thread's least part of a step that repays the waiting.
 
 
@@ -28,14 +36,12 @@ class CpuLearner(Learner):
     def __init__(self, network: Network, setup: Setup, n_jobs: int | None) -> None:
         super().__init__(network, setup)
         self._simd = simd = Simd(current_target(), self.dtype)
+        self._address_of = address_reader(simd)
         self._operations = operations_of(self.architecture, setup.dropout)
-        self._packed = PackedParameters.of_small_parameters(
-            self.architecture, simd, 1 + setup.optimizer.n_states
-        )
+        self._packed = PackedParameters(self.architecture, simd, 1 + setup.optimizer.n_states)
         self._direct: dict[str, tuple[Matrix, int, int]] = {}
-        self._transposed: set[str] = set()  # The weights that are trained as their transposes.
+        self._bfloat16: set[int] = set()  # The layers that train in it.
         self._add_weights()
-        self._trained = {name: self._packed.trained(name)[0] for name in self.architecture.shapes}
         self._totals = LossSums()
 
         n_parameters = self.architecture.n_parameters
@@ -51,33 +57,29 @@ class CpuLearner(Learner):
         # Each is planned on first use, when the inputs can be seen.
         self._step_loop: StepLoop | None = None
         self._scorer: RowLoop | None = None
-        self._refresh = RowLoop(simd, self._packed.deriving_calls(), [], 1)
+        self._refresh: RowLoop | None = None  # Derives what a step reads from the parameters.
         self.write(network.parameters)
 
     def _add_weights(self) -> None:
-        packed, n_slots = self._packed, 1 + self.setup.optimizer.n_states
+        simd, setup = self._simd, self.setup
         for number, (product, _) in enumerate(self._operations.layers):
-            if self.setup.sparse and number == 0:
-                weights = Matrix.row_major(self._simd, product.n_inputs, product.n_outputs, n_slots)
-                packed.untransposed[product.weights] = weights
+            if setup.sparse and number == 0:
+                n_slots = 1 + setup.optimizer.n_states
+                weights = Matrix.row_major(simd, product.n_inputs, product.n_outputs, n_slots)
+                self._packed.masters[product.weights] = weights
                 self._direct[product.weights] = weights, weights.row_stride, self.dtype.itemsize
                 continue
-            dots = prefers_dots(product, self._simd)
-            if dots or learns_transposed(
-                self._operations, number, self._simd, self.setup.batch_size
-            ):
-                packed.add_weights(product, untransposed=int(not dots), transposed=n_slots)
-                self._transposed.add(product.weights)
-            else:
-                goes_back = number > 0 or bool(self._operations.front)
-                packed.add_weights(product, untransposed=n_slots, transposed=int(goes_back))
+            if bfloat16 := setup.bfloat16 and bfloat16_pays(product, simd, setup.batch_size):
+                self._bfloat16.add(number)
+            transposed = prefers_dots(product, simd) or learns_transposed(
+                self._operations, number, simd, setup.batch_size, bfloat16
+            )
+            self._packed.add_weights(product, transposed=transposed)
 
     def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> Pass:
-        buffers, input_kind = Buffers(self._simd, n_rows), kind_of(samples.inputs)
-        rounded = training and self.setup.bfloat16
-        return Pass(
-            self._operations, self._packed, buffers, training, input_kind, self._direct, rounded
-        )
+        buffers, kind = Buffers(self._simd, n_rows), kind_of(samples.inputs)
+        bfloat16 = frozenset(self._bfloat16 if training else ())
+        return Pass(self._operations, self._packed, buffers, training, kind, self._direct, bfloat16)
 
     def _scoring_calls(self, forward: Pass) -> tuple[KernelCall, KernelCall]:
         loss, width = self.setup.loss, self.architecture.n_outputs
@@ -95,11 +97,13 @@ class CpuLearner(Learner):
         simd, batch = self._simd, self.setup.batch_size
         forward = self._pass(samples, batch, training=True)
         score, sum_losses = self._scoring_calls(forward)
-        n_blocks = round_up(-(-batch // BLOCK_ROWS), self._n_threads)
+        n_blocks = round_up(-(-batch // block_rows(simd)), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
         row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
         groups = UpdatePhase(forward, self.setup, self._totals).tasks()
         groups[-1].append(sum_losses)
+        self._refresh = RowLoop(simd, self._packed.deriving_calls(forward.copies), [], 1)
+        self._refresh.run_prologue()
         return StepLoop(
             simd,
             [StepTask(row_calls, first, size) for first in range(0, batch, size)],
@@ -108,24 +112,35 @@ class CpuLearner(Learner):
         )
 
     def _plan_scoring(self, samples: Samples) -> RowLoop:
-        forward = self._pass(samples, BLOCK_ROWS, training=False)
+        forward = self._pass(samples, _SCORED_ROWS, training=False)
         calls = [*forward.calls, *self._scoring_calls(forward)]
-        return RowLoop(self._simd, [], calls, BLOCK_ROWS)
+        return RowLoop(self._simd, self._packed.deriving_calls(forward.copies), calls, _SCORED_ROWS)
 
     def train(self, samples: Samples, order: Array, steps: Array) -> Pending:
         self.check(samples, order, steps)
         self._step_loop = self._step_loop or self._plan_step(samples)
         binding = self._step_loop.binding
-        _bind_samples(binding, samples, order)
+        self._bind(binding, samples, order)
         self._step_loop.run(np.ascontiguousarray(steps))
         return self._result(samples, binding)
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
         scorer = self._scorer = self._scorer or self._plan_scoring(samples)
-        values = _bind_samples(scorer.binding, samples, rows)
-        scorer.run(scorer.address, values, values, 0, len(rows))
+        values = self._bind(scorer.binding, samples, rows)
+        scorer.run(values, values, 0, len(rows))
         return self._result(samples, scorer.binding)
+
+    def _bind(self, binding: Array, samples: Samples, order: Array) -> Array:
+        """Bind the samples, and return the array of input values."""
+        values, address = bind_inputs(binding, samples.inputs), self._address_of
+        binding[IoBinding.INPUTS] = address(values)
+        binding[IoBinding.ORDER] = address(order)
+        binding[IoBinding.TARGETS] = address(samples.targets)
+        binding[IoBinding.TARGET_WIDTH] = samples.targets.shape[1]
+        binding[IoBinding.WEIGHTS] = 0 if samples.weights is None else address(samples.weights)
+        binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = 0, len(order)
+        return values
 
     def _result(self, samples: Samples, binding: Array) -> Pending:
         total = self._totals.take()
@@ -134,10 +149,12 @@ class CpuLearner(Learner):
         return lambda: total
 
     def read(self, slot: int = 0) -> Parameters:
-        return self._unpack(self._trained, slot)
+        return self._unpack(self._packed.masters, slot)
 
     def snapshot(self) -> Callable[[], Parameters]:
-        copies = {name: matrix.copy_of_first_slot() for name, matrix in self._trained.items()}
+        copies = {
+            name: matrix.copy_of_first_slot() for name, matrix in self._packed.masters.items()
+        }
         return lambda: self._unpack(copies, 0)
 
     def _unpack(self, matrices: Mapping[str, Matrix], slot: int) -> Parameters:
@@ -153,23 +170,11 @@ class CpuLearner(Learner):
         for name, shape in self.architecture.shapes.items():
             plain = values[name].reshape(-1, shape[-1])
             yield from matrices[name].paired_with(
-                plain.T if name in self._transposed else plain, slot
+                plain.T if name in self._packed.transposed else plain, slot
             )
 
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
-        for packed, plain in self._pairs(self._trained, values, slot):
+        for packed, plain in self._pairs(self._packed.masters, values, slot):
             packed[...] = plain
-        if slot == 0:
+        if slot == 0 and self._refresh:
             self._refresh.run_prologue()
-
-
-def _bind_samples(binding: Array, samples: Samples, order: Array) -> Array:
-    """Bind the samples, and return the array of input values."""
-    values = bind_inputs(binding, samples.inputs)
-    binding[IoBinding.INPUTS] = values.ctypes.data
-    binding[IoBinding.ORDER] = order.ctypes.data
-    binding[IoBinding.TARGETS] = samples.targets.ctypes.data
-    binding[IoBinding.TARGET_WIDTH] = samples.targets.shape[1]
-    binding[IoBinding.WEIGHTS] = 0 if samples.weights is None else samples.weights.ctypes.data
-    binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = 0, len(order)
-    return values

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from densekit.engine.cpu.builtin import BuiltinCode, builtin
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.compiler import address_of
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, step_word
@@ -56,64 +57,42 @@ def _call_all(code: Code, calls: Pointer, *given: Pointer | Number) -> None:
         position.value += current[1]
 
 
-def _array_data(array: Pointer) -> Pointer:
-    """Read the `data` field of a NumPy array object, which follows the object's header.
-
-    Asking Python for an array's address costs more than a small network's forward pass.
-    """
-    return array.follow(object.__basicsize__ // 8, INT64)
-
-
 class _RowHeader(IntEnum):
     """What follows the IoBinding in a row loop's words."""
 
     PROLOGUE = len(IoBinding)
-    CALLS = len(IoBinding) + 1
-    BLOCK_ROWS = len(IoBinding) + 2
-    WORKSPACE = len(IoBinding) + 3
+    CALLS = auto()
+    BLOCK_ROWS = auto()
+    WORKSPACE = auto()
 
 
 @dataclass(frozen=True)
 class _RowLoopRoutine:
     def build(self, simd: Simd) -> Code:
-        code = Code(simd, n_pointers=3, n_integers=2, result=INT64)
-        (binding, inputs, outputs), (start, stop) = code.pointers, code.integers
-        (binding + IoBinding.INPUTS).store(Number(code.builder, _array_data(inputs).ir))
-        (binding + IoBinding.OUTPUTS).store(Number(code.builder, _array_data(outputs).ir))
-        zero, block = code.integer(0), binding[_RowHeader.BLOCK_ROWS]
-        binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = zero, stop
-        workspace = binding.follow(_RowHeader.WORKSPACE, INT64)
+        code = BuiltinCode(simd)
+        words, start, stop = code.words, code.integer_argument(2), code.integer_argument(3)
+        words[IoBinding.INPUTS] = code.array_argument(0).address()
+        words[IoBinding.OUTPUTS] = code.array_argument(1).address()
+        zero, block = code.integer(0), words[_RowHeader.BLOCK_ROWS]
+        words[IoBinding.NOT_FINITE], words[IoBinding.N_POSITIONS] = zero, stop
         step = code.scratch(_STEP_WORDS)
         for name in ("loss_scale", "share"):
             step[step_word(name)] = Number(code.builder, DOUBLE(1))
-        _call_all(
-            code, binding.follow(_RowHeader.PROLOGUE, INT64), binding, step, workspace, zero, zero
-        )
-        for first in code.range(start, stop, block):
-            step[step_word("start")] = first
-            n_rows = (stop - first).at_most(block)
-            _call_all(
-                code,
-                binding.follow(_RowHeader.CALLS, INT64),
-                binding,
-                step,
-                workspace,
-                zero,
-                n_rows,
-            )
-        code.builder.ret(binding[IoBinding.NOT_FINITE].ir)
+        given = words, step, words.follow(_RowHeader.WORKSPACE, INT64), zero
+        with code.releasing_the_gil():
+            _call_all(code, words.follow(_RowHeader.PROLOGUE, INT64), *given, zero)
+            for first in code.range(start, stop, block):
+                step[step_word("start")] = first
+                n_rows = (stop - first).at_most(block)
+                _call_all(code, words.follow(_RowHeader.CALLS, INT64), *given, n_rows)
+        code.return_integer(words[IoBinding.NOT_FINITE])
         return code
-
-
-_ROW_LOOP_TYPE = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, *[ctypes.py_object] * 2, *[ctypes.c_int64] * 2
-)
 
 
 class RowLoop:
     """Runs a prologue, then some calls on one block of rows after another.
 
-    `run(address, inputs, outputs, start, stop)` is true if it met an input that is not finite.
+    `run(inputs, outputs, start, stop)` is true if it met an input that is not finite.
     """
 
     def __init__(
@@ -127,17 +106,13 @@ class RowLoop:
             CallList(part, simd, block_rows) for part in (prologue, calls)
         )
         self._workspace, workspace = aligned_zeros(self._calls.workspace_words, _WORD)
-        self.binding, self.address = aligned_zeros(len(IoBinding) + len(_RowHeader), _WORD)
-        self.binding[len(IoBinding) :] = (
-            self._prologue.address,
-            self._calls.address,
-            block_rows,
-            workspace,
-        )
-        self.run = _ROW_LOOP_TYPE(address_of(_RowLoopRoutine(), simd))
+        self.binding, _ = aligned_zeros(len(IoBinding) + len(_RowHeader), _WORD)
+        header = self._prologue.address, self._calls.address, block_rows, workspace
+        self.binding[len(IoBinding) :] = header
+        self.run = builtin(_RowLoopRoutine(), simd, self.binding)
 
     def run_prologue(self) -> None:
-        self.run(self.address, self.binding, self.binding, 0, 0)
+        self.run(self.binding, self.binding, 0, 0)
 
     def use_prologue(self, wanted: bool) -> None:
         self.binding[_RowHeader.PROLOGUE] = self._prologue.address if wanted else self._prologue.end
@@ -172,15 +147,16 @@ def _flushing_subnormals(code: Code) -> Iterator[None]:
 
 
 class _StepHeader(IntEnum):
-    """The words that describe a step. Three for each StepTask follow them."""
+    """What follows the IoBinding in a step loop's words. Three for each StepTask follow it."""
 
-    N_ROW_TASKS = 0
-    N_TASKS = 1
-    YIELD_FUNCTION = 2
+    N_ROW_TASKS = len(IoBinding)
+    N_TASKS = auto()
+    N_THREADS = auto()
+    COUNTERS = auto()  # The tasks done, then each task's steps claimed.
+    YIELD_FUNCTION = auto()
 
 
-@dataclass(frozen=True)
-class _StepLoopRoutine:
+class _StepCode(BuiltinCode):
     """A step has two phases: tasks over rows, then tasks over parameters.
 
     Each thread claims its own share of a phase from the front, then others' from the back. A phase
@@ -188,71 +164,77 @@ class _StepLoopRoutine:
     core holds the rest up only while it is inside a task.
     """
 
-    def build(self, simd: Simd) -> Code:
-        code = Code(simd, n_pointers=5, n_integers=3, result=VOID)
-        header, _, _, done, _ = code.pointers
-        n_steps, thread, n_threads = code.integers
-        n_row_tasks, n_tasks = header[_StepHeader.N_ROW_TASKS], header[_StepHeader.N_TASKS]
-        with _flushing_subnormals(code):
-            for phase in code.range(0, 2 * n_steps):
-                step, second = phase // 2, (phase % 2).equals(1)
-                first = second.choose(n_row_tasks, 0)
-                count = second.choose(n_tasks, n_row_tasks) - first
-                for alone in code.either(n_threads.equals(1)):
-                    if alone:
-                        for task in code.range(first, first + count):
-                            self._run(code, step, task)
-                        continue
-                    self._wait(code, step * n_tasks + first)
-                    finished = code.variable(0)
-                    for turn in code.range(0, n_threads):
-                        owner = (thread + turn) % n_threads
-                        start, stop = (first + count * (owner + i) // n_threads for i in (0, 1))
-                        finished.value += self._claim(code, step, start, stop, turn.equals(0))
-                    with code.when(finished.value > 0):
-                        code.builder.atomic_rmw("add", done.ir, finished.value.ir, "release")
-            with code.when(n_threads > 1):
-                self._wait(code, n_steps * n_tasks)
-        code.builder.ret_void()
-        return code
+    def __init__(self, simd: Simd) -> None:
+        super().__init__(simd)
+        self._steps, self._workspace = self.array_argument(0), self.array_argument(1)
+        self._done = self.words.follow(_StepHeader.COUNTERS, INT64)
+        n_steps, thread = self.integer_argument(2), self.integer_argument(3)
+        with self.releasing_the_gil(), _flushing_subnormals(self):
+            self._run_steps(n_steps, thread)
+        self.return_integer(self.words[IoBinding.NOT_FINITE])
 
-    def _run(self, code: Code, step_number: Number, task_number: Number) -> None:
-        header, binding, steps, _, workspace = code.pointers
-        step, task = steps + step_number * _STEP_WORDS, header + len(_StepHeader) + task_number * 3
+    def _run_steps(self, n_steps: Number, thread: Number) -> None:
+        n_row_tasks, n_tasks = self.words[_StepHeader.N_ROW_TASKS], self.words[_StepHeader.N_TASKS]
+        n_threads = self.words[_StepHeader.N_THREADS]
+        for phase in self.range(0, 2 * n_steps):
+            step, second = phase // 2, (phase % 2).equals(1)
+            first = second.choose(n_row_tasks, 0)
+            count = second.choose(n_tasks, n_row_tasks) - first
+            for alone in self.either(n_threads.equals(1)):
+                if alone:
+                    for task in self.range(first, first + count):
+                        self._run(step, task)
+                    continue
+                self._wait(step * n_tasks + first)
+                finished = self.variable(0)
+                for turn in self.range(0, n_threads):
+                    owner = (thread + turn) % n_threads
+                    start, stop = (first + count * (owner + i) // n_threads for i in (0, 1))
+                    finished.value += self._claim(step, start, stop, turn.equals(0))
+                with self.when(finished.value > 0):
+                    self.builder.atomic_rmw("add", self._done.ir, finished.value.ir, "release")
+        with self.when(n_threads > 1):
+            self._wait(n_steps * n_tasks)
+
+    def _run(self, step_number: Number, task_number: Number) -> None:
+        step = self._steps + step_number * _STEP_WORDS
+        task = self.words + (len(IoBinding) + len(_StepHeader)) + task_number * 3
         n_rows = (step[step_word("rows")] - task[1]).at_most(task[2])
-        with code.when(n_rows > 0):
-            _call_all(code, task.follow(0, INT64), binding, step, workspace, task[1], n_rows)
+        with self.when(n_rows > 0):
+            _call_all(
+                self, task.follow(0, INT64), self.words, step, self._workspace, task[1], n_rows
+            )
 
-    def _claim(self, code: Code, step: Number, start: Number, stop: Number, own: Number) -> Number:
+    def _claim(self, step: Number, start: Number, stop: Number, own: Number) -> Number:
         """Run tasks until one is taken already. A task's counter holds the steps claimed."""
-        counters, builder = code.pointers[3] + _LINE_WORDS, code.builder
-        count = code.variable(0)
-        with code.forever() as leave:
+        builder, count = self.builder, self.variable(0)
+        with self.forever() as leave:
             leave.unless(count.value < stop - start)
             task = own.choose(start + count.value, stop - 1 - count.value)
-            counter = (counters + task * _LINE_WORDS).ir
+            counter = (self._done + (task + 1) * _LINE_WORDS).ir
             swap = builder.cmpxchg(counter, step.ir, (step + 1).ir, "monotonic")
             leave.unless(Number(builder, builder.extract_value(swap, 1)))
-            self._run(code, step, task)
+            self._run(step, task)
             count.value += 1
         return count.value
 
-    def _wait(self, code: Code, n_done: Number) -> None:
-        (header, _, _, done, _), builder = code.pointers, code.builder
-        spins = code.variable(0)
-        with code.forever() as leave:
-            leave.unless(
-                Number(builder, builder.load_atomic(done.ir, "acquire", 8, typ=INT64)) < n_done
-            )
+    def _wait(self, n_done: Number) -> None:
+        builder, spins = self.builder, self.variable(0)
+        with self.forever() as leave:
+            done = Number(builder, builder.load_atomic(self._done.ir, "acquire", 8, typ=INT64))
+            leave.unless(done < n_done)
             spins.value += 1
-            if code.simd.target.is_x86:
+            if self.simd.target.is_x86:
                 call(builder, "llvm.x86.sse2.pause", VOID)
-            with code.when(spins.value > _SPINS_BEFORE_YIELDING):
+            with self.when(spins.value > _SPINS_BEFORE_YIELDING):
                 kind = ir.FunctionType(INT32, []).as_pointer()
-                builder.call(builder.inttoptr(header[_StepHeader.YIELD_FUNCTION].ir, kind), [])
+                builder.call(builder.inttoptr(self.words[_StepHeader.YIELD_FUNCTION].ir, kind), [])
 
 
-_STEP_LOOP_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
+@dataclass(frozen=True)
+class _StepLoopRoutine:
+    def build(self, simd: Simd) -> Code:
+        return _StepCode(simd)
 
 
 @cache
@@ -269,27 +251,20 @@ class StepLoop:
         self, simd: Simd, row_tasks: list[StepTask], parameter_tasks: list[StepTask], n_threads: int
     ) -> None:
         self._tasks = row_tasks + parameter_tasks
-        words = [len(row_tasks), len(self._tasks), _yield_function()]
-        for calls, first_row, n_rows in self._tasks:
-            words += calls.address, first_row, n_rows
-        self._header = np.array(words, np.int64)
-        self.binding, binding = aligned_zeros(len(IoBinding), _WORD)
         self._counters, counters = aligned_zeros((len(self._tasks) + 1) * _LINE_WORDS, _WORD)
-        self._addresses = self._header.ctypes.data, binding, counters
+        header = [len(row_tasks), len(self._tasks), n_threads, counters, _yield_function()]
+        for calls, first_row, n_rows in self._tasks:
+            header += calls.address, first_row, n_rows
+        self.binding, _ = aligned_zeros(len(IoBinding) + len(header), _WORD)
+        self.binding[len(IoBinding) :] = header
         size = max(task.calls.workspace_words for task in self._tasks)
-        self._workspaces = [aligned_zeros(size, _WORD) for _ in range(n_threads)]
-        self._run = _STEP_LOOP_TYPE(address_of(_StepLoopRoutine(), simd))
+        self._workspaces = [aligned_zeros(size, _WORD)[0] for _ in range(n_threads)]
+        self._run = builtin(_StepLoopRoutine(), simd, self.binding)
 
     def run(self, steps: Array) -> None:
-        (header, binding, counters), table, n_threads = (
-            self._addresses,
-            steps.ctypes.data,
+        """`steps` is a contiguous table of STEPs."""
+        self._counters.fill(0)
+        share(
+            lambda thread: self._run(steps, self._workspaces[thread], len(steps), thread),
             len(self._workspaces),
         )
-
-        def work(thread: int) -> None:
-            workspace = self._workspaces[thread][1]
-            self._run(header, binding, table, counters, workspace, len(steps), thread, n_threads)
-
-        self._counters.fill(0)
-        share(work, n_threads)

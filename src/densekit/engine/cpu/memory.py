@@ -15,6 +15,7 @@ import numpy as np
 from densekit.engine.cpu.target import Simd
 from densekit.spec.arrays import Array
 
+BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such float, so arrays hold its bits.
 _LINE = 64
 _LEAST_ALIGNED = 10_000
 
@@ -54,17 +55,28 @@ class Matrix:
     address: int
 
     @classmethod
-    def panelled(cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
+    def panelled(
+        cls,
+        simd: Simd,
+        n_rows: int,
+        n_columns: int,
+        n_slots: int = 1,
+        dtype: np.dtype[Any] | None = None,
+    ) -> "Matrix":
         # Blocks of 16 rows, for transposing; an odd count, so that panels share no cache sets.
         panel_stride = (round_up(n_rows, 16) | 16) * simd.panel
         size = round_up(n_columns, simd.panel) // simd.panel * panel_stride
-        return cls._zeros(simd, n_rows, n_columns, simd.panel, panel_stride, size, n_slots)
+        return cls._zeros(
+            simd, n_rows, n_columns, simd.panel, panel_stride, (n_slots, size), dtype or simd.dtype
+        )
 
     @classmethod
     def row_major(cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
         row_stride = round_up(n_columns, simd.lanes)
         size = n_rows * row_stride + simd.panel  # A load may run past the last row.
-        return cls._zeros(simd, n_rows, n_columns, row_stride, simd.panel, size, n_slots)
+        return cls._zeros(
+            simd, n_rows, n_columns, row_stride, simd.panel, (n_slots, size), simd.dtype
+        )
 
     @classmethod
     def _zeros(
@@ -74,13 +86,17 @@ class Matrix:
         n_columns: int,
         row_stride: int,
         panel_stride: int,
-        size: int,
-        n_slots: int,
+        shape: tuple[int, int],
+        dtype: np.dtype[Any],
     ) -> "Matrix":
-        size = round_up(size, 16)
-        values, address = aligned_zeros(n_slots * size, simd.dtype)
+        n_slots, size = shape[0], round_up(shape[1], 16)
+        values, address = aligned_zeros(n_slots * size, dtype)
         slots = values.reshape(n_slots, size)
         return cls(n_rows, n_columns, simd.panel, row_stride, panel_stride, slots, address)
+
+    @property
+    def is_bfloat16(self) -> bool:
+        return bool(self.slots.dtype == BFLOAT16)
 
     @property
     def slot_stride(self) -> int:
@@ -118,7 +134,10 @@ class Matrix:
         """Yield matching views of a slot and of a (rows, columns) array, to copy either way."""
         whole, rest = divmod(self.n_columns, self.panel)
         split, panels = whole * self.panel, self._panels()
-        if whole:
+        if not plain.flags.c_contiguous:  # NumPy transposes quickly only what fits in the cache.
+            for number, start in enumerate(range(0, split, self.panel)):
+                yield panels[slot, :, number], plain[:, start : start + self.panel]
+        elif whole:
             shape = self.n_rows, whole, self.panel
             yield panels[slot, :, :whole], plain[:, :split].reshape(shape)
         if rest:

@@ -6,14 +6,13 @@ from typing import Any
 
 from densekit.engine.cpu.choices import (
     InputKind,
-    bfloat16_pays,
     makes_zeros,
     prefers_dots,
     skipping_pays,
 )
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front
-from densekit.engine.cpu.kernels.copies import Gather
+from densekit.engine.cpu.kernels.copies import ClearOddRow, Gather
 from densekit.engine.cpu.kernels.pointwise import Map, Multiply
 from densekit.engine.cpu.kernels.products import (
     BackwardProduct,
@@ -22,13 +21,13 @@ from densekit.engine.cpu.kernels.products import (
     NarrowForward,
 )
 from densekit.engine.cpu.kernels.sparse import DirectForward
-from densekit.engine.cpu.memory import Matrix, round_up
+from densekit.engine.cpu.memory import BFLOAT16, Matrix, round_up
 from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.weights import PackedParameters
+from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.architecture import Copy, Cosine, Lookup, Ramps
-from densekit.spec.operations import Embed, Operations, Pointwise, Product
+from densekit.spec.operations import Embed, Operations, Pointwise, Product, unknown_operation
 
 _FIRST = trace(lambda z, _: z, 2)
 _SAME = trace(lambda saved: saved)
@@ -47,13 +46,16 @@ class Buffers:
         self.n_rows = round_up(n_rows, 16)  # Some kernels work on whole vectors of rows.
         self._made: dict[Any, Matrix] = {}
 
-    def get(self, name: str, width: int, *, row_major: bool = False) -> Matrix:
-        key = name, width, row_major
+    def get(
+        self, name: str, width: int, *, row_major: bool = False, bfloat16: bool = False
+    ) -> Matrix:
+        key = name, width, row_major, bfloat16
         if key not in self._made:
             if row_major:
                 self._made[key] = Matrix.row_major(self.simd, self.n_rows, width + self.simd.lanes)
             else:
-                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width)
+                dtype = BFLOAT16 if bfloat16 else None
+                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width, dtype=dtype)
         return self._made[key]
 
 
@@ -77,7 +79,9 @@ class Stage:
 class Pass:
     """The calls that take a block of rows through one network, and the matrices that they fill.
 
-    `direct` holds plain weights to use unpacked, by name, each with its row stride.
+    `direct` holds plain weights to use unpacked, by name, each with its row stride. The layers
+    numbered in `bfloat16` have their inputs, weights and deltas stored in it. Whoever runs the
+    calls must keep `copies` up to date.
     """
 
     operations: Operations
@@ -86,15 +90,18 @@ class Pass:
     training: bool = False
     input_kind: InputKind = InputKind.DENSE
     direct: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
-    bfloat16: bool = False
+    bfloat16: frozenset[int] = frozenset()
     repeated: bool = False  # The backward pass will run several times for each forward one.
 
     def __post_init__(self) -> None:
         operations = self.operations
         self.calls: list[KernelCall] = []
+        self.copies: list[WeightCopy] = []
         self.sparse = self.input_kind is InputKind.SPARSE
-        width = 1 if self.sparse else operations.n_inputs
-        self.inputs = self.buffers.get("inputs", width, row_major=bool(operations.front))
+        width, embeds = 1 if self.sparse else operations.n_inputs, bool(operations.front)
+        self.inputs = self.buffers.get(
+            "inputs", width, row_major=embeds, bfloat16=0 in self.bfloat16 and not embeds
+        )
         if not self.sparse:
             self.calls.append(Gather()(out=self.inputs, width=width))
         # stages[i] feeds layer i, and the last holds the network's outputs.
@@ -102,8 +109,7 @@ class Pass:
         if operations.scale:
             joined = self.buffers.get("joined", operations.scale.width, row_major=True)
             self.calls += [self._embed(embed, joined) for embed in operations.front]
-            result = self.buffers.get("scaled", operations.scale.width)
-            self.stages = [self._map(operations.scale, joined, result, "scale", row_major=True)]
+            self.stages = [self._scale(operations.scale, joined)]
         for number, (product, activation) in enumerate(operations.layers):
             self.stages.append(self._layer(number, product, activation))
 
@@ -111,17 +117,20 @@ class Pass:
     def outputs(self) -> Matrix:
         return self.stages[-1].result
 
-    def method(self, left: Stage, n_rows: int, depth: int, width: int) -> Method:
+    def method(self, left: Stage, depth: int, width: int, bfloat16: bool) -> Method:
         """Choose for a product whose left operand is a stage's result or deltas."""
-        simd = self.packed.simd
-        if self.bfloat16 and bfloat16_pays(n_rows, depth, width, simd):
-            return Method.BFLOAT16
-        zeros = (
-            makes_zeros(left.operation)
-            if left.operation
-            else self.input_kind is InputKind.MANY_ZEROS
-        )
-        return Method.SKIPPING if zeros and skipping_pays(depth, width, simd) else Method.DENSE
+        many_zeros = self.input_kind is InputKind.MANY_ZEROS
+        zeros = makes_zeros(left.operation) if left.operation else many_zeros
+        skips = zeros and skipping_pays(depth, width, self.packed.simd, bfloat16)
+        return Method.SKIPPING if skips else Method.DENSE
+
+    def _weights(self, number: int, *, transposed: bool) -> Matrix:
+        name, bfloat16 = self.operations.layers[number][0].weights, number in self.bfloat16
+        copy = self.packed.new_copy(name, transposed=transposed, bfloat16=bfloat16)
+        if copy is None:
+            return self.packed.masters[name]
+        self.copies.append(copy)
+        return copy.matrix
 
     def _embed(self, embed: Embed, joined: Matrix) -> KernelCall:
         block = embed.block
@@ -135,80 +144,79 @@ class Pass:
             return front.RampsForward()(heights=heights, **arguments)
         if isinstance(block, Lookup):
             return front.LookupForward()(**arguments)
-        raise NotImplementedError(f"The processor engine has no kernel for {block!r}.")
+        raise unknown_operation(block, "The processor engine")
 
     def block_arguments(self, embed: Embed) -> dict[str, Any]:
         """Kernels name their arguments after the block's fields and parameters."""
         block = embed.block
-        parameters = {
-            name: self.packed.untransposed[embed.prefix + name] for name in block.shapes()
-        }
+        parameters = {name: self.packed.masters[embed.prefix + name] for name in block.shapes()}
         return {"inputs": self.inputs.from_corner(0, block.start), **vars(block), **parameters}
 
+    def _scale(self, scale: Pointwise, joined: Matrix) -> Stage:
+        out = self.buffers.get("scaled", scale.width, bfloat16=0 in self.bfloat16)
+        deltas = (
+            self.buffers.get("scale deltas", scale.width, row_major=True) if self.training else out
+        )
+        return self._map(scale, "scale", joined, out, deltas, deltas)
+
     def _layer(self, number: int, product: Product, activation: Pointwise) -> Stage:
-        name, width = f"layer{number}", product.n_outputs
-        out = self.buffers.get(name, width)
+        name, width, get = f"layer{number}", product.n_outputs, self.buffers.get
+        out = deltas = get(name, width, bfloat16=number + 1 in self.bfloat16)
+        if self.training:
+            deltas = get(name + " deltas", width, bfloat16=number in self.bfloat16)
         last = number == len(self.operations.layers) - 1
         # Training needs no stored slope if the layer after this can work it out from the result.
         rectifier = (
             activation.rectifier if activation.is_identity or not (last and self.training) else None
         )
-        fused = self._multiply(number, product, out, activation.value if rectifier else _FIRST)
-        if not rectifier:
-            return self._map(activation, out, out, name, spare_slope=last or self.repeated)
-        if not (fused or activation.is_identity):
-            self.calls.append(self._map_call(Map(activation.value), activation, out, out, out, out))
-        deltas = self.buffers.get(name + " deltas", width) if self.training else out
-        return Stage(activation, out, deltas, out, _slope_of(rectifier))
+        fused = product.weights in self.direct or not prefers_dots(product, self.packed.simd)
+        if rectifier and fused:
+            self._multiply(number, product, out, activation.value)
+            return Stage(activation, out, deltas, out, _slope_of(rectifier))
+        # To save cache, z is overwritten by the result and the slope by the deltas, if they can be.
+        z = get(name + " slope", width) if out.is_bfloat16 else out
+        self._multiply(number, product, z, _FIRST)
+        if rectifier:
+            if z is not out or not activation.is_identity:
+                self.calls.append(
+                    self._map_call(Map(activation.value), activation, z, out, out, out)
+                )
+            return Stage(activation, out, deltas, out, _slope_of(rectifier))
+        apart = last or self.repeated or out.is_bfloat16 or deltas.is_bfloat16
+        slope = get(name + " slope", width) if self.training and apart else deltas
+        return self._map(activation, name, z, out, slope, deltas)
 
-    def _multiply(self, number: int, product: Product, out: Matrix, formula: Formula) -> bool:
-        """Add the call for z = XW + b, and return whether it applies the formula too."""
-        packed, name = self.packed, product.weights
-        arguments = {
-            "inputs": self.stages[-1].result,
-            "bias": packed.vector(product.bias),
-            "out": out,
-            "depth": product.n_inputs,
-            "width": product.n_outputs,
-        }
-        if name in self.direct:
-            weights, stride, n_bytes = self.direct[name]
-            fed = self.sparse and number == 0
-            call = DirectForward(n_bytes, fed)(weights=weights, stride=stride, **arguments)
-        elif prefers_dots(product, packed.simd):
-            call = NarrowForward()(transposed=packed.transposed[name], **arguments)
+    def _multiply(self, number: int, product: Product, out: Matrix, formula: Formula) -> None:
+        """Add the call for z = XW + b. All but dot products apply the formula too."""
+        below, depth, width = self.stages[-1], product.n_inputs, product.n_outputs
+        arguments = {"inputs": below.result, "bias": self.packed.vector(product.bias), "out": out}
+        sizes = {"depth": depth, "width": width}
+        if product.weights in self.direct:
+            weights, stride, n_bytes = self.direct[product.weights]
+            kernel = DirectForward(n_bytes, self.sparse and number == 0, formula)
+            call = kernel(weights=weights, stride=stride, **arguments, **sizes)
+        elif prefers_dots(product, self.packed.simd):
+            transposed = self._weights(number, transposed=True)
+            call = NarrowForward()(transposed=transposed, **arguments, **sizes)
         else:
-            method = self.method(
-                self.stages[-1], self.buffers.n_rows, product.n_inputs, product.n_outputs
-            )
-            ahead = self.buffers.n_rows if self.stages[-1].operation is None else 0
+            method = self.method(below, depth, width, number in self.bfloat16)
             call = ForwardProduct(method, formula)(
-                weights=packed.untransposed[name], ahead=ahead, **arguments
+                weights=self._weights(number, transposed=False),
+                ahead=self.buffers.n_rows if below.operation is None else 0,
+                **arguments,
+                **sizes,
             )
         self.calls.append(call)
-        return isinstance(call.kernel, ForwardProduct)
 
     def _map(
-        self,
-        operation: Pointwise,
-        source: Matrix,
-        out: Matrix,
-        name: str,
-        *,
-        row_major: bool = False,
-        spare_slope: bool = False,
+        self, operation: Pointwise, name: str, z: Matrix, out: Matrix, slope: Matrix, deltas: Matrix
     ) -> Stage:
-        """The deltas overwrite the slope, which saves cache, unless it is to be spared."""
         if not self.training:
-            self.calls.append(
-                self._map_call(Map(operation.value), operation, source, out, out, out)
-            )
+            self.calls.append(self._map_call(Map(operation.value), operation, z, out, out, out))
             return Stage(operation, out, out, out)
-        deltas = self.buffers.get(name + " deltas", operation.width, row_major=row_major)
-        slope = self.buffers.get(name + " slope", operation.width) if spare_slope else deltas
         extra = self.buffers.get(name + " extra", operation.width) if operation.parameter else None
         kernel = Map(operation.training, operation.dropout)
-        self.calls.append(self._map_call(kernel, operation, source, out, slope, extra or out))
+        self.calls.append(self._map_call(kernel, operation, z, out, slope, extra or slope))
         return Stage(operation, out, deltas, slope, extra=extra)
 
     def _map_call(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> KernelCall:
@@ -238,12 +246,12 @@ class Pass:
                 below = Stage(
                     None, below.result, input_gradient, input_gradient, trace(lambda _: 1)
                 )
-            sizes = self.buffers.n_rows, product.n_outputs, product.n_inputs
-            method = self.method(self.stages[number + 1], *sizes)
+            sizes = product.n_outputs, product.n_inputs
+            method = self.method(self.stages[number + 1], *sizes, number in self.bfloat16)
             calls.append(
                 BackwardProduct(method, below.slope, below.extra is not None)(
                     deltas=self.stages[number + 1].deltas,
-                    transposed=self.packed.transposed[product.weights],
+                    transposed=self._weights(number, transposed=True),
                     saved=below.saved,
                     out=below.deltas,
                     extra=below.extra or below.deltas,
@@ -251,4 +259,6 @@ class Pass:
                     width=product.n_inputs,
                 )
             )
+        for deltas in (stage.deltas for stage in self.stages[1:] if stage.deltas.is_bfloat16):
+            calls.append(ClearOddRow()(out=deltas, width=deltas.n_columns))
         return calls

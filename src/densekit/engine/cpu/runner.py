@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.choices import BLOCK_ROWS, InputKind, kind_of, prefers_dots
+from densekit.engine.cpu.choices import LEAST_SAMPLED_ROWS, InputKind, block_rows, kind_of
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
@@ -58,40 +58,41 @@ class Runner:
                 raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
         self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
         self._simd = Simd(current_target(), dtype)
+        self._block_rows = block_rows(self._simd)
         self._idle: dict[_Purpose | InputKind, list[RowLoop]] = {
             purpose: [] for purpose in (*_Purpose, *InputKind)
         }
         self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
+        self._idle_for_dense = self._idle[InputKind.DENSE]
+        # A small job has too few rows to look for zeros in, and too little work to share.
+        unshared = int(2 * _WORK_PER_THREAD / self._work_per_row)
+        self._most_small_rows = max(_FEW_ROWS, min(unshared, LEAST_SAMPLED_ROWS - 1))
 
     def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
         """X is a 2-D array or a sparse matrix. A value that is not finite is an error."""
-        # One row is a matter of microseconds, so it takes the shortest way.
-        if (
-            type(X) is np.ndarray
-            and X.dtype is self.dtype
-            and len(shape := X.shape) == 2
-            and shape[0] <= _FEW_ROWS
-            and shape[1] == self.n_inputs
-            and X.flags.carray
-        ):
-            try:
-                loop = self._idle_for_few.pop()
-            except IndexError:
-                loop = self._plan(_Purpose.FEW_ROWS)
-            out = np.empty((shape[0], self.n_outputs), self.dtype)
-            not_finite = loop.run(loop.address, X, out, 0, shape[0])
-            self._idle_for_few.append(loop)
-            if not_finite:
-                require_finite(X, "X", self.dtype)
-            return out
+        # A few rows are a matter of microseconds, so they take the shortest way.
+        if type(X) is np.ndarray and X.dtype is self.dtype and X.ndim == 2 and X.flags.carray:
+            n_rows, n_inputs = X.shape
+            if n_rows <= self._most_small_rows and n_inputs == self.n_inputs:
+                few = n_rows <= _FEW_ROWS
+                idle = self._idle_for_few if few else self._idle_for_dense
+                try:
+                    loop = idle.pop()
+                except IndexError:
+                    loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.DENSE)
+                out = np.empty((n_rows, self.n_outputs), self.dtype)
+                not_finite = loop.run(X, out, 0, n_rows)
+                idle.append(loop)
+                if not_finite:
+                    require_finite(X, "X", self.dtype)
+                return out
         inputs = self._checked(X)
         n_rows = inputs.shape[0]
         if n_rows <= _FEW_ROWS and not isinstance(inputs, SparseRows):
             require_finite(inputs, "X", self.dtype)
             return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
-        return self._run(
-            kind_of(inputs), inputs, np.empty((n_rows, self.n_outputs), self.dtype), n_jobs
-        )
+        out = np.empty((n_rows, self.n_outputs), self.dtype)
+        return self._run(kind_of(inputs), inputs, out, n_jobs)
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
         """Return (rows, outputs, inputs) for one member with no front, before its link."""
@@ -120,7 +121,7 @@ class Runner:
             _WORK_PER_CALL / per_row,
             n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
         )
-        size = -(-max(int(size), 1) // BLOCK_ROWS) * BLOCK_ROWS
+        size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
         starts, lock = iter(range(0, n_rows, size)), threading.Lock()
         problems: list[int] = []
 
@@ -140,13 +141,14 @@ class Runner:
             try:
                 values = bind_inputs(loop.binding, inputs)
                 for start in claimed():
-                    if loop.run(loop.address, values, out, start, min(start + size, n_rows)):
+                    if loop.run(values, out, start, min(start + size, n_rows)):
                         problems.append(start)
                     loop.use_prologue(False)
             except BaseException:
                 problems.append(-1)  # Ctrl-C stops the other threads too.
                 raise
             loop.use_prologue(not self._frozen)
+            loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize  # As small jobs expect.
             self._idle[purpose].append(loop)
 
         share(work, n_threads)
@@ -157,29 +159,26 @@ class Runner:
     def _plan(self, purpose: _Purpose | InputKind) -> RowLoop:
         simd = self._simd
         tables = [operations_of(member.network.architecture) for member in self._members]
-        n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else BLOCK_ROWS
-        buffers, input_kind = (
-            Buffers(simd, n_rows),
-            purpose if isinstance(purpose, InputKind) else InputKind.DENSE,
-        )
+        n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
+        kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
+        buffers, slopes = Buffers(simd, n_rows), purpose is _Purpose.JACOBIAN
         prologue: list[KernelCall] = []
         calls: list[KernelCall] = []
         for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
             network = member.network
-            packed = PackedParameters.of_small_parameters(network.architecture, simd, 1)
+            packed = PackedParameters(network.architecture, simd, 1)
             direct = {}
             for depth, (product, _) in enumerate(operations.layers):
                 if purpose is _Purpose.FEW_ROWS or (purpose is InputKind.SPARSE and depth == 0):
                     weights = network.parameters[product.weights]
                     direct[product.weights] = weights, product.n_outputs, weights.itemsize
                 else:
-                    mirrored = purpose is _Purpose.JACOBIAN or prefers_dots(product, simd)
-                    packed.add_weights(product, untransposed=1, transposed=int(mirrored))
-            prologue += packed.packing_calls(network.parameters) + packed.deriving_calls()
-            slopes = purpose is _Purpose.JACOBIAN
-            forward = Pass(operations, packed, buffers, slopes, input_kind, direct, repeated=slopes)
+                    packed.add_weights(product)
+            forward = Pass(operations, packed, buffers, slopes, kind, direct, repeated=slopes)
             calls += forward.calls
             calls += self._slopes(forward) if slopes else self._predictions(forward, number)
+            prologue += packed.packing_calls(network.parameters)
+            prologue += packed.deriving_calls(forward.copies)
         loop = RowLoop(simd, prologue, calls, n_rows)
         loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize
         if self._frozen:

@@ -4,6 +4,7 @@ import os
 import threading
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -31,6 +32,12 @@ class CpuTarget:
     vector_bytes: int
     tile_vectors: int  # TILE_ROWS times this many sums stay in registers.
     has_bfloat16: bool = False
+    l2_bytes: int = 512 * 1024  # One core's second-level cache.
+
+    @property
+    def operand_bytes(self) -> int:
+        """The part of one operand that stays in the second-level cache as the others go by."""
+        return self.l2_bytes * 3 // 8
 
     @property
     def is_x86(self) -> bool:
@@ -93,6 +100,8 @@ def _target_named(name: str) -> CpuTarget:
         for level, target in targets_for(triple).items()
         if level == "generic" or set(target.features.split(",")) <= set(features.split(","))
     }
+    if l2_bytes := _l2_bytes():
+        usable = {level: replace(target, l2_bytes=l2_bytes) for level, target in usable.items()}
     if not name:
         best = next(iter(usable.values()))
         host = replace(best, cpu=cpu, features=features or best.features)
@@ -100,3 +109,12 @@ def _target_named(name: str) -> CpuTarget:
     if name not in usable:
         raise InputError(f"DENSEKIT_TARGET={name} cannot run here. Use {' or '.join(usable)}.")
     return usable[name]
+
+
+def _l2_bytes() -> int | None:
+    """Only Linux is asked. A larger cache than the limit here is shared among cores."""
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text("ascii")
+        return min(max(int(size.strip().removesuffix("K")), 256), 2048) * 1024
+    except (OSError, ValueError):
+        return None

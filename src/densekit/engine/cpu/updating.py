@@ -4,6 +4,7 @@ The cuts depend on the shapes alone, so the thread count changes no sum.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,20 +12,19 @@ import numpy as np
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.products import GradientProduct, Method
+from densekit.engine.cpu.kernels.skipping import strip_width
 from densekit.engine.cpu.kernels.sparse import SparseGradient
 from densekit.engine.cpu.kernels.updates import ColumnSums, Update
 from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.passes import Pass, Stage
-from densekit.engine.cpu.weights import transpose_call
 from densekit.engine.learner import Setup
 from densekit.spec.architecture import Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array
-from densekit.spec.operations import Embed, Product
+from densekit.spec.operations import Embed, Product, unknown_operation
 
-_LEFT_BYTES = 192 * 1024  # A piece's left operand stays in the second-level cache,
-_WEIGHT_BYTES = 192 * 1024  # and so do its weights, until they have been transposed.
 _UPDATE_COST = 24  # Multiply-adds that take as long as one weight's update.
-_SKIPPING_ROWS = 64  # The fewest that repay loading a strip into the first-level cache.
+_SKIPPING_ROWS = 128  # Enough to repay loading a strip into the first-level cache.
+
 _TASKS = 16
 _LEAST_COST = 100_000
 _TOTALS_PER_PAGE = 64
@@ -39,6 +39,12 @@ def _even_size(total: int, most: int, multiple: int) -> int:
     """Return the size of the fewest equal parts of about `most` or less."""
     n_parts = -(-total // max(most, multiple))
     return round_up(-(-total // n_parts), multiple)
+
+
+def _cuts(total: int, size: int) -> list[tuple[int, int]]:
+    """Return each part's start and size. A sliver at the end joins the part before it."""
+    starts = range(0, max(total - size // 3, 1), size)
+    return [(start, stop - start) for start, stop in pairwise([*starts, total])]
 
 
 class LossSums:
@@ -71,7 +77,10 @@ class UpdatePhase:
         self._formula = setup.optimizer.formula()
         products = [product for product, _ in forward.operations.layers]
         n_weights = sum(product.n_inputs * product.n_outputs for product in products)
-        self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
+        self._task_cost = max(
+            n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS,
+            _LEAST_COST,
+        )
 
     def tasks(self) -> list[list[KernelCall]]:
         """Return groups of calls of about equal cost."""
@@ -115,13 +124,13 @@ class UpdatePhase:
 
     def _gradient(self, name: str) -> Matrix:
         """Return a buffer laid out like the parameter, with a spare row before it."""
-        weights = self._packed.untransposed[name]
+        weights = self._packed.masters[name]
         return Matrix.row_major(self._simd, weights.n_rows + 1, weights.n_columns).from_corner(1, 0)
 
     def _update(
         self, name: str, gradient: Matrix, start: int = 0, stop: int | None = None
     ) -> KernelCall:
-        weights = self._packed.untransposed[name]
+        weights = self._packed.masters[name]
         size = ((stop or weights.n_rows) - start) * weights.row_stride
         arguments = self._update_arguments(name, weights.from_corner(start, 0))
         return Update(self._formula)(
@@ -149,7 +158,7 @@ class UpdatePhase:
             [gradient] = gradients.values()
             calls = [kernel(gradient=gradient, **arguments)]
         else:
-            raise NotImplementedError(f"The processor engine has no gradient for {block!r}.")
+            raise unknown_operation(block, "The processor engine")
         calls += [
             self._update(embed.prefix + name, gradient) for name, gradient in gradients.items()
         ]
@@ -169,42 +178,41 @@ class UpdatePhase:
             )
             yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
 
-    def _piece_size(self, weights: Matrix, kernel: GradientProduct) -> tuple[int, int]:
+    def _piece_size(
+        self, weights: Matrix, left: Matrix, kernel: GradientProduct
+    ) -> tuple[int, int]:
+        """A piece's left operand stays in the second-level cache, and so do its weights."""
         simd, batch = self._simd, self._setup.batch_size
-        panel, itemsize = simd.panel, simd.dtype.itemsize
-        strip, skipping = kernel.tile_width(simd), kernel.method is Method.SKIPPING
-        most = min(_WEIGHT_BYTES // itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
-        most_rows = 2 * _SKIPPING_ROWS if skipping else _LEFT_BYTES // (batch * itemsize)
-        most_rows = min(
-            most_rows, max(most // min(strip, weights.n_columns), _SKIPPING_ROWS * skipping)
-        )
-        n_rows = _even_size(weights.n_rows, most_rows, panel)
+        room = simd.target.operand_bytes
+        most = min(room // simd.dtype.itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
+        if kernel.method is Method.SKIPPING:
+            strip, most_rows = strip_width(simd, left.is_bfloat16), _SKIPPING_ROWS
+        else:
+            strip, most_rows = simd.panel, room // (batch * left.slots.itemsize)
+            most_rows = min(most_rows, most // min(strip, weights.n_columns))
+        n_rows = _even_size(weights.n_rows, most_rows, simd.panel)
         return n_rows, _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), strip)
 
     def _weights(self, name: str, below: Stage, above: Stage) -> Iterator[Piece]:
-        weights, mirror = self._packed.trained(name)
-        untransposed = weights is self._packed.untransposed.get(name)
-        left, right = (below.result, above.deltas) if untransposed else (above.deltas, below.result)
-        batch = self._setup.batch_size
-        sizes = weights.n_rows, batch, weights.n_columns
-        kernel = GradientProduct(
-            self._pass.method(below if untransposed else above, *sizes), self._formula
-        )
-        n_rows, n_columns = self._piece_size(weights, kernel)
-        for row in range(0, weights.n_rows, n_rows):
-            for column in range(0, weights.n_columns, n_columns):
-                block = weights.from_corner(row, column)
-                height, width = min(n_rows, block.n_rows), min(n_columns, block.n_columns)
+        weights, batch = self._packed.masters[name], self._setup.batch_size
+        stage, left, right = below, below.result, above.deltas
+        if name in self._packed.transposed:
+            stage, left, right = above, right, left
+        copies = [copy for copy in self._pass.copies if copy.name == name]
+        rounded = next((copy.matrix for copy in copies if not copy.flipped), weights)
+        method = self._pass.method(stage, batch, weights.n_columns, left.is_bfloat16)
+        kernel = GradientProduct(method, self._formula)
+        n_rows, n_columns = self._piece_size(weights, left, kernel)
+        for row, height in _cuts(weights.n_rows, n_rows):
+            for column, width in _cuts(weights.n_columns, n_columns):
                 learn = kernel(
                     left=left.from_corner(0, row),
                     right=right.from_corner(0, column),
+                    rounded=rounded.from_corner(row, column),
                     height=height,
                     width=width,
-                    **self._update_arguments(name, block),
+                    **self._update_arguments(name, weights.from_corner(row, column)),
                 )
-                calls = [learn]
-                if mirror:
-                    calls.append(
-                        transpose_call(block, mirror.from_corner(column, row), height, width)
-                    )
-                yield Piece(height * width * (batch + _UPDATE_COST), calls)
+                block = weights, row, column, height, width
+                flips = [copy.refresh(*block) for copy in copies if copy.flipped]
+                yield Piece(height * width * (batch + _UPDATE_COST), [learn, *flips])

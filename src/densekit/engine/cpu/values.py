@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from llvmlite import ir
 
-BIT, BYTE, INT32, INT64 = map(ir.IntType, (1, 8, 32, 64))
+BIT, BYTE, INT16, INT32, INT64 = map(ir.IntType, (1, 8, 16, 32, 64))
 FLOAT, DOUBLE, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
 
 
@@ -206,6 +207,13 @@ class Number:
             vector = first.builder.insert_element(vector, scalar.ir, INT32(lane))
         return first._new(vector)
 
+    def compressed(self, kept: Number) -> Number:
+        """Move the lanes where `kept` is true to the front. Only AVX-512 does so quickly."""
+        return self.intrinsic("experimental.vector.compress", kept, 0)
+
+    def split(self, lanes: int) -> list[Number]:
+        return [self.shuffled(self, range(i, i + lanes)) for i in range(0, self.lanes, lanes)]
+
     def lane(self, position: int) -> Number:
         return self._new(self.builder.extract_element(self.ir, INT32(position)))
 
@@ -225,12 +233,26 @@ class Number:
         """Add the lanes, by halves."""
         vector = self
         while (half := vector.lanes // 2) > 0:
-            low, high = (vector.shuffled(vector, range(i, i + half)) for i in (0, half))
+            low, high = vector.split(half)
             vector = low + high
         return vector.lane(0)
 
 
 Operand = Number | float
+
+
+def transposed(vectors: Sequence[Number]) -> list[Number]:
+    """Transpose a square of vectors, by swapping the off-diagonal blocks at each scale."""
+    lanes, size, rows = len(vectors), 1, list(vectors)
+    while size < lanes:
+        upper = [j - size + lanes if j & size else j for j in range(lanes)]
+        lower = [j + lanes if j & size else j + size for j in range(lanes)]
+        rows = [
+            rows[i & ~size].shuffled(rows[i | size], lower if i & size else upper)
+            for i in range(lanes)
+        ]
+        size *= 2
+    return rows
 
 
 class Pointer:
@@ -244,8 +266,9 @@ class Pointer:
 
     def __add__(self, offset: Number | int) -> Pointer:
         index = offset.ir if isinstance(offset, Number) else INT64(offset)
-        moved = self.builder.gep(self.ir, [index], source_etype=self.element)
-        return Pointer(self.builder, moved, self.element, self.lanes)
+        moved = copy(self)
+        moved.ir = self.builder.gep(self.ir, [index], source_etype=self.element)
+        return moved
 
     def __getitem__(self, offset: Number | int) -> Number:
         return Number(self.builder, self.builder.load((self + offset).ir, typ=self.element))
@@ -260,8 +283,11 @@ class Pointer:
         """Load an address."""
         return Pointer(self.builder, self.cast(POINTER)[offset].ir, element, self.lanes)
 
+    def address(self) -> Number:
+        return Number(self.builder, self.builder.ptrtoint(self.ir, INT64))
+
     def is_set(self) -> Number:
-        return Number(self.builder, self.builder.ptrtoint(self.ir, INT64)) > 0
+        return self.address() > 0
 
     def load(self, mask: Number | None = None) -> Number:
         """Load a vector. Lanes outside the mask are zero, and their memory is not touched."""
@@ -272,6 +298,10 @@ class Pointer:
         name = f"llvm.masked.load.{_suffix(kind)}.p0"
         return Number(self.builder, call(self.builder, name, kind, *arguments))
 
+    def not_zero(self, lanes: int) -> Number:
+        """Return which of the next `lanes` numbers are not zero."""
+        return self.cast(self.element, lanes).load().is_not_zero()
+
     def store(self, value: Number, mask: Number | None = None) -> None:
         if mask is None:
             self.builder.store(value.ir, self.ir, align=1)
@@ -279,6 +309,6 @@ class Pointer:
             name = f"llvm.masked.store.{_suffix(value.ir.type)}.p0"
             call(self.builder, name, VOID, value.ir, self.ir, INT32(1), mask.ir)
 
-    def prefetch(self, level: int = 1) -> None:
-        """Ask for the line in this level of the cache. Any address is safe."""
-        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(4 - level), INT32(1))
+    def prefetch(self) -> None:
+        """Ask for the line in the first-level cache. Any address is safe."""
+        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(3), INT32(1))

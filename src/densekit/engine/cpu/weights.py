@@ -1,67 +1,76 @@
 """A network's parameters in the engine's layouts, with the copies derived from them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from math import prod
+from typing import NamedTuple
 
 from densekit.engine.cpu.kernel import KernelCall
-from densekit.engine.cpu.kernels.copies import Pack
+from densekit.engine.cpu.kernels.copies import Convert, Pack, Transpose
 from densekit.engine.cpu.kernels.front import RampHeights
-from densekit.engine.cpu.kernels.products import Transpose
-from densekit.engine.cpu.memory import Matrix
+from densekit.engine.cpu.memory import BFLOAT16, Matrix
 from densekit.engine.cpu.target import Simd
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Product
 
 
-def transpose_call(source: Matrix, out: Matrix, height: int, width: int) -> KernelCall:
-    return Transpose()(source=source, out=out, height=height, width=width)
+class WeightCopy(NamedTuple):
+    """A layer's weights as a product reads them, if that is not as the master has them."""
+
+    name: str
+    matrix: Matrix
+    flipped: bool  # It is the master's transpose.
+
+    def refresh(self, master: Matrix, row: int, column: int, height: int, width: int) -> KernelCall:
+        """Return the call that brings the copy of one block of the master up to date."""
+        out = self.matrix.from_corner(*((column, row) if self.flipped else (row, column)))
+        kernel = Transpose() if self.flipped else Convert()
+        return kernel(source=master.from_corner(row, column), out=out, height=height, width=width)
 
 
-@dataclass
 class PackedParameters:
-    """The matrices by parameter name. A parameter that is absent from a dictionary has no copy.
+    """`masters` holds each parameter by name, a vector as one row, with its optimiser's state.
 
-    `untransposed` holds each parameter as it is, a vector as one row. `transposed` holds a layer's
-    weights transposed, and `heights` the running sums of a ramp's increments.
+    The weights named in `transposed` are held as their transposes. `heights` holds the running
+    sums of a ramp's increments.
     """
 
-    simd: Simd
-    untransposed: dict[str, Matrix]
-    transposed: dict[str, Matrix]
-    heights: dict[str, Matrix]
-    zeros: Matrix  # Stands in for an absent bias or parameter.
-
-    @classmethod
-    def of_small_parameters(
-        cls, architecture: Architecture, simd: Simd, n_slots: int
-    ) -> "PackedParameters":
+    def __init__(self, architecture: Architecture, simd: Simd, n_slots: int) -> None:
         """Make room for all but the layers' weights, whose layouts depend on the job."""
-        untransposed, heights = {}, {}
+        self.simd, self._n_slots = simd, n_slots
+        self.masters: dict[str, Matrix] = {}
+        self.transposed: set[str] = set()
+        self.heights: dict[str, Matrix] = {}
         for name, shape in architecture.shapes.items():
             if not name.endswith(".weights"):
-                untransposed[name] = Matrix.row_major(simd, prod(shape[:-1]), shape[-1], n_slots)
+                self.masters[name] = Matrix.row_major(simd, prod(shape[:-1]), shape[-1], n_slots)
             if name.endswith(".increments"):
-                heights[name] = Matrix.row_major(simd, *shape)
+                self.heights[name] = Matrix.row_major(simd, *shape)
         widest = max(layer.n_outputs for layer in architecture.layers)
-        return cls(simd, untransposed, {}, heights, Matrix.row_major(simd, 1, widest))
+        self._zeros = Matrix.row_major(simd, 1, widest)
 
     def vector(self, name: str | None) -> Matrix:
-        return self.zeros if name is None else self.untransposed[name]
+        """Zeros stand in for an absent bias or parameter."""
+        return self._zeros if name is None else self.masters[name]
 
-    def add_weights(self, product: Product, *, untransposed: int, transposed: int) -> None:
-        """Make room for a layer's weights, with the given number of slots in each orientation."""
-        shape = product.n_inputs, product.n_outputs
-        if untransposed:
-            self.untransposed[product.weights] = Matrix.panelled(self.simd, *shape, untransposed)
+    def add_weights(self, product: Product, *, transposed: bool = False) -> None:
+        n_rows, n_columns = product.n_inputs, product.n_outputs
         if transposed:
-            self.transposed[product.weights] = Matrix.panelled(
-                self.simd, shape[1], shape[0], transposed
-            )
+            self.transposed.add(product.weights)
+            n_rows, n_columns = n_columns, n_rows
+        self.masters[product.weights] = Matrix.panelled(self.simd, n_rows, n_columns, self._n_slots)
+
+    def new_copy(self, name: str, *, transposed: bool, bfloat16: bool) -> WeightCopy | None:
+        """Make room for a layer's weights in this form, unless the master has it."""
+        master, flipped = self.masters[name], transposed != (name in self.transposed)
+        if not (flipped or bfloat16):
+            return None
+        shape = (master.n_columns, master.n_rows) if flipped else (master.n_rows, master.n_columns)
+        matrix = Matrix.panelled(self.simd, *shape, dtype=BFLOAT16 if bfloat16 else None)
+        return WeightCopy(name, matrix, flipped)
 
     def heights_call(self, name: str) -> KernelCall:
-        increments = self.untransposed[name]
+        increments = self.masters[name]
         return RampHeights()(
             increments=increments,
             heights=self.heights[name],
@@ -69,26 +78,19 @@ class PackedParameters:
             pieces=increments.n_rows,
         )
 
-    def trained(self, name: str) -> tuple[Matrix, Matrix | None]:
-        """Return the copy that holds the optimiser's state, and the other if there is one."""
-        untransposed, transposed = self.untransposed.get(name), self.transposed.get(name)
-        if transposed and len(transposed.slots) > 1:
-            return transposed, untransposed
-        return self.untransposed[name], transposed
-
     def packing_calls(self, parameters: Mapping[str, Array]) -> list[KernelCall]:
-        """Return calls that fill the untransposed matrices from plain, contiguous arrays."""
+        """Return calls that fill untransposed masters from plain, contiguous arrays."""
         calls = []
-        for name, out in self.untransposed.items():
+        for name, out in self.masters.items():
             source = parameters[name]
             sizes = {"height": out.n_rows, "width": out.n_columns}
             calls.append(Pack()(source=source, n_bytes=source.itemsize, out=out, **sizes))
         return calls
 
-    def deriving_calls(self) -> list[KernelCall]:
-        """Return calls that bring the mirrored weights and the heights up to date."""
+    def deriving_calls(self, copies: Iterable[WeightCopy]) -> list[KernelCall]:
+        """Return calls that bring the heights and these copies up to date."""
         calls = [self.heights_call(name) for name in self.heights]
-        for source, mirror in map(self.trained, self.transposed):
-            if mirror:
-                calls.append(transpose_call(source, mirror, source.n_rows, source.n_columns))
+        for copy in copies:
+            master = self.masters[copy.name]
+            calls.append(copy.refresh(master, 0, 0, master.n_rows, master.n_columns))
         return calls

@@ -12,7 +12,13 @@ from densekit.engine.cuda.source import program_for, slope_formula
 from densekit.engine.learner import Factors, Setup
 from densekit.spec.architecture import Architecture, Copy, Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array
-from densekit.spec.operations import Embed, Pointwise, loss_formula, operations_of
+from densekit.spec.operations import (
+    Embed,
+    Pointwise,
+    loss_formula,
+    operations_of,
+    unknown_operation,
+)
 
 NONE = DeviceMatrix()
 _LEVELS_AT_ONCE = 256
@@ -212,7 +218,7 @@ class JobBuilder:
     def _columns_of(self, embed: Embed) -> Array:
         block, names = embed.block, _names(embed)
         if type(block) not in _BLOCK_KINDS:
-            raise NotImplementedError(f"The GPU engine has no kernel for {block!r}.")
+            raise unknown_operation(block, "The GPU engine")
         columns = np.zeros(block.width, COLUMN)
         columns["kind"] = _BLOCK_KINDS[type(block)]
         number = np.arange(block.width)

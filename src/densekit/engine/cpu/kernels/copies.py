@@ -1,10 +1,11 @@
-"""Moving rows between the caller's plain arrays and the engine's buffers."""
+"""Copies between the caller's plain arrays and the engine's matrices, and among those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCode
-from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer
+from densekit.engine.cpu.kernels.tile import Prefetch
+from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer, transposed
 
 _ROWS_AHEAD = 8
 
@@ -23,31 +24,31 @@ def _as_either_float(code: KernelCode, source: Pointer, n_bytes: Number) -> Iter
         yield source.cast(DOUBLE if double else FLOAT)
 
 
-def prefetch_rows(
-    code: KernelCode, ahead: Number, n_inputs: Number, width: Number, tile_width: int
-) -> Callable[[Number, Number, Number], None]:
+def prefetch_rows(code: KernelCode, ahead: Number, n_inputs: Number, width: Number) -> Prefetch:
     """Return code for a first layer's tiles that hides the wait for shuffled rows behind them.
 
-    Each strip of the result takes its share of the cache lines in a coming row and its target.
+    Each panel of the result takes its share of the cache lines in a coming row and its target.
     """
-    binding, n_strips = code.binding, (width + (tile_width - 1)) // tile_width
-    row_bytes = n_inputs * binding[IoBinding.INPUT_BYTES]
-    part = (row_bytes // 64 + n_strips) // n_strips * 64
-    target_bytes = binding[IoBinding.TARGET_WIDTH] * code.simd.dtype.itemsize
+    binding, n_panels = code.binding, (width + (code.panel - 1)) // code.panel
+    arrays = []
+    for word, row_bytes in (
+        (IoBinding.INPUTS, n_inputs * binding[IoBinding.INPUT_BYTES]),
+        (IoBinding.TARGETS, binding[IoBinding.TARGET_WIDTH] * code.simd.dtype.itemsize),
+    ):
+        # A row may start anywhere in a line, and a masked load waits for all the lines it spans.
+        n_lines = (row_bytes > 8).choose((row_bytes + 63) // 64 + 1, row_bytes.at_most(1))
+        arrays.append(
+            (binding.follow(word, BYTE), row_bytes, n_lines, (n_lines + n_panels - 1) // n_panels)
+        )
 
-    def emit(first: Number, n_rows: Number, column: Number) -> None:
-        start = column // tile_width * part
-        stop = (start + part).at_most(row_bytes + 63)
-        with code.when((ahead > 0) & (start < stop)):
+    def emit(first: Number, n_rows: Number, column: Number, n_columns: Number) -> None:
+        start, stop = column // code.panel, (column + n_columns + (code.panel - 1)) // code.panel
+        with code.when(ahead > 0):
             for row in code.range(first + ahead, first + ahead + n_rows):
                 source = code.source_row(row)
-                inputs = binding.follow(IoBinding.INPUTS, BYTE) + source * row_bytes
-                for offset in code.range(start, stop, 64):
-                    (inputs + offset.at_most(row_bytes - 1)).prefetch(2)
-                with code.when(column.equals(0) & (target_bytes > 0)):
-                    target = binding.follow(IoBinding.TARGETS, BYTE) + source * target_bytes
-                    target.prefetch(2)
-                    (target + (target_bytes - 1)).prefetch(2)
+                for array, row_bytes, n_lines, share in arrays:
+                    for line in code.range(start * share, (stop * share).at_most(n_lines)):
+                        (array + source * row_bytes + line * 64).prefetch()
 
     return emit
 
@@ -122,3 +123,42 @@ class Scatter(Kernel):
                 for column in code.range(whole, width):  # Masked stores are slow on AMD.
                     value = source.at(row, column)[0] * scale.lane(0)
                     out[column] = value + out[column] if adding else value
+
+
+@dataclass(frozen=True)
+class Convert(Kernel):
+    """out = source for a (height, width) block, in another type of float."""
+
+    def emit(
+        self, code: KernelCode, source: Grid, out: Grid, height: Number, width: Number
+    ) -> None:
+        for column in code.range(0, width, code.lanes):
+            for row in code.range(0, height):
+                out.at(row, column).store(source.at(row, column).load())
+
+
+@dataclass(frozen=True)
+class Transpose(Kernel):
+    """out = sourceᵀ for a (height, width) block, in squares of one vector a side."""
+
+    def emit(
+        self, code: KernelCode, source: Grid, out: Grid, height: Number, width: Number
+    ) -> None:
+        lanes, panel = code.lanes, code.panel
+        for top in code.range(0, height, panel):
+            for column in code.range(0, width, lanes):
+                for row in code.range(top, (top + panel).at_most(height), lanes):
+                    corner, mirror = source.at(row, column), out.at(column, row)
+                    vectors = [(corner + i * panel).load() for i in range(lanes)]
+                    for i, vector in enumerate(transposed(vectors)):
+                        (mirror + i * panel).store(vector)
+
+
+@dataclass(frozen=True)
+class ClearOddRow(Kernel):
+    """Follows an odd number of rows with one of zeros, for products that take rows in pairs."""
+
+    def emit(self, code: KernelCode, out: Grid, width: Number) -> None:
+        with code.when((code.n_rows % 2).equals(1)):
+            for column in code.range(0, width, code.lanes):
+                out.at(code.first_row + code.n_rows, column).store(code.vector(0))

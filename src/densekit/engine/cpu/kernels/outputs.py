@@ -1,59 +1,81 @@
 """Losses and links. Outputs are usually few, so here a vector's lanes are rows, not columns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import DOUBLE, Number, Pointer
+from densekit.engine.cpu.values import DOUBLE, Number, Pointer, transposed
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.functions import exp, log
 
 _EXP, _LOG = trace(exp), trace(log)
+_FEW_COLUMNS = 3  # Fewer are moved a value at a time, and more by transposing squares.
 
 
-class _Outputs:
-    """One vector's worth of rows of a panelled matrix, read a column at a time."""
+class _Columns:
+    """One vector's worth of rows, kept in the workspace as a vector for each column."""
 
-    def __init__(
-        self,
-        code: KernelCode,
-        grid: Grid,
-        row: Number,
-        width: Number,
-        normalised: bool,
-    ) -> None:
-        self._code, self._grid, self._row, self._normalised = code, grid, row, normalised
-        if not normalised:
-            return
-        self._columns = code.workspace.cast(code.real)
-        largest = code.variable(code.vector(-math.inf))
-        for unit in code.range(0, width):
-            z = self._raw(unit)
-            (self._columns + unit * code.lanes).store(z)
-            largest.value = z.at_least(largest.value)
-        self._largest = largest.value
-        total = code.variable(code.vector(0))
-        for unit in code.range(0, width):
-            total.value += code.evaluate(_EXP, self._shifted(unit))[0]
-        self._log_total = code.evaluate(_LOG, total.value)[0]
+    def __init__(self, code: KernelCode, width: Number, number: int = 0) -> None:
+        self._code, self._width = code, width
+        room = (width + code.lanes) * code.lanes
+        self._start = code.workspace.cast(code.real) + room * number
 
-    def _raw(self, unit: Number) -> Number:
-        top = self._grid.at(self._row, unit)
-        return Number.joined([top[i * self._code.panel] for i in range(self._code.lanes)])
+    def __getitem__(self, unit: Number) -> Number:
+        return (self._start + unit * self._code.lanes).load()
 
-    def _shifted(self, unit: Number) -> Number:
-        return (self._columns + unit * self._code.lanes).load() - self._largest
+    def __setitem__(self, unit: Number, values: Number) -> None:
+        (self._start + unit * self._code.lanes).store(values)
 
-    def column(self, unit: Number) -> Number:
-        return self._shifted(unit) - self._log_total if self._normalised else self._raw(unit)
+    def read(self, rows_at: Callable[[Number], list[Pointer]]) -> None:
+        """`rows_at` gives each row's address at a column."""
+        code, width = self._code, self._width
+        for few in code.either(width < _FEW_COLUMNS):
+            for unit in code.range(0, width, 1 if few else code.lanes):
+                if few:
+                    self[unit] = Number.joined([row[0] for row in rows_at(unit)])
+                    continue
+                inside = (width - unit).first_lanes(code.lanes)
+                for i, column in enumerate(transposed([row.load(inside) for row in rows_at(unit)])):
+                    self[unit + i] = column
+
+    def write(self, grid: Grid, row: Number) -> None:
+        code, width = self._code, self._width
+        for few in [False] if grid.is_bfloat16 else code.either(width < _FEW_COLUMNS):
+            for unit in code.range(0, width, 1 if few else code.lanes):
+                places = _rows_at(grid, row, unit)
+                if few:
+                    column = self[unit]
+                    for i, place in enumerate(places):
+                        place[0] = column.lane(i)
+                    continue
+                inside = (width - unit).first_lanes(code.lanes)
+                rows = transposed([self[unit + i] for i in range(code.lanes)])
+                for place, values in zip(places, rows, strict=True):
+                    place.store(inside.choose(values, 0))
+
+    def subtract_log_sum_exp(self) -> None:
+        code = self._code
+        largest, total = (code.variable(code.vector(value)) for value in (-math.inf, 0))
+        for unit in code.range(0, self._width):
+            largest.value = self[unit].at_least(largest.value)
+        for unit in code.range(0, self._width):
+            total.value += code.evaluate(_EXP, self[unit] - largest.value)[0]
+        [log_total] = code.evaluate(_LOG, total.value)
+        for unit in code.range(0, self._width):
+            self[unit] = self[unit] - largest.value - log_total
 
 
-def _store_column(code: KernelCode, top: Pointer, values: Number) -> None:
-    for i in range(code.lanes):
-        top[i * code.panel] = values.lane(i)
+def _rows_at(grid: Grid, row: Number, unit: Number) -> list[Pointer]:
+    top = grid.at(row, unit)
+    return [top + i * grid.panel for i in range(top.lanes)]
+
+
+def _shifted(rows: list[Pointer], unit: Number) -> list[Pointer]:
+    return [row + unit for row in rows]
 
 
 @dataclass(frozen=True)
@@ -62,7 +84,14 @@ class _OnOutputs(Kernel):
     normalised: bool
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        return int(arguments["width"]) * simd.target.vector_bytes
+        return 2 * (int(arguments["width"]) + simd.lanes) * simd.target.vector_bytes
+
+    def read(self, code: KernelCode, outputs: Grid, row: Number, width: Number) -> _Columns:
+        columns = _Columns(code, width)
+        columns.read(partial(_rows_at, outputs, row))
+        if self.normalised:
+            columns.subtract_log_sum_exp()
+        return columns
 
 
 @dataclass(frozen=True)
@@ -71,10 +100,10 @@ class ApplyLink(_OnOutputs):
 
     def emit(self, code: KernelCode, outputs: Grid, width: Number) -> None:
         for row in code.rows(code.lanes):
-            raw = _Outputs(code, outputs, row, width, self.normalised)
+            columns = self.read(code, outputs, row, width)
             for unit in code.range(0, width):
-                [linked] = code.evaluate(self.formula, raw.column(unit))
-                _store_column(code, outputs.at(row, unit), linked)
+                [columns[unit]] = code.evaluate(self.formula, columns[unit])
+            columns.write(outputs, row)
 
 
 @dataclass(frozen=True)
@@ -90,30 +119,37 @@ class Score(_OnOutputs):
         width: Number,
         setting: Double,
     ) -> None:
-        targets, weights = (
-            code.binding.follow(word, code.real) for word in (IoBinding.TARGETS, IoBinding.WEIGHTS)
-        )
-        target_width = code.binding[IoBinding.TARGET_WIDTH]
+        weights = code.binding.follow(IoBinding.WEIGHTS, code.real)
         for row in code.rows(code.lanes):
             sources = [code.source_row(row + i) for i in range(code.lanes)]
             weight = code.variable(code.vector(1))
             with code.when(weights.is_set()):
                 weight.value = Number.joined([weights[source] for source in sources])
-            rows = [targets + source * target_width for source in sources]
-            first = Number.joined([target[0] for target in rows])
             scale = weight.value * code.vector(code.step("loss_scale"))
-            raw = _Outputs(code, outputs, row, width, self.normalised)
+            y, columns = _targets(code, sources, width), self.read(code, outputs, row, width)
             loss = code.variable(code.vector(0))
             for unit in code.range(0, width):
-                y = code.variable(first.equals(code.vector(unit)).choose(code.vector(1), 0))
-                with code.when(target_width.equals(width)):
-                    y.value = Number.joined([target[unit] for target in rows])
-                z = raw.column(unit)
-                value, slope = code.evaluate(self.formula, z, y.value, code.vector(setting))
+                value, slope = code.evaluate(
+                    self.formula, columns[unit], y[unit], code.vector(setting)
+                )
                 loss.value += value
                 # A row of no weight must count for nothing, even if its loss overflows.
-                _store_column(code, deltas.at(row, unit), scale.equals(0).choose(0, slope * scale))
+                columns[unit] = scale.equals(0).choose(0, slope * scale)
+            columns.write(deltas, row)
             (losses + row).store(weight.value.equals(0).choose(0, loss.value * weight.value))
+
+
+def _targets(code: KernelCode, sources: list[Number], width: Number) -> _Columns:
+    """Read these rows of the targets. Class numbers become one-hot columns."""
+    targets, y = code.binding.follow(IoBinding.TARGETS, code.real), _Columns(code, width, 1)
+    for whole in code.either(code.binding[IoBinding.TARGET_WIDTH].equals(width)):
+        if whole:
+            y.read(partial(_shifted, [targets + source * width for source in sources]))
+            continue
+        classes = Number.joined([targets[source] for source in sources])
+        for unit in code.range(0, width):
+            y[unit] = classes.equals(code.vector(unit)).choose(code.vector(1), 0)
+    return y
 
 
 @dataclass(frozen=True)

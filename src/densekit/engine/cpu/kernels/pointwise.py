@@ -1,5 +1,6 @@
 """Element-wise passes: activations that are not fused into a product, scales and dropout."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
@@ -34,22 +35,41 @@ class Map(Kernel):
         width: Number,
         salt: Number,
     ) -> None:
-        keep = code.vector(1)
-        for column in code.range(0, width, code.lanes):
-            inside = (width - column).first_lanes(code.lanes)
-            learned = (parameter + column).load()
-            if self.dropout:
-                rate = code.step("dropout")
-                threshold, kept = (rate * 2**24).to(INT32), code.vector(1 / (1 - rate))
-                seed = _scrambled((code.step("seed") + salt * 0x3C6EF372).to(INT32))
-                units = _scrambled(column.counting(code.lanes) + seed)
-            for row in code.rows():
-                if self.dropout:
-                    chance = _scrambled(units + row.to(INT32) * 0x61C88647) >> 8
-                    keep = (chance < threshold).choose(0, kept)
-                results = code.evaluate(self.formula, source.at(row, column).load(), learned, keep)
-                for grid, result in zip((out, slope, extra), results, strict=False):
-                    grid.at(row, column).store(inside.choose(result, 0))
+        # Whole panels go first. Their vectors are worked on abreast, which hides their latency.
+        whole = width - width % code.panel
+        for start, stop, lanes in (
+            (code.integer(0), whole, code.panel),
+            (whole, width, code.lanes),
+        ):
+            offsets = range(0, lanes, code.lanes)
+            for column in code.range(start, stop, lanes):
+                inside = (width - column).first_lanes(lanes)
+                learned = (parameter + column).cast(code.real, lanes).load()
+                keep_at = _dropout(code, column, lanes, salt) if self.dropout else None
+                for row in code.rows():
+                    z = source.at(row, column).cast(code.real, lanes).load()
+                    keep = keep_at(row) if keep_at else z.like(1)
+                    results = code.evaluate(self.formula, z, learned, keep)
+                    for grid, result in zip((out, slope, extra), results, strict=False):
+                        kept = result if lanes == code.panel else inside.choose(result, 0)
+                        for j, vector in zip(offsets, kept.split(code.lanes), strict=True):
+                            (grid.at(row, column) + j).store(vector)
+
+
+def _dropout(
+    code: KernelCode, column: Number, lanes: int, salt: Number
+) -> Callable[[Number], Number]:
+    """Return code that gives a row's factors from `column`: 0 or 1 / (1 − rate)."""
+    rate = code.step("dropout")
+    threshold, kept = (rate * 2**24).to(INT32), (1 / (1 - rate)).to(code.real)
+    seed = _scrambled((code.step("seed") + salt * 0x3C6EF372).to(INT32))
+    units = _scrambled(column.counting(lanes) + seed)
+
+    def factors(row: Number) -> Number:
+        chance = _scrambled(units + row.to(INT32) * 0x61C88647) >> 8
+        return (chance < threshold).choose(0, kept)
+
+    return factors
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
-from densekit.engine.cpu.kernels import bfloat16, skipping
+from densekit.engine.cpu.kernels import skipping
 from densekit.engine.cpu.kernels.copies import prefetch_rows
-from densekit.engine.cpu.kernels.tile import Before, Operands, Tile, dense_tiles
+from densekit.engine.cpu.kernels.tile import Operands, Prefetch, Tile, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import Number, Pointer
@@ -18,15 +18,6 @@ from densekit.formulas.expression import Formula
 class Method(Enum):
     DENSE = auto()
     SKIPPING = auto()  # For a left operand that is mostly zeros.
-    BFLOAT16 = auto()
-
-
-_TILES = {
-    Method.DENSE: dense_tiles,
-    Method.SKIPPING: skipping.skipping_tiles,
-    Method.BFLOAT16: bfloat16.bfloat16_tiles,
-}
-_SCRATCH = {Method.SKIPPING: skipping.scratch_bytes, Method.BFLOAT16: bfloat16.scratch_bytes}
 
 
 @dataclass(frozen=True)
@@ -34,17 +25,15 @@ class _Product(Kernel):
     method: Method
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        needed = _SCRATCH.get(self.method)
-        return needed(simd, n_rows, arguments["depth"]) if needed else 0
+        if self.method is Method.DENSE:
+            return 0
+        return skipping.scratch_bytes(simd, n_rows, arguments["depth"], bool(self.in_bfloat16))
 
     def tiles(
-        self, code: KernelCode, operands: Operands, before: Before | None = None
+        self, code: KernelCode, operands: Operands, prefetch: Prefetch | None = None
     ) -> Iterator[Tile]:
-        return _TILES[self.method](code, operands, before)
-
-    def tile_width(self, simd: Simd) -> int:
-        skips = self.method is Method.SKIPPING
-        return skipping.STRIP_VECTORS * simd.lanes if skips else simd.panel
+        cover = skipping.skipping_tiles if self.method is Method.SKIPPING else dense_tiles
+        return cover(code, operands, prefetch)
 
 
 def _by_rows(code: KernelCode, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:
@@ -71,10 +60,10 @@ class ForwardProduct(_Product):
         width: Number,
         ahead: Number,
     ) -> None:
-        before = prefetch_rows(code, ahead, depth, width, self.tile_width(code.simd))
-        for tile in self.tiles(code, _by_rows(code, inputs, weights, depth, width), before):
+        prefetch = prefetch_rows(code, ahead, depth, width)
+        for tile in self.tiles(code, _by_rows(code, inputs, weights, depth, width), prefetch):
             for total, (_, j), place in zip(
-                tile.sums(), tile.offsets, tile.places(out.panelled()), strict=True
+                tile.sums, tile.offsets, tile.places(out.panelled()), strict=True
             ):
                 z = total + (bias + tile.column + j).load()
                 place.store(code.evaluate(self.formula, z, z)[0])
@@ -127,9 +116,8 @@ class BackwardProduct(_Product):
         width: Number,
     ) -> None:
         for tile in self.tiles(code, _by_rows(code, deltas, transposed, depth, width)):
-            sums = tile.sums()
             places = (tile.places(grid) for grid in (saved, out, extra))
-            for total, source, result, other in zip(sums, *places, strict=True):
+            for total, source, result, other in zip(tile.sums, *places, strict=True):
                 result.store(total * code.evaluate(self.slope, source.load())[0])
                 if self.second:
                     other.store(total * other.load())
@@ -137,11 +125,16 @@ class BackwardProduct(_Product):
 
 @dataclass(frozen=True)
 class GradientProduct(_Product):
-    """Updates a (height, width) block of weights by its gradient leftᵀ·right, never stored."""
+    """Updates a (height, width) block of weights by its gradient leftᵀ·right, never stored.
+
+    If `rounded` is in bfloat16, it gets the new weights too.
+    """
 
     update: Formula
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
+        if self.method is Method.DENSE and self.in_bfloat16:
+            return paired_bytes(simd, arguments["height"], n_rows)
         return super().workspace_bytes(simd, {"depth": n_rows}, arguments["height"])
 
     def emit(
@@ -150,6 +143,7 @@ class GradientProduct(_Product):
         left: Grid,
         right: Grid,
         weights: Grid,
+        rounded: Grid,
         height: Number,
         width: Number,
         slot_stride: Number,
@@ -162,41 +156,10 @@ class GradientProduct(_Product):
         operands = Operands(
             left, right, code.integer(0), height, code.n_rows, width, transposed=True
         )
-        rows_ahead = 2 if self.method is Method.SKIPPING else 0  # Its tiles are over quickly.
         for tile in self.tiles(code, operands):
-            places = tile.places(weights.panelled())
-            for place in places[:: max(1, 64 // code.simd.target.vector_bytes)]:
-                updater.prefetch(place + rows_ahead * code.panel)
-            for place, gradient in zip(places, tile.sums(), strict=True):
-                updater.apply(place, gradient)
+            places = tile.places(weights.panelled()), tile.places(rounded.panelled())
+            for gradient, place, copy in zip(tile.sums, *places, strict=True):
+                weight = updater.apply(place, gradient)
+                if rounded.is_bfloat16:
+                    copy.store(weight)
         updater.report(total)
-
-
-@dataclass(frozen=True)
-class Transpose(Kernel):
-    """out = sourceᵀ for a (height, width) block, in squares of one vector a side."""
-
-    def emit(
-        self, code: KernelCode, source: Grid, out: Grid, height: Number, width: Number
-    ) -> None:
-        lanes = code.lanes
-        for row in code.range(0, height, lanes):
-            for column in code.range(0, width, lanes):
-                corner, mirror = source.at(row, column), out.at(column, row)
-                vectors = [(corner + i * code.panel).load() for i in range(lanes)]
-                for i, vector in enumerate(_transposed(vectors)):
-                    (mirror + i * code.panel).store(vector)
-
-
-def _transposed(vectors: list[Number]) -> list[Number]:
-    """Swap the off-diagonal blocks at each scale."""
-    lanes, size = len(vectors), 1
-    while size < lanes:
-        upper = [j - size + lanes if j & size else j for j in range(lanes)]
-        lower = [j + lanes if j & size else j + size for j in range(lanes)]
-        vectors = [
-            vectors[i & ~size].shuffled(vectors[i | size], lower if i & size else upper)
-            for i in range(lanes)
-        ]
-        size *= 2
-    return vectors

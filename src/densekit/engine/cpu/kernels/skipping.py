@@ -1,28 +1,35 @@
 """Products that skip the left operand's zeros, of which ReLU makes half or more.
 
-A tile is one row by a strip of vectors. A bit mask lists which of 64 depths are not zero, and each
-of those costs one load per multiply-add, so the 64 rows of the strip must stay in the first-level
-cache while all the left operand's rows go by. Sums run in order of depth, as in a dense tile, and
-so give the same bits.
+A tile is one or two rows by a strip of vectors. For each row a bit mask lists which of 64 depths
+are not zero, and each of those costs one load per multiply-add, so the 64 rows of the strip must
+stay in the first-level cache while all the left operand's rows go by. Sums run in order of depth,
+as in a dense tile, and so give the same bits.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
+from densekit.engine.cpu import bfloat16
+from densekit.engine.cpu.code import Variable
 from densekit.engine.cpu.kernel import KernelCode
-from densekit.engine.cpu.kernels.tile import Before, Operands, Tile
+from densekit.engine.cpu.kernels.tile import Operands, Prefetch, Tile
+from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
 
-STRIP_VECTORS = 8
+_STRIP_VECTORS = 8  # Of the right operand, as it is stored.
+_MOST_SHARING = 6  # Up to this many vectors, two rows share a tile.
 _DEPTHS = 64
 
 
-def scratch_bytes(simd: Simd, n_rows: int, depth: int) -> int:
+def strip_width(simd: Simd, bfloat16: bool) -> int:
+    return _STRIP_VECTORS * simd.lanes * (2 if bfloat16 else 1)
+
+
+def scratch_bytes(simd: Simd, n_rows: int, depth: int, bfloat16: bool) -> int:
     """Each row has a strip of partial sums, and a mask for each block of depths."""
-    per_row = STRIP_VECTORS * simd.target.vector_bytes + 8 * (depth // _DEPTHS + 1)
-    return (n_rows + simd.panel) * per_row
+    per_row = strip_width(simd, bfloat16) * simd.dtype.itemsize + 8 * (depth // _DEPTHS + 1)
+    return round_up(n_rows, simd.panel) * per_row
 
 
 @dataclass
@@ -40,89 +47,145 @@ class _Masks:
         return low & 0xFFFFFFFF | high << 32
 
 
-def _mask_rows(code: KernelCode, operands: Operands, masks: _Masks) -> None:
-    left, lanes = operands.left, min(code.panel, 32)
-    for depth in code.range(0, (operands.depth + (_DEPTHS - 1)) // _DEPTHS * _DEPTHS, 32):
-        for row in code.range(0, operands.stop - operands.start):
+def _mask_rows(code: KernelCode, operands: Operands, n_rows: Number, masks: _Masks) -> None:
+    left, lanes = operands.left.panelled(), min(code.panel, 32)
+    for depth in code.range(0, operands.depth, _DEPTHS):
+        for row in code.range(0, n_rows):
             word = code.integer(0)
-            for offset in range(0, 32, lanes):
+            for offset in range(0, _DEPTHS, lanes):
                 inside = depth + offset < operands.depth
                 place = left.at(operands.start + row, inside.choose(depth + offset, 0))
-                bits = place.cast(code.real, lanes).load().is_not_zero().packed()
-                word |= inside.choose(bits, 0) << offset
-            masks.at(depth, row).store(word.to(INT32))
+                word |= inside.choose(place.not_zero(lanes).packed(), 0) << offset
+            for half in (0, 32):
+                masks.at(depth + half, row).store((word >> half).to(INT32))
 
 
-def _mask_columns(code: KernelCode, operands: Operands, masks: _Masks) -> None:
-    for row in code.range(0, operands.stop - operands.start, code.panel):
-        top = operands.left.at(0, operands.start + row).cast(code.real, code.panel)
+def _mask_columns(code: KernelCode, operands: Operands, n_rows: Number, masks: _Masks) -> None:
+    for row in code.range(0, n_rows, code.panel):
+        top = operands.left.at(0, operands.start + row)
         for depth in code.range(0, (operands.depth + (_DEPTHS - 1)) // _DEPTHS * _DEPTHS, 32):
-            zeros = code.integer(0).to(INT32).spread(code.panel)
-            words, bit = (
-                code.variable(zeros),
-                code.variable(code.integer(1).to(INT32).spread(code.lanes)),
-            )
+            words = code.variable(code.integer(0).to(INT32).spread(code.panel))
+            bit = code.variable(code.integer(1).to(INT32).spread(code.lanes))
             for k in code.range(depth, (depth + 32).at_most(operands.depth)):
                 bits = bit.value.shuffled(bit.value, [i % code.lanes for i in range(code.panel)])
-                words.value |= (top + k * code.panel).load().is_not_zero().choose(bits, 0)
+                words.value |= (top + k * code.panel).not_zero(code.panel).choose(bits, 0)
                 bit.value += bit.value
             masks.at(depth, row).store(words.value)
 
 
-def skipping_tiles(code: KernelCode, operands: Operands, before: Before | None) -> Iterator[Tile]:
-    """Cover the product. A transposed one must start at a panel of the left operand."""
-    strip, n_rows = STRIP_VECTORS * code.lanes, operands.stop - operands.start
+def skipping_tiles(
+    code: KernelCode, operands: Operands, prefetch: Prefetch | None
+) -> Iterator[Tile]:
+    """Cover the product, and a row of padding if its height is odd.
+
+    A transposed product must start at a panel of the left operand.
+    """
+    n_rows = (operands.stop - operands.start + 1) // 2 * 2
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
-    partial_sums = code.workspace.cast(code.real)
-    masks = _Masks((partial_sums + n_rows * strip).cast(INT32), stride)
-    (_mask_columns if operands.transposed else _mask_rows)(code, operands, masks)
-    last = (operands.depth - 1) // _DEPTHS * _DEPTHS
-    for column in code.range(0, operands.width, strip):
-        vectors_left = (operands.width - column + (code.lanes - 1)) // code.lanes
-        for n_vectors in code.cases(
-            vectors_left.at_most(STRIP_VECTORS), range(1, STRIP_VECTORS + 1)
-        ):
-            offsets = [(0, j * code.lanes) for j in range(n_vectors)]
-            multiply = partial(_multiply, code, operands, masks, column, offsets)
-            for depth in code.range(0, last, _DEPTHS):
-                for row in code.range(0, n_rows):
-                    saved = partial_sums + row * strip
-                    for (_, j), total in zip(offsets, multiply(depth, row, saved), strict=True):
-                        (saved + j).store(total)
-            for row in code.range(0, n_rows):
-                if before:
-                    before(operands.start + row, code.integer(1), column)
-                sums = partial(multiply, last, row, partial_sums + row * strip)
-                yield Tile(operands.start + row, column, offsets, sums)
+    strip = strip_width(code.simd, operands.right.is_bfloat16)
+    masks = _Masks((code.workspace.cast(code.real) + n_rows * strip).cast(INT32), stride)
+    (_mask_columns if operands.transposed else _mask_rows)(code, operands, n_rows, masks)
+    column, stored = code.variable(0), strip // _STRIP_VECTORS
+    with code.forever() as leave:
+        leave.unless(column.value < operands.width)
+        left = (operands.width - column.value + (stored - 1)) // stored
+        # A sliver at the end would be bound by latency, so it gets half of the strip before it.
+        halved = (left > _STRIP_VECTORS) & (left < _STRIP_VECTORS * 3 // 2)
+        count = halved.choose(_STRIP_VECTORS // 2, left.at_most(_STRIP_VECTORS))
+        for case in code.cases(count, range(1, _STRIP_VECTORS + 1)):
+            n_vectors = case * operands.depths_at_once
+            yield from _strip(code, operands, masks, column.value, n_vectors, prefetch)
+        column.value += count * stored
 
 
-def _multiply(
+def _strip(
     code: KernelCode,
     operands: Operands,
     masks: _Masks,
     column: Number,
-    offsets: list[tuple[int, int]],
-    depth: Number,
-    row: Number,
-    saved: Pointer,
-) -> list[Number]:
-    """Add one block of depths to the saved sums of one row."""
-    left, right, panel = operands.left, operands.right, code.panel
-    sums = [code.variable(code.vector(0)) for _ in offsets]
-    with code.when(depth > 0):
-        for (_, j), total in zip(offsets, sums, strict=True):
-            total.value = (saved + j).load()
-    position = operands.start + row
-    values = left.at(depth, position) if operands.transposed else left.at(position, depth)
-    corner = right.at(depth, column)
-    mask = code.variable(masks.block(depth, row))
-    with code.forever() as leave:
-        leave.unless(mask.value.is_not_zero())
-        k = mask.value.lowest_bit()
-        mask.value &= mask.value - 1
-        across = k * panel if operands.transposed else k // panel * (left.panel_stride - panel) + k
-        value = code.vector(values[across])
-        for (_, j), total in zip(offsets, sums, strict=True):
-            weights = (corner + right.offset(0, j) + k * panel).load()
-            total.value = value.multiply_add(weights, total.value)
-    return [total.value for total in sums]
+    n_vectors: int,
+    prefetch: Prefetch | None,
+) -> Iterator[Tile]:
+    """Cover `n_vectors` of columns. Between blocks of depths, the sums wait in the workspace."""
+    height = 2 if n_vectors <= _MOST_SHARING * operands.depths_at_once else 1
+    width, last = n_vectors * code.lanes, (operands.depth - 1) // _DEPTHS * _DEPTHS
+    for depth in code.range(0, operands.depth, _DEPTHS):
+        for row in code.range(0, operands.stop - operands.start, height):
+            first = operands.start + row
+            if prefetch:
+                with code.when(depth.equals(last)):
+                    prefetch(first, code.integer(height), column, code.integer(width))
+            sums = [
+                [code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(height)
+            ]
+            waiting = code.workspace.cast(code.real) + row * width
+            places = [
+                (total, waiting + (i * width + j * code.lanes))
+                for i, totals in enumerate(sums)
+                for j, total in enumerate(totals)
+            ]
+            with code.when(depth > 0):
+                for total, place in places:
+                    total.value = place.load()
+            rows = [
+                _SparseSum(
+                    code, operands, (first + i, depth, column), masks.block(depth, row + i), totals
+                )
+                for i, totals in enumerate(sums)
+            ]
+            _add_all(code, rows)
+            for finished in code.either(depth.equals(last)):
+                if finished:
+                    yield operands.tile(first, column, [[t.value for t in each] for each in sums])
+                else:
+                    for total, place in places:
+                        place.store(total.value)
+
+
+class _SparseSum:
+    """One row's sums over the depths that a mask lists, from a (row, depth, column) corner."""
+
+    def __init__(
+        self,
+        code: KernelCode,
+        operands: Operands,
+        corner: tuple[Number, Number, Number],
+        mask: Number,
+        sums: list[Variable],
+    ) -> None:
+        self._code, self._operands, self._sums = code, operands, sums
+        (row, depth, column), left = corner, operands.left.panelled()
+        self._values = left.at(depth, row) if operands.transposed else left.at(row, depth)
+        self._weights = operands.right.panelled().at(depth, column)
+        count = mask.intrinsic("ctpop")
+        if operands.depths_at_once == 2:
+            # An odd count takes the first zero along.
+            mask, count = mask | (mask + count % 2), (count + 1) // 2
+        self.mask, self.n_terms = code.variable(mask), count
+
+    def add_term(self) -> None:
+        code, operands, panel = self._code, self._operands, self._code.panel
+        values, rows = [], []
+        for _ in range(operands.depths_at_once):
+            k = self.mask.value.lowest_bit()
+            self.mask.value &= self.mask.value - 1
+            across = k // panel * (operands.left.panel_stride - panel) + k
+            values.append(self._values + (k * panel if operands.transposed else across))
+            rows.append(self._weights + k * panel)
+        paired = operands.left.is_bfloat16
+        value = bfloat16.broadcast_pair(code, *values) if paired else code.vector(values[0][0])
+        vectors = operands.right_vectors(code, rows, len(self._sums))
+        for vector, total in zip(vectors, self._sums, strict=True):
+            total.value = operands.multiply_add(code, value, vector, total.value)
+
+
+def _add_all(code: KernelCode, rows: list[_SparseSum]) -> None:
+    """Two rows take turns while both have terms, which hides the multiplier's latency."""
+    if len(rows) == 2:
+        for _ in code.range(0, rows[0].n_terms.at_most(rows[1].n_terms)):
+            for row in rows:
+                row.add_term()
+    for row in rows:
+        with code.forever() as leave:
+            leave.unless(row.mask.value.is_not_zero())
+            row.add_term()

@@ -1,15 +1,19 @@
 """Products that visit only the inputs that are not zero: sparse matrices, and single rows."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+from densekit.engine.cpu.code import Variable
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
-from densekit.engine.cpu.kernels.copies import vectors_of_row
+from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
+from densekit.formulas.expression import Formula
 
-_GROUP = 8
+_LEAST_SUMS = 4  # Independent sums hide the multiplier's latency.
 
 
 @dataclass
@@ -28,16 +32,19 @@ class _SparseRow:
 
 @dataclass(frozen=True)
 class DirectForward(Kernel):
-    """out = inputs·weights + bias, on row-major weights that need no padding or packing.
+    """out = formula(inputs·weights + bias), on row-major weights that need no padding or packing.
 
-    The inputs are the caller's sparse matrix if `fed`, and otherwise a buffer.
+    The inputs are the caller's sparse matrix if `fed`, and otherwise a buffer. The formula must
+    keep zero at zero.
     """
 
     weight_bytes: int
     fed: bool
+    formula: Formula
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        return 0 if self.fed else int(arguments["depth"]) * (simd.dtype.itemsize + 4)
+        room = round_up(int(arguments["depth"]), simd.lanes) + simd.lanes
+        return 0 if self.fed else room * (simd.dtype.itemsize + 4)
 
     def emit(
         self,
@@ -53,31 +60,74 @@ class DirectForward(Kernel):
         weights = weights.cast(DOUBLE if self.weight_bytes == 8 else FLOAT)
         for row in code.rows():
             sparse = _SparseRow.fed(code, row) if self.fed else _list(code, inputs, row, depth)
-            for column in code.range(0, width, code.lanes):
-                out.at(row, column).store((bias + column).load())
-            for start in code.range(0, sparse.count, _GROUP):
-                terms = []
-                for i in range(_GROUP):
-                    entry = (start + i).at_most(sparse.count - 1)
-                    value = (start + i < sparse.count).choose(sparse.values[entry], 0)
-                    terms.append(
-                        (code.vector(value), weights + sparse.columns[entry].to(INT64) * stride)
-                    )
-                for column, mask in vectors_of_row(code, width):
-                    parts = [x * (w + column).load(mask).to(code.real) for x, w in terms]
-                    # Two chains of sums hide each other's latency.
-                    even, odd = (sum(parts[i + 2 :: 2], parts[i]) for i in (0, 1))
-                    place = out.at(row, column)
-                    place.store(place.load() + (even + odd))
+            for column, n_vectors, mask in _strips(code, width):
+                sums = _weighted_rows(code, sparse, weights + column, stride, n_vectors, mask)
+                for j, total in enumerate(sums):
+                    z = total + (bias + column + j * code.lanes).load()
+                    out.at(row, column + j * code.lanes).store(code.evaluate(self.formula, z, z)[0])
+
+
+def _strips(code: KernelCode, width: Number) -> Iterator[tuple[Number, int, Number | None]]:
+    """Cover a row with strips of ever fewer vectors: each one's column, size and mask."""
+    start, n_vectors = code.integer(0), 4 * code.simd.target.tile_vectors
+    while n_vectors:
+        stop = width - width % (n_vectors * code.lanes)
+        for column in code.range(start, stop, n_vectors * code.lanes):
+            yield column, n_vectors, None
+        start, n_vectors = stop, n_vectors // 2
+    with code.when(start < width):
+        yield start, 1, (width - start).first_lanes(code.lanes)
+
+
+def _weighted_rows(
+    code: KernelCode,
+    sparse: _SparseRow,
+    weights: Pointer,
+    stride: Number,
+    n_vectors: int,
+    mask: Number | None,
+) -> list[Number]:
+    """Return a strip of the sum of the weights' rows, each times its input."""
+    n_chains = max(_LEAST_SUMS // n_vectors, 1)
+    chains = [[code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(n_chains)]
+
+    def add(entry: Number, sums: list[Variable]) -> None:
+        value, row = (
+            code.vector(sparse.values[entry]),
+            weights + sparse.columns[entry].to(INT64) * stride,
+        )
+        for j, total in enumerate(sums):
+            vector = (row + j * code.lanes).load(mask).to(code.real)
+            total.value = value.multiply_add(vector, total.value)
+
+    whole = sparse.count - sparse.count % n_chains
+    for entry in code.range(0, whole, n_chains):
+        for i, sums in enumerate(chains):
+            add(entry + i, sums)
+    for entry in code.range(whole, sparse.count):
+        add(entry, chains[0])
+    return [
+        reduce(operator.add, (total.value for total in each)) for each in zip(*chains, strict=True)
+    ]
 
 
 def _list(code: KernelCode, inputs: Grid, row: Number, depth: Number) -> _SparseRow:
+    """List a buffer's row in the workspace. Its padding is zero, and so is left out."""
+    lanes, count = code.lanes, code.variable(0)
     listed = code.workspace.cast(code.real)
-    columns, count = (listed + depth).cast(INT32), code.variable(0)
-    for k in code.range(0, depth):
-        value = inputs.at(row, k)[0]
-        listed[count.value], columns[count.value] = value, k.to(INT32)
-        count.value += value.equals(0).choose(0, code.integer(1))
+    columns = (listed + (depth + (2 * lanes - 1)) // lanes * lanes).cast(INT32)
+    for k in code.range(0, depth, lanes):
+        place = inputs.at(row, k)
+        if "+avx512f" in code.simd.target.features.split(","):
+            values = place.load()
+            kept = values.is_not_zero()
+            (listed + count.value).store(values.compressed(kept))
+            (columns + count.value).store(k.counting(lanes).compressed(kept))
+            count.value += kept.packed().intrinsic("ctpop")
+            continue
+        for i in range(lanes):
+            listed[count.value], columns[count.value] = place[i], (k + i).to(INT32)
+            count.value += place[i].equals(0).choose(0, code.integer(1))
     return _SparseRow(listed, columns, count.value)
 
 

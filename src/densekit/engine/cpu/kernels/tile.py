@@ -5,28 +5,29 @@ smaller size has its own code, so edges waste no work beyond the last vector's p
 runs in order of depth whatever the tile, so results do not depend on how rows are split.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
-from llvmlite import ir
-
+from densekit.engine.cpu import bfloat16
 from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.kernel import Grid, KernelCode
-from densekit.engine.cpu.target import TILE_ROWS
-from densekit.engine.cpu.values import BFLOAT, Number, Pointer, call
+from densekit.engine.cpu.memory import round_up
+from densekit.engine.cpu.target import TILE_ROWS, Simd
+from densekit.engine.cpu.values import Number, Pointer
 
 _UNROLL = 4
-_LEFT_BYTES = 160 * 1024  # This much of the left operand stays in the second-level cache.
 
-
-# Emits code to run before a tile, given its first row, its number of rows and its column.
-Before = Callable[[Number, Number, Number], None]
+# Emits prefetches to go with a tile's work, given the tile's row, height, column and width.
+Prefetch = Callable[[Number, Number, Number, Number], None]
 
 
 class Operands(NamedTuple):
-    """Rows `start` to `stop` of left·right, or of leftᵀ·right, which has `width` columns."""
+    """Rows `start` to `stop` of left·right, or of leftᵀ·right, which has `width` columns.
+
+    Both are in bfloat16 or neither is. If they are and the depth is odd, one more depth is read,
+    which must be zero.
+    """
 
     left: Grid
     right: Grid
@@ -35,55 +36,89 @@ class Operands(NamedTuple):
     depth: Number
     width: Number
     transposed: bool = False
-    paired: bool = False  # Each value is two bfloat16 numbers.
+
+    @property
+    def depths_at_once(self) -> int:
+        return 2 if self.right.is_bfloat16 else 1
+
+    def right_vectors(self, code: Code, rows: Sequence[Pointer], count: int) -> list[Number]:
+        """Load `count` vectors from `depths_at_once` rows, which start at a panel."""
+        offsets = [self.right.offset(0, j * code.lanes) for j in range(count)]
+        if self.right.is_bfloat16:
+            return bfloat16.paired_rows(code, rows[0], rows[1], offsets)
+        return [(rows[0] + offset).load() for offset in offsets]
+
+    def multiply_add(self, code: Code, x: Number, y: Number, total: Number) -> Number:
+        if self.right.is_bfloat16:
+            return bfloat16.add_pair_products(code, x, y, total)
+        return x.multiply_add(y, total)
+
+    def tile(self, row: Number, column: Number, sums: Sequence[Sequence[Number]]) -> "Tile":
+        if self.right.is_bfloat16:
+            sums = [bfloat16.in_column_order(totals) for totals in sums]
+        lanes = sums[0][0].lanes
+        offsets = [(i, j * lanes) for i in range(len(sums)) for j in range(len(sums[0]))]
+        return Tile(row, column, offsets, [total for totals in sums for total in totals])
 
 
 @dataclass
 class Tile:
-    """Part of a product. `sums()` emits the code that computes it, a vector for each offset."""
+    """Part of a product, in registers."""
 
     row: Number
     column: Number
     offsets: list[tuple[int, int]]  # Each vector's row and column, from the corner.
-    sums: Callable[[], list[Number]]
+    sums: list[Number]
 
     def places(self, grid: Grid) -> list[Pointer]:
         corner = grid.at(self.row, self.column)
         return [corner + grid.offset(i, j) for i, j in self.offsets]
 
 
-def dense_tiles(code: KernelCode, operands: Operands, before: Before | None) -> Iterator[Tile]:
-    fitting = code.integer(_LEFT_BYTES // code.simd.dtype.itemsize) // operands.depth
-    n_rows = operands.stop - operands.start
-    n_parts = n_rows // fitting.at_least(4 * TILE_ROWS) + 1
-    size = n_rows if operands.transposed else (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS
+def paired_bytes(simd: Simd, n_rows: int, depth: int) -> int:
+    """Return the room for a transposed left operand in bfloat16, with its depths paired."""
+    return 2 * round_up(n_rows, simd.panel) * round_up(depth, 2)
+
+
+def dense_tiles(code: KernelCode, operands: Operands, prefetch: Prefetch | None) -> Iterator[Tile]:
+    """Cover the product. A transposed one must start at row 0."""
+    if operands.transposed and operands.left.is_bfloat16:
+        operands = operands._replace(left=_paired_depths(code, operands))
+    size = n_rows = operands.stop - operands.start
+    if not operands.transposed:
+        # A part of the left operand stays in the second-level cache while the panels go by.
+        itemsize = code.simd.dtype.itemsize // operands.depths_at_once
+        fitting = code.integer(code.simd.target.operand_bytes // itemsize) // operands.depth
+        n_parts = n_rows // fitting.at_least(4 * TILE_ROWS) + 1
+        size = (n_rows // (n_parts * TILE_ROWS) + 1) * TILE_ROWS
     for part in _parts(code, operands, size):
         for column in code.range(0, operands.width, code.panel):
-            yield from tiles_of_panel(code, part, column, before)
+            # A transposed operand's columns are the tile's rows, which cannot span two panels.
+            for rows in _parts(code, part, code.panel) if operands.transposed else [part]:
+                yield from _tiles(code, rows, column, prefetch)
 
 
-def tiles_of_panel(
-    code: Code, operands: Operands, column: Number, before: Before | None
-) -> Iterator[Tile]:
-    """Cover the panel of the product that starts at `column`."""
-    if not operands.transposed:
-        yield from _tiles(code, operands, column, before)
-        return
-    # The left operand's columns are the tile's rows, and a tile cannot span two panels of them.
-    for part in _parts(code, operands, code.integer(code.panel)):
-        yield from _tiles(code, part, column, before)
+def _paired_depths(code: KernelCode, operands: Operands) -> Grid:
+    """Copy the left operand to the workspace, with two of its rows in each row of words."""
+    left, n_pairs, panel = operands.left, (operands.depth + 1) // 2, code.panel
+    paired = Grid(code.workspace.cast(code.real), code.integer(panel), n_pairs * panel, panel)
+    for column in code.range(0, operands.stop, panel):
+        for pair in code.range(0, n_pairs):
+            source, out = left.at(2 * pair, column), paired.at(pair, column)
+            for j in range(0, panel, code.lanes):
+                (out + j).store(
+                    bfloat16.interleaved(source + j, source + (panel + j), range(code.lanes))
+                )
+    return paired
 
 
-def _parts(code: Code, operands: Operands, n_rows: Number) -> Iterator[Operands]:
+def _parts(code: Code, operands: Operands, n_rows: Number | int) -> Iterator[Operands]:
     for first in code.range(operands.start, operands.stop, n_rows):
         yield operands._replace(start=first, stop=(first + n_rows).at_most(operands.stop))
 
 
 def _tiles(
-    code: Code,
-    operands: Operands,
-    column: Number,
-    before: Before | None,
+    code: Code, operands: Operands, column: Number, prefetch: Prefetch | None
 ) -> Iterator[Tile]:
     most_vectors = code.simd.target.tile_vectors
     n_vectors = ((operands.width - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
@@ -94,58 +129,44 @@ def _tiles(
         # Two middling tiles hide the multiplier's latency; a full one and a sliver would not.
         halved = (left > TILE_ROWS) & (left < 2 * TILE_ROWS)
         n_rows = halved.choose((left + 1) // 2, left.at_most(TILE_ROWS))
-        if before:
-            before(row.value, n_rows, column)
+        if prefetch:
+            prefetch(row.value, n_rows, column, n_vectors * code.lanes)
         shape = (n_rows - 1) * most_vectors + (n_vectors - 1)
         for case in code.cases(shape, range(TILE_ROWS * most_vectors)):
             size = case // most_vectors + 1, case % most_vectors + 1
-            offsets = [(i, j * code.lanes) for i in range(size[0]) for j in range(size[1])]
-            sums = partial(_multiply, code, operands, row.value, column, *size)
-            yield Tile(row.value, column, offsets, sums)
+            yield _multiply(code, operands, row.value, column, *size)
         row.value += n_rows
 
 
 def _multiply(
     code: Code, operands: Operands, row: Number, column: Number, n_rows: int, n_vectors: int
-) -> list[Number]:
-    panel, left, depth, transposed = code.panel, operands.left, operands.depth, operands.transposed
-    sums = [code.variable(code.vector(0)) for _ in range(n_rows * n_vectors)]
-    corner = left.at(0, row) if transposed else left.start + row * panel
+) -> Tile:
+    panel, left, at_once = code.panel, operands.left, operands.depths_at_once
+    sums = [[code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(n_rows)]
+    corner = left.at(0, row) if operands.transposed else left.start + row * panel
     strip = operands.right.at(0, column)
-    row_step, depth_step = (1, panel) if transposed else (panel, 1)
-    multiply_add = partial(_add_pair_products, code) if operands.paired else Number.multiply_add
+    row_step, depth_step = (1, panel) if operands.transposed else (panel, at_once)
 
     def accumulate(k: Number, count: int) -> None:
-        offset = k * panel if transposed else k // panel * left.panel_stride + k % panel
-        values, weights = corner + offset, strip + k * panel
-        totals = [total.value for total in sums]
+        if operands.transposed:
+            values = corner + k * (panel // at_once)
+        else:
+            values = corner + (k // panel * left.panel_stride + k % panel)
+        weights = strip + k * panel
         for u in range(count):
-            vectors = [(weights + (u * panel + j * code.lanes)).load() for j in range(n_vectors)]
-            for i in range(n_rows):
-                value = code.vector(values[i * row_step + u * depth_step])
-                for j, vector in enumerate(vectors, start=i * n_vectors):
-                    totals[j] = multiply_add(value, vector, totals[j])
-        for total, new in zip(sums, totals, strict=True):
-            total.value = new
+            rows = [weights + (u * at_once + d) * panel for d in range(at_once)]
+            vectors = operands.right_vectors(code, rows, n_vectors)
+            for i, totals in enumerate(sums):
+                value = code.vector((values + (i * row_step + u * depth_step)).cast(code.real)[0])
+                for vector, total in zip(vectors, totals, strict=True):
+                    total.value = operands.multiply_add(code, value, vector, total.value)
 
     # Small tiles are rare and bound by latency, so unrolling them would only slow compilation.
     unroll = _UNROLL if n_rows > TILE_ROWS // 2 else 1
-    whole = depth - depth % unroll
-    for k in code.range(0, whole, unroll):
-        accumulate(k, unroll)
+    whole = operands.depth - operands.depth % (unroll * at_once) if unroll > 1 else 0
     if unroll > 1:
-        for k in code.range(whole, depth):
-            accumulate(k, 1)
-    return [total.value for total in sums]
-
-
-def _add_pair_products(code: Code, x: Number, y: Number, total: Number) -> Number:
-    if "+avx512bf16" in code.simd.target.features.split(","):
-        pairs = (code.builder.bitcast(z.ir, ir.VectorType(BFLOAT, 2 * z.lanes)) for z in (x, y))
-        name = "llvm.x86.avx512bf16.dpbf16ps.512"
-        return Number(code.builder, call(code.builder, name, total.ir.type, total.ir, *pairs))
-    # What the instruction does, so that any processor can test the rest.
-    for shift in (0, 16):
-        a, b = ((z.reinterpreted() << shift & -0x10000).reinterpreted() for z in (x, y))
-        total = a.multiply_add(b, total)
-    return total
+        for k in code.range(0, whole, unroll * at_once):
+            accumulate(k, unroll)
+    for k in code.range(whole, operands.depth, at_once):
+        accumulate(k, 1)
+    return operands.tile(row, column, [[total.value for total in totals] for totals in sums])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from densekit.engine.cpu.code import Variable
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
 from densekit.engine.cpu.values import DOUBLE, Number, Pointer
 from densekit.formulas.expression import Formula
@@ -28,16 +29,14 @@ class Updater:
         self._scalars = [code.vector(scalar) for scalar in scalars]
         self._squares = code.variable(code.vector(0))
 
-    def prefetch(self, place: Pointer) -> None:
-        for slot in self._slots:
-            (place + slot).prefetch()
-
-    def apply(self, place: Pointer, gradient: Number) -> None:
+    def apply(self, place: Pointer, gradient: Number) -> Number:
+        """Store the new weights and state, and return the weights."""
         weight, *state = ((place + slot).load() for slot in self._slots)
         self._squares.value = weight.multiply_add(weight, self._squares.value)
         results = self._code.evaluate(self._update, weight, gradient, *self._scalars, *state)
         for slot, result in zip(self._slots, results, strict=True):
             (place + slot).store(result)
+        return results[0]
 
     def report(self, total: Pointer) -> None:
         """Add the L2 penalty of the weights, as they were, to a float64 total."""
@@ -76,12 +75,21 @@ class ColumnSums(Kernel):
     """out = the sum of the batch's rows."""
 
     def emit(self, code: KernelCode, source: Grid, out: Pointer, width: Number) -> None:
-        whole = code.n_rows - code.n_rows % 4
-        for column in code.range(0, width, code.lanes):
-            sums = [code.variable(code.vector(0)) for _ in range(4)]
-            for row in code.range(0, whole, 4):
-                for i, total in enumerate(sums):
-                    total.value += source.at(row + i, column).load()
-            for row in code.range(whole, code.n_rows):
-                sums[0].value += source.at(row, column).load()
-            (out + column).store((sums[0].value + sums[1].value) + (sums[2].value + sums[3].value))
+        columns = range(0, code.panel, code.lanes)
+        for left_edge in code.range(0, width, code.panel):
+            top = source.at(0, left_edge)
+            # Even and odd rows have their own sums, which hides the adder's latency.
+            sums = [[code.variable(code.vector(0)) for _ in columns] for _ in range(2)]
+
+            def add(row: Number, totals: list[Variable], top: Pointer = top) -> None:
+                for j, total in zip(columns, totals, strict=True):
+                    total.value += (top + source.row_stride * row + j).load()
+
+            for row in code.range(1, code.n_rows, 2):
+                add(row - 1, sums[0])
+                add(row, sums[1])
+            with code.when((code.n_rows % 2).equals(1)):
+                add(code.n_rows - 1, sums[0])
+            for j, even, odd in zip(columns, *sums, strict=True):
+                with code.when(left_edge + j < width):
+                    (out + left_edge + j).store(even.value + odd.value)
