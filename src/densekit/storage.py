@@ -8,7 +8,6 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.formats.model_file import read_record, refusing, write_record
 from densekit.spec.record import Record
-from densekit.spec.schema import UNSEEN_CODE, Column, Kind, Schema
 
 # The only classes that a file can name. Each is imported when a file does.
 KINDS = ("Dense", "MLP", "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor")
@@ -36,29 +35,12 @@ def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[
     from densekit.formats.export.files import export_record
 
     record = _record_of(model)
-    columns = enumerate(record.schema.columns if record.schema else ())
-    spellings = {i: _spellings(column) for i, column in columns if column.kind is Kind.CATEGORY}
+    spellings = {}
+    if record.schema:  # Array models need no polars.
+        from densekit.tables.schema.categories import export_spellings
+
+        spellings = export_spellings(record.schema)
     return export_record(record, path, prefix, spellings)
-
-
-def _spellings(column: Column) -> dict[str, int]:
-    """Exported code compares text exactly, so list the usual spellings as `predict` reads them."""
-    import polars as pl
-
-    from densekit.tables import read_columns
-    from densekit.tables.parse.text import NO_VALUE, TRUTH, level_key
-
-    keys = list(map(level_key, column.levels))
-    words = [*column.levels, *keys, *NO_VALUE, *TRUTH]
-    texts = {"NaN", "NaT", *words}
-    texts.update(case(word) for word in words for case in (str.lower, str.upper, str.title))
-    texts.update(padded for word in (*column.levels, "?") for padded in (f" {word}", f"{word} "))
-    texts.update(f"{key}.0" for key in keys if key.isdigit())
-    cells = pl.Series(column.name, sorted(texts))
-    codes: Any = read_columns(cells.to_frame(), Schema((column,), named=False)).values[0]
-    return {
-        text: code for text, code in zip(cells, codes.tolist(), strict=True) if code != UNSEEN_CODE
-    }
 
 
 def _record_of(model: object) -> Record:

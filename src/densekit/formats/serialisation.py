@@ -16,6 +16,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from densekit.errors import InputError
+from densekit.formats.labels import label_from, label_parts
 from densekit.formats.migration import migrated
 from densekit.formats.names import CLASSES, NAMES, VERSION
 from densekit.formulas.activations import Activation, CustomActivation
@@ -85,9 +86,11 @@ class _Encoder:
                 [self.value(k, place), self.value(v, f"{place}{k}.")] for k, v in value.items()
             ]
             return {"dict": pairs}
+        if (parts := label_parts(value)) is not None:
+            return {"label": self.value(parts, place)}
         raise InputError(
             f"The model's {place[:-1]} is a {type(value).__name__}, which a model file cannot "
-            "hold. Use numbers, booleans or strings."
+            "hold. Use numbers, booleans, strings or dates."
         )
 
     def _object(self, value: Any, place: str) -> int:
@@ -145,6 +148,7 @@ class _Decoder:
             "float": float,
             "list": lambda items: list(map(self.value, items)),
             "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
+            "label": lambda parts: label_from(*self.value(parts)),
             "times": lambda content: self._times(*content),
             "array": lambda content: self._array(*content),
         }

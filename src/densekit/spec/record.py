@@ -28,9 +28,16 @@ class Classes:
     If `multilabel`, each output is the probability of its own label, and the prediction is 0 or 1.
     """
 
-    labels: Array  # Numbers, booleans or strings, in scikit-learn's sorted order.
+    labels: Array  # In the type that they were given in, and in scikit-learn's sorted order.
     multilabel: bool = False
     name: str = ""
+
+    @property
+    def texts(self) -> list[str]:
+        """The labels as they are printed, and named in columns and exports."""
+        # `tolist` would turn some of NumPy's dates and durations into numbers.
+        values = self.labels if self.labels.dtype.kind in "mM" else self.labels.tolist()
+        return [str(label) for label in values]
 
 
 @dataclass(frozen=True, eq=False)

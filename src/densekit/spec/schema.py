@@ -30,6 +30,12 @@ class Column:
     whole: bool = False  # Whether every number in training was a whole number.
     convention: str = ""  # What training text showed: decimal "." or ",", dates "dmy" or "mdy".
     unit: str = ""  # What stood beside the numbers: "$", "%", "kg".
+    # The defaults from here on are how a model from a file of version 1 reads its columns.
+    spellings: tuple[str, ...] = ()  # How else training wrote the levels and the missing cells.
+    zone: str = "UTC"  # The zone of times that name none. Empty if no time in training named one.
+    first_year: int = 1969  # A two-digit year lies in the hundred years from this one.
+    rounding: float = 0.0  # A column that is constant but for rounding: how far from `low` it is.
+    percent_as_fraction: bool = True  # Whether "25%" is 0.25 if training had only small numbers.
 
     @property
     def n_codes(self) -> int:
@@ -40,3 +46,4 @@ class Column:
 class Schema:
     columns: tuple[Column, ...]
     named: bool = True  # False if fitted on an array, whose columns are matched by position.
+    numbered: bool = False  # Not named, but fitted on a frame whose columns are labelled 0, 1, 2...

@@ -81,7 +81,7 @@ class _Model:
             self._count("INPUTS", record.n_inputs)
         self._count("OUTPUTS", n_results(record))
         if isinstance(target, Classes):
-            self._names("labels", [str(label) for label in target.labels])
+            self._names("labels", target.texts)
         elif isinstance(target, Quantities):
             self._names("output_names", list(target.names))
 

@@ -25,9 +25,9 @@ from densekit.tables.io.delimited import Content, decode, opened, read_delimited
 from densekit.tables.io.excel import read_sheet
 from densekit.tables.io.non_data_rows import without_clutter, without_totals
 from densekit.tables.parse.conventions import Values, read_values
-from densekit.tables.parse.dates import from_seconds
-from densekit.tables.parse.numbers import CLOCK
-from densekit.tables.parse.text import as_text, filled, tidy, without_missing
+from densekit.tables.parse.durations import CLOCK
+from densekit.tables.parse.text import as_text, null_missing, strip, without_missing
+from densekit.tables.parse.times import from_seconds
 from densekit.tables.schema.inference import overrides, recognise
 from densekit.tables.table import Selection, Table, check_width
 
@@ -224,7 +224,7 @@ def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
         return read_values(table, cells, asked).series.fill_nan(None).alias(cells.name)
     if cells.dtype != pl.String and asked is None:
         return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
-    text = tidy(as_text(cells))
+    text = strip(as_text(cells))
     if asked is None and (found := recognise(table, text)):
         return _typed_values(text, *found).alias(cells.name)
     text = without_missing(text)
@@ -236,11 +236,11 @@ def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
 
 def _typed_values(text: pl.Series, kind: Kind, values: Values) -> pl.Series:
     if kind is Kind.DATE:
-        return from_seconds(values.series)
+        return from_seconds(values.series, values.zone)
     numbers = values.series.fill_nan(None)
     if values.unit == CLOCK:
         return (numbers * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    if (numbers.abs() >= 2**53).any() and filled(text).str.contains("^[-+]?[0-9]+$").all():
+    if (numbers.abs() >= 2**53).any() and null_missing(text).str.contains("^[-+]?[0-9]+$").all():
         # These have more digits than a float holds.
         whole = text.cast(pl.Int64, strict=False)
         return whole if whole.count() == numbers.count() else text

@@ -10,8 +10,8 @@ import polars as pl
 from densekit.messages import counted, listed
 from densekit.spec.arrays import Array
 from densekit.tables.io.header import Layout
-from densekit.tables.parse.numbers import number_readings
-from densekit.tables.parse.text import filled, tidy, trimmed
+from densekit.tables.parse.numbers import number_candidates
+from densekit.tables.parse.text import null_missing, strip, trimmed
 from densekit.tables.table import UNNAMED, Table
 
 _NOTE = re.compile(
@@ -86,13 +86,13 @@ def _without_margins(table: Table, layout: Layout) -> Table:
 
 
 def _is_blank(cells: pl.Series) -> pl.Series:
-    return (tidy(cells) if cells.dtype == pl.String else cells).is_null()
+    return (strip(cells) if cells.dtype == pl.String else cells).is_null()
 
 
 def _repeats_heading(cells: pl.Series) -> pl.Series:
     if cells.dtype != pl.String:
         return pl.repeat(False, len(cells), eager=True)
-    return tidy(cells).eq_missing(cells.name) | (cells.name.startswith(UNNAMED) & _is_blank(cells))
+    return strip(cells).eq_missing(cells.name) | (cells.name.startswith(UNNAMED) & _is_blank(cells))
 
 
 def _rows_where(columns: list[pl.Series], test: Callable[[pl.Series], pl.Series]) -> Array:
@@ -137,7 +137,7 @@ def _find_notes(frame: pl.DataFrame, is_end: bool) -> Array:
 
 
 def _starts_with_digits(cells: pl.Series) -> bool:
-    text = filled(tidy(cells.tail(100)))
+    text = null_missing(strip(cells.tail(100)))
     return text.count() > 0 and text.str.contains(r"^\W*\d").all()
 
 
@@ -184,7 +184,7 @@ def _as_numbers(cells: pl.Series) -> pl.Series | None:
         return cells.cast(pl.Float64) if cells.dtype.is_numeric() else None
     if not cells.tail(100).str.contains(r"^\W*\d").any():
         return None
-    readings = number_readings(tidy(cells))
+    readings = number_candidates(strip(cells))
     return readings.by_convention[readings.evidence] if readings.evidence else readings.either
 
 

@@ -1,23 +1,26 @@
-"""Dates and times as people write them, as seconds since 1970. Offsets are converted to UTC."""
+"""Dates as people write them. A month, a quarter, a week or another period stands for its start."""
 
-import polars as pl
+import datetime as dt
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
 
-from densekit.tables.parse.numbers import clock_seconds
-from densekit.tables.parse.readings import Readings
-from densekit.tables.parse.text import filled
+from densekit.tables.parse.durations import DAY, clock_microseconds, in_seconds
+from densekit.tables.parse.zones import EPOCH, offset_at, parse_zone
 
-DAY = 86_400
+ORDERS = ("dmy", "mdy")
+EPOCH_DAY = EPOCH.toordinal()
+
+_LONGEST = 100
 _SPREADSHEET_DAYS_TO_1970 = 25_569
-_YEAR_100 = -1870 * 365 * DAY
-_ISO = (
-    "%Y-%m-%d",
-    *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in ("", "Z", "%.f", "%.f%#z")),
+_TIME = re.compile(
+    r"(?:(?<=[0-9])[t:]|,? (?:at |- )?)"
+    r"(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[ap]\.?m\b\.?)?)"
+    r"(?: ?(?P<zone>[^0-9 :.].*?))??(?P<year> [12][0-9]{3})?$",
+    re.IGNORECASE | re.ASCII,
 )
-_PARTS = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.+?)"
-    r"(?:(?:t|,? (?:at )?)(?<time>[0-9]{1,2}:[0-9:.]+(?: ?[ap]m)?) ?(?:z|utc|gmt)?"
-    r"(?:(?<sign>[-+])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?)?)?$"
-)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _MONTHS = (
     "jan january januar janv janvier ene enero|feb february februar févr février febrero|"
     "mar march mär märz mrz mars marzo|apr april avr avril abr abril|may mai mayo|"
@@ -26,127 +29,156 @@ _MONTHS = (
     "nov november novembre noviembre|dec december dez dezember déc décembre dic diciembre"
 )
 _MONTH_NUMBERS = {
-    name: str(number)
+    name: number
     for number, names in enumerate(_MONTHS.split("|"), start=1)
     for name in names.split()
 }
-_N, _WORD, _GAP = "[0-9]{1,2}", r"\pL{3,10}", r"(?:[-/., ]+(?:de |of )?)"
-_DAY, _YEAR = rf"(?<day>{_N})(?:st|nd|rd|th)?", "(?<year>[0-9]{4}|[0-9]{2})"
-_LONG_YEAR = "(?<year>[0-9]{4})"
-_FORMS = (
-    rf"^{_LONG_YEAR}[-/.年] ?(?<month>{_N}|{_WORD})[-/.月] ?{_DAY}[.日]?$",
-    rf"^{_DAY}{_GAP}?(?<month>{_WORD}){_GAP}?{_YEAR}$",
-    rf"^(?<month>{_WORD}){_GAP}{_DAY}{_GAP}{_YEAR}$",
-    rf"^(?<day>)(?<month>{_WORD}){_GAP}{_LONG_YEAR}$",
-    r"^(?<day>)(?<month>0[1-9]|1[0-2])/(?<year>(?:19|20)[0-9]{2})$",
+_N, _WORD, _GAP = "[0-9]{1,2}", r"[^\W\d_]{3,10}", r"(?:[-/., ]{1,3}(?:de |of )?)"
+_DAY, _YEAR = rf"(?P<day>{_N})(?:st|nd|rd|th)?", "(?P<year>[0-9]{4}|[0-9]{2})"
+_LONG_YEAR = "(?P<year>[0-9]{4})"
+# With no day beside it, a number is a year only if it is a likely one: 1234-05 is a code.
+_LIKELY_YEAR = "(?P<year>(?:1[7-9]|2[01])[0-9]{2})"
+_PERIOD_YEAR = "(?P<year>(?:1[7-9]|2[01])?[0-9]{2})"
+_PART = r"(?:(?:q|qtr|quarter)\.? ?0?(?P<quarter>[1-4])|[hs](?P<half>[12]))"
+_WEEK = rf"(?:w|wk|week|kw|cw) ?(?P<week>{_N})"
+_ONE_WAY = (
+    rf"{_LONG_YEAR}[-/.年] ?(?P<month>{_N}|{_WORD})[-/.月] ?{_DAY}[.日]?",
+    rf"{_LONG_YEAR} (?P<month>{_WORD})\.? {_DAY}",
+    rf"{_DAY}{_GAP}?(?P<month>{_WORD}){_GAP}?{_YEAR}",
+    rf"(?P<month>{_WORD}){_GAP}{_DAY}{_GAP}{_YEAR}",
+    # Months.
+    rf"(?P<month>{_WORD}){_GAP}?{_LONG_YEAR}",
+    rf"(?P<month>{_WORD})\.?(?:[-/ ]| ?['’])?(?P<year>[0-9]{{2}})",
+    rf"{_LONG_YEAR}[-/._, ]{{0,2}}(?P<month>{_WORD})\.?",
+    rf"{_LIKELY_YEAR}(?:[-/_]|[-_ ]?m|年)(?P<month>{_N})月?",
+    rf"m?(?P<month>{_N})[-/]{_LIKELY_YEAR}",
+    # Quarters, half years and weeks.
+    rf"(?:fy ?)?{_LIKELY_YEAR}[-/.:_ ]{{0,3}}{_PART}",
+    rf"{_PART}[-/._, ]{{0,3}}(?:fy ?)?{_LIKELY_YEAR}",
+    r"q(?P<quarter>[1-4])(?:[-/ ]| ?['’]| ?fy ?)(?P<year>[0-9]{2})",
+    rf"(?P<quarter>[1-4])(?:q|(?:st|nd|rd|th) (?:quarter|qtr\.?))[-' ]?{_PERIOD_YEAR}",
+    r"(?:fy)?(?P<year>[0-9]{2})[- ]?q(?P<quarter>[1-4])",
+    rf"{_LIKELY_YEAR}[-/_ ]?{_WEEK}(?:-(?P<weekday>[1-7]))?",
+    rf"{_WEEK}[-/, ]{{1,2}}{_LIKELY_YEAR}",
+    rf"{_LONG_YEAR}-(?P<month>{_N})-(?P<day>{_N})/[0-9]{{4}}-{_N}-{_N}",
 )
-_YEAR_AND_MONTH = r"^(?<year>(?:19|20)[0-9]{2})[-/](?<month>0[1-9]|1[0-2])(?<day>)$"
 # With stops, a short year needs two-digit days and months: 1.2.10 is a version.
 _EITHER_WAY = (
-    rf"^(?<day>{_N})[-/](?<month>{_N})[-/]{_YEAR}$",
-    rf"^(?<day>{_N})\. ?(?<month>{_N})\. ?{_LONG_YEAR}$",
-    r"^(?<day>[0-9]{2})\.(?<month>[0-9]{2})\.(?<year>[0-9]{2})$",
+    rf"(?P<day>{_N})[-/](?P<month>{_N})[-/]{_YEAR}",
+    rf"(?P<day>{_N})\. ?(?P<month>{_N})\. ?{_LONG_YEAR}",
+    r"(?P<day>[0-9]{2})\.(?P<month>[0-9]{2})\.(?P<year>[0-9]{2})",
 )
+_FORMS = [(re.compile(form), form in _EITHER_WAY) for form in (*_ONE_WAY, *_EITHER_WAY)]
 
 
-def date_readings(text: pl.Series) -> Readings:
-    """Tidy text read with the day first and with the month first."""
-    if (seconds := _in_one_iso_form(text)) is not None:
-        return Readings({"dmy": seconds, "mdy": seconds})
-    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    parts = plain.str.extract_groups(_PARTS).struct.unnest()
-    dates = parts["date"].drop_nulls().unique()
-    time = _time_of_day(parts)
-    readings = {}
-    for order, days in _days(dates).items():
-        midnight = parts["date"].replace_strict(dates, days, default=None, return_dtype=pl.Int64)
-        readings[order] = _from_microseconds(midnight * (DAY * 10**6) + time)
-    return Readings(readings)
+class WrittenDay(NamedTuple):
+    """A day under each order of day and month; None where there is no such day."""
+
+    dmy: dt.date | None
+    mdy: dt.date | None
+    has_century: bool  # If not, these are in the years 2000 to 2099.
+    has_stops: bool
 
 
-def to_seconds(cells: pl.Series) -> pl.Series:
-    """Dates, moments, durations or times of day, in seconds."""
-    if cells.dtype == pl.Date:
-        return cells.to_physical().cast(pl.Float64) * DAY
-    if cells.dtype == pl.Time:
-        return _from_microseconds(cells.to_physical() // 1000)
-    if cells.dtype == pl.Duration:
-        return _from_microseconds(cells.dt.total_microseconds())
-    return _from_microseconds(cells.dt.epoch("us"))
+class WrittenDate(NamedTuple):
+    day: WrittenDay
+    microseconds: int = 0  # From midnight.
+    zone: dt.tzinfo | None = None
+
+    def local(self, order: str, first_year: int) -> float | None:
+        """Seconds since 1970 on the writer's clock. A short year is `first_year` or later."""
+        day = self.day.dmy if order == "dmy" else self.day.mdy
+        if day is not None and not self.day.has_century:
+            day = _date(first_year + (day.year - first_year) % 100, day.month, day.day)
+        if day is None:
+            return None
+        return in_seconds((day.toordinal() - EPOCH_DAY) * DAY * 10**6 + self.microseconds)
+
+    def seconds(self, order: str, first_year: int, zone: dt.tzinfo | None) -> float | None:
+        """Seconds since 1970 in UTC. `zone` applies if the text names none."""
+        local, zone = self.local(order, first_year), self.zone or zone
+        return local if local is None or zone is None else local - offset_at(local, zone)
 
 
-def from_seconds(seconds: pl.Series) -> pl.Series:
-    """Dates if every moment is a midnight, and otherwise moments."""
-    days = (seconds / DAY).round()
-    if (days * DAY == seconds).all():
-        return days.cast(pl.Int32).cast(pl.Date)
-    whole = seconds.floor()
-    fraction = ((seconds - whole) * 1e6).round().cast(pl.Int64)
-    return (whole.cast(pl.Int64) * 10**6 + fraction).cast(pl.Datetime("us"))
+def parse_date(text: str) -> WrittenDate | None:
+    """One stripped cell: a day or a period, perhaps with a time and a zone."""
+    if len(text) > _LONGEST:
+        return None
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    if ":" not in text or (time := _TIME.search(text)) is None:
+        day = _parse_day(text)
+        return day and WrittenDate(day)
+    # Unix puts the year last: Wed Jan 31 10:00:00 UTC 2024.
+    day = _parse_day(text[: time.start()] + (time["year"] or ""))
+    microseconds = clock_microseconds(time["clock"].lower())
+    zone = parse_zone(time["zone"]) if time["zone"] else None
+    if day is None or microseconds is None or microseconds > DAY * 10**6:
+        return None
+    return None if time["zone"] and zone is None else WrittenDate(day, microseconds, zone)
 
 
-def numbered_dates(numbers: pl.Series) -> dict[str, pl.Series]:
-    """The seconds that numbers stand for under each way of numbering dates; null if implausible."""
-    values = numbers.cast(pl.Float64).fill_nan(None).to_frame("value")
-    value = pl.col("value")
-    compact = value.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
-    days = ((value - _SPREADSHEET_DAYS_TO_1970) * DAY).round(3)
-    return values.select(
-        pl.when(value.is_between(1e4, 8e4)).then(days).alias("spreadsheet day numbers"),
-        pl.when(value.is_between(1.8e7, 2.2e7)).then(compact.dt.epoch("s") * 1.0).alias("yyyymmdd"),
-        pl.when(value.is_between(1e8, 5e9)).then(value).alias("seconds"),
-        pl.when(value.is_between(1e11, 5e12)).then(value / 1000).alias("milliseconds"),
-    ).to_dict()
-
-
-def _from_microseconds(microseconds: pl.Series) -> pl.Series:
-    # Whole seconds stay exact, which a product with the inexact 1e-6 would not ensure.
-    return (microseconds // 10**6).cast(pl.Float64) + (microseconds % 10**6) / 1e6
-
-
-def _in_one_iso_form(text: pl.Series) -> pl.Series | None:
-    """The usual case, which needs no taking apart."""
-    first = filled(text.head(100)).drop_nulls().head(1)
-    for form in _ISO if first.str.contains("^[0-9]{4}-").any() else ():
-        dtype = pl.Datetime("us") if "%H" in form else pl.Date()
-        if first.str.strptime(dtype, form, strict=False).count():
-            seconds = to_seconds(text.str.strptime(dtype, form, strict=False, cache=False))
-            complete = seconds.count() == text.count() or seconds.count() == filled(text).count()
-            # The parser would take the day of "05-01-24" for the year 5.
-            return seconds if complete and (seconds > _YEAR_100).all() else None
+@lru_cache(maxsize=2**15)
+def _parse_day(text: str) -> WrittenDay | None:
+    text = _WEEKDAY.sub("", text.lower())
+    for form, either_way in _FORMS:
+        if (found := form.fullmatch(text)) is None:
+            continue
+        fields = {name: value for name, value in found.groupdict().items() if value}
+        has_century = len(fields["year"]) == 4
+        year = int(fields["year"]) + (0 if has_century else 2000)
+        dmy = mdy = _start(year, fields)
+        if either_way:
+            mdy = _date(year, int(fields["day"]), int(fields["month"]))
+        if dmy or mdy:
+            return WrittenDay(dmy, mdy, has_century, "." in text)
     return None
 
 
-def _time_of_day(parts: pl.DataFrame) -> pl.Series:
-    """Microseconds from midnight in UTC."""
-    seconds = clock_seconds(pl.col("time").fill_null("0:00"))
-    hours, minutes = (pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hours", "minutes"))
-    offset = (3600 * hours + 60 * minutes) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    moment = pl.when(seconds <= DAY).then((seconds - offset) * 1e6)
-    return parts.select(moment.round().cast(pl.Int64)).to_series()
+def _start(year: int, fields: dict[str, str]) -> dt.date | None:
+    """The first day of what a form's fields describe."""
+    if "week" in fields:
+        # Counted from ISO week 1, which also suits the weeks 0 and 53 of other calendars.
+        days = 7 * (int(fields["week"]) - 1) + int(fields.get("weekday", 1)) - 1
+        first = dt.date.fromisocalendar(year, 1, 1)
+        return first + dt.timedelta(days) if int(fields["week"]) <= 53 else None
+    if "quarter" in fields:
+        return _date(year, 3 * int(fields["quarter"]) - 2, 1)
+    if "half" in fields:
+        return _date(year, 6 * int(fields["half"]) - 5, 1)
+    month = fields["month"]
+    number = int(month) if month.isascii() and month.isdigit() else _MONTH_NUMBERS.get(month, 0)
+    return _date(year, number, int(fields.get("day", 1)))
 
 
-def _days(dates: pl.Series) -> dict[str, pl.Series]:
-    """Days since 1970 under each order."""
+def _date(year: int, month: int, day: int) -> dt.date | None:
+    try:
+        return dt.date(year, month, day)
+    except ValueError:
+        return None
 
-    def fields(forms: tuple[str, ...]) -> pl.DataFrame:
-        found = [dates.str.extract_groups(form).struct for form in forms]
-        names = ("year", "month", "day")
-        return pl.select(pl.coalesce(each.field(n) for each in found).alias(n) for n in names)
 
-    def days(parts: pl.DataFrame, day: str, month: str) -> pl.Series:
-        year = pl.col("year").cast(pl.Int32)
-        year += pl.when(year < 69).then(2000).when(year < 100).then(1900).otherwise(0)
-        pieces = year, pl.col(month).replace(_MONTH_NUMBERS), pl.col(day).replace("", "1")
-        date = pl.concat_str(pieces, separator="-").str.to_date("%Y-%m-%d", strict=False)
-        return parts.select(date.cast(pl.Int64)).to_series()
+def local_seconds(moment: dt.date) -> float:
+    """Seconds since 1970 on the clock of a date or datetime, whatever its zone."""
+    midnight = float((moment.toordinal() - EPOCH_DAY) * DAY)
+    if not isinstance(moment, dt.datetime):
+        return midnight
+    whole = midnight + 3600 * moment.hour + 60 * moment.minute + moment.second
+    return whole + moment.microsecond / 1e6
 
-    seasons = dates.str.contains(r"^[0-9]{4}[-/](1[3-9]|[2-9][0-9]|00)$").any()  # As in 2012-13.
-    fixed, unsure = (
-        days(fields(_FORMS if seasons else (*_FORMS, _YEAR_AND_MONTH)), "day", "month"),
-        fields(_EITHER_WAY),
-    )
-    return {
-        "dmy": fixed.zip_with(fixed.is_not_null(), days(unsure, "day", "month")),
-        "mdy": fixed.zip_with(fixed.is_not_null(), days(unsure, "month", "day")),
-    }
+
+def numbered_date(number: float) -> tuple[str, float] | None:
+    """The way of numbering dates that a number suits, and its seconds since 1970."""
+    if 1e4 <= number <= 8e4:
+        return "spreadsheet day numbers", round((number - _SPREADSHEET_DAYS_TO_1970) * DAY, 3)
+    if 1e8 <= number <= 5e9:
+        return "seconds", number
+    if 1e11 <= number <= 5e12:
+        return "milliseconds", number / 1000
+    if 1.8e7 <= number <= 2.2e7:
+        whole = int(number)
+        way, day = "yyyymmdd", _date(whole // 10_000, whole // 100 % 100, whole % 100)
+    elif 1700 <= number < 2200 and number % 1 == 0:
+        way, day = "years", dt.date(int(number), 1, 1)
+    else:
+        return None
+    return None if day is None else (way, local_seconds(day))

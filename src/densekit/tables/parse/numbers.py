@@ -1,91 +1,232 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, (12), $5, 25%, 3 kg, 1:30:00."""
+"""Numbers as people write them: 1,234.5 and 1.234,5, (12), $5, 25%, 3 kg, 1:30:00.
 
+The rules look only at a cell's pattern, which is its text with the digits 2 to 9 turned into 1.
+A column has few patterns, so the same rules serve one cell in Python and a million in polars.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 import polars as pl
 
-from densekit.tables.parse.readings import Readings
-from densekit.tables.parse.text import filled
+from densekit.spec.arrays import Array
+from densekit.tables.parse.candidates import ParseCandidates
+from densekit.tables.parse.durations import CLOCK, SECONDS, parse_duration
+from densekit.tables.parse.text import factorise, null_missing, per_row
 
-CLOCK = "h:mm"  # The unit of times of day and durations, which are read as seconds.
-
-_CURRENCY = r"(?:[A-Z]{1,2})?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?|Rs\.?"
-_UNIT = rf"{_CURRENCY}|%|‰|°[CF]?|[kmcµμ]?[gm][23]?|m?[sl]|min|h|lbs?|oz|ft|mph|km/h|kWh?|[KMGT]B"
-_ALIASES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
-_WRITTEN = (
-    rf"^'?(?<open>\()?(?<before>[-+])? ?(?<prefix>{_CURRENCY})? ?(?<inner>[-+(])? ?"
-    r"(?<digits>[0-9.,](?:[0-9.,' ]*[0-9.])?(?:[eE][-+]?[0-9]+)?)(?<after>[-)])?"
-    rf"(?: ?(?<suffix>{_UNIT})| (?<word>\pL[\pL/]{{0,11}}))?(?<close>[-)])?$"
-)
-_SCALES = ["k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "Mio", "AM", "PM"]
-_EXPONENT = r"[0-9]*[.,]?[0-9]*[eE][-+]?[0-9]+"
-_VALID = {
-    ".": r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
-    r"(?:\.[0-9]*)?",
-    ",": r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,[0-9]+)?",
-}
-_CLOCK = r"(?i)^([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?([ap]m)?$"
 SURE_POINT = r"^[-+]?(?:0?|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$"
 
+_LONGEST = 400  # Characters, which is enough for any float written in full.
+_SIGNS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0﷼"
+_CURRENCY = rf"[A-Z]{{0,2}}[{_SIGNS}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?|Rs\.?"
+_UNIT = rf"{_CURRENCY}|%|‰|°[CF]?|[kmcµμ]?[gm]|m?[sl]|min|h|lbs?|oz|ft|mph|km/h|kWh?|[KMGT]B"
+_ALIASES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_LETTER = r"[^\W\d_]"
+_WRITTEN = re.compile(
+    rf"'?(?P<open>\()?(?P<before>[-+])? ?(?P<prefix>{_CURRENCY})? ?(?P<inner>[-+(])? ?"
+    r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.])?(?:[eE][-+]?[0-9]+)?)(?P<after>[-)])?"
+    rf"(?: ?(?P<suffix>{_UNIT})| (?P<word>{_LETTER}(?:{_LETTER}|/){{0,11}}))?(?P<close>[-)])?"
+)
+_SCALES = {"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "Mio", "AM", "PM"}
+_WITH_EXPONENT = r"(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)[eE][-+]?[0-9]+"
+_WITH_POINT = re.compile(
+    r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
+    r"(?:\.[0-9]*)?|\.[0-9]+"
+)
+_WITH_COMMA = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,[0-9]+)?|,[0-9]+")
+_INFINITE = re.compile("[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 
-def number_readings(text: pl.Series) -> Readings:
-    """Tidy text read with a decimal point and with a decimal comma."""
+_LOOKALIKES = {"−": "-", "–": "-", "’": "'"}
+_TO_ONES = dict.fromkeys("23456789", "1")
+# What turns the digits into Python's syntax, under each decimal mark.
+_REPLACEMENTS = {".": {" ": "", "'": "", ",": ""}, ",": {" ": "", "'": "", ".": "", ",": "."}}
+_LOOKALIKE_TABLE, _ONES_TABLE = str.maketrans(_LOOKALIKES), str.maketrans(_TO_ONES)
+_POINT_TABLE, _COMMA_TABLE = map(str.maketrans, _REPLACEMENTS.values())
+_FEW_CELLS = 2_000  # Up to here, reading each cell is quicker than reading the patterns.
+
+
+class WrittenNumber(NamedTuple):
+    """A cell's value if the decimal mark is a point, and if it is a comma. NaN if it cannot be."""
+
+    point: float
+    comma: float
+    unit: str = ""
+
+
+class WrittenNumbers(NamedTuple):
+    """`WrittenNumber` for a column. Row i is written in the same way as examples[patterns[i]]."""
+
+    point: Array
+    comma: Array
+    patterns: Array  # -1 for a null.
+    examples: list[str]
+
+
+class _Form(NamedTuple):
+    """Where a pattern's digits are, and what the rest of it says."""
+
+    start: int
+    length: int
+    point_sign: float  # 1 or -1, or NaN if the digits make no sense with a decimal point.
+    comma_sign: float
+    unit: str
+    has_exponent: bool  # Then no mark separates thousands.
+
+
+_NOT_A_NUMBER = WrittenNumber(math.nan, math.nan)
+_NO_FORM = _Form(0, 0, math.nan, math.nan, "", False)
+
+
+def parse_number(text: str) -> WrittenNumber:
+    """One stripped cell under both decimal marks."""
+    if len(text) > _LONGEST:
+        return _NOT_A_NUMBER
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKE_TABLE)
+    form = _form(text.translate(_ONES_TABLE))
+    if form is _NO_FORM:
+        return _parse_other(text)
+    digits = text[form.start : form.start + form.length]
+    if form.has_exponent:
+        value = form.point_sign * float(digits.replace(",", "."))
+        return WrittenNumber(value, value, form.unit)
+    point, comma = form.point_sign, form.comma_sign
+    if not math.isnan(point):
+        point *= float(digits.translate(_POINT_TABLE))
+    if not math.isnan(comma):
+        comma *= float(digits.translate(_COMMA_TABLE))
+    return WrittenNumber(point, comma, form.unit)
+
+
+def _parse_other(text: str) -> WrittenNumber:
+    """What has no form of its own: infinity, durations, and units with a digit, as in "5 m2"."""
+    if _INFINITE.fullmatch(text):
+        return WrittenNumber(float(text), float(text))
+    if (seconds := parse_duration(text)) is not None:
+        return WrittenNumber(seconds, seconds, CLOCK)
+    if text.endswith(("m2", "m3")):
+        number = parse_number(text[:-1])
+        if number.unit not in ("", CLOCK) and text[:-1].endswith(number.unit):
+            return number._replace(unit=number.unit + text[-1])
+    return _NOT_A_NUMBER
+
+
+@lru_cache(maxsize=2**14)
+def _form(pattern: str) -> _Form:
+    if len(pattern) > _LONGEST or (found := _WRITTEN.fullmatch(pattern)) is None:
+        return _NO_FORM
+    signs = "".join(filter(None, found.group("open", "before", "inner", "after", "close")))
+    units = [unit for unit in found.group("prefix", "suffix", "word") if unit]
+    if signs not in ("", "+", "-", "()") or _SCALES.intersection(units):
+        return _NO_FORM
+    if found["prefix"] and found["suffix"] == "m":  # As in "$5m", which is five million.
+        return _NO_FORM
+    digits, sign = found["digits"], -1.0 if signs in ("-", "()") else 1.0
+    has_exponent = re.fullmatch(_WITH_EXPONENT, digits) is not None
+    point_sign = sign if has_exponent or _WITH_POINT.fullmatch(digits) else math.nan
+    comma_sign = sign if has_exponent or _WITH_COMMA.fullmatch(digits) else math.nan
+    if math.isnan(point_sign) and math.isnan(comma_sign):
+        return _NO_FORM
+    unit = _ALIASES.get(units[0], units[0]) if units else ""
+    return _Form(found.start("digits"), len(digits), point_sign, comma_sign, unit, has_exponent)
+
+
+def parse_numbers(text: pl.Series) -> WrittenNumbers:
+    """`parse_number` of every cell of a stripped column."""
+    if len(text) <= _FEW_CELLS or 10 * text.head(_FEW_CELLS).n_unique() < _FEW_CELLS:
+        return _one_by_one(text)
+    plain = text
+    if (text.str.len_bytes() != text.str.len_chars()).any():
+        plain = text.str.normalize("NFKC").str.replace_many(_LOOKALIKES)
+    distinct, patterns = factorise(plain.str.replace_many(_TO_ONES))
+    forms = [*map(_form, distinct), _NO_FORM]
+    starts, lengths, point_signs, comma_signs, _, exponents = map(
+        np.array, zip(*forms, strict=True)
+    )
+    digits = plain.str.slice(pl.Series(starts[patterns]), pl.Series(lengths[patterns]))
+    if exponents.any():
+        with_exponent = pl.Series(exponents[patterns])
+        in_points = digits.str.replace(",", ".", literal=True).zip_with(with_exponent, digits)
+        in_commas = digits.str.replace(".", ",", literal=True).zip_with(with_exponent, digits)
+    else:
+        in_points = in_commas = digits
+    point = _floats(in_points, ".") * point_signs[patterns]
+    comma = _floats(in_commas, ",") * comma_signs[patterns]
+
+    row_of_pattern = np.zeros(len(forms), np.int64)
+    row_of_pattern[patterns] = np.arange(len(text))
+    examples = text.gather(row_of_pattern[:-1]).to_list()
+    if len(rows := np.flatnonzero((lengths[patterns] == 0) & (patterns >= 0))):
+        others = _one_by_one(text.gather(rows))
+        point[rows], comma[rows] = others.point, others.comma
+        patterns = patterns.copy()
+        patterns[rows] = len(examples) + others.patterns
+        examples += others.examples
+    return WrittenNumbers(point, comma, patterns, examples)
+
+
+def _floats(digits: pl.Series, mark: str) -> Array:
+    return digits.str.replace_many(_REPLACEMENTS[mark]).cast(pl.Float64, strict=False).to_numpy()
+
+
+def _one_by_one(text: pl.Series) -> WrittenNumbers:
+    cells, positions = factorise(text)
+    numbers = list(map(parse_number, cells))
+    point = per_row([number.point for number in numbers], positions)
+    comma = per_row([number.comma for number in numbers], positions)
+    return WrittenNumbers(point, comma, positions, cells)
+
+
+def unit_key(unit: str) -> str:
+    """The same for "month" and "months"."""
+    return unit.removesuffix("s") if len(unit) > 2 else unit
+
+
+def number_candidates(text: pl.Series) -> ParseCandidates:
+    """A stripped training column under both decimal marks. Cells in another unit are null."""
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count() > text.null_count():
-        text = filled(text)
+        text = null_missing(text)
     if plain.count() >= text.count() and not (plain.is_null() & text.is_not_null()).any():
         if text.head(100).str.contains(SURE_POINT).any():
-            return Readings({".": plain, ",": plain.clear(len(plain))})
+            return ParseCandidates({".": plain, ",": plain.clear(len(plain))}, is_plain=True)
         if not text.str.contains(".", literal=True).any():
-            return Readings({".": plain, ",": plain})
-    if text.str.contains(":", literal=True).sum() > text.count() / 2:
-        seconds = text.to_frame("text").select(clock_seconds(pl.col("text"))).to_series()
-        return Readings({".": seconds, ",": seconds}, CLOCK)
-    parts, unit = _split(text)
-    # What is left of "inf" and "nan" after splitting is nothing, so they are taken as they are.
-    special = pl.when(~pl.lit(plain).is_finite()).then(pl.lit(plain))
-    both = parts.select(_value(mark).fill_null(special).alias(mark) for mark in _VALID)
-    return Readings(both.to_dict(), unit)
+            return ParseCandidates({".": plain, ",": plain}, is_plain=True)
+    written = parse_numbers(null_missing(text))
+    unit, factors = _in_one_unit(written)
+    marks = {".": written.point, ",": written.comma}
+    both = {mark: pl.Series(values * factors).fill_nan(None) for mark, values in marks.items()}
+    return ParseCandidates(both, unit, is_plain=plain.count() >= text.count())
 
 
-def clock_seconds(text: pl.Expr) -> pl.Expr:
-    hours, minutes, seconds, half = (text.str.extract(_CLOCK, group) for group in range(1, 5))
-    hour = hours.cast(pl.Float64)
-    afternoon = half.str.to_lowercase() == "pm"
-    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * afternoon)
-    return 3600 * hour + 60 * minutes.cast(pl.Float64) + seconds.cast(pl.Float64).fill_null(0)
-
-
-def _split(text: pl.Series) -> tuple[pl.DataFrame, str]:
-    """Each cell's digits and sign, and the column's unit. A cell in another unit has no digits."""
-    if not text.str.contains(r"[^-+0-9.,]|.[-+]").any():
-        return pl.DataFrame({"digits": text}).with_columns(negative=False), ""
-    plain = text.str.normalize("NFKC").str.replace_many(["−", "–", "’"], ["-", "-", "'"])
-    parts = plain.str.extract_groups(_WRITTEN).struct.unnest()
-    signs = pl.concat_str("open", "before", "inner", "after", "close", ignore_nulls=True)
-    parts = parts.select(
-        "digits", signs=signs, unit=pl.coalesce("prefix", "suffix", "word").replace(_ALIASES)
-    )
-    units = parts["unit"].drop_nulls()
-    unit = str(units.mode().min()) if len(units) else ""
-    # A word beside a few of the numbers is a slip or a remark, as in "12 k" and "3 approx".
-    if unit in _SCALES or (unit.isalpha() and 2 * len(units) <= parts["digits"].count()):
-        unit = ""
-    sound = pl.col("signs").is_in(["", "+", "-", "()"]) & (pl.col("unit").fill_null(unit) == unit)
-    bare = parts.filter(pl.col("unit").is_null())["digits"].drop_nulls()
-    if unit == "%" and len(bare) and bare.str.contains(r"^0?[.,][0-9]*[1-9]").all():
-        # 0.3 beside 25% could be 30% or 0.3%, so the rarer form is taken for a slip.
-        sound &= pl.col("unit").is_null() == (len(bare) > len(units))
-    digits = pl.when(sound).then("digits")
-    return parts.select(digits, negative=pl.col("signs").is_in(["-", "()"])), unit
-
-
-def _value(mark: str) -> pl.Expr:
-    digits = pl.col("digits")
-    grouping = [" ", "'", "," if mark == "." else "."]
-    bare = (
-        pl.when(digits.str.contains(rf"^[-+]?{_VALID[mark]}$"))
-        .then(digits.str.replace_many(grouping, [""] * len(grouping)))
-        .when(digits.str.contains(rf"^[-+]?{_EXPONENT}$"))
-        .then(digits)
-    )
-    value = bare.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return pl.when("negative").then(-value).otherwise(value)
+def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
+    """The column's unit, and the factor that brings each row into it: NaN if there is none."""
+    sizes = np.abs(np.fmin(written.point, written.comma))
+    counts = np.bincount(written.patterns[~np.isnan(sizes)], minlength=len(written.examples))
+    units = [parse_number(example).unit for example in written.examples]
+    by_unit: Counter[str] = Counter()
+    for unit, count in zip(units, counts.tolist(), strict=True):
+        by_unit[unit] += count
+    n_bare = by_unit.pop("", 0)
+    by_unit = +by_unit  # Without the units that no number has.
+    keys = {unit_key(unit) for unit in by_unit}
+    is_time = CLOCK in keys or (len(keys) > 1 and by_unit.keys() <= SECONDS.keys())
+    if is_time and by_unit.total() > n_bare:
+        return CLOCK, per_row([SECONDS.get(unit) for unit in units], written.patterns)
+    chosen = min(by_unit, key=lambda unit: (-by_unit[unit], unit), default="")
+    # A word beside a few of the numbers is a typo or a remark, as in "3 approx".
+    if chosen == CLOCK or (chosen.isalpha() and by_unit.total() <= n_bare):
+        chosen = ""
+    allowed = {"", unit_key(chosen)}
+    if chosen == "%" and n_bare:
+        bare = sizes[(per_row([not unit for unit in units], written.patterns) == 1) & (sizes >= 0)]
+        if ((bare > 0) & (bare < 1)).all():
+            # 0.3 beside 25% could be 30% or 0.3%, so the rarer form is taken for a typo.
+            allowed = {""} if n_bare > by_unit.total() else {"%"}
+    factors = [1.0 if unit_key(unit) in allowed else None for unit in units]
+    return chosen, per_row(factors, written.patterns)

@@ -1,11 +1,15 @@
 """Text cells: the ways of writing nothing, true and false, and one category."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+
+from densekit.spec.arrays import Array
 
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
 
@@ -27,7 +31,7 @@ TRUTH = {word: value for pair in _PAIRS.split() for value, word in enumerate(pai
 TRUTH |= {"si": 1, "sí": 1, "sì": 1}
 
 
-def tidy(cells: pl.Series) -> pl.Series:
+def strip(cells: pl.Series) -> pl.Series:
     """Text without padding, with null for blank cells."""
     text = cells.cast(pl.String).str.strip_chars(_PADDING)
     blank = text == ""
@@ -48,18 +52,19 @@ def _in_any_case(words: set[str]) -> list[str]:
 
 
 _NO_VALUE_SPELLINGS = _in_any_case(NO_VALUE)
+_DISTINCT_BY_HAND = 200  # Up to this many cells, a dictionary is quicker than starting a query.
 
 
-def filled(text: pl.Series) -> pl.Series:
-    """Tidy text, with null for every way of writing that there is no number or date."""
+def null_missing(text: pl.Series) -> pl.Series:
+    """Stripped text, with null for every way of writing that there is no number or date."""
     absent = text.is_in(_NO_VALUE_SPELLINGS)
     return text.set(absent, None) if absent.any() else text
 
 
 def without_missing(text: pl.Series) -> pl.Series:
-    """Tidy text, with null for every way of writing that there is no category."""
+    """Stripped text, with null for every way of writing that there is no category."""
     found = text.filter(text.is_in(_NO_VALUE_SPELLINGS)).unique()
-    missing = _missing_among({*found, *spread(text, 1000)}) if len(found) else set()
+    missing = _missing_among({*found, *sample_evenly(text, 1000)}) if len(found) else set()
     return text.set(text.is_in(list(missing)), None) if missing else text
 
 
@@ -67,17 +72,57 @@ def trimmed(cell: str) -> str:
     return cell.strip(_PADDING)
 
 
+def spelling(value: object) -> str | None:
+    """One cell of any type as text. 7.0 is "7", as a column with gaps often turns into floats."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return None if math.isnan(value) else repr(value).removesuffix(".0")
+    return str(value)
+
+
 def as_text(cells: pl.Series) -> pl.Series:
-    """Cells of any type as text. 7.0 is "7", as a column with gaps often turns into floats."""
+    """A column of any type as text, with the same rule for whole floats as `spelling`."""
     if cells.dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if isinstance(cells.dtype, pl.Duration | pl.Datetime):
+        values, positions = factorise(cells)
+        texts = pl.Series(cells.name, [*map(spelling, values), None], pl.String)
+        return texts.gather(positions)
     return cells.cast(pl.String)
 
 
-def spread(cells: pl.Series, count: int = 300) -> pl.Series:
+def factorise(cells: pl.Series) -> tuple[list[Any], Array]:
+    """A column's distinct values, and each row's position among them: -1 for a null."""
+    if len(cells) <= _DISTINCT_BY_HAND:
+        places: dict[Any, int] = {None: -1}
+        positions = [places.setdefault(value, len(places) - 1) for value in cells.to_list()]
+        return list(places)[1:], np.array(positions, np.int32)
+    if isinstance(cells.dtype, pl.Categorical | pl.Enum | pl.Null):
+        cells = cells.cast(pl.String)
+    distinct = cells.drop_nulls().unique(maintain_order=True)
+    if cells.dtype == pl.String:  # Three times as quick as the general way.
+        found = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+    else:
+        numbers = pl.Series(np.arange(len(distinct), dtype=np.int32))
+        found = cells.replace_strict(distinct, numbers, default=None, return_dtype=pl.Int32)
+    return distinct.to_list(), found.fill_null(-1).to_numpy()
+
+
+def per_row(values: Sequence[float | None], positions: Array) -> Array:
+    """One number for each distinct value as one for each row. NaN stands for None and for null."""
+    rows: Array = np.array([*values, None], np.float64)[positions]
+    return rows
+
+
+def sample_evenly(cells: pl.Series, count: int = 300) -> pl.Series:
     """About `count` filled cells, from the whole length of a column."""
     present = cells.drop_nulls()
-    return present[np.arange(0, len(present), len(present) // count | 1)]
+    # An odd step, so that rows which alternate between two kinds show both.
+    step = len(present) // count
+    return present[np.arange(0, len(present), step if step % 2 else step + 1)]
 
 
 def level_key(text: str) -> str:
@@ -105,28 +150,35 @@ def _missing_among(spellings: Collection[str]) -> set[str]:
     if "+" in others:
         missing.discard("-")
     if not is_true_or_false(others):
-        for spelling, like in (("NA", str.isupper), ("na", str.islower), ("Na", str.istitle)):
+        for word, like in (("NA", str.isupper), ("na", str.islower), ("Na", str.istitle)):
             # Namibia among countries, North America among regions, sodium among elements.
             peers = sum(len(text) == 2 and text.isalpha() and like(text) for text in others)
             if 2 * peers >= len(others) > 0 or {"EMEA", "APAC", "LATAM"}.intersection(others):
-                missing.discard(spelling)
+                missing.discard(word)
     return missing
 
 
-def find_levels(text: pl.Series) -> dict[str, str]:
-    """Each spelling's category, named by its commonest spelling, in an order free of spelling."""
+def find_levels(text: pl.Series, zeros_matter: bool = False) -> dict[str, str]:
+    """Each spelling's category, named by its commonest spelling, in an order free of spelling.
+
+    If `zeros_matter`, "01" and "1" are different categories.
+    """
     counts = dict(without_missing(text).drop_nulls().alias("text").value_counts().iter_rows())
     truth = is_true_or_false(counts)
     groups: dict[str, dict[str, int]] = {}
-    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
-        key = level_key(spelling)
-        groups.setdefault(str(TRUTH[key]) if truth else key, {})[spelling] = counts[spelling]
+    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
+        key = level_key(cell)
+        if zeros_matter and key.isdigit() and (padded := re.search("(?<![0-9.,])0[0-9]+", cell)):
+            key = padded[0]
+        elif truth:
+            key = str(TRUTH[key])
+        groups.setdefault(key, {})[cell] = counts[cell]
     levels: dict[str, str] = {}
     for key, group in sorted(groups.items()):
         if len(group) == 1 or key.isdigit() or not _case_matters(key, group):
             levels |= dict.fromkeys(group, next(iter(group)))
         else:
-            levels |= {spelling: spelling for spelling in sorted(group)}
+            levels |= {cell: cell for cell in sorted(group)}
     return levels
 
 

@@ -1,29 +1,38 @@
 """What each column of a training table means."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from densekit.messages import Notice, quoted
+from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind, Schema
-from densekit.tables.frames import as_frame
-from densekit.tables.parse.conventions import READERS, Values, finite, is_text, read_values, settle
-from densekit.tables.parse.dates import numbered_dates
-from densekit.tables.parse.numbers import CLOCK
-from densekit.tables.parse.text import as_text, filled, find_levels, is_true_or_false, spread, tidy
+from densekit.tables.frames import Numbered, as_frame
+from densekit.tables.parse.conventions import Values, finite, is_text, numbered_dates, read_values
+from densekit.tables.parse.durations import CLOCK
+from densekit.tables.parse.text import sample_evenly, strip, without_missing
+from densekit.tables.parse.times import century_around, year_of
+from densekit.tables.schema.categories import describe_category
+from densekit.tables.schema.identifiers import (
+    CODE_NAME,
+    IDENTIFIER,
+    PERSONAL,
+    REPEATED_IDENTIFIER,
+    has_identifier_name,
+    identifier_note,
+    is_personal,
+    words_of,
+)
+from densekit.tables.schema.recognition import has_leading_zeros
+from densekit.tables.schema.recognition import recognise as recognise
 from densekit.tables.table import UNNAMED, Selection, Table
 
 ASKED = "as asked"
 
-_CODE_NAME = re.compile(
-    r"\b(id|(?<!of )code|zip|zipcode|postcode|postalcode|postal|plz|postleitzahl|fips|sku)$"
-)
-_IDENTIFIER_NAME = re.compile(
-    r"\b(id|uuid|guid|key|no|nr|ref|(row|order|invoice|serial|account|customer|case) ?num(ber)?)$"
-    r"|^(id\b.*|index|idx|row|rownames|#|unnamed 0|index level 0|(user|customer|order|row)id|)$"
-)
+_ZERO_PADDED = "codes with leading zeros"
 _DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
 _CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first"}
 
@@ -53,7 +62,7 @@ def infer_schema(
             f"no column is left to learn from ({reasons}). Name one in --categorical or "
             "--numeric (categorical= or numeric= in Python), or add columns."
         )
-    return Schema(tuple(columns), table.named)
+    return Schema(tuple(columns), table.named, isinstance(table, Numbered))
 
 
 def overrides(
@@ -65,53 +74,23 @@ def overrides(
         (numeric, Kind.NUMBER, "to treat as numeric"),
         (ignore, Kind.IGNORED, "to ignore"),
     ):
-        for name in table.select(selection, purpose):
+        for name in table.select(_by_label(table, selection), purpose):
             if asked.setdefault(name, kind) is not kind:
                 raise table.error("choose just one of categorical, numeric and ignore.", name)
     return asked
 
 
-def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
-    """Tidy text as numbers or dates, if that is what it holds."""
-    sample = filled(spread(text))
-    for kind, reader in READERS.items():
-        if 2 * reader(sample).either.count() < sample.count():
-            continue
-        if kind is Kind.NUMBER and (_has_leading_zeros(text) or _are_mixed_codes(text)):
-            return None
-        readings = reader(text)
-        understood = readings.either
-        if understood.count() == text.count() or _are_slips(text, understood.is_not_null()):
-            return kind, settle(table, text, kind, readings)
-    return None
-
-
-def _has_leading_zeros(text: pl.Series) -> bool:
-    if not text.str.starts_with("0").any() and not text.str.contains("^['=]").any():
-        return False
-    padded = text.str.contains(r"""^(?:'|=")?0[0-9]+"?$""").sum()
-    if not padded or text.str.contains(r"^-|[.,][0-9]*[1-9]").any():
-        return False
-    return padded > 1 or filled(text).str.len_bytes().drop_nulls().n_unique() == 1
-
-
-def _are_mixed_codes(text: pl.Series) -> bool:
-    """Under a name like "zip", a few cells such as "K1A 0B1" are codes too, and not slips."""
-    words = _words(text.name)
-    hinted = _CODE_NAME.search(words) or _IDENTIFIER_NAME.search(words)
-    return bool(hinted and filled(text).str.contains(r"\pL|[0-9][- ][0-9]").any())
-
-
-def _are_slips(text: pl.Series, understood: pl.Series) -> bool:
-    """Whether the cells that were not understood are mistakes, and not categories like "5+"."""
-    good, bad = text.filter(understood), filled(text.filter(~understood)).drop_nulls()
-    if not len(bad):
-        return len(good) > 0
-    share, kinds = len(bad) / (len(good) + len(bad)), bad.n_unique()
-    if len(bad) == 1 or (kinds == len(bad) and share <= 0.05):
-        return len(good) > 1
-    # Numbers with so many values would make a useless category.
-    return good.n_unique() > 20 and (share <= 0.1 or (kinds <= 3 and share <= 0.5))
+def _by_label(table: Table, selection: Selection) -> Selection:
+    """A number is a position, unless it is too large for one and is a label, such as 2019."""
+    if selection is None:
+        return None
+    wanted = [selection] if isinstance(selection, str | int) else selection
+    return [
+        str(name)
+        if not isinstance(name, str) and name >= len(table.names) and str(name) in table.names
+        else name
+        for name in wanted
+    ]
 
 
 def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
@@ -123,50 +102,61 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
         return Column(name, Kind.IGNORED, "not single values")
     if asked is Kind.CATEGORY:
-        return _category(tidy(as_text(cells)), ASKED)
+        return describe_category(cells, ASKED)
+    if (is_text(cells) or cells.dtype.is_numeric()) and is_personal(cells):
+        return Column(name, Kind.IGNORED, PERSONAL)
     if cells.dtype == pl.String:
-        return _describe_text(table, tidy(cells))
+        return _describe_text(table, cells)
     if is_text(cells) or cells.dtype == pl.Boolean:
-        return _category(tidy(cells))
+        note = identifier_note(name, cells.count(), cells.drop_nulls().n_unique())
+        is_identifier = note and is_text(cells) and len(cells) >= 20
+        return Column(name, Kind.IGNORED, note) if is_identifier else describe_category(cells)
     kind = Kind.DATE if isinstance(cells.dtype, pl.Date | pl.Datetime) else Kind.NUMBER
     return _describe_values(table, cells, kind, read_values(table, cells, kind))
 
 
-def _describe_text(table: Table, text: pl.Series) -> Column:
+def _describe_text(table: Table, cells: pl.Series) -> Column:
+    name, text = cells.name, strip(cells)
     if found := recognise(table, text):
-        return _describe_values(table, text, *found)
-    n_filled, n_distinct = text.count(), text.drop_nulls().n_unique()
-    if _is_identifier(text.name, n_filled, n_distinct):
-        return Column(text.name, Kind.IGNORED, "an identifier")
+        return _describe_values(table, cells, *found)
+    # As in a frame, where the missing cells are null.
+    present = without_missing(text).drop_nulls()
+    n_filled, n_distinct = len(present), present.n_unique()
+    if note := identifier_note(name, n_filled, n_distinct):
+        return Column(name, Kind.IGNORED, note)
     if n_filled >= 20 and 2 * n_distinct > n_filled:
-        length = float(spread(text).str.count_matches(r"\S+").to_numpy().mean())
+        length = float(sample_evenly(present).str.count_matches(r"\S+").to_numpy().mean())
         if length >= 4 or n_distinct > 0.95 * n_filled:
-            return Column(text.name, Kind.IGNORED, "free text" if length >= 3 else "an identifier")
-    return _category(text, "codes with leading zeros" if _has_leading_zeros(text) else "")
+            note = f"{IDENTIFIER} with leading zeros" if has_leading_zeros(text) else IDENTIFIER
+            return Column(name, Kind.IGNORED, "free text" if length >= 3 else note)
+    return describe_category(cells, _ZERO_PADDED if has_leading_zeros(text) else "")
 
 
 def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values) -> Column:
     """Only its name can tell that a column of numbers holds codes, identifiers or dates."""
-    name, words = cells.name, _words(cells.name)
+    name, words = cells.name, words_of(cells.name)
     column = _measured(table, name, kind, values)
     if column.kind is not Kind.NUMBER or column.unit:
         return column
-    if _DATE_NAME.search(words):
-        for way, seconds in list(numbered_dates(values.series).items())[:2]:
-            if seconds.count() == values.series.drop_nans().count():
-                return _measured(table, name, Kind.DATE, Values(seconds), way)
-    hinted = _IDENTIFIER_NAME.search(words) or _CODE_NAME.search(words) or name == f"{UNNAMED}1"
+    if _DATE_NAME.search(words) and column.low >= 1e4 and column.high <= 2.2e7:
+        ways, seconds = numbered_dates(values.series)
+        if ways in ({"spreadsheet day numbers"}, {"yyyymmdd"}):
+            return _measured(table, name, Kind.DATE, Values(seconds), ways.pop())
+    is_first = name == f"{UNNAMED}1"
+    hinted = has_identifier_name(name) or CODE_NAME.search(words) or is_first
     if hinted and column.whole and column.low >= 0:
         # Long identifiers differ in digits that a float does not hold.
         numbers = values.series.drop_nulls().drop_nans()
         exact = cells.drop_nulls() if column.high > 2**53 else numbers
-        if (name == f"{UNNAMED}1" and _counts_rows(table, values.series)) or _is_identifier(
-            name, len(exact), exact.n_unique()
-        ):
-            return Column(name, Kind.IGNORED, "an identifier")
-        if _CODE_NAME.search(words):
-            return _category(filled(tidy(as_text(cells))), "codes")
-    return column
+        if is_first and _counts_rows(table, values.series):
+            return Column(name, Kind.IGNORED, IDENTIFIER)
+        # "NO" is also nitric oxide, so it must number the rows with few gaps.
+        is_sparse = name == "NO" and column.high - column.low > 2 * len(numbers)
+        if not is_sparse and (note := identifier_note(name, len(exact), exact.n_unique())):
+            return Column(name, Kind.IGNORED, note)
+        if CODE_NAME.search(words):
+            return describe_category(cells, "codes", numbers=True)
+    return _if_constant(column, values.series.drop_nulls().drop_nans().to_numpy())
 
 
 def _counts_rows(table: Table, numbers: pl.Series) -> bool:
@@ -176,15 +166,24 @@ def _counts_rows(table: Table, numbers: pl.Series) -> bool:
     return len(steps) > 1 and bool(in_step.mean() > 0.9)
 
 
-def _is_identifier(name: str, n_filled: int, n_distinct: int) -> bool:
-    hinted = _IDENTIFIER_NAME.search(_words(name)) is not None
-    return hinted and n_filled > 1 and n_distinct > 0.95 * n_filled
-
-
-def _words(name: str) -> str:
-    """A name such as "CustomerID" or "customer_id" as "customer id"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
+def _if_constant(column: Column, numbers: Array) -> Column:
+    """A column that varies only by rounding is constant: scaling would blow the rounding up."""
+    spread, size = column.high - column.low, max(abs(column.low), abs(column.high))
+    if column.whole or spread == 0 or (spread > 1e-5 * size and size > 1e-9):
+        return column
+    if spread > 1e-5 * size:
+        # What is left of a sum that should be zero has few significant bits; measurements have all.
+        is_constant = (np.frexp(numbers)[0] * 2**16 % 1 == 0).all()
+    elif size < 1e38 and (numbers.astype(np.float32) == numbers).all():
+        is_constant = spread <= 4e-6 * size and spread < 1e-3
+    else:
+        is_constant = spread <= 1e-14 * size or (spread <= 1e-9 * size and spread < 1e-6)
+    if not is_constant:
+        return column
+    middle = float(f"{np.median(numbers):.12g}")
+    rounding = 4 * float(np.abs(numbers - middle).max())
+    note = "constant but for rounding"
+    return replace(column, note=note, low=middle, high=middle, rounding=rounding)
 
 
 def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "") -> Column:
@@ -193,21 +192,34 @@ def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "
     if not len(numbers):
         return Column(name, Kind.IGNORED, "empty")
     unit = "times, in seconds" if values.unit == CLOCK else values.unit and f"in {values.unit}"
-    note = ", ".join(filter(None, [note, _CONVENTIONS.get(values.convention), unit]))
+    zone = values.zone and f"in the zone {values.zone}"
+    note = ", ".join(filter(None, [note, _CONVENTIONS.get(values.convention), unit, zone]))
     low, high = float(numbers.min()), float(numbers.max())
     whole = bool((numbers == numbers.round()).all())
-    return Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
-
-
-def _category(text: pl.Series, note: str = "") -> Column:
-    levels = tuple(dict.fromkeys(find_levels(text).values()))
-    if not levels:
-        return Column(text.name, Kind.IGNORED, "empty")
-    note = note or ("true or false" if is_true_or_false(levels) else "")
-    return Column(text.name, Kind.CATEGORY, note, levels)
+    column = Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
+    if kind is Kind.NUMBER:
+        return replace(column, percent_as_fraction=False)
+    first_year = values.first_year or century_around(year_of(low), year_of(high))
+    return replace(column, zone=values.zone, first_year=first_year)
 
 
 def schema_notices(schema: Schema) -> list[Notice]:
-    """What a fit should say of its columns."""
-    ignored = [column for column in schema.columns if column.kind is Kind.IGNORED]
-    return [Notice(f"Ignored column {quoted(column.name)}: {column.note}.") for column in ignored]
+    """What a fit should say of its columns: those that it ignores, and choices left in doubt."""
+    notices = []
+    for column in schema.columns:
+        name = quoted(column.name)
+        is_code = has_identifier_name(column.name) or CODE_NAME.search(words_of(column.name))
+        advice = ""
+        if column.note.endswith("leading zeros") and not is_code:
+            advice = " If it is a quantity, name it in --numeric (numeric= in Python)."
+        elif column.note in (REPEATED_IDENTIFIER, PERSONAL):
+            advice = (
+                " If rows that share a value belong together, name it in --group (groups= in "
+                "Python), so that the score is not flattered. To learn from it, and so save its "
+                "values in the model, name it in --categorical (categorical= in Python)."
+            )
+        if column.kind is Kind.IGNORED:
+            notices.append(Notice(f"Ignored column {name}: {column.note}.{advice}"))
+        elif advice:
+            notices.append(Notice(f"Column {name} has leading zeros, so it is a category.{advice}"))
+    return notices

@@ -11,7 +11,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CLASSES
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
-from densekit.tables.parse.text import tidy
+from densekit.tables.parse.text import strip
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000
@@ -80,7 +80,7 @@ def _extremes(cells: pl.Series) -> list[int | None]:
     if cells.dtype.is_float() and math.isnan(cells.sum()):
         cells = cells.fill_nan(None)
     elif not (cells.dtype.is_numeric() or cells.dtype.is_temporal()):
-        cells = tidy(cells)
+        cells = strip(cells)
     gap = cells.is_null().arg_max() if cells.has_nulls() else None
     return [cells.arg_min(), cells.arg_max(), gap]
 

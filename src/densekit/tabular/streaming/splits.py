@@ -13,7 +13,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.record import Classes
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Column, Kind, Schema
 from densekit.tables import Table, read_columns
-from densekit.tables.parse.text import as_text, tidy
+from densekit.tables.parse.text import as_text, strip
 from densekit.tables.schema.inference import describe_column
 from densekit.tables.schema.roles import TrainingSet, complete_column, prepare, role_column
 from densekit.tabular import portfolio
@@ -170,7 +170,7 @@ def _keys(table: Table, roles: dict[str, Column], job: StreamedJob) -> Array | N
         return -complete_column(table, roles["time"], "time", job.roles)
     if "group" not in roles:
         return None
-    names = tidy(as_text(table.frame[str(table.find(roles["group"].name))])).str.to_lowercase()
+    names = strip(as_text(table.frame[str(table.find(roles["group"].name))])).str.to_lowercase()
     # A row with no group is a group of its own.
     own = pl.int_range(len(names), eager=True).hash(job.seed + 1)
     return names.hash(job.seed).zip_with(names.is_not_null(), own).cast(pl.Float64).to_numpy()

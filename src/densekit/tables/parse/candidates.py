@@ -7,9 +7,12 @@ import polars as pl
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class ParseCandidates:
     by_convention: dict[str, pl.Series]  # Null where a cell makes no sense under that convention.
     unit: str = ""
+    is_plain: bool = False  # Numbers as a program writes them, which say nothing of other files.
+    zone: str = ""  # Of dates, as in `Column`.
+    first_year: int | None = None
 
     @cached_property
     def either(self) -> pl.Series:

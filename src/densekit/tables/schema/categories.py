@@ -1,0 +1,192 @@
+"""A category's levels and spellings in training, and the codes of new cells."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from densekit.spec.schema import (
+    FIRST_LEVEL_CODE,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    Column,
+    Kind,
+    Schema,
+)
+from densekit.tables.cells import plain
+from densekit.tables.parse.dates import parse_date
+from densekit.tables.parse.durations import CLOCK
+from densekit.tables.parse.numbers import parse_number
+from densekit.tables.parse.text import (
+    NO_VALUE,
+    TRUTH,
+    as_text,
+    find_levels,
+    is_true_or_false,
+    level_key,
+    spelling,
+    strip,
+    trimmed,
+)
+from densekit.tables.schema.readers import BadCellError, Pass, Reader
+
+_LARGEST_FLOAT16 = 65_504
+
+
+def describe_category(cells: pl.Series, note: str = "", numbers: bool = False) -> Column:
+    """The column of these cells as they were given. With `numbers`, "none" is a missing cell."""
+    written = as_text(cells)
+    levels = find_levels(strip(written))
+    names = (name for name in levels.values() if not (numbers and name.lower() in NO_VALUE))
+    if not (distinct := tuple(dict.fromkeys(names))):
+        return Column(cells.name, Kind.IGNORED, "empty")
+    note = note or ("true or false" if is_true_or_false(distinct) else "")
+    return _with_spellings(Column(cells.name, Kind.CATEGORY, note, distinct), written)
+
+
+def extended(column: Column, written: pl.Series) -> Column:
+    """The column with the levels and spellings of more of training's text."""
+    reader = CategoryReader(column)
+    is_new = [reader.code(text) == UNSEEN_CODE for text in written.to_list()]
+    new = find_levels(strip(written.filter(pl.Series(is_new, dtype=pl.Boolean))))
+    levels = tuple(dict.fromkeys([*column.levels, *new.values()]))
+    return _with_spellings(replace(column, levels=levels), written)
+
+
+def _with_spellings(column: Column, written: pl.Series) -> Column:
+    others = {*column.spellings, *written.drop_nulls().unique().to_list()}.difference(column.levels)
+    return replace(column, spellings=tuple(sorted(others)))
+
+
+def export_spellings(schema: Schema) -> dict[int, dict[str, int]]:
+    """For each category's position, the texts that an export knows and their codes.
+
+    Exported code compares text exactly. So it gets every spelling of training and the usual
+    variants, each as `predict` reads it.
+    """
+    spellings = {}
+    for position, column in enumerate(schema.columns):
+        if column.kind is Kind.CATEGORY:
+            reader = CategoryReader(column)
+            codes = {text: reader.code(text) for text in sorted(_usual_spellings(column))}
+            spellings[position] = {t: code for t, code in codes.items() if code != UNSEEN_CODE}
+    return spellings
+
+
+def _usual_spellings(column: Column) -> set[str]:
+    keys = list(map(level_key, column.levels))
+    words = [*column.levels, *keys, *NO_VALUE, *TRUTH]
+    texts = {"NaN", "NaT", *words, *column.spellings}
+    texts.update(case(word) for word in words for case in (str.lower, str.upper, str.title))
+    texts.update(padded for word in (*column.levels, "?") for padded in (f" {word}", f"{word} "))
+    texts.update(f"{key}.0" for key in keys if key.isdigit())
+    # Python writes some floats, and float32 ones once widened, otherwise than polars does.
+    for value in map(_meaning, column.levels):
+        if isinstance(value, float):
+            texts.update([repr(value), repr(_in_float32(value))])
+    return texts
+
+
+class CategoryReader(Reader):
+    """A level is found by its text, then by its `level_key`, then by the value that it spells."""
+
+    dtype = np.dtype(np.int32)
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self._exact = {level: code for code, level in enumerate(column.levels, FIRST_LEVEL_CODE)}
+        # Most tables never need these two.
+        self._by_key: dict[Hashable, int] | None = None
+        self._by_value: dict[Hashable, int] | None = None
+
+    def cell(self, value: Any, this: Pass) -> int:
+        if type(value) is str:
+            if code := self._exact.get(value):
+                return code
+            text: str | None = value
+        elif isinstance(value, list | dict | set | np.ndarray):
+            if code := self._exact.get(str(value)):
+                return code
+            raise BadCellError(f"a {type(value).__name__} is not a category. Give a single value.")
+        else:
+            text = spelling(plain(value))
+        code = self.code(text)
+        if code == UNSEEN_CODE:
+            # A pandas period, for one, may have been text in training.
+            code = self._exact.get(str(value), UNSEEN_CODE)
+            if code == UNSEEN_CODE:
+                this.met[text] = None
+        return code
+
+    def report(self, this: Pass, name: str) -> None:
+        this.unseen[self.column.name] = sorted(this.met)
+
+    def code(self, text: str | None) -> int:
+        if text is None:
+            return MISSING_CODE
+        if code := self._exact.get(text) or self._exact.get(text := trimmed(text)):
+            return code
+        if self._by_key is None:
+            self._by_key = self._index_by_key()
+        if code := self._by_key.get(level_key(text)):
+            return code
+        if text.lower() in NO_VALUE:
+            return MISSING_CODE
+        if (value := _meaning(text)) is None:
+            return UNSEEN_CODE
+        if self._by_value is None:
+            self._by_value = self._index_by_value()
+        rounded = _in_float32(value) if isinstance(value, float) else value
+        return self._by_value.get(value) or self._by_value.get(rounded, UNSEEN_CODE)
+
+    def _index_by_key(self) -> dict[Hashable, int]:
+        codes = _index((level_key(level), code) for level, code in self._exact.items())
+        if codes.keys() <= TRUTH.keys():
+            meant = {TRUTH[str(key)]: code for key, code in codes.items()}
+            words = {word: meant[value] for word, value in TRUTH.items() if value in meant}
+            return {**words, **codes}  # type: ignore[dict-item]
+        return codes
+
+    def _index_by_value(self) -> dict[Hashable, int]:
+        """A float is also known by what it becomes in a shorter type."""
+        values = [(_meaning(level), code) for level, code in self._exact.items()]
+        floats = [(value, code) for value, code in values if isinstance(value, float)]
+        halves = (
+            (float(np.float16(value)), code)
+            for value, code in floats
+            if abs(value) < _LARGEST_FLOAT16 and np.float16(value) % 1
+        )
+        singles = ((_in_float32(value), code) for value, code in floats)
+        return _index(halves) | _index(singles) | _index(values)
+
+
+def _index(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:
+    """A key that two levels share finds neither."""
+    codes: dict[Hashable, int] = {}
+    for key, code in pairs:
+        codes[key] = UNSEEN_CODE if key in codes else code
+    return codes
+
+
+def _meaning(text: str) -> Hashable:
+    """The number, duration or moment that a program wrote as this text, if it is one."""
+    if not (text[:1].isdigit() or text[:1] in "-."):
+        return None
+    point, _, unit = parse_number(text)
+    if unit == CLOCK:
+        return "duration", point
+    if text.endswith((" day", " days")) and point == point:
+        return "duration", point * 86_400
+    # Longer digit strings are codes, which may differ beyond what a float holds.
+    if point == point and not unit and not (text.isdigit() and len(text) > 15):
+        return point
+    if (date := parse_date(text)) and date.day.has_century and date.day.dmy == date.day.mdy:
+        return "moment", date.seconds("dmy", 0, None)
+    return None
+
+
+def _in_float32(value: float) -> float:
+    """Whole numbers are codes, and stay as they are."""
+    return float(np.float32(value)) if abs(value) < 2**24 and value % 1 else value

@@ -1,0 +1,166 @@
+"""One column from any library, as a polars Series."""
+
+import datetime as dt
+import re
+from typing import Any
+
+import numpy as np
+import polars as pl
+from polars.exceptions import PolarsError
+
+from densekit.errors import DensekitError, InputError
+from densekit.messages import quoted
+from densekit.spec.arrays import Array
+from densekit.tables.arrow import plain_arrow, suits_polars, without_extension
+from densekit.tables.cells import (
+    Cells,
+    as_cells,
+    is_arrow_array,
+    is_arrow_backed,
+    is_from,
+    is_pandas_array,
+    plain,
+)
+from densekit.tables.forks import require_polars
+from densekit.tables.parse.dates import local_seconds
+from densekit.tables.parse.text import sample_evenly
+from densekit.tables.parse.zones import parse_zone, zone_of
+
+# What NumPy, pandas, pyarrow and polars raise for values that they cannot convert.
+CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError, PolarsError)
+_CONTAINERS = (list, dict, set, np.ndarray)
+
+
+def as_series(values: Any, name: str = "") -> pl.Series:
+    """The column with null for None, NaT and their like. A period becomes its start."""
+    require_polars()
+    cells = values if type(values) is list else as_cells(values, name)
+    try:
+        return _convert(cells).alias(name)
+    except DensekitError:
+        raise
+    except CONVERSION_ERRORS as error:
+        raise InputError(f"Column {quoted(name)}: {unreadable(cells, error)}") from error
+
+
+def unreadable(cells: Cells, error: Exception) -> str:
+    kind = getattr(cells, "dtype", None) or getattr(cells, "type", "object")
+    cause = str(error).partition("\n")[0].rstrip(".")
+    return (
+        f"its values of type {kind} cannot be read ({cause}). "
+        "Convert them to numbers, dates or text, or drop the column."
+    )
+
+
+def _convert(cells: Cells) -> pl.Series:
+    if isinstance(cells, pl.Series):
+        return without_extension(cells)
+    if is_arrow_array(cells):
+        return _from_arrow(cells)
+    if is_pandas_array(cells):
+        return _from_pandas(cells)
+    return _from_objects(cells) if isinstance(cells, list) else _from_numpy(cells)
+
+
+def _from_numpy(array: Array) -> pl.Series:
+    kind = array.dtype.kind
+    if kind == "c":
+        raise TypeError("Complex data not supported")
+    if kind in "mM":
+        return pl.Series(array.astype(f"{kind}8[us]"))
+    if kind == "f":
+        return pl.Series(
+            array.astype(np.float32 if array.itemsize <= 4 else np.float64, copy=False)
+        )
+    if kind in "biu":
+        return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
+    return _from_objects(array.tolist())
+
+
+def _from_pandas(array: Any) -> pl.Series:
+    """Through NumPy where pandas uses it, because polars' own conversion needs pyarrow."""
+    dtype = array.dtype
+    if is_arrow_backed(array):
+        return _from_arrow(array.__arrow_array__())
+    if is_from("pandas", dtype, "CategoricalDtype"):
+        codes = pl.Series(array.codes).replace(-1, None)
+        return _convert(as_cells(dtype.categories, "")).gather(codes)
+    if is_from("pandas", dtype, "PeriodDtype"):
+        return _from_numpy(np.asarray(array.to_timestamp()))
+    if is_from("pandas", dtype, "DatetimeTZDtype"):
+        return _in_zone(_from_numpy(np.asarray(array.tz_convert(None))), dtype.tz)
+    if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":  # Numbers with a mask.
+        numbers = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return _from_numpy(numbers).set(pl.Series(array.isna()), None)
+    return _from_numpy(np.asarray(array))
+
+
+def _from_arrow(array: Any) -> pl.Series:
+    import pyarrow as pa
+
+    array = plain_arrow(array)
+    kind = array.type
+    if suits_polars(kind):
+        return pl.Series(array)
+    if pa.types.is_timestamp(kind):
+        utc = pl.Series(array.cast(pa.timestamp("us")))
+        return _in_zone(utc, parse_zone(kind.tz) or pa.scalar(0, kind).as_py().tzinfo)
+    if pa.types.is_nested(kind):  # Never read, so there is no need to convert it.
+        return pl.Series(dtype=pl.List(pl.Null)).clear(len(array))
+    if pa.types.is_interval(kind):
+        raise TypeError("a month has no fixed length")
+    return _from_objects(array.to_pylist())
+
+
+def _in_zone(utc: pl.Series, zone: dt.tzinfo) -> pl.Series:
+    """polars takes only the names of zones, and no offsets."""
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    if not name:
+        moments = [moment.replace(tzinfo=dt.UTC).astimezone(zone) for moment in sample_evenly(utc)]
+        name = _zone_name(moments)
+    return utc.cast(pl.Datetime("us", name))
+
+
+def _zone_name(moments: list[dt.datetime]) -> str:
+    times = [(local_seconds(moment), moment.tzinfo) for moment in moments if moment.tzinfo]
+    return zone_of(times) if times else "UTC"
+
+
+def _from_objects(values: list[Any]) -> pl.Series:
+    types = set(map(type, values)) - {type(None)}
+    if not types <= {str}:
+        values = [None if isinstance(v, float) and v != v else v for v in map(plain, values)]
+        types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
+        return pl.Series(values, dtype=pl.String)
+    present = [value for value in values if value is not None]
+    if types == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if types <= {bool, int} and all(abs(value) < 2**63 for value in present):
+        return pl.Series([None if v is None else int(v) for v in values], dtype=pl.Int64)
+    if float in types and types <= {bool, int, float}:
+        return pl.Series(np.array(values, dtype=np.float64))
+    if complex in types:
+        raise TypeError("Complex data not supported")
+    if all(issubclass(kind, _CONTAINERS) for kind in types):
+        return pl.Series(values, dtype=pl.Object)
+    if all(issubclass(kind, dt.timedelta) for kind in types):
+        return pl.Series(values, dtype=pl.Duration("us"))
+    if types == {dt.date} or (types == {dt.time} and not any(v.tzinfo for v in present)):
+        return pl.Series(values)
+    if all(issubclass(kind, dt.datetime) for kind in types):
+        if not any(value.tzinfo for value in present):
+            return pl.Series(values, dtype=pl.Datetime("us"))
+        if all(value.tzinfo for value in present):
+            utc = [v and v.astimezone(dt.UTC).replace(tzinfo=None) for v in values]
+            zone = _zone_name(present[:: len(present) // 500 + 1])
+            return pl.Series(utc, dtype=pl.Datetime("us")).cast(pl.Datetime("us", zone))
+    return pl.Series([None if v is None else _among_text(v) for v in values], dtype=pl.String)
+
+
+def _among_text(value: Any) -> str:
+    """A float gets a fourth decimal, so that 1.234 cannot be taken for 1234."""
+    if isinstance(value, dt.time):
+        value = value.replace(tzinfo=None)
+    text = str(value)
+    return f"{text}0" if isinstance(value, float) and re.search(r"\.[0-9]{3}$", text) else text
