@@ -48,7 +48,10 @@ CASES = [
         NUMBERS,
         *(pd.Series([1, None, 3]).astype(name) for name in NUMBER_TYPES.split()),
         pd.Series(DECIMALS),
-        *(pl.Series([1, None, 3]).cast(t) for t in (pl.UInt8, pl.Int128, pl.Float16, pl.Decimal)),
+        *(
+            pl.Series([1, None, 3]).cast(t)
+            for t in (pl.UInt8, pl.Int128, pl.Float16, pl.Decimal(9, 2))
+        ),
         *with_pandas(
             *(arrow(DECIMALS, t(9, 2)) for t in (pa.decimal32, pa.decimal128, pa.decimal256)),
             arrow([1, None, 3], pa.uint64()),

@@ -10,7 +10,7 @@ import polars as pl
 from densekit.spec.arrays import Array
 
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
-_WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 # Before pandas 2.2 some frequencies had other names.
 _NUMPY_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
@@ -82,7 +82,7 @@ def period_starts(ordinals: Array, metadata: str | bytes) -> Array:
         months = ordinals * (3 if unit == "Q" else 12) + _MONTHS.index(anchor or "DEC") - 11
         starts = months.astype("M8[M]")
     elif unit == "W":
-        starts = (7 * ordinals + _WEEKDAYS.index(anchor or "SUN") - 16).astype("M8[D]")
+        starts = (7 * ordinals + _WEEKDAYS.index(anchor or "SUN") - 10).astype("M8[D]")
     elif unit == "B":
         weeks, weekdays = np.divmod(ordinals + 3, 5)
         starts = (7 * weeks + weekdays - 3).astype("M8[D]")

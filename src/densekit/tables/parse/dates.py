@@ -28,7 +28,7 @@ _MONTHS = (
     "sep sept september septembre septiembre|oct october okt oktober octobre octubre|"
     "nov november novembre noviembre|dec december dez dezember déc décembre dic diciembre"
 )
-_MONTH_NUMBERS = {
+MONTH_NUMBERS = {
     name: number
     for number, names in enumerate(_MONTHS.split("|"), start=1)
     for name in names.split()
@@ -146,7 +146,7 @@ def _start(year: int, fields: dict[str, str]) -> dt.date | None:
     if "half" in fields:
         return _date(year, 6 * int(fields["half"]) - 5, 1)
     month = fields["month"]
-    number = int(month) if month.isascii() and month.isdigit() else _MONTH_NUMBERS.get(month, 0)
+    number = int(month) if month.isascii() and month.isdigit() else MONTH_NUMBERS.get(month, 0)
     return _date(year, number, int(fields.get("day", 1)))
 
 

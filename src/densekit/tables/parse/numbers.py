@@ -16,6 +16,7 @@ import polars as pl
 
 from densekit.spec.arrays import Array
 from densekit.tables.parse.candidates import ParseCandidates
+from densekit.tables.parse.dates import MONTH_NUMBERS
 from densekit.tables.parse.durations import CLOCK, SECONDS, parse_duration
 from densekit.tables.parse.text import factorise, null_missing, per_row
 
@@ -123,6 +124,8 @@ def _form(pattern: str) -> _Form:
     signs = "".join(filter(None, found.group("open", "before", "inner", "after", "close")))
     units = [unit for unit in found.group("prefix", "suffix", "word") if unit]
     if signs not in ("", "+", "-", "()") or _SCALES.intersection(units):
+        return _NO_FORM
+    if (found["word"] or "").lower() in MONTH_NUMBERS:
         return _NO_FORM
     if found["prefix"] and found["suffix"] == "m":  # As in "$5m", which is five million.
         return _NO_FORM

@@ -1,5 +1,6 @@
 """A category's levels and spellings in training, and the codes of new cells."""
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,7 @@ from densekit.tables.parse.text import (
 from densekit.tables.schema.readers import BadCellError, Pass, Reader
 
 _LARGEST_FLOAT16 = 65_504
+_INTERVAL = re.compile(r"([(\[])(-?[0-9]+(?:\.[0-9]+)?), (-?[0-9]+(?:\.[0-9]+)?)([)\]])")
 
 
 def describe_category(cells: pl.Series, note: str = "", numbers: bool = False) -> Column:
@@ -171,7 +173,9 @@ def _index(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:
 
 
 def _meaning(text: str) -> Hashable:
-    """The number, duration or moment that a program wrote as this text, if it is one."""
+    """The number, interval, duration or moment that a program wrote as this text, if it is one."""
+    if interval := _INTERVAL.fullmatch(text):  # pandas prints whole ends as floats beside a gap.
+        return interval[1], float(interval[2]), float(interval[3]), interval[4]
     if not (text[:1].isdigit() or text[:1] in "-."):
         return None
     point, _, unit = parse_number(text)
