@@ -29,19 +29,20 @@ X = pd.DataFrame({
     "at": pd.date_range("2024-01-01", periods=600, freq="h", tz="Europe/Paris"),
 })
 model = dk.TabularRegressor(effort="fast", random_state=0).fit(X, X.x + n % 3)
-expected = model.predict(X)
+expected, fit = model.predict(X), model.fit
 X.to_csv("table.csv", index=False)
 in_polars = pl.from_pandas(X.astype({"grade": int}))
-inputs = [X, X[:1], X.to_numpy(), X.iloc[0].to_dict(), in_polars, in_polars[:1], in_polars.to_arrow()]
+inputs = [X, X[:1], X.to_numpy(), X.iloc[0].to_dict(), in_polars, in_polars[:1]]
+inputs.append(in_polars.to_arrow())
 
 def work():
     for new in inputs:
         found = model.predict(new)
         assert np.allclose(found, expected[: len(found)], atol=1e-5)
         print(len(found))
-    for job in (lambda: model.predict("table.csv"), lambda: model.fit(X, X.x), lambda: dk.read_table("table.csv")):
+    for job, *given in ([model.predict, "table.csv"], [dk.read_table, "table.csv"], [fit, X, X.x]):
         try:
-            job()
+            job(*given)
         except dk.DensekitError as error:
             print("spawn" in str(error))
 

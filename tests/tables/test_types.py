@@ -180,7 +180,9 @@ def test_unused_pandas_categories_are_not_reported():
     assert read_columns(X, infer_schema({"v": ["a", "z"]})).unseen == {"v": ["c"]}
 
 
-@pytest.mark.parametrize("frequency", "Y Y-JUN Q Q-MAR M W W-WED D 2D h min s".split())
+@pytest.mark.parametrize(
+    "frequency", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "D", "2D", "h", "min", "s"]
+)
 def test_periods_in_parquet_from_pandas_start_when_pandas_says(frequency):
     periods = pd.Series([*pd.period_range("1969-11-05", periods=40, freq=frequency), None])
     file = io.BytesIO()
