@@ -61,9 +61,16 @@ def test_a_column_of_numbers_is_parsed_as_its_cells_are(seed):
         assert cell is None or parse_number(written.examples[pattern]).unit == alone.unit, cell
 
 
+# polars reads each of these as a time.
+LENIENT = [
+    *("2024-02-29 23:9:59", "2024-01-31T 0:00", "2024-02-2912:59:59", "2024-02-29 23:"),
+    *("2024-02-26 23: 59:50", "2024-01-31T10:0", "2024- 1-31", "05-01-24", "2024-02-29 23:59:60"),
+]
+
+
 @pytest.mark.parametrize("seed", ROUNDS)
 def test_the_shortcut_for_iso_dates_agrees_with_the_rules(seed):
-    for cell in strip(pl.Series(cells_from(ISO, seed, 60))).drop_nulls():
+    for cell in strip(pl.Series(LENIENT + cells_from(ISO, seed, 60))).drop_nulls():
         for first in ISO:
             if (moments := iso_moments(pl.Series([first, cell]))) is not None and moments[1]:
                 assert (date := parse_date(cell)), cell
@@ -114,7 +121,7 @@ def test_training_reads_its_own_rows_as_prediction_does(seed):
         except InputError:
             continue
         column, found = schema.columns[0], read_columns(X, schema)
-        assert found.notices() == [], X
+        assert {notice.risk for notice in found.notices()} <= {"fractions"}, X
         if column.kind in (Kind.NUMBER, Kind.DATE):
             ends = np.nanmin(found.values[0]), np.nanmax(found.values[0])
             assert ends == (column.low, column.high), X

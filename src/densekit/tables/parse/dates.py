@@ -16,10 +16,11 @@ _LONGEST = 100
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _TIME = re.compile(
     r"(?:(?<=[0-9])[t:]|,? (?:at |- )?)"
-    r"(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[ap]\.?m\b\.?)?)"
+    r"(?P<clock>[0-9]{1,2}:[0-9]{1,2}(?::[0-9]{1,2}(?:[.,][0-9]+)?)?(?: ?[ap]\.?m\b\.?)?)"
     r"(?: ?(?P<zone>[^0-9 :.].*?))??(?P<year> [12][0-9]{3})?$",
     re.IGNORECASE | re.ASCII,
 )
+_ONE_DIGIT = re.compile(":(?=[0-9](?![0-9]))")  # As in 8:5:3.
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _MONTHS = (
     "jan january januar janv janvier ene enero|feb february februar févr février febrero|"
@@ -110,7 +111,7 @@ def parse_date(text: str) -> WrittenDate | None:
         return day and WrittenDate(day)
     # Unix puts the year last: Wed Jan 31 10:00:00 UTC 2024.
     day = _parse_day(text[: time.start()] + (time["year"] or ""))
-    microseconds = clock_microseconds(time["clock"].lower())
+    microseconds = clock_microseconds(_ONE_DIGIT.sub(":0", time["clock"].lower()))
     zone = parse_zone(time["zone"]) if time["zone"] else None
     if day is None or microseconds is None or microseconds > DAY * 10**6:
         return None

@@ -16,7 +16,10 @@ from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 _YEARS_AHEAD = 15  # A column of two-digit years begins less than this far in the future.
 _ZONE_SAMPLE = 500
 _MANY_CELLS = 200
-_YEAR_1000 = -970 * 365 * DAY
+_ISO_TEXT = (
+    "^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}"
+    r"(:[0-5][0-9](\.[0-9]+)?(Z| ?[-+][01][0-9](:?[0-5][0-9])?)?)?)?$"
+)
 _ISO = (
     "%Y-%m-%d",
     *(f"%Y-%m-%d{gap}%H:%M{end}" for gap in " T" for end in ("", ":%S", ":%S%.f", ":%S%.f%#z")),
@@ -49,10 +52,12 @@ def iso_moments(text: pl.Series) -> pl.Series | None:
         dtype = pl.Datetime("us") if "%H" in form else pl.Date()
         if first.str.strptime(dtype, form, strict=False).count():
             moments = text.str.strptime(dtype, form, strict=False, cache=False)
-            if moments.count() not in (text.count(), null_missing(text).count()):
-                return None
-            # polars would take the day of "05-01-24" for the year 5.
-            return moments if (moments.dt.epoch("s") > _YEAR_1000).all() else None
+            complete = (
+                moments.count() == text.count() or moments.count() == null_missing(text).count()
+            )
+            # polars takes more than ISO 8601, such as the day of "05-01-24" for the year 5.
+            read = text.filter(moments.is_not_null()) if moments.has_nulls() else text
+            return moments if complete and read.str.contains(_ISO_TEXT).all() else None
     return None
 
 
