@@ -106,7 +106,7 @@ def class_weights(class_weight: Any, labels: Array, totals: Array) -> Array:
             f"class_weight={class_weight!r} is not valid. Use 'balanced', or a dictionary from "
             "label to weight."
         )
-    known = labels.tolist()
+    known = list(labels) if labels.dtype.kind in "mM" else labels.tolist()
     # A fold may lack a class, but a spare key beside a class with no key is a misspelling.
     if (spare := class_weight.keys() - known) and known - class_weight.keys():
         raise InputError(f"class_weight names {spare}, but the classes are {known}.")

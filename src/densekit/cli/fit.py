@@ -183,10 +183,11 @@ def _announce(
     """Print every decision before the wait, so that a wrong one costs no time."""
     from densekit.cli.describe import say_columns
     from densekit.messages import counted, listed
+    from densekit.spec.record import Classes
 
     problem, how = prepared.problem, ", in chunks" if is_streamed else ""
     target = problem.target
-    among = "" if target.labels is None else f" among {listed(target.labels.tolist(), 5)}"
+    among = "" if target.labels is None else f" among {listed(Classes(target.labels).texts, 5)}"
     say(f"{title}: training on {counted(prepared.n_rows, 'row')}{how}.", aside=aside)
     say(f"Target: {listed(target.names, 5)}, {target.task}{among}.", aside=aside)
     say(aside=aside)

@@ -53,6 +53,7 @@ def predict(
     from densekit.tables.io.sources import Files
     from densekit.tables.io.writing import output_format, write_table
     from densekit.tables.schema.columns import category_names
+    from densekit.tables.schema.labels import as_column
     from densekit.tables.schema.roles import column_names
 
     if out != _STANDARD_OUTPUT:
@@ -72,8 +73,9 @@ def predict(
         predictions = predictor.columns(reader.inputs(table, own), interval)
         if clash := [name for name in kept if name in predictions]:
             raise InputError(f"--keep {listed(clash)} is also a column of the output. Rename it.")
+        results = {name: as_column(values) for name, values in predictions.items()}
         return pl.DataFrame(
-            dict(zip(kept, map(table.frame.get_column, own), strict=True)) | predictions
+            dict(zip(kept, map(table.frame.get_column, own), strict=True)) | results
         )
 
     rest = map(result, reader.tables(files))

@@ -7,6 +7,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped]
 
 from densekit.errors import InputError
 from densekit.prediction.predictor import column_names
@@ -53,7 +54,11 @@ def _columns(record: Record, method: str) -> tuple[list[str], Any]:
         return names, np.int64
     # Dask and Parquet need the labels' own type, which an empty array of objects would not show.
     labels = pd.Series(target.labels).infer_objects()
-    return names, pd.StringDtype() if pd.api.types.is_string_dtype(labels) else labels.dtype
+    if pd.api.types.is_string_dtype(labels):
+        return names, pd.StringDtype()
+    if pd.api.types.infer_dtype(labels) in ("date", "time", "decimal", "bytes", "interval"):
+        return names, pd.ArrowDtype(pa.array(labels).type)
+    return names, labels.dtype
 
 
 def _labelled(values: Array, index: Any, names: list[str], dtype: Any) -> Any:

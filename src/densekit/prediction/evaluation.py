@@ -37,7 +37,7 @@ class Evaluation:
         elif target.multilabel:
             self._tallies = [ClassTally(2) for _ in range(count)]
         else:
-            self._levels = tuple(str(label) for label in target.labels.tolist())
+            self._levels = tuple(target.texts)
             self._tallies = [ClassTally(len(self._levels))]
         self._names: list[str] = []
         self._unseen: set[str] = set()

@@ -131,6 +131,6 @@ def column_names(record: Record, stem: str) -> list[str]:
     if isinstance(target, Classes):
         if stem == "prediction" and not target.multilabel:
             return [stem]
-        return [f"{stem}_{label}" for label in target.labels.tolist()]
+        return [f"{stem}_{label}" for label in target.texts]
     names = (target and target.names) or range(record.n_outputs)
     return [f"{stem}_{name}" for name in names] if record.n_outputs > 1 else [stem]

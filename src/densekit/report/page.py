@@ -127,7 +127,7 @@ def _importance(evidence: Evidence) -> Iterator[Element]:
 def _confusion(evidence: Evidence, target: Classes) -> Iterator[Element]:
     sizes = np.bincount(evidence.truth, minlength=len(target.labels))
     kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_LABELS])
-    names = [str(label) for label in target.labels[kept].tolist()]
+    names = np.array(target.texts, object)[kept].tolist()
     names += ["(others)"] * (len(kept) < len(sizes))
     places = np.full(len(sizes), len(kept))
     places[kept] = np.arange(len(kept))

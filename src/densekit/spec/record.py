@@ -35,9 +35,10 @@ class Classes:
     @property
     def texts(self) -> list[str]:
         """The labels as they are printed, and named in columns and exports."""
-        # `tolist` would turn some of NumPy's dates and durations into numbers.
-        values = self.labels if self.labels.dtype.kind in "mM" else self.labels.tolist()
-        return [str(label) for label in values]
+        labels = self.labels
+        if labels.dtype.kind in "mM" and labels.dtype != "M8[D]":
+            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # Nanoseconds would become ints.
+        return [str(label) for label in labels.tolist()]
 
 
 @dataclass(frozen=True, eq=False)

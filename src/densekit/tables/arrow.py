@@ -19,8 +19,8 @@ _NOT_A_TIME = np.iinfo(np.int64).min
 
 def plain_arrow(array: Any) -> Any:
     """A pyarrow array without encodings and extensions, and with times in microseconds."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
 
     kind = array.type
     if pa.types.is_run_end_encoded(kind):

@@ -184,13 +184,13 @@ def distinct(cells: Cells) -> tuple[list[Any], Array | None]:
         if polars_works() and not (cells.dtype.is_nested() or cells.dtype == pl.Object):
             return factorise(cells)
     elif isinstance(cells, np.ndarray) and cells.dtype.kind in "biufmM":
-        values, positions = np.unique(cells, return_inverse=True)
-        return scalars(values), positions
+        unique, positions = np.unique(cells, return_inverse=True)
+        return scalars(unique), positions
     elif is_from("pandas", cells, "Categorical"):
         return scalars(as_cells(cells.categories, "")), cells.codes
     elif is_pandas_array(cells) and cells.dtype.name in ("str", "string"):
-        positions, values = cells.factorize()
-        return scalars(values), positions
+        positions, unique = cells.factorize()
+        return scalars(unique), positions
     values = scalars(cells)
     # Only text, since 1, 1.0 and True are equal but are not written alike.
     if not {str, float, type(None)}.issuperset(map(type, values)):
@@ -218,7 +218,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, Decimal):
-        return None if value.is_nan() else float(value)
+        if value.is_nan():
+            return None
+        return int(value) if abs(value) < 10**100 and value == int(value) else float(value)
     if isinstance(value, numbers.Real):
         return float(value)
     return value.start_time if is_from("pandas", value, "Period") else value

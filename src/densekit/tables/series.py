@@ -96,7 +96,7 @@ def _from_pandas(array: Any) -> pl.Series:
 
 
 def _from_arrow(array: Any) -> pl.Series:
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped]
 
     array = plain_arrow(array)
     kind = array.type

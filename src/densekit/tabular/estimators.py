@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from densekit.errors import InputError
@@ -23,7 +24,7 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables.io.memory import Limit
 from densekit.tables.io.sources import is_source, open_source
 from densekit.tables.schema.roles import Roles, are_names, split_frame
-from densekit.tables.schema.targets import Task as TaskName
+from densekit.tables.schema.targets import TaskName, read_target
 from densekit.tables.table import Selection
 from densekit.tabular.ensemble import FitResult
 from densekit.tabular.fit import prepare_arrays, prepare_source, train, with_validation_rows
@@ -250,6 +251,15 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""
         return self._by_chunks(self._ready().probabilities, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, also for labels that scikit-learn refuses, such as intervals."""
+        check_is_fitted(self, "record_")
+        truth, predicted = (
+            read_target(labels, "classification").recoded(self.classes_)[0].values
+            for labels in (y, self.predict(X))
+        )
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]

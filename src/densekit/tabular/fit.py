@@ -14,7 +14,7 @@ from densekit.tables import as_frame, infer_schema, read_target
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.roles import Roles, prepare
-from densekit.tables.schema.targets import Task as TaskName
+from densekit.tables.schema.targets import TaskName
 from densekit.tabular.ensemble import FitResult
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources, TabularOptions, progress_bar

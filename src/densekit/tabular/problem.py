@@ -129,11 +129,10 @@ def read_more(
         )
     if labels is None or target.labels is None:
         return columns, target
-    codes = {label: code for code, label in enumerate(labels.tolist())}
-    if new := [label for label in target.labels.tolist() if label not in codes]:
+    target, new = target.recoded(labels)
+    if new:
         raise InputError(f"{name} has the class {quoted(new[0])}, which training lacks. Drop it.")
-    known = np.array([*(codes[label] for label in target.labels.tolist()), -1], np.int32)
-    return columns, replace(target, values=known[target.values], labels=labels)
+    return columns, target
 
 
 def digest(columns: Columns, targets: Array) -> str:

@@ -137,6 +137,17 @@ def test_times_without_a_zone_are_in_that_of_training(zone, rows):
             np.testing.assert_array_equal(read(training, new)[1], seconds(HOURS[rows]))
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%d-%b-%Y %H:%M:%S"])
+def test_many_days_with_times_read_as_a_few_do(form):
+    times = pd.Series(pd.date_range("2023-01-01", periods=400, freq="86113s"))
+    text = [*times.dt.strftime(form), "n/a"]
+    for rows in (slice(None), slice(-9, None)):
+        np.testing.assert_array_equal(read(text, text[rows])[1], [*seconds(times), np.nan][rows])
+    for wrong in ("31/02/2023 10:00:00", "13/01/2023 25:00:00"):
+        with pytest.raises(InputError, match=f'Row 401.*"{wrong}" is not a date'):
+            read(text, [*text, wrong])
+
+
 def test_a_file_keeps_its_zone(tmp_path):
     times = HOURS.dt.tz_convert("America/Chicago")
     times.to_frame("v").to_csv(tmp_path / "times.csv", index=False)

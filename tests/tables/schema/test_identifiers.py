@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from densekit.spec.schema import Column, Kind
-from densekit.tables import infer_schema
+from densekit.tables import as_frame, infer_schema
 from densekit.tables.schema.inference import schema_notices
 
 RANDOM = np.random.default_rng(0)
@@ -83,6 +83,13 @@ def test_a_mostly_unique_id_is_an_identifier_that_suggests_groups(form):
     assert notice.text.startswith('Ignored column "item_id": an identifier')
     assert "groups=" in notice.text
     assert schema_of("item_id", items * 3).columns[0].kind == "category"
+
+
+def test_a_sample_of_a_long_file_is_judged_as_the_whole_would_be():
+    rows = np.sort(RANDOM.choice(100_000, 2000, replace=False))
+    whole = as_frame({"shop_id": RANDOM.integers(0, 5000, 100_000), "id": np.arange(100_000)})
+    for table in (whole, whole.take(rows)):
+        assert [column.kind for column in infer_schema(table).columns] == ["category", "ignored"]
 
 
 @pytest.mark.parametrize("repeats", [1, 5])

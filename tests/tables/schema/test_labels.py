@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from random_records import table_record
 
+import densekit as dk
 from densekit.formats.model_file import read_record, write_record
 from densekit.formulas.losses import SOFTMAX_LINK
 from densekit.spec.record import Classes
@@ -58,6 +59,13 @@ def test_labels_keep_their_type_and_order_through_a_file(given, tmp_path):
         assert (labels[target.values] == y).all()
         assert list(map(repr, labels)) == list(map(repr, target.labels))
         assert type(labels[0]) is type(np.asarray(given)[0])
+
+
+def test_a_classifier_predicts_and_scores_labels_of_any_type():
+    X = np.linspace(-1, 1, 60)[:, None] + np.random.default_rng(0).normal(0, 0.2, (60, 2))
+    y = pd.cut(pd.Series(np.linspace(-1, 1, 60)), [-2, 0, 2])
+    model = dk.TabularClassifier(effort="fast", random_state=0, n_jobs=1).fit(X, y)
+    assert model.score(X, y) == np.mean(model.predict(X) == y) > 0.8
 
 
 @pytest.mark.parametrize("library", [pl.Series, pa.array, list, lambda v: pl.DataFrame({"y": v})])

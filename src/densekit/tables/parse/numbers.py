@@ -151,20 +151,18 @@ def parse_numbers(text: pl.Series) -> WrittenNumbers:
     starts, lengths, point_signs, comma_signs, _, exponents = map(
         np.array, zip(*forms, strict=True)
     )
-    digits = plain.str.slice(pl.Series(starts[patterns]), pl.Series(lengths[patterns]))
-    if exponents.any():
-        with_exponent = pl.Series(exponents[patterns])
-        in_points = digits.str.replace(",", ".", literal=True).zip_with(with_exponent, digits)
-        in_commas = digits.str.replace(".", ",", literal=True).zip_with(with_exponent, digits)
-    else:
-        in_points = in_commas = digits
-    point = _floats(in_points, ".") * point_signs[patterns]
-    comma = _floats(in_commas, ",") * comma_signs[patterns]
+    digits = plain
+    if any(0 < form.length < len(pattern) for form, pattern in zip(forms, distinct, strict=False)):
+        digits = plain.str.slice(pl.Series(starts[patterns]), pl.Series(lengths[patterns]))
+    present = set("".join(distinct))
+    point = _floats(digits, ".", point_signs[patterns], present)
+    comma = _floats(digits, ",", comma_signs[patterns], present)
 
     row_of_pattern = np.zeros(len(forms), np.int64)
     row_of_pattern[patterns] = np.arange(len(text))
     examples = text.gather(row_of_pattern[:-1]).to_list()
-    if len(rows := np.flatnonzero((lengths[patterns] == 0) & (patterns >= 0))):
+    is_special = (lengths == 0) | exponents  # Durations, for one, and 1,5E+03.
+    if len(rows := np.flatnonzero(is_special[patterns] & (patterns >= 0))):
         others = _one_by_one(text.gather(rows))
         point[rows], comma[rows] = others.point, others.comma
         patterns = patterns.copy()
@@ -173,8 +171,15 @@ def parse_numbers(text: pl.Series) -> WrittenNumbers:
     return WrittenNumbers(point, comma, patterns, examples)
 
 
-def _floats(digits: pl.Series, mark: str) -> Array:
-    return digits.str.replace_many(_REPLACEMENTS[mark]).cast(pl.Float64, strict=False).to_numpy()
+def _floats(digits: pl.Series, mark: str, signs: Array, characters: set[str]) -> Array:
+    """`signs` is NaN where the digits make no sense with this mark."""
+    if np.isnan(signs).all():
+        return signs
+    for old, new in _REPLACEMENTS[mark].items():
+        if old in characters:
+            digits = digits.str.replace_all(old, new, literal=True)
+    values: Array = digits.cast(pl.Float64, strict=False).to_numpy() * signs
+    return values
 
 
 def _one_by_one(text: pl.Series) -> WrittenNumbers:

@@ -9,7 +9,7 @@ import polars as pl
 from densekit.spec.arrays import Array
 from densekit.tables.parse.candidates import ParseCandidates
 from densekit.tables.parse.dates import ORDERS, WrittenDate, parse_date
-from densekit.tables.parse.durations import DAY
+from densekit.tables.parse.durations import DAY, clock_microseconds
 from densekit.tables.parse.text import factorise, null_missing, per_row, sample_evenly
 from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 
@@ -19,6 +19,9 @@ _MANY_CELLS = 200
 _ISO_TEXT = (
     "^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}"
     r"(:[0-5][0-9](\.[0-9]+)?(Z| ?[-+][01][0-9](:?[0-5][0-9])?)?)?)?$"
+)
+_DAY_AND_CLOCK = (
+    "^[0-9]+[-/.][0-9A-Za-z]+[-/.][0-9]+ [0-9]{1,2}:[0-9]{2}(:[0-9]{2})?( ?[AaPp][Mm])?$"
 )
 _ISO = (
     "%Y-%m-%d",
@@ -32,6 +35,7 @@ def date_candidates(text: pl.Series) -> ParseCandidates:
         sample = [date for cell in sample_evenly(text, _ZONE_SAMPLE) if (date := parse_date(cell))]
         seconds = pl.Series(to_seconds(moments)).fill_nan(None)
         return ParseCandidates(dict.fromkeys(ORDERS, seconds), zone=_zone(sample, 0))
+    text, clock = split_clock(text) or (text, 0.0)
     cells, positions = factorise(text)
     dates = list(map(parse_date, cells))
     found = [date for date in dates if date]
@@ -41,7 +45,7 @@ def date_candidates(text: pl.Series) -> ParseCandidates:
     by_order = {}
     for order in ORDERS:
         values = [date and date.seconds(order, first_year or 0, zone) for date in dates]
-        by_order[order] = pl.Series(per_row(values, positions)).fill_nan(None)
+        by_order[order] = pl.Series(per_row(values, positions) + clock).fill_nan(None)
     return ParseCandidates(by_order, zone=name, first_year=first_year)
 
 
@@ -59,6 +63,21 @@ def iso_moments(text: pl.Series) -> pl.Series | None:
             read = text.filter(moments.is_not_null()) if moments.has_nulls() else text
             return moments if complete and read.str.contains(_ISO_TEXT).all() else None
     return None
+
+
+def split_clock(text: pl.Series) -> tuple[pl.Series, Array] | None:
+    """A long column like "31/01/2024 9:30:15" as its days and its seconds from midnight.
+
+    Nearly every such cell is different, but there are only so many days and times of day.
+    """
+    if len(text) <= _MANY_CELLS or not null_missing(text).str.contains(_DAY_AND_CLOCK).all():
+        return None
+    days, clocks = null_missing(text).str.splitn(" ", 2).struct.unnest()
+    distinct, positions = factorise(clocks)
+    times = [clock_microseconds(clock.lower()) for clock in distinct]
+    if any(time is None or time > DAY * 10**6 for time in times):
+        return None
+    return days, per_row(times, positions) / 1e6
 
 
 def _zone(dates: Sequence[WrittenDate], first_year: int) -> str:

@@ -15,7 +15,7 @@ from densekit.tables.cells import Cells, plain
 from densekit.tables.parse.conventions import is_text, unsure_date
 from densekit.tables.parse.dates import WrittenDate, local_seconds, numbered_date, parse_date
 from densekit.tables.parse.text import NO_VALUE, sample_evenly, strip, trimmed
-from densekit.tables.parse.times import from_local, iso_moments, to_seconds
+from densekit.tables.parse.times import from_local, iso_moments, split_clock, to_seconds
 from densekit.tables.parse.zones import named_zone, offset_at
 from densekit.tables.schema.readers import BadCellError, Pass, Reader, WrongKindError, long_series
 
@@ -59,7 +59,8 @@ class DateReader(Reader):
         if (date := parse_date(text)) is not None:
             local = date.local(self._order(date, text, this), self.column.first_year)
             if local is not None:
-                return self._in_utc(local, date.zone and offset_at(local, date.zone), this)
+                east = offset_at(local, date.zone) if date.zone else None
+                return self._in_utc(local, east, this)
         elif text.lower() in NO_VALUE:
             return math.nan
         with suppress(ValueError):
@@ -86,6 +87,9 @@ class DateReader(Reader):
         if series is None:
             return None
         moments = iso_moments(strip(series)) if is_text(series) else series
+        if moments is None and not self._zone and (parts := split_clock(strip(series))):
+            days, clock = parts
+            return self.by_distinct_values(days, this) + clock
         if moments is None or not isinstance(moments.dtype, pl.Date | pl.Datetime):
             return None
         seconds = to_seconds(moments)

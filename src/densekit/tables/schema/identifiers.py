@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from densekit.tables.parse.text import as_text, null_missing, sample_evenly, strip
+from densekit.tables.table import Table
 
 IDENTIFIER = "an identifier"
 REPEATED_IDENTIFIER = "an identifier that repeats"
@@ -37,7 +38,8 @@ _BYTE = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 _NUMBERS = (
     r"(\+[1-9]|\(\+?[0-9]{1,5}\))([-/ ()]*[0-9]){7,14}",  # Phones.
     r"\+[0-9]{1,3}(\.[0-9]{1,4}){3,5}",
-    r"0[0-9]{1,4}[-/ ]([- ]?[0-9]){7,11}|0[0-9]{3,4}[-/ ][0-9]{3} ?[0-9]{3}|0[0-9]([. ][0-9]{2}){4}",
+    r"0[0-9]{1,4}[-/ ]([- ]?[0-9]){7,11}",
+    r"0[0-9]{3,4}[-/ ][0-9]{3} ?[0-9]{3}|0[0-9]([. ][0-9]{2}){4}",
     r"((\+|00)?1[-. ])?\(?[0-9]{3}\)?[-. ]?[0-9]{3}[-. ][0-9]{4}( ?(x|ext\.?) ?[0-9]+)?",
     r"[0-9]{3}-[0-9]{2}-[0-9]{4}",  # US social security numbers.
     r"([0-9Xx*]{4}[- ]){3}[0-9]{4}|[0-9]{4}[- ][0-9]{6}[- ][0-9]{5}",  # Cards.
@@ -60,12 +62,24 @@ def has_identifier_name(name: str) -> bool:
     return bool(_SURE_NAME.search(words) or _LIKELY_NAME.search(words))
 
 
-def identifier_note(name: str, n_filled: int, n_distinct: int) -> str:
-    """Why a column is an identifier by its name and its variety; empty if it is not one."""
-    if n_filled > 1 and n_distinct > 0.95 * n_filled and has_identifier_name(name):
+def identifier_note(table: Table, present: pl.Series) -> str:
+    """Why a column's filled cells are an identifier, by name and variety; empty if they are not."""
+    name, n_filled = present.name, len(present)
+    if not has_identifier_name(name):
+        return ""
+    # In a sample of one row in ten, a value is about a tenth as likely to come again.
+    n_distinct = n_filled - (n_filled - present.n_unique()) * _rows_per_row(table)
+    if n_filled > 1 and n_distinct > 0.95 * n_filled:
         return IDENTIFIER if n_distinct == n_filled else REPEATED_IDENTIFIER
     mostly_unique = n_filled >= _FEWEST_TO_JUDGE and 2 * n_distinct > n_filled
     return REPEATED_IDENTIFIER if mostly_unique and _SURE_NAME.search(words_of(name)) else ""
+
+
+def _rows_per_row(table: Table) -> float:
+    """How many rows of a file each of the table's stands for. 1 unless it is a sample."""
+    steps = np.diff(table.rows) if table.rows is not None else np.arange(0)
+    steps = steps[(steps > 0) & (steps < 2**32)]  # Not those from one file to the next.
+    return float(steps.mean()) if len(steps) and np.median(steps) > 1 else 1.0
 
 
 def looks_personal(sample: pl.Series) -> bool:

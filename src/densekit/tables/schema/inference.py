@@ -108,7 +108,7 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
     if cells.dtype == pl.String:
         return _describe_text(table, cells)
     if is_text(cells) or cells.dtype == pl.Boolean:
-        note = identifier_note(name, cells.count(), cells.drop_nulls().n_unique())
+        note = identifier_note(table, cells.drop_nulls())
         is_identifier = note and is_text(cells) and len(cells) >= 20
         return Column(name, Kind.IGNORED, note) if is_identifier else describe_category(cells)
     kind = Kind.DATE if isinstance(cells.dtype, pl.Date | pl.Datetime) else Kind.NUMBER
@@ -122,7 +122,7 @@ def _describe_text(table: Table, cells: pl.Series) -> Column:
     # As in a frame, where the missing cells are null.
     present = without_missing(text).drop_nulls()
     n_filled, n_distinct = len(present), present.n_unique()
-    if note := identifier_note(name, n_filled, n_distinct):
+    if note := identifier_note(table, present):
         return Column(name, Kind.IGNORED, note)
     if n_filled >= 20 and 2 * n_distinct > n_filled:
         length = float(sample_evenly(present).str.count_matches(r"\S+").to_numpy().mean())
@@ -152,7 +152,7 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
             return Column(name, Kind.IGNORED, IDENTIFIER)
         # "NO" is also nitric oxide, so it must number the rows with few gaps.
         is_sparse = name == "NO" and column.high - column.low > 2 * len(numbers)
-        if not is_sparse and (note := identifier_note(name, len(exact), exact.n_unique())):
+        if not is_sparse and (note := identifier_note(table, exact.alias(name))):
             return Column(name, Kind.IGNORED, note)
         if CODE_NAME.search(words):
             return describe_category(cells, "codes", numbers=True)

@@ -12,8 +12,9 @@ from densekit.spec.limits import MAX_CLASSES
 from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind
 from densekit.tables.cells import Cells, as_cells, is_arrow_array, is_arrow_backed, is_from, plain
 from densekit.tables.parse.conventions import finite, is_text
-from densekit.tables.parse.text import spelling, strip
+from densekit.tables.parse.text import as_text, spelling, strip
 from densekit.tables.schema.categories import CategoryReader
+from densekit.tables.series import as_series
 from densekit.tables.table import Table
 
 
@@ -106,3 +107,11 @@ def positions_among(labels: Array, known: Array) -> Array:
         return max(reader.code(spelling(value)) - FIRST_LEVEL_CODE, -1) if found is None else found
 
     return np.array([position(label) for label in labels], np.int32)
+
+
+def as_column(predictions: Array) -> pl.Series:
+    """Predictions in a type that every format can write. Labels that have none become text."""
+    if predictions.dtype.kind in "biufU" or predictions.dtype == "M8[D]":
+        return pl.Series(predictions)
+    column = as_series(predictions)
+    return as_text(column) if column.dtype == pl.Duration else column

@@ -12,7 +12,7 @@ from densekit.spec.schema import MISSING_CODE, Column, Kind, Schema
 from densekit.tables.frames import as_frame
 from densekit.tables.schema.columns import read_columns
 from densekit.tables.schema.inference import describe_column, infer_schema
-from densekit.tables.schema.targets import Target, Task, read_target, target_columns
+from densekit.tables.schema.targets import Target, TaskName, read_target, target_columns
 from densekit.tables.table import Selection, Table
 
 _ARGUMENTS = {"weight": "sample_weight", "group": "groups", "time": "time"}
@@ -118,7 +118,7 @@ def column_names(table: Table, given: Names | None, option: str) -> list[str]:
     return list(dict.fromkeys(table.select(names, f"for {option}")))
 
 
-def prepare(table: Table, roles: Roles, task: Task | None) -> TrainingSet:
+def prepare(table: Table, roles: Roles, task: TaskName | None) -> TrainingSet:
     targets = roles.targets_in(table)
     overrides = {
         role: column_names(table, getattr(roles, role), roles.option(role))

@@ -20,7 +20,7 @@ from densekit.tables.schema.labels import encode_labels, positions_among
 from densekit.tables.schema.recognition import recognise
 from densekit.tables.table import Table
 
-Task = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression"]
 _MOST_NUMBERED_CLASSES = 10
 _MOST_DOUBTFUL_VALUES = 30  # A target with more whole numbers is plainly a quantity.
 _PLAIN_INTEGER = r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$"
@@ -38,7 +38,7 @@ class Target:
     notices: tuple[Notice, ...] = ()  # Choices made where the values left a doubt.
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskName:
         return "regression" if self.labels is None else "classification"
 
     def take(self, rows: Array) -> "Target":
@@ -58,7 +58,7 @@ class Target:
         return replace(self, values=values, labels=labels), own
 
 
-def read_target(y: Any, task: Task | None = None) -> Target:
+def read_target(y: Any, task: TaskName | None = None) -> Target:
     """Labels are taken as they are given. If `task` is None, the values decide it."""
     table, flat, given = _as_table(y)
     names = tuple(table.names) if table.named else ()
@@ -80,7 +80,7 @@ def read_target(y: Any, task: Task | None = None) -> Target:
     return target if task else replace(target, notices=_task_notices(columns, target.task))
 
 
-def target_columns(table: Table, names: list[str], task: Task | None) -> Table:
+def target_columns(table: Table, names: list[str], task: TaskName | None) -> Table:
     """A file's target columns, with text read as numbers or with labels spelt one way."""
     columns = []
     for cells in map(table.frame.get_column, names):
@@ -94,7 +94,7 @@ def target_columns(table: Table, names: list[str], task: Task | None) -> Table:
     return replace(table, frame=pl.DataFrame(columns))
 
 
-def _from_text(table: Table, text: pl.Series, task: Task | None) -> pl.Series:
+def _from_text(table: Table, text: pl.Series, task: TaskName | None) -> pl.Series:
     if task is None and (found := recognise(table, text)):
         kind, values = found
         return from_seconds(values.series, values.zone) if kind is Kind.DATE else values.series
@@ -126,7 +126,7 @@ def _as_table(y: Any) -> tuple[Table, bool, Cells]:
     return table, False, columns[0] if columns else None
 
 
-def _infer_task(columns: list[pl.Series]) -> Task:
+def _infer_task(columns: list[pl.Series]) -> TaskName:
     """Whole numbers are classes if there are two, or a few that count up from 0 or 1."""
     cells = columns[0]
     if len(columns) > 1 or cells.dtype.is_temporal():
@@ -142,7 +142,7 @@ def _infer_task(columns: list[pl.Series]) -> Task:
     return "classification" if (len(values) == 2 or numbered) and repeated else "regression"
 
 
-def _task_notices(columns: list[pl.Series], task: Task) -> tuple[Notice, ...]:
+def _task_notices(columns: list[pl.Series], task: TaskName) -> tuple[Notice, ...]:
     """A few whole numbers may be counts or classes, whichever they were taken for."""
     cells = columns[0]
     if len(columns) > 1 or not (cells.dtype.is_numeric() or cells.dtype == pl.String):

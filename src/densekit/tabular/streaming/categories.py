@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from densekit.spec.arrays import Array
-from densekit.spec.schema import UNSEEN_CODE, Column, Kind, Schema
+from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables import Table, read_columns
-from densekit.tables.parse.text import as_text, find_levels, tidy
+from densekit.tables.parse.text import as_text
+from densekit.tables.schema.categories import extended
 from densekit.tabular.streaming.splits import N_FOLDS, SplitPlan
 from densekit.tabular.target_encoding import CategoryStats
 
@@ -61,9 +62,7 @@ def settled(
     """Return the schema with the levels that the sample lacked, and each category's statistics."""
     columns, categories = list(split.schema.columns), {}
     for place, (spellings, stats) in zip(category_places(split), counts, strict=True):
-        new = spellings.filter(_codes(spellings, columns[place]) == UNSEEN_CODE)
-        levels = dict.fromkeys([*columns[place].levels, *find_levels(tidy(new)).values()])
-        column = columns[place] = replace(columns[place], levels=tuple(levels))
+        column = columns[place] = extended(columns[place], spellings)
         categories[place] = stats.recoded(_codes(spellings, column), column.n_codes)
     return replace(split.schema, columns=tuple(columns)), categories
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from densekit.tables.io.memory import Budget
 from densekit.tables.schema.roles import Roles
-from densekit.tables.schema.targets import Task as TaskName
+from densekit.tables.schema.targets import TaskName
 from densekit.tabular.options import TabularOptions
 from densekit.validation import generator
 

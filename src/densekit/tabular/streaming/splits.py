@@ -160,7 +160,7 @@ def _target_columns(data: TrainingSet) -> Schema:
     names, table = data.y.names, data.table
     if data.target.labels is None:
         return Schema(tuple(describe_column(table, table.frame[n], Kind.NUMBER) for n in names))
-    levels = tuple(map(str, data.target.labels.tolist()))
+    levels = tuple(Classes(data.target.labels).texts)
     return Schema((Column(names[0], Kind.CATEGORY, levels=levels),))
 
 
