@@ -67,12 +67,13 @@ def preparation(options, n_rows):
     """The task, features and configs of a streamed fit, from a sample."""
     from densekit.tables import infer_schema, read_columns, read_target
     from densekit.tabular.features import choose_features
+    from densekit.tabular.options import TabularOptions
     from densekit.tabular.plan import streamed_configs
-    from densekit.tabular.task import choose_task
+    from densekit.tabular.problem import choose_task
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
-    task = choose_task(target, rows, np.ones(len(rows)))
+    task = choose_task(target, rows, np.ones(len(rows)), True, TabularOptions())
     layout = choose_features(read_columns(sample, schema), rows, {}, n_rows).layout
     return schema, task, layout, streamed_configs(options.effort, layout, task, n_rows)
 

@@ -4,6 +4,8 @@ The functions take whole arrays. The tallies take rows in chunks, and need the s
 number of them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from densekit.spec.arrays import Array
@@ -20,6 +22,8 @@ NAMES = {
     "roc_auc": "ROC AUC",
     "rmse": "RMSE",
     "mae": "MAE",
+    "pinball_loss": "pinball loss",
+    "poisson_deviance": "Poisson deviance",
     "r2": "R²",
 }
 
@@ -30,22 +34,48 @@ def log_losses(true_probabilities: Array) -> Array:
     return losses
 
 
-def score(metric: str, predicted: Array, truth: Array, weights: Array) -> float:
+def pinball_losses(residuals: Array, levels: Array) -> Array:
+    """Return the quantile loss of each prediction − truth, with a level for each column."""
+    return np.asarray(np.maximum(-levels * residuals, (1 - levels) * residuals))
+
+
+def poisson_deviances(predicted: Array, truth: Array) -> Array:
+    ratios = np.where(truth > 0, truth, 1) / np.maximum(predicted, np.finfo(np.float64).tiny)
+    return np.asarray(2 * (truth * np.log(ratios) - truth + predicted))
+
+
+def score(
+    metric: str, predicted: Array, truth: Array, weights: Array, levels: Sequence[float] = ()
+) -> float:
     """Return a weighted metric of (rows, outputs) predictions, averaged over the outputs.
 
     For "log_loss" there is an output for each class, and `truth` holds class numbers.
+    "pinball_loss" takes the quantiles' `levels`.
     """
     if metric == "log_loss":
         losses = log_losses(predicted[np.arange(len(truth)), truth.ravel()])
-        return float(np.average(losses, weights=weights))
-    return float(np.sqrt(np.average((predicted - truth) ** 2, axis=0, weights=weights)).mean())
+    elif metric == "pinball_loss":
+        losses = pinball_losses(predicted - truth, np.array(levels))
+    elif metric == "poisson_deviance":
+        losses = poisson_deviances(predicted, truth)
+    else:
+        losses = np.abs(predicted - truth) ** {"mae": 1, "rmse": 2}[metric]
+    means = np.average(losses, axis=0, weights=weights)
+    return float(np.mean(np.sqrt(means) if metric == "rmse" else means))
 
 
-def constant_guess(truth: Array, weights: Array, n_classes: int = 0) -> Array:
-    """Return the one prediction that scores best: the classes' shares, or the mean."""
+def constant_guess(
+    truth: Array, weights: Array, n_classes: int = 0, levels: Sequence[float] | Array = ()
+) -> Array:
+    """Return the one prediction that scores best: the classes' shares, quantiles, or the mean."""
     if n_classes:
         return np.bincount(truth.ravel(), weights, n_classes) / float(weights.sum())
-    return np.asarray(np.average(truth, axis=0, weights=weights))
+    if not len(levels):
+        return np.asarray(np.average(truth, axis=0, weights=weights))
+    pairs = zip(*np.broadcast_arrays(truth.T, np.array(levels)[:, None]), strict=True)
+    return np.array(
+        [np.quantile(y, q[0], weights=weights, method="inverted_cdf") for y, q in pairs]
+    )
 
 
 class Histogram:

@@ -5,14 +5,15 @@ from scipy.special import expit
 from densekit.formulas.losses import LOGISTIC_LINK
 from densekit.tables import read_target
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.task import choose_task
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem import choose_task
 
 N_ROWS = 20_000
 
 
 def validation_for(y, kind):
     target, weights = read_target(y, kind), np.ones(len(y))
-    task = choose_task(target, np.arange(len(y)), weights)
+    task = choose_task(target, np.arange(len(y)), weights, True, TabularOptions())
     return ValidationSet(task, task.values(target.values), weights)
 
 

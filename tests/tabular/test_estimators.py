@@ -58,6 +58,7 @@ def test_scikit_learns_checks(estimator, check, monkeypatch):
     # The checks make hundreds of fits, so each gets one small network and one refit.
     small = (replace(portfolio.MEMBERS[1], hidden=(32,), pieces=4, batch_size=32, n_steps=160),)
     monkeypatch.setattr(in_memory, "choose_plan", lambda *_: plan.SearchPlan(small, 1, 1, 1, 0, 1))
+    monkeypatch.setattr(portfolio, "STUDENT", replace(portfolio.STUDENT, hidden=(32,), pieces=4))
     check(estimator)
 
 
@@ -105,6 +106,12 @@ def test_a_model_file_holds_no_rows_own_number_but_the_extremes(tmp_path):
         n for n in salary.tolist() if np.float64(n).tobytes() in saved or repr(n).encode() in saved
     ]
     assert set(found) <= {salary.min(), salary.max()}
+
+
+def test_the_model_is_one_network_that_follows_the_held_out_predictions(shop_model):
+    X = shop(1000, 0)[0]
+    assert len(shop_model.record_.members) == 1
+    assert r2_score(shop_model.held_out_predictions_, shop_model.predict(X)) > 0.99
 
 
 def test_its_own_score_is_that_of_new_rows(shop_model):

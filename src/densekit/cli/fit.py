@@ -29,6 +29,13 @@ class EffortChoice(StrEnum):
     BEST = "best"
 
 
+class LossChoice(StrEnum):
+    SQUARED_ERROR = "squared_error"
+    ABSOLUTE_ERROR = "absolute_error"
+    POISSON = "poisson"
+    QUANTILE = "quantile"
+
+
 def _column(text: str) -> Any:
     return typer.Option(metavar="COLUMN", help=text)
 
@@ -43,6 +50,25 @@ def fit(
     effort: Annotated[
         EffortChoice, typer.Option(help="Trades time for accuracy.")
     ] = EffortChoice.DEFAULT,
+    loss: Annotated[
+        LossChoice | None, typer.Option(help="For a quantity.  [default: squared_error]")
+    ] = None,
+    quantile: Annotated[
+        str | None, typer.Option(metavar="LEVELS", help="For --loss quantile, like 0.1,0.9.")
+    ] = None,
+    threshold: Annotated[
+        str,
+        typer.Option(
+            metavar="P",
+            help="Predict the positive class above this probability; or f1 or balanced_accuracy.",
+        ),
+    ] = "0.5",
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The positive class.  [default: the second]")
+    ] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(metavar="balanced", help="Make every class count alike.")
+    ] = None,
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop training after this long.")
     ] = None,
@@ -107,6 +133,11 @@ def fit(
             raise InputError(f"{files.title} can be read only once. Give --checkpoint with files.")
     settings = TabularOptions(
         effort=effort.value,
+        loss=loss.value if loss else "quantile" if quantile else "squared_error",
+        quantile=_levels(quantile) if quantile else 0.5,
+        threshold=_number_or_word(threshold),
+        pos_label=positive,
+        class_weight=class_weight,
         time_limit=time_limit,
         memory_limit=memory_limit,
         categorical=categorical,
@@ -118,6 +149,10 @@ def fit(
         verbose=True,
     )
     saved = _checkpoint(checkpoint, out, resume, aside=json)
+    if task is None and (loss or quantile):
+        task = TaskChoice.REGRESSION
+    elif task is None and (positive or class_weight or settings.threshold != 0.5):
+        task = TaskChoice.CLASSIFICATION
     prepared = prepare_source(files, roles, task.value if task else None, settings, saved)
     is_streamed = isinstance(prepared, StreamedFit)
     _announce(files.title, prepared, is_streamed, saved, aside=json)
@@ -159,6 +194,18 @@ def fit(
         )
     if interrupted:
         raise typer.Exit(130)
+
+
+def _number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _levels(text: str) -> Any:
+    levels = [_number_or_word(part) for part in text.split(",")]
+    return levels if len(levels) > 1 else levels[0]
 
 
 def _checkpoint(given: Path | None, out: Path, resume: bool, aside: bool) -> "Checkpoint":

@@ -18,14 +18,13 @@ from distributed import Client, get_client
 from densekit.dask.prediction import require_frame
 from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import PathLike
-from densekit.spec.details import TrainingState
-from densekit.spec.record import Record
 from densekit.tables import Table, as_frame
 from densekit.tables.schema.roles import Roles
-from densekit.tabular.ensemble import FitResult
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
+from densekit.tabular.finish import Finished
 from densekit.tabular.fit import train
 from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.categories import category_places, count_chunk, merged_counts
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
@@ -40,7 +39,6 @@ from densekit.tabular.streaming.sample import ReservoirSample
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
 from densekit.tabular.streaming.shards import RoundSchedule, Shard, run_bounds
 from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
-from densekit.tabular.streaming.state import record_of
 
 Estimator = TypeVar("Estimator", TabularClassifier, TabularRegressor)
 
@@ -247,7 +245,13 @@ class _ClusterExecutor:
         for replica, address in zip(lost, free, strict=False):
             self.slots[replica] = address
 
-    def record(self, state: TrainingState) -> Record:
-        task = partial(record_of, state=state, class_factors=self.search.class_factors)
-        record: Record = self.client.submit(task, self.preprocessor, self.held, pure=False).result()
-        return record
+    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
+        seconds = resources.deadline - monotonic()  # Clocks differ between machines.
+        rows = self.preprocessor, self.held, self.shards[0] if seconds > 0 else None
+        future = self.client.submit(_finish, task, resources.device, seconds, *rows, pure=False)
+        result: Finished = future.result()
+        return result
+
+
+def _finish(task: Callable[..., Finished], device: str, seconds: float, *rows: Any) -> Finished:
+    return task(*rows, resources=Resources(device, 1, monotonic() + seconds))

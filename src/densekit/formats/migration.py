@@ -10,6 +10,7 @@ from densekit.spec.details import (
     Details,
     DropInDetails,
     ErrorProfile,
+    Intervals,
     MemberSummary,
     NetworkDetails,
     OptimizerState,
@@ -38,9 +39,10 @@ def _typed_details(kind: str, old: Fields) -> Details | None:
         state = None if optimizer is None else OptimizerState(**_with_tuples(optimizer))
         return DropInDetails(parameters, old, state)
     if kind in ("TabularClassifier", "TabularRegressor"):
+        profiles = tuple(ErrorProfile(**errors) for errors in old.get("errors", ()))
         return TabularDetails(
             Validation(**old["validation"]),
-            tuple(ErrorProfile(**errors) for errors in old.get("errors", ())),
+            Intervals(profiles) if profiles else None,
             tuple(MemberSummary(**_with_tuples(design)) for design in old["designs"]),
             tuple(old.get("notices", ())),
             old.get("options", {}),

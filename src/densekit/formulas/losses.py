@@ -53,12 +53,13 @@ SOFTMAX_LINK = Link(trace(exp), normalised=True)
 class Loss:
     """If `link.normalised`, z is normalised, and `slope` is with respect to the raw output.
 
-    `setting` is the loss's one free number. It is an input, so changing it compiles nothing.
+    `setting` is the loss's one free number, or one for each output. It is an input, so changing
+    it compiles nothing.
     """
 
     name: ClassVar[str]
     link: ClassVar[Link] = IDENTITY_LINK
-    setting: float = 0.0
+    setting: float | tuple[float, ...] = 0.0
 
     def value(self, z: Value, y: Value, setting: Value) -> Value:
         raise NotImplementedError
@@ -107,7 +108,7 @@ class Quantile(Loss):
     """The pinball loss, least at the `setting` quantile."""
 
     name = "quantile"
-    setting: float = 0.5
+    setting: float | tuple[float, ...] = 0.5
 
     def value(self, z: Value, y: Value, setting: Value) -> Value:
         return (z - y) * self.slope(z, y, setting)

@@ -1,16 +1,14 @@
 """Runs a fitted record on new rows."""
 
-import math
-from collections.abc import Callable
-from numbers import Real
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.errors import InputError
+from densekit.prediction.intervals import IntervalPredictor
 from densekit.spec.arrays import Array
-from densekit.spec.details import TabularDetails
 from densekit.spec.record import Classes, Quantities, Record
 
 _BLOCK_VALUES = 2**22  # A table is encoded this many values at a time.
@@ -26,6 +24,8 @@ class Predictor:
         self.record = record
         self.n_jobs = n_jobs
         self._runner = Runner(record.members, record.members[0].network.dtype, frozen=True)
+        self._intervals: IntervalPredictor | None = None
+        self._block_rows = max(1, _BLOCK_VALUES // (record.n_inputs + record.n_outputs))
         if record.schema:
             from densekit.tables.schema.encoding import Encoder  # Array models need no polars.
 
@@ -44,7 +44,18 @@ class Predictor:
 
     def interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the predictions' lower and upper bounds, along a new last axis."""
-        return self._by_blocks(X, lambda outputs: self.interval_from(outputs, coverage))
+        self._intervals = intervals = self._intervals or IntervalPredictor(self.record)
+        intervals.check(coverage)
+        from densekit.tables import read_columns
+
+        assert self.record.schema is not None
+        columns, parts = read_columns(X, self.record.schema), []
+        for start in range(0, max(len(columns), 1), size := self._block_rows):
+            some = columns.take(slice(start, start + size))
+            inputs = self._encoder(some.values, range(len(some)), self._runner.dtype)
+            outputs = self._runner(inputs, self.n_jobs)
+            parts.append(intervals.bounds(inputs, outputs, some.values, coverage))
+        return np.concatenate(parts)
 
     def columns(self, X: Any, coverage: float | None = None) -> dict[str, Array]:
         """Return the predictions, any probabilities and any bounds, as `column_names` has them."""
@@ -53,9 +64,7 @@ class Predictor:
         if isinstance(self.record.target, Classes):
             results["probability"] = self.probabilities_from(outputs)
         if coverage is not None:
-            results["lower"], results["upper"] = np.moveaxis(
-                self.interval_from(outputs, coverage), -1, 0
-            )
+            results["lower"], results["upper"] = np.moveaxis(self.interval(X, coverage), -1, 0)
         columns: dict[str, Array] = {}
         for stem, values in results.items():
             names = column_names(self.record, stem)
@@ -70,7 +79,7 @@ class Predictor:
         from densekit.tables import read_columns
 
         columns = read_columns(X, record.schema)
-        n_rows, size = len(columns), max(1, _BLOCK_VALUES // (record.n_inputs + record.n_outputs))
+        n_rows, size = len(columns), self._block_rows
 
         def block(start: int) -> Array:
             rows = range(start, min(start + size, n_rows))
@@ -84,22 +93,6 @@ class Predictor:
             out[start : start + size] = block(start) if start else first
         return out
 
-    def interval_from(self, outputs: Array, coverage: float = 0.9) -> Array:
-        target, details = self.record.target, self.record.details
-        described = details.errors if isinstance(details, TabularDetails) else ()
-        if not isinstance(target, Quantities) or not described:
-            raise InputError("Only a tabular model that predicts numbers has intervals.")
-        if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
-            raise InputError(f"coverage={coverage!r} must lie between 0 and 1, such as 0.9.")
-        values = self.predictions_from(outputs).reshape(outputs.shape)
-        bounds = np.empty((*values.shape, 2))
-        for number, (middle, errors) in enumerate(zip(values.T, described, strict=True)):
-            quantiles = errors.quantiles
-            factor = quantiles[math.ceil(coverage * (len(quantiles) - 1))]
-            reach = factor * np.interp(middle, errors.predictions, errors.errors)
-            bounds[:, number] = np.column_stack([middle - reach, middle + reach])
-        return bounds[:, 0] if target.flat else bounds
-
     def predictions_from(self, outputs: Array) -> Array:
         target = self.record.target
         if isinstance(target, Quantities):
@@ -108,7 +101,7 @@ class Predictor:
         if isinstance(target, Classes):
             if target.multilabel:
                 return (outputs > 0.5).astype(np.int64)
-            labels: Array = target.labels[self.probabilities_from(outputs).argmax(axis=1)]
+            labels: Array = target.labels[decide(target, self.probabilities_from(outputs))]
             return labels
         return outputs
 
@@ -125,6 +118,14 @@ class Predictor:
         return shares
 
 
+def decide(target: Classes, probabilities: Array) -> Array:
+    """Return the position of each row's predicted label."""
+    if len(target.labels) != 2:
+        return np.asarray(probabilities.argmax(axis=1))
+    is_positive = probabilities[:, target.positive] > target.threshold
+    return np.where(is_positive, target.positive, 1 - target.positive)
+
+
 def column_names(record: Record, stem: str) -> list[str]:
     """Return the names of the "prediction", "probability", "lower" or "upper" columns."""
     target = record.target
@@ -132,5 +133,7 @@ def column_names(record: Record, stem: str) -> list[str]:
         if stem == "prediction" and not target.multilabel:
             return [stem]
         return [f"{stem}_{label}" for label in target.texts]
-    names = (target and target.names) or range(record.n_outputs)
+    names: Sequence[object] = (target and target.names) or range(record.n_outputs)
+    if target and len(target.quantiles) > 1:
+        names = target.quantiles
     return [f"{stem}_{name}" for name in names] if record.n_outputs > 1 else [stem]

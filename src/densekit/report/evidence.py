@@ -10,11 +10,12 @@ from densekit import metrics
 from densekit.engine.cpu.runner import Runner
 from densekit.prediction import Predictor
 from densekit.spec.arrays import Array
+from densekit.spec.features import columns_read
 from densekit.spec.record import Classes, Record
 from densekit.tables import Columns
 from densekit.tables.schema.encoding import Encoder
-from densekit.tabular.ensemble import FoldEnsemble, HeldOut
 from densekit.tabular.problem import digest, read_more
+from densekit.tabular.result import HeldOut
 
 _IMPORTANCE_WORK = 1e11  # Multiply-adds in a few seconds.
 _FEWEST_ROWS, _MOST_ROWS = 50, 10_000
@@ -58,16 +59,17 @@ def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Ev
     fair = held_out is not None and held_out.digest == digest(columns, target.values)
     if held_out is None or not fair:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))
-        outputs, panels = predictor.outputs(columns)[rows], [FoldEnsemble(rows, record.members)]
-        held_out = HeldOut(panels, outputs, target.present.astype(np.float64), "")
-    rows = np.concatenate([panel.rows for panel in held_out.folds])
+        held_out = HeldOut(
+            rows, predictor.outputs(columns)[rows], target.present.astype(np.float64), "", rows
+        )
+    rows = held_out.rows
     return Evidence(
         record,
         fair,
         _predicted(predictor, held_out.outputs),
         target.values[rows],
         held_out.weights[rows],
-        _importance(predictor, held_out.folds, columns, target.values, held_out.weights),
+        _importance(predictor, [(rows, record.members)], columns, target.values, held_out.weights),
     )
 
 
@@ -79,15 +81,15 @@ def _predicted(predictor: Predictor, outputs: Array) -> Array:
 
 def _importance(
     predictor: Predictor,
-    panels: Sequence[FoldEnsemble],
+    panels: Sequence[Any],
     columns: Columns,
     truth: Array,
     weights: Array,
 ) -> dict[str, float]:
     record, dtype = predictor.record, np.dtype(np.float32)
-    sources = np.array([feature.column for feature in record.features])
+    sources = np.array([columns_read(feature)[0] for feature in record.features])
     used = np.unique(sources)
-    work = len(used) * sum(m.network.architecture.n_parameters for p in panels for m in p.members)
+    work = len(used) * sum(m.network.architecture.n_parameters for p in panels for m in p[1])
     size = int(np.clip(_IMPORTANCE_WORK / work, _FEWEST_ROWS, _MOST_ROWS // len(panels)))
     rng, encoder = np.random.default_rng(0), Encoder(record.features)
     parts = []

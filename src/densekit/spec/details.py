@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 
 
@@ -61,15 +62,32 @@ class Validation:
 
 @dataclass(frozen=True, eq=False)
 class ErrorProfile:
-    """One target's held-out errors, from which conformal intervals follow.
+    """One target's held-out errors, in its own units.
 
     The usual error is numpy.interp(prediction, predictions, errors). `quantiles` are those of the
-    errors over it, at even levels from 0 to 1.
+    conformity scores, at even levels from 0 to 1.
     """
 
     predictions: Array
     errors: Array
     quantiles: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """All that `prediction.intervals` needs.
+
+    The mean of `networks` gives three quantiles of each target's error, in usual errors, from the
+    model's inputs followed by its (outputs − centres) / spreads. A model of version 1 has none, and
+    its intervals are symmetric and unbounded.
+    """
+
+    profiles: tuple[ErrorProfile, ...]
+    networks: tuple[Network, ...] = ()
+    centres: Array | None = None
+    spreads: Array | None = None
+    # (columns, targets): how far predictions move when a column that had no gaps arrives empty.
+    gap_errors: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +127,7 @@ class TabularDetails:
     """A tabular model's account of its fit."""
 
     validation: Validation
-    errors: tuple[ErrorProfile, ...] = ()  # One for each target that is a quantity.
+    intervals: Intervals | None = None
     members: tuple[MemberSummary, ...] = ()
     notices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.

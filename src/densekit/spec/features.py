@@ -1,6 +1,6 @@
-"""How a table's columns become a network's inputs: each feature makes one input from one column.
+"""How a table's columns become a network's inputs: each feature makes one input.
 
-`column` is a position in the schema. Features are computed in float64 and only then cast.
+A `column` is a position in the schema. Features are computed in float64 and only then cast.
 """
 
 from dataclasses import dataclass
@@ -44,9 +44,7 @@ class Curve:
     fill: float
 
     def __post_init__(self) -> None:
-        matched = self.knots.ndim == 1 and self.knots.shape == self.values.shape
-        if not (matched and len(self.knots) and (np.diff(self.knots) > 0).all()):
-            raise InputError("A curve needs rising knots and one value for each.")
+        _check_curve(self.knots, self.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,4 +55,44 @@ class PerLevel:
     values: Array
 
 
-Feature = Scaled | Missing | Curve | PerLevel
+@dataclass(frozen=True, eq=False)
+class Cross:
+    """values[(Σ multiplier · code) mod len(values)] of several categories."""
+
+    columns: tuple[int, ...]
+    multipliers: tuple[int, ...]
+    values: Array
+
+    def __post_init__(self) -> None:
+        inside = self.values.ndim == 1 and all(0 <= m < len(self.values) for m in self.multipliers)
+        if not (inside and 0 < len(self.columns) == len(self.multipliers) <= 8):
+            raise InputError("A cross needs a multiplier below its size for each of its columns.")
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """numpy.interp(formula(a, b), knots, values) of two numbers; `fill` if that is not finite."""
+
+    columns: tuple[int, int]
+    formula: Formula
+    knots: Array
+    values: Array
+    fill: float
+
+    def __post_init__(self) -> None:
+        _check_curve(self.knots, self.values)
+        if (self.formula.n_inputs, len(self.formula.outputs)) != (2, 1):
+            raise InputError("A pair needs a formula of two values.")
+
+
+Feature = Scaled | Missing | Curve | PerLevel | Cross | Pair
+
+
+def columns_read(feature: Feature) -> tuple[int, ...]:
+    return feature.columns if isinstance(feature, Cross | Pair) else (feature.column,)
+
+
+def _check_curve(knots: Array, values: Array) -> None:
+    matched = knots.ndim == 1 and knots.shape == values.shape
+    if not (matched and len(knots) and (np.diff(knots) > 0).all()):
+        raise InputError("A curve needs rising knots and one value for each.")

@@ -10,7 +10,7 @@ from densekit.formulas.losses import IDENTITY_LINK, Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Details, TabularDetails
-from densekit.spec.features import Feature, PerLevel
+from densekit.spec.features import Cross, Feature, PerLevel, columns_read
 from densekit.spec.schema import Kind, Schema
 
 
@@ -31,6 +31,9 @@ class Classes:
     labels: Array  # In the type that they were given in, and in scikit-learn's sorted order.
     multilabel: bool = False
     name: str = ""
+    # Of two labels, that at `positive` is predicted if its probability is above `threshold`.
+    positive: int = 1
+    threshold: float = 0.5
 
     @property
     def texts(self) -> list[str]:
@@ -48,7 +51,8 @@ class Quantities:
     centre: Array
     scale: Array
     flat: bool = False  # One output, returned with shape (rows,).
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # Of the targets.
+    quantiles: tuple[float, ...] = ()  # One level for all the targets, or several for one target.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +74,9 @@ class Record:
         if len(self.features) != (self.n_inputs if self.schema else 0):
             raise InputError(f"The features do not fit the model's {self.n_inputs} inputs.")
         for feature in self.features:
-            if not self._feature_fits(feature):
-                raise InputError(f"A feature does not fit column {feature.column}.")
+            for place in columns_read(feature):
+                if not self._feature_fits(feature, place):
+                    raise InputError(f"A feature does not fit column {place}.")
 
     @property
     def n_inputs(self) -> int:
@@ -92,17 +97,21 @@ class Record:
         target, shape = self.target, (self.n_outputs,)
         if isinstance(target, Classes):
             binary = shape == (1,) and target.labels.shape == (2,) and not target.multilabel
-            return binary or target.labels.shape == shape
+            decides = target.positive in (0, 1) and 0 <= target.threshold <= 1
+            return decides and (binary or target.labels.shape == shape)
         if isinstance(target, Quantities):
-            named = len(target.names) in (0, self.n_outputs)
+            n_levels = len(target.quantiles) or 1
+            named = len(target.names) * n_levels in (0, self.n_outputs)
             flat_is_single = not target.flat or shape == (1,)
             return named and flat_is_single and target.centre.shape == target.scale.shape == shape
         return True
 
-    def _feature_fits(self, feature: Feature) -> bool:
-        if self.schema is None or not 0 <= feature.column < len(self.schema.columns):
+    def _feature_fits(self, feature: Feature, place: int) -> bool:
+        if self.schema is None or not 0 <= place < len(self.schema.columns):
             return False
-        column = self.schema.columns[feature.column]
+        column = self.schema.columns[place]
+        if isinstance(feature, Cross):
+            return column.kind is Kind.CATEGORY
         if isinstance(feature, PerLevel):
             return column.kind is Kind.CATEGORY and feature.values.shape == (column.n_codes,)
         return column.kind in (Kind.NUMBER, Kind.DATE)

@@ -34,6 +34,7 @@ class Column:
     spellings: tuple[str, ...] = ()  # How else training wrote the levels and the missing cells.
     zone: str = "UTC"  # The zone of times that name none. Empty if no time in training named one.
     first_year: int = 1969  # A two-digit year lies in the hundred years from this one.
+    complete: bool = False  # Whether training had a value in every row.
     rounding: float = 0.0  # A column that is constant but for rounding: how far from `low` it is.
     percent_as_fraction: bool = True  # Whether "25%" is 0.25 if training had only small numbers.
 

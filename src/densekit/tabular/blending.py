@@ -15,7 +15,8 @@ from scipy.special import softmax
 from densekit.formulas.losses import Link
 from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
-from densekit.tabular.task import Classification, Task, linked
+from densekit.tabular.task import Classification, Task
+from densekit.tabular.transforms import linked
 from densekit.training.blas import blas_threads
 
 
@@ -55,7 +56,7 @@ class ValidationSet:
         return ValidationSet(self.task, self.values[rows], self.weights[rows])
 
     def loss(self, predictions: Array) -> float:
-        losses = self.task.losses(self.task.statistic(predictions, self.values))
+        losses = self.task.row_losses(predictions, self.values)
         return float(np.average(losses, weights=self.weights))
 
     def score(self, predictions: Array) -> float:
@@ -86,8 +87,10 @@ class ValidationSet:
         def cost(logs: Array) -> tuple[float, Array]:
             weights = softmax(logs)
             statistic = np.tensordot(weights, statistics, 1)
-            value = task.losses(statistic) @ by_row - prior * np.log(weights).sum()
-            gradient = np.tensordot(statistics, task.gradients(statistic) * by_row[:, None], 2)
+            value = task.losses(statistic, self.values) @ by_row - prior * np.log(weights).sum()
+            gradient = np.tensordot(
+                statistics, task.gradients(statistic, self.values) * by_row[:, None], 2
+            )
             pulls = weights * gradient - prior
             return float(value), pulls - weights * pulls.sum()
 

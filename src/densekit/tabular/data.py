@@ -1,6 +1,7 @@
 """A table in memory, encoded once for all the networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from densekit.spec.schema import Kind
 from densekit.tables.schema.encoding import Encoder
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout, choose_features, relevance
-from densekit.tabular.problem import Problem
+from densekit.tabular.interactions import Interaction, InteractionFinder
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem import Problem, choose_task
 from densekit.tabular.splits import Folds, choose_folds
 from densekit.tabular.target_encoding import CategoryStats
-from densekit.tabular.task import TargetTransform, Task, choose_task
+from densekit.tabular.task import Task
+from densekit.tabular.transforms import TargetTransform
 
 _MOST_ENCODING_FOLDS = 10  # More folds share their sums, which keeps those small.
 
@@ -28,12 +32,16 @@ class TrainingData:
     inputs: Array
     values: Array
     weights: Array
+    interactions: tuple[Interaction, ...] = ()  # The layout's last features.
+    offers: tuple[range, ...] = ()  # For each fold, the places of those that it found.
 
     @classmethod
-    def of(cls, problem: Problem, rng: np.random.Generator) -> "TrainingData":
+    def of(
+        cls, problem: Problem, options: TabularOptions, rng: np.random.Generator
+    ) -> "TrainingData":
         folds, columns = choose_folds(problem, rng), problem.columns
         rows, earlier = folds.rows, folds.numbers > 0 if folds.in_time else True
-        task = choose_task(problem.target, rows, problem.weights[rows], earlier)
+        task = choose_task(problem.target, rows, problem.weights[rows], earlier, options)
         values = task.values(problem.target.values)
         targets, numbers = task.encoding_targets(values[rows]), folds.numbers % _MOST_ENCODING_FOLDS
         categories = {
@@ -53,6 +61,39 @@ class TrainingData:
             encoder.fill(inputs[len(columns) :], problem.given_columns.values)
         chosen.cross_fit(inputs, rows, columns, numbers)
         return cls(chosen.layout, task, folds, inputs, values, problem.weights)
+
+    @property
+    def encoding_folds(self) -> Array:
+        """The fold of each of `folds.rows`, whose own targets its target means leave out."""
+        return self.folds.numbers % _MOST_ENCODING_FOLDS
+
+    def with_interactions(self, problem: Problem, n_folds: int) -> "TrainingData":
+        """Append the interactions that each of the first folds finds on its training rows."""
+        folds, rows, columns = self.folds, self.folds.rows, problem.columns
+        targets = self.task.encoding_targets(self.values[rows])
+        finder = InteractionFinder(columns, rows, targets, self.encoding_folds)
+        by_fold = [
+            finder.find((folds.numbers != n) | (folds.given is not None)) for n in range(n_folds)
+        ]
+        found, first = [each for own in by_fold for each in own], self.layout.n_inputs
+        if not found:
+            return self
+        extra = np.zeros((len(self.inputs), len(found)), np.float32)
+        if problem.given_columns is not None:
+            Encoder([each.feature for each in found]).fill(
+                extra[len(columns) :], problem.given_columns.values
+            )
+        training = columns.take(rows).values
+        extra[rows] = np.array([each.inputs(training, self.encoding_folds) for each in found]).T
+        ends = pairwise(accumulate(map(len, by_fold), initial=first))
+        features = (*self.layout.features, *(each.feature for each in found))
+        return replace(
+            self,
+            layout=replace(self.layout, features=features),
+            inputs=np.hstack([self.inputs, extra]),
+            interactions=tuple(found),
+            offers=tuple(range(*pair) for pair in ends),
+        )
 
     def samples(self, transform: TargetTransform) -> Samples:
         used = self.weights[self.weights > 0]

@@ -1,63 +1,31 @@
-"""The finish that both searches share: blend the networks, score them, and make the record."""
+"""The blend of a search's candidates, which is the student's teacher."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.messages import Notice
+from densekit.engine.cpu.runner import Runner
+from densekit.formulas.losses import Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.details import MemberSummary, TabularDetails, Validation
-from densekit.spec.record import Classes, Member, Quantities, Record
-from densekit.spec.schema import Schema
+from densekit.spec.details import MemberSummary
+from densekit.spec.record import Member
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.conformal import describe_errors
 from densekit.tabular.features import InputLayout
-from densekit.tabular.member import initial_network
-from densekit.tabular.portfolio import MemberConfig
-from densekit.tabular.task import TargetTransform, rescaled
-from densekit.training.driver import Ending
-
-# One bias and no weights: the member that a table with nothing to learn is left with.
-_CONSTANT = MemberConfig("constant", hidden=(), level_size=1)
+from densekit.tabular.member import constant_network
+from densekit.tabular.transforms import linked, rescaled
 
 
 class Candidate(NamedTuple):
-    """One configuration's finished networks, their held-out outputs and their losses by round."""
+    """One configuration's finished models, their held-out outputs and their losses by round."""
 
     name: str
     held_out: HeldOutOutputs
-    networks: Sequence[Network]
+    models: Sequence[Network | Callable[[Array], Array]]
+    interactions: bool  # Whether it reads any.
     training_losses: Sequence[list[float]]  # For each network that was validated.
     held_out_losses: Sequence[list[float]]
-
-
-class FoldEnsemble(NamedTuple):
-    """Rows of the training table, and a blend of the networks that were not trained on them."""
-
-    rows: Array
-    members: tuple[Member, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """What a report on the training table needs. It is never saved."""
-
-    folds: list[FoldEnsemble]
-    outputs: Array  # For the folds' rows, in turn.
-    weights: Array  # For every row of the table.
-    digest: str  # Of the table.
-
-
-class FitResult(NamedTuple):
-    """What a tabular fit returns, however it ran. The record holds the notices' texts."""
-
-    record: Record
-    ending: Ending
-    notices: tuple[Notice, ...] = ()
-    held_out: HeldOut | None = None
 
 
 class Ensemble:
@@ -70,9 +38,10 @@ class Ensemble:
         candidates: Sequence[Candidate],
         include_constant: bool = True,
     ) -> None:
-        self._layout, self._validation, self._candidates = layout, validation, candidates
+        self.layout, self.validation, self._candidates = layout, validation, candidates
+        self._include_constant = include_constant
         plain = validation.task.transforms["plain"]
-        self._constant = _constant_network(layout, plain)
+        self._constant = constant_network(layout, plain)
         bias = self._constant.parameters["layer0.bias"]
         self._guess = HeldOutOutputs(plain.link, np.tile(bias, (len(validation.values), 1)))
         fixed = [self._guess] if include_constant or not candidates else []
@@ -80,46 +49,76 @@ class Ensemble:
         self._blend = validation.blend(self._held_out, len(fixed))
         self.outputs = validation.cross_fitted(self._held_out, len(fixed))
 
-    def members(self, networks: Iterable[Sequence[Network]] | None = None) -> tuple[Member, ...]:
-        """Blend the candidates' networks, or these others for each candidate."""
-        groups = [*(networks or (each.networks for each in self._candidates)), [self._constant]]
+    def _parts(self) -> Iterator[tuple[Any, Link, float, float]]:
+        """Yield each model that the blend uses, with its link, inverse temperature and weight."""
+        groups = [*(each.models for each in self._candidates), [self._constant]]
+        for group, held_out, factor, weight in zip(
+            groups, self._held_out, *self._blend, strict=False
+        ):
+            for model in group if weight else ():
+                yield model, held_out.link, float(factor), float(weight) / len(group)
+
+    def members(self) -> tuple[Member, ...]:
+        """Return the blend's networks. They are all of it only if it is `of_networks`."""
         return tuple(
-            Member(rescaled(network, factor), held_out.link, float(weight) / len(group))
-            for group, held_out, factor, weight in zip(
-                groups, self._held_out, *self._blend, strict=False
-            )
-            for network in group
-            if weight
+            Member(rescaled(model, factor), link, weight)
+            for model, link, factor, weight in self._parts()
+            if isinstance(model, Network)
         )
 
-    def record(self, schema: Schema, method: str) -> Record:
-        """`method` says how the validation rows were chosen."""
-        validation, target = self._validation, self._validation.task.target
-        scores = validation.score(self.outputs), validation.score(self._guess.predictions())
-        errors = []
-        if isinstance(target, Quantities):
-            predicted, truth = (
-                target.centre + target.scale * v for v in (self.outputs, validation.values)
-            )
-            errors = describe_errors(predicted, truth, validation.weights)
-        details = TabularDetails(
-            Validation(validation.task.metric, *scores, method, len(self.outputs)),
-            tuple(errors),
-            tuple(map(self._summary, self._candidates, *self._blend)),
+    def of_networks(self) -> "Ensemble":
+        """Return the best blend without trees, which is one that a model can hold."""
+        kept = [each for each in self._candidates if isinstance(each.models[0], Network)]
+        if len(kept) == len(self._candidates):
+            return self
+        return Ensemble(self.layout, self.validation, kept, self._include_constant)
+
+    def teacher(self, n_jobs: int | None) -> Callable[[Array], Array]:
+        """Return a function from encoded rows to the blend's outputs."""
+        runner = (
+            Runner(members, np.dtype(np.float32), frozen=True)
+            if (members := self.members())
+            else None
         )
-        kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
-        return Record(kind, self.members(), target, schema, self._layout.features, details)
+        forests = [part for part in self._parts() if not isinstance(part[0], Network)]
+
+        def outputs(inputs: Array) -> Array:
+            parts = [
+                weight * linked(link, factor * own(inputs)) for own, link, factor, weight in forests
+            ]
+            return np.asarray(sum(parts, runner(inputs, n_jobs) if runner else 0))
+
+        return outputs
+
+    @property
+    def is_constant(self) -> bool:
+        return not self._blend.weights[: len(self._candidates)].any()
+
+    @property
+    def interaction_weight(self) -> float:
+        """The share of the blend that reads interactions."""
+        pairs = zip(self._candidates, self._blend.weights, strict=False)
+        return float(sum(weight for candidate, weight in pairs if candidate.interactions))
+
+    @property
+    def constant_outputs(self) -> Array:
+        return self._guess.predictions()
+
+    def summaries(self) -> tuple[MemberSummary, ...]:
+        return tuple(map(self._summary, self._candidates, *self._blend))
 
     def _summary(self, candidate: Candidate, factor: float, weight: float) -> MemberSummary:
-        pairs = zip(candidate.training_losses, candidate.held_out_losses, strict=True)
-        training, held = np.mean([(own[: len(other)], other) for own, other in pairs], 0).tolist()
-        score = self._validation.score(candidate.held_out.predictions(factor))
-        count = len(candidate.networks)
+        training, held = (
+            _mean_curve(candidate.training_losses),
+            _mean_curve(candidate.held_out_losses),
+        )
+        score = self.validation.score(candidate.held_out.predictions(factor))
+        count = len(candidate.models)
         return MemberSummary(
-            candidate.name, float(weight), count, score, tuple(training), tuple(held)
+            candidate.name, float(weight), count, score, training[: len(held)], held
         )
 
 
-def _constant_network(layout: InputLayout, transform: TargetTransform) -> Network:
-    network = initial_network(_CONSTANT, layout, transform, np.random.default_rng(0))
-    return transform.finished(rescaled(network, 0.0, transform.start))
+def _mean_curve(curves: Sequence[list[float]]) -> tuple[float, ...]:
+    """Average the losses of each round that all the folds reached."""
+    return tuple(map(float, np.mean(list(zip(*curves, strict=False)) or np.empty((0, 1)), axis=1)))

@@ -1,7 +1,7 @@
 """TabularClassifier and TabularRegressor: the tabular fit behind scikit-learn's interface."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from time import monotonic
@@ -26,9 +26,9 @@ from densekit.tables.io.sources import is_source, open_source
 from densekit.tables.schema.roles import Roles, are_names, split_frame
 from densekit.tables.schema.targets import TaskName, read_target
 from densekit.tables.table import Selection
-from densekit.tabular.ensemble import FitResult
 from densekit.tabular.fit import prepare_arrays, prepare_source, train, with_validation_rows
 from densekit.tabular.options import TabularOptions
+from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.training.driver import Ending
 from densekit.validation import Seed
@@ -138,7 +138,8 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         """Become the model that a fit has made, and give its warnings."""
         record = result.record
         assert record.schema is not None
-        self.__dict__.pop("feature_names_in_", None)
+        for name in "feature_names_in_", "threshold_":
+            self.__dict__.pop(name, None)
         self._predictor = Predictor(record)
         self.record_, self._held_out = record, result.held_out
         self.validation_ = asdict(record.tabular.validation)
@@ -149,8 +150,28 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array([c.name for c in record.schema.columns], object)
         if isinstance(record.target, Classes):
             self.classes_ = record.target.labels
+            if len(self.classes_) == 2:
+                self.threshold_ = record.target.threshold
         warn_of(result.notices)
         return self
+
+    @property
+    def held_out_predictions_(self) -> Array:
+        """Each training row's prediction by models that never saw it; NaN if it was not held out.
+
+        A classifier's are probabilities, as from `predict_proba`.
+        """
+        predictor, held_out = self._ready(), self._held_out
+        if held_out is None:
+            raise AttributeError(
+                "held_out_predictions_ is kept only by a fit in memory, and not by a streamed fit "
+                "or a model file."
+            )
+        is_classes = self.task == "classification"
+        convert = predictor.probabilities_from if is_classes else predictor.predictions_from
+        predictions = convert(held_out.outputs)[held_out.places]
+        predictions[held_out.places < 0] = np.nan
+        return predictions
 
     def predict(self, X: Any) -> Array:
         """Columns are matched by name, or by position if either table has no names.
@@ -214,6 +235,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     __doc__ = f"""Predicts a label, with calibrated probabilities, from a table as it is.
 
     `class_weight` is "balanced" or a weight for each label; the labels are in `classes_`.
+    Of two labels, `pos_label` is predicted if its probability is above `threshold`. That may be
+    "f1" or "balanced_accuracy", to choose it on held-out rows; it is kept in `threshold_`.
 
     {BaseTabular.__doc__}"""
 
@@ -229,6 +252,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         numeric: Selection = None,
         ignore: Selection = None,
         class_weight: Any = None,
+        threshold: float | str = 0.5,
+        pos_label: Any = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -247,6 +272,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
             verbose=verbose,
         )
         self.class_weight = class_weight
+        self.threshold = threshold
+        self.pos_label = pos_label
 
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""
@@ -265,9 +292,43 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
     __doc__ = f"""Predicts one number or several, with intervals, from a table as it is.
 
+    `loss` decides what is predicted: the mean under "squared_error" or "poisson", the median under
+    "absolute_error", or under "quantile" that `quantile`. A list of them gives a column for each.
+
     {BaseTabular.__doc__}"""
 
     task = "regression"
+
+    def __init__(
+        self,
+        *,
+        effort: str = "default",
+        time_limit: float | None = None,
+        memory_limit: Limit = None,
+        categorical: Selection = None,
+        numeric: Selection = None,
+        ignore: Selection = None,
+        loss: str = "squared_error",
+        quantile: float | Sequence[float] = 0.5,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            effort=effort,
+            time_limit=time_limit,
+            memory_limit=memory_limit,
+            categorical=categorical,
+            numeric=numeric,
+            ignore=ignore,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            device=device,
+            verbose=verbose,
+        )
+        self.loss = loss
+        self.quantile = quantile
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the lower and upper bounds: (rows, 2), or (rows, targets, 2) if y was 2-D."""

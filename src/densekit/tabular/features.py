@@ -1,7 +1,7 @@
 """Chooses the inputs that the networks share, and lays them out so that each kind is contiguous."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from densekit.formulas import Value, floor, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
 from densekit.spec.arrays import Array
-from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
+from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled, columns_read
 from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind
 from densekit.tables import Columns
 from densekit.tabular import portfolio
@@ -42,6 +42,7 @@ class Views(NamedTuple):
 @dataclass(frozen=True)
 class InputLayout:
     """The order of the inputs: direct ones, a code per category, then each view of the numbers.
+    Any interactions come last.
 
     Direct inputs enter the first layer as they are: flags, target means and frequencies.
     """
@@ -51,6 +52,42 @@ class InputLayout:
     levels: tuple[int, ...]  # The rows of each category's table. Row 0 is for rare or new levels.
     n_numbers: int
     n_views: int
+    offered: range = range(0)  # The interactions that a member reads, as further direct inputs.
+    n_extra: int = 0  # Inputs that follow the features and are not among them.
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.features) + self.n_extra
+
+    @property
+    def interactions(self) -> range:
+        return range(self.start("scaled") + self.n_views * self.n_numbers, len(self.features))
+
+    def with_extra(self, count: int) -> "InputLayout":
+        """Offer every interaction, and this many inputs that follow the features."""
+        return replace(
+            self, offered=range(self.interactions.start, len(self.features) + count), n_extra=count
+        )
+
+    def narrowed(
+        self, n_views: int, interactions: Sequence[int] = ()
+    ) -> tuple["InputLayout", Array]:
+        """Keep the first views and these interactions. Also return where the inputs were."""
+        n_views = min(n_views, self.n_views)
+        width = self.start("scaled") + n_views * self.n_numbers
+        places = [*range(width), *interactions]
+        features = tuple(self.features[place] for place in places)
+        layout = replace(
+            self, features=features, n_views=n_views, offered=range(width, len(places))
+        )
+        return layout, np.array(places)
+
+    def inputs_by_column(self) -> dict[int, Array]:
+        places: dict[int, list[int]] = {}
+        for place, feature in enumerate(self.features):
+            for column in columns_read(feature):
+                places.setdefault(column, []).append(place)
+        return {column: np.array(own) for column, own in places.items()}
 
     @property
     def n_sources(self) -> int:
@@ -70,7 +107,8 @@ class ChosenFeatures(NamedTuple):
     def cross_fit(self, inputs: Array, rows: Array | slice, columns: Columns, folds: Array) -> None:
         """Give these training rows their folds' target means, in place of the saved ones."""
         for place, means in self.out_of_fold.items():
-            codes = np.asarray(columns.values[self.layout.features[place].column])
+            [column] = columns_read(self.layout.features[place])
+            codes = np.asarray(columns.values[column])
             inputs[rows, place] = means[folds, codes[rows]]
 
 
@@ -166,9 +204,7 @@ def _views(place: int, x: Array) -> Views:
     normal -= np.average(normal, weights=counts)
     n_knots = int(np.clip(len(x) // portfolio.ROWS_PER_KNOT, 3, portfolio.MOST_KNOTS))
     kept = np.unique(np.searchsorted(position, np.linspace(0, 1, n_knots)))
-    gaps = np.diff(distinct[kept])
-    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
-    knots = np.unique(_rounded(distinct[kept], nearest / 2))
+    knots = rounded_knots(distinct[kept])
     centre, scale = _rounded(np.array([median, spread]), spread / 10).tolist()
     curves = []
     for values in position, normal:
@@ -177,8 +213,15 @@ def _views(place: int, x: Array) -> Views:
     return Views(Scaled(place, centre, scale, _SOFT_CLIP), *curves)
 
 
+def rounded_knots(knots: Array) -> Array:
+    """Move rising knots to round numbers near them, so that none is a row's own value."""
+    gaps = np.diff(knots) if len(knots) > 1 else np.abs(knots)
+    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))[: len(knots)]
+    return np.unique(_rounded(knots, nearest / 2))
+
+
 def _rounded(values: Array, within: Array | float) -> Array:
-    """Round to the greatest power of ten up to `within`, so that no row's own value is saved."""
+    """Round to the greatest power of ten up to `within`."""
     step = 10.0 ** np.floor(np.log10(np.maximum(within, 1e-300)))
     return np.asarray(np.round(values / step) * step)
 
@@ -212,4 +255,5 @@ def relevance(layout: InputLayout, inputs: Array, targets: Array) -> Array:
         between = sum(np.bincount(bins, s) ** 2 for s in targets.T) @ (1 / np.maximum(counts, 1))
         # Chance alone gives 1 / rows for each bin after the first, give or take as much again.
         shares.append(max(between / total - 2 * (np.count_nonzero(counts) - 1) / len(inputs), 0))
-    return np.array(shares[:n_leading] + shares[n_leading:] * layout.n_views)
+    of_interactions = [max(shares)] * len(layout.interactions)
+    return np.array(shares[:n_leading] + shares[n_leading:] * layout.n_views + of_interactions)

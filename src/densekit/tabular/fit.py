@@ -15,10 +15,10 @@ from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.roles import Roles, prepare
 from densekit.tables.schema.targets import TaskName
-from densekit.tabular.ensemble import FitResult
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources, TabularOptions, progress_bar
 from densekit.tabular.problem import problem_of, read_problem, with_validation
+from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.local import StreamedFit
@@ -38,7 +38,7 @@ def prepare_arrays(
     """Read a frame or an array. `arguments` are sample_weight, groups and time, row by row."""
     table = as_frame(X)
     schema, target = infer_schema(table, **options.overrides), read_target(y, task)
-    problem = read_problem(X, table, schema, target, class_weight=options.class_weight, **arguments)
+    problem = read_problem(X, table, schema, target, options, **arguments)
     return InMemoryFit(problem, options, int((~target.present).sum()))
 
 
@@ -55,8 +55,8 @@ def prepare_source(
         job = StreamedJob.of(source.name, roles, task, options, checkpoint.open())
         return StreamedFit(source, job, checkpoint)
     data = prepare(table, roles, task)
-    problem = problem_of(data, options.class_weight)
-    return InMemoryFit(problem, options, len(table) - len(data.y), (data.features, data.y))
+    problem = problem_of(data, options)
+    return InMemoryFit(problem, options, len(table) - len(data.y), data)
 
 
 def with_validation_rows(fit: InMemoryFit | StreamedFit, X_val: Any, y_val: Any) -> PreparedFit:

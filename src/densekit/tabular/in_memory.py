@@ -1,14 +1,22 @@
-"""A fit of a table that is held whole: encode, search, blend."""
+"""A fit of a table that is held whole: encode, search, finish."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from densekit.messages import left_out
+from densekit.spec.arrays import Array
 from densekit.tables import Table
+from densekit.tables.schema.roles import TrainingSet
+from densekit.tabular import portfolio
 from densekit.tabular.data import TrainingData
-from densekit.tabular.ensemble import Ensemble, FitResult, FoldEnsemble, HeldOut
+from densekit.tabular.distillation import TrainingRows
+from densekit.tabular.ensemble import Ensemble
+from densekit.tabular.finish import SearchOutcome, finish_after
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.plan import choose_plan
 from densekit.tabular.problem import Problem, digest
+from densekit.tabular.result import FitResult, HeldOut
 from densekit.tabular.search import ModelSearch
 from densekit.validation import generator
 
@@ -20,7 +28,7 @@ class InMemoryFit:
     problem: Problem
     options: TabularOptions
     n_without_target: int
-    rows: tuple[Table, Table] | None = None  # The features and the targets, if read from a source.
+    source: TrainingSet | None = None  # If the table was read from one.
 
     @property
     def n_rows(self) -> int:
@@ -28,35 +36,57 @@ class InMemoryFit:
 
     def run(self, resources: Resources) -> FitResult:
         rng = generator(self.options.random_state)
-        data = TrainingData.of(self.problem, rng)
+        data = TrainingData.of(self.problem, self.options, rng)
         plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
-        search = ModelSearch(data, plan, resources, int(rng.integers(2**32)))
+        if any(config.interactions for config in plan.configs):
+            data = data.with_interactions(self.problem, plan.n_folds)
+        searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
+        search = ModelSearch(data, plan, resources.leaving(portfolio.FINISH_SHARE), searching)
         search.run()
-        try:
-            return self._finish(data, search)
-        except KeyboardInterrupt:  # It takes a moment, and without it all the training is lost.
-            return self._finish(data, search)
+        rest = resources.part(1 - portfolio.FINISH_SHARE, 1)
+        result = finish_after(
+            search.ending, lambda: self._outcome(data, search), self.options, rest, finishing
+        )
+        notices = (*self.problem.notices, *left_out(self.n_without_target), *result.notices)
+        held_out = self._held_out(np.concatenate(search.held_rows()), result.outputs)
+        return FitResult(result.record, result.ending, notices, held_out)
 
     def report_rows(self) -> tuple[Table, Table]:
         """Return the features and the targets that a report on this fit is about."""
-        assert self.rows is not None
-        return self.rows
+        assert self.source is not None
+        return self.source.features, self.source.y
 
-    def _finish(self, data: TrainingData, search: ModelSearch) -> FitResult:
-        problem, folds = self.problem, data.folds
-        ensemble = Ensemble(
-            data.layout, search.validation(), search.candidates(), not folds.in_time
+    def _outcome(self, data: TrainingData, search: ModelSearch) -> SearchOutcome:
+        folds, rows = data.folds, data.folds.rows
+        return SearchOutcome(
+            Ensemble(data.layout, search.validation(), search.candidates(), not folds.in_time),
+            self.problem.columns.schema,
+            folds.method,
+            data.inputs[np.concatenate(search.held_rows())],
+            TrainingRows(
+                data.layout,
+                data.inputs,
+                rows,
+                data.weights[rows],
+                data.interactions,
+                self.problem.columns,
+                data.encoding_folds,
+            ),
+            len(rows),
+            np.average(data.values[rows], axis=0, weights=data.weights[rows]),
         )
+
+    def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
+        problem = self.problem
+        places = np.full(len(problem.weights), -1)
+        places[rows] = np.arange(len(rows))
+        places = places[: len(problem.columns)]
+        if problem.originals is not None:
+            places = places[problem.originals]
+        if self.source is not None:  # Its rows without a target were left out earlier.
+            own, places = places, np.full(len(self.source.present), -1)
+            places[self.source.present] = own
         table = problem.given_columns or problem.columns
         first = len(problem.weights) - len(table)
-        by_fold = [
-            FoldEnsemble(rows - first, ensemble.members(search.fold_networks(number)))
-            for number, rows in enumerate(search.held_rows())
-        ]
         mark = digest(table, problem.target.values[first:])
-        return FitResult(
-            ensemble.record(problem.columns.schema, folds.method),
-            search.ending,
-            (*problem.notices, *left_out(self.n_without_target)),
-            HeldOut(by_fold, ensemble.outputs, problem.weights[first:], mark),
-        )
+        return HeldOut(rows - first, outputs, problem.weights[first:], mark, places)

@@ -2,11 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from densekit.engine.samples import Samples
 from densekit.spec.arrays import Array
+from densekit.tabular.options import Resources
 from densekit.tabular.runs import FoldModel, MemberRun, RunSpec
 from densekit.tabular.splits import Split
 from densekit.training.driver import Ending, run
@@ -28,13 +30,13 @@ def has_cluster() -> bool:
     return False
 
 
-def run_remotely(
-    runs: Sequence[MemberRun], deadline: float, report: Callable[[], None], must_end: bool
-) -> Ending:
+def run_remotely(runs: Sequence[MemberRun], resources: Resources, must_end: bool) -> Ending:
     """The results are those of running here. If it `must_end`, the first gives a network anyway."""
     import joblib
 
-    until = time.time() + deadline - time.monotonic()  # Machines share no monotonic clock.
+    until = (
+        time.time() + resources.deadline - time.monotonic()
+    )  # Machines share no monotonic clock.
 
     def call(member: MemberRun) -> Any:
         # Arrays that are arguments of their own are sent once, however many calls use them.
@@ -50,7 +52,7 @@ def run_remotely(
     for member, (own_ending, result) in zip(runs, results, strict=True):
         member.result = result
         ending = ending if own_ending is Ending.FINISHED else own_ending
-        report()
+        resources.report(fmean(each.done for each in runs))
     return ending
 
 

@@ -25,7 +25,7 @@ from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
 from densekit.tabular.portfolio import MemberConfig
-from densekit.tabular.task import TargetTransform
+from densekit.tabular.transforms import TargetTransform, rescaled
 from densekit.training.schedules import cosine
 from densekit.training.trainer import Recipe
 
@@ -36,7 +36,7 @@ def architecture_of(config: MemberConfig, layout: InputLayout, n_outputs: int) -
     activation = ACTIVATIONS[config.activation]
     layers = [Layer(*ends, activation) for ends in pairwise(widths)]
     last = Layer(widths[-1], n_outputs, ACTIVATIONS["identity"])
-    return Architecture(len(layout.features), (*layers, last), front)
+    return Architecture(layout.n_inputs, (*layers, last), front)
 
 
 def _front(config: MemberConfig, layout: InputLayout) -> list[Block]:
@@ -46,6 +46,8 @@ def _front(config: MemberConfig, layout: InputLayout) -> list[Block]:
             levels - 1 if levels - 1 <= portfolio.MOST_ONE_HOT else portfolio.WIDE_LEVEL_SIZE
         )
         blocks.append(Lookup(start, levels, max(min(size, levels - 1), 1)))
+    if layout.offered:
+        blocks.append(Copy(layout.offered.start, len(layout.offered)))
     if count := layout.n_numbers:
         blocks.append(Copy(layout.start(config.view), count))
         if config.pieces:
@@ -80,6 +82,13 @@ def initial_network(
         scale = (shares / shares.max() + 1e-3) ** config.focus
         values["scale"] = scale / max(np.sqrt(np.mean(scale**2)), 0.25)
     return Network(architecture, {name: v.astype(np.float32) for name, v in values.items()})
+
+
+def constant_network(layout: InputLayout, transform: TargetTransform) -> Network:
+    """Return a finished network with a bias and no weights, for when nothing can be learnt."""
+    config = MemberConfig("constant", hidden=(), level_size=1)
+    network = initial_network(config, layout, transform, np.random.default_rng(0))
+    return transform.finished(rescaled(network, 0.0, transform.start))
 
 
 def _initial_values(
@@ -131,6 +140,7 @@ def recipe_of(
         schedule=cosine,
         regularisation_schedule=_easing if config.easing else None,
         factors=factors,
+        bfloat16=True,  # Where the processor has it.
     )
 
 

@@ -2,19 +2,29 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from numbers import Integral
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from densekit.engine.threads import check_n_jobs
+from densekit.errors import InputError
+from densekit.messages import listed, quoted
+from densekit.spec.arrays import Array
+from densekit.tables import Target
 from densekit.tables.io.memory import Budget, Limit
+from densekit.tables.schema.labels import positions_among
 from densekit.tables.table import Selection
 from densekit.tabular.portfolio import EFFORTS
 from densekit.validation import Seed, amount, choice, generator
 
 OVERRIDES = ("categorical", "numeric", "ignore")
+LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "quantile")
+THRESHOLD_METRICS = ("f1", "balanced_accuracy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +37,11 @@ class TabularOptions:
     categorical: Selection = None
     numeric: Selection = None
     ignore: Selection = None
+    loss: str = "squared_error"
+    quantile: Any = 0.5
     class_weight: Any = None
+    threshold: float | str = 0.5
+    pos_label: Any = None
     random_state: Seed = None
     n_jobs: int | None = None
     device: str = "cpu"
@@ -39,6 +53,16 @@ class TabularOptions:
             amount(self.time_limit, "time_limit", zero=False)
         if self.memory_limit is not None:
             Budget.of(self.memory_limit)
+        choice(self.loss, "loss", LOSS_NAMES)
+        levels = self.levels if isinstance(self.levels, tuple) else (self.levels,)
+        if not levels or len(set(levels)) < len(levels):
+            raise InputError(f"quantile={self.quantile!r} is not valid. List each level once.")
+        if self.loss != "quantile" and self.levels != 0.5:
+            raise InputError(f"quantile={self.quantile!r} needs loss='quantile' (--loss quantile).")
+        if isinstance(self.threshold, str):
+            choice(self.threshold, "threshold", THRESHOLD_METRICS)
+        else:
+            amount(self.threshold, "threshold", 1, zero=False)
         generator(self.random_state)
         check_n_jobs(self.n_jobs)
 
@@ -46,15 +70,53 @@ class TabularOptions:
     def overrides(self) -> dict[str, Selection]:
         return {name: getattr(self, name) for name in OVERRIDES}
 
+    @property
+    def levels(self) -> float | tuple[float, ...]:
+        """`quantile`, as one number or a tuple of them."""
+        if np.ndim(self.quantile) == 0:
+            return amount(self.quantile, "quantile", 1, zero=False)
+        return tuple(amount(level, "quantile", 1, zero=False) for level in self.quantile)
+
+    def check_suits(self, target: Target) -> None:
+        """Refuse, before any training, an option that this target would leave unused."""
+        n_classes = 0 if target.labels is None else len(target.labels)
+        kind = f"has {n_classes:,} classes" if n_classes else "is a quantity"
+        for name, is_given, need, suits in (
+            ("loss", self.loss != "squared_error", "a quantity", not n_classes),
+            ("class_weight", self.class_weight is not None, "classes", n_classes),
+            ("threshold", self.threshold != 0.5, "two classes", n_classes == 2),
+            ("pos_label", self.pos_label is not None, "two classes", n_classes == 2),
+        ):
+            if is_given and not suits:
+                raise InputError(f"{name} is for {need}, but the target {kind}. Leave it out.")
+        if target.labels is not None:
+            self.positive(target.labels)
+
+    def positive(self, labels: Array) -> int | None:
+        """Return the position of `pos_label`, which the command gives as text."""
+        if self.pos_label is None:
+            return None
+        [position] = positions_among(np.array([self.pos_label], object), labels).tolist()
+        if position < 0:
+            raise InputError(
+                f"The positive label {quoted(self.pos_label)} is not one of the classes. "
+                f"Use one of {listed(labels.tolist())}."
+            )
+        return int(position)
+
     def deciding(self) -> tuple[Any, ...]:
         """Return the options that decide what is learnt from given columns."""
-        return self.effort, self.class_weight
+        return self.effort, self.class_weight, self.loss, self.levels
 
     def saved(self) -> dict[str, Any]:
         """Return the options as a model file can hold them."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         if not isinstance(self.random_state, Integral):
             options["random_state"] = None
+        if not isinstance(self.pos_label, str | Real | None):
+            options["pos_label"] = str(self.pos_label)
+        if np.ndim(self.quantile):
+            options["quantile"] = list(map(float, self.quantile))
         for name in OVERRIDES:
             if not isinstance(options[name], str | Integral | None):
                 options[name] = list(options[name])
@@ -69,6 +131,20 @@ class Resources:
     n_jobs: int | None = None
     deadline: float = math.inf  # By time.monotonic.
     on_progress: Callable[[float], None] | None = None  # Takes the share of the work that is done.
+
+    def report(self, done: float) -> None:
+        if self.on_progress:
+            self.on_progress(done)
+
+    def part(self, start: float, end: float) -> "Resources":
+        """Return the resources of a stage that takes the work from one share done to another."""
+        return replace(self, on_progress=lambda done: self.report(start + (end - start) * done))
+
+    def leaving(self, share: float) -> "Resources":
+        """Return the resources of a stage that leaves this share of the time and the work."""
+        left = self.deadline - time.monotonic()
+        deadline = self.deadline - share * left if 0 < left < math.inf else self.deadline
+        return replace(self.part(0, 1 - share), deadline=deadline)
 
 
 @contextmanager

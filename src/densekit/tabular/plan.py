@@ -1,15 +1,20 @@
 """Sizes the portfolio for a table: which members train, how long, and on how many folds."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.trees import MOST_OUTPUTS
+from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
 from densekit.tabular.member import architecture_of
-from densekit.tabular.portfolio import MemberConfig
+from densekit.tabular.portfolio import Config, MemberConfig, TreeConfig
+from densekit.tabular.regression import QuantileRegression
 from densekit.tabular.splits import Folds
 from densekit.tabular.task import Task
 
@@ -23,7 +28,7 @@ class SearchPlan:
     Then `n_refits` networks learn from all the rows.
     """
 
-    configs: Configs
+    configs: tuple[Config, ...]
     n_screening_folds: int
     n_finalists: int
     n_folds: int
@@ -39,10 +44,45 @@ def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> S
     )
     # Networks that would have gone to more folds learn from all the rows instead.
     n_refits = max(settings.n_refits, 3 - n_folds, 2 if folds.in_time else 0)
-    configs = _configs(effort, layout, task, len(training))
+    configs: tuple[Config, ...] = (
+        *_configs(effort, layout, task, len(training)),
+        *_trees(effort, task),
+    )
     return SearchPlan(
         configs, n_screening, settings.n_finalists, n_folds, settings.growth, n_refits
     )
+
+
+class StudentPlan(NamedTuple):
+    """The student's configuration, its inputs, and how many rows the teacher labels for it."""
+
+    config: MemberConfig
+    layout: InputLayout
+    places: Array  # Of its inputs, among the teacher's.
+    n_rows: int
+
+
+def student_plan(
+    effort: str, layout: InputLayout, interactions: Sequence[int], task: Task, n_rows: int
+) -> StudentPlan | None:
+    """Size the student to the table. There is none if the teacher's outputs would be too many."""
+    length = portfolio.EFFORTS[effort].student_length
+    layout, places = layout.narrowed(portfolio.STUDENT_VIEWS, interactions)
+    n_seen = length * portfolio.STUDENT_ROWS_SEEN * n_rows**0.5
+    n_labelled = int(np.clip(n_seen / portfolio.STUDENT_PASSES, *portfolio.STUDENT_ROWS))
+    n_labelled = min(
+        n_labelled, portfolio.MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
+    )
+    if n_labelled < min(2 * n_rows, portfolio.STUDENT_ROWS[0]):
+        return None
+    config = _narrowed(portfolio.STUDENT, layout)
+    n_steps = _whole_rounds(max(n_seen / config.batch_size, portfolio.FEWEST_STUDENT_STEPS))
+    return StudentPlan(replace(config, n_steps=n_steps), layout, places, n_labelled)
+
+
+def interval_config(layout: InputLayout, n_rows: int) -> MemberConfig:
+    """Return the configuration of the networks that learn the held-out errors' quantiles."""
+    return _sized(portfolio.INTERVAL_MEMBER, n_rows, 1)
 
 
 def streamed_configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Configs:
@@ -80,6 +120,16 @@ def _configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Confi
         if name in task.transforms:
             configs = [replace(c, transform=name) if c.name in members else c for c in configs]
     return tuple(_sized(_narrowed(c, layout), n_rows, settings.length) for c in configs)
+
+
+def _trees(effort: str, task: Task) -> tuple[TreeConfig, ...]:
+    """Trees are grown for means and probabilities, and not for quantiles or many classes."""
+    if isinstance(task, QuantileRegression) or task.n_outputs > MOST_OUTPUTS:
+        return ()
+    configs = portfolio.TREES[: portfolio.EFFORTS[effort].n_trees]
+    return tuple(
+        c if c.transform in task.transforms else replace(c, transform="plain") for c in configs
+    )
 
 
 def enlarged(parent: MemberConfig, layout: InputLayout, task: Task, growth: float) -> MemberConfig:

@@ -29,10 +29,28 @@ class MemberConfig:
     embedding_decay: float = 1.0  # A multiple of `decay`.
     dropout: float = 0.2
     easing: bool = False  # Whether decay and dropout fall to zero in the second half.
+    interactions: bool = False  # Whether it also reads those that its fold found.
     length: float = 1.0  # Its share of the usual number of steps.
     batch_size: int = 128
     n_steps: int = 1024
 
+
+@dataclass(frozen=True)
+class TreeConfig:
+    """A kind of boosted trees in the teacher."""
+
+    name: str
+    depth: int = 6
+    n_trees: int = 480  # The most; growing stops when the held-out loss no longer falls.
+    rate: float = 0.06
+    penalty: float = 3.0  # Added to each leaf's curvature.
+    input_share: float = 0.35  # Of the inputs, which each depth chooses among.
+    row_share: float = 0.6  # Of the rows, on which the splits are chosen.
+    transform: str = "plain"
+    interactions: bool = False
+
+
+Config = MemberConfig | TreeConfig
 
 _FINE = MemberConfig(
     "fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
@@ -58,6 +76,10 @@ MEMBERS = (
     MemberConfig("lean", (128,), view="scaled", pieces=8, focus=0.2, decay=0.8, dropout=0.3),
     replace(_FINE, name="brief", length=0.25),
 )
+TREES = (
+    TreeConfig("trees"),
+    TreeConfig("trees with interactions", transform="poisson", interactions=True),
+)
 # The members that use each of these target transforms, where the task has it.
 SPECIAL_TRANSFORMS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused", "waves", "lean")}
 
@@ -66,12 +88,14 @@ class Effort(NamedTuple):
     """How much an in-memory search tries."""
 
     n_configs: int
+    n_trees: int  # Of the kinds of trees.
     length: float  # A multiple of the usual number of steps.
     screening_rows: int  # Held-out rows enough to choose the finalists,
     final_rows: int  # and to weigh them.
     n_finalists: int
     growth: float  # How many times longer a member that has more to learn is trained.
     n_refits: int
+    student_length: float  # A multiple of the usual number of the student's steps.
 
 
 class StreamedEffort(NamedTuple):
@@ -84,9 +108,9 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(4, 1, 0, 2_500, 2, 0, 0),
-    "default": Effort(len(MEMBERS), 1, 1_300, 6_000, 6, 4, 7),
-    "best": Effort(len(MEMBERS), 2, 4_000, 40_000, 8, 5, 16),
+    "fast": Effort(4, 1, 0.6, 0, 2_500, 2, 0, 0, 0.4),
+    "default": Effort(7, 2, 0.6, 1_300, 6_000, 6, 4, 0, 1),
+    "best": Effort(len(MEMBERS), 2, 2, 4_000, 40_000, 8, 5, 16, 3),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
@@ -106,7 +130,7 @@ MOST_ENCODING_TARGETS = 8
 ENCODING_CLIP = 0.002  # The share of the targets at each end that target encoding pulls in.
 PILED_SHARE, PILED_ROWS = 0.02, 10  # With so many rows on it, an extreme target is a real bound.
 POISSON_SKEW, POISSON_MEAN = 0.75, 5  # Skew above the first, and mean / spread below the second.
-HUBER_KURTOSIS = 15
+HUBER_KURTOSIS, HUBER_EVENNESS = 15, 1.5  # The second bounds the longer tail over the shorter.
 MOST_SMOOTHED_CLASSES = 100  # Smoothed targets take a value per row and class.
 SMOOTHING, SMOOTHING_GAIN = 0.1, 1.4
 
@@ -146,6 +170,22 @@ CLEAR_GAIN, LATE_SHARE = 0.85, 0.6
 LARGE_HIDDEN, LARGE_RATE, LARGE_DECAY = (256, 256), 0.01, 0.2
 SMOOTHED_PIECES, SMOOTHED_SIZE, SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1
 
+# Trees.
+TREE_BINS, MOST_TREE_INPUTS, MOST_TREE_ROWS = 48, 48, 200_000
+TREE_PATIENCE = 2  # In rounds.
+
+# Interactions. One counts if it explains this share of the residual, and is so many standard
+# errors beyond chance.
+LEAST_INTERACTION, INTERACTION_ERRORS = 0.002, 5
+FEWEST_INTERACTION_ROWS, CROSS_ROWS, PAIR_ROWS = 200, 30_000, 3_000
+ADDITIVE_COLUMNS, CROSS_COLUMNS, PAIR_COLUMNS = 64, 10, 14  # Those that say most alone.
+MOST_CROSSES, MOST_PAIRS, MOST_INTERACTION_TARGETS = 10, 8, 3
+CROSS_SHRINKAGE = 0.5  # Of what an interaction explains, which is taken out of the residual.
+CELLS_PER_ROW, MOST_CELLS = 4, 250_000  # Of a cross whose combinations are hashed.
+LIKE_SPREADS = 4  # Within this factor, two numbers may be in one unit.
+INTERACTION_BINS, BINNING_ROWS, PAIR_KNOTS = 10, 500, 33
+STUDENT_INTERACTIONS = 24
+
 # Blending. The priors are in log-likelihood: few rows leave the weights near even, and the
 # temperature near 1.
 DIRICHLET_PRIOR, TEMPERATURE_PRIOR = 0.6, 10.0
@@ -153,5 +193,32 @@ LEAST_BLEND_WEIGHT = 0.03  # Less is not worth the time that it adds to a predic
 BLEND_FOLDS = 4
 TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.
 
+# The student.
+STUDENT = MemberConfig(
+    "student", (128, 128), view="scaled", pieces=64, level_size=0, decay=0.02, dropout=0.0
+)
+STUDENT_VIEWS = 2
+STUDENT_ROWS_SEEN = 8_000  # Times the square root of the table's rows.
+FEWEST_STUDENT_STEPS, STUDENT_PASSES = 640, 16
+STUDENT_ROWS = 4_000, 500_000  # The fewest and the most that the teacher labels.
+MOST_LABELLED_VALUES = 50_000_000
+MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other rows.
+FIDELITY_ROWS = 2_000
+MOST_EXCESS_LOSS = 10.0  # As a share of the teacher's. Beyond this, the ensemble is kept.
+FINISH_SHARE = 0.3  # Of a time limit, for the student and the intervals.
+BALANCE_ROWS = 200_000  # Rows enough to make the predictions' total that of the targets.
+
+# Warnings and hints.
+CONSTANT_ERRORS = 2  # A gain over the constant guess within this many standard errors is none.
+LOW_RECALL = 0.1
+COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.
+
 # Intervals.
+INTERVAL_MEMBER = MemberConfig(
+    "errors", (32,), view="scaled", level_size=2, rate=0.01, decay=0.3, dropout=0.1, length=0.5
+)
+ERROR_LEVELS = 0.05, 0.5, 0.95
+INTERVAL_FOLDS, FEWEST_INTERVAL_ROWS = 4, 100
+LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
+GAP_ROWS, GAP_GROUPS = 256, 100
 INTERVAL_LEVELS, ROWS_PER_BIN, MOST_BINS = 1001, 150, 10

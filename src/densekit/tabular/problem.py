@@ -1,6 +1,7 @@
 """The arguments of `fit`, read and checked: columns, a target, and the rows to learn from."""
 
 import hashlib
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
+from densekit.spec.record import Classes
 from densekit.spec.schema import Kind, Schema
 from densekit.tables import (
     Columns,
@@ -20,12 +22,18 @@ from densekit.tables import (
     read_target,
 )
 from densekit.tables.parse.conventions import read_values
+from densekit.tables.schema.columns import with_completeness
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.schema.roles import TrainingSet
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.regression import MeanRegression, PoissonRegression, QuantileRegression
+from densekit.tabular.task import Classification, Task
 from densekit.validation import check_sample_weight, class_weights
 
 _TELLING_COLUMNS = 3
 _MOST_COPIES = 20
+_ALL_NINES = re.compile(r"9{3,}(\.9+)?")
+_PLACEHOLDER_FACTOR = 1_000
 _SAMPLE_ROWS = 2_000
 
 
@@ -45,6 +53,7 @@ class Problem:
     time: Array | None = None
     given: Array | None = None  # The positions of the validation rows.
     given_columns: Columns | None = None
+    originals: Array | None = None  # If copies were merged, the row that stands for each.
 
 
 def read_problem(
@@ -52,16 +61,19 @@ def read_problem(
     table: Table,
     schema: Schema,
     target: Target,
+    options: TabularOptions,
     *,
     sample_weight: Any = None,
-    class_weight: Any = None,
     groups: Any = None,
     time: Any = None,
 ) -> Problem:
     """`table` is X as a frame. An array X is read as it is, so that its columns are views."""
     _require_length(len(target.values), len(table), "y")
     weights = check_sample_weight(1 if sample_weight is None else sample_weight, len(table))
-    weights = _with_class_weights(weights * target.present, target, class_weight)
+    weights = _with_class_weights(weights * target.present, target, options.class_weight)
+    options.check_suits(target)
+    if target.labels is None:
+        _check_quantities(table, target, options.loss)
     rows = np.flatnonzero(weights)
     if len(rows) < 2:
         raise InputError(
@@ -73,6 +85,7 @@ def read_problem(
             "Give rows of at least two classes."
         )
     columns = read_columns(X if isinstance(X, np.ndarray) else table, schema)
+    columns = with_completeness(columns)
     notices = (
         *table.notes,
         *target.notices,
@@ -91,10 +104,10 @@ def read_problem(
     return _without_copies(problem) if groups is None and time is None else problem
 
 
-def problem_of(data: TrainingSet, class_weight: Any) -> Problem:
+def problem_of(data: TrainingSet, options: TabularOptions) -> Problem:
     """Return the problem of a table whose columns were given their roles by name."""
     X, arguments = data.features, data.fit_arguments
-    return read_problem(X, X, data.schema, data.target, class_weight=class_weight, **arguments)
+    return read_problem(X, X, data.schema, data.target, options, **arguments)
 
 
 def with_validation(problem: Problem, X: Any, y: Any, class_weight: Any) -> Problem:
@@ -150,8 +163,7 @@ def _require_length(found: int, n_rows: int, name: str) -> None:
 def _with_class_weights(weights: Array, target: Target, class_weight: Any) -> Array:
     if class_weight is None:
         return weights
-    if target.labels is None:
-        raise InputError("class_weight is for classes, but the target is a quantity.")
+    assert target.labels is not None
     totals = np.bincount(np.maximum(target.values, 0), weights, len(target.labels))
     weighted: Array = weights * class_weights(class_weight, target.labels, totals)[target.values]
     return weighted
@@ -202,4 +214,40 @@ def _without_copies(problem: Problem) -> Problem:
         return problem
     weights = np.zeros_like(problem.weights)
     weights[rows[starts]] = np.add.reduceat(problem.weights[rows], starts)
-    return replace(problem, weights=weights, rows=rows[starts])
+    originals = np.arange(len(weights))
+    originals[rows] = rows[starts].repeat(np.diff(starts, append=len(rows)))
+    return replace(problem, weights=weights, rows=rows[starts], originals=originals)
+
+
+def _check_quantities(table: Table, target: Target, loss: str) -> None:
+    """Refuse a placeholder such as 999999, and targets that the loss cannot take."""
+    for number, y in enumerate(target.values.T):
+        name, sizes = "".join(target.names[number : number + 1]), np.nan_to_num(np.abs(y))
+        if loss == "poisson" and (y < 0).any():
+            row = int(np.argmax(y < 0))
+            problem = f"the target is {y[row]:g}, but the Poisson loss needs 0 or more."
+            raise table.error(f"{problem} Correct it, or use another loss.", name, row)
+        largest = np.unique(sizes)[::-1].tolist()
+        usual = next((size for size in largest if not _ALL_NINES.fullmatch(f"{size:.15g}")), 0)
+        if 0 < _PLACEHOLDER_FACTOR * usual < largest[0]:
+            row = int(np.argmax(sizes))
+            problem = (
+                f"the target {y[row]:.15g} is all nines and over {_PLACEHOLDER_FACTOR:,} times "
+                "every other, so it probably stands for a missing value. Leave such cells empty."
+            )
+            raise table.error(problem, name, row)
+
+
+def choose_task(
+    target: Target, rows: Array, weights: Array, earlier: Array | bool, options: TabularOptions
+) -> Task:
+    """`weights` and `earlier` follow `rows`. Only earlier rows decide the constant guess."""
+    values, known = target.values[rows], weights * earlier
+    if target.labels is not None:
+        return Classification(Classes(target.labels, name="".join(target.names)), values, known)
+    if options.loss == "absolute_error":
+        return QuantileRegression(target, values, weights, known, 0.5, "mae")
+    if options.loss == "quantile":
+        return QuantileRegression(target, values, weights, known, options.levels, "pinball_loss")
+    kind = PoissonRegression if options.loss == "poisson" else MeanRegression
+    return kind(target, values, weights, known)

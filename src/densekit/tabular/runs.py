@@ -1,26 +1,30 @@
 """One network of the search: its training, and its outputs for the rows held out from it."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.samples import Inputs, Samples
+from densekit.engine.threads import thread_count
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.tabular.features import InputLayout
 from densekit.tabular.member import initial_network, recipe_of
+from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import N_ROUNDS, MemberConfig
 from densekit.tabular.splits import Split
-from densekit.tabular.task import TargetTransform
-from densekit.training.driver import Work
+from densekit.tabular.transforms import TargetTransform
+from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
 from densekit.training.stopping import BestCheckpoint
 from densekit.training.trainer import Rows, Trainer
@@ -36,15 +40,29 @@ class RunSpec:
     seed: int
     n_rounds: int = N_ROUNDS  # With fewer, training stops part of the way through its schedule.
     device: str = "cpu"
+    start: Network | None = None  # To train further, in place of a new network.
 
 
 class FoldModel(NamedTuple):
-    """A trained network that is ready for its transform's link, and its held-out raw outputs."""
+    """A trained model that is ready for its transform's link, and its held-out raw outputs."""
 
-    network: Network
+    model: Network | Callable[[Array], Array]  # Trees are a function of the encoded rows.
     outputs: Array
     training_losses: list[float]
     held_out_losses: list[float]
+
+
+class Run(Protocol):
+    """The training of one model."""
+
+    result: FoldModel | None
+
+    @property
+    def done(self) -> float: ...
+
+    def work(self, n_jobs: int = 1) -> Work[None]: ...
+
+    def finish(self) -> None: ...
 
 
 class CrossFittedCheckpoint:
@@ -124,7 +142,7 @@ class MemberRun:
     def _trainer(self, rows: Array, rng: np.random.Generator, n_jobs: int) -> Trainer:
         spec, config = self.spec, self.spec.config
         relevance = self.relevance(rows) if config.focus else None
-        network = initial_network(config, spec.layout, spec.transform, rng, relevance)
+        network = spec.start or initial_network(config, spec.layout, spec.transform, rng, relevance)
         return Trainer(
             network,
             recipe_of(config, network.architecture, spec.transform),
@@ -147,3 +165,17 @@ class MemberRun:
 
 def raw_outputs(network: Network, inputs: Inputs) -> Array:
     return Runner([Member(network)], network.dtype)(inputs, 1)
+
+
+def train_runs(runs: Sequence[Run], resources: Resources) -> Ending:
+    """Train these networks on this machine, side by side."""
+    if not runs:
+        return Ending.FINISHED
+    threads_each = max(thread_count(resources.n_jobs) // len(runs), 1)
+    return run(
+        [member.work(threads_each) for member in runs],
+        n_jobs=resources.n_jobs,
+        together=resources.device != "cpu",
+        time_limit=resources.deadline - time.monotonic(),
+        on_progress=lambda: resources.report(fmean(member.done for member in runs)),
+    )

@@ -8,27 +8,26 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product, takewhile
-from statistics import fmean
 
 import numpy as np
 
-from densekit.engine.threads import thread_count
 from densekit.errors import DivergenceError
-from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
+from densekit.tabular.boosting import BoostingRun
 from densekit.tabular.data import TrainingData
 from densekit.tabular.ensemble import Candidate
 from densekit.tabular.joblib_backend import has_cluster, run_remotely
 from densekit.tabular.options import Resources
 from densekit.tabular.plan import SearchPlan, enlarged
-from densekit.tabular.portfolio import N_ROUNDS, MemberConfig
-from densekit.tabular.runs import FoldModel, MemberRun, RunSpec
+from densekit.tabular.portfolio import N_ROUNDS, Config, MemberConfig, TreeConfig
+from densekit.tabular.runs import FoldModel, MemberRun, Run, RunSpec, train_runs
 from densekit.tabular.splits import Split
-from densekit.training.driver import Ending, run
+from densekit.training.driver import Ending
 
 
 class ModelSearch:
@@ -39,9 +38,9 @@ class ModelSearch:
     ) -> None:
         self.ending = Ending.FINISHED
         self._data, self._plan, self._resources = data, plan, resources
-        self._by_fold: dict[MemberConfig, list[MemberRun]] = defaultdict(list)
-        self._refits: dict[MemberConfig, list[MemberRun]] = defaultdict(list)
-        self._contenders = list(plan.configs)
+        self._by_fold: dict[Config, list[Run]] = defaultdict(list)
+        self._refits: dict[Config, list[Run]] = defaultdict(list)
+        self._contenders = [c for c in plan.configs if data.offers or not c.interactions]
         self._samples = cache(data.samples)
         self._rng = np.random.default_rng(seed)
         self._done = 0.0
@@ -50,8 +49,8 @@ class ModelSearch:
         plan, in_time, deadline = self._plan, self._data.folds.in_time, self._resources.deadline
         # A forecast needs networks that have seen the latest rows, so time is kept for them.
         early = (time.monotonic() + deadline) / 2 if in_time else deadline
-        stages: Sequence[tuple[Callable[[], list[MemberRun]], float]] = (
-            (lambda: self._missing_runs(plan.configs, plan.n_screening_folds), 0.3),
+        stages: Sequence[tuple[Callable[[], list[Run]], float]] = (
+            (lambda: self._missing_runs(self._contenders, plan.n_screening_folds), 0.3),
             (self._try_larger_network, 0.45),
             (self._remaining_folds, 0.75),
         )
@@ -80,57 +79,61 @@ class ModelSearch:
     def candidates(self) -> list[Candidate]:
         return [self._candidate(config, len(self.held_rows())) for config in self._configs()]
 
-    def fold_networks(self, fold: int) -> list[list[Network]]:
-        """Return, for each candidate, its network that was not trained on this fold."""
-        return [[self._fold_models(config)[fold].network] for config in self._configs()]
-
-    def _candidate(self, config: MemberConfig, n_folds: int) -> Candidate:
+    def _candidate(self, config: Config, n_folds: int) -> Candidate:
         models = self._fold_models(config)
-        networks = [member.result.network for member in self._refits[config] if member.result]
-        # Networks that missed the latest rows give way to those that saw them.
-        if not (networks and self._data.folds.in_time):
-            networks += [model.network for model in models]
+        refits = [member.result.model for member in self._refits[config] if member.result]
+        # Models that missed the latest rows give way to those that saw them.
+        kept = (
+            refits if refits and self._data.folds.in_time else [*refits, *(m.model for m in models)]
+        )
         link = self._data.task.transforms[config.transform].link
         return Candidate(
             config.name,
             HeldOutOutputs(link, np.concatenate([model.outputs for model in models[:n_folds]])),
-            networks,
+            kept,
+            config.interactions,
             [model.training_losses for model in models],
             [model.held_out_losses for model in models],
         )
 
-    def _configs(self) -> list[MemberConfig]:
+    def _configs(self) -> list[Config]:
         """Return the contenders that can be judged."""
         return list(filter(self._fold_models, self._contenders))
 
-    def _fold_models(self, config: MemberConfig) -> list[FoldModel]:
+    def _fold_models(self, config: Config) -> list[FoldModel]:
         """Return the configuration's results, up to the first fold that has none."""
         finished = takewhile(lambda member: member.result, self._by_fold[config])
         return [member.result for member in finished if member.result]
 
-    def _missing_runs(self, configs: Sequence[MemberConfig], n_folds: int) -> list[MemberRun]:
+    def _missing_runs(self, configs: Sequence[Config], n_folds: int) -> list[Run]:
         """Return the runs that these configurations still lack, fold by fold."""
         runs = []
         for number, config in product(range(n_folds), configs):
             if number == len(self._by_fold[config]):
-                runs.append(self._new_run(config, partial(self._data.folds.split, number)))
+                runs.append(self._new_run(config, number))
                 self._by_fold[config].append(runs[-1])
         return runs
 
-    def _new_run(
-        self, config: MemberConfig, split: Callable[[], Split], n_rounds: int = N_ROUNDS
-    ) -> MemberRun:
+    def _new_run(self, config: Config, fold: int | None, n_rounds: int = N_ROUNDS) -> Run:
+        """With no fold, the model learns from all the rows."""
         data, seed = self._data, int(self._rng.integers(2**32))
-        transform = data.task.transforms[config.transform]
-        spec = RunSpec(config, data.layout, transform, seed, n_rounds, self._resources.device)
-        return MemberRun(spec, self._samples(transform), split, data.relevance)
+        transform, rows = data.task.transforms[config.transform], data.folds.rows
+        split = partial(Split, rows, rows[:0]) if fold is None else partial(data.folds.split, fold)
+        layout, samples = data.layout, self._samples(transform)
+        if config.interactions:
+            layout = replace(layout, offered=data.offers[fold or 0])
+        if isinstance(config, TreeConfig):
+            return BoostingRun(config, layout, transform, seed, samples, split)
+        spec = RunSpec(config, layout, transform, seed, n_rounds, self._resources.device)
+        return MemberRun(spec, samples, split, data.relevance)
 
-    def _try_larger_network(self) -> list[MemberRun]:
+    def _try_larger_network(self) -> list[Run]:
         """Do so if the best member was still learning, and more than a sum of effects."""
         if not self._plan.growth:
             return []
-        validation, predictions = self._calibrated()
-        losses = dict(zip(self._configs(), map(validation.loss, predictions), strict=True))
+        networks = [each for each in self._configs() if isinstance(each, MemberConfig)]
+        validation, predictions = self._calibrated(networks)
+        losses = dict(zip(networks, map(validation.loss, predictions), strict=True))
         best = min(losses, key=losses.__getitem__)
         additive = min((loss for c, loss in losses.items() if not c.hidden), default=math.inf)
         was_learning = self._best_round(best) >= portfolio.LATE_SHARE * N_ROUNDS
@@ -140,55 +143,50 @@ class ModelSearch:
         self._contenders.append(larger)
         return self._missing_runs([larger], self._plan.n_screening_folds)
 
-    def _remaining_folds(self) -> list[MemberRun]:
-        configs, weights = self._configs(), self._blend_weights()
+    def _remaining_folds(self) -> list[Run]:
+        weights = self._blend_weights(configs := self._configs())
         order = np.argsort(-weights, kind="stable")[: self._plan.n_finalists]
         self._contenders = [configs[place] for place in order if weights[place]]
         return self._missing_runs(self._contenders, self._plan.n_folds)
 
-    def _refit(self) -> list[MemberRun]:
+    def _refit(self) -> list[Run]:
         """Share the networks out as the blend would, each stopping where its folds did best."""
-        if not (self._plan.n_refits and (configs := self._configs())):
+        configs = [each for each in self._configs() if isinstance(each, MemberConfig)]
+        if not (self._plan.n_refits and configs):
             return []
-        weights, rows, runs = self._blend_weights(), self._data.folds.rows, []
+        weights, runs = self._blend_weights(configs), []
         for _ in range(self._plan.n_refits):
             have = np.array([len(self._refits[config]) for config in configs])
             config = configs[np.argmax(weights / (have + 0.5))]
             n_rounds = self._best_round(config) + 1
-            runs.append(self._new_run(config, lambda: Split(rows, rows[:0]), n_rounds))
+            runs.append(self._new_run(config, None, n_rounds))
             self._refits[config].append(runs[-1])
         return runs
 
-    def _best_round(self, config: MemberConfig) -> int:
+    def _best_round(self, config: Config) -> int:
         losses = [model.held_out_losses for model in self._fold_models(config)]
         return int(np.argmin(np.mean(losses, axis=0)))
 
-    def _calibrated(self) -> tuple[ValidationSet, list[Array]]:
-        if not (candidates := self.candidates()):
+    def _calibrated(self, configs: Sequence[Config]) -> tuple[ValidationSet, list[Array]]:
+        if not configs:
             raise DivergenceError("Every network diverged. Check the weights and the target.")
-        validation = self.validation()
-        return validation, [validation.calibrated(each.held_out) for each in candidates]
+        validation, n_folds = self.validation(), len(self.held_rows())
+        members = (self._candidate(config, n_folds).held_out for config in configs)
+        return validation, list(map(validation.calibrated, members))
 
-    def _blend_weights(self) -> Array:
-        validation, predictions = self._calibrated()
+    def _blend_weights(self, configs: Sequence[Config]) -> Array:
+        validation, predictions = self._calibrated(configs)
         return validation.blend_weights(predictions)
 
-    def _train(self, runs: list[MemberRun], deadline: float, done: float) -> None:
+    def _train(self, runs: list[Run], deadline: float, done: float) -> None:
         """`done` is about the share of the whole search that is over once these runs are."""
-        resources, before, self._done = self._resources, self._done, done
-
-        def report() -> None:
-            if resources.on_progress:
-                resources.on_progress(before + (done - before) * fmean(each.done for each in runs))
-
-        if runs and has_cluster():
-            self.ending = run_remotely(runs, deadline, report, must_end=not self._configs())
-        elif runs:
-            threads_each = max(thread_count(resources.n_jobs) // len(runs), 1)
-            self.ending = run(
-                [member.work(threads_each) for member in runs],
-                n_jobs=resources.n_jobs,
-                together=resources.device != "cpu",
-                time_limit=deadline - time.monotonic(),
-                on_progress=report,
-            )
+        resources = replace(self._resources.part(self._done, done), deadline=deadline)
+        self._done = done
+        if not runs:
+            return
+        self.ending = Ending.FINISHED
+        if has_cluster() and (remote := [each for each in runs if isinstance(each, MemberRun)]):
+            self.ending = run_remotely(remote, resources, must_end=not self._configs())
+            runs = [each for each in runs if not isinstance(each, MemberRun)]
+        if self.ending is Ending.FINISHED:
+            self.ending = train_runs(runs, resources)

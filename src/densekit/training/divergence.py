@@ -61,7 +61,7 @@ def excess_over_constant(
     for chosen in _sample(rows), rows:
         some = samples.take(chosen)
         outputs = Runner([Member(network)], network.dtype)(some.inputs, 1)
-        reached, constant = _mean_loss(loss, outputs, some), _constant_loss(loss, some)
+        reached, constant = mean_loss(loss, outputs, some), _constant_loss(loss, some)
         if reached <= allowed * constant:
             return None
     # However rare a class is, the loss of even odds is no fault.
@@ -85,7 +85,7 @@ def _shares(samples: Samples) -> Array:
     return weights / (weights.sum() or 1)
 
 
-def _mean_loss(loss: Loss, outputs: Array, samples: Samples) -> float:
+def mean_loss(loss: Loss, outputs: Array, samples: Samples) -> float:
     return float(_losses_by_output(loss, outputs, samples).sum())
 
 

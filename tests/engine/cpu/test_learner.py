@@ -11,7 +11,7 @@ from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.learner import Factors, batches
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
-from densekit.formulas.losses import LOSSES
+from densekit.formulas.losses import LOSSES, Quantile
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Cosine, Network, Ramps
 from densekit.training.driver import complete
@@ -166,3 +166,15 @@ def test_a_shuffle_sends_each_row_anywhere_with_equal_chance():
         counts = np.bincount(np.argwhere(orders == row)[:, 1] // 100)
         assert abs(counts - 200).max() < 55
     assert (orders == np.arange(1000)).sum(axis=1).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_each_output_can_have_its_own_quantile():
+    network, samples = problem([4, 3], 50, "float64")
+    levels, parameters = np.array([0.1, 0.5, 0.8]), network.parameters
+    value, gradients = Objective(network, Quantile(tuple(levels)), samples)(parameters)
+    errors = (
+        samples.inputs @ parameters["layer0.weights"] + parameters["layer0.bias"] - samples.targets
+    )
+    slopes = (errors > 0) - levels
+    assert value == pytest.approx((errors * slopes).sum(axis=1).mean())
+    np.testing.assert_allclose(gradients["layer0.bias"], slopes.mean(axis=0))

@@ -14,7 +14,7 @@ from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas import sqrt, tanh
 from densekit.formulas.activations import ACTIVATIONS, as_activation
-from densekit.formulas.losses import LOSSES, as_loss
+from densekit.formulas.losses import LOSSES, Quantile, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.training.driver import complete, run
@@ -217,3 +217,11 @@ def test_an_input_that_is_not_finite_is_named(value):
     samples.inputs[7, 2] = value
     with pytest.raises(InputError, match="row 7, column 2"):
         complete(fit_of(network, Recipe(SQUARED, 4), samples, "cuda", 1).work())
+
+
+def test_each_output_can_have_its_own_quantile():
+    network, loss = (
+        random_network(architecture_of([4, 7, 5]), "float64"),
+        Quantile((0.1, 0.3, 0.5, 0.7, 0.9)),
+    )
+    assert_gradients_match(network, loss, samples_for(network, SQUARED, 30))

@@ -89,7 +89,7 @@ class CpuLearner(Learner):
             deltas=forward.stages[-1].deltas,
             losses=losses,
             width=width,
-            setting=loss.setting,
+            settings=np.full(width, loss.setting, self.dtype),
         )
         return score, SumLosses()(losses=losses, total=self._totals.new())
 

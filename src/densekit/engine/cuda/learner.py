@@ -48,7 +48,9 @@ class CudaLearner(Learner):
 
         self._member = member = np.zeros((), MEMBER)
         member["memory"], member["columns"] = self._memory.address, self._plan.columns.address
-        member["setting"] = setup.loss.setting
+        settings = np.full(architecture.n_outputs, setup.loss.setting, self.dtype)
+        self._settings = upload(gpu, settings, "the loss's settings")
+        member["settings"] = self._settings.address
 
         self._step_work = architecture.n_parameters * (3 * setup.batch_size + _WORK_PER_WEIGHT)
         self._step_work += int(_WORK_PER_LAYER * len(architecture.layers))
@@ -84,7 +86,7 @@ class CudaLearner(Learner):
             member[name] = memory.address
         member["n_steps"], member["n_targets"] = len(steps), samples.targets.shape[1]
         work = self._step_work * len(steps) / (1 if training else 3)
-        memories = [self._memory, *arrays.values()]
+        memories = [self._memory, self._settings, *arrays.values()]
         member["order_size"] = len(order)
         # A front is made for one table, so its network seldom comes again.
         lasting = training and self._n_steps >= _LEAST_LASTING and not self.architecture.front

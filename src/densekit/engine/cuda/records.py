@@ -108,8 +108,7 @@ COLUMN = _record(
 # One network's call. The fields of type uint64 are addresses.
 MEMBER = _record(
     **_each(np.uint64, "memory columns tasks task_starts counters order steps"),
-    **_each(np.uint64, "inputs sparse_columns sparse_starts targets weights"),
+    **_each(np.uint64, "inputs sparse_columns sparse_starts targets weights settings"),
     order_size=np.int64,
-    setting=np.float64,
     **_each(np.int32, "first_block n_steps n_targets"),
 )

@@ -10,7 +10,7 @@ import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
-from densekit.spec.schema import UNSEEN_CODE, Column, Kind, Schema
+from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Column, Kind, Schema
 from densekit.tables.cells import column_names, unpack
 from densekit.tables.frames import Numbered, as_table
 from densekit.tables.schema.categories import CategoryReader
@@ -58,10 +58,13 @@ class DriftTally:
     def __init__(self) -> None:
         self._warnings: dict[tuple[str, str], Notice] = {}
         self._found: dict[str, tuple[Column, int, list[str]]] = {}
+        self._gaps: dict[str, int] = {}  # In columns that had none in training.
+        self._n_rows = 0
 
     def add(self, columns: Columns) -> "DriftTally":
         for notice in columns.warnings:  # Each starts with its column, and then has examples.
             self._warnings.setdefault((notice.risk, notice.text.partition(" has ")[0]), notice)
+        self._n_rows += columns.n_rows
         ranges = _SchemaReader.of(columns.schema).usual_ranges
         for column, values, usual in zip(
             columns.schema.columns, columns.values, ranges, strict=True
@@ -69,9 +72,13 @@ class DriftTally:
             if values is None:
                 continue
             if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
-                count = _is_unusual(values.item(), usual)
+                value = values.item()
+                count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
             else:
                 count = np.count_nonzero(_is_unusual(values, usual))
+                n_gaps = column.complete and np.count_nonzero(_is_gap(values, usual))
+            if n_gaps:
+                self._gaps[column.name] = self._gaps.get(column.name, 0) + int(n_gaps)
             if count:
                 _, before, known = self._found.get(column.name, (column, 0, []))
                 if len(known) < _MOST_UNSEEN:
@@ -90,6 +97,12 @@ class DriftTally:
             else:
                 text = f"{start} far outside the training range, {span(column)}."
                 notices.append(Notice(text, "out of range"))
+        for name, count in self._gaps.items():
+            text = (
+                f"Column {quoted(name)} is empty in {counted(count, 'row')}, "
+                f"but never was in training, so those predictions are less sure."
+            )
+            notices.append(Notice(text, "empty column" if 2 * count > self._n_rows else ""))
         return notices
 
 
@@ -104,6 +117,22 @@ def _usual_range(column: Column) -> tuple[float, float] | None:
 def _is_unusual(values: Any, usual: tuple[float, float] | None) -> Any:
     """For one value or an array."""
     return values == UNSEEN_CODE if usual is None else (values < usual[0]) | (values > usual[1])
+
+
+def _is_gap(values: Any, usual: tuple[float, float] | None) -> Any:
+    """For one value or an array."""
+    return values == MISSING_CODE if usual is None else values != values
+
+
+def with_completeness(columns: Columns) -> Columns:
+    """Return training's columns, with a schema that says which of them have no gaps."""
+    described = (
+        replace(
+            column, complete=values is not None and not _is_gap(values, _usual_range(column)).any()
+        )
+        for column, values in zip(columns.schema.columns, columns.values, strict=True)
+    )
+    return replace(columns, schema=replace(columns.schema, columns=tuple(described)))
 
 
 def category_names(schema: Schema | None) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula
 from densekit.spec.arrays import Array
-from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
+from densekit.spec.features import Cross, Feature, Missing, Pair, PerLevel, Scaled, columns_read
 
 Interpolate = Callable[[Array, Array, Array], Array]
 
@@ -24,7 +24,7 @@ class Encoder:
         self._n_features = len(features)
         # Features that share a formula are computed together, which matters for a single row.
         groups: dict[Formula, list[tuple[int, Scaled]]] = {}
-        self._others: list[tuple[int, Missing | Curve | PerLevel]] = []
+        self._others: list[tuple[int, Feature]] = []
         for position, feature in enumerate(features):
             if isinstance(feature, Scaled):
                 groups.setdefault(feature.formula, []).append((position, feature))
@@ -49,9 +49,8 @@ class Encoder:
             for group in self._groups:
                 block[group.positions] = group.values(columns, chosen)
             for position, feature in self._others:
-                block[position] = _values(
-                    feature, columns[feature.column][chosen], self._interpolate
-                )
+                own = {place: columns[place][chosen] for place in columns_read(feature)}
+                block[position] = _values(feature, own, self._interpolate)
             out[start : start + size] = block.T
 
 
@@ -71,7 +70,23 @@ class _ScaledGroup:
         return result
 
 
-def _values(feature: Missing | Curve | PerLevel, x: Array, interpolate: Interpolate) -> Array:
+def cross_cells(cross: Cross, columns: Any) -> Array:
+    keys = (columns[c] * np.int64(m) for c, m in zip(cross.columns, cross.multipliers, strict=True))
+    return np.asarray(sum(keys) % len(cross.values))
+
+
+def pair_values(pair: Pair, columns: Any) -> Array:
+    with np.errstate(all="ignore"):
+        [x] = compute(pair.formula, *(columns[place] for place in pair.columns))
+    return np.where(np.isfinite(x), np.interp(x, pair.knots, pair.values), pair.fill)
+
+
+def _values(feature: Any, columns: dict[int, Array], interpolate: Interpolate) -> Array:
+    if isinstance(feature, Cross):
+        return feature.values[cross_cells(feature, columns)]
+    if isinstance(feature, Pair):
+        return pair_values(feature, columns)
+    x = columns[feature.column]
     if isinstance(feature, PerLevel):
         return feature.values[x]
     missing: Array = np.isnan(x)

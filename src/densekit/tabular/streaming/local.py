@@ -1,18 +1,18 @@
 """A streamed fit on one machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from time import monotonic
 
 from densekit.spec.arrays import Array
-from densekit.spec.details import TrainingState
-from densekit.spec.record import Record
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
 from densekit.tables.schema.targets import target_columns
-from densekit.tabular.ensemble import FitResult
+from densekit.tabular.finish import Finished
 from densekit.tabular.options import Resources
+from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.categories import (
     SpellingStats,
     category_places,
@@ -31,9 +31,8 @@ from densekit.tabular.streaming.rounds import (
 from densekit.tabular.streaming.sample import ReservoirSample
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
 from densekit.tabular.streaming.shards import Shard
-from densekit.tabular.streaming.spill import spilling
+from densekit.tabular.streaming.spill import Spill, spilling
 from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
-from densekit.tabular.streaming.state import record_of
 
 
 class StreamedFit:
@@ -67,7 +66,7 @@ class StreamedFit:
             self.n_rows -= total.n_without_target
             search = StreamedSearch(preprocessor, schedule, total, resources, self._checkpoint)
             with closing(ahead(map(spill.shard, search.turns()))) as shards:
-                return search.run(_LocalExecutor(search, shards, Shard.joined(held)))
+                return search.run(_LocalExecutor(search, shards, spill, Shard.joined(held)))
 
     def report_rows(self) -> tuple[Table, Table]:
         """Read again the rows that gave the held-out score. Return them and their targets."""
@@ -98,6 +97,7 @@ class StreamedFit:
 class _LocalExecutor:
     search: StreamedSearch
     shards: Iterator[Shard]
+    spill: Spill
     held: Shard
 
     def train(self, request: RoundRequest) -> list[RoundResult]:
@@ -112,8 +112,6 @@ class _LocalExecutor:
         )
         return [result]
 
-    def record(self, state: TrainingState) -> Record:
-        search = self.search
-        return record_of(
-            search.preprocessor, self.held, state=state, class_factors=search.class_factors
-        )
+    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
+        shard = self.spill.shard(0) if monotonic() < resources.deadline else None
+        return task(self.search.preprocessor, self.held, shard, resources=resources)

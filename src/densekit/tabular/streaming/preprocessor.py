@@ -1,6 +1,6 @@
 """The inputs and the networks for a streamed table, and the encoding of a chunk."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class RowTotals(NamedTuple):
     n_rows: int
     n_without_target: int
     weights: Array  # For each class, or one value for quantities.
+    sums: Array  # Of weight · value, for each quantity.
 
     @classmethod
     def merged(cls, parts: "list[RowTotals]") -> "RowTotals":
@@ -71,8 +72,8 @@ class Preprocessor:
         blocks = [block for each in configs for block in architecture_of(each, layout, 1).front]
         width = max(block.start + block.count for block in blocks)
         n_views = max((width - layout.start("scaled")) // max(layout.n_numbers, 1), 1)
-        layout = replace(layout, features=layout.features[:width], n_views=n_views)
-        return cls(split, schema, chosen._replace(layout=layout), configs, hints[:width])
+        layout, _ = layout.narrowed(max(n_views, portfolio.STUDENT_VIEWS))
+        return cls(split, schema, chosen._replace(layout=layout), configs, hints[: layout.n_inputs])
 
     @property
     def layout(self) -> InputLayout:
@@ -99,5 +100,7 @@ class Preprocessor:
         target = split.task.target
         n_classes = len(target.labels) if isinstance(target, Classes) else 1
         weights = np.bincount(shard.classes(n_classes), labelled.weights, n_classes)
-        totals = RowTotals(len(shard), labelled.n_without_target, weights)
+        totals = RowTotals(
+            len(shard), labelled.n_without_target, weights, labelled.weights @ labelled.values
+        )
         return EncodedChunk(shard.take(training), shard.take(kept), totals, labelled.rows[kept])

@@ -21,7 +21,7 @@ from densekit.tabular.portfolio import MemberConfig
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
-from densekit.tabular.task import TargetTransform
+from densekit.tabular.transforms import TargetTransform
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
 from densekit.training.trainer import Trainer

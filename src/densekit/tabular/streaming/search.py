@@ -1,8 +1,9 @@
 """The streamed search: its series of rounds, with the time limit, Ctrl-C and checkpoints."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Protocol
 
@@ -13,15 +14,16 @@ from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainingState
 from densekit.spec.record import Classes, Record
-from densekit.tabular.ensemble import FitResult
+from densekit.tabular.finish import NO_TIME, Finished
 from densekit.tabular.options import Resources
-from densekit.tabular.portfolio import MONITORING_ROWS, N_ROUNDS
+from densekit.tabular.portfolio import FINISH_SHARE, MONITORING_ROWS, N_ROUNDS
+from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
 from densekit.tabular.streaming.rounds import RoundRequest, RoundResult
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
-from densekit.tabular.streaming.state import after_round, starting_state
+from densekit.tabular.streaming.state import after_round, finished, starting_state
 from densekit.training.driver import Ending
 from densekit.validation import class_weights
 
@@ -32,8 +34,8 @@ class Executor(Protocol):
     def train(self, request: RoundRequest) -> list[RoundResult]:
         """Run a round on each replica, with its shard of the next of `StreamedSearch.turns`."""
 
-    def record(self, state: TrainingState) -> Record:
-        """Return `state.record_of` on the held-out rows."""
+    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
+        """Run `state.finished` where the rows are, with the first shard if there is time for it."""
 
 
 class StreamedSearch:
@@ -49,7 +51,8 @@ class StreamedSearch:
     ) -> None:
         self.preprocessor, self.schedule, self._split = preprocessor, schedule, preprocessor.split
         earliest = time.monotonic() + self._split.job.least_seconds
-        self.resources = replace(resources, deadline=max(resources.deadline, earliest))
+        self._resources = replace(resources, deadline=max(resources.deadline, earliest))
+        self.resources = self._resources.leaving(FINISH_SHARE)  # For the rounds.
         self.class_factors = self._class_factors(totals)
         self._totals, self._checkpoint = totals, checkpoint
         self._start = checkpoint.state(self._split) or starting_state(preprocessor)
@@ -60,21 +63,37 @@ class StreamedSearch:
         try:
             while state.done < 1 and ending is Ending.FINISHED:
                 if whole is not self._start and self._checkpoint.is_due:
-                    self._checkpoint.write(executor.record, whole, self._split)
+                    self._checkpoint.write(partial(self._interim, executor), whole, self._split)
                 started, request = time.monotonic(), self._next(state, seconds)
                 replicas = executor.train(request)
                 state, ending = after_round(state, replicas, request.done), replicas[0].ending
                 # A round that was cut short counts for the model, but cannot be resumed from.
                 whole = state if ending is Ending.FINISHED else whole
                 seconds = time.monotonic() - started
-                if self.resources.on_progress:
-                    self.resources.on_progress(state.done)
+                self.resources.report(state.done)
         except KeyboardInterrupt:
             ending = Ending.INTERRUPTED
         if ending is Ending.INTERRUPTED:
-            self._checkpoint.write(executor.record, whole, self._split)
-        notices = (*self._split.notices, *left_out(self._totals.n_without_target))
-        return FitResult(executor.record(state), ending, notices)
+            self._checkpoint.write(partial(self._interim, executor), whole, self._split)
+        rest = self._resources.part(1 - FINISH_SHARE, 1)
+        result = executor.finish(self._finish(state, ending), rest)
+        without = left_out(self._totals.n_without_target)
+        return FitResult(
+            result.record, result.ending, (*self._split.notices, *without, *result.notices)
+        )
+
+    def _finish(self, state: TrainingState, ending: Ending) -> Callable[..., Finished]:
+        return partial(
+            finished,
+            state=state,
+            ending=ending,
+            totals=self._totals,
+            class_factors=self.class_factors,
+        )
+
+    def _interim(self, executor: Executor, state: TrainingState) -> Record:
+        """Return the blend of the networks as they stand, with no student."""
+        return executor.finish(self._finish(state, Ending.FINISHED), NO_TIME).record
 
     def _next(self, state: TrainingState, seconds: float) -> RoundRequest:
         """If the last round's `seconds` say that time is short, the schedule is hurried along."""

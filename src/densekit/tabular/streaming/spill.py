@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -21,6 +22,7 @@ class Spill:
 
     def __init__(self, file: IO[bytes], schedule: RoundSchedule) -> None:
         self._file, self._schedule = file, schedule
+        self._lock = threading.Lock()
         self._empty: Shard | None = None
         # For each chunk: where its inputs and its targets start, and how many rows it has.
         self._chunks: list[tuple[int, int, int]] = []
@@ -39,6 +41,10 @@ class Spill:
         self._chunks.append((start, start + rows.inputs.nbytes, len(rows)))
 
     def shard(self, number: int) -> Shard:
+        with self._lock:  # The next shard may be being read ahead.
+            return self._read(number)
+
+    def _read(self, number: int) -> Shard:
         assert self._empty is not None
         destinations = np.array(self._destinations)
         runs = []

@@ -17,11 +17,11 @@ from densekit.tables.parse.text import as_text, strip
 from densekit.tables.schema.inference import describe_column
 from densekit.tables.schema.roles import TrainingSet, complete_column, prepare, role_column
 from densekit.tabular import portfolio
-from densekit.tabular.problem import Problem, digest, problem_of
+from densekit.tabular.problem import Problem, choose_task, digest, problem_of
 from densekit.tabular.splits import IN_TIME, most_held
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 from densekit.tabular.streaming.sample import ReservoirSample
-from densekit.tabular.task import Task, choose_task
+from densekit.tabular.task import Task
 
 N_FOLDS = 6  # Fold 0 is held out. The others keep a row's own target out of its level's mean.
 _METHODS = {
@@ -58,7 +58,7 @@ class SampledProblem:
         data = prepare(reservoir.table, job.roles, job.task)
         if data.target.labels is None and len(plain := reservoir.without_labels()) < len(reservoir):
             reservoir, data = plain, prepare(plain.table, job.roles, "regression")
-        problem = problem_of(data, job.options.class_weight)
+        problem = problem_of(data, job.options)
         shares = np.where(reservoir.sampled, reservoir.n_rows / reservoir.sampled.sum(), 1)[
             data.present
         ]
@@ -98,14 +98,16 @@ class SplitPlan:
             cuts = _cuts(keys, cuts, "group" if "group" in roles else "time")
             held = float(np.mean(keys <= cuts[0]))
             earlier = (keys > cuts[0]) | ("time" not in roles)
-        task = choose_task(problem.target, rows, (problem.weights * sample.shares)[rows], earlier)
+        task = choose_task(
+            problem.target, rows, (problem.weights * sample.shares)[rows], earlier, job.options
+        )
         n_kept = min(
             portfolio.STREAMED_ENOUGH_HELD, portfolio.N_FOLDS * most_held(problem.target.labels)
         )
         facts = job.identity(), reservoir.n_rows, digest(problem.columns, problem.target.values)
         return cls(
             job,
-            data.schema,
+            problem.columns.schema,
             task,
             _target_columns(data),
             roles,

@@ -9,14 +9,17 @@ from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainerState, TrainingState
-from densekit.spec.record import Record
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
+from densekit.tabular.distillation import TrainingRows
 from densekit.tabular.ensemble import Candidate, Ensemble
+from densekit.tabular.finish import Finished, SearchOutcome, finish_after
+from densekit.tabular.options import Resources
 from densekit.tabular.runs import raw_outputs
 from densekit.tabular.streaming.job import RngStream
-from densekit.tabular.streaming.preprocessor import Preprocessor
+from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
 from densekit.tabular.streaming.rounds import DIVERGED, RoundResult, first_states, members_of
 from densekit.tabular.streaming.shards import Shard
+from densekit.training.driver import Ending
 
 
 def starting_state(preprocessor: Preprocessor) -> TrainingState:
@@ -60,12 +63,47 @@ def _averaged(states: Sequence[TrainerState]) -> TrainerState:
     return TrainerState(parameters, tuple(moments), step)
 
 
-def record_of(
-    preprocessor: Preprocessor, held: Shard, *, state: TrainingState, class_factors: Array
-) -> Record:
-    """Blend and calibrate the networks as they stand, on the held-out rows."""
+def finished(
+    preprocessor: Preprocessor,
+    held: Shard,
+    shard: Shard | None,
+    *,
+    state: TrainingState,
+    totals: RowTotals,
+    class_factors: Array,
+    ending: Ending,
+    resources: Resources,
+) -> Finished:
+    """Make a model of the networks as they stand. The student's rows are the held-out ones, and
+    a shard's if there is one.
+    """
+    job = preprocessor.split.job
+    rng = job.rng(RngStream.START, 0, 1)
+    held = held.take(rng.permutation(len(held)))
+    rows = held if shard is None else Shard.joined([held, shard])
+    order = rng.permutation(len(rows))
+    table = TrainingRows(
+        preprocessor.layout, rows.inputs, order, rows.weights(class_factors)[order]
+    )
+
+    def outcome() -> SearchOutcome:
+        return SearchOutcome(
+            _ensemble(preprocessor, held, state, class_factors),
+            preprocessor.schema,
+            preprocessor.split.method,
+            held.inputs,
+            table,
+            totals.n_rows,
+            totals.sums / totals.weights.sum(),
+        )
+
+    return finish_after(ending, outcome, job.options, resources, int(rng.integers(2**32)))
+
+
+def _ensemble(
+    preprocessor: Preprocessor, held: Shard, state: TrainingState, class_factors: Array
+) -> Ensemble:
     split, members = preprocessor.split, members_of(preprocessor)
-    held = held.take(split.job.rng(RngStream.START, 0, 1).permutation(len(held)))
     validation = ValidationSet(split.task, held.targets["values"], held.weights(class_factors))
     n_configs = len(preprocessor.configs)
 
@@ -82,12 +120,11 @@ def record_of(
         options = [HeldOutOutputs(transform.link, raw_outputs(n, held.inputs)) for n in choices]
         choice, outputs = _cross_fitted_choice(validation, options)
         kept = checkpoints(number + len(members) - n_configs)[choice]
-        return Candidate(config.name, outputs, [kept], [training], [losses])
+        return Candidate(config.name, outputs, [kept], False, [training], [losses])
 
     alive = [n for n in range(n_configs) if all(s.parameters for s in state.states[n::n_configs])]
     candidates = list(map(candidate, alive))
-    ensemble = Ensemble(preprocessor.layout, validation, candidates, not split.in_time)
-    return ensemble.record(preprocessor.schema, split.method)
+    return Ensemble(preprocessor.layout, validation, candidates, not split.in_time)
 
 
 def _cross_fitted_choice(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCode
+from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, Number, Pointer, transposed
 from densekit.formulas.expression import Formula, trace
@@ -117,7 +117,7 @@ class Score(_OnOutputs):
         deltas: Grid,
         losses: Pointer,
         width: Number,
-        setting: Double,
+        settings: Pointer,
     ) -> None:
         weights = code.binding.follow(IoBinding.WEIGHTS, code.real)
         for row in code.rows(code.lanes):
@@ -130,7 +130,7 @@ class Score(_OnOutputs):
             loss = code.variable(code.vector(0))
             for unit in code.range(0, width):
                 value, slope = code.evaluate(
-                    self.formula, columns[unit], y[unit], code.vector(setting)
+                    self.formula, columns[unit], y[unit], code.vector(settings[unit])
                 )
                 loss.value += value
                 # A row of no weight must count for nothing, even if its loss overflows.

@@ -91,8 +91,10 @@ template <class T> INLINE void score(const T& task, double& total) {
       const Saved saved = task.out.stride ? saved_at(task, row, column) : Saved{};
       const real weight = *at(task.bias, row, 0), scale = weight * (real)step.loss_scale;
       real in[4][3], out[4][2], loss = 0;
-      UNROLL for (int i = 0; i < 4; i++)
-        in[i][0] = z[i] - largest - log_sum, in[i][1] = y[i], in[i][2] = member.setting;
+      UNROLL for (int i = 0; i < 4; i++) {
+        in[i][0] = z[i] - largest - log_sum, in[i][1] = y[i];
+        in[i][2] = global<const real>(member.settings)[min(column + i, width - 1)];
+      }
       loss_formula(task.loss, in, out);
       // A row of no weight must count for nothing, even if its loss overflows.
       Quad gradient;

@@ -1,0 +1,115 @@
+"""Distils an ensemble into one network (Hinton et al., 2015).
+
+The student learns the teacher's outputs on the training rows, and on many more rows that are made
+by giving a row some columns of others, as in MUNGE (Buciluă et al., 2006).
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.engine.samples import Samples
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
+from densekit.spec.features import columns_read
+from densekit.spec.record import Member
+from densekit.tables import Columns
+from densekit.tabular import portfolio
+from densekit.tabular.features import InputLayout
+from densekit.tabular.interactions import Interaction
+from densekit.tabular.options import Resources
+from densekit.tabular.plan import StudentPlan
+from densekit.tabular.runs import MemberRun, RunSpec, raw_outputs, train_runs
+from densekit.tabular.splits import Split
+from densekit.tabular.task import Task
+from densekit.tabular.transforms import linked
+from densekit.training.driver import Ending
+
+_BLOCK_VALUES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """Encoded rows that stand for the training table: all of it, or a sample."""
+
+    layout: InputLayout
+    inputs: Array
+    rows: Array  # The positions in `inputs` to use, in random order.
+    weights: Array  # One for each of `rows`.
+    # If the layout has interactions: those, the table's columns, and the fold of each of `rows`.
+    interactions: Sequence[Interaction] = ()
+    columns: Columns | None = None
+    folds: Array | None = None
+
+    def mixed(self, base: Array, rng: np.random.Generator) -> Array:
+        """Return the inputs of these of `rows`, each with some columns taken from another row."""
+        width = self.layout.interactions.start
+        sources = np.array([columns_read(feature)[0] for feature in self.layout.features[:width]])
+        shares = rng.choice(np.array(portfolio.MIXED_SHARES, np.float32), (len(base), 1))
+        swapped = rng.random((len(base), sources.max() + 1), np.float32) < shares
+        own, other = self.rows[base], rng.choice(self.rows, len(base))
+        inputs = self.inputs[own]
+        np.copyto(inputs[:, :width], self.inputs[other, :width], where=swapped[:, sources])
+        if self.columns is not None and self.folds is not None and self.interactions:
+            values = [
+                None
+                if x is None or place >= swapped.shape[1]
+                else x[np.where(swapped[:, place], other, own)]
+                for place, x in enumerate(self.columns.values)
+            ]
+            inputs[:, width:] = np.array(
+                [each.inputs(values, self.folds[base]) for each in self.interactions]
+            ).T
+        return inputs
+
+    def common_interactions(self) -> list[int]:
+        """Return the places of the interactions that the most folds found, each once."""
+        keys = [each.key for each in self.interactions]
+        common = Counter(keys).most_common(portfolio.STUDENT_INTERACTIONS)
+        return [self.layout.interactions[keys.index(key)] for key, _ in common]
+
+
+class Student(NamedTuple):
+    """A distilled network, and how much it adds to the teacher's loss on rows new to it."""
+
+    member: Member
+    excess_loss: float
+
+
+def distil(
+    teacher: Callable[[Array], Array],
+    task: Task,
+    table: TrainingRows,
+    plan: StudentPlan,
+    resources: Resources,
+    rng: np.random.Generator,
+) -> tuple[Student | None, Ending]:
+    """Return the student, or None if its training was cut short or diverged."""
+    layout, transform = plan.layout, task.student_transform
+    n_real = min(len(table.rows), plan.n_rows // 2)
+    inputs = np.empty((plan.n_rows + portfolio.FIDELITY_ROWS, layout.n_inputs), np.float32)
+    outputs = np.empty((len(inputs), task.n_outputs), np.float32)
+    size = max(_BLOCK_VALUES // table.layout.n_inputs, 64)
+    starts = [*range(0, n_real, size), *range(n_real, len(inputs), size)]
+    for start, end in zip(starts, [*starts[1:], len(inputs)], strict=True):
+        if time.monotonic() > resources.deadline:
+            return None, Ending.OUT_OF_TIME
+        base = np.arange(start, end) % len(table.rows)
+        block = table.inputs[table.rows[base]] if start < n_real else table.mixed(base, rng)
+        inputs[start:end], outputs[start:end] = block[:, plan.places], teacher(block)
+    samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
+    training = np.arange(plan.n_rows)
+    spec = RunSpec(
+        plan.config, layout, transform, int(rng.integers(2**32)), device=resources.device
+    )
+    run = MemberRun(spec, samples, lambda: Split(training, training[:0]), np.asarray)
+    ending = train_runs([run], resources)
+    if run.result is None or not isinstance(network := run.result.model, Network):
+        return None, ending
+    found = linked(transform.link, raw_outputs(network, inputs[plan.n_rows :]).astype(float))
+    excess = task.excess_losses(found, outputs[plan.n_rows :].astype(float)).mean()
+    return Student(Member(network, transform.link), float(excess)), ending

@@ -1,0 +1,174 @@
+"""The finish that both searches share: from an ensemble to the model that the user gets."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from densekit.engine.cpu.runner import Runner
+from densekit.messages import Notice
+from densekit.spec.arrays import Array
+from densekit.spec.details import TabularDetails, Validation
+from densekit.spec.record import Classes, Member, Quantities, Record
+from densekit.spec.schema import Schema
+from densekit.tabular import portfolio
+from densekit.tabular.conformal import fit_intervals, gap_errors
+from densekit.tabular.decisions import with_threshold
+from densekit.tabular.distillation import TrainingRows, distil
+from densekit.tabular.ensemble import Ensemble
+from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.plan import StudentPlan, student_plan
+from densekit.tabular.regression import BOUNDED_EXP_LINK
+from densekit.tabular.transforms import rescaled, without_crossing
+from densekit.training.driver import Ending
+
+NO_TIME = Resources(n_jobs=1, deadline=-math.inf)
+_FLOAT32 = np.dtype(np.float32)
+_BALANCING_ROUNDS = 3  # Outputs that a bound clips do not move, so one round may fall short.
+
+
+@dataclass(frozen=True, eq=False)
+class SearchOutcome:
+    """What a search hands to the finish."""
+
+    ensemble: Ensemble
+    schema: Schema
+    method: str  # How the validation rows were chosen.
+    held_inputs: Array  # Those of the validation rows.
+    table: TrainingRows
+    n_rows: int  # Of the whole table.
+    mean: Array  # Of the whole table's `Task.values`, by weight.
+
+
+class Finished(NamedTuple):
+    """The model, how its finish ended, what there is to say of it, and its held-out outputs."""
+
+    record: Record
+    ending: Ending
+    notices: tuple[Notice, ...]
+    outputs: Array
+
+
+def finish_after(
+    ending: Ending,
+    outcome: Callable[[], SearchOutcome],
+    options: TabularOptions,
+    resources: Resources,
+    seed: int,
+) -> Finished:
+    """Finish a search that has ended so. After Ctrl-C, then or now, nothing more is trained."""
+    if ending is not Ending.INTERRUPTED:
+        with suppress(KeyboardInterrupt):
+            result = finish(outcome(), options, resources, seed)
+            return result._replace(ending=ending) if result.ending is Ending.FINISHED else result
+    return finish(outcome(), options, NO_TIME, seed)._replace(ending=Ending.INTERRUPTED)
+
+
+def finish(
+    outcome: SearchOutcome, options: TabularOptions, resources: Resources, seed: int
+) -> Finished:
+    """Distil the ensemble, unless the time is over, and learn the intervals or the threshold.
+
+    The score, the intervals and the threshold all come from the ensemble's held-out outputs.
+    """
+    rng = np.random.default_rng(seed)
+    plan, student, ending = _student(outcome, options.effort, resources.leaving(0.1), rng)
+    ensemble = outcome.ensemble if student else outcome.ensemble.of_networks()
+    members = (student,) if student else ensemble.members()
+    layout, places = (
+        (plan.layout, plan.places)
+        if plan and student
+        else (ensemble.layout, np.arange(ensemble.layout.n_inputs))
+    )
+    validation, task, table = ensemble.validation, ensemble.validation.task, outcome.table
+    target, intervals, notices = task.target, None, _no_gain(ensemble)
+    if isinstance(target, Classes):
+        if len(target.labels) == 2:
+            target, own = with_threshold(target, validation, ensemble.outputs, options)
+            notices += own
+    elif len(target.quantiles) > 1:
+        order = np.argsort(target.quantiles)
+        members = tuple(replace(m, network=without_crossing(m.network, order)) for m in members)
+    else:
+        # With wild values on both sides of zero, the targets' own mean is a poor guide.
+        is_wild = "robust" in task.transforms and (target.centre < 0).any()
+        if not (target.quantiles or is_wild):
+            members = _balanced(members, target, table, places, outcome.mean)
+        held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
+        intervals = fit_intervals(validation, ensemble.outputs, held, layout, rest, rng)
+        some = table.inputs[table.rows[: portfolio.GAP_ROWS]][:, places]
+        moves = gap_errors(members, some, layout, outcome.schema)
+        intervals = replace(intervals, gap_errors=moves * target.scale)
+    scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
+    scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
+    details = TabularDetails(scored, intervals, ensemble.summaries())
+    kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
+    record = Record(kind, members, target, outcome.schema, layout.features, details)
+    return Finished(record, ending, tuple(notices), ensemble.outputs)
+
+
+def _student(
+    outcome: SearchOutcome, effort: str, resources: Resources, rng: np.random.Generator
+) -> tuple[StudentPlan | None, Member | None, Ending]:
+    """Return no student if it would follow the teacher worse than the teacher's networks do."""
+    ensemble, table, validation = outcome.ensemble, outcome.table, outcome.ensemble.validation
+    interactions = table.common_interactions() if ensemble.interaction_weight else []
+    plan = student_plan(effort, ensemble.layout, interactions, validation.task, outcome.n_rows)
+    if plan is None or ensemble.is_constant:
+        return plan, None, Ending.FINISHED
+    student, ending = distil(
+        ensemble.teacher(resources.n_jobs), validation.task, table, plan, resources, rng
+    )
+    if student is None or student.excess_loss > portfolio.MOST_EXCESS_LOSS * validation.loss(
+        ensemble.outputs
+    ):
+        return plan, None, ending
+    return plan, student.member, ending
+
+
+def _no_gain(ensemble: Ensemble) -> list[Notice]:
+    """Warn if the held-out gain over the constant guess is within noise, by a paired test."""
+    validation = ensemble.validation
+    own, constant = (
+        validation.task.row_losses(each, validation.values)
+        for each in (ensemble.outputs, ensemble.constant_outputs)
+    )
+    shares, gains = validation.weights / validation.weights.sum(), constant - own
+    gain = shares @ gains
+    # Rows on which the model wins by far are no reason to doubt it, so only its losses count.
+    error = np.sqrt(2 * shares**2 @ np.minimum(gains - gain, 0) ** 2)
+    if gain > portfolio.CONSTANT_ERRORS * error or not np.ptp(validation.values):
+        return []
+    text = (
+        "On held-out rows the model is no better than a constant guess, within noise. The columns "
+        "may say little about the target, or the rows may be too few."
+    )
+    return [Notice(text, "no gain")]
+
+
+def _balanced(
+    members: tuple[Member, ...], target: Quantities, table: TrainingRows, places: Array, mean: Array
+) -> tuple[Member, ...]:
+    """Move the predictions so that, over the training rows, they add up to the targets.
+
+    Early stopping, dropout and clipping each bias a mean a little. An amount that cannot be
+    negative is scaled, which leaves zero at zero, and any other is shifted.
+    """
+    inputs = table.inputs[np.ix_(table.rows[: portfolio.BALANCE_ROWS], places)]
+    for _ in range(_BALANCING_ROUNDS):
+        outputs = Runner(members, _FLOAT32)(inputs, 1)
+        found = np.average(outputs.astype(np.float64), axis=0, weights=table.weights[: len(inputs)])
+        if np.allclose(found, mean, rtol=1e-4, atol=0) or not (found > 0).all():
+            break
+        ratio = mean / found
+        gain = np.where(target.centre == 0, ratio, 1)
+        members = tuple(
+            replace(m, network=rescaled(m.network, 1.0, np.log(ratio)))
+            if m.link == BOUNDED_EXP_LINK
+            else replace(m, network=rescaled(m.network, gain, mean - gain * found))
+            for m in members
+        )
+    return members

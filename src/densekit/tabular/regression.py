@@ -1,0 +1,241 @@
+"""The tasks that predict quantities: a mean, under squared error or Poisson deviance, or quantiles.
+
+Their outputs are shares of the way from the target's lower bound to its upper one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from densekit import metrics
+from densekit.errors import InputError
+from densekit.formulas import exp, maximum, minimum
+from densekit.formulas.expression import trace
+from densekit.formulas.losses import LOSSES, Huber, Link, Quantile
+from densekit.spec.arrays import Array
+from densekit.spec.record import Quantities
+from densekit.tables import Target
+from densekit.tabular import portfolio
+from densekit.tabular.task import Task
+from densekit.tabular.transforms import TargetTransform
+
+BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
+BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
+_TINY = 1e-30
+
+
+class Regression(Task, ABC):
+    """One quantity or several. `known` are the weights of the rows that set the constant guess."""
+
+    target: Quantities
+
+    def __init__(self, target: Target, y: Array, weights: Array, known: Array) -> None:
+        self.target = self._quantities(target, -_upper_bound(-y), _upper_bound(y))
+        values = self.values(y)
+        self._n_encoded = min(y.shape[1], portfolio.MOST_ENCODING_TARGETS)
+        ends = portfolio.ENCODING_CLIP, 1 - portfolio.ENCODING_CLIP
+        self._clip = np.quantile(values[:, : self._n_encoded], ends, axis=0)
+        self._fit_encoding_targets(values)
+        self._mean = mean = metrics.constant_guess(values, known)
+        spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+        self._spread = np.where(spread > 0, spread, 1)
+        self._squared = TargetTransform(
+            LOSSES["squared_error"], BOUNDED_LINK, 0 * mean, mean, self._spread, spread, mean
+        )
+        self.transforms = self._transforms(values, weights, known)
+
+    def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
+        span = np.where(high > low, high - low, 1)
+        return Quantities(low, span, target.flat, target.names)
+
+    @abstractmethod
+    def _transforms(
+        self, values: Array, weights: Array, known: Array
+    ) -> dict[str, TargetTransform]: ...
+
+    def _poisson(self) -> TargetTransform:
+        mean = np.maximum(self._mean, _TINY)
+        return TargetTransform(
+            LOSSES["poisson"], BOUNDED_EXP_LINK, 0 * mean, scale=mean, shift=np.log(mean)
+        )
+
+    def values(self, targets: Array) -> Array:
+        shares: Array = np.nan_to_num((targets - self.target.centre) / self.target.scale)
+        return shares
+
+    def _raw_encoding_targets(self, values: Array) -> Array:
+        # A few huge targets must not decide everything.
+        clipped: Array = np.clip(values[:, : self._n_encoded], *self._clip)
+        return clipped
+
+    def statistic(self, outputs: Array, values: Array) -> Array:
+        """The residuals, in standard deviations, so that every target counts alike."""
+        residuals: Array = (outputs - values) / self._spread
+        return residuals
+
+    def score(self, outputs: Array, values: Array, weights: Array) -> float:
+        centre, scale = self.target.centre, self.target.scale
+        predicted, truth = centre + scale * outputs, centre + scale * values
+        return metrics.score(self.metric, predicted, truth, weights, self.target.quantiles)
+
+
+class MeanRegression(Regression):
+    """The mean, under squared error."""
+
+    metric = "rmse"
+
+    def _transforms(
+        self, values: Array, weights: Array, known: Array
+    ) -> dict[str, TargetTransform]:
+        transforms, mean = {"plain": self._squared}, self._mean
+        standard = (values - mean) / self._spread
+        skew, kurtosis = (np.average(standard**n, axis=0, weights=weights) for n in (3, 4))
+        # Effects on such a target tend to multiply. The loss is still least at the mean itself.
+        is_skewed = (skew > portfolio.POISSON_SKEW) & (mean < portfolio.POISSON_MEAN * self._spread)
+        if (is_skewed & (mean > 0)).all():
+            transforms["poisson"] = self._poisson()
+        lower, median, upper = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
+        shorter, longer = np.sort([median - lower, upper - median], axis=0)
+        # Huber's loss pulls towards the median, which is the mean only if both tails are alike.
+        is_even = (longer < portfolio.HUBER_EVENNESS * shorter).all()
+        if is_even and (kurtosis > portfolio.HUBER_KURTOSIS).any():
+            loss, usual = Huber(float((longer / shorter).max() ** 2)), (upper - lower) / 3
+            transforms["robust"] = TargetTransform(
+                loss, BOUNDED_LINK, 0 * mean, median, usual, usual, median
+            )
+        return transforms
+
+    @property
+    def student_transform(self) -> TargetTransform:
+        return self.transforms.get("poisson", self._squared)
+
+    def losses(self, statistic: Array, values: Array) -> Array:
+        losses: Array = np.square(statistic).sum(axis=-1)
+        return losses
+
+    def gradients(self, statistic: Array, values: Array) -> Array:
+        return 2 * statistic
+
+    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
+        return self.row_losses(outputs, teacher)
+
+    def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
+        """Weigh each row down by the usual error at its prediction, and wild misses further.
+
+        Otherwise a few rows with large errors would choose the blend alone. The weights follow the
+        prediction and not the target, so they do not bias it.
+        """
+        losses = self.losses(statistics, values)
+        misses, usual = losses.min(axis=0) + 1e-30, np.empty(len(values))
+        levels = (np.median(statistics, axis=0) + values / self._spread).sum(axis=1)
+        typical = np.sqrt(np.median(losses, axis=0)) + 1e-15
+        for rows in np.array_split(np.argsort(levels), int(np.clip(len(values) // 100, 1, 10))):
+            usual[rows] = np.median(typical[rows]) + 0.1 * np.median(typical)
+        misses /= usual**2
+        weights = weights * np.minimum(np.quantile(misses, portfolio.TAME_QUANTILE) / misses, 1)
+        weights *= usual.mean() / usual
+        weights /= weights[weights > 0].mean()
+        variance = np.average(losses, axis=1, weights=weights).min() / self.n_outputs
+        return np.asarray(weights / (2 * variance + 1e-30))
+
+
+class PoissonRegression(Regression):
+    """The mean of a count or a rate, under Poisson deviance."""
+
+    metric = "poisson_deviance"
+
+    def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
+        return super()._quantities(target, 0 * low, high)
+
+    def _transforms(
+        self, values: Array, weights: Array, known: Array
+    ) -> dict[str, TargetTransform]:
+        return {"plain": self._poisson()}
+
+    def statistic(self, outputs: Array, values: Array) -> Array:
+        """The predictions, in units of the target's mean."""
+        return np.asarray(np.maximum(outputs, _TINY) / np.maximum(self._mean, _TINY))
+
+    def losses(self, statistic: Array, values: Array) -> Array:
+        truth = values / np.maximum(self._mean, _TINY)
+        return np.asarray(metrics.poisson_deviances(statistic, truth).sum(axis=-1))
+
+    def gradients(self, statistic: Array, values: Array) -> Array:
+        return np.asarray(2 - 2 * values / np.maximum(self._mean, _TINY) / statistic)
+
+    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
+        return self.row_losses(outputs, teacher)
+
+    def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
+        dispersion = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
+        return np.asarray(weights / (2 * dispersion / self.n_outputs + _TINY))
+
+
+class QuantileRegression(Regression):
+    """Quantiles, under the pinball loss (Koenker and Bassett, 1978). The median is one of them."""
+
+    def __init__(
+        self,
+        target: Target,
+        y: Array,
+        weights: Array,
+        known: Array,
+        levels: float | Sequence[float],
+        metric: str,
+    ) -> None:
+        if isinstance(levels, Sequence) and y.shape[1] > 1:
+            raise InputError("A list of quantiles needs one target. Fit a model for each target.")
+        self.metric, self._is_list = metric, isinstance(levels, Sequence)
+        self._levels = np.array(levels, float).reshape(-1)
+        super().__init__(target, y, weights, known)
+
+    def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
+        count = len(self._levels)
+        each = super()._quantities(target, low.repeat(count), high.repeat(count))
+        flat = each.flat and not self._is_list
+        return replace(each, flat=flat, quantiles=tuple(self._levels.tolist()))
+
+    def _transforms(
+        self, values: Array, weights: Array, known: Array
+    ) -> dict[str, TargetTransform]:
+        levels = np.broadcast_to(self._levels, values.shape[1])
+        guess = metrics.constant_guess(values, known, levels=levels)
+        # The mean distance from the median, since a few huge targets would decide the spread.
+        median = np.median(values, axis=0)
+        usual = np.average(np.abs(values - median), axis=0, weights=weights)
+        self._spread = scale = np.where(usual > 0, usual, 1)
+        self._squared = TargetTransform(
+            self._squared.loss, BOUNDED_LINK, 0 * guess, guess, scale, usual, guess
+        )
+        setting = tuple(levels.tolist()) if len(self._levels) > 1 else float(levels[0])
+        return {"plain": replace(self._squared, loss=Quantile(setting))}
+
+    @property
+    def student_transform(self) -> TargetTransform:
+        return self._squared
+
+    def losses(self, statistic: Array, values: Array) -> Array:
+        return np.asarray(metrics.pinball_losses(statistic, self._levels).sum(axis=-1))
+
+    def gradients(self, statistic: Array, values: Array) -> Array:
+        return np.where(statistic < 0, -self._levels, 1 - self._levels)
+
+    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
+        """The pinball loss of a shift, which bounds the rise from above."""
+        return self.row_losses(outputs, teacher)
+
+    def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
+        # The asymmetric Laplace distribution's scale is the mean pinball loss.
+        scale = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
+        return np.asarray(weights / (scale + _TINY))
+
+
+def _upper_bound(y: Array) -> Array:
+    """A whole range above the greatest value, unless the values pile up there or keep to a sign."""
+    top = y.max(axis=0)
+    bound = top + np.ptp(y, axis=0)
+    piled = (y == top).sum(axis=0) >= max(portfolio.PILED_SHARE * len(y), portfolio.PILED_ROWS)
+    bound = np.where(top <= 0, np.minimum(bound, 0), bound)
+    return np.asarray(np.where(piled, top, bound))
