@@ -9,10 +9,10 @@ from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOSSES
-from densekit.training import linearised
+from densekit.training import jacobian as jacobians
 from densekit.training.driver import Ending, complete
+from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
 from densekit.training.levenberg import minimise
-from densekit.training.linearised import Linearised, flatten, unflatten
 
 SQUARED = LOSSES["squared_error"]
 FLOAT = np.dtype(float)
@@ -34,8 +34,8 @@ def surface(n_rows, dtype=FLOAT):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("bias", [True, False])
 def test_products_with_the_jacobian_match_finite_differences(activation, bias, monkeypatch):
-    monkeypatch.setattr(linearised, "_BLOCK_ROWS", 4)
-    monkeypatch.setattr(linearised, "_VALUES_KEPT", 100)
+    monkeypatch.setattr(jacobians, "_BLOCK_ROWS", 4)
+    monkeypatch.setattr(jacobians, "_VALUES_KEPT", 100)
     network = network_of([3, 4, 5, 2], activation, last="tanh", bias=bias)
     rng = np.random.default_rng(1)
     X, slopes, curvatures = rng.normal(size=(11, 3)), rng.normal(size=(11, 2)), rng.random((11, 2))
@@ -45,7 +45,7 @@ def test_products_with_the_jacobian_match_finite_differences(activation, bias, m
         return outputs(unflatten(network.architecture, start + move), X).ravel()
 
     J = np.column_stack([(moved(step) - moved(-step)) / 2e-7 for step in 1e-7 * np.eye(len(start))])
-    jacobian = Linearised(network, X)
+    jacobian = ParameterJacobian(network, X)
     gram = complete(jacobian.gram(curvatures))
     np.testing.assert_allclose(np.tril(gram), np.tril(J.T * curvatures.ravel() @ J), atol=1e-6)
     np.testing.assert_allclose(jacobian.pull_back(slopes), J.T @ slopes.ravel(), atol=1e-6)

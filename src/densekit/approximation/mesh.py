@@ -17,7 +17,7 @@ from densekit.formulas.arrays import compute
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.training.driver import Work
-from densekit.training.linearised import value_and_slope
+from densekit.training.jacobian import value_and_slope
 
 MAX_WIDTH = 2000
 _OUTSIDE = 3  # Nodes beyond each end.

@@ -14,7 +14,7 @@ from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending
-from densekit.training.linearised import flatten, unflatten
+from densekit.training.jacobian import flatten, unflatten
 from densekit.training.loop import TrainResult
 from densekit.training.objective import Objective
 

@@ -8,12 +8,12 @@ and gain about as much again.
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Samples
@@ -22,12 +22,13 @@ from densekit.errors import InputError
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, Value, trace
 from densekit.formulas.functions import derivative, maximum
-from densekit.formulas.losses import IDENTITY_LINK, Loss
+from densekit.formulas.losses import IDENTITY_LINK, Loss, SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.training.driver import Ending, Work, run
-from densekit.training.linearised import Linearised, flatten, unflatten
+from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
+from densekit.training.normal_equations import NormalEquations, normal_equations
 
 MAX_PARAMETERS = 8_000  # The solver holds three square matrices of this size: 1.5 GB.
 FIRST_DAMPING = 0.1
@@ -93,6 +94,8 @@ class _Point(NamedTuple):
 class Descent:
     """The solver's state. `damping` is relative to the mean curvature along a parameter."""
 
+    equations: NormalEquations  # Those of the last step.
+
     def __init__(
         self,
         network: Network,
@@ -108,13 +111,16 @@ class Descent:
         self._architecture, self._loss, self._samples = architecture, loss, samples
         weights = np.ones(len(samples)) if samples.weights is None else samples.weights
         total = weights.sum(dtype=float)
-        self._shares = (weights / total)[:, None]
+        self._shares = (weights / total)[:, None].repeat(architecture.n_outputs, axis=1)
         self._penalties = np.zeros(architecture.n_parameters)
         for name, values in unflatten(architecture, self._penalties).parameters.items():
             values[:] = alpha / total * name.endswith("weights")
-        self._trial = flatten(network)
+        # Two networks are made once and overwritten: a step's start, and the point being tried.
+        self._start, self._trial = flatten(network), flatten(network)
+        self._start_network = unflatten(architecture, self._start)
         self._runner = Runner([Member(unflatten(architecture, self._trial))], np.dtype(float))
-        self.point = self._evaluate(flatten(network))
+        with np.errstate(all="ignore"):
+            self.point = self._evaluate(flatten(network))
         if not math.isfinite(self.point.loss):
             raise InputError("The loss overflows at the start. Scale X and y to a spread of 1.")
 
@@ -122,22 +128,28 @@ class Descent:
     def network(self) -> Network:
         return unflatten(self._architecture, self.point.parameters)
 
-    def threads(self, n_jobs: int | None) -> threadpool_limits:
+    def threads(self, n_jobs: int | None) -> AbstractContextManager[Any]:
         """Return a context in which BLAS uses no more threads than are allowed and useful."""
         useful = int(self._samples.targets.size * len(self._trial) ** 2 / _WORK_PER_THREAD)
-        return threadpool_limits(max(1, min(thread_count(n_jobs), useful)), "blas")
+        return blas_threads(max(1, min(thread_count(n_jobs), useful)))
+
+    def penalise(self, penalties: Array) -> None:
+        """From now on, add ½ Σ penalty · parameter² to the mean loss."""
+        self._penalties = penalties
+        self.point = self._evaluate(self.point.parameters)
 
     def step(self) -> Work[bool]:
         """Move to a point with a lower loss. Return false if there is none to be found."""
         start, growth = self.point, 2.0
-        jacobian = Linearised(self.network, self._samples.inputs)
-        gram = yield from jacobian.gram(start.curvatures)
-        diagonal = gram.diagonal() + self._penalties
-        gradient = self._gradient(jacobian, start)
+        self._start[:] = start.parameters
+        jacobian = ParameterJacobian(self._start_network, self._samples.inputs)
+        self.equations = yield from normal_equations(jacobian, start.curvatures)
+        gradient = jacobian.pull_back(start.slopes) + self._penalties * start.parameters
+        curvature = (self.equations.diagonal + self._penalties).mean() or 1
         while self.damping < _MOST_DAMPING and gradient.any():
-            damping = self.damping * (diagonal.mean() or 1)
-            np.fill_diagonal(gram, diagonal + damping)
-            self.point, gain = yield from self._attempt(jacobian, gram, gradient, damping)
+            yield
+            with np.errstate(all="ignore"):  # A wild trial may overflow; its loss rules it out.
+                self.point, gain = self._attempt(gradient, self.damping * curvature)
             if gain > 0:
                 shrink = max(1 / 3, 1 - (2 * min(gain, 1) - 1) ** 3)  # Nielsen's rule.
                 self.damping = max(self.damping * shrink, _LEAST_DAMPING)
@@ -146,20 +158,16 @@ class Descent:
             self.damping *= growth
         return False
 
-    def _attempt(
-        self, jacobian: Linearised, matrix: Array, gradient: Array, damping: float
-    ) -> Work[tuple[_Point, float]]:
+    def _attempt(self, gradient: Array, damping: float) -> tuple[_Point, float]:
         """Return the best point found at this damping, and its gain as a share of the forecast."""
         start = best = self.point
-        try:
-            factor = np.linalg.cholesky(matrix).T, False
-        except np.linalg.LinAlgError:
+        equations, penalties = self.equations, self._penalties
+        if not equations.factorise(penalties + damping):
             return start, 0.0
-        move = -cho_solve(factor, gradient, check_finite=False)
+        move = -equations.solve(start.slopes, penalties * start.parameters)
         forecast = (damping * move - gradient) @ move / 2
         least = math.inf
         for number in range(_CORRECTIONS + 1):
-            yield
             trial = self._evaluate(start.parameters + move)
             best = trial if trial.loss < best.loss else best
             enough = number > 0 and start.loss - best.loss > 0.9 * forecast
@@ -167,23 +175,34 @@ class Descent:
             if enough or lost or number == _CORRECTIONS:
                 break
             least = min(least, trial.loss)
-            left = self._gradient(jacobian, trial) + damping * move
-            move = move - cho_solve(factor, left, check_finite=False)
+            pull = penalties * trial.parameters + damping * move
+            move = move - equations.solve(trial.slopes, pull)
         return best, 0.0 if best is start else (start.loss - best.loss) / max(forecast, 1e-300)
-
-    def _gradient(self, jacobian: Linearised, point: _Point) -> Array:
-        with np.errstate(all="ignore"):  # A wild trial may overflow; its loss then rules it out.
-            return jacobian.pull_back(point.slopes) + self._penalties * point.parameters
 
     def _evaluate(self, parameters: Array) -> _Point:
         self._trial[:] = parameters
-        outputs = self._runner(self._samples.inputs, 1)
-        setting = np.array(self._loss.setting)
-        terms = compute(_loss_formula(self._loss), outputs, self._samples.targets, setting)
-        with np.errstate(all="ignore"):
+        outputs, targets = self._runner(self._samples.inputs, 1), self._samples.targets
+        if isinstance(self._loss, SquaredError):  # On few rows the formula would cost the most.
+            residuals = outputs - targets
+            slopes, curvatures = residuals * self._shares, self._shares
+            total = np.vdot(slopes, residuals) / 2
+        else:
+            terms = compute(
+                _loss_formula(self._loss), outputs, targets, np.array(self._loss.setting)
+            )
             values, slopes, curvatures = (term * self._shares for term in terms)
-            loss = values.sum() + self._penalties @ parameters**2 / 2
+            total = values.sum()
+        loss = total + self._penalties @ parameters**2 / 2
         return _Point(parameters, float(loss), slopes, curvatures)
+
+
+_thread_pools = cache(ThreadpoolController)  # Finding the libraries takes milliseconds.
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Return a context in which BLAS uses this many threads."""
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=count, user_api="blas")
+    return limit
 
 
 @cache

@@ -1,4 +1,4 @@
-"""How a network's outputs move with its parameters: products with that Jacobian, J.
+"""The Jacobian J of a network's outputs by its parameters, and products with it.
 
 J is formed for one block of rows at a time, so memory does not grow as rows × parameters.
 """
@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 from scipy.sparse import csr_array
 
 from densekit.engine.samples import Inputs, SparseRows
@@ -21,6 +22,7 @@ from densekit.spec.arrays import Array
 from densekit.training.driver import Work
 
 _BLOCK_ROWS = 1024
+_SMALL = 2**17  # A J of up to this many values stays in the cache, so it is kept whole.
 _VALUES_KEPT = 2**24  # Blocks beyond this many remembered values are computed again on each use.
 
 
@@ -48,7 +50,7 @@ class _Block(NamedTuple):
     slopes: list[Array]
 
 
-class Linearised:
+class ParameterJacobian:
     """J for a network of plain dense layers, with its columns in the order of `flatten`."""
 
     def __init__(self, network: Network, inputs: Inputs) -> None:
@@ -57,13 +59,24 @@ class Linearised:
         self._inputs = (
             csr_array(inputs[:3], inputs.shape) if isinstance(inputs, SparseRows) else inputs
         )
+        self.n_parameters = sum(values.size for values in network.parameters.values())
         per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
         self._rows_kept = _VALUES_KEPT // per_row
         self._kept: dict[int, _Block] = {}
+        self._whole: Array | None = None
+
+    def transposed(self) -> Array:
+        """Return all of Jᵀ, (parameters, rows), for a network with one output."""
+        if self._whole is None:
+            parts = [self._columns(block, 0, 1.0, self.n_parameters) for block in self._blocks()]
+            self._whole = np.hstack(parts) if parts[1:] else parts[0]
+        return self._whole
 
     def pull_back(self, slopes: Array) -> Array:
         """Return Jᵀ · slopes, for slopes of shape (rows, outputs)."""
-        total = np.zeros(self._network.architecture.n_parameters)
+        if self._whole is not None:
+            return np.asarray(self._whole @ slopes[:, 0])
+        total = np.zeros(self.n_parameters)
         for block in self._blocks():
             deltas = self._deltas(block, slopes[block.rows].T * block.slopes[-1], self._weights[-1])
             total += np.concatenate(
@@ -73,16 +86,19 @@ class Linearised:
 
     def gram(self, curvatures: Array) -> Work[Array]:
         """Return Jᵀ · diag(curvatures) · J. Only the lower triangle is complete."""
-        size, last = self._network.architecture.n_parameters, self._layers[-1]
+        size, last = self.n_parameters, self._layers[-1]
+        roots = np.sqrt(curvatures)
+        if last.n_outputs == 1 and size * len(roots) <= _SMALL:
+            columns = self.transposed() * roots.T
+            return np.asarray(blas.dsyrk(1.0, columns.T, trans=True, lower=True))
         # An output depends on the hidden layers and on its own column of the last layer alone.
         n_own = last.n_inputs + last.bias
         n_shared = size - n_own * last.n_outputs
-        gram = np.zeros((size, size))
-        roots = np.sqrt(curvatures)
+        gram = np.zeros((size, size), order="F")
         for block in self._blocks():
             for output in range(last.n_outputs):
                 columns = self._columns(block, output, roots[block.rows, output], n_shared + n_own)
-                part = columns @ columns.T
+                part = blas.dsyrk(1.0, columns.T, trans=True, lower=True)
                 own = slice(n_shared + output, None, last.n_outputs)
                 gram[:n_shared, :n_shared] += part[:n_shared, :n_shared]
                 gram[own, :n_shared] += part[n_shared:, :n_shared]
@@ -90,11 +106,11 @@ class Linearised:
                 yield
         return gram
 
-    def _columns(self, block: _Block, output: int, factors: Array, size: int) -> Array:
+    def _columns(self, block: _Block, output: int, factors: Array | float, size: int) -> Array:
         """Return the non-zero part of Jᵀ for one output, with each row's slopes multiplied."""
         top = (factors * block.slopes[-1][output])[None]
         deltas = self._deltas(block, top, self._weights[-1][:, [output]])
-        columns, start = np.empty((size, len(factors))), 0
+        columns, start = np.empty((size, top.shape[1])), 0
         for x, delta in zip(block.inputs, deltas, strict=True):
             part = columns[start : (start := start + len(x) * len(delta))]
             np.multiply(x[:, None], delta, out=part.reshape(len(x), *delta.shape))
@@ -121,7 +137,7 @@ class Linearised:
             z = self._weights[number].T @ x
             if layer.bias:
                 z += self._network.parameters[f"layer{number}.bias"][:, None]
-                x = np.vstack([x, np.ones(x.shape[1])])
+                x = np.concatenate([x, np.ones((1, x.shape[1]))])
             block.inputs.append(x)
             x, slope = compute(value_and_slope(layer.activation), z)
             block.slopes.append(slope)

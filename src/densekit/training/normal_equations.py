@@ -1,0 +1,95 @@
+"""The linear system of a Gauss-Newton step: (JᵀCJ + D) x = Jᵀs + h.
+
+J is the Jacobian by parameters, C holds the loss's curvatures and s its slopes, and the diagonal D
+holds penalties and damping. The same matrix is the precision of the Laplace approximation.
+"""
+
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from densekit.spec.arrays import Array
+from densekit.training.driver import Work
+from densekit.training.jacobian import ParameterJacobian
+
+
+class NormalEquations(Protocol):
+    diagonal: Array  # Of JᵀCJ.
+
+    def factorise(self, added: Array) -> bool:
+        """Set D, for the other methods. Return false if the matrix is not positive definite."""
+
+    def solve(self, slopes: Array, pull: Array) -> Array:
+        """Return x, for s of shape (rows, outputs) and h of shape (parameters,)."""
+
+    def determined(self) -> Array:
+        """Return the share of each parameter that the rows fix, as against D: 1 − D·(matrix⁻¹)."""
+
+    def log_determinant(self) -> float:
+        """Return log det(matrix) − log det(D)."""
+
+
+def normal_equations(jacobian: ParameterJacobian, curvatures: Array) -> Work[NormalEquations]:
+    """Return the system in whichever form is smaller."""
+    if curvatures.shape[1] == 1 and len(curvatures) < jacobian.n_parameters and curvatures.all():
+        return _ByRows(jacobian, curvatures)
+    return _ByParameters(jacobian, (yield from jacobian.gram(curvatures)))
+
+
+class _ByParameters:
+    def __init__(self, jacobian: ParameterJacobian, gram: Array) -> None:
+        self._jacobian, self._gram, self.diagonal = jacobian, gram, gram.diagonal().copy()
+
+    def factorise(self, added: Array) -> bool:
+        self._added = added
+        np.fill_diagonal(self._gram, self.diagonal + added)
+        self._factor, failed = lapack.dpotrf(self._gram, lower=True)
+        return not failed
+
+    def solve(self, slopes: Array, pull: Array) -> Array:
+        return _solved(self._factor, self._jacobian.pull_back(slopes) + pull)
+
+    def determined(self) -> Array:
+        inverse = lapack.dtrtri(self._factor, lower=True)[0]
+        shares: Array = 1 - self._added * np.einsum("ij,ij->j", inverse, inverse)
+        return shares
+
+    def log_determinant(self) -> float:
+        return float(np.log(self._factor.diagonal() ** 2 / self._added).sum())
+
+
+class _ByRows:
+    """The Woodbury identity, which needs only C⁻¹ + J·D⁻¹·Jᵀ, of size rows × rows."""
+
+    def __init__(self, jacobian: ParameterJacobian, curvatures: Array) -> None:
+        self._columns, self._curvatures = jacobian.transposed(), curvatures[:, 0]
+        self.diagonal = self._columns**2 @ self._curvatures
+
+    def factorise(self, added: Array) -> bool:
+        self._roots = added**-0.5
+        self._scaled = self._columns * self._roots[:, None]
+        kernel = blas.dsyrk(1.0, self._scaled.T, lower=True)
+        np.fill_diagonal(kernel, kernel.diagonal() + 1 / self._curvatures)
+        self._factor, failed = lapack.dpotrf(kernel, lower=True, overwrite_a=True, clean=False)
+        return not failed
+
+    def solve(self, slopes: Array, pull: Array) -> Array:
+        own = pull * self._roots
+        rest = _solved(self._factor, slopes[:, 0] / self._curvatures - own @ self._scaled)
+        solution: Array = (own + self._scaled @ rest) * self._roots
+        return solution
+
+    def determined(self) -> Array:
+        whitened = blas.dtrsm(1.0, self._factor, self._scaled.T, lower=True)
+        shares: Array = np.einsum("ij,ij->j", whitened, whitened)
+        return shares
+
+    def log_determinant(self) -> float:
+        return float(np.log(self._factor.diagonal() ** 2 * self._curvatures).sum())
+
+
+def _solved(factor: Array, vector: Array) -> Array:
+    """Two triangular solves take a third of the time of LAPACK's routine for one vector."""
+    solution: Array = blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=1), lower=1, trans=1)
+    return solution
