@@ -48,6 +48,7 @@ class _Block(NamedTuple):
     rows: slice
     inputs: list[Array]  # With a last row of ones, if the layer has a bias.
     slopes: list[Array]
+    outputs: Array
 
 
 class ParameterJacobian:
@@ -64,6 +65,10 @@ class ParameterJacobian:
         self._rows_kept = _VALUES_KEPT // per_row
         self._kept: dict[int, _Block] = {}
         self._whole: Array | None = None
+
+    def outputs(self) -> Array:
+        """Return the network's own outputs, (rows, outputs)."""
+        return np.hstack([block.outputs for block in self._blocks()]).T
 
     def transposed(self) -> Array:
         """Return all of Jᵀ, (parameters, rows), for a network with one output."""
@@ -131,17 +136,17 @@ class ParameterJacobian:
             yield block
 
     def _forward(self, rows: slice) -> _Block:
-        block, x = _Block(rows, [], []), self._inputs[rows]
+        inputs, slopes, x = [], [], self._inputs[rows]
         x = np.array((x.toarray() if hasattr(x, "toarray") else x).T, float, order="C")
         for number, layer in enumerate(self._layers):
             z = self._weights[number].T @ x
             if layer.bias:
                 z += self._network.parameters[f"layer{number}.bias"][:, None]
                 x = np.concatenate([x, np.ones((1, x.shape[1]))])
-            block.inputs.append(x)
+            inputs.append(x)
             x, slope = compute(value_and_slope(layer.activation), z)
-            block.slopes.append(slope)
-        return block
+            slopes.append(slope)
+        return _Block(rows, inputs, slopes, x)
 
 
 @cache

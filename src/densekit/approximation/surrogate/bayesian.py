@@ -1,0 +1,155 @@
+"""One small network, trained by Levenberg-Marquardt with Bayesian regularisation.
+
+Every few steps, MacKay's evidence rule re-estimates the noise and the prior variance of each group
+of weights: one group for each input, which finds the inputs that matter, and one for each later
+layer. The Laplace approximation then gives the evidence and the error bars.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from densekit.approximation.layers import LayerArrays, layers_of
+from densekit.engine.samples import Samples
+from densekit.formulas.losses import SquaredError
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
+from densekit.training.driver import complete
+from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
+from densekit.training.levenberg import FIRST_DAMPING, Descent
+from densekit.training.normal_equations import normal_equations
+
+_STEPS_PER_ROUND = 4
+_MOST_CHANGE = 2.5  # Of a variance in one update. Bolder ones can explain everything as noise.
+_VARIANCE_BOUNDS, _LAST_BIAS_VARIANCE = (1e-12, 1e4), 100.0
+_DRAWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkModel:
+    """A fitted network with draws from its posterior. Everything is in scaled units."""
+
+    network: Network
+    draws: Array  # (draws, parameters): departures from the network's own parameters.
+    noise: float  # As a variance.
+    evidence: float
+
+    def mean(self, X: Array) -> Array:
+        return ParameterJacobian(self.network, X).outputs()[:, 0]
+
+    def variance(self, X: Array) -> Array:
+        """Return the posterior variance of the function, without the noise."""
+        moves = self.draws @ ParameterJacobian(self.network, X).transposed()
+        variances: Array = (moves**2).mean(axis=0)
+        return variances
+
+    def layers(self) -> list[LayerArrays]:
+        return layers_of(self.network)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    network: Network
+    variances: Array  # The prior's, for each parameter.
+    noise: float
+    evidence: float = -math.inf
+    n_determined: float = 0.0  # MacKay's γ: how many parameters the runs fix.
+
+
+def random_start(architecture: Architecture, noise: float, rng: np.random.Generator) -> Checkpoint:
+    variances = np.ones(architecture.n_parameters)
+    for name, values in unflatten(architecture, variances).parameters.items():
+        if name.endswith("weights"):
+            values /= len(values)
+    parameters = rng.normal(0, 0.7 * np.sqrt(variances))
+    parameters[-architecture.layers[-1].n_inputs - 1 :] /= 10
+    variances[-1] = _LAST_BIAS_VARIANCE
+    return Checkpoint(unflatten(architecture, parameters), variances, noise)
+
+
+class BayesianFit:
+    """The training of one network with one output. `best` has the highest evidence so far.
+
+    The samples' weights are their precisions. With finite `degrees` of freedom the prior is
+    Student's t, not Gaussian: each weight gets its own variance, and needless ones vanish.
+    """
+
+    def __init__(
+        self, start: Checkpoint, samples: Samples, degrees: float, least_noise: float
+    ) -> None:
+        assert samples.weights is not None
+        self._samples, self._precisions = samples, samples.weights
+        self._degrees, self._least_noise = degrees, least_noise
+        self._descent = Descent(start.network, SquaredError(), samples)
+        self._groups = _groups_of(start.network.architecture)
+        self._variances, self._noise = start.variances, start.noise
+        self.best = start
+        self.evidences: list[float] = []  # The best so far, after each round.
+
+    def round(self, n_jobs: int | None) -> None:
+        """Take a few steps, then re-estimate the variances."""
+        descent = self._descent
+        penalties = self._noise / self._precisions.sum() / self._variances
+        descent.penalise(penalties)
+        with descent.threads(n_jobs):
+            for _ in range(_STEPS_PER_ROUND):
+                if not complete(descent.step()):
+                    descent.damping = FIRST_DAMPING / 100
+                    break
+            if descent.equations.factorise(penalties):
+                determined = descent.equations.determined().clip(1e-12, 1)
+                self._keep_if_best(determined.sum())
+                self._reestimate(determined)
+            else:  # The noise is too small for float64.
+                self._noise *= _MOST_CHANGE**2
+        self.evidences.append(self.best.evidence)
+
+    def _keep_if_best(self, n_determined: float) -> None:
+        """The evidence is the log marginal likelihood, with all variances scaled to their best."""
+        descent, precisions = self._descent, self._precisions
+        misfit = max(2 * descent.point.loss * precisions.mean(), self._least_noise)
+        occam = descent.equations.log_determinant() - np.log(precisions).sum()
+        evidence = -(len(precisions) * math.log(misfit) + occam) / 2
+        if evidence > self.best.evidence:
+            variances, noise = self._variances, self._noise
+            self.best = Checkpoint(descent.network, variances, noise, evidence, n_determined)
+
+    def _reestimate(self, determined: Array) -> None:
+        point, groups, variances = self._descent.point, self._groups, self._variances
+        squares = point.parameters**2
+        wanted = (np.bincount(groups, squares) / np.bincount(groups, determined))[groups]
+        if self._degrees < math.inf:
+            wanted = (squares + self._degrees * wanted) / (determined + self._degrees)
+        wanted = wanted.clip(variances / _MOST_CHANGE, variances * _MOST_CHANGE)
+        self._variances = np.where(groups, wanted.clip(*_VARIANCE_BOUNDS), variances)
+
+        squared_errors = (point.slopes**2 / point.curvatures).sum() * self._precisions.sum()
+        noise = squared_errors / max(len(self._samples) - determined.sum(), 1e-3)
+        noise = min(max(noise, self._noise / _MOST_CHANGE**2), self._noise * _MOST_CHANGE)
+        self._noise = max(noise, self._least_noise)
+
+    def model(self, rng: np.random.Generator) -> NetworkModel:
+        """Draw from the posterior by solving for random targets and a random prior mean."""
+        best = self.best
+        curvatures = self._precisions[:, None] / best.noise
+        jacobian = ParameterJacobian(best.network, self._samples.inputs)
+        equations = complete(normal_equations(jacobian, curvatures))
+        precisions = 1 / best.variances
+        while not equations.factorise(precisions):
+            precisions = precisions * 10
+        draws = [
+            equations.solve(rng.normal(0, np.sqrt(curvatures)), rng.normal(0, np.sqrt(precisions)))
+            for _ in range(_DRAWS)
+        ]
+        return NetworkModel(best.network, np.array(draws, np.float32), best.noise, best.evidence)
+
+
+def _groups_of(architecture: Architecture) -> Array:
+    """Return each parameter's group. Biases are in group 0, whose variances stay as they start."""
+    groups = unflatten(architecture, np.zeros(architecture.n_parameters))
+    n_inputs = architecture.n_inputs
+    groups.parameters["layer0.weights"][:] = np.arange(1, n_inputs + 1)[:, None]
+    for number in range(1, len(architecture.layers)):
+        groups.parameters[f"layer{number}.weights"][:] = n_inputs + number
+    return flatten(groups).astype(int)

@@ -1,0 +1,147 @@
+"""A fitted surrogate: for each output, a weighted mean of models, and its error bars."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from densekit.approximation.layers import LayerArrays, architecture_of, mlp_of
+from densekit.approximation.scaling import Scaling, in_user_units
+from densekit.approximation.surrogate.bayesian import NetworkModel
+from densekit.approximation.surrogate.merging import merged
+from densekit.approximation.surrogate.radial import RadialModel
+from densekit.formulas.activations import as_activation
+from densekit.network import MLP
+from densekit.spec.arrays import Array
+from densekit.training.jacobian import flatten, unflatten
+
+_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Transforms:
+    """How one output's runs are scaled for its models."""
+
+    columns: Array  # The inputs that vary,
+    inputs: Scaling  # and their scaling.
+    output: Scaling
+    # Noise is taken to be even in scaled units. If this is not zero, it is even in the user's
+    # units instead, and a scaled unit of noise is this many of them.
+    noise_unit: float = 0.0
+
+    def precisions(self, y: Array) -> Array:
+        """Return how far the noise's variance at each value is below the model's own."""
+        if not self.noise_unit:
+            return np.ones(len(y))
+        return np.clip(self.output.slopes(y) / self.noise_unit, 1e-4, 1e4) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class OutputModel:
+    transforms: Transforms
+    models: list[RadialModel | NetworkModel]
+    weights: Array  # They sum to 1.
+    inflation: float  # Of the posterior variance, which takes the fitted priors as known.
+
+    def noise(self, y: Array) -> Array:
+        """Return the standard deviation of the noise at these values of the output."""
+        variance = self.weights @ [model.noise for model in self.models]
+        noise: Array = self.transforms.output.slopes(y) * np.sqrt(
+            variance / self.transforms.precisions(y)
+        )
+        return noise
+
+    def uncertainty(self, X: Array, y: Array) -> Array:
+        """Return the standard deviation of the function, where y is predicted at X."""
+        scaled = self.transforms.inputs(X[:, self.transforms.columns])
+        means = np.array([model.mean(scaled) for model in self.models])
+        within = np.array([model.variance(scaled) for model in self.models])
+        between = (means - self.weights @ means) ** 2
+        variances = self.weights @ (self.inflation * within + between)
+        uncertainty: Array = self.transforms.output.slopes(y) * np.sqrt(variances)
+        return uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    n_inputs: int
+    outputs: list[OutputModel]
+
+    def network(self, dtype: np.dtype[Any]) -> MLP:
+        """Return the mean as one network in the user's units."""
+        transforms = [output.transforms for output in self.outputs]
+        # The outputs share the scaled inputs that they have in common.
+        columns = np.concatenate([each.columns for each in transforms])
+        inputs = Scaling.joined([each.inputs for each in transforms])
+        _, firsts, places = np.unique(
+            2 * columns + (inputs.knee > 0), return_index=True, return_inverse=True
+        )
+        networks = []
+        for output, own in zip(self.outputs, np.split(places, len(transforms)), strict=True):
+            pick = LayerArrays(np.eye(len(firsts))[:, own], np.zeros(len(own)))
+            for model in output.models:
+                first, *rest = model.layers()
+                networks.append([first.after(pick), *rest])
+        *hidden, last = merged(networks)
+        means = block_diag(*(output.weights[:, None] for output in self.outputs))
+        layers = [*hidden, LayerArrays(means, np.zeros(len(transforms))).after(last)]
+        outputs = Scaling.joined([each.output for each in transforms])
+        picks = np.eye(self.n_inputs)[:, columns[firsts]]
+        return mlp_of(in_user_units(layers, inputs[firsts], outputs, picks), dtype)
+
+    def std(self, X: Array, predicted: Array) -> Array:
+        """Return the standard deviation of a new run at each point, (rows, outputs)."""
+        std = np.empty(predicted.shape)
+        for start in range(0, len(X), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            for number, output in enumerate(self.outputs):
+                y = predicted[rows, number]
+                std[rows, number] = np.hypot(output.uncertainty(X[rows], y), output.noise(y))
+        return std
+
+    def to_details(self) -> list[dict[str, Any]]:
+        """Return plain values and arrays, for the model file."""
+        return [
+            {
+                "columns": output.transforms.columns,
+                "inputs": vars(output.transforms.inputs),
+                "output": vars(output.transforms.output),
+                "noise_unit": output.transforms.noise_unit,
+                "models": list(map(_model_details, output.models)),
+                "weights": output.weights,
+                "inflation": output.inflation,
+            }
+            for output in self.outputs
+        ]
+
+    @classmethod
+    def from_details(cls, n_inputs: int, details: list[dict[str, Any]]) -> Self:
+        outputs = []
+        for each in details:
+            scalings = Scaling(**each["inputs"]), Scaling(**each["output"])
+            transforms = Transforms(each["columns"], *scalings, each["noise_unit"])
+            models = list(map(_model_from, each["models"]))
+            outputs.append(OutputModel(transforms, models, each["weights"], each["inflation"]))
+        return cls(n_inputs, outputs)
+
+
+def _model_details(model: RadialModel | NetworkModel) -> dict[str, Any]:
+    if isinstance(model, RadialModel):
+        names = "centres", "precisions", "settings", "coefficients", "height", "evidence"
+        return {name: getattr(model, name) for name in names}
+    architecture = model.network.architecture
+    return {
+        "sizes": [architecture.n_inputs, *(layer.n_outputs for layer in architecture.layers)],
+        "activation": architecture.layers[0].activation.name,
+        "parameters": flatten(model.network),
+        **{name: getattr(model, name) for name in ("draws", "noise", "evidence")},
+    }
+
+
+def _model_from(details: dict[str, Any]) -> RadialModel | NetworkModel:
+    if "centres" in details:
+        return RadialModel(**details)
+    architecture = architecture_of(list(details["sizes"]), as_activation(details["activation"]))
+    network = unflatten(architecture, details["parameters"])
+    return NetworkModel(network, details["draws"], details["noise"], details["evidence"])
