@@ -13,6 +13,7 @@ from densekit.training import jacobian as jacobians
 from densekit.training.driver import Ending, complete
 from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
 from densekit.training.levenberg import minimise
+from densekit.training.normal_equations import normal_equations
 
 SQUARED = LOSSES["squared_error"]
 FLOAT = np.dtype(float)
@@ -51,6 +52,22 @@ def test_products_with_the_jacobian_match_finite_differences(activation, bias, m
     np.testing.assert_allclose(jacobian.pull_back(slopes), J.T @ slopes.ravel(), atol=1e-6)
 
 
+@pytest.mark.parametrize("n_rows", [7, 60])
+def test_both_forms_of_the_normal_equations_match_the_explicit_matrix(n_rows):
+    network, rng = network_of([3, 5, 1]), np.random.default_rng(2)
+    X, slopes = rng.normal(size=(n_rows, 3)), rng.normal(size=(n_rows, 1))
+    curvatures, (added, pull) = rng.random((n_rows, 1)), rng.random((2, 26))
+    J = np.array([ParameterJacobian(network, X).pull_back(row[:, None]) for row in np.eye(n_rows)])
+    matrix = J.T @ (curvatures * J) + np.diag(added)
+
+    equations = complete(normal_equations(ParameterJacobian(network, X), curvatures))
+    assert equations.factorise(added)
+    solution = np.linalg.solve(matrix, J.T @ slopes[:, 0] + pull)
+    np.testing.assert_allclose(equations.solve(slopes, pull), solution)
+    np.testing.assert_allclose(equations.determined(), 1 - added * np.linalg.inv(matrix).diagonal())
+    assert equations.log_determinant() == pytest.approx(np.linalg.slogdet(matrix / added)[1])
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_linear_model_reaches_the_weighted_ridge_solution(form):
     rng = np.random.default_rng(0)
@@ -59,7 +76,7 @@ def test_a_linear_model_reaches_the_weighted_ridge_solution(form):
     found = minimise(network_of([4, 3]), SQUARED, samples, alpha=2.0)
     A = np.column_stack([X, np.ones(50)])
     exact = np.linalg.solve(A.T * weights @ A + np.diag([2, 2, 2, 2, 0]), A.T * weights @ y)
-    assert found.converged
+    assert not found.message
     np.testing.assert_allclose(flatten(found.network), exact.ravel(), atol=1e-7)
 
 
@@ -68,7 +85,7 @@ def test_a_smooth_surface_is_fitted_to_five_digits():
     found = minimise(network_of([2, 8, 8, 1]), SQUARED, samples, max_iter=100)
     assert abs(outputs(found.network, samples.inputs) - samples.targets).max() < 3e-5
     assert (np.diff(found.losses) < 0).all()
-    assert (len(found.losses), found.converged) == (100, False)
+    assert (len(found.losses), found.message) == (100, "the loss was still falling")
 
 
 @pytest.mark.parametrize("name", sorted(LOSSES.keys() - {"cross_entropy"}))
@@ -91,7 +108,7 @@ def test_a_float32_network_stays_float32_and_is_left_as_it_was():
     network = network_of([2, 4, 1], dtype=np.float32)
     before = flatten(network)
     found = minimise(network, SQUARED, surface(50, network.dtype), tol=0.5)
-    assert found.converged and found.network.dtype == np.float32
+    assert not found.message and found.network.dtype == np.float32
     assert (flatten(network) == before).all()
 
 
@@ -104,13 +121,13 @@ def test_ctrl_c_keeps_the_best_so_far():
             raise KeyboardInterrupt
 
     found = minimise(network_of([2, 4, 1]), SQUARED, surface(50), on_step=interrupt)
-    assert (found.ending, found.converged) == (Ending.INTERRUPTED, False)
+    assert found.ending is Ending.INTERRUPTED
     assert (flatten(found.network) == seen[-1]).all()
 
 
 def test_the_time_limit_ends_the_fit():
     found = minimise(network_of([2, 4, 1]), SQUARED, surface(50), time_limit=1e-9)
-    assert (found.ending, found.converged) == (Ending.OUT_OF_TIME, False)
+    assert found.ending is Ending.OUT_OF_TIME
 
 
 def test_memory_stays_far_below_rows_times_parameters():

@@ -1,13 +1,12 @@
 """Dense layers as plain arrays, from which networks are put together."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from densekit.formulas.activations import Activation, Identity
 from densekit.network import MLP, Dense
-from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 
 
@@ -22,12 +21,6 @@ class LayerArrays(NamedTuple):
         """Return this layer with a linear one before it folded in."""
         weights, bias = linear.weights @ self.weights, linear.bias @ self.weights + self.bias
         return LayerArrays(weights, bias, self.activation)
-
-
-def architecture_of(sizes: list[int], activation: Activation) -> Architecture:
-    """Return hidden layers with the activation, then a linear one."""
-    hidden = [Layer(a, b, activation) for a, b in pairwise(sizes[:-1])]
-    return Architecture(sizes[0], (*hidden, Layer(sizes[-2], sizes[-1], Identity())))
 
 
 def layers_of(network: Network) -> list[LayerArrays]:

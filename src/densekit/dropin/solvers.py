@@ -196,12 +196,6 @@ def _levenberg(problem: Problem, shared: dict[str, Any]) -> TrainResult:
         return False
 
     on_step = report if options.verbose else None
-    found = levenberg.minimise(
+    return levenberg.minimise(
         problem.network, problem.loss, problem.samples, **shared, on_step=on_step
     )
-    message = (
-        ""
-        if found.converged or found.ending is not Ending.FINISHED
-        else "the loss was still falling"
-    )
-    return TrainResult(found.network, found.losses, found.ending, message=message)

@@ -114,8 +114,7 @@ def _fit_all_at_once(
         "n_jobs": options.n_jobs,
     }
     if options.solver == "lm":
-        minimum = levenberg.minimise(network, loss, samples, **shared)
-        result = TrainResult(minimum.network, minimum.losses, minimum.ending)
+        result = levenberg.minimise(network, loss, samples, **shared)
     else:
         limits = {"tol": 0, "least_gain": 0, "max_fun": 20 * shared["max_iter"]}
         result = lbfgs.minimise(network, loss, samples, device=options.device, **shared, **limits)

@@ -13,7 +13,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Samples
@@ -26,8 +25,10 @@ from densekit.formulas.losses import IDENTITY_LINK, Loss, SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
+from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending, Work, run
 from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
+from densekit.training.loop import TrainResult
 from densekit.training.normal_equations import NormalEquations, normal_equations
 
 MAX_PARAMETERS = 8_000  # The solver holds three square matrices of this size: 1.5 GB.
@@ -36,13 +37,6 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-16, 1e12
 _CORRECTIONS = 6
 _PATIENCE = 10
 _WORK_PER_THREAD = 1e9  # Rows × parameters².
-
-
-class Minimum(NamedTuple):
-    network: Network
-    losses: list[float]  # After each step.
-    ending: Ending
-    converged: bool
 
 
 def minimise(
@@ -56,7 +50,7 @@ def minimise(
     time_limit: float | None = None,
     n_jobs: int | None = None,
     on_step: Callable[[Network, float], bool] | None = None,
-) -> Minimum:
+) -> TrainResult:
     """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, in float64.
 
     It has converged when no step lowers the loss, when ten gain less than the fraction `tol` of
@@ -81,7 +75,9 @@ def minimise(
 
     with descent.threads(n_jobs):
         ending = run([work()], time_limit=time_limit)
-    return Minimum(latest(), losses, ending, converged)
+    unfinished = ending is Ending.FINISHED and not converged
+    message = "the loss was still falling" if unfinished else ""
+    return TrainResult(latest(), losses, ending, message=message)
 
 
 class _Point(NamedTuple):
@@ -194,15 +190,6 @@ class Descent:
             total = values.sum()
         loss = total + self._penalties @ parameters**2 / 2
         return _Point(parameters, float(loss), slopes, curvatures)
-
-
-_thread_pools = cache(ThreadpoolController)  # Finding the libraries takes milliseconds.
-
-
-def blas_threads(count: int) -> AbstractContextManager[Any]:
-    """Return a context in which BLAS uses this many threads."""
-    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=count, user_api="blas")
-    return limit
 
 
 @cache

@@ -15,6 +15,7 @@ from densekit.engine.samples import Samples
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.training.blas import blas_threads
 from densekit.training.driver import complete
 from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
 from densekit.training.levenberg import FIRST_DAMPING, Descent
@@ -129,6 +130,7 @@ class BayesianFit:
         noise = min(max(noise, self._noise / _MOST_CHANGE**2), self._noise * _MOST_CHANGE)
         self._noise = max(noise, self._least_noise)
 
+    @blas_threads(1)
     def model(self, rng: np.random.Generator) -> NetworkModel:
         """Draw from the posterior by solving for random targets and a random prior mean."""
         best = self.best

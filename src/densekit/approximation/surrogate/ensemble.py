@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from densekit.approximation.layers import LayerArrays, architecture_of, mlp_of
+from densekit.approximation.layers import LayerArrays, mlp_of
 from densekit.approximation.scaling import Scaling, in_user_units
 from densekit.approximation.surrogate.bayesian import NetworkModel
 from densekit.approximation.surrogate.merging import merged
 from densekit.approximation.surrogate.radial import RadialModel
 from densekit.formulas.activations import as_activation
 from densekit.network import MLP
+from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.training.jacobian import flatten, unflatten
 
@@ -142,6 +143,6 @@ def _model_details(model: RadialModel | NetworkModel) -> dict[str, Any]:
 def _model_from(details: dict[str, Any]) -> RadialModel | NetworkModel:
     if "centres" in details:
         return RadialModel(**details)
-    architecture = architecture_of(list(details["sizes"]), as_activation(details["activation"]))
+    architecture = Architecture.chain(list(details["sizes"]), as_activation(details["activation"]))
     network = unflatten(architecture, details["parameters"])
     return NetworkModel(network, details["draws"], details["noise"], details["evidence"])

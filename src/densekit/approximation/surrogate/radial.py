@@ -19,6 +19,7 @@ from densekit.engine.samples import Samples
 from densekit.formulas import exp, select
 from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
+from densekit.training.blas import blas_threads
 
 SQUARE = as_activation(lambda z: z * z)
 ELU = as_activation(lambda z: select(z < 0, exp(select(z < 0, z, 0)), 1 + z))  # Shifted up by 1.
@@ -113,7 +114,8 @@ def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialMo
 
     bounds = [_LENGTH_BOUNDS] * n_inputs + _OTHER_BOUNDS
     limits = {"maxfun": max_evaluations, "maxls": 6, "ftol": 1e-5, "maxcor": 20}
-    minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+    with blas_threads(1):
+        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
     return max(tried, key=lambda model: model.evidence)
 
 

@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.approximation.layers import architecture_of
 from densekit.approximation.scaling import Scaling, log_knees
 from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
 from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
+from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
-from densekit.training.levenberg import blas_threads
 
 
 class _Design(NamedTuple):
@@ -79,11 +78,10 @@ def fit_surrogate(
     warps = options.max_width >= 2 * X.shape[1]
     options = replace(options, max_width=options.max_width / Y.shape[1])
     outputs = []
-    with blas_threads(1):
-        for number, y in enumerate(Y.T):
-            now = time.monotonic()
-            deadline = now + (end - now) / (Y.shape[1] - number)
-            outputs.append(_fit_output(X, y, options, warps, rng, deadline))
+    for number, y in enumerate(Y.T):
+        now = time.monotonic()
+        deadline = now + (end - now) / (Y.shape[1] - number)
+        outputs.append(_fit_output(X, y, options, warps, rng, deadline))
     return Surrogate(X.shape[1], outputs)
 
 
@@ -172,7 +170,7 @@ def _start_networks(
         widths[0] = min(widths[0], _MOST_FIRST_WEIGHTS // n_inputs)
         if options.activation != Silu():  # Only SiLU lets networks of different depths merge.
             widths = (2 * widths)[:2]
-        architecture = architecture_of([n_inputs, *widths, 1], options.activation)
+        architecture = Architecture.chain([n_inputs, *widths, 1], options.activation)
         start = random_start(architecture, design.first_noise, rng)
         fits.append(BayesianFit(start, samples, design.degrees, options.least_noise))
     return fits
