@@ -1,6 +1,9 @@
 """Function approximation on one core: units and time in one dimension, and error in several.
 
-Usage: python benchmarks/approximation.py [curves] [franke] [ishigami] [borehole] [--seconds 60]
+Usage: python benchmarks/approximation.py [curves] [float32] [franke] [ishigami] [borehole]
+                                          [--seconds 60]
+
+float32 exports the classic curve as C, compiles it with gcc and measures the compiled code.
 
 Errors in several dimensions are the largest on 100,000 random points, in standard deviations of f.
 The peer is scikit-learn's network of two layers of 24 tanh units, fitted by L-BFGS to 4,096 Sobol
@@ -8,41 +11,19 @@ points until it stops by itself. densekit is given a tolerance out of reach, and
 """
 
 import argparse
+import ctypes
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+from functions import STANDARD, VARIED, classic
 from scipy.stats import gmean, qmc
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
 import densekit as dk
-
-
-def classic(x):
-    return np.sin(x) + 0.3 * x
-
-
-def franke(X):
-    x, y = 9 * X.T
-    return (
-        0.75 * np.exp(-((x - 2) ** 2 + (y - 2) ** 2) / 4)
-        + 0.75 * np.exp(-((x + 1) ** 2) / 49 - (y + 1) / 10)
-        + 0.5 * np.exp(-((x - 7) ** 2 + (y - 3) ** 2) / 4)
-        - 0.2 * np.exp(-((x - 4) ** 2) - (y - 7) ** 2)
-    )
-
-
-def ishigami(X):
-    x, y, z = X.T
-    return np.sin(x) + 7 * np.sin(y) ** 2 + 0.1 * z**4 * np.sin(x)
-
-
-def borehole(X):
-    radius, reach, upper, upper_head, lower, lower_head, length, conductivity = X.T
-    spread = np.log(reach / radius)
-    resistance = 1 + 2 * length * upper / (spread * radius**2 * conductivity) + upper / lower
-    return 2 * np.pi * upper * (upper_head - lower_head) / (spread * resistance)
-
 
 TWO_TURNS = (-2 * np.pi, 2 * np.pi)
 CURVES = [
@@ -52,13 +33,7 @@ CURVES = [
     ("√x", np.sqrt, (0, 1), 1e-4, "relu"),
     ("sin(x) + 0.3x", classic, TWO_TURNS, 1e-9, "tanh"),
 ]
-BOREHOLE_LOW = [0.05, 100, 63_070, 990, 63.1, 700, 1120, 9855]
-BOREHOLE_HIGH = [0.15, 50_000, 115_600, 1110, 116, 820, 1680, 12_045]
-SURFACES = {
-    "franke": (franke, [(0, 1)] * 2),
-    "ishigami": (ishigami, [(-np.pi, np.pi)] * 3),
-    "borehole": (borehole, list(zip(BOREHOLE_LOW, BOREHOLE_HIGH, strict=True))),
-}
+SURFACES = {name: (STANDARD | VARIED)[name] for name in ("franke", "ishigami", "borehole")}
 
 
 def timed(*arguments, **options):
@@ -74,6 +49,36 @@ def curves():
         x = np.linspace(*domain, 1_000_001)
         error = abs(found.network(x) - f(x)).max()
         print(f"{name:14} {tol:6.0e} {activation:>5} {found.width:5} {error:9.3e} {seconds:7.2f}")
+
+
+def compiled(network, x, flags):
+    """Return the outputs of the network's C export at the float32 points x."""
+    with tempfile.TemporaryDirectory() as name:
+        source, driver, library = (Path(name, each) for each in ("curve.c", "run.c", "curve.so"))
+        dk.export(network, source)
+        driver.write_text(
+            '#include "curve.h"\n'
+            "void run(int n, float *x, float *y) { while (n--) curve_predict(x++, y++); }\n"
+        )
+        command = ["gcc", *flags.split(), "-shared", "-fPIC", source, driver, "-o", library, "-lm"]
+        subprocess.run(command, check=True)
+        y = np.empty_like(x)
+        ctypes.CDLL(str(library)).run(len(x), x.ctypes, y.ctypes)
+    return y
+
+
+def float32():
+    x, builds = np.linspace(*TWO_TURNS, 1_000_001), ("-O1", "-O3 -march=native")
+    print(f"{'kind':5} converged units largest weight  reported  error in C with {builds}")
+    for activation in ("relu", "tanh"):
+        found, _ = timed(classic, TWO_TURNS, 1e-5, activation=activation, dtype="float32")
+        weight = max(abs(layer.weights).max() for layer in found.network.layers)
+        outputs = [compiled(found.network, x.astype(np.float32), flags) for flags in builds]
+        errors = " ".join(f"{abs(y - classic(x)).max():9.2e}" for y in outputs)
+        print(
+            f"{activation:5} {found.converged!s:9} {found.width:5} {weight:14.1f} "
+            f"{found.max_error:9.2e} {errors}"
+        )
 
 
 def peer(f, low, high, X):
@@ -117,12 +122,16 @@ def surfaces(names, limit):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"curves, or any of {', '.join(SURFACES)}")
+    parser.add_argument(
+        "parts", nargs="*", help=f"curves, float32, or any of {', '.join(SURFACES)}"
+    )
     parser.add_argument("--seconds", type=float, default=60, help="the limit for each surface")
     options = parser.parse_args()
-    parts = options.parts or ["curves", *SURFACES]
+    parts = options.parts or ["curves", "float32", *SURFACES]
     with threadpool_limits(1):
         if "curves" in parts:
             curves()
-        if names := [part for part in parts if part != "curves"]:
+        if "float32" in parts:
+            float32()
+        if names := [part for part in parts if part in SURFACES]:
             surfaces(names, options.seconds)

@@ -10,19 +10,13 @@ with a length per input, started at 1 and at 3 on standardised inputs, plus whit
 that of all four. --kriging adds SMT's KRG.
 """
 
-import argparse
 import time
-import warnings
 from typing import NamedTuple
 
-import functions
 import numpy as np
-from scipy.stats import gmean, qmc
+from scipy.stats import qmc
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
-from threadpoolctl import threadpool_limits
-
-import densekit as dk
 
 
 class Problem(NamedTuple):

@@ -7,6 +7,8 @@ from reference import ACTIVATION_VALUES
 import densekit as dk
 from densekit.approximation.function import Box, Function
 from densekit.approximation.measurement import measure
+from densekit.approximation.search import Request
+from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 
 CLASSIC = (-2 * np.pi, 2 * np.pi)
@@ -172,8 +174,9 @@ def test_ctrl_c_keeps_the_best_network_so_far():
 @pytest.mark.parametrize("peak", [np.ones(8), np.array([1, -1, 1, 0.3, -1, 1, 1, -0.6])])
 def test_the_search_finds_a_peak_on_a_corner_or_an_edge(peak):
     function = Function(lambda X: np.exp(-4 * abs(X - peak).sum(axis=1)), Box([(-1, 1)] * 8))
-    found = measure(function, lambda X: 0 * X[:, :1], 200_000, np.random.default_rng(0))
-    assert found.error > 0.99
+    tolerance, rng = Tolerance(np.ones(1), np.zeros(1)), np.random.default_rng(0)
+    request = Request(function, tolerance, np.dtype(float), 1, rng, 1, print)
+    assert measure(request, lambda X: 0 * X[:, :1], 200_000).error > 0.99
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from densekit.approximation.result import Obstacle
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.validation import numbers
@@ -70,10 +69,15 @@ class Function:
         self._deadline = time.monotonic() + time_limit
         self._seconds, self._n_timed = 0.0, 0
         self._call, self.n_outputs = self._convention()
+        self._trying = True
+        self._signs = np.zeros(self.n_outputs)
+        self.nonzero = np.zeros(self.n_outputs, bool)  # The outputs that must keep clear of zero.
 
     def __call__(self, points: Array) -> Array:
         if not len(points):
             return np.empty((0, self.n_outputs))
+        if self._trying:  # The trial calls were mostly overhead, and the first may have compiled.
+            self._trying, self._seconds, self._n_timed = False, 0.0, 0
         values = self._timed(self._call, points)
         if values.shape != (len(points), self.n_outputs):
             raise InputError(
@@ -84,7 +88,18 @@ class Function:
             row, column = np.argwhere(~np.isfinite(values))[0]
             shown = "NaN" if np.isnan(values[row, column]) else "infinity"
             raise self._undefined(f"is {shown}", points[row])
+        if self.nonzero.any():
+            self._require_nonzero(points, values)
         return values
+
+    def _require_nonzero(self, points: Array, values: Array) -> None:
+        self._signs = np.where(self._signs, self._signs, np.sign(values[0]))
+        for column in np.flatnonzero(self.nonzero & (values * self._signs <= 0).any(axis=0)):
+            which = f"Output {column} of f" if self.n_outputs > 1 else "f"
+            raise InputError(
+                f"{which} reaches zero near {describe(points[abs(values[:, column]).argmin()])}, "
+                "where rtol alone allows no error at all. Give tol as well, or narrow the domain."
+            )
 
     @property
     def seconds_left(self) -> float:
@@ -103,17 +118,17 @@ class Function:
         left = min(self.evaluations_left, max(self.seconds_left, 0) / self.seconds_for(1, work))
         return int(min(share * left, wanted))
 
-    def scarcity(self, work: float = _CHECK_SECONDS) -> Obstacle:
-        """Return the limit that more points would run into first."""
-        counted = self.seconds_for(self.evaluations_left, work) < self.seconds_left
-        return Obstacle.EVALUATIONS if counted else Obstacle.TIME
+    def short_of_time(self, work: float = 0.0) -> bool:
+        """True if more points would run into the time limit before the limit on their number."""
+        needed = self.seconds_for(self.evaluations_left, max(work, _CHECK_SECONDS))
+        return needed >= self.seconds_left
 
     def _timed(self, call: Callable[[Array], Array], points: Array) -> Array:
         self.n_evaluations += len(points)
         start = time.perf_counter()
         with np.errstate(all="ignore"):  # What is not finite gets a better message.
             values = call(points.copy())  # f may write into its argument.
-        # Small calls are mostly overhead and the first may compile, so old timings fade.
+        # Small calls are mostly overhead, so old timings fade.
         self._seconds = self._seconds / 2 + time.perf_counter() - start
         self._n_timed = self._n_timed // 2 + len(points)
         return values

@@ -1,32 +1,22 @@
 """The largest error, measured on fresh points and then searched for."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from densekit.approximation.function import Function
+from densekit.approximation.search import Measured, Request
+from densekit.network import MLP
 from densekit.spec.arrays import Array
 
 _FULL_COUNT, _SLOW_COUNT = 200_000, 5_000
 _SECONDS = 3  # A slow f gets fewer points, between those two counts.
 LEAST_COUNT = 16  # Measured even if the time is up; fitting leaves room for them.
-_SEARCH_SHARE = 0.3
+_ROUNDING_POINTS = 2000
+_SEARCH_SHARE, _LEAST_SEARCHED = 0.3, 1000  # A smaller check is better spent on new ground.
 _CLIMBERS, _ROUNDS = 200, 50
 _STRIDES = np.array([1, 1, 1, 0.3, 0.03, 0.001])  # The short ones find the tips of cusps.
 _TRIES = len(_STRIDES)
-
-
-class Measured(NamedTuple):
-    """Points with f's values and the errors there, the worst first."""
-
-    points: Array
-    values: Array
-    errors: Array
-
-    @property
-    def error(self) -> float:
-        return float(self.errors[0])
 
 
 def full_count(function: Function) -> int:
@@ -34,50 +24,80 @@ def full_count(function: Function) -> int:
     return int(np.clip(_SECONDS / function.seconds_for(1), _SLOW_COUNT, _FULL_COUNT))
 
 
-def largest_errors(predicted: Array, values: Array) -> Array:
-    """Return each row's largest absolute difference."""
-    errors: Array = np.nan_to_num(abs(predicted - values).max(axis=1), nan=np.inf, posinf=np.inf)
-    return errors
+def relative_errors(measured: Measured) -> Array:
+    """Return each deviation over the size of f there, which is infinite where only f is zero."""
+    with np.errstate(all="ignore"):
+        return np.where(measured.deviations, measured.deviations / abs(measured.values), 0)
 
 
-def scattered(count: int, dimensions: int, rng: np.random.Generator) -> Array:
+def rounding_of(
+    request: Request, network: MLP, exact: Callable[[Array], Array], landmarks: Array | None = None
+) -> Array:
+    """Return an allowance for the network's rounding in each output, in the tolerance's units.
+
+    It covers the rounding of the inputs too. It is twice the largest found, since other points, and
+    exported code that sums in another order, round differently.
+    """
+    box = request.function.box
+    points = box.place(scattered(_ROUNDING_POINTS, box.dimensions, np.random.default_rng(0)))
+    if landmarks is not None:
+        points = np.vstack([points, landmarks[:: 1 + len(landmarks) // _ROUNDING_POINTS]])
+    values = exact(points)
+    with np.errstate(all="ignore"):
+        deviations = abs(network(points.astype(network.dtype), 1) - values)
+        largest = (deviations / request.tolerance.units(values)).max(axis=0)
+    return np.asarray(np.nan_to_num(2 * largest, nan=np.inf, posinf=np.inf))
+
+
+def with_rounding(
+    request: Request, points: Array, values: Array, deviations: Array, rounding: Array
+) -> Measured:
+    deviations = deviations + rounding * request.tolerance.units(values)
+    return Measured(points, values, deviations, request.tolerance.errors(deviations, values))
+
+
+def scattered(count: int, dimensions: int, rng: np.random.Generator, corners: bool = True) -> Array:
     """Return points in [−1, 1]: the corners, some on edges and faces, and the rest uniform."""
     units = rng.uniform(-1, 1, (count, dimensions))
     if dimensions > 1:
         outer = units[: count // 4]
         pushed = rng.random(outer.shape) < rng.random((len(outer), 1))
+        if not corners:  # They may be known already, and a known point checks nothing.
+            pushed[np.arange(len(outer)), rng.integers(dimensions, size=len(outer))] = False
         outer[pushed] = np.sign(outer[pushed])
-    if 2**dimensions <= count // 2:
+    if corners and 2**dimensions <= count // 2:
         numbers = np.arange(2**dimensions)[:, None]
         units[: len(numbers)] = 2 * (numbers >> np.arange(dimensions) & 1) - 1
     return units
 
 
 def measure(
-    function: Function,
-    predict: Callable[[Array], Array],
-    count: int,
-    rng: np.random.Generator,
-    suspects: Array | None = None,
+    request: Request, predict: Callable[[Array], Array], count: int, suspects: Array | None = None
 ) -> Measured:
-    """Evaluate f on at most `count` points: suspects, scattered ones, then uphill moves."""
+    """Evaluate f on `count` points: suspects, scattered ones, then uphill moves. Worst first."""
+    function, box, rng = request.function, request.function.box, request.rng
 
     def at(points: Array) -> Measured:
         values = function(points)
-        return Measured(points, values, largest_errors(predict(points), values))
+        deviations = abs(predict(points) - values)
+        return Measured(points, values, deviations, request.tolerance.errors(deviations, values))
 
-    box, n_searched = function.box, int(min(count, _FULL_COUNT) * _SEARCH_SHARE)
-    chosen = np.empty((0, box.dimensions)) if suspects is None else suspects[: count // 2]
-    n_scattered = min(count - len(chosen), _FULL_COUNT) - n_searched
-    found = _ranked(at(np.vstack([chosen, box.place(scattered(n_scattered, box.dimensions, rng))])))
-
-    # Starts are taken at ever wider ranks, so that they do not all lie on one hill.
+    n_searched = int(min(count, _FULL_COUNT) * _SEARCH_SHARE) if count >= _LEAST_SEARCHED else 0
     n_climbers = min(_CLIMBERS, max(1, n_searched // (_TRIES * _ROUNDS)))
-    ranks = np.unique(np.geomspace(1, len(found.errors) / 20 + 1, n_climbers).astype(int) - 1)
+    chosen = np.empty((0, box.dimensions)) if suspects is None else suspects[: count // 2]
+    # Starts are taken at ever wider ranks, so that they do not all lie on one hill.
+    ranks = np.unique(np.geomspace(1, (count - n_searched) / 20 + 1, n_climbers).astype(int) - 1)
+    n_rounds = min(_ROUNDS, n_searched // (_TRIES * len(ranks)))
+    n_scattered = count - len(chosen) - n_rounds * _TRIES * len(ranks)
+    units = scattered(n_scattered, box.dimensions, rng, corners=n_rounds > 0)
+    found = _ranked(at(np.vstack([chosen, box.place(units)])))
+    if not n_rounds:
+        return found
+
     best, each = Measured(*(part[ranks] for part in found)), np.arange(len(ranks))
     reach = np.full(len(ranks), min(0.5, 2 * n_scattered ** (-1 / box.dimensions)))
     kept = [found, best]
-    for number in range(min(_ROUNDS, n_searched // (_TRIES * len(ranks)))):
+    for number in range(n_rounds):
         strides = np.outer(_STRIDES, reach)
         moves = rng.normal(size=(_TRIES, *best.points.shape)) * strides[..., None] * box.radius
         # Most coordinates of a peak often lie on faces, and moving them all would lose that.

@@ -28,6 +28,8 @@ CLASSES: dict[str, type] = {
     "Missing": features.Missing,
     "Curve": features.Curve,
     "PerLevel": features.PerLevel,
+    "MeasuredAccuracy": details.MeasuredAccuracy,
+    "SurrogateDetails": details.SurrogateDetails,
     "NetworkDetails": details.NetworkDetails,
     "DropInDetails": details.DropInDetails,
     "OptimizerState": details.OptimizerState,

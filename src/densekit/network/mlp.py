@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from densekit.network.chain import Chain
 from densekit.network.dense import Dense
 from densekit.network.fitting import FitOptions, fit_network
 from densekit.spec.architecture import Architecture, Network
-from densekit.spec.details import NetworkDetails
+from densekit.spec.details import MeasuredAccuracy, NetworkDetails
 from densekit.spec.record import Member, Record
 from densekit.validation import Seed, count, generator, working_type
 
@@ -26,6 +27,7 @@ class MLP(Chain):
     _layers: tuple[Dense, ...]
     loss_curve_: list[float]  # Of the last fit: the mean training loss in each epoch,
     validation_loss_curve_: list[float]  # and the validation loss after it, if there was any.
+    _measured: tuple[int, MeasuredAccuracy | None] = (0, None)  # With the weights' checksum.
 
     def __init__(
         self,
@@ -161,8 +163,18 @@ class MLP(Chain):
         layers = "".join(f"    {layer!r},\n" for layer in self.layers)
         return f"MLP(  # {self.n_parameters:,} parameters\n{layers})"
 
+    def _vouch_for(self, accuracy: MeasuredAccuracy | None) -> None:
+        """Keep a measurement for files and exports, for as long as the weights stay the same."""
+        self._measured = (self._checksum(), accuracy) if accuracy else (0, None)
+
+    def _checksum(self) -> int:
+        return zlib.crc32(b"".join(v.tobytes() for v in self._network().parameters.values()))
+
     def _to_record(self) -> Record:
-        details = NetworkDetails(tuple(self.loss_curve_), tuple(self.validation_loss_curve_))
+        checksum, accuracy = self._measured
+        accuracy = accuracy if accuracy and checksum == self._checksum() else None
+        curves = tuple(self.loss_curve_), tuple(self.validation_loss_curve_)
+        details = NetworkDetails(*curves, accuracy)
         return Record("MLP", (Member(self._network()),), details=details)
 
     @classmethod
@@ -173,4 +185,5 @@ class MLP(Chain):
             raise ValueError("it lacks the details of an MLP")
         net.loss_curve_ = list(record.details.loss_curve)
         net.validation_loss_curve_ = list(record.details.validation_loss_curve)
+        net._vouch_for(record.details.accuracy)
         return net

@@ -9,6 +9,7 @@ from typing import Any
 
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
+from densekit.spec.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +21,24 @@ class TrainerState:
     step: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class MeasuredAccuracy:
+    """The domain of an approximation, and each output's largest error there on fresh points."""
+
+    low: Array
+    high: Array
+    errors: Array
+    relative_errors: Array  # Empty unless the tolerance was relative.
+    n_checked: int
+
+
 @dataclass(frozen=True)
 class NetworkDetails:
     """An `MLP`'s losses in each epoch of its last fit."""
 
     loss_curve: tuple[float, ...] = ()
     validation_loss_curve: tuple[float, ...] = ()
+    accuracy: MeasuredAccuracy | None = None  # If `approximate` made these very weights.
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,4 +147,17 @@ class TabularDetails:
     resume: ResumePoint | None = None
 
 
-Details = NetworkDetails | DropInDetails | TabularDetails
+@dataclass(frozen=True, eq=False)
+class SurrogateDetails:
+    """A surrogate's inputs, what it found, and the posterior behind its error bars."""
+
+    inputs: Schema  # One number for each input of the network.
+    n_runs: int
+    importances: Array  # (inputs,)
+    noise: Array  # (outputs,)
+    posterior: Any
+    notices: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
+
+
+Details = NetworkDetails | DropInDetails | TabularDetails | SurrogateDetails

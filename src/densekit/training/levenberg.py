@@ -44,7 +44,7 @@ def minimise(
     loss: Loss,
     samples: Samples,
     *,
-    alpha: float = 0.0,
+    alpha: float | Array = 0.0,
     max_iter: int = 200,
     tol: float = 0.0,
     time_limit: float | None = None,
@@ -52,6 +52,8 @@ def minimise(
     on_step: Callable[[Network, float], bool] | None = None,
 ) -> TrainResult:
     """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, in float64.
+
+    `alpha` may have one value for each parameter, in the order of `flatten`; biases go free.
 
     It has converged when no step lowers the loss, when ten gain less than the fraction `tol` of
     it, or when `on_step(network, loss)` returns true. Every step is a gain, so the network is the
@@ -98,7 +100,7 @@ class Descent:
         loss: Loss,
         samples: Samples,
         *,
-        alpha: float = 0.0,
+        alpha: float | Array = 0.0,
         damping: float = FIRST_DAMPING,
     ) -> None:
         architecture = network.architecture
@@ -108,9 +110,9 @@ class Descent:
         weights = np.ones(len(samples)) if samples.weights is None else samples.weights
         total = weights.sum(dtype=float)
         self._shares = (weights / total)[:, None].repeat(architecture.n_outputs, axis=1)
-        self._penalties = np.zeros(architecture.n_parameters)
+        self._penalties = np.full(architecture.n_parameters, alpha / total)
         for name, values in unflatten(architecture, self._penalties).parameters.items():
-            values[:] = alpha / total * name.endswith("weights")
+            values *= name.endswith("weights")
         # Two networks are made once and overwritten: a step's start, and the point being tried.
         self._start, self._trial = flatten(network), flatten(network)
         self._start_network = unflatten(architecture, self._start)

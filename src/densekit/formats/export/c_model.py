@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from densekit.errors import InputError
+from densekit.formats.export.c_domain import domain_comments
 from densekit.formats.export.c_features import feature_lines
 from densekit.formats.export.c_network import NetworkCode
 from densekit.formats.export.c_source import Source, block, c_type, loop, table, text
@@ -41,6 +42,7 @@ def c_files(
         _BANNER,
         f"#ifndef {guard}\n#define {guard}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *domain_comments(record),
         *model.declarations,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",

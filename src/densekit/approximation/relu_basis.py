@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from densekit.approximation.layers import LayerArrays, mlp_of
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
-from densekit.network import MLP, Dense
+from densekit.formulas.activations import Relu
+from densekit.network import MLP
 from densekit.spec.arrays import Array
 from densekit.validation import numbers
 
 EPSILON = float(np.finfo(float).eps)
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 # Rounding errors, as shares of the range of ys: one that nobody sees, and one that is refused.
 _UNSEEN, _UNBEARABLE = 1e-12, 1e-3
 
@@ -36,27 +39,31 @@ def interpolate(xs: Any, ys: Any) -> MLP:
             f"{x[worst + 1]} is too steep for a float64 network. Remove or average one of them."
         )
     bends = np.diff(slopes, axis=0, prepend=0, append=0) if len(x) > 1 else 0 * y
-    return _network(x, np.full(len(x), -1 if faces_left else 1), bends, y[-1 if faces_left else 0])
+    facing = np.full(len(x), -1 if faces_left else 1)
+    return _network(x, facing, bends, y[-1 if faces_left else 0], x.dtype)
 
 
-def polyline_network(knots: Array, values: Array) -> MLP:
+def polyline_network(knots: Array, values: Array, anchor: int, dtype: np.dtype[Any]) -> MLP:
     """Return a network with one unit per segment, which holds from the first knot to the last.
 
-    Units face away from the middle, so that those of a steep end are zero everywhere else.
+    Units face away from segment `anchor`, so that those of a steep end are zero everywhere else.
     """
     slopes = np.diff(values, axis=0) / np.diff(knots)[:, None]
-    middle = np.searchsorted(knots[1:-1], knots[0] / 2 + knots[-1] / 2)
-    facing = np.where(np.arange(len(slopes)) <= middle, -1, 1)
-    facing[0] = 1  # The first unit is the middle segment's own line.
-    bends = np.vstack([slopes[middle], np.diff(slopes, axis=0)])
-    level = values[middle] - slopes[middle] * (knots[middle] - knots[0])
-    return _network(knots[:-1], facing, bends, level)
+    facing = np.where(np.arange(len(slopes)) <= anchor, -1, 1)
+    facing[0] = 1  # The first unit is the anchor's own line.
+    bends = np.vstack([slopes[anchor], np.diff(slopes, axis=0)])
+    level = values[anchor] - slopes[anchor] * (knots[anchor] - knots[0])
+    order = np.arange(len(slopes))
+    if dtype != np.float64:
+        # Neighbours bend the same way, so their running sum grows large and rounds coarsely.
+        order = np.argsort(order * _GOLDEN_RATIO % 1)[::-1]
+    return _network(knots[order], facing[order], bends[order], level, dtype)
 
 
-def _network(knots: Array, facing: Array, bends: Array, level: Array) -> MLP:
+def _network(knots: Array, facing: Array, bends: Array, level: Array, dtype: np.dtype[Any]) -> MLP:
     """level + Σ bend · relu(±(x − knot)). With weights of ±1, x − knot is exact even near 1e9."""
-    hidden = Dense.from_weights(facing[None], -facing * knots, "relu")
-    return MLP.from_layers([hidden, Dense.from_weights(bends, level)])
+    hidden = LayerArrays(facing[None], -facing * knots, Relu())
+    return mlp_of([hidden, LayerArrays(bends, level)], dtype)
 
 
 def _distinct_points(xs: Any, ys: Any) -> tuple[Array, Array, Array]:

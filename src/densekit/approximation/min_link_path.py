@@ -1,4 +1,4 @@
-"""Polylines with few segments that stay inside a tube around sampled values."""
+"""Minimum-link paths: polylines with few segments inside a tolerance band around samples."""
 
 import math
 from collections import deque
@@ -24,17 +24,17 @@ class Polyline:
         return np.column_stack([np.interp(points.ravel(), self.knots, y) for y in self.values.T])
 
 
-def thread(x: Array, y: Array, room: Array) -> Polyline:
+def min_link_path(x: Array, y: Array, room: Array) -> Polyline:
     """Return a polyline within `room` of y at each x, and between them too.
 
-    For one output no polyline has fewer segments. Several outputs share their knots or each keep
-    their own, whichever takes fewer.
+    `room` is (samples, outputs) or (samples, 1). For one output no polyline has fewer segments.
+    Several outputs share their knots or each keep their own, whichever takes fewer.
     """
     shared = _shared_knots(x, y, room) if y.shape[1] > 1 else None
     own: list[Polyline] = []
     knots = x[:0]
-    for column in y.T:
-        own.append(_fewest_links(x.tolist(), (column + room).tolist(), (room - column).tolist()))
+    for column, reach in zip(y.T, np.broadcast_to(room, y.shape).T, strict=True):
+        own.append(_fewest_links(x.tolist(), (column + reach).tolist(), (reach - column).tolist()))
         knots = np.union1d(knots, own[-1].knots)
         if shared is not None and len(shared.knots) <= len(knots):
             return shared
@@ -50,11 +50,11 @@ class _Line(NamedTuple):
         return self.y + self.slope * (x - self.x)
 
 
-class _Wall:
-    """The tube's ceiling, or its floor turned upside down, as seen by one segment.
+class _Boundary:
+    """The band's ceiling, or its floor turned upside down, as seen by one segment.
 
-    `line` is the steepest that the segment can be: it rests on the other wall and later touches
-    this one, at sample `touched`. `hull` is the part of this wall that a line can still rest on.
+    `line` is the steepest that the segment can be: it rests on the other boundary and later touches
+    this one, at sample `touched`. `hull` is the part of this one that a line can still rest on.
     """
 
     __slots__ = ("heights", "hull", "line", "sign", "touched")
@@ -74,8 +74,8 @@ class _Wall:
             hull.pop()
         hull.append((x, y))
 
-    def press(self, other: "_Wall", x: float, sample: int) -> None:
-        """Lower the line until it passes under this wall at the sample."""
+    def press(self, other: "_Boundary", x: float, sample: int) -> None:
+        """Lower the line until it passes under this boundary at the sample."""
         y, hull = self.heights[sample], other.hull
         if self.line is not None and self.line.at(x) <= y:
             return
@@ -93,18 +93,18 @@ class _Wall:
 def _fewest_links(xs: list[float], tops: list[float], negated_bottoms: list[float]) -> Polyline:
     """The window method of Imai and Iri, in time linear in the samples.
 
-    A segment is extended until even its steepest line runs into the opposite wall. The stretch of
-    that line between the walls is a window, and the next segment may start anywhere on it.
+    A segment is extended until even its steepest line runs into the opposite boundary. The stretch
+    of that line between the boundaries is a window, and the next segment may start anywhere on it.
     """
-    ceiling, floor = _Wall(tops, 1), _Wall(negated_bottoms, -1)
+    ceiling, floor = _Boundary(tops, 1), _Boundary(negated_bottoms, -1)
     sides = (ceiling, floor), (floor, ceiling)
     lines: list[_Line] = []
     windows: list[tuple[float, float]] = []
     for sample, x in enumerate(xs):
-        for wall, other in sides:
-            if wall.line is not None and wall.line.at(x) < -other.heights[sample]:
-                lines.append(wall.upright())
-                windows.append(_open_window(wall, other, xs, sample))
+        for boundary, other in sides:
+            if boundary.line is not None and boundary.line.at(x) < -other.heights[sample]:
+                lines.append(boundary.upright())
+                windows.append(_open_window(boundary, other, xs, sample))
                 break
         if sample:
             ceiling.press(floor, x, sample)
@@ -124,16 +124,18 @@ def _fewest_links(xs: list[float], tops: list[float], negated_bottoms: list[floa
     return Polyline(np.array(list(corners)), np.array(list(corners.values()))[:, None])
 
 
-def _open_window(wall: _Wall, other: _Wall, xs: list[float], sample: int) -> tuple[float, float]:
-    """Start the next segment: wall's line has met the other wall just before the sample."""
-    line, last = wall.line, sample - 1
+def _open_window(
+    boundary: _Boundary, other: _Boundary, xs: list[float], sample: int
+) -> tuple[float, float]:
+    """Start the next segment: boundary's line has met the other boundary just before the sample."""
+    line, last = boundary.line, sample - 1
     assert line is not None
     gaps = (line.at(xs[i]) + other.heights[i] for i in (last, sample))
     end = min(_crossing(xs[last], xs[sample], *gaps), math.nextafter(xs[sample], -math.inf))
-    wall.line = None
-    wall.hull.clear()
-    for i in range(wall.touched, sample):
-        wall.extend(xs[i], wall.heights[i])
+    boundary.line = None
+    boundary.hull.clear()
+    for i in range(boundary.touched, sample):
+        boundary.extend(xs[i], boundary.heights[i])
     other.line = _Line(end, -line.at(end), -line.slope)
     other.hull, other.touched = deque([(end, other.line.y)]), sample
     return line.x, end
@@ -149,13 +151,13 @@ def _shared_knots(x: Array, y: Array, room: Array) -> Polyline:
     """Each segment runs to the last sample that every output can reach in a straight line."""
     # A knot is best on the outside of a bend, where the next segment can cut across it.
     bends = np.diff(np.diff(y, axis=0) / np.diff(x)[:, None], axis=0)
-    ideal = y - room[:, None] * np.pad(np.sign(bends), ((1, 1), (0, 0)), "edge")
+    ideal = y - room * np.pad(np.sign(bends), ((1, 1), (0, 0)), "edge")
     knots, values, look = [0], [ideal[0]], 32
     while (start := knots[-1]) < len(x) - 1:
         ahead = slice(start + 1, start + 1 + look)
         run, rise = (x[ahead] - x[start])[:, None], y[ahead] - values[-1]
-        least = np.maximum.accumulate((rise - room[ahead, None]) / run)
-        most = np.minimum.accumulate((rise + room[ahead, None]) / run)
+        least = np.maximum.accumulate((rise - room[ahead]) / run)
+        most = np.minimum.accumulate((rise + room[ahead]) / run)
         reach = int((least <= most).all(axis=1).sum())
         if reach < look:
             wanted = (ideal[start + reach] - values[-1]) / run[reach - 1]

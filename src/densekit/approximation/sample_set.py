@@ -1,0 +1,151 @@
+"""All the values of f that are known, and the best smooth network proposed for them so far.
+
+Networks are judged in f's own units and in their own dtype, exactly as the user will run them.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from densekit.approximation.measurement import (
+    LEAST_COUNT,
+    full_count,
+    measure,
+    relative_errors,
+    rounding_of,
+    scattered,
+    with_rounding,
+)
+from densekit.approximation.search import Measured, Obstacle, Request, SearchResult
+from densekit.network import MLP
+from densekit.spec.arrays import Array
+
+_FIRST_POINTS = 10_000
+_QUICK_COUNT, _WORST_KEPT = 2000, 100
+# Up to this many evaluations are scarce: in one dimension, and in several.
+_SCARCE_COUNTS = 300, 5000
+_CHECKED_SHARE, _SCARCE_CHECKED_SHARE = 0.1, 0.2
+
+
+@dataclass(eq=False)
+class Proposal:
+    network: MLP
+    width: int
+    training: Array  # The rows that it was fitted to.
+    rounding: Array  # The allowance for each output, in the tolerance's units.
+    errors: Array = field(default_factory=lambda: np.empty(0))  # At the first so many rows.
+    n_checked: int = 0
+
+
+class SampleSet:
+    best: Proposal | None = None
+    met = False  # Whether the network judged last is good enough to end the search.
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.function = request, request.function
+        function, box = self.function, self.function.box
+        count = max(8, function.affordable(0.1, _FIRST_POINTS))
+        self.points = box.place(scattered(count, box.dimensions, request.rng))
+        self.values = function(self.points)
+        self.history: dict[int, float] = {}
+        self.total = total = count + function.affordable(1)
+        self.scarce = total <= _SCARCE_COUNTS[box.dimensions > 1]
+        share = _SCARCE_CHECKED_SHARE if self.scarce else _CHECKED_SHARE
+        # So many points are kept back for the last check, whatever the search would like.
+        self.reserve = int(np.clip(share * total, LEAST_COUNT, full_count(function)))
+        self.goal = request.goal(self.reserve)
+
+    def affordable(self, share: float, wanted: float = 2**62) -> int:
+        """Like the function's own, but leaving enough for the last check."""
+        return int(min(share * max(self.function.affordable(1) - self.reserve, 0), wanted))
+
+    def evaluate(self, points: Array) -> Array:
+        """Return the rows of the new points."""
+        self._add(points, self.function(points))
+        return np.arange(len(self.points) - len(points), len(self.points))
+
+    def propose(self, network: MLP, width: int, training: Array) -> Proposal:
+        rounding = np.zeros(network.n_outputs)
+        if network.dtype != np.float64:
+            rounding = rounding_of(self.request, network, lambda points: network(points, 1))
+        return Proposal(network, width, training, rounding)
+
+    def judge(self, proposal: Proposal) -> Array:
+        """Return the error at every known point, after looking for worse ones; keep the best."""
+        # A larger network hides its errors better, and its training dwarfs a longer search.
+        wanted = max(_QUICK_COUNT, 50 * proposal.network.n_parameters)
+        if (count := self.affordable(0.005, wanted)) > _WORST_KEPT:
+            self._search(proposal, count)
+        # If no check can be spared, the search ends here and the last check decides.
+        count = self.affordable(0.5, full_count(self.function))
+        if self.errors(proposal).max() <= self.goal and count >= self.reserve:
+            self.check(proposal, count)
+        self.met = self.errors(proposal).max() <= self.goal
+        self.record(proposal)
+        return proposal.errors
+
+    def record(self, proposal: Proposal) -> None:
+        error = float(self.errors(proposal).max())
+        if self.best is None or self.met or error < self.errors(self.best).max():
+            self.best = proposal
+        self.history[proposal.width] = min(error, self.history.get(proposal.width, math.inf))
+        self.request.report(proposal.width, float(self.best.errors.max()))
+
+    def errors(self, proposal: Proposal) -> Array:
+        """Return the error at every known point."""
+        if len(proposal.errors) < len(self.points):
+            new = self._measured(proposal, slice(len(proposal.errors), None))
+            proposal.errors = np.append(proposal.errors, new.errors)
+        return proposal.errors
+
+    def check(self, proposal: Proposal, count: int, suspects: Array | None = None) -> None:
+        """Compare the network with f on fresh points, which are known from then on."""
+        self._search(proposal, count, suspects)
+        proposal.n_checked += count
+
+    def result(self, obstacle: Obstacle) -> SearchResult:
+        """Return the best network, after the last check if it has had none."""
+        best, function = self.best, self.function
+        assert best is not None
+        if not best.n_checked:
+            # A limit on time is an estimate, so some is left over; one on evaluations is exact.
+            share = 0.8 if function.short_of_time() else 1
+            count = max(function.affordable(share, full_count(function)), LEAST_COUNT)
+            self.check(best, int(min(count, function.evaluations_left)))
+        measured = self._measured(best, slice(None))
+        if self.met:  # The search was content, so only a fuller check could have helped.
+            obstacle = self.request.scarcity()
+        if best.rounding.max() > max(self.request.tolerance.level, measured.error) / 2:
+            obstacle = Obstacle.ROUNDING
+        history = dict(sorted({**self.history, best.width: measured.error}.items()))
+        points = self.points[best.training]
+        return SearchResult(
+            best.network, best.width, measured, best.n_checked, points, history, obstacle
+        )
+
+    def _search(self, proposal: Proposal, count: int, suspects: Array | None = None) -> None:
+        rng = self.request.rng
+        if suspects is None and self.function.box.dimensions == 1:
+            # Random points would miss the narrow gaps where the network has its finest detail.
+            x = np.unique(self.points)
+            gaps = np.argsort(np.diff(x) * rng.random(len(x) - 1))
+            suspects = (x[gaps] + np.diff(x)[gaps] * rng.random(len(gaps)))[:, None]
+        found = measure(self.request, lambda x: proposal.network(x, 1), count, suspects)
+        rows = np.arange(len(found.points))
+        if not self.scarce:
+            ranks = np.geomspace(1, max(count // 10, 8), _WORST_KEPT).astype(int) - 1
+            worst = [each.argmax(axis=0) for each in (found.deviations, relative_errors(found))]
+            rows = np.unique(np.concatenate([ranks, *worst]))
+        self._add(found.points[rows], found.values[rows])
+
+    def _add(self, points: Array, values: Array) -> None:
+        self.points, self.values = (
+            np.vstack([self.points, points]),
+            np.vstack([self.values, values]),
+        )
+
+    def _measured(self, proposal: Proposal, rows: slice) -> Measured:
+        points, values = self.points[rows], self.values[rows]
+        deviations = abs(proposal.network(points, 1) - values)
+        return with_rounding(self.request, points, values, deviations, proposal.rounding)
