@@ -59,7 +59,8 @@ def trial(number, rng):
     error = true_error(f, found.network, domain, rng)
     print(
         f"{name:13} {len(low):6} {found.activation:>6} {budget:6} {found.n_evaluations:5} "
-        f"{found.n_checked:7} {found.converged!s:>9} {found.max_error / tol:9.3g} {error / tol:9.3g}",
+        f"{found.n_checked:7} {found.converged!s:>9} {found.max_error / tol:9.3g} "
+        f"{error / tol:9.3g}",
         flush=True,
     )
     return found.converged, error / tol

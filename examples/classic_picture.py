@@ -22,8 +22,8 @@ grid = np.linspace(*DOMAIN, 1000)
 sampled = np.random.default_rng(0).choice(grid, N_KNOTS, replace=False)
 through_samples = dk.interpolate(sampled, f(sampled))
 
-# 24 knots bound 23 segments. A tolerance out of reach leaves the best network of that width.
-best = dk.approximate(f, DOMAIN, 1e-6, max_width=N_KNOTS - 1).network
+# 24 knots bound 23 segments. With no tolerance, the result is the best network of that width.
+best = dk.approximate(f, DOMAIN, max_width=N_KNOTS - 1).network
 hidden = best.layers[0]
 best_knots = np.append(-hidden.bias / hidden.weights[0], DOMAIN[1])
 

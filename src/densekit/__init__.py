@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from densekit import plots as plots
     from densekit.approximation import approximate as approximate
     from densekit.approximation import interpolate as interpolate
+    from densekit.approximation.surrogate.estimator import SurrogateRegressor as SurrogateRegressor
     from densekit.dropin.estimators import MLPClassifier as MLPClassifier
+    from densekit.approximation.surrogate.estimator import SurrogateRegressor as SurrogateRegressor
     from densekit.dropin.estimators import MLPRegressor as MLPRegressor
     from densekit.errors import DensekitError as DensekitError
     from densekit.errors import DensekitWarning as DensekitWarning
@@ -32,6 +34,7 @@ _HOMES = {
     "MLP": "network",
     "MLPClassifier": "dropin.estimators",
     "MLPRegressor": "dropin.estimators",
+    "SurrogateRegressor": "approximation.surrogate.estimator",
     "TabularClassifier": "tabular.estimators",
     "TabularRegressor": "tabular.estimators",
     "approximate": "approximation",

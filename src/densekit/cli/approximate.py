@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from densekit.cli.options import Jobs, Json
-from densekit.cli.output import check_output, say, say_json, warn
+from densekit.cli.output import check_output, say, say_json, say_rows, warn
 from densekit.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _EXPORTS = (".onnx", ".c")
+_USUAL_TOL = "0.001"
 
 
 def _short_help(context: typer.Context, expression: str) -> str:
@@ -41,7 +42,21 @@ def approximate(
             help="Such as 0:2*pi. Repeat it for y and z, or name the variables: t=0:1.",
         ),
     ],
-    tol: Annotated[float, typer.Option(metavar="ERROR", help="The largest absolute error.")] = 1e-3,
+    tol: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ERROR",
+            help="The largest absolute error, or one for each output: 0.1,1e-6.  "
+            f"[default: {_USUAL_TOL}, unless there is --rtol or --max-width]",
+        ),
+    ] = None,
+    rtol: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="The largest relative error. It adds to --tol."),
+    ] = None,
+    dtype: Annotated[
+        str, typer.Option(metavar="NAME", help="The network's precision: float64 or float32.")
+    ] = "float64",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A model file, or NAME.onnx or NAME.c.")
     ] = None,
@@ -76,12 +91,16 @@ def approximate(
         check_output(plot, "--plot", *[out] if out else [])
         if plot.suffix.lower() not in _PICTURES:
             raise InputError(f"--plot {plot} must end in one of {', '.join(_PICTURES)}.")
+    if tol is None and rtol is None and max_width is None:
+        tol = _USUAL_TOL
     pairs, variables = parse_domain(domain)
     f = Expression(expression, variables)
     found = approximation.approximate(
         f,
         pairs,
-        tol,
+        _numbers(tol, "--tol"),
+        rtol=_numbers(rtol, "--rtol") or 0,
+        dtype=dtype,
         activation=activation,
         time_limit=time_limit,
         max_evaluations=max_evaluations,
@@ -97,6 +116,18 @@ def approximate(
     if not found.converged:
         warn(found.message, "Error")
         raise typer.Exit(1)
+
+
+def _numbers(text: str | None, option: str) -> float | list[float] | None:
+    if text is None:
+        return None
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} {text} is not valid. Give a number, or one for each output: 0.1,1e-6."
+        ) from None
+    return values if values[1:] else values[0]
 
 
 def _write_network(found: "Approximation", path: Path) -> list[Path]:
@@ -128,14 +159,19 @@ def _write_picture(
 
 def _print(found: "Approximation", files: list[Path], as_json: bool) -> None:
     network = found.network
-    activation = network.layers[-2].activation
     if as_json:
-        fields = "converged", "max_error", "tol", "worst_point", "n_evaluations", "message"
+        errors = "max_error", "max_errors", "max_relative_errors", "tol", "rtol", "worst_point"
+        fields = "converged", *errors, "n_evaluations", "n_checked", "message", "activation"
         results = {name: getattr(found, name) for name in fields}
-        say_json({**results, "activation": activation, "widths": network.widths, "files": files})
+        say_json({**results, "dtype": network.dtype, "widths": network.widths, "files": files})
         return
     sizes = " → ".join(f"{size:,}" for size in [network.n_inputs, *network.widths])
-    say(f"Network: {sizes}, {activation}, {network.n_parameters:,} parameters.")
+    parameters = f"{network.n_parameters:,} parameters in {network.dtype}"
+    say(f"Network: {sizes}, {found.activation}, {parameters}.")
+    if not found.tolerance.is_uniform:
+        pairs = enumerate(zip(found.max_errors, found.max_relative_errors, strict=True))
+        rows = [(str(i), f"{error:.3g}", f"{relative:.3g}") for i, (error, relative) in pairs]
+        say_rows([("Output", "Largest error", "Largest relative error"), *rows])
     if found.converged:
         say(found.message)
     if files:

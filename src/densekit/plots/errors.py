@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from densekit.approximation import Approximation
 from densekit.approximation.function import Function
+from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE
@@ -52,17 +53,31 @@ def approximation(
     size = 5 if len(dots) < 60 else 2
     axes["s"].plot(dots, (network if len(knots) else function)(dots), "o", color=GREEN, ms=size)
     axes["n"].plot(x, fitted, color=ORANGE)
-    axes["e"].plot(x, fitted - exact, color=ORANGE, linewidth=1)
-    tol = getattr(model, "tol", None) if tol is None else tol
-    if tol is not None:
-        axes["e"].axhspan(-tol, tol, color=GREEN, alpha=0.15, label=f"tolerance {tol:g}")
+    tolerance = _tolerance_of(model, tol, network.n_outputs)
+    errors = (fitted - exact) / tolerance.units(exact)
+    axes["e"].plot(x, errors, color=ORANGE, linewidth=1)
+    if level := tolerance.level:
+        label = f"tolerance {level:g}" if tolerance.is_uniform else "tolerance"
+        axes["e"].axhspan(-level, level, color=GREEN, alpha=0.15, label=label)
         axes["e"].legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+    if tolerance.relative.any() and exact.min() > 0 and exact.max() > 100 * exact.min():
+        axes["f"].set_yscale("log")
     n_units = sum(layer.n_outputs for layer in network.layers if layer.activation != "identity")
     axes["f"].set_title("Function")
     axes["s"].set_title(caption)
     axes["n"].set_title(f"Network of {n_units:,} unit{'s' * (n_units != 1)}")
-    axes["e"].set(title=f"Error, at most {abs(fitted - exact).max():.3g} here", xlabel="x")
+    axes["e"].set(title=_error_title(tolerance, abs(errors).max()), xlabel="x")
     return figure
+
+
+def _tolerance_of(model: Any, tol: float | None, n_outputs: int) -> Tolerance:
+    if tol is None and isinstance(model, Approximation):
+        return model.tolerance
+    return Tolerance(np.full(n_outputs, tol or 0.0), np.zeros(n_outputs))
+
+
+def _error_title(tolerance: Tolerance, largest: float) -> str:
+    return f"Error{'' if tolerance.is_uniform else ' / tolerance'}, at most {largest:.3g} here"
 
 
 def error_map(
@@ -91,7 +106,9 @@ def error_map(
     points = np.tile(held, (_MAP_SIZE**2, 1))
     points[:, pair] = np.reshape(np.meshgrid(*ticks), (2, -1)).T
     exact, fitted = Function(f, box)(points), network(points)
-    largest = abs(fitted - exact).max(axis=0)
+    tolerance = _tolerance_of(model, None, network.n_outputs)
+    errors = (fitted - exact) / tolerance.units(exact)
+    largest = abs(errors).max(axis=0)
     k = largest.argmax() if output is None else canvas.position(output, "output", len(largest))
 
     figure = canvas.new_figure(13, 4.2, title)
@@ -101,7 +118,7 @@ def error_map(
     panels: list[tuple[str, Any, dict[str, Any]]] = [
         (f"Function{which}", exact, shared),
         ("Network", fitted, shared),
-        (f"Error, at most {largest[k]:.3g} here", fitted - exact, signed),
+        (_error_title(tolerance, largest[k]), errors, signed),
     ]
     for ax, (caption, values, colours) in zip(figure.subplots(1, 3), panels, strict=True):
         grid = values[:, k].reshape(_MAP_SIZE, _MAP_SIZE)
@@ -130,10 +147,12 @@ def error_by_width(
     for each in found:
         widths, errors = np.transpose(list(each.history.items()))
         gains = (errors == np.minimum.accumulate(errors)) | (widths == each.width)
-        floor = each.tol / 1e6  # Zero has no logarithm.
+        level = each.tolerance.level
+        floor = (level or errors.max() * 1e-10) / 1e6  # Zero has no logarithm.
         lines += ax.loglog(widths[gains], np.maximum(errors[gains], floor), "o-", ms=4)
-        ax.axhline(each.tol, color=lines[-1].get_color(), linestyle=":", linewidth=1)
-    labels = labels or [each.network.layers[-2]._spec.activation.name for each in found]
+        if level:
+            ax.axhline(level, color=lines[-1].get_color(), linestyle=":", linewidth=1)
+    labels = labels or [each.activation for each in found]
     for text in ax.legend(lines, labels).get_texts():
         text.set_parse_math(False)
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

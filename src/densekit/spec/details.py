@@ -156,6 +156,7 @@ class SurrogateDetails:
     importances: Array  # (inputs,)
     noise: Array  # (outputs,)
     posterior: Any
+    validations: tuple[Validation, ...] = ()  # One for each output, if the command fitted it.
     notices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
 

@@ -15,6 +15,8 @@ def domain_comments(record: Record) -> list[str]:
         for i, column in enumerate(details.inputs.columns):
             name = f" ({text(column.name)})" if details.inputs.named else ""
             lines.append(f"  {_range(i, column.low, column.high)}{name}")
+        for i, validation in enumerate(details.validations):
+            lines.append(f"The held-out RMSE of y[{i}] is {validation.score:.3g}.")
     else:
         return []
     return ["/* " + "\n   ".join(lines) + " */"]

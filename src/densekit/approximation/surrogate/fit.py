@@ -1,0 +1,91 @@
+"""From runs to a fitted record, for the estimator and the command."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from densekit.approximation.surrogate.runs import Runs
+from densekit.approximation.surrogate.selection import SurrogateOptions, fit_surrogate
+from densekit.engine.threads import check_n_jobs
+from densekit.metrics import NumberTally
+from densekit.network import MLP
+from densekit.spec.arrays import Array
+from densekit.spec.details import SurrogateDetails, Validation
+from densekit.spec.record import Member, Quantities, Record
+from densekit.validation import Seed, amount, generator
+
+_FOLDS, _ENOUGH_HELD_OUT, _LEAST_VALIDATED = 5, 300, 10
+_FLOAT = np.dtype(float)
+
+
+def fit_record(
+    runs: Runs,
+    time_limit: float | None,
+    random_state: Seed,
+    n_jobs: int | None,
+    validate: bool = False,
+) -> Record:
+    """With `validate`, the record also holds each output's cross-validated error."""
+    check_n_jobs(n_jobs)
+    seconds = math.inf if time_limit is None else amount(time_limit, "time_limit", zero=False)
+    options, rng = SurrogateOptions(n_jobs=n_jobs), generator(random_state)
+    validate, deadline = validate and len(runs.X) >= _LEAST_VALIDATED, time.monotonic() + seconds
+    surrogate = fit_surrogate(runs.X, runs.Y, options, rng, seconds / 2 if validate else seconds)
+    network = surrogate.network(_FLOAT)
+    fitted = network(runs.X, n_jobs)
+    noise = [np.median(each.noise(y)) for each, y in zip(surrogate.outputs, fitted.T, strict=True)]
+    parameters: dict[str, Any] = {"time_limit": time_limit, "n_jobs": n_jobs}
+    parameters["random_state"] = random_state if isinstance(random_state, int) else None
+    details = SurrogateDetails(
+        inputs=runs.inputs,
+        n_runs=len(runs.X),
+        importances=_importances(network, runs.X),
+        noise=np.array(noise) * (np.ptp(runs.Y, axis=0) > 0),
+        posterior=surrogate.to_details(),
+        validations=_cross_validated(runs, options, rng, deadline) if validate else (),
+        notices=tuple(notice.text for notice in runs.notices),
+        options=parameters,
+    )
+    ones = np.ones(network.n_outputs)
+    target = Quantities(0 * ones, ones, runs.flat, runs.output_names)
+    return Record("SurrogateRegressor", (Member(network._network()),), target, details=details)
+
+
+def _importances(network: MLP, X: Array) -> Array:
+    """Return each input's share of the mean squared slopes, per standard deviation of it.
+
+    This is the derivative-based sensitivity of Sobol and Kucherenko, averaged over the outputs.
+    """
+    slopes = network.jacobian(X, 1) * X.std(axis=0)
+    sizes = abs(slopes).max(axis=(0, 2), keepdims=True)  # Squares of the slopes may overflow.
+    squares = ((slopes / np.where(sizes, sizes, 1)) ** 2).sum(axis=0)
+    shares = (squares / np.maximum(squares.sum(axis=1, keepdims=True), 1)).sum(axis=0)
+    return np.asarray(shares / (shares.sum() or 1))
+
+
+def _cross_validated(
+    runs: Runs, options: SurrogateOptions, rng: np.random.Generator, deadline: float
+) -> tuple[Validation, ...]:
+    """Refit without each fold in turn, until enough runs have been held out."""
+    # Runs at the same inputs stay together, or one would give the other away.
+    points = np.unique(runs.X, axis=0, return_inverse=True)[1].ravel()
+    if points.max() + 1 < _LEAST_VALIDATED:
+        return ()
+    folds = rng.permutation(points.max() + 1)[points] % _FOLDS
+    n_folds = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(folds)))
+    tallies = [NumberTally() for _ in runs.Y.T]
+    for fold in range(n_folds):
+        held, seconds = folds == fold, (deadline - time.monotonic()) / (n_folds - fold)
+        surrogate = fit_surrogate(runs.X[~held], runs.Y[~held], options, rng, seconds)
+        predicted = surrogate.network(_FLOAT)(runs.X[held], 1)
+        for tally, y, guessed in zip(tallies, runs.Y[held].T, predicted.T, strict=True):
+            tally.add(y, guessed)
+    method = f"by refitting without {n_folds} of {_FOLDS} folds in turn"
+    n_held = int((folds < n_folds).sum())
+    scores = [tally.result() for tally in tallies]
+    return tuple(
+        Validation("rmse", each["model"]["rmse"], each["constant"]["rmse"], method, n_held)
+        for each in scores
+    )

@@ -1,0 +1,108 @@
+"""The runs that a surrogate is fitted to, read from arrays, a frame or a file."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.messages import Notice, counted, left_out, quoted
+from densekit.spec.arrays import Array
+from densekit.spec.schema import Column, Kind, Schema
+from densekit.tables import Table, Target, infer_schema, read_columns
+from densekit.tables.io.joining import joined
+from densekit.tables.io.memory import Budget
+from densekit.tables.io.sources import Source
+from densekit.tables.schema.inference import schema_notices
+from densekit.tables.schema.roles import Roles, prepare
+
+MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Finite inputs X, (runs, inputs), and outputs Y, (runs, outputs), with their names."""
+
+    X: Array
+    Y: Array
+    inputs: Schema
+    output_names: tuple[str, ...] = ()
+    flat: bool = False  # One output, given with shape (runs,).
+    notices: tuple[Notice, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_count(len(self.X), MAX_RUNS, "runs", "Use TabularRegressor, or MLP with 'adam'.")
+        _check_count(self.X.shape[1], MAX_INPUTS, "inputs", "Leave some out.")
+        _check_count(self.Y.shape[1], MAX_OUTPUTS, "outputs", "Fit their principal components.")
+        if not np.ptp(self.X, axis=0).any():
+            raise InputError(
+                f"No input varies among the {counted(len(self.X), 'sample')}. "
+                "Give runs at different inputs."
+            )
+
+
+def _check_count(count: int, limit: int, noun: str, remedy: str) -> None:
+    if count > limit:
+        raise InputError(f"A surrogate takes at most {limit:,} {noun}, and there are more. {remedy}")
+
+
+def runs_of_arrays(X: Array, y: Array) -> Runs:
+    ranges = enumerate(zip(X.min(axis=0).tolist(), X.max(axis=0).tolist(), strict=True))
+    columns = [Column(f"x{i}", Kind.NUMBER, low=low, high=high) for i, (low, high) in ranges]
+    return Runs(X, y.reshape(len(y), -1), Schema(tuple(columns), named=False), flat=y.ndim == 1)
+
+
+def runs_of_source(source: Source, roles: Roles) -> Runs:
+    """Read a file or a query, which is refused as soon as it proves too long."""
+    pieces: list[Table] = []
+    for piece in source.pieces(Budget.of(None).piece):
+        pieces.append(piece)
+        if sum(map(len, pieces)) > MAX_RUNS:
+            break
+    table = joined(pieces, source.name) if pieces[1:] else pieces[0]
+    _check_count(len(table), MAX_RUNS, "runs", "Use a tabular model for so large a table.")
+    data = prepare(table, roles, "regression")
+    notices = (*table.notes, *left_out(len(table) - len(data.features)))
+    return _runs(data.features, data.schema, data.target, notices)
+
+
+def runs_of_table(table: Table, target: Target) -> Runs:
+    if len(target.values) != len(table):
+        raise InputError(
+            f"X has {len(table)} rows but y has {len(target.values)}. Give one target per row."
+        )
+    present = target.present
+    table, notices = table.take(present), tuple(left_out(int((~present).sum())))
+    return _runs(table, infer_schema(table), target.take(present), notices)
+
+
+def _runs(table: Table, schema: Schema, target: Target, notices: tuple[Notice, ...]) -> Runs:
+    """Identifiers and empty columns are left out. The others must have a number in every row."""
+    columns = []
+    for column in schema.columns:
+        if column.kind is Kind.CATEGORY:
+            column = _as_numbers(table, column)
+        if column.kind is Kind.DATE:
+            raise table.error("a surrogate takes no dates. Leave this column out.", column.name)
+        if column.kind is Kind.NUMBER:
+            columns.append(column)
+    inputs = replace(schema, columns=tuple(columns))
+    used = table.without([c.name for c in schema.columns if c.kind is Kind.IGNORED])
+    X = np.array(read_columns(used, inputs).values).T
+    if len(gaps := np.argwhere(np.isnan(X))):
+        row, position = map(int, gaps[0])
+        problem = "the value is missing or NaN. Fill it in, or leave this run out."
+        raise table.error(problem, columns[position].name, row)
+    notices = (*notices, *schema_notices(schema), *target.notices)
+    return Runs(X, target.values, inputs, target.names, target.flat, notices)
+
+
+def _as_numbers(table: Table, column: Column) -> Column:
+    """Codes and true or false are numbers too."""
+    try:
+        return infer_schema(replace(table, frame=table.frame[[column.name]]), numeric=0).columns[0]
+    except InputError as error:
+        raise table.error(
+            f"a surrogate takes numbers, not text such as {quoted(column.levels[0])}. "
+            "Leave it out, code it as numbers, or fit a tabular model.",
+            column.name,
+        ) from error
