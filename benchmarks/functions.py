@@ -1,6 +1,7 @@
 """Test functions for surrogates, each with its domain. They map (n, inputs) to (n,)."""
 
 import numpy as np
+from scipy.special import ndtr
 
 PI = np.pi
 
@@ -124,6 +125,47 @@ def random_field(X):
     return np.cos(X @ frequencies + rng.uniform(0, 2 * PI, 300)) @ rng.normal(size=300)
 
 
+def hartmann(X):
+    """Hartmann's function of three inputs."""
+    sharpness = np.array([[3, 10, 30], [0.1, 10, 35]] * 2)
+    centres = [[3689, 1170, 2673], [4699, 4387, 7470], [1091, 8732, 5547], [381, 5743, 8828]]
+    distances = (sharpness * (X[:, None] - np.multiply(centres, 1e-4)) ** 2).sum(axis=2)
+    return -np.exp(-distances) @ [1, 1.2, 3, 3.2]
+
+
+def camel(X):
+    x, y = X.T
+    return (4 - 2.1 * x**2 + x**4 / 3) * x**2 + x * y + 4 * (y**2 - 1) * y**2
+
+
+def curved(X):
+    """Dette and Pepelyshev's function of eight inputs."""
+    a, b, c = X.T[:3]
+    tail = np.log1p(X[:, 2:].cumsum(axis=1))[:, 1:] @ np.arange(4, 9)
+    bowls = 4 * (a - 2 + 8 * b - 8 * b**2) ** 2 + (3 - 4 * b) ** 2
+    return bowls + 16 * np.sqrt(c + 1) * (2 * c - 1) ** 2 + tail
+
+
+def ackley(X):
+    ripples = np.exp(np.cos(2 * PI * X).mean(axis=1))
+    return 20 + np.e - 20 * np.exp(-0.2 * np.sqrt((X**2).mean(axis=1))) - ripples
+
+
+def call_option(X):
+    """The price by Black and Scholes, for a strike of 100."""
+    spot, volatility, years, rate = X.T
+    spread = volatility * np.sqrt(years)
+    upper = (np.log(spot / 100) + rate * years) / spread + spread / 2
+    return spot * ndtr(upper) - 100 * np.exp(-rate * years) * ndtr(upper - spread)
+
+
+def spring(X):
+    """Where a damped mass is, some time after its release."""
+    mass, stiffness, damping, time, start = X.T
+    decay = damping / (2 * mass)
+    return start * np.exp(-decay * time) * np.cos(np.sqrt(stiffness / mass - decay**2) * time)
+
+
 def box(low, high):
     return list(zip(low, high, strict=True))
 
@@ -166,4 +208,13 @@ VARIED = {
     "front": (front, [(-1, 1)] * 3),
     "many_inputs": (many_inputs, [(-1, 1)] * 20),
     "random_field": (random_field, [(-1, 1)] * 4),
+}
+# These took no part in choosing the surrogate's settings.
+UNSEEN = {
+    "hartmann": (hartmann, [(0, 1)] * 3),
+    "camel": (camel, [(-2, 2), (-1, 1)]),
+    "curved": (curved, [(0, 1)] * 8),
+    "ackley": (ackley, [(-1.5, 1.5)] * 4),
+    "call_option": (call_option, [(60, 140), (0.1, 0.6), (0.05, 2), (0, 0.08)]),
+    "spring": (spring, [(1, 2), (2, 6), (0.1, 0.8), (0, 5), (-1, 1)]),
 }

@@ -1,22 +1,29 @@
 """SurrogateRegressor beside Gaussian processes, on one core: test error, time and coverage.
 
-Usage: python benchmarks/surrogate.py [standard] [varied] [unseen] [--seed 0] [--runs N] [--kriging]
+Usage: python benchmarks/surrogate.py [standard] [varied] [unseen] [FUNCTION …] [--seed 0]
+                                      [--runs N] [--peers processes kriging]
 
 Each function is sampled by Latin hypercubes of 10 runs per input, of 200, and of 200 with noise of
 3% of its standard deviation; or of --runs alone. Errors are RMSE against the true function on 2,000
 random points, and coverage is that of mean ± 1.96 std, against noisy values if the runs were noisy.
 The peer is the best, by test error, of four scikit-learn Gaussian processes: RBF and Matérn 5/2
 with a length per input, started at 1 and at 3 on standardised inputs, plus white noise. Its time is
-that of all four. --kriging adds SMT's KRG.
+that of all four. Kriging is SMT's KRG, which estimates the noise only where there is some.
 """
 
+import argparse
 import time
+import warnings
 from typing import NamedTuple
 
+import functions
 import numpy as np
-from scipy.stats import qmc
+from scipy.stats import gmean, qmc
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
+from threadpoolctl import threadpool_limits
+
+import densekit as dk
 
 
 class Problem(NamedTuple):
@@ -25,6 +32,7 @@ class Problem(NamedTuple):
     X_test: np.ndarray
     exact: np.ndarray
     observed: np.ndarray
+    noisy: bool
 
     def rmse(self, predicted):
         return np.sqrt(np.mean((predicted - self.exact) ** 2)) / self.exact.std()
@@ -36,7 +44,8 @@ def problem_of(f, domain, n_runs, noise, seed):
     X_test = rng.uniform(low, high, (2000, len(low)))
     exact = f(X_test)
     spread = noise * exact.std()
-    return Problem(X, rng.normal(f(X), spread), X_test, exact, rng.normal(exact, spread))
+    y, observed = rng.normal(f(X), spread), rng.normal(exact, spread)
+    return Problem(X, y, X_test, exact, observed, noise > 0)
 
 
 def gaussian_processes(problem):
@@ -51,3 +60,71 @@ def gaussian_processes(problem):
             seconds += time.perf_counter() - began
             errors.append(problem.rmse(model.predict((problem.X_test - centre) / scale)))
     return min(errors), seconds
+
+
+def kriging(problem):
+    from smt.surrogate_models import KRG
+
+    model = KRG(theta0=[1e-2], eval_noise=problem.noisy, print_global=False)
+    model.set_training_values(problem.X, problem.y)
+    began = time.perf_counter()
+    model.train()
+    seconds = time.perf_counter() - began
+    return problem.rmse(model.predict_values(problem.X_test)[:, 0]), seconds
+
+
+def ours(problem):
+    began = time.perf_counter()
+    model = dk.SurrogateRegressor(n_jobs=1).fit(problem.X, problem.y)
+    seconds = time.perf_counter() - began
+    mean, std = model.predict(problem.X_test, return_std=True)
+    return problem.rmse(mean), seconds, np.mean(abs(mean - problem.observed) <= 1.96 * std)
+
+
+PEERS = {"processes": gaussian_processes, "kriging": kriging}
+SETS = {"standard": functions.STANDARD, "varied": functions.VARIED, "unseen": functions.UNSEEN}
+
+
+def compare(chosen, peers, n_runs, seed):
+    heads = "".join(f" | {name:>9} ratio seconds" for name in peers)
+    print(f"function      runs noise      RMSE seconds coverage{heads}")
+    own, others = [], {name: [] for name in peers}
+    for name, (f, domain) in chosen.items():
+        sizes = [(n_runs, 0)] if n_runs else [(10 * len(domain), 0), (200, 0), (200, 0.03)]
+        for count, noise in sizes:
+            problem = problem_of(f, domain, count, noise, seed)
+            error, seconds, coverage = ours(problem)
+            own.append((error, seconds, coverage))
+            line = f"{name:12} {count:5} {noise:5} {error:9.1e} {seconds:7.2f} {coverage:8.1%}"
+            for peer, results in others.items():
+                results.append(PEERS[peer](problem))
+                theirs, their_seconds = results[-1]
+                line += f" | {theirs:9.1e} {error / theirs:5.2f} {their_seconds:7.2f}"
+            print(line, flush=True)
+    errors, seconds, coverages = np.transpose(own)
+    print(f"Coverage: {coverages.mean():.1%} on average, {coverages.min():.1%} at least.")
+    for peer, results in others.items():
+        theirs, their_seconds = np.transpose(results)
+        ratios = errors / theirs
+        print(
+            f"Over {peer}: RMSE {gmean(ratios):.3f} in geometric mean, {np.median(ratios):.2f} at "
+            f"the median and {ratios.max():.2f} at worst, with {(ratios < 1).sum()} wins of "
+            f"{len(ratios)}; {seconds.sum():.1f} s against {their_seconds.sum():.1f} s, and "
+            f"{gmean(seconds / their_seconds):.2f} of the time in geometric mean."
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["standard"], help="sets or functions")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", type=int)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["processes"])
+    options = parser.parse_args()
+    everything = functions.STANDARD | functions.VARIED | functions.UNSEEN
+    names = [each for name in options.names for each in SETS.get(name, [name])]
+    warnings.simplefilter("ignore")  # The peers warn of lengths that reach their bounds.
+    with threadpool_limits(1):
+        ours(problem_of(*functions.STANDARD["borehole"], 20, 0, 0))  # Loads the kernels.
+        chosen = {name: everything[name] for name in names}
+        compare(chosen, options.peers, options.runs, options.seed)

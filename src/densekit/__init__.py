@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from densekit.approximation import interpolate as interpolate
     from densekit.approximation.surrogate.estimator import SurrogateRegressor as SurrogateRegressor
     from densekit.dropin.estimators import MLPClassifier as MLPClassifier
-    from densekit.approximation.surrogate.estimator import SurrogateRegressor as SurrogateRegressor
     from densekit.dropin.estimators import MLPRegressor as MLPRegressor
     from densekit.errors import DensekitError as DensekitError
     from densekit.errors import DensekitWarning as DensekitWarning

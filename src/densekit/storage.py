@@ -10,7 +10,15 @@ from densekit.formats.model_file import read_record, refusing, write_record
 from densekit.spec.record import Record
 
 # The only classes that a file can name. Each is imported when a file does.
-KINDS = ("Dense", "MLP", "MLPClassifier", "MLPRegressor", "SurrogateRegressor", "TabularClassifier", "TabularRegressor")
+KINDS = (
+    "Dense",
+    "MLP",
+    "MLPClassifier",
+    "MLPRegressor",
+    "SurrogateRegressor",
+    "TabularClassifier",
+    "TabularRegressor",
+)
 
 
 def save(model: object, path: PathLike) -> None:

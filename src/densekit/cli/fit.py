@@ -47,6 +47,10 @@ def fit(
     task: Annotated[
         TaskChoice | None, typer.Option(help="[default: judged from the target]")
     ] = None,
+    surrogate: Annotated[
+        bool,
+        typer.Option("--surrogate", help="For 20 to 5,000 runs of a simulation, with error bars."),
+    ] = False,
     effort: Annotated[
         EffortChoice, typer.Option(help="Trades time for accuracy.")
     ] = EffortChoice.DEFAULT,
@@ -125,6 +129,24 @@ def fit(
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, roles.texts)
     check_output(out, "--out", file, *files.paths)
+    if surrogate:
+        from densekit.cli import surrogate as command
+
+        command.refuse_options(
+            categorical=categorical,
+            group=group,
+            time=time,
+            weight=weight,
+            task=task is TaskChoice.CLASSIFICATION,
+            effort=effort is not EffortChoice.DEFAULT,
+            device=device != "cpu",
+            memory_limit=memory_limit,
+            checkpoint=checkpoint,
+            resume=resume,
+            report=report,
+        )
+        command.fit(files, roles, out, time_limit, seed, jobs, json)
+        return
     if report:
         check_output(report, "--report", file, *files.paths, out)
     if checkpoint:

@@ -13,15 +13,16 @@ if TYPE_CHECKING:
 
 def inspect(model: options.Model, json: options.Json = False) -> None:
     """Describe a model: its target, columns, networks and score."""
-    from densekit.cli import describe
+    from densekit.cli import describe, surrogate
     from densekit.formats.model_file import read_record
     from densekit.messages import counted, listed
+    from densekit.spec.details import SurrogateDetails
 
     record = read_record(model)
-    facts = _facts(record)
+    facts, is_surrogate = _facts(record), isinstance(record.details, SurrogateDetails)
     if json:
         columns = describe.column_facts(record.schema) if record.schema else None
-        say_json(facts | {"columns": columns})
+        say_json(facts | {"columns": columns} | (surrogate.facts(record) if is_surrogate else {}))
         return
     say(f"{model}: {record.kind}, {counted(facts['parameters'], 'parameter')} in {facts['dtype']}.")
     predicted = listed(facts["target"], 5) or counted(record.n_outputs, "output")
@@ -34,6 +35,8 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
         describe.say_validation(record.tabular.validation)
         say()
         describe.say_columns(record.schema)
+    elif is_surrogate:
+        surrogate.say_findings(record)
     elif facts["input_names"]:
         say(f"Inputs: {listed(facts['input_names'], 30)}.")
     say()

@@ -65,6 +65,10 @@ def predict(
     if out != _STANDARD_OUTPUT:
         check_output(out, "--out", *files.paths)
     reader, predictor = InputReader(record, memory_limit), Predictor(record, jobs)
+    if interval is not None and record.kind == "SurrogateRegressor":
+        from densekit.approximation.surrogate.predictor import SurrogatePredictor
+
+        predictor = SurrogatePredictor(record, jobs)
     kept: list[str] = []
 
     def result(table: "Table") -> pl.DataFrame:

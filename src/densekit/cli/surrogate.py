@@ -1,6 +1,5 @@
 """densekit fit --surrogate, and what the commands print about a surrogate."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from time import monotonic
@@ -19,11 +18,12 @@ from densekit.tables.schema.columns import span
 from densekit.tables.schema.roles import Roles
 
 
-def refuse_tabular_options(given: Mapping[str, object]) -> None:
-    """`given` has a true value for each option that the user set."""
+def refuse_options(**given: object) -> None:
+    """`given` has a true value for each option of tabular models that the user set."""
     for option, value in given.items():
         if value:
-            raise InputError(f"--surrogate cannot use {option}. Leave one of them out.")
+            name = option.replace("_", "-")
+            raise InputError(f"--surrogate cannot use --{name}. Leave one of them out.")
 
 
 def fit(

@@ -8,7 +8,7 @@ import numpy as np
 
 from densekit.messages import Notice, counted
 from densekit.spec.arrays import Array
-from densekit.spec.details import DropInDetails
+from densekit.spec.details import DropInDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
@@ -56,16 +56,15 @@ class InputReader:
 
     def inputs(self, table: Table, extras: Sequence[str] = ()) -> Columns | Array:
         """Return what a `Predictor` takes. `extras` are columns wanted for something else."""
-        inputs = _model_inputs(self._record, table, extras)
-        if isinstance(inputs, Columns):
-            self._drift.add(inputs)
-        return inputs
+        columns = _model_columns(self._record, table, extras)
+        self._drift.add(columns)
+        return columns if self._record.schema else _matrix(self._record, table, columns)
 
     def notices(self) -> list[Notice]:
         return [*self._notes, *self._drift.notices()]
 
 
-def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Columns | Array:
+def _model_columns(record: Record, table: Table, extras: Sequence[str]) -> Columns:
     schema = record.schema or _array_schema(record)
     if not schema.named:
         table = table if len(table.names) == len(schema.columns) else table.without(extras)
@@ -74,10 +73,11 @@ def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Column
                 f"the model takes {counted(len(schema.columns), 'column')} by position, and the "
                 f"table has {len(table.names)}. Give the columns of training, in the same order."
             )
-    columns = read_columns(table, schema)
-    if record.schema:
-        return columns
-    matrix = np.array(columns.values).T
+    return read_columns(table, schema)
+
+
+def _matrix(record: Record, table: Table, columns: Columns) -> Array:
+    matrix, schema = np.array(columns.values).T, columns.schema
     if len(gaps := np.argwhere(np.isnan(matrix))):
         row, position = map(int, gaps[0])
         name = schema.columns[position].name if schema.named else table.names[position]
@@ -87,6 +87,8 @@ def _model_inputs(record: Record, table: Table, extras: Sequence[str]) -> Column
 
 def input_names(record: Record) -> list[str]:
     """The column names that a model of arrays was fitted with, if it was fitted on a frame."""
+    if isinstance(record.details, SurrogateDetails) and record.details.inputs.named:
+        return [column.name for column in record.details.inputs.columns]
     attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
     return [str(name) for name in attributes.get("feature_names_in_", ())]
 
@@ -99,6 +101,8 @@ def output_names(record: Record) -> list[str]:
 
 
 def _array_schema(record: Record) -> Schema:
+    if isinstance(record.details, SurrogateDetails):
+        return record.details.inputs
     names = input_names(record)
     columns = [replace(ANY_NUMBER, name=name) for name in names or [""] * record.n_inputs]
     return Schema(tuple(columns), named=bool(names))

@@ -134,6 +134,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         model = cls()._adopt(record)
+        model._predictor.check()
         model.set_params(**model._predictor.details.options)
         return model
 

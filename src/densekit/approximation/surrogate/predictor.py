@@ -27,6 +27,11 @@ class SurrogatePredictor(Predictor):
         if sizes != (record.n_inputs, record.n_outputs):
             raise ValueError("its posterior does not fit its network")
 
+    def check(self) -> None:
+        """Raise if the arrays of the posterior do not fit together, as in a damaged file."""
+        X = np.array([[column.low for column in self.details.inputs.columns]])
+        self.std(X, self.predict(X))
+
     def std(self, X: Array, predicted: Array) -> Array:
         """Return the standard deviation of a new run, in the shape of the predictions."""
         outputs = predicted.reshape(len(X), self.record.n_outputs)

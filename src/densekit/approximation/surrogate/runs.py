@@ -42,7 +42,9 @@ class Runs:
 
 def _check_count(count: int, limit: int, noun: str, remedy: str) -> None:
     if count > limit:
-        raise InputError(f"A surrogate takes at most {limit:,} {noun}, and there are more. {remedy}")
+        raise InputError(
+            f"A surrogate takes at most {limit:,} {noun}, and there are more. {remedy}"
+        )
 
 
 def runs_of_arrays(X: Array, y: Array) -> Runs:

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import reference
+from scipy.stats import multivariate_normal
+
+from densekit.approximation.layers import layers_of, mlp_of
+from densekit.approximation.surrogate.bayesian import BayesianFit, random_start
+from densekit.approximation.surrogate.merging import merged
+from densekit.approximation.surrogate.radial import first_settings, fit_radial
+from densekit.engine.samples import Samples
+from densekit.formulas.activations import Identity
+from densekit.spec.architecture import Architecture
+
+FLOAT = np.dtype(float)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    rng = np.random.default_rng(0)
+    X, precisions = rng.normal(size=(40, 2)), rng.uniform(0.5, 2, 40)
+    return Samples.of(X, rng.normal(np.sin(X[:, 0]), 0.1 / precisions**0.5), precisions, FLOAT)
+
+
+@pytest.fixture(scope="module")
+def radial(runs):
+    return fit_radial(runs, first_settings(2, 1), 100)
+
+
+def covariance(A, B, settings):
+    distances = (((A[:, None] - B) * np.exp(settings[:2])) ** 2).sum(axis=2)
+    narrow = np.exp(settings[2] - np.exp(settings[3]) * distances / 2)
+    return 1 + np.exp(-distances / 2) + narrow
+
+
+def with_noise(runs, settings):
+    noise = np.diag(np.exp(settings[4]) / runs.weights)
+    return covariance(runs.inputs, runs.inputs, settings) + noise
+
+
+def test_the_radial_model_is_the_gaussian_process_of_its_settings(runs, radial):
+    X = np.random.default_rng(1).normal(size=(9, 2))
+    across = covariance(X, runs.inputs, radial.settings)
+    gains = np.linalg.solve(with_noise(runs, radial.settings), across.T).T
+    variances = np.diag(covariance(X, X, radial.settings) - gains @ across.T) * radial.height
+    np.testing.assert_allclose(radial.mean(X), gains @ runs.targets[:, 0], atol=1e-8)
+    np.testing.assert_allclose(radial.variance(X), variances, rtol=1e-6)
+
+
+def test_no_nearby_settings_have_a_higher_likelihood(runs, radial):
+    def likelihood(settings):
+        normal = multivariate_normal(cov=radial.height * with_noise(runs, settings))
+        return normal.logpdf(runs.targets[:, 0])
+
+    moves = 0.2 * np.vstack([np.eye(5), -np.eye(5)])
+    best_nearby = max(likelihood(radial.settings + move) for move in moves)
+    assert best_nearby < likelihood(radial.settings) + 0.02
+
+
+def test_for_a_linear_model_the_evidence_and_the_error_bars_are_exact(runs):
+    rng = np.random.default_rng(0)
+    fit = BayesianFit(
+        random_start(Architecture.chain([2, 1], Identity()), 0.1, rng), runs, np.inf, 0
+    )
+    for _ in range(10):
+        fit.round(1)
+    best, A, y = fit.best, np.column_stack([runs.inputs, np.ones(40)]), runs.targets[:, 0]
+    prior = A * best.variances @ A.T + np.diag(best.noise / runs.weights)
+    evidence = -(40 * np.log(y @ np.linalg.solve(prior, y) / 40) + np.linalg.slogdet(prior)[1]) / 2
+    assert best.evidence == pytest.approx(evidence, abs=1e-4)
+    posterior = np.linalg.inv(A.T * runs.weights @ A / best.noise + np.diag(1 / best.variances))
+    variances = fit.model(rng).variance(runs.inputs)
+    assert variances.mean() == pytest.approx(np.diag(A @ posterior @ A.T).mean(), rel=0.35)
+
+
+def test_merged_networks_keep_their_outputs_and_their_order(radial):
+    X = np.random.default_rng(1).normal(0, 3, (30, 2))
+    shallow, deep = (
+        reference.random_network(reference.architecture_of(sizes, "silu"), FLOAT)
+        for sizes in ([2, 4, 1], [2, 3, 5, 2, 1])
+    )
+    network = mlp_of(merged([layers_of(shallow), radial.layers(), layers_of(deep)]), FLOAT)
+    first, last = (reference.forward(n.architecture, n.parameters, X) for n in (shallow, deep))
+    np.testing.assert_allclose(network(X), np.c_[first, radial.mean(X), last], atol=1e-9)
