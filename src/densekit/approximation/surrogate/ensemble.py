@@ -43,7 +43,7 @@ class OutputModel:
     transforms: Transforms
     models: list[RadialModel | NetworkModel]
     weights: Array  # They sum to 1.
-    inflation: float  # Of the posterior variance, which takes the fitted priors as known.
+    inflation: float  # Of the models' own posterior variances.
 
     def noise(self, y: Array) -> Array:
         """Return the standard deviation of the noise at these values of the output."""

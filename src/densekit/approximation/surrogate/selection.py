@@ -14,7 +14,7 @@ import numpy as np
 from densekit.approximation.scaling import Scaling, log_knees
 from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
-from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial
+from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial, revived
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
 from densekit.spec.architecture import Architecture
@@ -45,13 +45,16 @@ _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 8, 60, 6
 _LEAST_GAIN = 0.1  # In temperatures, over `_PATIENCE` rounds.
 _SCREENING_RUNS, _MOST_RADIAL_RUNS = 200, 1000
 _LENGTHS = (1.35, 0.5, 4.0)  # Where the radial model's searches start.
+_SAME_MAXIMUM = 0.1  # Two of them have met if their evidence differs by less.
 _WARP_COST = 2.0  # The evidence that a logarithm must gain.
 # A network has many equally good sets of weights, and the Laplace approximation counts only one.
 _CREDIT_PER_PARAMETER = 0.45
 # Evidence is too sure of itself, so it is divided by a temperature before it weighs the models.
 _LEAST_TEMPERATURE, _TEMPERATURE_PER_RUN = 5.0, 0.1
 _LEAST_WEIGHT, _MOST_MODELS = 0.05, 5
-_INFLATION = 6.0  # Times inputs / runs.
+# The posterior takes its priors as known, which is far off with few runs for each input. And a
+# network that stands alone has no others to disagree with.
+_FEW_RUNS_INFLATION, _LONE_NETWORK_INFLATION = 6.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -93,14 +96,14 @@ def _fit_output(
     rng: np.random.Generator,
     deadline: float,
 ) -> OutputModel:
-    transforms, radial = _choose_transforms(X, y, warps)
+    transforms, radials = _choose_transforms(X, y, warps)
     samples = _scaled(X, y, transforms)
     temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * len(y)
     scores: dict[RadialModel | BayesianFit, float] = {}
     if options.radial and len(y) <= _MOST_RADIAL_RUNS:
         if len(y) > _SCREENING_RUNS:
-            radial = fit_radial(samples, radial.settings, 15)
-        scores[radial] = radial.evidence
+            radials = [fit_radial(samples, radials[0].settings, 15)]
+        scores |= {radial: radial.evidence for radial in radials}
     if np.ptp(y) or not scores:
         fits = _start_networks(samples, options, rng)
         _train(fits, max(scores.values(), default=-math.inf), temperature, options, deadline)
@@ -110,9 +113,11 @@ def _fit_output(
     models: list[RadialModel | NetworkModel] = [
         each if isinstance(each, RadialModel) else each.model(rng) for each in kept
     ]
-    weights = np.array(list(kept.values()))
-    inflation = 1 + _INFLATION * len(transforms.columns) / len(y)
-    return OutputModel(transforms, models, weights / weights.sum(), inflation)
+    weights = np.array(list(kept.values())) / sum(kept.values())
+    concentration = weights**2 @ [isinstance(model, NetworkModel) for model in models]
+    inflation = 1 + _FEW_RUNS_INFLATION * len(transforms.columns) / len(y)
+    inflation *= 1 + _LONE_NETWORK_INFLATION * concentration**2
+    return OutputModel(transforms, models, weights, float(inflation))
 
 
 def _scaled(X: Array, y: Array, transforms: Transforms) -> Samples:
@@ -120,8 +125,11 @@ def _scaled(X: Array, y: Array, transforms: Transforms) -> Samples:
     return Samples.of(inputs, transforms.output(y), transforms.precisions(y), np.dtype(float))
 
 
-def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, RadialModel]:
-    """Return the transforms under which a radial model of some runs has the most evidence."""
+def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, list[RadialModel]]:
+    """Return the transforms under which a radial model of some runs has the most evidence.
+
+    With them come the models at each maximum of the evidence that was found, the best first.
+    """
     columns = np.flatnonzero(np.ptp(X, axis=0))
     some = slice(_SCREENING_RUNS)
     tried: list[tuple[float, Transforms, RadialModel]] = []
@@ -139,13 +147,22 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, Rad
     for input_knee, output_knee in product(input_knees, output_knees):
         inputs = Scaling.standardising(X[:, columns], input_knee)
         output = Scaling.standardising(y[:, None], np.array([output_knee]))
-        attempt(Transforms(columns, inputs, output), first_settings(len(columns), _LENGTHS[0]))
+        start = (
+            revived(tried[0][2].settings) if tried else first_settings(len(columns), _LENGTHS[0])
+        )
+        attempt(Transforms(columns, inputs, output), start)
     for _, logged, model in [each for each in tried if each[1].output.knee.any()][:1]:
         noise_unit = math.exp(np.log(logged.output.slopes(y)).mean())
         attempt(replace(logged, noise_unit=noise_unit), model.settings)
     for length in _LENGTHS[1:]:
         attempt(tried[0][1], first_settings(len(columns), length))
-    return tried[0][1:]
+    attempt(tried[0][1], revived(tried[0][2].settings))
+    _, chosen, best = tried[0]
+    models = [best]
+    for _, transforms, model in tried:
+        if transforms is chosen and model.evidence < models[-1].evidence - _SAME_MAXIMUM:
+            models.append(model)
+    return chosen, models
 
 
 def _input_knees(X: Array) -> list[Array]:
