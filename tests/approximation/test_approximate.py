@@ -153,9 +153,11 @@ def test_the_limit_on_evaluations_is_never_passed(domain, activation, limit):
     ("options", "word"), [({"time_limit": 1e-6}, "time_limit"), ({"max_width": 2}, "max_width")]
 )
 def test_a_spent_budget_still_gives_a_measured_network(options, word):
-    found = approximate(surface, SQUARE, 1e-9, **options)
-    assert not found.converged and word in found.message
-    assert found.max_error == pytest.approx(true_error(surface, found), rel=0.3)
+    found = approximate(surface, SQUARE, 1e-9, activation="tanh", **options)
+    assert not found.converged and word in found.message and found.n_checked >= 16
+    X = np.random.default_rng(0).uniform(*np.transpose(SQUARE), (20_000, 2))
+    error = abs(found.network(X)[:, 0] - surface(X)).max()
+    assert found.max_error == pytest.approx(error, rel=0.3)
 
 
 def test_ctrl_c_keeps_the_best_network_so_far():
@@ -218,6 +220,12 @@ def test_functions_of_arrays_and_of_floats_are_all_understood(f, domain, expecte
         (np.sin, (0, 1, 2), {}, "domain has shape"),
         (np.sin, [(0, 1)] * 201, {}, "limit is 200"),
         (np.sin, (0, 1), {"tol": 0}, "tol=0"),
+        (np.sin, (0, 1), {"tol": None}, "sets no goal"),
+        (np.sin, (0, 1), {"tol": [1, 2]}, "tol has 2 value.*1 output"),
+        (np.sin, (0, 1), {"rtol": [-1]}, r"rtol\[0\]=-1"),
+        (lambda x: (x, x), (0, 1), {"tol": [1, 0]}, "both 0 for output 1"),
+        (np.cos, (0, 3), {"tol": 0, "rtol": 0.1}, "reaches zero near x = 1.5"),
+        (np.sin, (0, 1), {"dtype": "float16"}, "dtype='float16'"),
         (np.sin, (0, 1), {"tol": np.nan}, "tol=nan"),
         (np.sin, (0, 1), {"activation": "identity"}, "straight lines"),
         (np.sin, (0, 1), {"max_evaluations": 5}, "at least 64"),

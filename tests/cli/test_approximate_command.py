@@ -34,6 +34,21 @@ def test_several_variables_export_to_c(run):
     assert results["files"] == ["net.c", "net.h", "net.svg"]
 
 
+def test_the_usual_tolerance_gives_way_to_a_relative_one(run, tmp_path):
+    arguments = "--domain=0:20", "--rtol=0.01,1e-3", "--dtype=float32", "--plot=net.png"
+    code, out, _ = run("exp(-x), 1 + x^2", *arguments, "--out=net")
+    network, x = dk.load(tmp_path / "net"), np.linspace(0, 20, 1000, dtype=np.float32)[:, None]
+    assert code == 0 and "Largest relative error" in out and network.dtype == np.float32
+    assert (abs(network(x) / np.hstack([np.exp(-x), 1 + x**2]) - 1) <= [0.01, 1e-3]).all()
+
+
+def test_a_width_alone_gives_the_best_network_of_that_width(run):
+    code, out, _ = run("x^2", "--domain=0:1", "--max-width=50", "--plot=net.png", "--json")
+    results = json.loads(out)
+    assert (code, results["widths"], results["tol"]) == (0, [50, 1], None)
+    assert results["max_error"] == pytest.approx(1 / (8 * 50**2), rel=0.02)
+
+
 def test_a_missed_tolerance_exits_with_one_and_keeps_the_network(run, tmp_path):
     code, _, err = run("sign(x)", "--domain=-1:1", "--out", "net")
     assert code == 1 and "was not met" in err
@@ -44,6 +59,7 @@ def test_a_missed_tolerance_exits_with_one_and_keeps_the_network(run, tmp_path):
     ("arguments", "words"),
     [
         (["open('made', 'w')"], "'open' is not known"),
+        (["x", "--tol", "fine"], "--tol fine is not valid"),
         (["1/x"], "infinity at x = 0.0"),
         (["x", "--plot", "picture.txt"], "must end in"),
         (["x", "--plot", "same.png", "--out", "same.png"], "would overwrite"),

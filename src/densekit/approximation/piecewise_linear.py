@@ -75,7 +75,7 @@ def _check(request: Request, curve: CurveSamples, polyline: Polyline) -> tuple[M
         count = function.affordable(1)
     count = int(min(max(count, LEAST_COUNT), function.evaluations_left))
     # The error peaks at the knots. A small check visits only some, beside the likeliest gaps.
-    knots = request.rng.permutation(polyline.knots[1:-1])[: count // 4]
+    knots = request.rng.permutation(np.setdiff1d(polyline.knots, curve.x))[: count // 4]
     return measure(request, polyline, count, np.append(knots, suspects)[:, None]), count
 
 

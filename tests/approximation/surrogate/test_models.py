@@ -59,7 +59,10 @@ def test_no_nearby_settings_have_a_higher_likelihood(runs, radial):
 def test_for_a_linear_model_the_evidence_and_the_error_bars_are_exact(runs):
     rng = np.random.default_rng(0)
     fit = BayesianFit(
-        random_start(Architecture.chain([2, 1], Identity()), 0.1, rng), runs, np.inf, 0
+        random_start(Architecture.chain([2, 1], Identity()), np.full(2, 0.5), 0.1, rng),
+        runs,
+        np.inf,
+        0,
     )
     for _ in range(10):
         fit.round(1)

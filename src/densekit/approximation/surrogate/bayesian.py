@@ -58,11 +58,14 @@ class Checkpoint:
     n_determined: float = 0.0  # MacKay's γ: how many parameters the runs fix.
 
 
-def random_start(architecture: Architecture, noise: float, rng: np.random.Generator) -> Checkpoint:
+def random_start(
+    architecture: Architecture, shares: Array, noise: float, rng: np.random.Generator
+) -> Checkpoint:
+    """`shares` sum to 1, and divide the first layer's prior variance among the inputs."""
     variances = np.ones(architecture.n_parameters)
     for name, values in unflatten(architecture, variances).parameters.items():
         if name.endswith("weights"):
-            values /= len(values)
+            values *= shares[:, None] if name == "layer0.weights" else 1 / len(values)
     parameters = rng.normal(0, 0.7 * np.sqrt(variances))
     parameters[-architecture.layers[-1].n_inputs - 1 :] /= 10
     variances[-1] = _LAST_BIAS_VARIANCE

@@ -28,6 +28,7 @@ ELU = as_activation(lambda z: select(z < 0, exp(select(z < 0, z, 0)), 1 + z))  #
 # and sharpness, and of the noise's variance. All are relative to the wide Gaussian.
 _LENGTH_BOUNDS, _OTHER_BOUNDS = (-12.0, 3.0), [(-25.0, 0.0), (0.7, 4.0), (-29.0, 3.0)]
 _OTHER_STARTS = [-4.0, 1.5, -7.0]
+_BLOCK_ROWS = 256
 _REVIVAL = 3.0  # A revived input's length is at most e to this power times the shortest.
 
 
@@ -47,6 +48,11 @@ class RadialModel:
         """The variance of the noise."""
         return self.height * math.exp(self.settings[-1])
 
+    @property
+    def scales(self) -> Array:
+        """1 / length, for each input."""
+        return np.exp(self.settings[:-3])
+
     def mean(self, X: Array) -> Array:
         means: Array = _kernel(X, self.centres, self.settings)[0] @ self.coefficients
         return means
@@ -60,7 +66,7 @@ class RadialModel:
 
     @cached_property
     def _factor(self) -> Array:
-        kernel = _kernel(self.centres, self.centres, self.settings)[0]
+        kernel = _large_kernel(self.centres, self.settings)
         return _factorised(kernel, math.exp(self.settings[-1]) / self.precisions)
 
     def layers(self) -> list[LayerArrays]:
@@ -96,38 +102,56 @@ def revived(settings: Array) -> Array:
 
 def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialModel:
     """Maximise the marginal likelihood by L-BFGS. The samples' weights are their precisions."""
-    X, y, precisions = np.asarray(samples.inputs), samples.targets[:, 0], samples.weights
-    assert precisions is not None
-    n_runs, n_inputs = X.shape
+    X, n_runs = np.asarray(samples.inputs), len(samples)
     tried: list[RadialModel] = []
 
     def objective(settings: Array) -> tuple[float, Array]:
         kernel, wide, narrow, distances = _kernel(X, X, settings)
-        sharpness, nuggets = math.exp(settings[-2]), math.exp(settings[-1]) / precisions
-        factor = _factorised(kernel, nuggets)
-        coefficients = lapack.dpotrs(factor, y, lower=True)[0]
-        height = max(float(y @ coefficients) / n_runs, 1e-300)
-        evidence = -n_runs / 2 * math.log(height) - float(np.log(factor.diagonal()).sum())
-        tried.append(RadialModel(X, precisions, settings.copy(), coefficients, height, evidence))
+        model, factor = _conditioned(samples, settings.copy(), kernel)
+        tried.append(model)
 
         inverse = lapack.dtrtri(factor, lower=True)[0]
-        by_kernel = (np.outer(coefficients, coefficients / height) - inverse.T @ inverse) / 2
+        fitted = np.outer(model.coefficients, model.coefficients / model.height)
+        by_kernel, sharpness = (fitted - inverse.T @ inverse) / 2, math.exp(settings[-2])
         by_narrow = by_kernel * narrow
         by_distance = by_kernel * wide + sharpness * by_narrow
         spreads = by_distance.sum(axis=0) @ X**2 - (X * (by_distance @ X)).sum(axis=0)
         others = [
             by_narrow.sum(),
             -sharpness / 2 * np.vdot(by_narrow, distances),
-            by_kernel.diagonal() @ nuggets,
+            math.exp(settings[-1]) * (by_kernel.diagonal() / model.precisions).sum(),
         ]
         gradient = np.append(-2 * np.exp(2 * settings[:-3]) * spreads, others)
-        return -evidence / n_runs, -gradient / n_runs
+        return -model.evidence / n_runs, -gradient / n_runs
 
-    bounds = [_LENGTH_BOUNDS] * n_inputs + _OTHER_BOUNDS
+    bounds = [_LENGTH_BOUNDS] * X.shape[1] + _OTHER_BOUNDS
     limits = {"maxfun": max_evaluations, "maxls": 6, "ftol": 1e-5, "maxcor": 20}
     with blas_threads(1):
         minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
     return max(tried, key=lambda model: model.evidence)
+
+
+@blas_threads(1)
+def radial_with(samples: Samples, settings: Array) -> RadialModel:
+    """Return the model of these settings, for runs too many to search on."""
+    return _conditioned(samples, settings, _large_kernel(np.asarray(samples.inputs), settings))[0]
+
+
+def _conditioned(samples: Samples, settings: Array, kernel: Array) -> tuple[RadialModel, Array]:
+    """Return the model, with the height that is likeliest, and its Cholesky factor."""
+    X, y, precisions = np.asarray(samples.inputs), samples.targets[:, 0], samples.weights
+    assert precisions is not None
+    factor = _factorised(kernel, math.exp(settings[-1]) / precisions)
+    coefficients = lapack.dpotrs(factor, y, lower=True)[0]
+    height = max(float(y @ coefficients) / len(y), 1e-300)
+    evidence = -len(y) / 2 * math.log(height) - float(np.log(factor.diagonal()).sum())
+    return RadialModel(X, precisions, settings, coefficients, height, evidence), factor
+
+
+def _large_kernel(X: Array, settings: Array) -> Array:
+    """Return the kernel alone. Its parts are held for one block of rows at a time."""
+    blocks = np.array_split(X, 1 + len(X) // _BLOCK_ROWS)
+    return np.vstack([_kernel(block, X, settings)[0] for block in blocks])
 
 
 def _kernel(A: Array, B: Array, settings: Array) -> tuple[Array, Array, Array, Array]:

@@ -14,7 +14,13 @@ import numpy as np
 from densekit.approximation.scaling import Scaling, log_knees
 from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
-from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial, revived
+from densekit.approximation.surrogate.radial import (
+    RadialModel,
+    first_settings,
+    fit_radial,
+    radial_with,
+    revived,
+)
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
 from densekit.spec.architecture import Architecture
@@ -39,11 +45,14 @@ _DESIGNS = (
     _Design((10, 8), 2, 1e-3),
 )
 _PLAIN_RUNS, _WIDENING, _MOST_WIDENING = 200, 0.3, 2.6  # Widths grow as this power of the runs.
+_MANY_INPUTS = 12  # Beyond, networks start from the inputs that the radial model favours.
 _MOST_FIRST_WEIGHTS = 1200
 _MANY_RUNS, _DESIGNS_FOR_MANY = 600, 5
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 8, 60, 6
 _LEAST_GAIN = 0.1  # In temperatures, over `_PATIENCE` rounds.
-_SCREENING_RUNS, _MOST_RADIAL_RUNS = 200, 1000
+# The radial model chooses transforms on so many runs, is tuned on so many, and takes so many.
+_SCREENING_RUNS, _TUNING_RUNS, _MOST_RADIAL_RUNS = 200, 1000, 5000
+_SCREENING_EVALUATIONS, _TUNING_EVALUATIONS = 40, 15  # Many inputs raise both screening counts.
 _LENGTHS = (1.35, 0.5, 4.0)  # Where the radial model's searches start.
 _SAME_MAXIMUM = 0.1  # Two of them have met if their evidence differs by less.
 _WARP_COST = 2.0  # The evidence that a logarithm must gain.
@@ -101,11 +110,14 @@ def _fit_output(
     temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * len(y)
     scores: dict[RadialModel | BayesianFit, float] = {}
     if options.radial and len(y) <= _MOST_RADIAL_RUNS:
-        if len(y) > _SCREENING_RUNS:
-            radials = [fit_radial(samples, radials[0].settings, 15)]
+        if len(y) > len(radials[0].centres):
+            some = _scaled(X[:_TUNING_RUNS], y[:_TUNING_RUNS], transforms)
+            radials = [fit_radial(some, radials[0].settings, _TUNING_EVALUATIONS)]
+        if len(y) > _TUNING_RUNS:
+            radials = [radial_with(samples, radials[0].settings)]
         scores |= {radial: radial.evidence for radial in radials}
     if np.ptp(y) or not scores:
-        fits = _start_networks(samples, options, rng)
+        fits = _start_networks(samples, radials[0].scales, options, rng)
         _train(fits, max(scores.values(), default=-math.inf), temperature, options, deadline)
         scores |= {fit: _score(fit) for fit in fits}
 
@@ -131,11 +143,15 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, lis
     With them come the models at each maximum of the evidence that was found, the best first.
     """
     columns = np.flatnonzero(np.ptp(X, axis=0))
-    some = slice(_SCREENING_RUNS)
+    some = slice(max(_SCREENING_RUNS, 4 * len(columns)))
     tried: list[tuple[float, Transforms, RadialModel]] = []
 
     def attempt(transforms: Transforms, start: Array) -> None:
-        model = fit_radial(_scaled(X[some], y[some], transforms), start, 40)
+        model = fit_radial(
+            _scaled(X[some], y[some], transforms),
+            start,
+            _SCREENING_EVALUATIONS + max(len(columns) - 10, 0),
+        )
         # Densities of scaled values compare only once they are densities of y again.
         evidence = model.evidence - np.log(transforms.output.slopes(y[some])).sum()
         n_warps = int(transforms.inputs.knee.any()) + int(transforms.output.knee.any())
@@ -176,11 +192,12 @@ def _input_knees(X: Array) -> list[Array]:
 
 
 def _start_networks(
-    samples: Samples, options: SurrogateOptions, rng: np.random.Generator
+    samples: Samples, scales: Array, options: SurrogateOptions, rng: np.random.Generator
 ) -> list[BayesianFit]:
     n_runs, n_inputs = samples.inputs.shape
     widening = min(max(n_runs / _PLAIN_RUNS, 1) ** _WIDENING, _MOST_WIDENING)
     n_designs = min(options.n_designs, _DESIGNS_FOR_MANY if n_runs > _MANY_RUNS else len(_DESIGNS))
+    shares = scales**2 + (scales.max() / 100) ** 2 if n_inputs > _MANY_INPUTS else np.ones(n_inputs)
     fits = []
     for design in _DESIGNS[:n_designs]:
         widths = [int(min(round(widening * each), options.max_width)) for each in design.widths]
@@ -188,7 +205,7 @@ def _start_networks(
         if options.activation != Silu():  # Only SiLU lets networks of different depths merge.
             widths = (2 * widths)[:2]
         architecture = Architecture.chain([n_inputs, *widths, 1], options.activation)
-        start = random_start(architecture, design.first_noise, rng)
+        start = random_start(architecture, shares / shares.sum(), design.first_noise, rng)
         fits.append(BayesianFit(start, samples, design.degrees, options.least_noise))
     return fits
 
