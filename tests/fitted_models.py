@@ -42,7 +42,7 @@ def fitted(kind):
         return dk.Dense(3, 2, lambda z: z * tanh(z), random_state=0)
     if kind == "MLP":
         return dk.MLP([3, 4, 1], "gelu", random_state=0).fit(inputs(kind), y, epochs=3)
-    options = {"effort": "fast"}
+    options = {"effort": "fast"} if kind.startswith("Tabular") else {}
     if kind.startswith("MLP"):
         options = {"hidden_layer_sizes": (4,), "max_iter": 5, "learning_rate_init": 0.1}
     if kind.endswith("Classifier"):

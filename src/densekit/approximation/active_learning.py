@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from densekit.approximation.measurement import LEAST_COUNT, scattered
+from densekit.approximation.request import Obstacle
 from densekit.approximation.sample_set import SampleSet
-from densekit.approximation.search import Obstacle
 from densekit.approximation.surrogate.ensemble import Surrogate
 from densekit.approximation.surrogate.selection import SurrogateOptions, fit_surrogate
 from densekit.formulas.activations import Activation, Silu
@@ -112,4 +112,4 @@ def _spread_out(known: SampleSet, candidates: Array, scores: Array | None, count
     for _ in range(count):
         chosen.append(np.argmax(per_gap * gaps))
         gaps = np.minimum(gaps, np.linalg.norm(units - units[chosen[-1]], axis=1))
-    return candidates[np.array(chosen, int)]
+    return np.take(candidates, np.array(chosen, int), axis=0)

@@ -12,7 +12,7 @@ from rich.console import Console
 from densekit.approximation.function import Box, Function, describe
 from densekit.approximation.measurement import relative_errors
 from densekit.approximation.piecewise_linear import USUAL_MAX_WIDTH, fit_polyline
-from densekit.approximation.search import Obstacle, Request, SearchResult
+from densekit.approximation.request import Obstacle, Request, SearchResult
 from densekit.approximation.tolerance import Tolerance, margin, per_output
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from densekit.approximation.min_link_path import Polyline
 from densekit.approximation.relu_basis import EPSILON
-from densekit.approximation.search import Obstacle, Request
+from densekit.approximation.request import Obstacle, Request
 from densekit.spec.arrays import Array
 
 SAG_SHARE = 0.005  # Of the tolerance. Sampling then costs half that share in units.

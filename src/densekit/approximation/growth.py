@@ -13,8 +13,8 @@ import numpy as np
 from scipy.stats import qmc
 
 from densekit.approximation.coordinates import Coordinates
+from densekit.approximation.request import Obstacle
 from densekit.approximation.sample_set import SampleSet
-from densekit.approximation.search import Obstacle
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError

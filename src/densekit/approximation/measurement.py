@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from densekit.approximation.function import Function
-from densekit.approximation.search import Measured, Request
+from densekit.approximation.request import Measured, Request
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import lstsq
 
 from densekit.approximation.coordinates import Coordinates
+from densekit.approximation.request import Obstacle
 from densekit.approximation.sample_set import SampleSet
-from densekit.approximation.search import Obstacle
 from densekit.formulas.activations import Activation, Sine
 from densekit.formulas.arrays import compute
 from densekit.spec.architecture import Architecture, Network

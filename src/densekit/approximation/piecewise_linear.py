@@ -16,7 +16,7 @@ from densekit.approximation.measurement import (
 )
 from densekit.approximation.min_link_path import Polyline, min_link_path
 from densekit.approximation.relu_basis import polyline_network
-from densekit.approximation.search import Measured, Obstacle, Request, SearchResult
+from densekit.approximation.request import Measured, Obstacle, Request, SearchResult
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 

@@ -17,7 +17,7 @@ from densekit.approximation.measurement import (
     scattered,
     with_rounding,
 )
-from densekit.approximation.search import Measured, Obstacle, Request, SearchResult
+from densekit.approximation.request import Measured, Obstacle, Request, SearchResult
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 
@@ -30,6 +30,8 @@ _CHECKED_SHARE, _SCARCE_CHECKED_SHARE = 0.1, 0.2
 
 @dataclass(eq=False)
 class Proposal:
+    """A network, and what is known of its errors."""
+
     network: MLP
     width: int
     training: Array  # The rows that it was fitted to.
@@ -39,6 +41,8 @@ class Proposal:
 
 
 class SampleSet:
+    """Points with f's values. It shares out the evaluations between fitting and checking."""
+
     best: Proposal | None = None
     met = False  # Whether the network judged last is good enough to end the search.
 

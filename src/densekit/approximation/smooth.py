@@ -6,8 +6,8 @@ from densekit.approximation import mesh
 from densekit.approximation.active_learning import fit_actively
 from densekit.approximation.coordinates import Coordinates
 from densekit.approximation.growth import Growth
+from densekit.approximation.request import Obstacle, Request, SearchResult
 from densekit.approximation.sample_set import SampleSet
-from densekit.approximation.search import Obstacle, Request, SearchResult
 from densekit.formulas.activations import Activation, Tanh
 from densekit.training.driver import Ending, Work, run
 

@@ -36,7 +36,7 @@ def fit(
     json: bool,
 ) -> None:
     from densekit.approximation.surrogate.fit import fit_record
-    from densekit.approximation.surrogate.runs import runs_of_source
+    from densekit.approximation.surrogate.training_runs import runs_of_source
 
     started, runs = monotonic(), runs_of_source(files, roles)
     say(f"{files.title}: fitting a surrogate to {counted(len(runs.X), 'run')}.", aside=json)

@@ -163,7 +163,7 @@ class Descent:
         if not equations.factorise(penalties + damping):
             return start, 0.0
         move = -equations.solve(start.slopes, penalties * start.parameters)
-        forecast = (damping * move - gradient) @ move / 2
+        forecast = float((damping * move - gradient) @ move) / 2
         least = math.inf
         for number in range(_CORRECTIONS + 1):
             trial = self._evaluate(start.parameters + move)

@@ -50,7 +50,9 @@ class NetworkModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
+class PosteriorMode:
+    """The likeliest network under one prior and one level of noise."""
+
     network: Network
     variances: Array  # The prior's, for each parameter.
     noise: float
@@ -60,7 +62,7 @@ class Checkpoint:
 
 def random_start(
     architecture: Architecture, shares: Array, noise: float, rng: np.random.Generator
-) -> Checkpoint:
+) -> PosteriorMode:
     """`shares` sum to 1, and divide the first layer's prior variance among the inputs."""
     variances = np.ones(architecture.n_parameters)
     for name, values in unflatten(architecture, variances).parameters.items():
@@ -69,7 +71,7 @@ def random_start(
     parameters = rng.normal(0, 0.7 * np.sqrt(variances))
     parameters[-architecture.layers[-1].n_inputs - 1 :] /= 10
     variances[-1] = _LAST_BIAS_VARIANCE
-    return Checkpoint(unflatten(architecture, parameters), variances, noise)
+    return PosteriorMode(unflatten(architecture, parameters), variances, noise)
 
 
 class BayesianFit:
@@ -80,7 +82,7 @@ class BayesianFit:
     """
 
     def __init__(
-        self, start: Checkpoint, samples: Samples, degrees: float, least_noise: float
+        self, start: PosteriorMode, samples: Samples, degrees: float, least_noise: float
     ) -> None:
         assert samples.weights is not None
         self._samples, self._precisions = samples, samples.weights
@@ -117,7 +119,7 @@ class BayesianFit:
         evidence = -(len(precisions) * math.log(misfit) + occam) / 2
         if evidence > self.best.evidence:
             variances, noise = self._variances, self._noise
-            self.best = Checkpoint(descent.network, variances, noise, evidence, n_determined)
+            self.best = PosteriorMode(descent.network, variances, noise, evidence, n_determined)
 
     def _reestimate(self, determined: Array) -> None:
         point, groups, variances = self._descent.point, self._groups, self._variances

@@ -40,6 +40,8 @@ class Transforms:
 
 @dataclass(frozen=True, eq=False)
 class OutputModel:
+    """One output's weighted mean of models."""
+
     transforms: Transforms
     models: list[RadialModel | NetworkModel]
     weights: Array  # They sum to 1.
@@ -66,6 +68,8 @@ class OutputModel:
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
+    """The models of all the outputs, which are fitted independently."""
+
     n_inputs: int
     outputs: list[OutputModel]
 

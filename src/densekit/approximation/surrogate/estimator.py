@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from densekit.approximation.surrogate.fit import fit_record
 from densekit.approximation.surrogate.predictor import SurrogatePredictor
-from densekit.approximation.surrogate.runs import (
+from densekit.approximation.surrogate.training_runs import (
     Runs,
     runs_of_arrays,
     runs_of_source,
@@ -90,7 +90,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             matrix = np.vstack([np.asarray(reader.inputs(table)) for table in tables])
             warn_of(reader.notices())
             return matrix
-        matrix = check_array(X, dtype=np.float64, estimator=self, input_name="X")
+        matrix = np.asarray(check_array(X, dtype=np.float64, estimator=self, input_name="X"))
         if matrix.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {matrix.shape[1]} features, but SurrogateRegressor is expecting "
@@ -106,7 +106,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.network_ = MLP._from_network(copy.deepcopy(record.members[0].network))
         self.noise_std_, self.feature_importances_ = details.noise, details.importances
         self.notices_, self.n_features_in_ = list(details.notices), record.n_inputs
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if details.inputs.named:
             self.feature_names_in_ = np.array([c.name for c in details.inputs.columns], object)
         return self
@@ -124,8 +124,8 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_record" in vars(self):
-            self._predictor = SurrogatePredictor(vars(self).pop("_record"))
+        if "_record" in self.__dict__:
+            self._predictor = SurrogatePredictor(self.__dict__.pop("_record"))
 
     def _to_record(self) -> Record:
         check_is_fitted(self)

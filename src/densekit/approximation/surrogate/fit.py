@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from densekit.approximation.surrogate.runs import Runs
 from densekit.approximation.surrogate.selection import SurrogateOptions, fit_surrogate
+from densekit.approximation.surrogate.training_runs import Runs
 from densekit.engine.threads import check_n_jobs
 from densekit.metrics import NumberTally
 from densekit.network import MLP

@@ -68,6 +68,8 @@ _FEW_RUNS_INFLATION, _LONE_NETWORK_INFLATION = 6.0, 3.0
 
 @dataclass(frozen=True)
 class SurrogateOptions:
+    """What `approximate` may ask beyond the estimator's defaults."""
+
     activation: Activation = field(default_factory=Silu)
     radial: bool = True  # Whether the network may have radial units, whose weights can cancel.
     max_width: float = math.inf

@@ -64,6 +64,8 @@ class Measured(NamedTuple):
 
 
 class SearchResult(NamedTuple):
+    """A method's best network, and the evidence on it."""
+
     network: MLP
     width: int
     measured: Measured  # With an allowance for rounding.
