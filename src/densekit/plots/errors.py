@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from densekit.approximation import Approximation
 from densekit.approximation.function import Function
+from densekit.approximation.scaling import ASINH, SINH
 from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 from densekit.plots import canvas
@@ -62,7 +63,8 @@ def approximation(
         axes["e"].legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
     if tolerance.relative.any() and exact.min() > 0 and exact.max() > 100 * exact.min():
         axes["f"].set_yscale("log")
-    n_units = sum(layer.n_outputs for layer in network.layers if layer.activation != "identity")
+    scalings = "identity", ASINH, SINH
+    n_units = sum(layer.n_outputs for layer in network.layers if layer.activation not in scalings)
     axes["f"].set_title("Function")
     axes["s"].set_title(caption)
     axes["n"].set_title(f"Network of {n_units:,} unit{'s' * (n_units != 1)}")

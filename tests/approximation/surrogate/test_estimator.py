@@ -116,12 +116,13 @@ def test_far_extrapolation_warns(model, form):
 
 def test_a_frame_and_a_file_give_the_same_model(tmp_path):
     X = draw(25)
-    frame = pd.DataFrame({"run_id": range(25), "width": X[:, 0], "flap": X[:, 3] > 0.5})
-    frame["drag"] = (frame.width**2 + frame.flap).where(frame.run_id != 3)
+    frame = pd.DataFrame({"Run": range(25), "width": X[:, 0], "flap": X[:, 3] > 0.5})
+    frame["drag"] = (frame.width**2 + frame.flap).where(frame.Run != 3)
+    frame["solver"] = "v2"
     frame.to_csv(tmp_path / "runs.csv", index=False)
     for table in frame, tmp_path / "runs.csv":
         fitted = surrogate().fit(table, "drag")
-        assert "Left out 1 row" in fitted.notices_[0] and "run_id" in fitted.notices_[1]
+        assert "Left out 1 row" in fitted.notices_[0] and "Run" in fitted.notices_[1]
         assert list(fitted.feature_names_in_) == ["width", "flap"]
         expected = frame.width**2 + frame.flap
         np.testing.assert_allclose(fitted.predict(tmp_path / "runs.csv"), expected, atol=0.02)

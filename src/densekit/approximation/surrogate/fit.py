@@ -82,7 +82,9 @@ def _cross_validated(
         predicted = surrogate.network(_FLOAT)(runs.X[held], 1)
         for tally, y, guessed in zip(tallies, runs.Y[held].T, predicted.T, strict=True):
             tally.add(y, guessed)
-    method = f"by refitting without {n_folds} of {_FOLDS} folds in turn"
+    method = f"by {_FOLDS}-fold cross-validation" + (
+        f" ({n_folds} of the folds)" if n_folds < _FOLDS else ""
+    )
     n_held = int((folds < n_folds).sum())
     scores = [tally.result() for tally in tallies]
     return tuple(

@@ -14,8 +14,15 @@ from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.schema.roles import Roles, prepare
+from densekit.tables.table import name_key
 
 MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100
+_RUN_NAMES = {
+    noun + ending
+    for noun in ("run", "case", "sample", "sim", "simulation", "experiment", "trial", "designpoint")
+    for ending in ("", "#", "number")
+}
+_LEAVE_OUT = "Leave the column out (--ignore in the command)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +85,11 @@ def runs_of_table(table: Table, target: Target) -> Runs:
 
 
 def _runs(table: Table, schema: Schema, target: Target, notices: tuple[Notice, ...]) -> Runs:
-    """Identifiers and empty columns are left out. The others must have a number in every row."""
-    columns = []
-    for column in schema.columns:
-        if column.kind is Kind.CATEGORY:
-            column = _as_numbers(table, column)
-        if column.kind is Kind.DATE:
-            raise table.error("a surrogate takes no dates. Leave this column out.", column.name)
-        if column.kind is Kind.NUMBER:
-            columns.append(column)
+    """Identifiers and constant text are left out. The rest must have a number in every row."""
+    schema = replace(schema, columns=tuple(_as_input(table, column) for column in schema.columns))
+    columns = [column for column in schema.columns if column.kind is Kind.NUMBER]
+    if not columns:
+        raise table.error("no column is left to be an input. Give columns of numbers.")
     inputs = replace(schema, columns=tuple(columns))
     used = table.without([c.name for c in schema.columns if c.kind is Kind.IGNORED])
     X = np.array(read_columns(used, inputs).values).T
@@ -98,13 +101,23 @@ def _runs(table: Table, schema: Schema, target: Target, notices: tuple[Notice, .
     return Runs(X, target.values, inputs, target.names, target.flat, notices)
 
 
-def _as_numbers(table: Table, column: Column) -> Column:
-    """Codes and true or false are numbers too."""
+def _as_input(table: Table, column: Column) -> Column:
+    """Return the column as numbers or as ignored. Codes and true or false are numbers too."""
+    cells = table.frame[[column.name]]
+    numbers_runs = name_key(column.name) in _RUN_NAMES and column.whole
+    if numbers_runs and cells.n_unique() == len(cells):
+        return Column(column.name, Kind.IGNORED, "it numbers the runs")
+    if column.kind is Kind.DATE:
+        raise table.error(f"a surrogate takes no dates. {_LEAVE_OUT}.", column.name)
+    if column.kind is not Kind.CATEGORY:
+        return column
+    if len(column.levels) == 1:
+        return Column(column.name, Kind.IGNORED, "it has one value")
     try:
-        return infer_schema(replace(table, frame=table.frame[[column.name]]), numeric=0).columns[0]
+        return infer_schema(replace(table, frame=cells), numeric=0).columns[0]
     except InputError as error:
         raise table.error(
             f"a surrogate takes numbers, not text such as {quoted(column.levels[0])}. "
-            "Leave it out, code it as numbers, or fit a tabular model.",
+            f"{_LEAVE_OUT}, code it as numbers, or fit a tabular model.",
             column.name,
         ) from error
