@@ -144,6 +144,11 @@ def fit(
             checkpoint=checkpoint,
             resume=resume,
             report=report,
+            loss=loss,
+            quantile=quantile,
+            threshold=threshold != "0.5",
+            positive=positive,
+            class_weight=class_weight,
         )
         command.fit(files, roles, out, time_limit, seed, jobs, json)
         return
