@@ -56,6 +56,29 @@ def test_a_kill_leaves_the_old_file_whole(old):
 
 
 @posix
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_to_stop_leaves_only_the_old_file(old, name):
+    setup = f"signal.signal(signal.{name}, signal.SIG_DFL)"
+    result = run_writer(old, setup, f"signal.raise_signal(signal.{name})")
+    assert result.returncode == -getattr(signal, name)
+    assert [path.read_text() for path in old.parent.iterdir()] == ["old"]
+
+
+@posix
+def test_a_programs_own_handler_still_decides(old):
+    setup = "signal.signal(signal.SIGTERM, lambda *_: print('later'))"
+    result = run_writer(old, setup, "signal.raise_signal(signal.SIGTERM)")
+    assert (result.returncode, result.stdout, old.stat().st_size) == (0, "later\n", 100_000)
+
+
+def test_the_handler_is_put_back(old):
+    before = signal.getsignal(signal.SIGTERM)
+    with replacing(old), replacing(old.with_name("other")):
+        pass
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+@posix
 def test_a_new_file_has_ordinary_permissions_and_an_old_one_keeps_its_own(old):
     new = old.with_name("new.bin")
     write(new, "new")

@@ -2,14 +2,19 @@
 
 import errno
 import os
+import signal
 import stat
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from densekit.errors import DensekitError
 
 PathLike = str | os.PathLike[str]
+
+_STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_unfinished: dict[Path, int] = {}  # Each temporary file, and the process that is writing it.
 
 
 class WriteError(DensekitError, OSError):
@@ -40,14 +45,44 @@ def _swap(target: Path) -> Iterator[Path]:
     if target.exists() and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, "It is read-only")
     temporary = target.with_name(f".densekit-{os.urandom(6).hex()}{target.suffix}")
-    # A private file's new contents must not be readable by others even while they are written.
-    temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-    try:
+    with _removed_at_the_end(temporary):
+        # A private file's new contents must not be readable by others even while they are written.
+        temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         mode = stat.S_IMODE((target if target.exists() else temporary).stat().st_mode)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.chmod(mode)
         temporary.replace(target)
+
+
+@contextmanager
+def _removed_at_the_end(temporary: Path) -> Iterator[None]:
+    """Remove a file when the block ends, or when a signal ends the process first.
+
+    By default SIGTERM runs no `finally`. A program's own handler is left in place, and Python lets
+    only the main thread set one.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    unhandled = [stop for stop in _STOPS if is_main and signal.getsignal(stop) is signal.SIG_DFL]
+    _unfinished[temporary] = os.getpid()
+    try:
+        for stop in unhandled:
+            signal.signal(stop, _clean_up_and_stop)
+        yield
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+        del _unfinished[temporary]
+        for stop in unhandled:
+            signal.signal(stop, signal.SIG_DFL)
+
+
+def _clean_up_and_stop(number: int, _: object) -> None:
+    for temporary, writer in list(_unfinished.items()):
+        if writer == os.getpid():  # A forked child inherits its parent's list.
+            with suppress(OSError):
+                temporary.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # The first process of a container outlives its own signal.
