@@ -5,6 +5,7 @@ import datetime as dt
 import gzip
 import io
 import json
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -54,6 +55,30 @@ def as_workbook(**sheets):
     return file.getvalue()
 
 
+def as_ods(rows, repeats=1):
+    """Each row is the XML of its cells. The last is repeated."""
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "manifest")
+    )
+    body = "".join(
+        f'<table:table-row table:number-rows-repeated="{repeats if row is rows[-1] else 1}">'
+        f"{row}</table:table-row>"
+        for row in rows
+    )
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", f"<manifest:manifest {spaces}/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="s">{body}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    return file.getvalue()
+
+
 def as_parquet(frame):
     file = io.BytesIO()
     frame.write_parquet(file)
@@ -87,7 +112,6 @@ SHEETS = {
     "blank rows": lambda f: [*_below_header(f, [""] * f.width), [], [" "], [""] * f.width],
     "padding": lambda f: [[f" {cell}\u00a0" for cell in row] for row in cells(f)],
     "totals": lambda f: _around(f, below=[[], totals(f)]),
-    "unlabelled totals": lambda f: _around(f, below=[totals(f, "")]),
     "subtotals": lambda f: [
         *_around(f[:9], below=[totals(f[:9], "North Total")]),
         *cells(f[9:])[1:],

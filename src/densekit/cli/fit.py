@@ -81,7 +81,7 @@ def fit(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Train in pieces, saving progress here.  [default: MODEL.checkpoint]",
+            help="Train in chunks, saving progress here.  [default: MODEL.checkpoint]",
         ),
     ] = None,
     resume: Annotated[

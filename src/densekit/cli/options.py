@@ -36,7 +36,7 @@ Jobs = Annotated[
 MemoryLimit = Annotated[
     str | None,
     typer.Option(
-        metavar="SIZE", help="Read in pieces to stay under this, like 2GB.  [default: half of all]"
+        metavar="SIZE", help="Read in chunks to stay under this, like 2GB.  [default: half of all]"
     ),
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet's name or number.")]

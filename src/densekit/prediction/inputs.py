@@ -43,9 +43,9 @@ class InputReader:
 
     def tables(self, source: Source) -> Iterator[Table]:
         """Yield the rows in order, so few at a time that their outputs keep to the limit too."""
-        size = Budget.of(self._memory_limit).piece
+        size = Budget.of(self._memory_limit).chunk
         most_rows = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
-        for table in ahead(source.pieces(size)):
+        for table in ahead(source.chunks(size)):
             self._notes = few_notes([*self._notes, *table.notes])
             self.n_rows += len(table)
             if len(table) <= most_rows:

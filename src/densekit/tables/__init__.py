@@ -1,7 +1,7 @@
 """Tables: files and frames in, columns of known meaning out."""
 
 from densekit.tables.frames import as_frame, as_series
-from densekit.tables.io.files import read_table
+from densekit.tables.io.typed import read_table
 from densekit.tables.schema.columns import Columns, read_columns
 from densekit.tables.schema.inference import infer_schema
 from densekit.tables.schema.leakage import find_giveaways

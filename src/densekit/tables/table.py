@@ -14,10 +14,21 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.messages import Notice, listed, quoted
 from densekit.spec.arrays import Array
-from densekit.spec.limits import MAX_COLUMNS
+from densekit.spec.limits import MAX_CELLS_PER_VALUE, MAX_COLUMNS, MAX_SPARSE_CELLS
 
 UNNAMED = "column_"  # With its number, the name of a file's column that has no heading.
 Selection = Iterable[str | int] | str | int | None
+
+# In Windows-1252, the bytes that continue a letter in UTF-8.
+_CONTINUATION = f"[{bytes(range(0x80, 0xC0)).decode('cp1252', 'ignore')}\x80-\x9f]"
+# UTF-8 that was read as Windows-1252, such as "MÃ¼nchen" and "5 â‚¬".
+MOJIBAKE = f"[ÂÃ]{_CONTINUATION}|(?:[ÄÅÐÑ]{_CONTINUATION}){{2}}|[âãï]{_CONTINUATION}{{2}}"
+MOJIBAKE += f"|(?:[ä-é]{_CONTINUATION}{{2}}){{2}}"  # Chinese.
+DAMAGED_TEXT = f"\ufffd|{MOJIBAKE}"
+LOOKS_DAMAGED = (
+    "looks damaged by a wrong encoding. Export the table again as UTF-8, or name the file's "
+    "encoding with --encoding (encoding= in Python)."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +83,8 @@ class Table:
             f"column {quoted(column)}" if column else "",
         ]
         place = ", ".join(filter(None, parts))
+        if damaged := damaged_word(problem):
+            problem += f" The text {quoted(damaged)} {LOOKS_DAMAGED}"
         if not self.source:
             place = place[:1].upper() + place[1:]
         return InputError(f"{place}: {problem}" if place else problem[0].upper() + problem[1:])
@@ -118,6 +131,12 @@ class Table:
         return names
 
 
+def damaged_word(text: str) -> str:
+    """The first word that shows signs of a wrong encoding, or "" if there is none."""
+    found = re.search(rf'[^\s"]{{0,20}}(?:{DAMAGED_TEXT})[^\s"]*', text)
+    return found[0] if found else ""
+
+
 def name_key(name: str) -> str:
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -133,3 +152,10 @@ def check_width(n_columns: int) -> None:
             f"The table has {n_columns:,} columns and the limit is {MAX_COLUMNS:,}. "
             "Leave some out, or check that rows and columns are not swapped."
         )
+
+
+SPARSE_LIMIT = f"the limit is {MAX_SPARSE_CELLS:,} unless one in {MAX_CELLS_PER_VALUE} is filled"
+
+
+def is_too_sparse(n_cells: int, n_filled: int) -> bool:
+    return n_cells > max(MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE * n_filled)

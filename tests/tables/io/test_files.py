@@ -1,8 +1,7 @@
-import datetime as dt
+import csv
 import gzip
 import re
 
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,25 +11,12 @@ from saved_tables import FILES, SHEETS, as_csv, as_parquet, as_workbook, cells, 
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_COLUMNS
 from densekit.tables import read_table
-from densekit.tables.io import delimited
+from densekit.tables.io import typed
 
 ORDERS = orders()
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table [1].csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, **options)
-
-    return read
-
-
-@pytest.fixture
-def as_if_large(monkeypatch):
-    monkeypatch.setattr(delimited, "SMALL_BYTES", 600)
-    monkeypatch.setattr(delimited, "TOP_ROWS", 12)
+pytestmark = pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 
 
 @pytest.mark.parametrize("way", SHEETS)
@@ -70,7 +56,8 @@ def test_every_way_of_saving_gives_the_clean_table(read, request, way, large):
         ("name,100m,200m\nA,9.9,20\n", ["name", "100m", "200m"], [("A", 9.9, 20)]),
         ("# a,b\n1e3,2\n3,4\n", ["a", "b"], [(1000, 2), (3, 4)]),
         ("a,b\n?,?\n1,2\n", ["a", "b"], [(None, None), (1, 2)]),
-        ("a,b\n1,2\n3,4\n5,6\n\nStatistics,\nspread,2\n", ["a", "b"], [(1, 2), (3, 4), (5, 6)]),
+        ('x\n\n1\n""\n', ["x"], [(None,), (1,), (None,)]),
+        ("a,b\nx\ry,1\nz,2\n", ["a", "b"], [("x y", 1), ("z", 2)]),
         ("#,a\n1,2\n", ["#", "a"], [(1, 2)]),
         ('"unit\nprice",b\n1,2\n', ["unit price", "b"], [(1, 2)]),
         ("Report,Sales\nDate,2024-01-05\n\nx,y\n1,2\n3,4\n", ["x", "y"], [(1, 2), (3, 4)]),
@@ -97,24 +84,6 @@ def test_small_and_odd_files(read, text, names, rows):
     assert frame.rows() == rows if rows else frame.height == 2
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "brand,price\nShell,1.71\nEsso,1.68\nAral,1.75\nTotal,1.73\n",
-        "grade,price\nGood,10\nPoor,30\nAverage,22\nAverage,20\n",
-        "loss,cost\nTotal loss,900\nPartial,100\nPartial,200\nTotal loss,800\n",
-        "n,square\n1,1\n2,4\n3,9\n4,16\n100,10000\n",
-    ],
-)
-def test_rows_that_only_resemble_totals_are_kept(read, text):
-    assert read(text).height == text.count("\n") - 1
-
-
-@pytest.mark.parametrize("last", ["Total,60,6", "Sum,60,", "Average,20,2", "TOTAL:,9999,9999"])
-def test_summaries_below_the_data_are_left_out(read, last):
-    assert read(f"name,a,b\nx,10,1\ny,20,2\nz,30,3\n{last}\n")["a"].to_list() == [10, 20, 30]
-
-
 def test_a_large_file_is_judged_by_all_its_rows(read, as_if_large):
     rows = [["zip", "count", "size"], *([90000 - n, n, n + 0.5] for n in range(200))]
     frame = read(as_csv([*rows, ["01234", "2.5", "NA"]]))
@@ -124,26 +93,24 @@ def test_a_large_file_is_judged_by_all_its_rows(read, as_if_large):
         read(as_csv([*rows, [], ["01234", "2", "1.5x"]]))
 
 
-def test_a_workbook_keeps_every_digit(read):
-    values = [0.1234567890123456, 1e-30, 1e30, 1e9 + 0.25]
-    assert read(as_workbook(s=[["x", "y"], *([v, 1] for v in values)]))["x"].to_list() == values
-
-
-def test_true_numbers_in_a_workbook_follow_no_convention(read):
-    frame = read(as_workbook(s=[["a", "b", "c"], [1.234, "2,5", "1.234"], [2.345, 3.5, "7,5"]]))
-    assert frame.rows() == [(1.234, 2.5, 1234), (2.345, 3.5, 7.5)]
-
-
-def test_times_in_a_workbook_are_durations(read, tmp_path):
-    pl.DataFrame({"at": [dt.time(9, 30)], "n": [1]}).write_excel(tmp_path / "t.xlsx")
-    assert read_table(tmp_path / "t.xlsx")["at"].item() == dt.timedelta(hours=9.5)
-
-
-def test_a_sheet_is_chosen_by_name_or_number(read):
-    book = as_workbook(Train=[["a", "b"], [1, 2]], Test=[["a", "b"], [3, 4]])
-    assert [read(book, sheet=s)["a"].item() for s in (None, "test", 2)] == [1, 3, 3]
-    with pytest.raises(InputError, match=r'no sheet "x"\. The sheets are "Train", "Test"'):
-        read(book, sheet="x")
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("2024-01-05", "2023-12-31"),
+        ("2024-01-05", "13-01-24"),
+        ("2024-01-05", " n/a"),
+        ("Oslo", "Rome"),
+        ("Oslo", " Oslo"),
+        ("Oslo", "n/a"),
+        ("TRUE", "false"),
+        ("$5", "$6"),
+    ],
+)
+def test_a_long_column_is_typed_as_a_short_one(read, monkeypatch, usual, odd):
+    text = as_csv([["x", "n"], *([odd if n == 77 else usual, n] for n in range(99))])
+    short = read(text)
+    monkeypatch.setattr(typed, "_MANY_ROWS", 20)
+    assert_frame_equal(read(text), short)
 
 
 def test_options_settle_what_a_file_leaves_open(read):
@@ -200,4 +167,10 @@ def test_any_text_is_read_or_refused_but_never_crashes(tmp_path_factory, pieces)
     try:
         assert read_table(path).height <= len(pieces)
     except InputError as error:
-        assert str(error).startswith(str(path))
+        assert str(error).startswith(str(path)) and "cannot be read" not in str(error)
+
+
+def test_the_csv_modules_limit_is_neither_changed_nor_felt(read):
+    before = csv.field_size_limit()
+    frame = read(f'a,b\n5" disk,{"x" * 2 * before}\n6" disk,y\n')
+    assert len(frame["b"][0]) == 2 * before == 2 * csv.field_size_limit() == 2 * 131_072

@@ -8,32 +8,32 @@ from saved_tables import FILES, SHEETS, as_csv, cells, orders
 
 from densekit.errors import InputError
 from densekit.tables import infer_schema, read_columns
-from densekit.tables.io import chunks
+from densekit.tables.io import delimited
 from densekit.tables.io.files import ReadOptions, load_table
 from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Files, open_source
 
-ORDERS = orders(150)
+ORDERS = orders(700)
 SAVED = {name: lambda f, rows=rows: as_csv(rows(f)) for name, rows in SHEETS.items()} | FILES
-del SAVED["subtotals"]  # They are recognised only with all the rows that they add up.
-WHOLE = ("JSON list", "typed workbook", "Parquet")
+WHOLE = ("JSON list", "typed workbook")
 
 
 @pytest.fixture(autouse=True)
-def short_pieces(monkeypatch):
-    monkeypatch.setattr(chunks, "SMALL_BYTES", 3_000)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(delimited, "SMALL_BYTES", 3_000)
 
 
 def read(name, size=1):
-    return list(Files.of(str(name), ReadOptions(), ()).pieces(size))
+    return list(Files.of(str(name), ReadOptions(), ()).chunks(size))
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_file_in_pieces_has_the_rows_of_the_whole(name, tmp_path):
+def test_a_file_in_chunks_has_the_rows_of_the_whole(name, tmp_path):
     (path := tmp_path / "orders.csv").write_bytes(SAVED[name](ORDERS))
     whole, parts = load_table(path, ReadOptions()), read(path)
     assert len(parts) > 1 or name in WHOLE
+    assert tuple(dict.fromkeys(note for part in parts for note in part.notes)) == whole.notes
     np.testing.assert_array_equal(np.concatenate([part.rows for part in parts]), whole.rows)
     schema = infer_schema(whole)
     found = zip(*(read_columns(part, schema).values for part in parts), strict=True)
@@ -44,13 +44,15 @@ def test_a_file_in_pieces_has_the_rows_of_the_whole(name, tmp_path):
 
 def test_no_cell_with_line_breaks_is_cut_in_two(tmp_path):
     frame = pl.DataFrame({"n": range(900), "text": [f'a\n"{n}",\n\nb' for n in range(900)]})
-    (path := tmp_path / "notes.csv.gz").write_bytes(gzip.compress(as_csv(cells(frame))))
+    frame[300, "text"] = '5" disk'
+    text = as_csv(cells(frame)).replace(b'"5"" disk"', b'5" disk')
+    (path := tmp_path / "notes.csv.gz").write_bytes(gzip.compress(text))
     parts = read(path)
     assert len(parts) > 3
     assert joined(parts, "").frame["text"].equals(frame["text"])
 
 
-def test_the_end_of_a_piece_is_not_taken_for_a_footer(tmp_path):
+def test_the_end_of_a_chunk_is_not_taken_for_a_footer(tmp_path):
     frame = pl.DataFrame({"kind": ["Source", "Average"] * 900, "n": [None, 1] * 900, "m": None})
     frame.write_csv(tmp_path / "kinds.csv")
     parts = read(tmp_path / "kinds.csv")
@@ -59,9 +61,9 @@ def test_the_end_of_a_piece_is_not_taken_for_a_footer(tmp_path):
 
 def test_a_late_mistake_has_its_row_in_the_whole_file(tmp_path):
     rows = cells(ORDERS)
-    rows[140].append("one too many")
+    rows[640].append("one too many")
     (tmp_path / "orders.csv").write_bytes(as_csv(rows))
-    with pytest.raises(InputError, match=r"orders\.csv, row 141: there are 10 cells"):
+    with pytest.raises(InputError, match=r"orders\.csv, row 641: there are 10 cells"):
         read(tmp_path / "orders.csv")
 
 
@@ -97,7 +99,7 @@ def test_files_may_differ_in_order_case_and_type_but_not_in_columns(tmp_path):
 
 def test_an_index_that_starts_afresh_in_each_file_is_ignored(tmp_path):
     for name in "a.csv", "b.csv":
-        ORDERS.to_pandas().to_csv(tmp_path / name)
+        ORDERS[:150].to_pandas().to_csv(tmp_path / name)
     sample = joined(read(tmp_path), "").take(np.arange(0, 300, 7))
     assert infer_schema(sample).columns[0].note == "an identifier"
 
@@ -118,14 +120,14 @@ def test_a_wrong_encoding_is_reported(tmp_path):
     (path := tmp_path / "orders.csv").write_bytes(as_csv(cells(ORDERS)))
     for encoding in "ascii", "nonsense":
         with pytest.raises(InputError, match="cannot be decoded"):
-            list(Files.of(str(path), ReadOptions(encoding=encoding), ()).pieces(1))
+            list(Files.of(str(path), ReadOptions(encoding=encoding), ()).chunks(1))
 
 
 @pytest.mark.parametrize("query", [lambda q: q, lambda q: q.filter(pl.col("n") % 3 > 0)])
 def test_a_lazy_frame_comes_in_order(query, tmp_path):
     pl.DataFrame({"n": range(2_000)}).write_parquet(tmp_path / "a.parquet")
     lazy = query(pl.scan_parquet(tmp_path / "a.parquet").with_columns(m=pl.col("n") * 2))
-    parts = list(open_source(lazy, ()).pieces(1))
+    parts = list(open_source(lazy, ()).chunks(1))
     assert len(parts) > 3
     assert_frame_equal(joined(parts, "").frame, lazy.collect())
 

@@ -1,40 +1,49 @@
-"""A file of any supported format, as a table of cells or as a frame of typed columns."""
+"""A file of any supported format as a table of cells, whole or in chunks of bounded size."""
 
-import gzip
 import io
-import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import polars as pl
-from polars.exceptions import PanicException, PolarsError
+from polars.exceptions import DuplicateError, PanicException, PolarsError
 
 from densekit.errors import InputError
-from densekit.spec.schema import Kind
+from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
-from densekit.tables.io.delimited import Content, decode, opened, read_delimited
+from densekit.tables.io import delimited
+from densekit.tables.io.delimited import AsText, DelimitedReader
 from densekit.tables.io.excel import read_sheet
-from densekit.tables.io.non_data_rows import without_clutter, without_totals
-from densekit.tables.parse.conventions import Values, read_values
-from densekit.tables.parse.durations import CLOCK
-from densekit.tables.parse.text import as_text, null_missing, strip, without_missing
-from densekit.tables.parse.times import from_seconds
-from densekit.tables.schema.inference import overrides, recognise
-from densekit.tables.table import Selection, Table, check_width
+from densekit.tables.io.joining import appended
+from densekit.tables.io.layout import TOP_ROWS, Layout
+from densekit.tables.io.lines import (
+    BLOCK_BYTES,
+    Content,
+    Decoder,
+    blocks_of,
+    check_lines,
+    in_utf8,
+    is_gzipped,
+    line_chunks,
+    with_lines_checked,
+)
+from densekit.tables.io.non_data_rows import data_rows
+from densekit.tables.io.parquet import parquet_frames
+from densekit.tables.io.records import JsonShape, read_json
+from densekit.tables.table import Table
 
 STANDARD_INPUT = "-"
-_MANY_ROWS = 10_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff\0"
+_SWELLING = 6  # Text takes about this many times its size while it is parsed.
 
 
 class Format(Enum):
@@ -64,90 +73,48 @@ class ReadOptions:
             raise InputError("header_row counts from 1. Give 0 for a file without a header.")
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    sheet: str | int | None = None,
-    header_row: int | None = None,
-    decimal: Literal[".", ","] | None = None,
-    date_order: Literal["dmy", "mdy"] | None = None,
-    encoding: str | None = None,
-    categorical: Selection = None,
-    numeric: Selection = None,
-    ignore: Selection = None,
-) -> pl.DataFrame:
-    """Read CSV, TSV, Excel, Parquet or JSON Lines, gzipped or not; "-" is standard input.
-
-    Titles, blank rows and totals are left out. Numbers, dates and true or false become typed
-    columns however they are written, and codes with leading zeros stay text.
-
-    `sheet` is a name or a number from 1. `header_row` counts from 1, and 0 means no header.
-    `decimal` and `date_order` settle cells such as "1,234" and "01/02/2024" where the file does
-    not. Columns named in `categorical` and `numeric` are read as such; those in `ignore` are
-    left out.
-    """
-    options = ReadOptions(sheet, header_row, decimal, date_order, encoding)
-    table = load_table(path, options, as_text=lambda _: categorical is not None)
-    asked = overrides(table, categorical, numeric, ignore)
-    wanted = [cells for cells in table.frame if asked.get(cells.name) is not Kind.IGNORED]
-    with ThreadPoolExecutor(pl.thread_pool_size() if len(table) > _MANY_ROWS else 1) as pool:
-        return pl.DataFrame(list(pool.map(lambda c: _typed(table, c, asked.get(c.name)), wanted)))
-
-
 def load_table(
-    path: str | os.PathLike[str],
-    options: ReadOptions,
-    as_text: Callable[[str], bool] = lambda _: False,
+    path: str | os.PathLike[str], options: ReadOptions, as_text: AsText = lambda _: False
 ) -> Table:
     """A file's rows of data, with its cells as written.
 
     In a large text file, columns of plain numbers arrive parsed, unless `as_text` names them.
     """
+    return appended(list(read_chunks(path, options, as_text, None)))
+
+
+def read_chunks(
+    path: str | os.PathLike[str], options: ReadOptions, as_text: AsText, size: int | None
+) -> Iterator[Table]:
+    """Yield at least one table, each of about `size` bytes, or of any size for None.
+
+    The rows do not depend on `size`. Workbooks and JSON lists come whole.
+    """
+    require_polars()
     name = os.fspath(path)
-    with reading(name, options) as origin:
-        return _load(_content(name), origin, options, as_text)
-
-
-def title_of(name: str) -> str:
-    return "Standard input" if name == STANDARD_INPUT else name
-
-
-@contextmanager
-def reading(name: str, options: ReadOptions) -> Iterator[Table]:
-    """Yield an empty table that carries the file's name, and blame the file for what goes wrong."""
     origin = Table(
         pl.DataFrame(),
         source=title_of(name),
         decimal=options.decimal,
         date_order=options.date_order,
     )
-    try:
-        yield origin
-    except IsADirectoryError as error:
-        raise origin.error("this is a folder. Name a file in it.") from error
-    except FileNotFoundError as error:
-        raise origin.error("there is no such file. Check the name and the folder.") from error
-    except (OSError, EOFError, zlib.error, PolarsError, PanicException) as error:
-        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
-        raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
+    with _blaming(origin):
+        content = _content(name)
+        form = file_format(next(blocks_of(content, 64), b""))
+        if form is Format.PARQUET:
+            frames = parquet_frames(_unpacked(content), origin, size)
+            yield from _numbered(frames, origin)
+        elif form is Format.WORKBOOK:
+            content = _unpacked(content)
+            table, layout = read_sheet(content, origin, options.sheet, options.header_row)
+            yield from data_rows(lambda: ([table], layout))
+        else:
+            text = _TextFile.of(content, form, origin, options, size)
+            yield from text.delimited(as_text) if form is Format.DELIMITED else text.records()
 
 
-def _content(name: str) -> Content:
-    path = Path(name).expanduser()
-    content: Content = path
-    if name == STANDARD_INPUT:
-        content = sys.stdin.buffer.read()
-    elif not path.is_file():
-        content = path.read_bytes()  # A pipe can be read only once.
-    if not is_packed(content):
-        return content
-    with opened(content) as file:
-        return gzip.GzipFile(fileobj=file).read()
-
-
-def is_packed(content: Content) -> bool:
-    with opened(content) as file:
-        return file.read(2) == b"\x1f\x8b"
+def title_of(name: str) -> str:
+    return "Standard input" if name == STANDARD_INPUT else name
 
 
 def file_format(start: bytes) -> Format:
@@ -162,88 +129,112 @@ def file_format(start: bytes) -> Format:
     return Format.JSON if bare.startswith(b'[{"') else Format.DELIMITED
 
 
-def _load(
-    content: Content, origin: Table, options: ReadOptions, as_text: Callable[[str], bool]
-) -> Table:
-    with opened(content) as file:
-        form = file_format(file.read(64))
-        file.seek(0)
-        if form is Format.PARQUET:
-            check_width(len(pl.read_parquet_schema(file)))
-            file.seek(0)
-            return from_records(pl.read_parquet(file), origin)
-    if form is Format.WORKBOOK:
-        table, layout = read_sheet(content, origin, options.sheet, options.header_row)
-    elif form is Format.DELIMITED:
-        table, dialect = read_delimited(
-            content, origin, options.encoding, options.header_row, as_text
-        )
-        layout = dialect.layout
-    else:
-        text, origin = decode(content, origin, options.encoding)
-        return from_records(read_json(text, origin), origin)
-    table = without_clutter(table.noting(*layout.notes), layout)
-    if not table.names:
-        raise origin.error("the file is empty. Check that the export finished.")
-    return table
-
-
-def from_records(frame: pl.DataFrame, origin: Table, above: int = 0, is_end: bool = True) -> Table:
-    """In a piece of a file, there may be rows `above` these, and more below."""
-    rows = np.arange(above + 1, above + frame.height + 1)
-    table = replace(origin, frame=as_frame(frame).frame, rows=rows)
-    return without_totals(table, not above, is_end)
-
-
-def read_json(text: str, origin: Table, lines_above: int = 0) -> pl.DataFrame:
-    """One object a line, or a list of objects."""
-    lines = not text.lstrip().startswith("[")
+@contextmanager
+def _blaming(origin: Table) -> Iterator[None]:
+    """Name the file in whatever goes wrong."""
     try:
-        read = pl.read_ndjson if lines else pl.read_json
-        return read(text.encode(), infer_schema_length=None)
-    except PolarsError:
-        # polars does not say where, and takes neither NaN nor columns of mixed types.
-        pieces = io.StringIO(text, newline=None) if lines else [text]
-        records = []
-        for number, piece in enumerate(pieces, lines_above):
-            try:
-                records += [json.loads(piece)] if piece.strip() else []
-            except json.JSONDecodeError as error:
-                raise InputError(
-                    f"{origin.source}, line {number + (1 if lines else error.lineno)}: this is not "
-                    f"JSON ({error.msg}). Write one whole object on each line."
-                ) from error
-    records = records if lines else records[0]
-    if not all(isinstance(record, dict) for record in records):
-        raise origin.error("not every JSON value is an object. Write one object for each row.")
-    return as_frame(records).frame
+        yield
+    except InputError as error:
+        if str(error).startswith(origin.source):
+            raise
+        raise InputError(f"{origin.source}: {error}") from error
+    except IsADirectoryError as error:
+        raise origin.error("this is a folder. Name a file in it.") from error
+    except FileNotFoundError as error:
+        raise origin.error("there is no such file. Check the name and the folder.") from error
+    except DuplicateError as error:
+        raise origin.error(f"two columns have one name ({error}). Rename one.") from error
+    except (OSError, EOFError, ValueError, zlib.error, PolarsError, PanicException) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
 
 
-def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
-    if asked is Kind.NUMBER:
-        return read_values(table, cells, asked).series.fill_nan(None).alias(cells.name)
-    if cells.dtype != pl.String and asked is None:
-        return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
-    text = strip(as_text(cells))
-    if asked is None and (found := recognise(table, text)):
-        return _typed_values(text, *found).alias(cells.name)
-    text = without_missing(text)
-    if asked is not None:
-        return text.cast(pl.Categorical)
-    truths = (part.str.contains("(?i)^(true|false)$").all() for part in (text.head(100), text))
-    return text.str.len_bytes() == len("true") if text.count() and all(truths) else text
+def _content(name: str) -> Content:
+    if name == STANDARD_INPUT:
+        return sys.stdin.buffer.read()
+    path = Path(name).expanduser()
+    return path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
 
 
-def _typed_values(text: pl.Series, kind: Kind, values: Values) -> pl.Series:
-    if kind is Kind.DATE:
-        return from_seconds(values.series, values.zone)
-    numbers = values.series.fill_nan(None)
-    if values.unit == CLOCK:
-        return (numbers * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    if (numbers.abs() >= 2**53).any() and null_missing(text).str.contains("^[-+]?[0-9]+$").all():
-        # These have more digits than a float holds.
-        whole = text.cast(pl.Int64, strict=False)
-        return whole if whole.count() == numbers.count() else text
-    is_whole = (numbers % 1 == 0).all() and (numbers.abs() < 2**53).all()
-    written_whole = is_whole and not text.head(100).str.contains(r"[.,][0-9]{1,2}\b").any()
-    return numbers.cast(pl.Int64) if written_whole else numbers
+def _unpacked(content: Content, checked_for: Table | None = None) -> Content:
+    """With `checked_for`, a line over the limit stops the unpacking, and that file is blamed."""
+    if not is_gzipped(content):
+        return content
+    blocks, whole = blocks_of(content, BLOCK_BYTES), io.BytesIO()
+    whole.writelines(blocks if checked_for is None else with_lines_checked(blocks, checked_for))
+    return whole.getvalue()
+
+
+def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
+    """Records are taken as they are: every one is a row of data."""
+    above = 0
+    for frame in frames:
+        rows = np.arange(above + 1, above + frame.height + 1)
+        yield replace(origin, frame=as_frame(frame).frame, rows=rows)
+        above += frame.height
+
+
+@dataclass(frozen=True)
+class _TextFile:
+    content: Content
+    origin: Table
+    options: ReadOptions
+    size: int | None  # Of a chunk of text, if the file is not read whole.
+
+    @classmethod
+    def of(
+        cls, content: Content, form: Format, origin: Table, options: ReadOptions, size: int | None
+    ) -> "_TextFile":
+        if form is Format.JSON:  # A list is often written on one line.
+            return cls(_unpacked(content), origin, options, None)
+        if size is not None:
+            size = max(size // _SWELLING, delimited.SMALL_BYTES)
+            n_bytes = content.stat().st_size if isinstance(content, Path) else len(content)
+            if is_gzipped(content) or n_bytes > size:
+                return cls(content, origin, options, size)
+        content = _unpacked(content, origin)
+        check_lines(content, origin)
+        return cls(content, origin, options, None)
+
+    def delimited(self, as_text: AsText) -> Iterator[Table]:
+        def read() -> tuple[Iterable[Table], Layout]:
+            chunks, decoder = self._chunks(has_quotes=True)
+            reader = DelimitedReader(decoder, self.options.header_row, as_text)
+            tables = reader.tables(chunks)
+            # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
+            rest = chain(iter([next(tables)]), tables)
+            return list(rest) if self.size is None else rest, reader.dialect.layout
+
+        return data_rows(cache(read) if self.size is None else read)
+
+    def records(self) -> Iterator[Table]:
+        chunks, decoder = self._chunks()
+        frames = self._json_frames(chunks, decoder, JsonShape(self.origin))
+        if self.size is not None:
+            # A key may first appear on any line.
+            names = dict.fromkeys(name for frame in frames for name in frame.columns)
+            frames = (_with_all(names, f) for f in self._json_frames(*self._chunks(), None))
+        return map(decoder.noted, _numbered(frames, self.origin))
+
+    def _json_frames(
+        self, chunks: Iterable[Content], decoder: Decoder, shape: JsonShape | None
+    ) -> Iterator[pl.DataFrame]:
+        n_lines = 0
+        for text in map(decoder.decode, chunks):
+            if shape is not None:
+                shape.check(text)
+            yield read_json(text, self.origin, n_lines)
+            n_lines += text.count("\n")
+
+    def _chunks(self, has_quotes: bool = False) -> tuple[Iterable[Content], Decoder]:
+        encoding = self.options.encoding
+        if self.size is None:
+            return [self.content], Decoder(self.origin, encoding)
+        blocks = in_utf8(self.content, min(self.size // 4, BLOCK_BYTES), encoding, self.origin)
+        top_lines = TOP_ROWS + (self.options.header_row or 0)
+        return line_chunks(blocks, self.size, top_lines, has_quotes), Decoder(self.origin)
+
+
+def _with_all(names: Iterable[str], frame: pl.DataFrame) -> pl.DataFrame:
+    empty = pl.Series([None] * frame.height)
+    return pl.DataFrame([frame.get_column(name, default=empty.alias(name)) for name in names])

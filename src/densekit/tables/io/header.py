@@ -2,71 +2,91 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
+from densekit.messages import Notice
+from densekit.tables.io.layout import (
+    COLUMNS_JUDGED,
+    ROWS_LEFT_OUT,
+    Layout,
+    Row,
+    is_value,
+    is_withheld,
+)
 from densekit.tables.parse.text import NO_VALUE, trimmed
-from densekit.tables.table import UNNAMED, check_width, usable_name
+from densekit.tables.table import UNNAMED, check_width
 
-Row = list[str]
-TOP_ROWS = 100  # How many rows `find_layout` needs to see.
-
-_VALUE = re.compile(r"[^\w#]{0,4}\d(?:[\W\d]*[^\W\d_]){0,4}[\W\d]*")
-_UNIT = re.compile(r"[(\[].*[)\]]|[^\w?.]+|°?[CF]|[kmcµ]?[gmlsWV][23²³]?(/\w+)?|h|min|USD|EUR|GBP")
+# Not "m", "s" or "C" alone, which statistical offices also write for a value that they withhold.
+_SURE_UNIT = re.compile(
+    r"[(\[]?(?:[%‰$€£¥₹]|°[CF]?|[kmcµμ][gmlsWV][23²³]?|m[23²³]|[a-zA-Zµμ$€£]{1,4}/(?![adAD]\b)\w{1,4}"
+    r"|kWh|[hk]?Pa|[kM]?Hz|ppm|mph|lbs?|min|sec|days|years|USD|EUR|GBP)[)\]]?"
+)
+_LETTER_UNIT = re.compile(r"[(\[]?[gmlshKCFWVAN][)\]]?")
 _LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
-_COLUMNS_JUDGED = 200
-
-
-@dataclass(frozen=True)
-class Layout:
-    headings: Row  # One for each cell of the header row; empty if there is no such row.
-    start: int  # The position of the first row of data.
-    notes: tuple[str, ...] = ()
-
-    def names(self, width: int) -> list[str]:
-        """A different name for each column."""
-        names: dict[str, None] = {}
-        repeats: Counter[str] = Counter()
-        for number, heading in enumerate([*self.headings, *[""] * width][:width], start=1):
-            name = stem = usable_name(" ".join(heading.split()) or f"{UNNAMED}{number}")
-            while name in names:
-                repeats[stem] += 1
-                name = f"{stem}_{repeats[stem] + 1}"
-            names[name] = None
-        return list(names)
+# What survey tools write below a question that has one answer.
+_RESPONSE = ("Response", "Open-Ended Response")
 
 
 def find_layout(top: list[Row], header_row: int | None = None) -> Layout:
     """`header_row` counts from 1, and 0 says that there is none."""
     check_width(max(map(len, top), default=0))
     rows = [[trimmed(cell) for cell in row] for row in top]
-    if header_row is not None:
-        return Layout(rows[header_row - 1] if 0 < header_row <= len(rows) else [], header_row)
-    sketch = _Sketch([row[:_COLUMNS_JUDGED] for row in rows])
+    if header_row is None:
+        headings, start, notes = _guess(rows)
+    else:
+        headings = rows[header_row - 1] if 0 < header_row <= len(rows) else []
+        start, notes = header_row, []
+    return Layout(headings, start, [row for row in rows[start:] if any(row)], tuple(notes))
+
+
+def _guess(rows: list[Row]) -> tuple[Row, int, list[Notice]]:
+    sketch = _Sketch([row[:COLUMNS_JUDGED] for row in rows])
     if not sketch.wide:
-        return Layout([], 0)
+        return [], 0, []
     header = sketch.header()
-    first = sketch.wide[0] if header is None else header
-    notes = [f"Skipped the text above row {first + 1}."] if any(map(any, rows[:first])) else []
     if header is None:
-        notes.append(f"Found no header, so the columns are {UNNAMED}1, {UNNAMED}2 and so on.")
-        return Layout([], first, tuple(notes))
+        first = sketch.first_data()
+        unnamed = Notice(f"Found no header, so the columns are {UNNAMED}1, {UNNAMED}2 and so on.")
+        return [], first, [*sketch.skipped(first), unnamed]
+    header += sketch.continues_header(header + 1)
+    headings = _with_merged_headings(rows, header)
+    notes = sketch.skipped(header - (headings != rows[header]))
     start = header + 1
-    if start < len(rows) and sketch.holds_units(start):
+    if sketch.holds_units(start):
         start += 1
-        notes.append(f"Skipped row {start}, which holds units.")
-    leftmost, *others = _with_merged_headings(rows, header)
+        notes.append(Notice(f"Left out row {start}: it holds units.", ROWS_LEFT_OUT))
     # NumPy writes its header as a comment.
-    leftmost = re.sub(r"^# (?!of\b)", "", leftmost)
-    return Layout([leftmost, *others], start, tuple(notes))
+    return [re.sub(r"^# (?!of\b)", "", headings[0]), *headings[1:]], start, notes
 
 
 def _with_merged_headings(rows: list[Row], header: int) -> Row:
-    """A heading that spans two rows is stored in the upper one."""
-    above = rows[header - 1] if header else []
-    if len(above) != len(rows[header]) or sum(map(bool, above)) < 2:
-        return rows[header]
-    return [below or upper for upper, below in zip(above, rows[header], strict=True)]
+    """A heading that spans two rows is stored in the upper one, and one over several columns in
+    the first. Where the lower headings alone do not tell the columns apart, both are used."""
+    above, below = rows[header - 1] if header else [], rows[header]
+    if len(above) > len(below) or sum(map(bool, above)) < 2 or above[0].endswith(":"):
+        return below
+    padded = above + [""] * (len(below) - len(above))
+    groups = list(accumulate(padded, _own_or_left))
+    both = [
+        upper if lower in ("", *_RESPONSE) else f"{group} {lower}".strip()
+        for upper, group, lower in zip(padded, groups, below, strict=True)
+    ]
+    has_groups = _repeats(below) and ("" in padded or _repeats(above))
+    if (any(cell in _RESPONSE for cell in below) and not below[0]) or (
+        has_groups and not _repeats(both)
+    ):
+        return [name or lower for name, lower in zip(both, below, strict=True)]
+    if len(above) < len(below):
+        return below
+    return [lower or upper for upper, lower in zip(above, below, strict=True)]
+
+
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
+
+
+def _repeats(row: Row) -> bool:
+    return len(set(row) - {""}) < sum(map(bool, row))
 
 
 def _wide_rows(rows: list[Row]) -> list[int]:
@@ -92,7 +112,7 @@ class _Sketch:
         lettered = [{n for n, cell in enumerate(row) if _LETTER.search(cell)} for row in rows]
         spelt = set().union(*(lettered[r] for r in body if r != self.wide[0]))
         self.values = [
-            {n for n, cell in enumerate(row) if _VALUE.fullmatch(cell)} - (letters - spelt)
+            {n for n, cell in enumerate(row) if is_value(cell)} - (letters - spelt)
             for row, letters in zip(rows, lettered, strict=True)
         ]
         self.words = [
@@ -107,8 +127,7 @@ class _Sketch:
 
     def header(self) -> int | None:
         if not self.measured:
-            full = (r for r in self.wide if len(self.usual - self.filled[r] - {0}) == 0)
-            return next(full, self.wide[0])
+            return self._header_of_words()
         # Data starts where two rows running have values; one such row may be "Exported, 5 May".
         is_data = [self._is_data(r) for r in self.wide]
         start = next(
@@ -117,29 +136,121 @@ class _Sketch:
         candidates = [r for n, r in enumerate(self.wide[:start]) if not is_data[n]]
         if start < len(self.wide) and self._is_numbered_header(self.wide[start:]):
             candidates.append(self.wide[start])
+        # Below a header, a row with marks in place of its values is the first row of data.
+        for n, r in enumerate(candidates[1:], start=1):
+            if self._has_marks_only(r) and self.measured - {0} <= self.words[candidates[n - 1]]:
+                candidates = candidates[: n if self._is_near(candidates[n - 1], r) else None]
+                break
         return max(candidates, key=self._merit) if candidates else None
 
-    def holds_units(self, r: int) -> bool:
-        cells = [self.rows[r][n] for n in self.filled[r]]
-        worded = self.words[r] & self.measured
-        if self.values[r] or not self.filled[r] & self.measured or r >= self.wide[-1]:
+    def first_data(self) -> int:
+        """With no header, data may start in rows that are mostly empty."""
+        first = self.wide[0]
+        while first and self._may_be_data(first - 1) and not self.words[first - 1] & self.measured:
+            first -= 1
+        return first
+
+    def skipped(self, first: int) -> list[Notice]:
+        """Titles are merely worth knowing of. Rows with a value where data has one are a risk."""
+        if not any(self.filled[:first]):
+            return []
+        if any(r in self.wide and self._may_be_data(r) for r in range(first)):
+            text = f"Left out the rows above row {first + 1}. If they are data, give --header-row."
+            return [Notice(text, ROWS_LEFT_OUT)]
+        return [Notice(f"Skipped the text above row {first + 1}.")]
+
+    def continues_header(self, r: int) -> bool:
+        """Whether the row below a header is its second row, as surveys and merged cells have."""
+        if r >= self.wide[-1] or self.values[r] & self.measured:
             return False
-        described = len(worded) > 1 and not any(cell[0].isdigit() for cell in cells)
-        return described or all(map(_UNIT.fullmatch, cells))
+        below = [cell for row in self.rows[r + 1 :] for cell in row]
+        responses = set(_RESPONSE).intersection(self.rows[r]).difference(below)
+        if responses and not self.rows[r][0]:
+            return True
+        unnamed = self.usual - self.filled[r - 1] - {0}
+        always = set.intersection(*(self.filled[n] for n in self.wide if n > r))
+        has_gaps = bool(always & self.filled[r - 1] - self.filled[r])
+        is_marked = bool(self.filled[r] & self.measured) and self._has_marks_only(r)
+        is_new = not is_marked and not self._recurs(r)
+        return bool(unnamed) and unnamed <= self.words[r] and has_gaps and is_new
+
+    def holds_units(self, r: int) -> bool:
+        """Units stand above numbers. A row that is labelled as data is, needs unmistakable ones."""
+        if r >= self.wide[-1] or self.values[r] & self.measured:
+            return False
+        row = self.rows[r]
+        cells = [row[n] for n in self.words[r] & self.measured]
+        labels = [row[n] for n in self.words[r] - self.measured if row[n][0] not in "(["]
+        sure = [cell for cell in cells if _SURE_UNIT.fullmatch(cell)]
+        others = [cell for cell in cells if cell not in sure and not _LETTER_UNIT.fullmatch(cell)]
+        if labels or self.values[r]:
+            return bool(sure) and not others
+        if sure:
+            return True
+        # Words such as "seconds" and "metres", which no later row has in place of a number.
+        later = {cell for below in self.rows[r + 1 :] for cell in below}
+        if (
+            self.words[r] & self.measured <= {0}
+            or later.intersection(cells)
+            or any(map(is_withheld, others))
+        ):
+            return False
+        is_unlabelled = bool(self.usual - self.measured)
+        return is_unlabelled or len(set(cells)) > 1 or all(cell[0] == "[" for cell in cells)
+
+    def _header_of_words(self) -> int:
+        """The first row that names every column, unless it is like the data below it."""
+        full = (r for r in self.wide if not self.usual - self.filled[r] - {0})
+        first = next(full, self.wide[0])
+        is_apart = not self._is_near(self.wide[0], first)
+        is_second = first == self.wide[0] + 1 and bool(self.filled[first - 1] - self.filled[first])
+        if first == self.wide[0] or is_apart:
+            return first
+        names_most = 4 * len(self.filled[self.wide[0]]) >= 3 * len(self.usual)
+        return first if is_second or not (names_most or self._recurs(first)) else self.wide[0]
+
+    def _is_near(self, upper: int, lower: int) -> bool:
+        return all(self.filled[upper:lower])
+
+    def _recurs(self, r: int) -> bool:
+        """Whether half of a row's words are found again further down their columns."""
+        row, below = self.rows[r], self.rows[r + 1 :]
+        again = [any(other[n : n + 1] == [row[n]] for other in below) for n in self.words[r]]
+        return 2 * sum(again) >= len(again) > 0
+
+    def _has_marks_only(self, r: int) -> bool:
+        cells = [self.rows[r][n] for n in self.filled[r] & self.measured]
+        is_one_remark = len(cells) > 1 and len(set(cells)) == 1
+        is_lettered = len(set(cells)) > 1 and all(len(c) == 1 and c.isalpha() for c in cells)
+        return is_one_remark or (all(map(is_withheld, cells)) and not is_lettered)
+
+    def _may_be_data(self, r: int) -> bool:
+        is_as_long = len(self.rows[r]) == len(self.rows[self.wide[-1]])
+        return is_as_long and bool(self.values[r] & self.measured) and self._is_data(r)
 
     def _is_data(self, r: int) -> bool:
-        if self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# "):
-            return False
+        is_narrow = len(self.filled[r]) < len(self.usual) or len(self.filled[r]) <= 2
+        if is_narrow and (self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# ")):
+            like = sum(
+                self.rows[n][0][-1:] == ":" or self.rows[n][0][:2] == "# " for n in self.wide
+            )
+            if 2 * like <= len(self.wide) and not self._follows_header(r):
+                return False
         values, words = self.values[r] & self.measured, self.words[r] & self.measured
         return len(values) > len(words)
+
+    def _follows_header(self, r: int) -> bool:
+        return r > 0 and self.measured <= self.words[r - 1] and self.rows[r - 1][0][-1:] != ":"
 
     def _merit(self, r: int) -> tuple[int, bool, int]:
         """Many different headings; then, a gap above it; then, coming first."""
         row = self.rows[r]
         headings = {row[n] for n in self.filled[r] if not row[n].endswith(":") or n}
+        if self.usual - self.filled[r] == {0}:
+            headings.add("")  # An index needs no heading.
         names_all = self.measured <= self.words[r]
         if self.words[r] & self.measured and not self.values[r]:
-            headings |= set(_with_merged_headings(self.rows, r)) - {""}
+            headings = max(headings, set(_with_merged_headings(self.rows, r)) - {""}, key=len)
         elif not names_all and not self._is_data(r):
             headings -= {row[n] for n in self.filled[r] - self.words[r]}
         return len(headings), names_all and r > 0 and not self.filled[r - 1], -r
@@ -148,7 +259,9 @@ class _Sketch:
         """Headings such as 0, 1, 2 or years or wavelengths rise along the row, unlike the data."""
         first, *below = wide
         if any(self.rows[first][n][-1:].isalpha() for n in self.words[first] & self.measured):
-            return len(self.words[first] & self.measured) > 1 or self._rises(first, 2)
+            row, words = self.rows[first], self.words[first] & self.measured
+            names_index = words == {0} and not is_withheld(row[0]) and not _repeats(row)
+            return len(words) > 1 or names_index or self._rises(first, 2)
         cells = [self.rows[first][n] for n in sorted(self.values[first])]
         counts = cells == [str(n) for n in range(len(cells))] and (
             cells[2:] or not self.words[first]

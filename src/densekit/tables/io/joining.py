@@ -14,6 +14,7 @@ from densekit.tables.table import Table
 
 _PER_SOURCE = 2**40
 _MOST_NOTES = 10
+_MORE = Notice("There are more such notes.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,17 @@ def joined(tables: Sequence[Table], name: str) -> Table:
     )
 
 
+def appended(tables: Sequence[Table]) -> Table:
+    """Consecutive chunks of one file as one."""
+    notes = tuple(note for table in tables for note in table.notes)
+    first, *others = [table for table in tables if len(table)] or tables[:1]
+    if not others:
+        return replace(first, notes=notes)
+    rows = np.concatenate([table.rows for table in tables if table.rows is not None])
+    frame = stacked([table.frame for table in (first, *others)])
+    return replace(first, frame=frame, rows=rows, notes=notes)
+
+
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     if all(frame.schema == frames[0].schema for frame in frames):
         return pl.concat(frames, rechunk=True)
@@ -89,7 +101,10 @@ def _stacked_column(parts: Sequence[pl.Series]) -> pl.Series:
 
 
 def few_notes(notes: Sequence[Notice]) -> tuple[Notice, ...]:
-    """A thousand files may each say the same."""
-    distinct = tuple(dict.fromkeys(notes))
-    more = (Notice("There are more such notes."),) if len(distinct) > _MOST_NOTES else ()
-    return distinct[:_MOST_NOTES] + more
+    """The first few different notes, and the first of each further kind of risk."""
+    distinct = [note for note in dict.fromkeys(notes) if note != _MORE]
+    kept = distinct[:_MOST_NOTES]
+    for note in distinct[_MOST_NOTES:]:
+        if note.risk and all(note.risk != other.risk for other in kept):
+            kept.append(note)
+    return (*kept, _MORE) if len(kept) < len(distinct) or _MORE in notes else tuple(kept)

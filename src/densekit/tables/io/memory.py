@@ -1,4 +1,4 @@
-"""How much memory a job may use, and how large its pieces may therefore be."""
+"""How much memory a job may use, and how large its chunks may therefore be."""
 
 import os
 import re
@@ -12,7 +12,7 @@ Limit = int | float | str | None
 
 _DEFAULT_SHARE = 0.5
 _LIBRARIES = 480_000_000  # For Python and the libraries, with what their allocators hold back.
-_LEAST_SPARE = 100_000_000  # With less, starting on each piece would take most of the time.
+_LEAST_SPARE = 100_000_000  # With less, starting on each chunk would take most of the time.
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _GROUPS = Path("/sys/fs/cgroup")
 
@@ -38,8 +38,8 @@ class Budget:
         return cls(int(size))
 
     @property
-    def piece(self) -> int:
-        """The bytes of a piece. Several are alive at once, each in several forms."""
+    def chunk(self) -> int:
+        """The bytes of a chunk. Several are alive at once, each in several forms."""
         return max(self.limit - _LIBRARIES, _LEAST_SPARE) // 10
 
     def holds(self, n_bytes: float) -> bool:

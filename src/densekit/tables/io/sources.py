@@ -1,4 +1,4 @@
-"""A table that may not fit in memory: a file, a folder, a glob or a LazyFrame, read in pieces."""
+"""A table that may not fit in memory: a file, a folder, a glob or a LazyFrame, read in chunks."""
 
 import glob
 import os
@@ -16,11 +16,13 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice
+from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
-from densekit.tables.io.chunks import AsText, read_pieces, rows_per_piece, slices
-from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, title_of
+from densekit.tables.io.delimited import AsText
+from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, read_chunks, title_of
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.memory import Budget
+from densekit.tables.io.parquet import rows_per_chunk, slices
 from densekit.tables.table import Table, name_key
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -36,14 +38,14 @@ class Source(ABC):
     @abstractmethod
     def _read(self, size: int) -> Iterator[Table]: ...
 
-    def pieces(self, size: int) -> Iterator[Table]:
-        """Yield the rows in order, about `size` bytes at a time. No piece is empty."""
+    def chunks(self, size: int) -> Iterator[Table]:
+        """Yield the rows in order, about `size` bytes at a time. No chunk is empty."""
         notes: tuple[Notice, ...] = ()
         found = False
-        for piece in self._read(size):
-            notes += piece.notes
-            if len(piece):
-                yield replace(piece, notes=notes)
+        for chunk in self._read(size):
+            notes += chunk.notes
+            if len(chunk):
+                yield replace(chunk, notes=notes)
                 notes, found = (), True
         if not found:
             problem = "the table is empty: there are no rows below its header."
@@ -51,15 +53,15 @@ class Source(ABC):
 
     def whole(self, budget: Budget) -> Table | None:
         """All the rows, if training on them in memory would keep within the budget."""
-        pieces: list[Table] = []
+        chunks: list[Table] = []
         needed = 0.0
-        for piece in self.pieces(budget.piece):
-            pieces.append(with_columns_of(pieces[0], piece) if pieces else piece)
+        for chunk in self.chunks(budget.chunk):
+            chunks.append(with_columns_of(chunks[0], chunk) if chunks else chunk)
             # The cells, joined and parsed; three inputs for each; each row's place in the folds.
-            needed += 2 * piece.frame.estimated_size() + len(piece) * (24 * piece.shape[1] + 200)
+            needed += 2 * chunk.frame.estimated_size() + len(chunk) * (24 * chunk.shape[1] + 200)
             if self.repeatable and not budget.holds(needed):
                 return None
-        return pieces[0] if len(pieces) == 1 else joined(pieces, self.name)
+        return chunks[0] if len(chunks) == 1 else joined(chunks, self.name)
 
     @property
     def repeatable(self) -> bool:
@@ -97,7 +99,7 @@ class Files(Source):
         if self.name == STANDARD_INPUT:
             yield load_table(self.name, self.options, as_text)
         elif self.paths == [Path(self.name).expanduser()]:
-            yield from read_pieces(self.paths[0], self.options, as_text, size)
+            yield from read_chunks(self.paths[0], self.options, as_text, size)
         else:
             yield from _without_strays(self._read_several(as_text, size))
 
@@ -106,9 +108,9 @@ class Files(Source):
             # An export can have empty parts of text, but a Parquet file always holds something.
             if path.is_file() and not path.stat().st_size and path.suffix not in _PARQUET:
                 continue
-            for piece in read_pieces(path, self.options, as_text, size):
-                notes = tuple(replace(note, text=f"{path}: {note.text}") for note in piece.notes)
-                yield replace(_with_folder_columns(piece, path, self.name), notes=notes)
+            for chunk in read_chunks(path, self.options, as_text, size):
+                notes = tuple(replace(note, text=f"{path}: {note.text}") for note in chunk.notes)
+                yield replace(_with_folder_columns(chunk, path, self.name), notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,15 +119,16 @@ class Query(Source):
     name: str = ""
 
     def _read(self, size: int) -> Iterator[Table]:
-        step, start = rows_per_piece(self.frame, size), 0
+        require_polars()
+        start = 0
         # polars' own batches hold several whole row groups at once. Slices do not, but they are
         # quick only if the plan shows that a Parquet scan takes them itself.
         plan = self.frame.slice(1, 1).explain()
         is_direct = plan.count("Parquet SCAN") == plan.count("SLICE") == plan.count("SLICE:") == 1
         if is_direct and "SELECTION" not in plan:
-            batches = (frame for frame, _ in slices(self.frame, step))
+            batches = slices(self.frame, size)
         else:
-            batches = (frame for frame in self.frame.collect_batches(chunk_size=step))
+            batches = iter(self.frame.collect_batches(chunk_size=rows_per_chunk(self.frame, size)))
         for batch in batches:
             yield replace(as_frame(batch), rows=np.arange(start, start + batch.height))
             start += batch.height
@@ -179,25 +182,25 @@ def _tables_in(folder: Path) -> set[Path]:
     }
 
 
-def _without_strays(pieces: Iterator[Table]) -> Iterator[Table]:
+def _without_strays(chunks: Iterator[Table]) -> Iterator[Table]:
     """One line of rubbish reads as a header with no rows, and must not pass for an empty part."""
     first, empty = None, []
-    for piece in pieces:
-        if not len(piece):
-            empty.append(piece)
+    for chunk in chunks:
+        if not len(chunk):
+            empty.append(chunk)
         elif first is None:
-            first = replace(piece, frame=pl.DataFrame(schema=piece.frame.schema), rows=None)
+            first = replace(chunk, frame=pl.DataFrame(schema=chunk.frame.schema), rows=None)
         while first is not None and empty:
             with_columns_of(first, empty.pop())
-        yield piece
+        yield chunk
 
 
-def _with_folder_columns(piece: Table, path: Path, root: str) -> Table:
+def _with_folder_columns(chunk: Table, path: Path, root: str) -> Table:
     """Below the root, a folder such as year=2024 holds a column that its files leave out."""
     pairs = [p.split("=", 1) for p in path.parent.parts if "=" in p and p not in Path(root).parts]
     columns = [
         pl.lit(None if value == _NO_VALUE_IN_PATH else unquote(value), pl.String).alias(name)
         for name, value in pairs
-        if name and name not in piece.names
+        if name and name not in chunk.names
     ]
-    return replace(piece, frame=piece.frame.with_columns(columns)) if columns else piece
+    return replace(chunk, frame=chunk.frame.with_columns(columns)) if columns else chunk

@@ -2,20 +2,22 @@
 
 import gzip
 import io
+import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from densekit.errors import InputError
-from densekit.tables.io.joining import stacked
+from densekit.tables.io.excel import clock_text
+from densekit.tables.io.workbook_writing import workbook_bytes
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson", ".xlsx", "")
-_SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
 _FORMULA = r"^\s*[-+=@]"
 # A spreadsheet computes nothing from a signed number or a lone sign.
 _NUMBER = r"^\s*[-+]+\s*$|^[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
@@ -33,7 +35,7 @@ def output_format(path: Path) -> str:
 def write_table(
     frames: Iterator[pl.DataFrame], file: IO[bytes], path: Path, kept: list[str]
 ) -> None:
-    """`frames` are its pieces and `path` gives the format. `kept` names columns of identifiers."""
+    """`frames` are its chunks and `path` gives the format. `kept` names columns of identifiers."""
     suffix = output_format(path)
     if path.suffix.lower() == ".gz":
         with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
@@ -41,12 +43,13 @@ def write_table(
     elif suffix == ".parquet":
         _write_parquet(frames, file, path)
     elif suffix == ".xlsx":
-        _write_workbook(_one_sheet(frames, path), file)
+        plain = ([c if c.dtype == pl.Duration else _as_cells(c) for c in f] for f in frames)
+        file.write(workbook_bytes(plain, path))
     else:
         for number, frame in enumerate(frames):
             text = io.BytesIO()  # Written by Python, a closed pipe ends a command quietly.
             if suffix in (".jsonl", ".ndjson"):
-                frame.write_ndjson(text)
+                pl.DataFrame([_for_json(cells) for cells in frame]).write_ndjson(text)
             else:
                 safe = pl.DataFrame([_as_inert(_as_cells(c), c.name in kept) for c in frame])
                 safe.columns = _as_inert(pl.Series(frame.columns), False).to_list()
@@ -55,50 +58,70 @@ def write_table(
             file.write(text.getbuffer())
 
 
+class _Relay(io.RawIOBase):
+    """Keeps the errors that polars would pass on only as text, such as a full disk."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.failures: list[BaseException] = []
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failures else self.file.write(data)
+        except OSError as error:
+            self.failures.append(error)
+            return len(data)
+
+
 def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes], path: Path) -> None:
     first, *second = islice(frames, 2)
-    if not second:
-        first.write_parquet(file)
-        return
-    failures: list[BaseException] = []
-    schema = {name: pl.String() if t == pl.Null else t for name, t in first.schema.items()}
+    schema = {n: pl.String() if t == pl.Null and second else t for n, t in first.schema.items()}
+    relay = _Relay(file)
 
-    def pieces(*_: object) -> Iterator[pl.DataFrame]:
+    def chunks(*_: object) -> Iterator[pl.DataFrame]:
         try:
             for frame in chain([first], second, frames):
+                if relay.failures:
+                    return
                 yield pl.DataFrame([_as_type(cells, schema[cells.name], path) for cells in frame])
-        except BaseException as error:  # polars would pass on only its text.
-            failures.append(error)
+        except BaseException as error:
+            relay.failures.append(error)
 
-    register_io_source(pieces, schema=schema).sink_parquet(file)
-    if failures:
-        raise failures[0]
+    query = register_io_source(chunks, schema=schema) if second else first.lazy()
+    # Python acts on a signal only in the main thread, so that one must not be held by polars.
+    with ThreadPoolExecutor(1, "densekit-writer") as writer:
+        try:
+            writer.submit(query.sink_parquet, cast("IO[bytes]", relay)).result()
+        except BaseException as error:
+            relay.failures.append(error)
+    if relay.failures:
+        raise relay.failures[0]
 
 
 def _as_type(cells: pl.Series, dtype: pl.DataType, path: Path) -> pl.Series:
     with suppress(pl.exceptions.PolarsError):
-        if cells.dtype == dtype or (cast := cells.cast(dtype)).cast(cells.dtype).equals(cells):
-            return cells if cells.dtype == dtype else cast
+        if cells.dtype == dtype or (other := cells.cast(dtype)).cast(cells.dtype).equals(cells):
+            return cells if cells.dtype == dtype else other
     raise InputError(
         f'{path}: column "{cells.name}" is {dtype} in some files and {cells.dtype} in others. '
         "Write CSV instead."
     )
 
 
-def _one_sheet(frames: Iterator[pl.DataFrame], path: Path) -> pl.DataFrame:
-    parts, height = [], 0
-    for frame in frames:
-        parts.append(pl.DataFrame([_as_cells(cells) for cells in frame]))
-        if (height := height + frame.height) >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
-            raise InputError(f"{path}: the table is too large for a sheet. Use .csv or .parquet.")
-    return stacked(parts)
-
-
 def _as_cells(cells: pl.Series) -> pl.Series:
     """A cell cannot hold a list, a duration or bytes, except as text."""
-    if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
-        return pl.Series(cells.name, [None if v is None else str(v) for v in cells.to_list()])
+    if cells.dtype == pl.Duration:
+        return clock_text(cells)
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        texts = [None if value is None else str(value) for value in cells.to_list()]
+        return pl.Series(cells.name, texts, dtype=pl.String)
     return cells
+
+
+def _for_json(cells: pl.Series) -> pl.Series:
+    """JSON has no bytes, at any depth, and no durations."""
+    is_foreign = cells.dtype == pl.Duration or re.search(r"\b(Binary|Object)\b", str(cells.dtype))
+    return _as_cells(cells) if is_foreign else cells
 
 
 def _as_inert(cells: pl.Series, identifiers: bool) -> pl.Series:
@@ -109,23 +132,3 @@ def _as_inert(cells: pl.Series, identifiers: bool) -> pl.Series:
     exempt = f"{_NUMBER}|{_HARMLESS}" if identifiers else _NUMBER
     risky = (text.str.contains(_FORMULA) & ~text.str.contains(exempt)).fill_null(False)
     return ("'" + text).zip_with(risky, text).alias(cells.name) if risky.any() else text
-
-
-def _write_workbook(frame: pl.DataFrame, file: IO[bytes]) -> None:
-    import xlsxwriter
-
-    options = {
-        "in_memory": True,
-        "nan_inf_to_errors": True,
-        "remove_timezone": True,
-        "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    }
-    with xlsxwriter.Workbook(file, options) as book:
-        sheet = book.add_worksheet()
-        for r, row in enumerate([tuple(frame.columns), *frame.iter_rows()]):
-            for c, value in enumerate(row):
-                # A cell holds 15 digits, and `write` would take some strings for formulas.
-                if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 10**15):
-                    sheet.write_string(r, c, str(value))
-                else:
-                    sheet.write(r, c, value)

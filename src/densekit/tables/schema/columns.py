@@ -53,7 +53,7 @@ class Columns:
 
 
 class DriftTally:
-    """Whatever makes predictions less sure, gathered over the pieces of a table."""
+    """Whatever makes predictions less sure, gathered over the chunks of a table."""
 
     def __init__(self) -> None:
         self._warnings: dict[tuple[str, str], Notice] = {}

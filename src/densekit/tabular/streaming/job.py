@@ -51,7 +51,7 @@ class StreamedJob:
         """`seed` is that of a checkpoint that is being resumed."""
         if seed is None or isinstance(options.random_state, Integral):
             seed = int(generator(options.random_state).integers(2**32))
-        chunk_bytes = min(Budget.of(options.memory_limit).piece, _AMPLE_CHUNK)
+        chunk_bytes = min(Budget.of(options.memory_limit).chunk, _AMPLE_CHUNK)
         return cls(name, roles, task, options, seed, chunk_bytes)
 
     @property

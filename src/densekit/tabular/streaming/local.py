@@ -75,7 +75,7 @@ class StreamedFit:
         return table, target_columns(table, self._sample.data.y.names, self.problem.target.task)
 
     def _chunks(self) -> Iterator[tuple[int, Table]]:
-        return enumerate(ahead(self._source.pieces(self._job.chunk_bytes)))
+        return enumerate(ahead(self._source.chunks(self._job.chunk_bytes)))
 
     def _reservoir(self) -> ReservoirSample:
         parts: list[ReservoirSample] = []

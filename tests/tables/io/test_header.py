@@ -1,0 +1,85 @@
+import pytest
+
+from densekit.errors import InputError
+
+TOWNS = "".join(f"WA,Town{letter},{n}0,{n}.5\n" for n, letter in enumerate("abcde", 1))
+NUMBERS = "".join(f"{n}0,{n}.5\n" for n in range(1, 6))
+MARKS = ["**,**", "(D),(D)", "(D),(S)", "x,x", ":,:", "m,m", "[c],[x]", "suppressed,withheld"]
+
+
+@pytest.mark.parametrize("marks", [*MARKS, "too few,too few", "**,"])
+@pytest.mark.parametrize(
+    ("above", "rows"),
+    [
+        ("state,town,jobs,rate\nOH,Alton,", TOWNS),
+        (",town,jobs,rate\nOH,Alton,", TOWNS),
+        ("Jobs by town\n\nstate,town,jobs,jobs\nOH,Alton,", TOWNS),
+        ("jobs,rate\n", NUMBERS),
+    ],
+    ids=["labels", "index", "title", "numbers"],
+)
+def test_a_first_row_of_withheld_values_is_data(read, above, rows, marks):
+    frame = read(f"{above}{marks}\n{rows}", categorical=[-2, -1])
+    assert frame.height == 6 and frame.columns[-2] == "jobs"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "state,town,jobs,rate\n,,persons,percent\n" + TOWNS,
+        "state,town,jobs,rate\n-,-,-,%\n" + TOWNS,
+        "state,town,mass,speed\ncode,name,kg,m/s\n" + TOWNS,
+        "time,height\ns,m\n" + NUMBERS,
+        "time,height\n(s),(m)\n" + NUMBERS,
+        "time,height\nseconds,metres\n" + NUMBERS,
+    ],
+)
+def test_a_row_of_units_is_left_out_aloud(read_aloud, text):
+    frame, said = read_aloud(text)
+    assert frame.height == 5 and frame.dtypes[-1].is_float()
+    assert said == "Left out row 2: it holds units."
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "names"),
+    [
+        (
+            "Who,Cook?,Own?,,,,,,Gender\n,Response,Oven,Wok,Grill,Pan,Pot,Hob,Response",
+            "{},Yes,Oven,Wok,Grill,Pan,Pot,Hob,Female",
+            ["Who", "Cook?", "Own? Oven", "Own? Wok"],
+        ),
+        (
+            "Who,Cook?,Own?,,Age\n,Response,Oven,Wok,Open-Ended Response",
+            "{},Yes,Oven,,4{}",
+            ["Who", "Cook?", "Own? Oven", "Own? Wok", "Age"],
+        ),
+        ("Who,Cook?,Gender\n,Response,Response", "{},Yes,Male", ["Who", "Cook?", "Gender"]),
+        ("Name,Cook?,Gender\n,Response,Response", "N{}x,Yes,Male", ["Name", "Cook?", "Gender"]),
+        ("Who,Town,Rate us,\n,,Food,Service", "{},York,good,poor", ["Who", "Town", "Food"]),
+        ("shop,North,,South,\n,in,out,in,out", "S{},1,2,3,4", ["shop", "North in", "North out"]),
+    ],
+)
+def test_a_header_of_two_rows_keeps_both(read_aloud, header, row, names):
+    frame, said = read_aloud("\n".join([header, *(row.format(n, n) for n in range(8))]))
+    assert (frame.columns[: len(names)], frame.height, said) == (names, 8, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "n_rows"),
+    [
+        ("5.5,,\n1.5,2,3\n4.5,5,6\n7.5,8,9\n", 4),
+        ("id,0.9,0.5\n1,2,3\n2,5,6\n3,8,9\n", 3),
+        ("a,b,size\nred,red,tiny\nred,blue,5\nblue,blue,6\nred,red,7\n", 4),
+        ("# 1,2.5,3\n# 2,5.5,6\n# 3,8.5,9\n", 3),
+        ("unit,area\n# 1,40\nB,55\nC,61\n", 3),
+        ("item,price\nRatio:,40\nB,55\nC,61\n", 3),
+        ("name,,size\nAnn,red,big\nBob,red,big\nCy,blue,small\n", 3),
+    ],
+)
+def test_no_row_of_data_is_taken_for_a_title_or_the_header(read, text, n_rows):
+    assert read(text, categorical=-1).height == n_rows
+
+
+def test_a_mark_among_numbers_is_named(read):
+    with pytest.raises(InputError, match=r'row 2, column "jobs": "too few"'):
+        read("state,town,jobs,rate\nOH,Alton,too few,too few\n" + TOWNS)
