@@ -76,8 +76,8 @@ def doors(frame: pd.DataFrame, typed: object, file: object) -> list[tuple[str, o
     one = slice(row, row + 1)
     return [
         ("pandas", frame, slice(None)),
-        ("read_table", typed, slice(None)),
         ("the path", file, slice(None)),
+        ("read_table", typed, slice(None)),
         ("one row", frame[one], one),
         ("one record", frame[one].to_dict("records")[0], one),
     ]

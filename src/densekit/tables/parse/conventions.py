@@ -153,13 +153,6 @@ def unsure_number(cell: str, point: float, comma: float) -> str:
     )
 
 
-def unsure_date(cell: str) -> str:
-    return (
-        f"{quoted(cell)} could have the day or the month first. Give --date-order dmy "
-        'or --date-order mdy (date_order="dmy" or "mdy" in read_table).'
-    )
-
-
 def _decimal_mark(table: Table, text: pl.Series, found: ParseCandidates) -> str:
     if mark := _shown(text, found) or table.decimal or _table_evidence(table, Kind.NUMBER):
         return mark
@@ -194,7 +187,12 @@ def _date_order(table: Table, text: pl.Series, found: ParseCandidates) -> str:
             return order
     if order := _table_evidence(table, Kind.DATE):
         return order
-    raise table.error(unsure_date(text[row]), text.name, row)
+    raise table.error(
+        f"{quoted(text[row])} could have the day or the month first. Give --date-order dmy "
+        'or --date-order mdy (date_order="dmy" or "mdy" in read_table).',
+        text.name,
+        row,
+    )
 
 
 def _table_evidence(table: Table, kind: Kind) -> str:

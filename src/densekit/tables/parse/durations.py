@@ -4,6 +4,7 @@ import datetime as dt
 import re
 
 CLOCK = "h:mm"  # The unit of times of day and durations, which are read as seconds.
+LAP = "m:ss"  # The same, in a column where 1:23.4 shows that 1:23 is minutes and seconds.
 DAY = 86_400
 
 _UNITS = {
@@ -16,7 +17,9 @@ _UNITS = {
     1e-6: "us μs microsecond microseconds",
 }
 SECONDS = {name: float(seconds) for seconds, names in _UNITS.items() for name in names.split()}
-SECONDS[CLOCK] = 1.0
+SECONDS[CLOCK] = SECONDS[LAP] = 1.0
+LAP_TIME = re.compile(r"[0-9]{1,4}:[0-5][0-9][.,][0-9]+")
+TWO_FIELDS = re.compile(r"[0-9]{1,4}:[0-5][0-9]")
 
 _CLOCK = re.compile(
     r"(?:(?P<days>-?[0-9]{1,9}) ?(?:days?|d),? \+?|(?P<minus>-))?"
@@ -35,6 +38,9 @@ _ISO = re.compile(
 def parse_duration(text: str) -> float | None:
     """Seconds, or None. A number with a single unit, such as "3 days", is left to `numbers`."""
     text = text.lower()
+    if LAP_TIME.fullmatch(text):
+        minutes, seconds = text.split(":")
+        text = f"{int(minutes) // 60}:{int(minutes) % 60:02}:{seconds}"
     if (microseconds := clock_microseconds(text)) is not None:
         return in_seconds(microseconds)
     if _ISO.fullmatch(text):

@@ -17,7 +17,14 @@ import polars as pl
 from densekit.spec.arrays import Array
 from densekit.tables.parse.candidates import ParseCandidates
 from densekit.tables.parse.dates import MONTH_NUMBERS
-from densekit.tables.parse.durations import CLOCK, SECONDS, parse_duration
+from densekit.tables.parse.durations import (
+    CLOCK,
+    LAP,
+    LAP_TIME,
+    SECONDS,
+    TWO_FIELDS,
+    parse_duration,
+)
 from densekit.tables.parse.text import factorise, null_missing, per_row
 
 SURE_POINT = r"^[-+]?(?:0?|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$"
@@ -225,7 +232,12 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
     keys = {unit_key(unit) for unit in by_unit}
     is_time = CLOCK in keys or (len(keys) > 1 and by_unit.keys() <= SECONDS.keys())
     if is_time and by_unit.total() > n_bare:
-        return CLOCK, per_row([SECONDS.get(unit) for unit in units], written.patterns)
+        scales = [SECONDS.get(unit) for unit in units]
+        if not any(map(LAP_TIME.fullmatch, written.examples)):
+            return CLOCK, per_row(scales, written.patterns)
+        pairs = zip(written.examples, scales, strict=True)
+        scales = [1 / 60 if TWO_FIELDS.fullmatch(cell) else scale for cell, scale in pairs]
+        return LAP, per_row(scales, written.patterns)
     chosen = min(by_unit, key=lambda unit: (-by_unit[unit], unit), default="")
     # A word beside a few of the numbers is a typo or a remark, as in "3 approx".
     if chosen == CLOCK or (chosen.isalpha() and by_unit.total() <= n_bare):

@@ -12,7 +12,7 @@ from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column
 from densekit.tables.cells import Cells, plain
-from densekit.tables.parse.conventions import is_text, unsure_date
+from densekit.tables.parse.conventions import is_text
 from densekit.tables.parse.dates import WrittenDate, local_seconds, numbered_date, parse_date
 from densekit.tables.parse.text import NO_VALUE, sample_evenly, strip, trimmed
 from densekit.tables.parse.times import from_local, iso_moments, split_clock, to_seconds
@@ -78,7 +78,11 @@ class DateReader(Reader):
         if this.table.date_order:
             return this.table.date_order
         if not (order := self.column.convention or ("dmy" if day.has_stops else "")):
-            raise BadCellError(unsure_date(text))
+            raise BadCellError(
+                f"{quoted(text)} could have the day or the month first, and the dates of training "
+                "showed neither. Give --date-order dmy or --date-order mdy. In Python, convert "
+                "the column to dates first, as read_table does."
+            )
         this.met.setdefault(("settled", order), text)
         return order
 

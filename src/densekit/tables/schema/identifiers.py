@@ -1,6 +1,7 @@
 """Columns that identify a row or a person, and so are neither learnt from nor saved."""
 
 import re
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -47,6 +48,7 @@ _NUMBERS = (
     r"([0-9a-fA-F]{2}[:-]){5}[0-9a-fA-F]{2}|([0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}",
 )
 _ANY_ADDRESS, _ANY_NUMBER = "|".join(_ADDRESSES), f"^({'|'.join(_NUMBERS)})$"
+_LEAST_CARD_NUMBER = 10**12
 _FEWEST_DIGITS = 7
 _FEWEST_TO_JUDGE = 20
 
@@ -97,7 +99,8 @@ def looks_personal(sample: pl.Series) -> bool:
 def is_personal(cells: pl.Series) -> bool:
     """Whether text or whole numbers name people or their accounts, however often they repeat."""
     has_name = _PERSONAL_NAME.search(words_of(cells.name)) is not None
-    if cells.dtype.is_numeric() and not has_name and not (cells.cast(pl.Float64) > 1e12).all():
+    least = cells.min() if cells.dtype.is_numeric() and not has_name else None
+    if isinstance(least, int | float | Decimal) and least < _LEAST_CARD_NUMBER:
         return False
     sample = null_missing(strip(as_text(sample_evenly(cells)))).drop_nulls()
     if not len(sample):

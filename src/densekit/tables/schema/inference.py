@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from densekit.messages import Notice, quoted
-from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.frames import Numbered, as_frame
 from densekit.tables.parse.conventions import Values, finite, is_text, numbered_dates, read_values
@@ -156,7 +155,7 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
             return Column(name, Kind.IGNORED, note)
         if CODE_NAME.search(words):
             return describe_category(cells, "codes", numbers=True)
-    return _if_constant(column, values.series.drop_nulls().drop_nans().to_numpy())
+    return _if_constant(column, values.series)
 
 
 def _counts_rows(table: Table, numbers: pl.Series) -> bool:
@@ -166,11 +165,12 @@ def _counts_rows(table: Table, numbers: pl.Series) -> bool:
     return len(steps) > 1 and bool(in_step.mean() > 0.9)
 
 
-def _if_constant(column: Column, numbers: Array) -> Column:
+def _if_constant(column: Column, cells: pl.Series) -> Column:
     """A column that varies only by rounding is constant: scaling would blow the rounding up."""
     spread, size = column.high - column.low, max(abs(column.low), abs(column.high))
     if column.whole or spread == 0 or (spread > 1e-5 * size and size > 1e-9):
         return column
+    numbers = cells.drop_nulls().drop_nans().to_numpy()
     if spread > 1e-5 * size:
         # What is left of a sum that should be zero has few significant bits; measurements have all.
         is_constant = (np.frexp(numbers)[0] * 2**16 % 1 == 0).all()

@@ -14,7 +14,7 @@ from densekit.spec.schema import Column
 from densekit.tables.cells import Cells, plain
 from densekit.tables.parse.conventions import is_text, unsure_number
 from densekit.tables.parse.dates import local_seconds
-from densekit.tables.parse.durations import CLOCK, SECONDS, clock_seconds
+from densekit.tables.parse.durations import CLOCK, LAP, SECONDS, TWO_FIELDS, clock_seconds
 from densekit.tables.parse.numbers import WrittenNumbers, parse_number, parse_numbers, unit_key
 from densekit.tables.parse.text import NO_VALUE, TRUTH, strip, trimmed
 from densekit.tables.parse.times import to_seconds
@@ -75,7 +75,8 @@ class NumberReader(Reader):
     def _from_text(self, text: str, this: Pass) -> tuple[float, str]:
         point, comma, unit = parse_number(text)
         if point == comma:
-            return point, unit
+            is_lap = self.column.unit == LAP and TWO_FIELDS.fullmatch(text)
+            return point * (1 / 60) if is_lap else point, unit
         if math.isnan(point) and math.isnan(comma):
             if text.lower() in NO_VALUE:
                 return math.nan, ""

@@ -15,6 +15,9 @@ from densekit.tables.schema.identifiers import (
 )
 from densekit.tables.table import Table
 
+# Where not every cell is a number, 01.1 and 207a show that none is.
+_CODE = r"^(0[0-9]+\.[0-9]+|[0-9]+[aA])$"
+
 
 def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
     """Stripped text as numbers or dates, if that is what it holds."""
@@ -30,8 +33,13 @@ def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
         if kind is Kind.DATE and _only_resemble_months(text, sample, found):
             return None
         understood = found.either
-        if understood.count() == text.count() or _are_typos(text, understood.is_not_null()):
-            return kind, settle(table, text, kind, found)
+        if understood.count() < text.count():
+            if not _are_typos(text, understood.is_not_null()):
+                continue
+            has_others = understood.count() < null_missing(text).count()
+            if kind is Kind.NUMBER and has_others and text.str.contains(_CODE).sum() > 1:
+                return None
+        return kind, settle(table, text, kind, found)
     return None
 
 
