@@ -14,6 +14,7 @@ import pytest
 
 from densekit.errors import InputError
 from densekit.tables import as_frame, infer_schema, read_columns
+from densekit.tables.schema.categories import export_spellings
 
 DAY = 86_400
 NAN = np.nan
@@ -173,6 +174,22 @@ def test_text_with_thousands_of_values(dtype):
     X = pd.DataFrame({"v": pd.Series(names, dtype=dtype)})
     [codes] = read_columns(X, infer_schema(X)).values
     assert codes.tolist() == [2 + n % 1500 for n in range(4500)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series(SPANS),
+        pd.Series(MOMENTS),
+        pd.Series(MOMENTS, dtype="period[D]"),
+        pd.Series([0.1, None, 1e-7], dtype="float32"),
+        pd.Series([False, None, True]),
+    ],
+)
+def test_an_export_knows_typed_categories_as_pandas_prints_them(cells):
+    known = export_spellings(infer_schema(cells.astype("category").to_frame("v")))[0]
+    for texts in (cells.dropna().astype(str), cells.dropna().map(str)):
+        assert [known.get(text) for text in texts] == [2, 3]
 
 
 def test_unused_pandas_categories_are_not_reported():

@@ -49,7 +49,7 @@ def _is_forked_worker() -> bool:
     module = sys.modules.get("multiprocessing")
     if module is None or module.parent_process() is None:
         return False
-    return bool(module.get_start_method(allow_none=True) != "spawn")
+    return module.get_start_method(allow_none=True) in ("fork", "forkserver")
 
 
 def _answers_a_query() -> bool:
@@ -58,6 +58,7 @@ def _answers_a_query() -> bool:
 
     def query() -> None:
         pl.LazyFrame({"a": [1, 2]}).select(pl.col("a").sum()).collect()
+        _Pool.works = True  # Even if the answer comes late, on a busy machine.
         done.set()
 
     threading.Thread(target=query, daemon=True).start()

@@ -48,10 +48,16 @@ def _has_extensions(frame: pl.DataFrame) -> bool:
 
 def _column(cells: Cells, name: str) -> pl.Series:
     """A declared category is a category, even if its values look like numbers."""
+    if is_from("pandas", cells, "Categorical") and _are_times(cells.categories):
+        cells = cells.rename_categories(str)  # As they print, which is what an export is given.
     series = as_series(cells, name)
     if _is_declared_category(cells) and not (series.dtype.is_nested() or series.dtype == pl.Object):
         return as_text(series).cast(pl.Categorical)
     return series
+
+
+def _are_times(index: Any) -> bool:
+    return index.dtype.kind == "m" or is_from("pandas", index, "PeriodIndex")
 
 
 def _is_declared_category(cells: Cells) -> bool:

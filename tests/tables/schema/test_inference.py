@@ -44,7 +44,7 @@ SENTENCES = [f"the parcel came {n} days late" for n in range(30)]
         ("style", ["1Story", "2Story", "1.5Fin"], "category", ""),
         ("version", ["1.2.10", "1.3.11"], "category", ""),
         ("season", ["2010-11", "2011-12", "2012-13"], "category", ""),
-        ("parent", [f"{n / 10:04}" for n in range(11, 99)] + ["A", "B"] * 2, "category", ""),
+        ("parent", [f"{n / 10:04}" for n in range(11, 99)] * 2 + ["A", "B"], "category", ""),
         ("subject", [*map(str, range(100, 160)), "207a", "207b", "208a"] * 2, "category", ""),
         ("band", ["18-25", "26-35"], "category", ""),
         ("order_date", [45300, 45301], "date", "spreadsheet day numbers"),

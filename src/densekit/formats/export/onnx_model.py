@@ -148,7 +148,8 @@ def _outputs(results: Tensor, record: Record) -> None:
 
 def _labels(graph: Graph, labels: Array) -> Tensor:
     """Numbers and booleans keep their type; anything else is text."""
-    narrowed = np.array(labels.tolist()) if labels.dtype == object else labels
+    are_scalars = labels.dtype == object and all(map(np.isscalar, labels))
+    narrowed = np.array(labels.tolist()) if are_scalars else labels
     if narrowed.dtype.kind in "biuf":
         return graph.constant(narrowed, narrowed.dtype)
-    return graph.constant([str(label) for label in labels], object)
+    return graph.constant(Classes(labels).texts, object)

@@ -84,6 +84,7 @@ def _usual_spellings(column: Column) -> set[str]:
     texts.update(case(word) for word in words for case in (str.lower, str.upper, str.title))
     texts.update(padded for word in (*column.levels, "?") for padded in (f" {word}", f"{word} "))
     texts.update(f"{key}.0" for key in keys if key.isdigit())
+    texts.update(level.removesuffix(" 00:00:00") for level in column.levels)
     # Python writes some floats, and float32 ones once widened, otherwise than polars does.
     for value in map(_meaning, column.levels):
         if isinstance(value, float):
