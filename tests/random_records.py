@@ -12,7 +12,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import IDENTITY_LINK
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
-from densekit.spec.features import Curve, Missing, PerLevel, Scaled
+from densekit.spec.features import Cross, Curve, Missing, Pair, PerLevel, Scaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Column, Kind, Schema
 
@@ -57,15 +57,20 @@ def table_record(n_outputs=1, link=IDENTITY_LINK, target=None, dtype=np.float32,
         Curve(3, np.array([1.7e9]), np.array([0.4]), 0.9),
         PerLevel(2, np.arange(n_codes, dtype=np.float64) - 1),
         Missing(0),
+        Cross((2, 2), (1, 10), rng.normal(size=120).astype(np.float32)),
+        Cross((2, 2, 2), (996, 5, 618), rng.normal(size=997)),
+        Pair((4, 3), trace(lambda a, b: a / b, 2), np.linspace(0.58, 0.59, 9), np.arange(9.0), 2),
+        Pair((0, 0), trace(lambda a, b: a / (b - b), 2), np.zeros(1), np.ones(1), -0.5),
+        Pair((0, 4), trace(lambda a, b: a - b, 2), np.array([-3, 2]) - 1e9, np.arange(2.0), 0.3),
         PerLevel(2, rng.normal(size=n_codes)),
     )
     fronts = [
-        (Copy(0, 3), Cosine(0, 3, 5, 2), Lookup(6, n_codes - 3, 3), Copy(7, 2)),
+        (Copy(0, 3), Cosine(0, 3, 5, 2), Lookup(6, n_codes - 3, 3), Copy(7, 7)),
         (Ramps(3, 3, 7, 2), Copy(1, 1), Lookup(6, n_codes, 1), Lookup(7, 2, 2)),
         (),
     ]
     networks = [
-        random_network([9, 19, 8, n_outputs], "silu", dtype, seed, fronts[seed % 3], blended=True)
+        random_network([14, 19, 8, n_outputs], "silu", dtype, seed, fronts[seed % 3], blended=True)
         for seed in range(4)
     ]
     shares = [0.4, 0.3, 0.2, 0.1]
@@ -87,7 +92,7 @@ def table_rows(record, n_rows=60):
 def reference(record, X):
     """Return the outputs after the link and the target's scaling."""
     if record.schema:
-        X = np.column_stack([_feature(record.schema, feature, X) for feature in record.features])
+        X = reference_inputs(record.features, [_values(each, X) for each in record.schema.columns])
     total = 0
     for member in record.members:
         z = _network(member.network, np.asarray(X, np.float64))
@@ -100,12 +105,28 @@ def reference(record, X):
     return total
 
 
-def _feature(schema, feature, rows):
-    column = schema.columns[feature.column]
-    x = rows[column.name]
+def _values(column, rows):
+    if column.kind is not Kind.CATEGORY:
+        return rows.get(column.name)
+    codes = {"": 0} | {level: 2 + i for i, level in enumerate(column.levels)}
+    return np.array([codes.get(cell, 1) for cell in rows[column.name]])
+
+
+def reference_inputs(features, columns):
+    """Return what the features make of each column's numbers or codes."""
+    return np.column_stack([_feature(feature, columns) for feature in features])
+
+
+def _feature(feature, columns):
+    if isinstance(feature, Cross):
+        keys = np.array(feature.multipliers) @ [columns[place] for place in feature.columns]
+        return feature.values[keys % len(feature.values)]
+    if isinstance(feature, Pair):
+        [x] = compute(feature.formula, *(columns[place] for place in feature.columns))
+        return np.where(np.isfinite(x), np.interp(x, feature.knots, feature.values), feature.fill)
+    x = columns[feature.column]
     if isinstance(feature, PerLevel):
-        codes = {"": 0} | {level: 2 + i for i, level in enumerate(column.levels)}
-        return feature.values[[codes.get(cell, 1) for cell in x]]
+        return feature.values[x]
     if isinstance(feature, Missing):
         return np.isnan(x)
     if isinstance(feature, Curve):

@@ -8,7 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_records import array_record, quantities, reference, table_record, table_rows
+from random_records import (
+    array_record,
+    quantities,
+    random_network,
+    reference,
+    table_record,
+    table_rows,
+)
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -19,7 +26,7 @@ from densekit.formulas import tanh
 from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import SOFTMAX_LINK
-from densekit.spec.details import DropInDetails
+from densekit.spec.details import DropInDetails, ErrorProfile, Intervals, TabularDetails, Validation
 from densekit.spec.record import Classes
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -208,6 +215,59 @@ def test_a_formula_with_two_results_is_refused(saved):
         next(fields for name, fields in document["objects"] if name == "Formula")["outputs"] *= 2
 
     with pytest.raises(ModelFileError, match="one value to one"):
+        read_record(rewritten(saved, change))
+
+
+INTERVALS = Intervals(
+    (ErrorProfile(np.arange(3.0), np.ones(3), np.arange(5.0)),),
+    (random_network([15, 3]),),
+    np.zeros(1),
+    np.ones(1),
+    np.zeros((5, 1)),
+)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"profiles": ()},
+        {"profiles": (ErrorProfile(np.arange(3.0), np.ones(2), np.ones(5)),)},
+        {"profiles": (ErrorProfile(np.arange(3.0), np.ones(3), np.ones(0)),)},
+        {"profiles": (ErrorProfile(np.arange(3.0), np.ones(3), np.full(5, np.inf)),)},
+        {"networks": (random_network([14, 3]),)},
+        {"networks": (random_network([15, 2]),)},
+        {"centres": None},
+        {"spreads": np.zeros(1)},
+        {"gap_errors": np.zeros((6, 1))},
+        {"gap_errors": np.full((5, 1), np.nan)},
+    ],
+)
+def test_unusable_intervals_are_refused(change):
+    def check(intervals):
+        details = TabularDetails(Validation("rmse", 1.0, 2.0, "", 10), intervals)
+        record = table_record(target=quantities(1))
+        model_file.check_record(dataclasses.replace(record, details=details))
+
+    check(INTERVALS)
+    with pytest.raises(ValueError, match=r"intervals do not fit|not finite"):
+        check(dataclasses.replace(INTERVALS, **change))
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "message"),
+    [
+        ("Cross", {"multipliers": [1, 120]}, "multiplier below"),
+        ("Cross", {"multipliers": [1, -1]}, "multiplier below"),
+        ("Cross", {"columns": [2, 0]}, "does not fit column 0"),
+        ("Pair", {"columns": [0, 2]}, "does not fit column 2"),
+        ("Pair", {"fill": {"float": "inf"}}, "Pair.fill .* not finite"),
+    ],
+)
+def test_unusable_interactions_are_refused(saved, name, fields, message):
+    def change(document, _):
+        next(own for each, own in document["objects"] if each == name).update(fields)
+
+    with pytest.raises(ModelFileError, match=message):
         read_record(rewritten(saved, change))
 
 

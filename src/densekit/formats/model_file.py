@@ -18,8 +18,10 @@ from densekit.formats.serialisation import Tensors, UnknownNameError, decode, en
 from densekit.formulas.activations import CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.features import Scaled
+from densekit.spec.details import Intervals, TabularDetails
+from densekit.spec.features import Pair, Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Quantities, Record
 
@@ -128,29 +130,67 @@ def check_record(record: Record) -> None:
     ):
         if count > limit:
             raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
+    if intervals := _intervals_of(record):
+        _check_intervals(intervals, record, n_columns)
     for name, numbers in _numbers(record):
         if not np.isfinite(numbers).all():
             raise ValueError(f"{name} holds a value that is not finite")
-    for formula in _formulas(record):
-        if (formula.n_inputs, len(formula.outputs)) != (1, 1):
+    for formula, n_inputs in _formulas(record):
+        if (formula.n_inputs, len(formula.outputs)) != (n_inputs, 1):
             raise ValueError("a formula does not map one value to one")
-        trace(formula)  # Raises if it is nested too deeply to be compiled.
+        trace(formula, n_inputs)  # Raises if it is nested too deeply to be compiled.
 
 
-def _formulas(record: Record) -> set[Formula]:
-    parts: list[object] = [*record.features]
-    for member in record.members:
-        parts += [member.link, *(layer.activation for layer in member.network.architecture.layers)]
-    return {part.formula for part in parts if isinstance(part, Scaled | Link | CustomActivation)}
+def _intervals_of(record: Record) -> Intervals | None:
+    return record.details.intervals if isinstance(record.details, TabularDetails) else None
+
+
+def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> None:
+    n_targets, gaps = record.n_outputs, intervals.gap_errors
+    fits = [len(intervals.profiles) == n_targets]
+    fits.append(gaps is None or gaps.shape == (n_columns, n_targets))
+    for profile in intervals.profiles:
+        fits.append(profile.predictions.shape == profile.errors.shape)
+        fits += [values.ndim == 1 and len(values) > 0 for values in vars(profile).values()]
+    for network in intervals.networks:
+        ends = network.architecture.n_inputs, network.architecture.n_outputs
+        fits.append(ends == (record.n_inputs + n_targets, 3 * n_targets))
+    if intervals.networks:
+        fits += [np.shape(each) == (n_targets,) for each in (intervals.centres, intervals.spreads)]
+        fits.append(all(fits) and bool(np.all(intervals.spreads)))
+    if not all(fits):
+        raise ValueError("its intervals do not fit its columns and targets")
+
+
+def _networks(record: Record) -> list[Network]:
+    intervals = _intervals_of(record)
+    return [*(m.network for m in record.members), *(intervals.networks if intervals else ())]
+
+
+def _formulas(record: Record) -> set[tuple[Formula, int]]:
+    """Return each formula with the number of values that it is given."""
+    parts: list[object] = [*record.features, *(member.link for member in record.members)]
+    for network in _networks(record):
+        parts += [layer.activation for layer in network.architecture.layers]
+    return {
+        (part.formula, 2 if isinstance(part, Pair) else 1)
+        for part in parts
+        if isinstance(part, Scaled | Pair | Link | CustomActivation)
+    }
 
 
 def _numbers(record: Record) -> Iterator[tuple[str, Any]]:
     """Yield, with a name, every number and array that a prediction is computed from."""
     for member in record.members:
         yield "a network's share", member.weight
-        yield from member.network.parameters.items()
-    scaling = [record.target] if isinstance(record.target, Quantities) else []
-    for part in (*record.features, *scaling):
+    for network in _networks(record):
+        yield from network.parameters.items()
+    parts: list[object] = [*record.features]
+    if isinstance(record.target, Quantities):
+        parts.append(record.target)
+    if intervals := _intervals_of(record):
+        parts += [intervals, *intervals.profiles]
+    for part in parts:
         for name, value in vars(part).items():
             if isinstance(value, int | float | np.ndarray):
                 yield (

@@ -92,6 +92,12 @@ def columns_read(feature: Feature) -> tuple[int, ...]:
     return feature.columns if isinstance(feature, Cross | Pair) else (feature.column,)
 
 
+def slopes_of(curve: Curve | Pair) -> Array:
+    """Return the slope after each knot, in float64. That after the last is zero."""
+    rises, runs = (np.diff(np.asarray(each, np.float64)) for each in (curve.values, curve.knots))
+    return np.append(rises / runs, 0)
+
+
 def _check_curve(knots: Array, values: Array) -> None:
     matched = knots.ndim == 1 and knots.shape == values.shape
     if not (matched and len(knots) and (np.diff(knots) > 0).all()):

@@ -14,7 +14,7 @@ import densekit as dk
 from densekit.formats.atomic import WriteError
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK
-from densekit.spec.record import Classes
+from densekit.spec.record import Classes, Quantities
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
@@ -38,6 +38,12 @@ def test_the_jacobian_matches_differences(tmp_path, activation, n_outputs, link,
     X, steps = np.random.default_rng(0).normal(size=(5, 4)), 1e-6 * np.eye(4)
     slopes = [(model.predict(X + step)[0] - model.predict(X - step)[0]) / 2e-6 for step in steps]
     assert relative_error(model.jacobian(X), np.stack(slopes, axis=2)) < 1e-7
+
+
+def test_several_quantiles_each_have_a_name(tmp_path):
+    target = Quantities(np.zeros(2), np.ones(2), names=("price",), quantiles=(0.9, 0.1))
+    model = Compiled(export(table_record(2, target=target), tmp_path / "net.c"))
+    assert model.names("output_names") == ["price_0.9", "price_0.1"]
 
 
 def test_optimised_code_gives_several_threads_the_same_answers(tmp_path):

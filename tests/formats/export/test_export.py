@@ -15,7 +15,7 @@ from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.expression import PRIMITIVES, trace
 from densekit.formulas.losses import LOGISTIC_LINK, LOSSES, SOFTMAX_LINK, Link
-from densekit.spec.features import Missing, PerLevel, Scaled
+from densekit.spec.features import Cross, Missing, PerLevel, Scaled
 from densekit.spec.record import Classes, Quantities
 from densekit.spec.schema import Column, Kind, Schema
 
@@ -90,7 +90,13 @@ def test_a_table_with_every_feature_and_block(run, dtype):
 
 
 @pytest.mark.parametrize(
-    "feature", [Missing(0), Scaled(0, 0, 1, trace(lambda z: 3.0)), PerLevel(1, np.arange(4.0))]
+    "feature",
+    [
+        Missing(0),
+        Scaled(0, 0, 1, trace(lambda z: 3.0)),
+        PerLevel(1, np.arange(4.0)),
+        Cross((1,), (2,), np.arange(5.0)),
+    ],
 )
 def test_a_table_with_a_column_that_no_feature_reads(run, feature):
     schema = Schema((Column("a", Kind.NUMBER), Column("b", Kind.CATEGORY, levels=("p", "q"))))
@@ -127,6 +133,18 @@ def test_a_classifier_gives_probabilities_and_labels(run, labels):
     probabilities, chosen = run(record, X)
     assert relative_error(probabilities, expected) < 3e-6
     assert chosen == list(map(str, labels[expected.argmax(axis=1)]))
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_the_threshold_decides_between_two_labels(run, positive, n_outputs):
+    labels, X = np.array(["no", "yes"]), rows(4)
+    record = array_record([4, n_outputs], link=LOGISTIC_LINK if n_outputs == 1 else SOFTMAX_LINK)
+    own = reference(record, X)[:, -1] if positive else 1 - reference(record, X)[:, -1]
+    threshold = float(np.sort(own)[4:6].mean())
+    record = replace(record, target=Classes(labels, positive=positive, threshold=threshold))
+    expected = np.where(own > threshold, labels[positive], labels[1 - positive])
+    assert run(record, X)[1] == list(expected) != list(labels[run(record, X)[0].argmax(axis=1)])
 
 
 def test_huge_logits_give_probabilities(run):

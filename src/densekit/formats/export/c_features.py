@@ -10,7 +10,7 @@ import numpy as np
 
 from densekit.formats.export.c_source import Source, c_type, loop, table, text
 from densekit.formats.export.common import Spellings, columns_of, feature_groups, starts_of
-from densekit.spec.features import Missing, PerLevel, Scaled
+from densekit.spec.features import Cross, Missing, Pair, PerLevel, Scaled, columns_read
 from densekit.spec.record import Record
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind
 
@@ -40,6 +40,11 @@ const double slope = (values[high] - values[low]) / (knots[high] - knots[low]);
 return values[low] + slope * (x - knots[low]);"""
 
 
+_CURVE_SIGNATURE = (
+    "double @(double x, const double *knots, const double *values, long low, long end)"
+)
+
+
 def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[str]:
     """Return statements that declare x and fill it from `numbers` and `categories`."""
     real = c_type(record.members[0].network.dtype)
@@ -47,12 +52,13 @@ def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[
     categories = columns_of(record, Kind.CATEGORY)
     slots = {column: slot for group in (measures, categories) for slot, column in enumerate(group)}
     lines = [f"{real} x[{record.n_inputs}];", "(void)numbers, (void)categories;"]
-    if any(isinstance(feature, PerLevel) for feature in record.features):
+    if any(isinstance(feature, PerLevel | Cross) for feature in record.features):
         lines += _code_lines(source, [spellings[column] for column in categories])
     for positions in feature_groups(record):
         features = [record.features[position] for position in positions]
-        slot = _integers(source, "slots", (slots[feature.column] for feature in features))
-        value = _value(source, features, f"{slot}[i]")
+        operands = zip(*map(columns_read, features), strict=True)
+        own = [_integers(source, "slots", (slots[c] for c in each)) + "[i]" for each in operands]
+        value = _value(source, features, own)
         place = _integers(source, "inputs", positions)
         lines.append(loop("i", len(features), f"x[{place}[i]] = ({real})({value});"))
     return lines
@@ -76,32 +82,47 @@ def _code_lines(source: Source, columns: Sequence[dict[str, int]]) -> list[str]:
     return [f"long codes[{len(columns)}];", loop("i", len(columns), f"codes[i] = {call};")]
 
 
-def _value(source: Source, features: Sequence[Any], slot: str) -> str:
+def _value(source: Source, features: Sequence[Any], slots: Sequence[str]) -> str:
     """Return an expression for feature i, of features that are all of one kind."""
 
     def field(name: str) -> str:
-        values = [getattr(feature, name) for feature in features]
-        return source.array(name, np.hstack(values).astype(np.float64))
+        values = np.hstack([getattr(feature, name) for feature in features])
+        is_table = name == "values" and values.dtype == np.float32
+        return source.array(name, values if is_table else values.astype(np.float64))
 
-    first, x = features[0], f"numbers[{slot}]"
-    if isinstance(first, PerLevel):
+    first, x = features[0], f"numbers[{slots[0]}]"
+    if isinstance(first, PerLevel | Cross):
         start = _integers(source, "starts", starts_of([f.values for f in features]))
-        return f"{field('values')}[{start}[i] + codes[{slot}]]"
+        cell = _cell(source, features, slots) if isinstance(first, Cross) else f"codes[{slots[0]}]"
+        return f"{field('values')}[{start}[i] + {cell}]"
     if isinstance(first, Missing):
         return f"isnan({x}) ? 1 : 0"
     if isinstance(first, Scaled):
         formula = source.formula("scaled", first.formula, "double")
         present = f"{formula}(({x} - {field('centre')}[i]) / {field('scale')}[i])"
-    else:
-        signature = (
-            "double @(double x, const double *knots, const double *values, long low, long end)"
-        )
-        curve, span = (
-            source.function("curve", signature, _CURVE),
-            _span(source, [f.knots for f in features]),
-        )
-        present = f"{curve}({x}, {field('knots')}, {field('values')}, {span})"
-    return f"isnan({x}) ? {field('fill')}[i]\n    : {present}"
+        return f"isnan({x}) ? {field('fill')}[i]\n    : {present}"
+    absent = f"isnan({x})"
+    if isinstance(first, Pair):
+        x = f"{source.formula('pair', first.formula, 'double')}({x}, numbers[{slots[1]}])"
+        absent = f"!isfinite({x})"
+    knots, values = (
+        source.array(name, np.hstack([getattr(f, name) for f in features], dtype=np.float64))
+        for name in ("knots", "values")
+    )
+    curve = source.function("curve", _CURVE_SIGNATURE, _CURVE)
+    span = _span(source, [feature.knots for feature in features])
+    return f"{absent} ? {field('fill')}[i]\n    : {curve}({x}, {knots}, {values}, {span})"
+
+
+def _cell(source: Source, crosses: Sequence[Cross], slots: Sequence[str]) -> str:
+    """Return an expression for the cell of cross i. A long may have only 32 bits."""
+    multipliers = zip(*(cross.multipliers for cross in crosses), strict=True)
+    terms = [
+        f"(long long){_integers(source, 'multipliers', each)}[i] * codes[{slot}]"
+        for each, slot in zip(multipliers, slots, strict=True)
+    ]
+    sizes = _integers(source, "sizes", (len(cross.values) for cross in crosses))
+    return "(" + "\n    + ".join(terms) + f") % {sizes}[i]"
 
 
 def _span(source: Source, parts: Sequence[Any]) -> str:

@@ -10,7 +10,14 @@ from densekit.formats.export.c_domain import domain_comments
 from densekit.formats.export.c_features import feature_lines
 from densekit.formats.export.c_network import NetworkCode
 from densekit.formats.export.c_source import Source, block, c_type, loop, table, text
-from densekit.formats.export.common import Spellings, columns_of, final_map, n_results, result_dtype
+from densekit.formats.export.common import (
+    Spellings,
+    columns_of,
+    final_map,
+    n_results,
+    result_dtype,
+    result_names,
+)
 from densekit.formulas.expression import trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Link
@@ -53,6 +60,14 @@ def c_files(
     }
 
 
+def _deciding_lines(target: Classes) -> list[str]:
+    if len(target.labels) == 2:
+        positive, threshold = target.positive, float(target.threshold)
+        return [f"return y[{positive}] > {threshold!r} ? {positive} : {1 - positive};"]
+    choose = loop("j", len(target.labels), "if (y[j] > y[best]) best = (int)j;")
+    return ["int best = 0;", choose, "return best;"]
+
+
 class _Model:
     """The public names: their definitions in `source`, and their `declarations`."""
 
@@ -85,7 +100,7 @@ class _Model:
         if isinstance(target, Classes):
             self._names("labels", target.texts)
         elif isinstance(target, Quantities):
-            self._names("output_names", list(target.names))
+            self._names("output_names", result_names(target))
 
     def _count(self, what: str, count: int) -> None:
         self.declarations.append(f"#define {self.prefix.upper()}_N_{what} {count}")
@@ -124,9 +139,8 @@ class _Model:
             comment = "Writes the probability of each label to y, for one row."
             if not target.multilabel:
                 returned = "int"
-                comment += " Returns the likeliest's position."
-                choose = loop("j", count, "if (y[j] > y[best]) best = (int)j;")
-                body += ["int best = 0;", choose, "return best;"]
+                comment += " Returns the predicted one's position."
+                body += _deciding_lines(target)
         if record.schema:
             comment += f"\n{_TABLE_COMMENT}"
         signature = f"{returned} {self.prefix}_predict({inputs}, {self.result} y[{count}])"

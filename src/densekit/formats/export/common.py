@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from densekit.spec.arrays import Array
+from densekit.spec.features import columns_read
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
 
@@ -24,7 +25,8 @@ def feature_groups(record: Record) -> list[list[int]]:
     """Return the positions of features that one piece of code can compute together."""
     groups: dict[object, list[int]] = {}
     for position, feature in enumerate(record.features):
-        groups.setdefault((type(feature), getattr(feature, "formula", None)), []).append(position)
+        key = type(feature), getattr(feature, "formula", None), len(columns_read(feature))
+        groups.setdefault(key, []).append(position)
     return list(groups.values())
 
 
@@ -48,6 +50,13 @@ def final_map(record: Record) -> tuple[Array, Array] | None:
 
 def n_results(record: Record) -> int:
     return len(record.target.labels) if isinstance(record.target, Classes) else record.n_outputs
+
+
+def result_names(target: Quantities) -> list[str]:
+    """Return the targets' names, or with several quantiles a name for each, such as price_0.9."""
+    if len(target.quantiles) < 2:
+        return list(target.names)
+    return [f"{name}_{q}" for name in target.names or ["quantile"] for q in target.quantiles]
 
 
 def result_dtype(record: Record) -> np.dtype[Any]:

@@ -11,7 +11,17 @@ import numpy as np
 from densekit.formats.export.common import Spellings, feature_groups, starts_of
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
 from densekit.spec.arrays import Array
-from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled
+from densekit.spec.features import (
+    Cross,
+    Curve,
+    Feature,
+    Missing,
+    Pair,
+    PerLevel,
+    Scaled,
+    columns_read,
+    slopes_of,
+)
 from densekit.spec.record import Record
 from densekit.spec.schema import UNSEEN_CODE
 
@@ -24,8 +34,8 @@ def table_inputs(
     groups, parts = feature_groups(record), []
     for positions in groups:
         features = [record.features[position] for position in positions]
-        x = join([columns[feature.column] for feature in features])
-        parts.append(_features(x, features))
+        operands = zip(*map(columns_read, features), strict=True)
+        parts.append(_features(features, *(join([columns[c] for c in each]) for each in operands)))
     order = np.argsort(np.concatenate(groups))
     return join(parts).pick(order, axis=1)
 
@@ -45,11 +55,17 @@ def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
     return encoded.expand(1)
 
 
-def _features(x: Tensor, features: Sequence[Any]) -> Tensor:
+def _features(features: Sequence[Any], x: Tensor, *others: Tensor) -> Tensor:
+    """`x` holds each feature's first column, and `others` any further ones."""
     first: Feature = features[0]
-    if isinstance(first, PerLevel):
+    if isinstance(first, PerLevel | Cross):
         tables = [f.values for f in features]
-        return _stacked(x, tables).pick(x + starts_of(tables))
+        cells = _cells([x, *others], features) if isinstance(first, Cross) else x
+        return _stacked(x, tables).pick(cells + starts_of(tables))
+    if isinstance(first, Pair):
+        x = x.through(first.formula, *others)
+        missing = (x - x).then("IsNaN", gives=bool)  # True of infinities too.
+        return _curves(x.where(missing, 0), features).where(missing, [f.fill for f in features])
     missing = x.then("IsNaN", gives=bool)
     if isinstance(first, Missing):
         return missing.cast(np.float64)
@@ -61,11 +77,17 @@ def _features(x: Tensor, features: Sequence[Any]) -> Tensor:
     return present.where(missing, [f.fill for f in features])
 
 
-def _curves(x: Tensor, curves: Sequence[Curve]) -> Tensor:
+def _cells(codes: Sequence[Tensor], crosses: Sequence[Cross]) -> Tensor:
+    multipliers = zip(*(cross.multipliers for cross in crosses), strict=True)
+    first, *others = (each * own for each, own in zip(codes, multipliers, strict=True))
+    return sum(others, first).then("Mod", [len(cross.values) for cross in crosses])
+
+
+def _curves(x: Tensor, curves: Sequence[Curve | Pair]) -> Tensor:
     """Bisect for the last knot at or below x, in all the curves' knots laid end to end."""
     knots = _stacked(x, [curve.knots for curve in curves])
     values = _stacked(x, [curve.values for curve in curves])
-    slopes = _stacked(x, [np.append(np.diff(c.values) / np.diff(c.knots), 0) for c in curves])
+    slopes = _stacked(x, [slopes_of(curve) for curve in curves])
     lengths = np.array([len(curve.knots) for curve in curves])
     found = x.graph.constant(starts_of([curve.knots for curve in curves]), np.int64)
     last = np.cumsum(lengths) - 1

@@ -137,13 +137,22 @@ def _outputs(results: Tensor, record: Record) -> None:
         if target.multilabel:
             graph.output("prediction", (results.like(0.5) < results).cast(np.int64), matrix)
         else:
-            best = results.then("ArgMax", gives=np.int64, axis=1, keepdims=0)
+            best = _decision(results, target)
             graph.output("prediction", _labels(graph, target.labels).pick(best), ["rows"])
         graph.output("probabilities", results, matrix)
     elif isinstance(target, Quantities) and target.flat:
         graph.output("prediction", results.then("Squeeze", graph.constant([1], np.int64)), ["rows"])
     else:
         graph.output("prediction", results, matrix)
+
+
+def _decision(probabilities: Tensor, target: Classes) -> Tensor:
+    """Return the position of each row's predicted label."""
+    if len(target.labels) != 2:
+        return probabilities.then("ArgMax", gives=np.int64, axis=1, keepdims=0)
+    own = probabilities.pick(target.positive, axis=1)
+    is_positive = own.like(target.threshold) < own
+    return (is_positive if target.positive else is_positive.then("Not")).cast(np.int64)
 
 
 def _labels(graph: Graph, labels: Array) -> Tensor:
