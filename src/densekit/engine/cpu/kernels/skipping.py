@@ -1,9 +1,9 @@
 """Products that skip the left operand's zeros, of which ReLU makes half or more.
 
-A tile is one or two rows by a strip of vectors. For each row a bit mask lists which of 64 depths
-are not zero, and each of those costs one load per multiply-add, so the 64 rows of the strip must
-stay in the first-level cache while all the left operand's rows go by. Sums run in order of depth,
-as in a dense tile, and so give the same bits.
+A tile is one row by a strip of vectors. A bit mask lists which of 64 depths are not zero, and each
+of those costs one load per multiply-add, so the 64 rows of the strip must stay in the first-level
+cache while all the left operand's rows go by. Sums run in order of depth, as in a dense tile, and
+so give the same bits.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
 
 _STRIP_VECTORS = 8  # Of the right operand, as it is stored.
-_MOST_SHARING = 6  # Up to this many vectors, two rows share a tile.
 _DEPTHS = 64
 
 
@@ -76,11 +75,8 @@ def _mask_columns(code: KernelCode, operands: Operands, n_rows: Number, masks: _
 def skipping_tiles(
     code: KernelCode, operands: Operands, prefetch: Prefetch | None
 ) -> Iterator[Tile]:
-    """Cover the product, and a row of padding if its height is odd.
-
-    A transposed product must start at a panel of the left operand.
-    """
-    n_rows = (operands.stop - operands.start + 1) // 2 * 2
+    """Cover the product. A transposed one must start at a panel of the left operand."""
+    n_rows = operands.stop - operands.start
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
     strip = strip_width(code.simd, operands.right.is_bfloat16)
     masks = _Masks((code.workspace.cast(code.real) + n_rows * strip).cast(INT32), stride)
@@ -107,85 +103,54 @@ def _strip(
     prefetch: Prefetch | None,
 ) -> Iterator[Tile]:
     """Cover `n_vectors` of columns. Between blocks of depths, the sums wait in the workspace."""
-    height = 2 if n_vectors <= _MOST_SHARING * operands.depths_at_once else 1
-    width, last = n_vectors * code.lanes, (operands.depth - 1) // _DEPTHS * _DEPTHS
+    offsets = range(0, n_vectors * code.lanes, code.lanes)
+    last = (operands.depth - 1) // _DEPTHS * _DEPTHS
     for depth in code.range(0, operands.depth, _DEPTHS):
-        for row in code.range(0, operands.stop - operands.start, height):
-            first = operands.start + row
-            if prefetch:
-                with code.when(depth.equals(last)):
-                    prefetch(first, code.integer(height), column, code.integer(width))
-            sums = [
-                [code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(height)
-            ]
-            waiting = code.workspace.cast(code.real) + row * width
-            places = [
-                (total, waiting + (i * width + j * code.lanes))
-                for i, totals in enumerate(sums)
-                for j, total in enumerate(totals)
-            ]
+        for row in code.range(0, operands.stop - operands.start):
+            waiting = code.workspace.cast(code.real) + row * offsets.stop
+            sums = [code.variable(code.vector(0)) for _ in offsets]
             with code.when(depth > 0):
-                for total, place in places:
-                    total.value = place.load()
-            rows = [
-                _SparseSum(
-                    code, operands, (first + i, depth, column), masks.block(depth, row + i), totals
-                )
-                for i, totals in enumerate(sums)
-            ]
-            _add_all(code, rows)
+                for j, total in zip(offsets, sums, strict=True):
+                    total.value = (waiting + j).load()
+            position = operands.start + row
+            _add_block(code, operands, (position, depth, column), masks.block(depth, row), sums)
             for finished in code.either(depth.equals(last)):
                 if finished:
-                    yield operands.tile(first, column, [[t.value for t in each] for each in sums])
+                    if prefetch:
+                        prefetch(position, code.integer(1), column, code.integer(offsets.stop))
+                    yield operands.tile(position, column, [[total.value for total in sums]])
                 else:
-                    for total, place in places:
-                        place.store(total.value)
+                    for j, total in zip(offsets, sums, strict=True):
+                        (waiting + j).store(total.value)
 
 
-class _SparseSum:
-    """One row's sums over the depths that a mask lists, from a (row, depth, column) corner."""
-
-    def __init__(
-        self,
-        code: KernelCode,
-        operands: Operands,
-        corner: tuple[Number, Number, Number],
-        mask: Number,
-        sums: list[Variable],
-    ) -> None:
-        self._code, self._operands, self._sums = code, operands, sums
-        (row, depth, column), left = corner, operands.left.panelled()
-        self._values = left.at(depth, row) if operands.transposed else left.at(row, depth)
-        self._weights = operands.right.panelled().at(depth, column)
-        count = mask.intrinsic("ctpop")
-        if operands.depths_at_once == 2:
-            # An odd count takes the first zero along.
-            mask, count = mask | (mask + count % 2), (count + 1) // 2
-        self.mask, self.n_terms = code.variable(mask), count
-
-    def add_term(self) -> None:
-        code, operands, panel = self._code, self._operands, self._code.panel
-        values, rows = [], []
+def _add_block(
+    code: KernelCode,
+    operands: Operands,
+    corner: tuple[Number, Number, Number],
+    bits: Number,
+    sums: list[Variable],
+) -> None:
+    """Add the depths that `bits` lists to one row's sums, from a (row, depth, column) corner."""
+    (row, depth, column), left, panel = corner, operands.left.panelled(), code.panel
+    values = left.at(depth, row) if operands.transposed else left.at(row, depth)
+    weights = operands.right.panelled().at(depth, column)
+    if left.is_bfloat16:
+        bits |= bits + bits.intrinsic("ctpop") % 2  # An odd count takes the first zero along.
+    mask = code.variable(bits)
+    with code.forever() as leave:
+        leave.unless(mask.value.is_not_zero())
+        places, rows = [], []
         for _ in range(operands.depths_at_once):
-            k = self.mask.value.lowest_bit()
-            self.mask.value &= self.mask.value - 1
-            across = k // panel * (operands.left.panel_stride - panel) + k
-            values.append(self._values + (k * panel if operands.transposed else across))
-            rows.append(self._weights + k * panel)
-        paired = operands.left.is_bfloat16
-        value = bfloat16.broadcast_pair(code, *values) if paired else code.vector(values[0][0])
-        vectors = operands.right_vectors(code, rows, len(self._sums))
-        for vector, total in zip(vectors, self._sums, strict=True):
+            k = mask.value.lowest_bit()
+            mask.value &= mask.value - 1
+            across = k // panel * (left.panel_stride - panel) + k
+            places.append(values + (k * panel if operands.transposed else across))
+            rows.append(weights + k * panel)
+        value = (
+            bfloat16.broadcast_pair(code, *places)
+            if left.is_bfloat16
+            else code.vector(places[0][0])
+        )
+        for vector, total in zip(operands.right_vectors(code, rows, len(sums)), sums, strict=True):
             total.value = operands.multiply_add(code, value, vector, total.value)
-
-
-def _add_all(code: KernelCode, rows: list[_SparseSum]) -> None:
-    """Two rows take turns while both have terms, which hides the multiplier's latency."""
-    if len(rows) == 2:
-        for _ in code.range(0, rows[0].n_terms.at_most(rows[1].n_terms)):
-            for row in rows:
-                row.add_term()
-    for row in rows:
-        with code.forever() as leave:
-            leave.unless(row.mask.value.is_not_zero())
-            row.add_term()
