@@ -27,9 +27,9 @@ from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.operations import loss_formula, operations_of
 
-_WORK_PER_CALL = 2e9  # Multiply-adds in about 50 ms.
+_WORK_PER_CALL = 2e9  # In about 50 ms. Work counts multiply-adds as they cost in float32 on AVX2.
 _SCORED_ROWS = 192  # Validation sums this many losses at a time, on every processor.
-_WORK_PER_THREAD = 1e6  # A thread's least part of a step that repays the waiting.
+_WORK_PER_THREAD = 1.25e6  # A thread's least part of a step that repays the waiting.
 
 
 class CpuLearner(Learner):
@@ -47,7 +47,7 @@ class CpuLearner(Learner):
         n_parameters = self.architecture.n_parameters
         n_sparse = sum(weights.slot_stride for weights, _, _ in self._direct.values())
         work = max(n_parameters - 0.99 * n_sparse, 0) * 3 * setup.batch_size + 50 * n_parameters
-        work *= self.dtype.itemsize / 4
+        work *= 8 / max(simd.lanes, 32 // self.dtype.itemsize) / (2 if self._bfloat16 else 1)
         self.steps_per_call = int(
             np.clip(_WORK_PER_CALL / (work + 1000 * setup.batch_size), 1, 20_000)
         )
