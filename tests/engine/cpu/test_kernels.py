@@ -77,12 +77,12 @@ def test_layers_without_bias_are_right(dtype):
 
 def test_every_activation_is_right(dtype):
     for name in ACTIVATIONS:
-        check_network(reference.architecture_of([5, 19, 3], name, last=name), dtype)
+        check_network(reference.architecture_of([5, 83, 3], name, last=name), dtype)
 
 
 def test_every_loss_is_right(dtype):
     for loss in LOSSES.values():
-        for n_outputs in (1 + loss.link.normalised, 19):
+        for n_outputs in (1 + loss.link.normalised, 3, 67):
             check_network(reference.architecture_of([5, 9, n_outputs]), dtype, loss)
 
 
@@ -137,3 +137,12 @@ def test_an_ensemble_is_the_weighted_sum_of_its_linked_members(dtype):
     )
     for rows in (slice(None), slice(1), slice(50)):
         assert_close(runner(X[rows]), expected[rows], dtype)
+
+
+def test_a_row_is_right_at_every_width_of_strip(dtype):
+    X = np.random.default_rng(0).normal(size=(1, 37)).astype(dtype)
+    for width in (1, 15, 16, 17, 48, 100, 255, 256, 511, 531):
+        architecture = reference.architecture_of([37, width, 5])
+        network = reference.random_network(architecture, dtype)
+        expected = reference.forward(architecture, network.parameters, X)
+        assert_close(Runner([Member(network)], dtype)(X), expected, dtype)

@@ -15,10 +15,6 @@ from densekit.engine.cpu.code import Code
 from densekit.engine.cpu.values import BFLOAT, FLOAT, INT16, INT32, Number, Pointer, call
 
 
-def _is_native(code: Code) -> bool:
-    return "+avx512bf16" in code.simd.target.features.split(",")
-
-
 def _seen_as(vector: Number, element: Any, lanes: int) -> Number:
     return Number(vector.builder, vector.builder.bitcast(vector.ir, ir.VectorType(element, lanes)))
 
@@ -28,7 +24,7 @@ class Bfloat16Pointer(Pointer):
 
     def __init__(self, code: Code, address: Pointer) -> None:
         super().__init__(code.builder, address.ir, INT16, code.lanes)
-        self._native = _is_native(code)
+        self._native = code.simd.target.has("avx512bf16")
 
     def load(self, mask: Number | None = None) -> Number:
         return (super().load(mask).to(INT32) << 16).reinterpreted()
@@ -100,7 +96,7 @@ def in_column_order(sums: Sequence[Number]) -> list[Number]:
 
 def add_pair_products(code: Code, x: Number, y: Number, total: Number) -> Number:
     """Return total + x₁y₁ + x₀y₀, for vectors with a pair in each lane."""
-    if _is_native(code):
+    if code.simd.target.has("avx512bf16"):
         pairs = (_seen_as(z, BFLOAT, 2 * z.lanes).ir for z in (x, y))
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
         return Number(code.builder, call(code.builder, name, total.ir.type, total.ir, *pairs))

@@ -13,6 +13,7 @@ import numpy as np
 from densekit.errors import InputError
 
 TILE_ROWS = 6
+_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 # Held for every call into LLVM. A fork in the middle of one would leave the child's copy locked.
 LLVM_LOCK = threading.Lock()
@@ -49,7 +50,10 @@ class CpuTarget:
 
     @property
     def has_fma(self) -> bool:
-        return self.is_arm or "+fma" in self.features.split(",")
+        return self.is_arm or self.has("fma")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
 
 class Simd(NamedTuple):
@@ -105,7 +109,7 @@ def _target_named(name: str) -> CpuTarget:
     if not name:
         best = next(iter(usable.values()))
         host = replace(best, cpu=cpu, features=features or best.features)
-        return replace(host, has_bfloat16="+avx512bf16" in features.split(","))
+        return replace(host, has_bfloat16=host.has("avx512bf16"))
     if name not in usable:
         raise InputError(f"DENSEKIT_TARGET={name} cannot run here. Use {' or '.join(usable)}.")
     return usable[name]
@@ -114,7 +118,7 @@ def _target_named(name: str) -> CpuTarget:
 def _l2_bytes() -> int | None:
     """Only Linux is asked. A larger cache than the limit here is shared among cores."""
     try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text("ascii")
+        size = _L2_SIZE.read_text("ascii")
         return min(max(int(size.strip().removesuffix("K")), 256), 2048) * 1024
     except (OSError, ValueError):
         return None

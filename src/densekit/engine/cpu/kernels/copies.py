@@ -7,7 +7,7 @@ from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCo
 from densekit.engine.cpu.kernels.tile import Prefetch
 from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer, transposed
 
-_ROWS_AHEAD = 8
+_LINES_AHEAD, _MOST_ROWS_AHEAD = 64, 8  # How far ahead a gather fetches.
 
 
 def vectors_of_row(code: KernelCode, width: Number) -> Iterator[tuple[Number, Number | None]]:
@@ -61,12 +61,18 @@ class Gather(Kernel):
         poison = code.variable(code.vector(0).reinterpreted())
         untyped = code.binding.follow(IoBinding.INPUTS, code.real)
         for inputs in _as_either_float(code, untyped, code.binding[IoBinding.INPUT_BYTES]):
+            per_line = 8 if inputs.element == DOUBLE else 16
+            ahead = (
+                (code.integer(_LINES_AHEAD * per_line) // width)
+                .at_least(2)
+                .at_most(_MOST_ROWS_AHEAD)
+            )
             for row in code.rows():
-                source = inputs + code.source_row(row) * width
-                coming = (inputs + code.source_row(row + _ROWS_AHEAD) * width).cast(BYTE)
-                for offset in code.range(0, width * code.binding[IoBinding.INPUT_BYTES] + 63, 64):
-                    (coming + offset).prefetch()
+                source, coming = (inputs + code.source_row(row + i) * width for i in (0, ahead))
+                (coming + (width - 1)).prefetch()
                 for column, mask in vectors_of_row(code, width):
+                    for j in range(0, code.lanes, per_line):
+                        (coming + column + j).prefetch()
                     values = (source + column).load(mask).to(code.real)
                     poison.value |= (values - values).reinterpreted()
                     out.at(row, column).store(values)

@@ -49,12 +49,15 @@ class _Masks:
 def _mask_rows(code: KernelCode, operands: Operands, n_rows: Number, masks: _Masks) -> None:
     left, lanes = operands.left.panelled(), min(code.panel, 32)
     for depth in code.range(0, operands.depth, _DEPTHS):
+        # An overflow can leave NaN in the padding, for which the right operand has no rows.
+        wanted = code.integer(-1) >> (depth + _DEPTHS - operands.depth).at_least(0)
         for row in code.range(0, n_rows):
             word = code.integer(0)
             for offset in range(0, _DEPTHS, lanes):
                 inside = depth + offset < operands.depth
                 place = left.at(operands.start + row, inside.choose(depth + offset, 0))
-                word |= inside.choose(place.not_zero(lanes).packed(), 0) << offset
+                word |= place.not_zero(lanes).packed() << offset
+            word &= wanted
             for half in (0, 32):
                 masks.at(depth + half, row).store((word >> half).to(INT32))
 

@@ -112,22 +112,22 @@ def _weighted_rows(
 
 
 def _list(code: KernelCode, inputs: Grid, row: Number, depth: Number) -> _SparseRow:
-    """List a buffer's row in the workspace. Its padding is zero, and so is left out."""
+    """List a buffer's row in the workspace, without its padding, which an overflow can spoil."""
     lanes, count = code.lanes, code.variable(0)
     listed = code.workspace.cast(code.real)
     columns = (listed + (depth + (2 * lanes - 1)) // lanes * lanes).cast(INT32)
     for k in code.range(0, depth, lanes):
         place = inputs.at(row, k)
-        if "+avx512f" in code.simd.target.features.split(","):
+        if code.simd.target.has("avx512f"):
             values = place.load()
-            kept = values.is_not_zero()
+            kept = values.is_not_zero() & (depth - k).first_lanes(lanes)
             (listed + count.value).store(values.compressed(kept))
             (columns + count.value).store(k.counting(lanes).compressed(kept))
             count.value += kept.packed().intrinsic("ctpop")
             continue
         for i in range(lanes):
             listed[count.value], columns[count.value] = place[i], (k + i).to(INT32)
-            count.value += place[i].equals(0).choose(0, code.integer(1))
+            count.value += (place[i].is_not_zero() & (k + i < depth)).choose(code.integer(1), 0)
     return _SparseRow(listed, columns, count.value)
 
 
