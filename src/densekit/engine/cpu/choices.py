@@ -72,9 +72,13 @@ def learns_transposed(
     product, above = operations.layers[number]
     below = operations.layers[number - 1][1] if number else None
 
-    def cost(left: Pointwise | None, height: int, width: int) -> float:
+    def cost(left: Pointwise | None, height: int, width: int, when_skipping: float) -> float:
         skips = makes_zeros(left) and skipping_pays(batch, width, simd, bfloat16)
-        return height * round_up(width, simd.lanes) * (0.7 if skips else 1)
+        return height * round_up(width, simd.lanes) * (when_skipping if skips else 1)
 
-    shape = product.n_inputs, product.n_outputs
-    return 1.15 * cost(above, *shape[::-1]) < cost(below, *shape)
+    # Training leaves later layers with more zeros, and the deltas have those of the later one.
+    transposed = cost(above, product.n_outputs, product.n_inputs, 0.6)
+    # Only a first layer would otherwise need no transposed copy.
+    return transposed * (1.05 if below else 1.25) < cost(
+        below, product.n_inputs, product.n_outputs, 0.7
+    )

@@ -126,7 +126,7 @@ class Pass:
 
     def _weights(self, number: int, *, transposed: bool) -> Matrix:
         name, bfloat16 = self.operations.layers[number][0].weights, number in self.bfloat16
-        copy = self.packed.new_copy(name, transposed=transposed, bfloat16=bfloat16)
+        copy = self.packed.copy_of(name, transposed=transposed, bfloat16=bfloat16)
         if copy is None:
             return self.packed.masters[name]
         self.copies.append(copy)

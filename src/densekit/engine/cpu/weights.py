@@ -41,6 +41,7 @@ class PackedParameters:
         self.masters: dict[str, Matrix] = {}
         self.transposed: set[str] = set()
         self.heights: dict[str, Matrix] = {}
+        self._copies: dict[tuple[str, bool, bool], WeightCopy] = {}
         for name, shape in architecture.shapes.items():
             if not name.endswith(".weights"):
                 self.masters[name] = Matrix.row_major(simd, prod(shape[:-1]), shape[-1], n_slots)
@@ -60,14 +61,17 @@ class PackedParameters:
             n_rows, n_columns = n_columns, n_rows
         self.masters[product.weights] = Matrix.panelled(self.simd, n_rows, n_columns, self._n_slots)
 
-    def new_copy(self, name: str, *, transposed: bool, bfloat16: bool) -> WeightCopy | None:
-        """Make room for a layer's weights in this form, unless the master has it."""
+    def copy_of(self, name: str, *, transposed: bool, bfloat16: bool) -> WeightCopy | None:
+        """Return a layer's weights in this form, or None if the master has it."""
         master, flipped = self.masters[name], transposed != (name in self.transposed)
         if not (flipped or bfloat16):
             return None
-        shape = (master.n_columns, master.n_rows) if flipped else (master.n_rows, master.n_columns)
-        matrix = Matrix.panelled(self.simd, *shape, dtype=BFLOAT16 if bfloat16 else None)
-        return WeightCopy(name, matrix, flipped)
+        key, height, width = (name, transposed, bfloat16), master.n_rows, master.n_columns
+        if key not in self._copies:
+            shape = (width, height) if flipped else (height, width)
+            matrix = Matrix.panelled(self.simd, *shape, dtype=BFLOAT16 if bfloat16 else None)
+            self._copies[key] = WeightCopy(name, matrix, flipped)
+        return self._copies[key]
 
     def heights_call(self, name: str) -> KernelCall:
         increments = self.masters[name]
