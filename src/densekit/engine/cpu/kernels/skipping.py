@@ -18,6 +18,7 @@ from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
 
 _STRIP_VECTORS = 8  # Of the right operand, as it is stored.
+_MOST_VECTORS = 10  # The last strip may be wider, as a sliver would be bound by latency.
 _DEPTHS = 64
 
 
@@ -27,8 +28,10 @@ def strip_width(simd: Simd, bfloat16: bool) -> int:
 
 def scratch_bytes(simd: Simd, n_rows: int, depth: int, bfloat16: bool) -> int:
     """Each row has a strip of partial sums, and a mask for each block of depths."""
-    per_row = strip_width(simd, bfloat16) * simd.dtype.itemsize + 8 * (depth // _DEPTHS + 1)
-    return round_up(n_rows, simd.panel) * per_row
+    per_row = _MOST_VECTORS * simd.target.vector_bytes * (2 if bfloat16 else 1) + 8 * (
+        depth // _DEPTHS + 1
+    )
+    return round_up(n_rows + 1, simd.panel) * per_row
 
 
 @dataclass
@@ -81,17 +84,17 @@ def skipping_tiles(
     """Cover the product. A transposed one must start at a panel of the left operand."""
     n_rows = operands.stop - operands.start
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
-    strip = strip_width(code.simd, operands.right.is_bfloat16)
-    masks = _Masks((code.workspace.cast(code.real) + n_rows * strip).cast(INT32), stride)
+    stored = code.lanes * operands.depths_at_once  # The columns in a vector of the right operand.
+    masks = _Masks(
+        (code.workspace.cast(code.real) + n_rows * (_MOST_VECTORS * stored)).cast(INT32), stride
+    )
     (_mask_columns if operands.transposed else _mask_rows)(code, operands, n_rows, masks)
-    column, stored = code.variable(0), strip // _STRIP_VECTORS
+    column = code.variable(0)
     with code.forever() as leave:
         leave.unless(column.value < operands.width)
         left = (operands.width - column.value + (stored - 1)) // stored
-        # A sliver at the end would be bound by latency, so it gets half of the strip before it.
-        halved = (left > _STRIP_VECTORS) & (left < _STRIP_VECTORS * 3 // 2)
-        count = halved.choose(_STRIP_VECTORS // 2, left.at_most(_STRIP_VECTORS))
-        for case in code.cases(count, range(1, _STRIP_VECTORS + 1)):
+        count = (left > _MOST_VECTORS).choose(_STRIP_VECTORS, left)
+        for case in code.cases(count, range(1, _MOST_VECTORS + 1)):
             n_vectors = case * operands.depths_at_once
             yield from _strip(code, operands, masks, column.value, n_vectors, prefetch)
         column.value += count * stored
@@ -109,14 +112,17 @@ def _strip(
     offsets = range(0, n_vectors * code.lanes, code.lanes)
     last = (operands.depth - 1) // _DEPTHS * _DEPTHS
     for depth in code.range(0, operands.depth, _DEPTHS):
+        coming = code.variable(masks.block(depth, code.integer(0)))
         for row in code.range(0, operands.stop - operands.start):
+            # Loaded a row ahead, the mask is ready when the last loop's exit was mispredicted.
+            bits, coming.value = coming.value, masks.block(depth, row + 1)
             waiting = code.workspace.cast(code.real) + row * offsets.stop
             sums = [code.variable(code.vector(0)) for _ in offsets]
             with code.when(depth > 0):
                 for j, total in zip(offsets, sums, strict=True):
                     total.value = (waiting + j).load()
             position = operands.start + row
-            _add_block(code, operands, (position, depth, column), masks.block(depth, row), sums)
+            _add_block(code, operands, (position, depth, column), bits, sums)
             for finished in code.either(depth.equals(last)):
                 if finished:
                     if prefetch:
