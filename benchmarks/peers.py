@@ -25,6 +25,7 @@ class Job(NamedTuple):
     threads: int = 1
     rate: float = 1e-3
     schedule: str = "constant"
+    activation: str = "relu"  # The peers have no other.
 
     @property
     def classifies(self):
@@ -46,7 +47,7 @@ def use_cores(count):
 
 
 def with_densekit(job, bfloat16=False):
-    start = dk.MLP(job.shape.sizes, random_state=0)
+    start = dk.MLP(job.shape.sizes, job.activation, random_state=0)
     options = {"batch_size": job.shape.batch, "learning_rate": job.rate, "schedule": job.schedule}
     options |= {"epochs": job.epochs, "n_jobs": job.threads, "random_state": 0}
     options |= {"precision": "bfloat16"} if bfloat16 else {}

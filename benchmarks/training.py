@@ -9,13 +9,14 @@ from peers import PEERS, Job, use_cores, with_densekit
 from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
 
 
-def measure(shape, jobs, threads):
+def measure(shape, jobs, threads, activation):
     """Return seconds per step. A timed call is 4 epochs, of fewer steps for the slow peers."""
     n_steps = min(max(round(5e9 / shape.step_flops), 8), 2000)
     contenders, steps = {}, {}
     for name, job in jobs.items():
         per_epoch = n_steps if name.startswith(("densekit", "jax")) else min(n_steps, 50)
-        contenders[name] = job(Job(shape, *shape.data(per_epoch * shape.batch), 4, threads))
+        data = shape.data(per_epoch * shape.batch)
+        contenders[name] = job(Job(shape, *data, 4, threads, activation=activation))
         steps[name] = 4 * per_epoch
     return {name: seconds / steps[name] for name, seconds in best_seconds(contenders, 3).items()}
 
@@ -63,9 +64,11 @@ def main():
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--bfloat16", action="store_true", help="time bfloat16 too, on each side")
     parser.add_argument("--chart", type=Path, help="also draw the figures in this PNG file")
+    parser.add_argument("--activation", default="relu", help="any other is timed without peers")
     options = parser.parse_args()
     use_cores(options.threads)
-    jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in options.peers}
+    peers = options.peers if options.activation == "relu" else []
+    jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in peers}
     if options.bfloat16:
         jobs |= {
             f"{name} bf16": partial(jobs[name], bfloat16=True)
@@ -78,7 +81,7 @@ def main():
     print(f"{'shape':26}", *(f"{name:>13}" for name in jobs), " of peak  float32     best")
     results = {}
     for shape in random_shapes(options.random, options.seed) if options.random else SHAPES:
-        seconds = results[shape.name] = measure(shape, jobs, options.threads)
+        seconds = results[shape.name] = measure(shape, jobs, options.threads, options.activation)
         times = (f"{value * 1e6:13.2f}" for value in seconds.values())
         share = shape.step_flops / seconds["densekit"] / 1e9 / peak
         ratios = (f"{speed_up(row):7.2f}x" for row in (in_float32(seconds), seconds))

@@ -3,7 +3,7 @@
 A tile is one row by a strip of vectors. A bit mask lists which of 64 depths are not zero, and each
 of those costs one load per multiply-add, so the 64 rows of the strip must stay in the first-level
 cache while all the left operand's rows go by. Sums run in order of depth, as in a dense tile, and
-so give the same bits.
+so give the same bits. In bfloat16 they take the depths that are not zero two at a time.
 """
 
 from collections.abc import Iterator
@@ -28,9 +28,8 @@ def strip_width(simd: Simd, bfloat16: bool) -> int:
 
 def scratch_bytes(simd: Simd, n_rows: int, depth: int, bfloat16: bool) -> int:
     """Each row has a strip of partial sums, and a mask for each block of depths."""
-    per_row = _MOST_VECTORS * simd.target.vector_bytes * (2 if bfloat16 else 1) + 8 * (
-        depth // _DEPTHS + 1
-    )
+    strip_bytes = _MOST_VECTORS * simd.target.vector_bytes * (2 if bfloat16 else 1)
+    per_row = strip_bytes + 8 * (depth // _DEPTHS + 1)
     return round_up(n_rows + 1, simd.panel) * per_row
 
 
@@ -85,9 +84,8 @@ def skipping_tiles(
     n_rows = operands.stop - operands.start
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
     stored = code.lanes * operands.depths_at_once  # The columns in a vector of the right operand.
-    masks = _Masks(
-        (code.workspace.cast(code.real) + n_rows * (_MOST_VECTORS * stored)).cast(INT32), stride
-    )
+    after_sums = code.workspace.cast(code.real) + n_rows * (_MOST_VECTORS * stored)
+    masks = _Masks(after_sums.cast(INT32), stride)
     (_mask_columns if operands.transposed else _mask_rows)(code, operands, n_rows, masks)
     column = code.variable(0)
     with code.forever() as leave:
