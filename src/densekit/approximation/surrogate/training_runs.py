@@ -62,12 +62,12 @@ def runs_of_arrays(X: Array, y: Array) -> Runs:
 
 def runs_of_source(source: Source, roles: Roles) -> Runs:
     """Read a file or a query, which is refused as soon as it proves too long."""
-    pieces: list[Table] = []
-    for piece in source.pieces(Budget.of(None).piece):
-        pieces.append(piece)
-        if sum(map(len, pieces)) > MAX_RUNS:
+    chunks: list[Table] = []
+    for chunk in source.chunks(Budget.of(None).chunk):
+        chunks.append(chunk)
+        if sum(map(len, chunks)) > MAX_RUNS:
             break
-    table = joined(pieces, source.name) if pieces[1:] else pieces[0]
+    table = joined(chunks, source.name) if chunks[1:] else chunks[0]
     _check_count(len(table), MAX_RUNS, "runs", "Use a tabular model for so large a table.")
     data = prepare(table, roles, "regression")
     notices = (*table.notes, *left_out(len(table) - len(data.features)))
