@@ -55,7 +55,8 @@ def test_training_settles_what_one_new_row_leaves_open():
     for new in ("01/02/2024", 45323, "45323", 20240201, dt.date(2024, 2, 1), february):
         assert read(["13/01/2024"], [new]).values[0] == february
     assert read([0, 5000], ["1,234"]).values[0] == 1234
-    assert read([0, 5000], ["1.234"]).values[0] == 1234
+    unlike = read([0, 5000], ["1.234"])
+    assert (unlike.values[0], risks(unlike)) == (1.234, ["decimal mark"])
     assert read([0.5, 2.5], ["1,234"]).values[0] == 1.234
     assert read(["1.000,5", "0,5"], ["1.234"]).values[0] == 1234
 

@@ -93,9 +93,13 @@ class NumberReader(Reader):
     def _settle(self, text: str, point: float, comma: float, this: Pass) -> str:
         """The decimal mark of a cell such as 1,234. Without a saved one, its size may tell."""
         mark = self.column.convention
-        if not mark and self._is_like_training(point) != self._is_like_training(comma):
-            return "." if self._is_like_training(point) else ","
-        if not mark and "," in text:
+        if not mark and "," not in text:
+            # 1.234 is what any other reader of the file would make of it, whatever its size.
+            if self._is_like_training(comma) and not self._is_like_training(point):
+                this.met.setdefault("guessed", text)
+        elif not mark:
+            if self._is_like_training(point) != self._is_like_training(comma):
+                return "." if self._is_like_training(point) else ","
             if math.isinf(self._largest):
                 raise BadCellError(unsure_number(text, point, comma))
             this.met.setdefault("guessed", text)
