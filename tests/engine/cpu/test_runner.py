@@ -1,6 +1,7 @@
 import ctypes
 import mmap
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -56,5 +57,27 @@ def test_compiled_functions_see_an_arrays_data_and_keep_no_reference_to_it():
     X = np.ones((9, 3), FLOAT32)[4:5]
     before = sys.getrefcount(X)
     assert address(X) == X.ctypes.data
-    out = runner(X)
-    assert (sys.getrefcount(X), sys.getrefcount(out)) == (before, before)
+    for _ in range(2):
+        out = runner(X)
+        assert (sys.getrefcount(X), sys.getrefcount(out)) == (before, before)
+
+
+def test_a_few_rows_in_any_form_are_right_after_the_first_call():
+    network, runner = network_and_runner([3, 9, 2])
+    X = np.random.default_rng(0).normal(size=(8, 3)).astype(FLOAT32)
+    unaligned = np.frombuffer(b"." + X[:2].tobytes(), FLOAT32, offset=1).reshape(2, 3)
+    forms = [X[:1], X[:4], X[:5], X[:0], X[::2], X[:3].T, X[:2].astype(">f4"), unaligned]
+    for rows in (*forms, X[:2].astype(float), X[:2].view(np.recarray)):
+        expected = reference.forward(network.architecture, network.parameters, np.asarray(rows))
+        np.testing.assert_allclose(runner(rows), expected, atol=1e-5)
+    for wrong in (X[0], X[:1, :2], X[None, :1], X[:1] * np.float32("nan")):
+        with pytest.raises(InputError):
+            runner(wrong)
+
+
+def test_threads_may_predict_single_rows_at_once():
+    _, runner = network_and_runner([20, 300, 300, 2])
+    X = np.random.default_rng(0).normal(size=(400, 1, 20)).astype(FLOAT32)
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(runner, X))
+    np.testing.assert_equal(together, [runner(row) for row in X])

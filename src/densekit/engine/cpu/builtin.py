@@ -1,7 +1,7 @@
 """Compiled routines as CPython built-in functions, which take NumPy arrays as they are.
 
 A call through ctypes, or asking Python for an array's address, costs more than a small network's
-forward pass. Only CPython's stable ABI and the first field of NumPy's array object are used.
+forward pass. Only CPython's stable ABI and the public fields of NumPy's array object are used.
 """
 
 import ctypes
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from densekit.engine.cpu.values import INT64, POINTER, VOID, Number, Pointer, ca
 from densekit.spec.arrays import Array
 
 _METH_FASTCALL = 0x80
-_DATA_WORD = object.__basicsize__ // 8  # An array's `data` field follows the object's header.
+DATA_WORD = object.__basicsize__ // 8  # An array's `data` field follows the object's header.
+
+
+def array_data(array: Pointer) -> Pointer:
+    return array.follow(DATA_WORD, INT64)
 
 
 class BuiltinCode(Code):
@@ -28,13 +33,16 @@ class BuiltinCode(Code):
     def __init__(self, simd: Simd) -> None:
         super().__init__(simd, n_pointers=2, n_integers=1, result=POINTER)
         owner, self._arguments = self.pointers
-        self.words = owner.follow(_DATA_WORD, INT64)  # The array that the function is bound to.
+        self.words = array_data(owner)  # The array that the function is bound to.
+
+    def argument(self, position: int) -> Pointer:
+        return self._arguments.follow(position, INT64)
 
     def array_argument(self, position: int) -> Pointer:
-        return self._arguments.follow(position, INT64).follow(_DATA_WORD, INT64)
+        return array_data(self.argument(position))
 
     def integer_argument(self, position: int) -> Number:
-        argument = self._arguments.follow(position, INT64)
+        argument = self.argument(position)
         return Number(self.builder, call(self.builder, "PyLong_AsLongLong", INT64, argument.ir))
 
     @contextmanager
@@ -69,9 +77,9 @@ def _definition(address: int) -> int:
     return ctypes.addressof(definition)
 
 
-def builtin(routine: Routine, simd: Simd, words: Array) -> Callable[..., int]:
+def builtin(routine: Routine, simd: Simd, words: Array) -> Callable[..., Any]:
     """Return a routine that builds a BuiltinCode as a function, bound to `words`."""
-    function: Callable[..., int] = _new_function(
+    function: Callable[..., Any] = _new_function(
         _definition(address_of(routine, simd)), words, None
     )
     return function

@@ -40,6 +40,9 @@ _PYTHON_FUNCTIONS = (  # All that routines call by name.
     "PyEval_SaveThread",
     "PyLong_AsLongLong",
     "PyLong_FromLongLong",
+    "PyObject_CallObject",
+    "Py_DecRef",
+    "Py_IncRef",
 )
 _addresses: dict[tuple[Routine, Simd], int] = {}
 _libraries: list[Any] = []  # Machine code lives as long as its library.

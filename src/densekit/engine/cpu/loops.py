@@ -66,26 +66,38 @@ class _RowHeader(IntEnum):
     WORKSPACE = auto()
 
 
+def run_rows(
+    code: BuiltinCode,
+    words: Pointer,
+    inputs: Pointer,
+    outputs: Pointer,
+    start: Number,
+    stop: Number,
+) -> Number:
+    """Emit the loop whose binding is `words`, and return whether an input was not finite."""
+    words[IoBinding.INPUTS], words[IoBinding.OUTPUTS] = inputs.address(), outputs.address()
+    zero, block = code.integer(0), words[_RowHeader.BLOCK_ROWS]
+    words[IoBinding.NOT_FINITE], words[IoBinding.N_POSITIONS] = zero, stop
+    step = code.scratch(_STEP_WORDS)
+    for name in ("loss_scale", "share"):
+        step[step_word(name)] = Number(code.builder, DOUBLE(1))
+    given = words, step, words.follow(_RowHeader.WORKSPACE, INT64), zero
+    with code.releasing_the_gil():
+        _call_all(code, words.follow(_RowHeader.PROLOGUE, INT64), *given, zero)
+        for first in code.range(start, stop, block):
+            step[step_word("start")] = first
+            n_rows = (stop - first).at_most(block)
+            _call_all(code, words.follow(_RowHeader.CALLS, INT64), *given, n_rows)
+    return words[IoBinding.NOT_FINITE]
+
+
 @dataclass(frozen=True)
 class _RowLoopRoutine:
     def build(self, simd: Simd) -> Code:
         code = BuiltinCode(simd)
-        words, start, stop = code.words, code.integer_argument(2), code.integer_argument(3)
-        words[IoBinding.INPUTS] = code.array_argument(0).address()
-        words[IoBinding.OUTPUTS] = code.array_argument(1).address()
-        zero, block = code.integer(0), words[_RowHeader.BLOCK_ROWS]
-        words[IoBinding.NOT_FINITE], words[IoBinding.N_POSITIONS] = zero, stop
-        step = code.scratch(_STEP_WORDS)
-        for name in ("loss_scale", "share"):
-            step[step_word(name)] = Number(code.builder, DOUBLE(1))
-        given = words, step, words.follow(_RowHeader.WORKSPACE, INT64), zero
-        with code.releasing_the_gil():
-            _call_all(code, words.follow(_RowHeader.PROLOGUE, INT64), *given, zero)
-            for first in code.range(start, stop, block):
-                step[step_word("start")] = first
-                n_rows = (stop - first).at_most(block)
-                _call_all(code, words.follow(_RowHeader.CALLS, INT64), *given, n_rows)
-        code.return_integer(words[IoBinding.NOT_FINITE])
+        arrays = code.array_argument(0), code.array_argument(1)
+        rows = code.integer_argument(2), code.integer_argument(3)
+        code.return_integer(run_rows(code, code.words, *arrays, *rows))
         return code
 
 

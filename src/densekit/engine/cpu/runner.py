@@ -1,7 +1,7 @@
 """Runs fitted networks on rows: predictions and Jacobians."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -13,6 +13,7 @@ from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.passes import Buffers, Pass
+from densekit.engine.cpu.shortcut import Shortcut
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
@@ -33,6 +34,10 @@ class _Purpose(Enum):
 
     FEW_ROWS = auto()
     JACOBIAN = auto()
+
+
+def _no_shortcut(X: Any) -> None:
+    """Stands in until a few rows have first been run."""
 
 
 class Runner:
@@ -64,28 +69,21 @@ class Runner:
         }
         self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
         self._idle_for_dense = self._idle[InputKind.DENSE]
+        self._run_shortcut: Callable[[Any], Array | None] = _no_shortcut
+        self._shortcuts: list[Shortcut] = []  # Two threads may each make one, and both must last.
         # A small job has too few rows to look for zeros in, and too little work to share.
         unshared = int(2 * _WORK_PER_THREAD / self._work_per_row)
         self._most_small_rows = max(_FEW_ROWS, min(unshared, LEAST_SAMPLED_ROWS - 1))
 
     def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
         """X is a 2-D array or a sparse matrix. A value that is not finite is an error."""
-        # A few rows are a matter of microseconds, so they take the shortest way.
+        out = self._run_shortcut(X)
+        if out is not None:
+            return out
         if type(X) is np.ndarray and X.dtype is self.dtype and X.ndim == 2 and X.flags.carray:
             n_rows, n_inputs = X.shape
             if n_rows <= self._most_small_rows and n_inputs == self.n_inputs:
-                few = n_rows <= _FEW_ROWS
-                idle = self._idle_for_few if few else self._idle_for_dense
-                try:
-                    loop = idle.pop()
-                except IndexError:
-                    loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.DENSE)
-                out = np.empty((n_rows, self.n_outputs), self.dtype)
-                not_finite = loop.run(X, out, 0, n_rows)
-                idle.append(loop)
-                if not_finite:
-                    require_finite(X, "X", self.dtype)
-                return out
+                return self._run_small(X)
         inputs = self._checked(X)
         n_rows = inputs.shape[0]
         if n_rows <= _FEW_ROWS and not isinstance(inputs, SparseRows):
@@ -101,6 +99,27 @@ class Runner:
             raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
         out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
         return self._run(_Purpose.JACOBIAN, inputs, out, n_jobs)
+
+    def _run_small(self, X: Array) -> Array:
+        """A small job is a matter of microseconds, so it takes no locks and shares no work."""
+        n_rows = len(X)
+        few = n_rows <= _FEW_ROWS
+        idle = self._idle_for_few if few else self._idle_for_dense
+        try:
+            loop = idle.pop()
+        except IndexError:
+            loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.DENSE)
+        out = np.empty((n_rows, self.n_outputs), self.dtype)
+        not_finite = loop.run(X, out, 0, n_rows)
+        if few and not self._shortcuts:
+            shortcut = Shortcut(self._simd, loop, (self.n_inputs, self.n_outputs), _FEW_ROWS)
+            self._shortcuts.append(shortcut)
+            self._run_shortcut = shortcut.run
+        else:
+            idle.append(loop)
+        if not_finite:
+            require_finite(X, "X", self.dtype)
+        return out
 
     def _checked(self, X: Any) -> Inputs:
         if len(X.shape) != 2 or X.shape[1] != self.n_inputs:
