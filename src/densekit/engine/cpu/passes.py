@@ -202,7 +202,7 @@ class Pass:
             method = self.method(below, depth, width, number in self.bfloat16)
             call = ForwardProduct(method, formula)(
                 weights=self._weights(number, transposed=False),
-                ahead=self.buffers.n_rows if below.operation is None else 0,
+                ahead=self.buffers.n_rows if self.training and below.operation is None else 0,
                 **arguments,
                 **sizes,
             )

@@ -122,13 +122,15 @@ class Scatter(Kernel):
         for adding in code.either(add.equals(1)):
             for row in code.rows():
                 out = outputs + code.position(row) * stride
-                whole = width - width % code.lanes
-                for column in code.range(0, whole, code.lanes):
-                    vector = source.at(row, column).load() * scale
-                    (out + column).store(vector + (out + column).load() if adding else vector)
-                for column in code.range(whole, width):  # Masked stores are slow on AMD.
-                    value = source.at(row, column)[0] * scale.lane(0)
-                    out[column] = value + out[column] if adding else value
+                for column, mask in vectors_of_row(code, width):
+                    vector, place = source.at(row, column).load() * scale, out + column
+                    # Masked stores are slow on AMD's AVX2, and stall a load that overlaps them.
+                    if mask is None or (code.simd.target.has("avx512f") and not adding):
+                        place.store(vector + place.load() if adding else vector, mask)
+                        continue
+                    for j in code.range(column, width):
+                        value = source.at(row, j)[0] * scale.lane(0)
+                        out[j] = value + out[j] if adding else value
 
 
 @dataclass(frozen=True)
