@@ -76,7 +76,8 @@ def fit_of(network, recipe, samples, device, n_epochs=2, validate=False, seed=5)
 def assert_fits_match(fit, expected):
     complete(expected.work())
     assert fit.losses == pytest.approx(expected.losses, 1e-9)
-    assert fit.rule.losses == pytest.approx(expected.rule.losses, 1e-9)
+    if expected.rule:
+        assert fit.rule.losses == pytest.approx(expected.rule.losses, 1e-9)
     assert_close(fit.network.parameters, expected.network.parameters, 1e-8)
 
 
