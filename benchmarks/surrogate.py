@@ -8,7 +8,8 @@ Each function is sampled by Latin hypercubes of 10 runs per input, of 200, and o
 random points, and coverage is that of mean ± 1.96 std, against noisy values if the runs were noisy.
 The peer is the best, by test error, of four scikit-learn Gaussian processes: RBF and Matérn 5/2
 with a length per input, started at 1 and at 3 on standardised inputs, plus white noise. Its time is
-that of all four. Kriging is SMT's KRG, which estimates the noise only where there is some.
+that of all four. Past 400 runs their lengths are tuned on 400, since tuning on 2,000 takes minutes
+for each, and they are then fitted to all. Kriging is SMT's KRG, which estimates the noise only where there is some.
 """
 
 import argparse
@@ -24,6 +25,8 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteK
 from threadpoolctl import threadpool_limits
 
 import densekit as dk
+
+MOST_TUNED = 400
 
 
 class Problem(NamedTuple):
@@ -50,13 +53,15 @@ def problem_of(f, domain, n_runs, noise, seed):
 
 def gaussian_processes(problem):
     X, centre, scale = problem.X, problem.X.mean(axis=0), problem.X.std(axis=0)
-    errors, seconds = [], 0
+    inputs, errors, seconds = (X - centre) / scale, [], 0
     for start in (1.0, 3.0):
         lengths = np.full(X.shape[1], start)
         for shape in (RBF(lengths), Matern(lengths, nu=2.5)):
             kernel = ConstantKernel() * shape + WhiteKernel(1e-3, (1e-10, 1))
             model, began = GaussianProcessRegressor(kernel, normalize_y=True), time.perf_counter()
-            model.fit((X - centre) / scale, problem.y)
+            model.fit(inputs[:MOST_TUNED], problem.y[:MOST_TUNED])
+            if len(X) > MOST_TUNED:
+                model.set_params(kernel=model.kernel_, optimizer=None).fit(inputs, problem.y)
             seconds += time.perf_counter() - began
             errors.append(problem.rmse(model.predict((problem.X_test - centre) / scale)))
     return min(errors), seconds

@@ -18,6 +18,7 @@ from densekit.spec.arrays import Array
 from densekit.training.jacobian import flatten, unflatten
 
 _BLOCK_ROWS = 1024
+_DISAGREEMENT_SHARE = 0.5  # The rest cancels in the models' mean.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class OutputModel:
         means = np.array([model.mean(scaled) for model in self.models])
         within = np.array([model.variance(scaled) for model in self.models])
         between = (means - self.weights @ means) ** 2
-        variances = self.weights @ (self.inflation * within + between)
+        variances = self.weights @ (self.inflation * within + _DISAGREEMENT_SHARE * between)
         uncertainty: Array = self.transforms.output.slopes(y) * np.sqrt(variances)
         return uncertainty
 

@@ -63,7 +63,7 @@ _LEAST_TEMPERATURE, _TEMPERATURE_PER_RUN = 5.0, 0.1
 _LEAST_WEIGHT, _MOST_MODELS = 0.05, 5
 # The posterior takes its priors as known, which is far off with few runs for each input. And a
 # network that stands alone has no others to disagree with.
-_FEW_RUNS_INFLATION, _LONE_NETWORK_INFLATION = 6.0, 3.0
+_FEW_RUNS_INFLATION, _LONE_NETWORK_INFLATION = 4.0, 2.0
 
 
 @dataclass(frozen=True)
