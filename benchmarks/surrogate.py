@@ -9,7 +9,8 @@ random points, and coverage is that of mean ± 1.96 std, against noisy values if
 The peer is the best, by test error, of four scikit-learn Gaussian processes: RBF and Matérn 5/2
 with a length per input, started at 1 and at 3 on standardised inputs, plus white noise. Its time is
 that of all four. Past 400 runs their lengths are tuned on 400, since tuning on 2,000 takes minutes
-for each, and they are then fitted to all. Kriging is SMT's KRG, which estimates the noise only where there is some.
+for each, and they are then fitted to all. Kriging is SMT's KRG, which estimates the noise only
+where there is some.
 """
 
 import argparse
