@@ -52,8 +52,10 @@ def test_products_with_the_jacobian_match_finite_differences(activation, bias, m
     np.testing.assert_allclose(jacobian.pull_back(slopes), J.T @ slopes.ravel(), atol=1e-6)
 
 
+@pytest.mark.parametrize("small", [0, 400])
 @pytest.mark.parametrize("n_rows", [7, 60])
-def test_both_forms_of_the_normal_equations_match_the_explicit_matrix(n_rows):
+def test_both_forms_of_the_normal_equations_match_the_explicit_matrix(n_rows, small, monkeypatch):
+    monkeypatch.setattr("densekit.training.normal_equations._SMALL", small)
     network, rng = network_of([3, 5, 1]), np.random.default_rng(2)
     X, slopes = rng.normal(size=(n_rows, 3)), rng.normal(size=(n_rows, 1))
     curvatures, (added, pull) = rng.random((n_rows, 1)), rng.random((2, 26))

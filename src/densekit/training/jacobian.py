@@ -10,7 +10,6 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 from scipy.sparse import csr_array
 
 from densekit.engine.samples import Inputs, SparseRows
@@ -95,7 +94,7 @@ class ParameterJacobian:
         roots = np.sqrt(curvatures)
         if last.n_outputs == 1 and size * len(roots) <= _SMALL:
             columns = self.transposed() * roots.T
-            return np.asarray(blas.dsyrk(1.0, columns.T, trans=True, lower=True))
+            return np.asarray(columns @ columns.T).T
         # An output depends on the hidden layers and on its own column of the last layer alone.
         n_own = last.n_inputs + last.bias
         n_shared = size - n_own * last.n_outputs
@@ -103,7 +102,7 @@ class ParameterJacobian:
         for block in self._blocks():
             for output in range(last.n_outputs):
                 columns = self._columns(block, output, roots[block.rows, output], n_shared + n_own)
-                part = blas.dsyrk(1.0, columns.T, trans=True, lower=True)
+                part = (columns @ columns.T).T
                 own = slice(n_shared + output, None, last.n_outputs)
                 gram[:n_shared, :n_shared] += part[:n_shared, :n_shared]
                 gram[own, :n_shared] += part[n_shared:, :n_shared]

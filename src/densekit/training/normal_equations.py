@@ -13,6 +13,8 @@ from densekit.spec.arrays import Array
 from densekit.training.driver import Work
 from densekit.training.jacobian import ParameterJacobian
 
+_SMALL = 400
+
 
 class NormalEquations(Protocol):
     diagonal: Array  # Of JᵀCJ.
@@ -44,8 +46,8 @@ class _ByParameters:
     def factorise(self, added: Array) -> bool:
         self._added = added
         np.fill_diagonal(self._gram, self.diagonal + added)
-        self._factor, failed = lapack.dpotrf(self._gram, lower=True)
-        return not failed
+        self._factor, succeeded = _cholesky(self._gram)
+        return succeeded
 
     def solve(self, slopes: Array, pull: Array) -> Array:
         return _solved(self._factor, self._jacobian.pull_back(slopes) + pull)
@@ -69,10 +71,10 @@ class _ByRows:
     def factorise(self, added: Array) -> bool:
         self._roots = added**-0.5
         self._scaled = self._columns * self._roots[:, None]
-        kernel = blas.dsyrk(1.0, self._scaled.T, lower=True)
+        kernel = (self._scaled.T @ self._scaled).T
         np.fill_diagonal(kernel, kernel.diagonal() + 1 / self._curvatures)
-        self._factor, failed = lapack.dpotrf(kernel, lower=True, overwrite_a=True, clean=False)
-        return not failed
+        self._factor, succeeded = _cholesky(kernel)
+        return succeeded
 
     def solve(self, slopes: Array, pull: Array) -> Array:
         own = pull * self._roots
@@ -87,6 +89,21 @@ class _ByRows:
 
     def log_determinant(self) -> float:
         return float(np.log(self._factor.diagonal() ** 2 * self._curvatures).sum())
+
+
+def _cholesky(matrix: Array) -> tuple[Array, bool]:
+    """Return the lower factor in Fortran's order, and whether there is one.
+
+    SciPy's routine is quicker to call. But it has its own BLAS threads, which would fight those of
+    NumPy's products for the cores, so it takes only matrices too small for threads.
+    """
+    if len(matrix) <= _SMALL:
+        factor, failed = lapack.dpotrf(matrix, lower=True)
+        return factor, not failed
+    try:
+        return np.asfortranarray(np.linalg.cholesky(matrix)), True
+    except np.linalg.LinAlgError:
+        return matrix, False
 
 
 def _solved(factor: Array, vector: Array) -> Array:
