@@ -1,5 +1,6 @@
 """What the training loop asks of a device: hold one network, and run steps on it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -92,6 +93,23 @@ class Learner(ABC):
     @abstractmethod
     def snapshot(self) -> Callable[[], Parameters]:
         """Copy the parameters cheaply, and return a function that reads the copy."""
+
+    def step_in_place(
+        self, parameters: Mapping[str, Array], samples: Samples, step: Array
+    ) -> float:
+        """Take one STEP on all the rows, from these arrays, and write the result to them.
+
+        If the reported total or a new parameter is not finite, the arrays stay as they were and
+        the result is not finite. It is meant for small steps, so the caller checks the samples.
+        """
+        self.write(parameters)
+        total = self.train(samples, np.arange(len(samples), dtype=np.int64), step)()
+        new = self.read()
+        if not (np.isfinite(total) and all(np.isfinite(values).all() for values in new.values())):
+            return math.nan
+        for name, values in parameters.items():
+            values[...] = new[name]
+        return total
 
     def shuffle_key(self, rows: Array, rng: np.random.Generator) -> int:
         """Return a STEP's "shuffle" if the device would shuffle these rows itself, and else 0."""

@@ -1,5 +1,6 @@
 """Trains one network on the processor."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ from densekit.engine.cpu.choices import (
     learns_transposed,
     prefers_dots,
 )
+from densekit.engine.cpu.exchange import Exchange
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
@@ -19,7 +21,7 @@ from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.updating import LossSums, UpdatePhase
-from densekit.engine.cpu.weights import PackedParameters
+from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.engine.learner import Learner, Pending, Setup
 from densekit.engine.samples import Samples, SparseRows, require_finite
 from densekit.engine.threads import thread_count
@@ -58,6 +60,8 @@ class CpuLearner(Learner):
         self._step_loop: StepLoop | None = None
         self._scorer: RowLoop | None = None
         self._refresh: RowLoop | None = None  # Derives what a step reads from the parameters.
+        self._copies: list[WeightCopy] = []
+        self._exchange: Exchange | None = None
         self.write(network.parameters)
 
     def _add_weights(self) -> None:
@@ -102,6 +106,7 @@ class CpuLearner(Learner):
         row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
         groups = UpdatePhase(forward, self.setup, self._totals).tasks()
         groups[-1].append(sum_losses)
+        self._copies = list(forward.copies)
         self._refresh = RowLoop(simd, self._packed.deriving_calls(forward.copies), [], 1)
         self._refresh.run_prologue()
         return StepLoop(
@@ -124,6 +129,19 @@ class CpuLearner(Learner):
         self._step_loop.run(np.ascontiguousarray(steps))
         return self._result(samples, binding)
 
+    def step_in_place(
+        self, parameters: Mapping[str, Array], samples: Samples, step: Array
+    ) -> float:
+        loop = self._step_loop = self._step_loop or self._plan_step(samples)
+        exchange = self._exchange
+        if exchange is None or exchange.parameters is not parameters:
+            exchange = self._exchange = Exchange(self._packed, self._copies, parameters)
+        exchange.pack()
+        self._bind(loop.binding, samples, None)
+        loop.run(step)
+        total = self._totals.take()
+        return total if math.isfinite(total) and exchange.unpack() else math.nan
+
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
         scorer = self._scorer = self._scorer or self._plan_scoring(samples)
@@ -131,15 +149,16 @@ class CpuLearner(Learner):
         scorer.run(values, values, 0, len(rows))
         return self._result(samples, scorer.binding)
 
-    def _bind(self, binding: Array, samples: Samples, order: Array) -> Array:
+    def _bind(self, binding: Array, samples: Samples, order: Array | None) -> Array:
         """Bind the samples, and return the array of input values."""
         values, address = bind_inputs(binding, samples.inputs), self._address_of
         binding[IoBinding.INPUTS] = address(values)
-        binding[IoBinding.ORDER] = address(order)
+        binding[IoBinding.ORDER] = 0 if order is None else address(order)
         binding[IoBinding.TARGETS] = address(samples.targets)
         binding[IoBinding.TARGET_WIDTH] = samples.targets.shape[1]
         binding[IoBinding.WEIGHTS] = 0 if samples.weights is None else address(samples.weights)
-        binding[IoBinding.NOT_FINITE], binding[IoBinding.N_POSITIONS] = 0, len(order)
+        binding[IoBinding.NOT_FINITE] = 0
+        binding[IoBinding.N_POSITIONS] = len(samples.targets if order is None else order)
         return values
 
     def _result(self, samples: Samples, binding: Array) -> Pending:

@@ -10,7 +10,7 @@ import numpy as np
 from densekit.engine.cpu.choices import LEAST_SAMPLED_ROWS, InputKind, block_rows, kind_of
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
-from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
+from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.passes import Buffers, Pass
 from densekit.engine.cpu.shortcut import Shortcut
@@ -34,6 +34,7 @@ class _Purpose(Enum):
 
     FEW_ROWS = auto()
     JACOBIAN = auto()
+    INPUT_GRADIENT = auto()
 
 
 def _no_shortcut(X: Any) -> None:
@@ -100,6 +101,14 @@ class Runner:
         out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
         return self._run(_Purpose.JACOBIAN, inputs, out, n_jobs)
 
+    def input_gradient(self, X: Array, G: Array, n_jobs: int | None = None) -> Array:
+        """Return G · jacobian, as (rows, inputs), in one pass backwards. G is (rows, outputs)."""
+        inputs, seeds = self._checked(X), np.require(G, self.dtype, ["C", "A"])
+        if isinstance(inputs, SparseRows) or seeds.shape != (len(inputs), self.n_outputs):
+            raise ValueError("The rows must be dense, with one gradient for each output.")
+        out = np.empty(inputs.shape, self.dtype)
+        return self._run(_Purpose.INPUT_GRADIENT, inputs, out, n_jobs, seeds)
+
     def _run_small(self, X: Array) -> Array:
         """A small job is a matter of microseconds, so it takes no locks and shares no work."""
         n_rows = len(X)
@@ -130,7 +139,12 @@ class Runner:
         return as_inputs(X, self.dtype)
 
     def _run(
-        self, purpose: _Purpose | InputKind, inputs: Inputs, out: Array, n_jobs: int | None
+        self,
+        purpose: _Purpose | InputKind,
+        inputs: Inputs,
+        out: Array,
+        n_jobs: int | None,
+        seeds: Array | None = None,
     ) -> Array:
         n_rows = len(out)
         per_row = self._work_per_row * (self.n_outputs if purpose is _Purpose.JACOBIAN else 1)
@@ -159,6 +173,8 @@ class Runner:
                 loop = self._plan(purpose)
             try:
                 values = bind_inputs(loop.binding, inputs)
+                if seeds is not None:
+                    loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
                 for start in claimed():
                     if loop.run(values, out, start, min(start + size, n_rows)):
                         problems.append(start)
@@ -180,7 +196,8 @@ class Runner:
         tables = [operations_of(member.network.architecture) for member in self._members]
         n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
         kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
-        buffers, slopes = Buffers(simd, n_rows), purpose is _Purpose.JACOBIAN
+        buffers = Buffers(simd, n_rows)
+        slopes = purpose in (_Purpose.JACOBIAN, _Purpose.INPUT_GRADIENT)
         prologue: list[KernelCall] = []
         calls: list[KernelCall] = []
         for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
@@ -195,7 +212,9 @@ class Runner:
                     packed.add_weights(product)
             forward = Pass(operations, packed, buffers, slopes, kind, direct, repeated=slopes)
             calls += forward.calls
-            calls += self._slopes(forward) if slopes else self._predictions(forward, number)
+            calls += (
+                self._slopes(forward, purpose) if slopes else self._predictions(forward, number)
+            )
             prologue += packed.packing_calls(network.parameters)
             prologue += packed.deriving_calls(forward.copies)
         loop = RowLoop(simd, prologue, calls, n_rows)
@@ -213,10 +232,15 @@ class Runner:
         place = {"width": width, "stride": width, "offset": 0}
         yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
 
-    def _slopes(self, forward: Pass) -> Iterator[KernelCall]:
+    def _slopes(self, forward: Pass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
         width, n_outputs = self.n_inputs, self.n_outputs
         gradient = forward.buffers.get("input gradient", width)
         backward = forward.backward(gradient)
+        if purpose is _Purpose.INPUT_GRADIENT:
+            yield SeedGiven()(deltas=forward.stages[-1].deltas, width=n_outputs)
+            yield from backward
+            yield Scatter()(source=gradient, factor=1, add=0, width=width, stride=width, offset=0)
+            return
         for output in range(n_outputs):
             yield SeedJacobian()(deltas=forward.stages[-1].deltas, width=n_outputs, chosen=output)
             yield from backward

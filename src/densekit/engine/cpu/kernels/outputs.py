@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
+from densekit.engine.cpu.kernels.copies import vectors_of_row
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import DOUBLE, Number, Pointer, transposed
 from densekit.formulas.expression import Formula, trace
@@ -162,6 +163,18 @@ class SumLosses(Kernel):
             inside = (code.n_rows - row).first_lanes(code.lanes)
             sums.value += inside.choose((losses + row).load(), 0).to(DOUBLE)
         total.cast(DOUBLE)[0] += code.step("share") * code.step("loss_scale") * sums.value.total()
+
+
+@dataclass(frozen=True)
+class SeedGiven(Kernel):
+    """Gives every row the gradient that is bound as its target. Padding is left at zero."""
+
+    def emit(self, code: KernelCode, deltas: Grid, width: Number) -> None:
+        given = code.binding.follow(IoBinding.TARGETS, code.real)
+        for row in code.rows():
+            source = given + code.source_row(row) * width
+            for column, mask in vectors_of_row(code, width):
+                deltas.at(row, column).store((source + column).load(mask))
 
 
 @dataclass(frozen=True)
