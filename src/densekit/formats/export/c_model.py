@@ -9,7 +9,17 @@ from densekit.errors import InputError
 from densekit.formats.export.c_domain import domain_comments
 from densekit.formats.export.c_features import feature_lines
 from densekit.formats.export.c_network import NetworkCode
-from densekit.formats.export.c_source import Source, block, c_type, loop, table, text
+from densekit.formats.export.c_source import (
+    FLASH,
+    PORTABILITY,
+    Source,
+    block,
+    c_type,
+    double_check,
+    loop,
+    table,
+    text,
+)
 from densekit.formats.export.common import (
     Spellings,
     columns_of,
@@ -43,7 +53,10 @@ def c_files(
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
         raise InputError(f"prefix={prefix!r} must be a letter, then letters, digits or _.")
     model = _Model(record, prefix, spellings)
-    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', *model.source.definitions]
+    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', PORTABILITY]
+    if model.result == "double":
+        source.append(double_check(prefix))
+    source += model.source.definitions
     guard = f"DENSEKIT_{prefix}_H"
     declarations = [
         _BANNER,
@@ -198,7 +211,7 @@ class _Model:
             *network.backward_lines("gradient", "row"),
         ]
         body = [
-            f"const {real} *w = {network.weights};",
+            f"const {FLASH} {real} *w = {network.weights};",
             f"{real} z[{width}];",
             *network.forward_lines("z", slopes=True),
             *self._normalising_lines(link),

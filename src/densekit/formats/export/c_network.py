@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densekit.formats.export.c_source import Source, c_type, loop
+from densekit.formats.export.c_source import FLASH, Source, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.formulas.expression import trace
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
@@ -24,6 +24,7 @@ class NetworkCode:
         self.source = source
         self.operations = operations_of(network.architecture)
         self.real = c_type(network.dtype)
+        self.stored = f"const {FLASH} {self.real}"  # The type of a weight.
         self.lanes = _VECTOR_BYTES // network.dtype.itemsize
         self.tile = _TILE_BYTES // network.dtype.itemsize
         arrays = {name: network.parameters[name] for name in network.architecture.shapes}
@@ -37,13 +38,15 @@ class NetworkCode:
         self.at = {
             name: f"(w + {start})" for name, start in zip(arrays, starts_of(padded), strict=True)
         }
-        self.weights = source.array("weights", np.pad(np.concatenate(padded), (0, self.lanes)))
+        self.weights = source.array(
+            "weights", np.pad(np.concatenate(padded), (0, self.lanes)), FLASH
+        )
 
     def forward(self) -> str:
         """Return the name of a function that writes the network's outputs to y."""
         real = self.real
         signature = (
-            f"void @(const {real} *restrict w, const {real} *restrict x, {real} *restrict y)"
+            f"void @({self.stored} *restrict w, const {real} *restrict x, {real} *restrict y)"
         )
         return self.source.function("network", signature, *self.forward_lines("y"))
 
@@ -122,7 +125,7 @@ class NetworkCode:
         elif rest:
             body += columns(str(width - rest), rest)
         signature = (
-            f"void @(const {real} *restrict w, const {real} *restrict x, {real} *restrict z)"
+            f"void @({self.stored} *restrict w, const {real} *restrict x, {real} *restrict z)"
         )
         return self.source.function("product", signature, *body)
 
@@ -140,7 +143,7 @@ class NetworkCode:
             body.append(
                 loop("j", rest, f"total += a[{length - rest} + j] * b[{length - rest} + j];")
             )
-        signature = f"{self.real} @(const {self.real} *a, const {self.real} *b)"
+        signature = f"{self.real} @({self.stored} *a, const {self.real} *b)"
         return self.source.function("dot", signature, *body, "return total;")
 
     def _front(self) -> list[str]:
@@ -149,7 +152,7 @@ class NetworkCode:
         for embed in self.operations.front:
             block = embed.block
             names = [*embed.parameters, *(["starts"] if isinstance(block, Ramps) else [])]
-            parameters = "".join(f"const {self.real} *{name}, " for name in names)
+            parameters = "".join(f"{self.stored} *{name}, " for name in names)
             signature = f"void @({parameters}const {self.real} *x, {self.real} *restrict y)"
             function = self.source.function(
                 type(block).__name__.lower(), signature, *self._block(block)

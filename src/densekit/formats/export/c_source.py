@@ -7,12 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from densekit.formulas.expression import Formula
+from densekit.formulas import fallbacks
+from densekit.formulas.expression import Formula, trace
 from densekit.formulas.source import statements
 from densekit.spec.arrays import Array
 
 _LONGEST_STRING = 4095  # All that C99 promises to compile.
 _PER_LINE = 8
+
+# Qualifies the weights, and pointers to them. An AVR copies all other constants to its RAM.
+FLASH = "DENSEKIT_FLASH"
+PORTABILITY = f"""\
+#if defined _MSC_VER && !defined restrict
+#define restrict __restrict
+#endif
+
+#if defined __FLASH && !defined __STRICT_ANSI__
+#define {FLASH} __flash
+#elif defined __AVR__
+#error "Compile as GNU C, such as with -std=gnu99, which keeps the weights in flash."
+#else
+#define {FLASH}
+#endif"""
+_FALLBACKS = {"erf": fallbacks.erf, "log1p": fallbacks.log1p}  # avr-libc has neither.
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -48,6 +65,16 @@ def loop(index: str, count: int | str, *body: str) -> str:
     return block(f"for (long {index} = 0; {index} < {count}; {index}++)", body)
 
 
+def double_check(prefix: str) -> str:
+    """Return lines that stop a compiler whose double is too short, as an AVR's is by default."""
+    override = f"{prefix.upper()}_ALLOW_SHORT_DOUBLE"
+    return (
+        f"#include <float.h>\n#if DBL_MANT_DIG < 53 && !defined {override}\n"
+        f'#error "This model needs a 64-bit double. Export a float32 one, or define {override}."\n'
+        "#endif"
+    )
+
+
 class Source:
     """A file's definitions, in order. Every name starts with the prefix."""
 
@@ -66,15 +93,30 @@ class Source:
     def function(self, role: str, signature: str, *body: str) -> str:
         return self.define(role, block(f"static {signature}", body))
 
-    def array(self, role: str, values: Array) -> str:
-        return self.define(role, table(f"static const {c_type(values.dtype)} @", numbers(values)))
+    def array(self, role: str, values: Array, qualifier: str = "") -> str:
+        kind = f"{qualifier} {c_type(values.dtype)}".lstrip()
+        return self.define(role, table(f"static const {kind} @", numbers(values)))
 
     def formula(self, role: str, formula: Formula, real: str) -> str:
+        for operation in sorted(_FALLBACKS.keys() & {step.operation for step in formula.steps}):
+            self._fallback(operation, real)
+        return self.define(role, self._formula(formula, real))
+
+    def _fallback(self, operation: str, real: str) -> None:
+        """On an AVR, make the C library's name for the function stand for one written here."""
+        name = operation + "f" * (real == "float")
+        own = f"{self.prefix}_{name}"
+        function = self._formula(trace(_FALLBACKS[operation]), real).replace("@", own, 1)
+        self.define(
+            name, f"#ifdef __AVR__\n{function}\n#undef {name}\n#define {name} {own}\n#endif"
+        )
+
+    def _formula(self, formula: Formula, real: str) -> str:
         inputs = [f"x{i}" for i in range(formula.n_inputs)]
         lines, [result, *_] = statements(formula, real, *inputs)
         words = set(re.findall(r"\w+", " ".join([*lines, result])))
         unused = [f"(void){name};" for name in inputs if name not in words]
         parameters = ", ".join(f"{real} {name}" for name in inputs)
-        return self.function(
-            role, f"inline {real} @({parameters})", *unused, *lines, f"return {result};"
+        return block(
+            f"static inline {real} @({parameters})", [*unused, *lines, f"return {result};"]
         )

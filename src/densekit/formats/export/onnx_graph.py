@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import DTypeLike
 
-from densekit.formulas import Value, exp, log, minimum, select, sin
+from densekit.formulas import fallbacks, sin
 from densekit.formulas.activations import ACTIVATIONS, LeakyRelu
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.arrays import Array
@@ -158,6 +157,7 @@ def _shortcuts(dtype: np.dtype[Any]) -> dict[Formula, Callable[[Tensor], Tensor]
         by_name |= {
             "leaky_relu": lambda z: z.then("LeakyRelu", alpha=LeakyRelu.leak),
             "silu": lambda z: z * z.then("Sigmoid"),
+            "elu": lambda z: z.then("Elu"),
             "softplus": lambda z: z.then("Softplus"),
         }
     return {trace(ACTIVATIONS[name].value): build for name, build in by_name.items()}
@@ -198,32 +198,7 @@ class _Nodes:
 @cache
 def _spelled_out(dtype: np.dtype[Any]) -> dict[str, Formula]:
     """Primitives that ONNX lacks, or that releases of ONNX Runtime lack in double."""
-    formulas = {"log1p": trace(_log1p)}
+    formulas = {"log1p": trace(fallbacks.log1p)}
     if dtype == np.float64:
-        formulas |= {"cos": trace(lambda x: sin(x + math.pi / 2)), "erf": trace(_erf)}
+        formulas |= {"cos": trace(lambda x: sin(x + math.pi / 2)), "erf": trace(fallbacks.erf)}
     return formulas
-
-
-def _log1p(x: Value) -> Value:
-    rounded = 1 + x
-    lost = x - (rounded - 1)
-    return log(rounded) + select(abs(x) < 0.5, lost / rounded, 0)
-
-
-def _erf(x: Value) -> Value:
-    """1 − exp(−x²)·p(u), where u = (|x| − 3) / (|x| + 3) makes the polynomial p converge fast."""
-    largest = 6  # Beyond this, erf rounds to 1.
-
-    def scaled_tail(u: float) -> float:
-        size = 3 * (1 + u) / (1 - u)
-        return math.erfc(size) * math.exp(size * size)
-
-    domain = [-1, (largest - 3) / (largest + 3)]
-    series = Chebyshev.interpolate(np.vectorize(scaled_tail), 18, domain).convert(kind=Polynomial)
-    size = minimum(abs(x), largest)
-    u = (size - 3) / (size + 3)
-    total: Any = float(series.coef[-1])
-    for coefficient in series.coef[-2::-1]:
-        total = total * u + float(coefficient)
-    magnitude = 1 - exp(-size * size) * total
-    return select(x < 0, -magnitude, magnitude)
