@@ -14,6 +14,7 @@ ACTIVATION_VALUES = {
     "logistic": special.expit,
     "silu": lambda z: z * special.expit(z),
     "gelu": lambda z: z * special.ndtr(z),
+    "elu": lambda z: np.where(z < 0, np.expm1(np.minimum(z, 0)), z),
     "softplus": lambda z: np.logaddexp(0, z),
     "sine": np.sin,
 }

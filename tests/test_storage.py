@@ -44,6 +44,18 @@ def exported_numbers(model, X, folder):
     yield Compiled(dk.export(model, folder / "model.c")[0]).predict(X)[0].reshape(numbers.shape)
 
 
+def test_a_softmax_output_is_saved_and_exported(path, tmp_path):
+    net = dk.MLP([3, 5, 5, 4], ["elu", "sine"], output_activation="softmax", random_state=0)
+    X = np.random.default_rng(0).normal(size=(9, 3))
+    dk.save(net.layers[-1], path)
+    assert dk.load(path).activation == "softmax"
+    dk.save(net, path)
+    np.testing.assert_equal(dk.load(path)(X), net(X))
+    np.testing.assert_allclose(net(X).sum(axis=1), 1)
+    for found in exported_numbers(net, X, tmp_path):
+        assert relative_error(found, net(X)) < 1e-5
+
+
 @every_kind
 def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
     model, X = fitted(kind), inputs(kind)

@@ -68,7 +68,8 @@ def test_a_formula_cannot_refer_ahead_or_to_unknown_operations():
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "mse"}, {"loss": "quantile", "quantile": 1}, {"loss": "huber", "delta": 0}]
+    "options",
+    [{"loss": "rmse"}, {"loss": "quantile", "quantile": 1}, {"loss": "huber", "delta": 0}],
 )
 def test_bad_loss_settings_are_named(options):
     with pytest.raises(InputError, match=list(options)[-1]):

@@ -117,6 +117,8 @@ def test_threads_can_share_a_network():
         (lambda: dk.Dense(10**6, 10**6), "limit"),
         (lambda: dk.Dense.from_weights(W, [1, 2, 3]), r"bias has shape \(3,\)"),
         (lambda: dk.Dense.from_weights([[np.nan]]), "weights, row 0, column 0 is NaN"),
+        (lambda: setattr(dk.Dense(3, 2), "weights", W * np.nan), "weights, row 0, column 0 is NaN"),
+        (lambda: exec("layer.bias += np.inf", {"layer": dk.Dense(3, 2), "np": np}), "bias, row 0"),
         (lambda: dk.Dense(3, 2)(X[:, :2]), r"shape \(50, 2\).*3 inputs"),
         (lambda: dk.Dense(3, 2)([["a", "b", "c"]]), "Encode"),
         (lambda: dk.Dense(3, 2)([[1, 2, 3], [1, 2]]), "rectangular"),

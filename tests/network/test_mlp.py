@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
 
 import densekit as dk
 from densekit.network import fitting
@@ -110,9 +111,139 @@ def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
 
 def test_a_rare_class_or_a_strong_penalty_is_not_taken_for_divergence():
     brief = {"epochs": 10, "learning_rate": 1e-6}
-    rare = dk.MLP([3, 1], random_state=0).fit(np.zeros((9000, 3)), np.arange(9000) == 0, **brief)
+    with pytest.warns(dk.DensekitWarning, match="worse than a constant guess"):
+        rare = dk.MLP([3, 1]).fit(np.zeros((90_000, 3)), np.arange(90_000) == 0, **brief)
     assert rare.loss_curve_[-1] == pytest.approx(np.log(2), abs=0.01)
-    assert dk.MLP([3, 64, 1], random_state=0).fit(X, Y, alpha=1e4, **brief).loss_curve_[-1] > 1000
+    net = dk.MLP([3, 64, 1], random_state=0).fit(X, Y, alpha=1e4, random_state=0)
+    assert net.loss_curve_[0] > 1000
+
+
+def test_a_fit_that_ends_worse_than_a_constant_says_so():
+    net = dk.MLP.from_layers([dk.Dense.from_weights([[2.0], [0], [0]], [0])])
+    with pytest.warns(dk.DensekitWarning, match="times worse than a constant guess"):
+        net.fit(X, Y, learning_rate=1e-6)
+
+
+def test_each_layer_can_have_its_own_activation_and_the_usual_aliases_are_known():
+    net = dk.MLP([3, 4, 4, 4, 1], ["sigmoid", "elu", "swish"], output_activation="linear")
+    assert [layer.activation for layer in net.layers] == ["logistic", "elu", "silu", "identity"]
+    for alias, name in ("mse", "squared_error"), ("mae", "absolute_error"):
+        curves = [
+            dk.MLP([3, 1], random_state=0).fit(X, Y, loss=loss, epochs=9, shuffle=False).loss_curve_
+            for loss in (alias, name)
+        ]
+        assert curves[0] == curves[1]
+    with pytest.raises(dk.DensekitError, match="lists 2 for 1 hidden"):
+        dk.MLP([3, 4, 1], ["relu", "tanh"])
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs", "lm"])
+def test_a_logistic_output_gives_the_probabilities_of_logistic_regression(solver):
+    y = np.random.default_rng(1).random(400) < 1 / (1 + np.exp(1 - 2 * X[:, 0]))
+    net = dk.MLP([3, 1], output_activation="sigmoid", random_state=0)
+    net.fit(X, y.astype(float), solver=solver, learning_rate=0.02, random_state=0)
+    expected = LogisticRegression(C=np.inf, tol=1e-9).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(net(X)[:, 0], expected[:, 1], atol=0.03)
+    assert net.loss_curve_[-1] == pytest.approx(log_loss(y, expected), abs=0.02)
+
+
+@pytest.mark.parametrize("output", ["softmax", "logistic"])
+def test_class_numbers_train_an_output_of_probabilities(output):
+    classes = X.argmax(axis=1)
+    net = dk.MLP([3, 16, 3], output_activation=output, random_state=0)
+    probabilities = net.fit(X, classes, random_state=0)(X)
+    assert probabilities[np.arange(400), classes].mean() > 0.9
+    assert probabilities.sum(axis=1).mean() == pytest.approx(1, abs=0.02)
+    assert f"activation={output!r}" in repr(net)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: dk.MLP([3, 4, 2], "softmax"), "softmax can only end"),
+        (lambda: dk.MLP.from_layers([dk.Dense(3, 3, "softmax")] * 2), "softmax can only end"),
+        (
+            lambda: dk.MLP([3, 3], output_activation="softmax").fit(X, X, loss="mse"),
+            "fitted by cross_entropy",
+        ),
+        (
+            lambda: dk.MLP([3, 2], output_activation="logistic").fit(
+                X, Y > 0, loss="cross_entropy"
+            ),
+            "squash a logistic output twice",
+        ),
+    ],
+)
+def test_an_output_and_a_loss_that_do_not_match_are_refused(call, message):
+    with pytest.raises(dk.DensekitError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "adamw", "alpha": 1}, {"solver": "lbfgs"}])
+@pytest.mark.parametrize("trained", [False, True])
+def test_frozen_layers_keep_every_bit_while_the_others_learn(options, trained):
+    net, rows = dk.MLP([3, 32, 32, 1], random_state=0), X + 50 * trained
+    if trained:
+        net.fit(rows, -Y, epochs=20, random_state=0)
+    before = [layer.augmented() for layer in net.layers]
+    net.fit(rows, Y, frozen=[0, -1], epochs=200, random_state=0, **options)
+    same = [np.array_equal(a.augmented(), b) for a, b in zip(net.layers, before, strict=True)]
+    assert same == [True, False, True]
+    assert np.mean((net(rows)[:, 0] - Y) ** 2) < 0.3 * Y.var()
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs", "lm"])
+def test_a_callback_sees_each_epoch_in_the_users_units_and_can_stop(solver):
+    rows, y, seen = 100 * X + 2000, 1e3 * Y, []
+
+    def watch(net):
+        seen.append(np.mean((net(rows)[:, 0] - y) ** 2) / 2)
+        return len(net.loss_curve_) == 5
+
+    net = dk.MLP([3, 8, 1], random_state=0)
+    net.fit(rows, y, solver=solver, X_val=rows, y_val=y, callback=watch)
+    assert len(seen) == len(net.loss_curve_) == 5
+    np.testing.assert_allclose(net.validation_loss_curve_, seen, rtol=1e-3)
+    assert net.layers[0].weights.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("callback", "error"),
+    [
+        (lambda net: 1 / 0, ZeroDivisionError),
+        (lambda net: net.layers[0].weights.fill(0), ValueError),
+        (lambda net: setattr(net.layers[0], "bias", np.ones(8)), dk.DensekitError),
+        (lambda net: net.partial_fit(X, Y), dk.DensekitError),
+    ],
+)
+def test_a_callback_that_fails_or_edits_changes_no_weight(callback, error):
+    net = dk.MLP([3, 8, 1], random_state=0)
+    before = net(X)
+    with pytest.raises(error):
+        net.fit(X, Y, callback=callback)
+    np.testing.assert_equal(net(X), before)
+    assert net.loss_curve_ == []
+
+
+def test_verbose_prints_the_first_and_the_last_epoch(capsys):
+    net = dk.MLP([3, 8, 1], random_state=0).fit(X, Y, epochs=30, verbose=True, X_val=X, y_val=Y)
+    lines = capsys.readouterr().out.splitlines()
+    losses = net.loss_curve_[-1], net.validation_loss_curve_[-1]
+    assert lines[0].startswith("Epoch 1 of 30: loss ")
+    assert lines[-1] == "Epoch 30 of 30: loss {:.6g}, validation {:.6g}".format(*losses)
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "lm"])
+def test_early_stopping_keeps_a_whole_batch_solver_from_fitting_noise(solver):
+    noisy = X[:, 0] + np.random.default_rng(1).normal(size=400)
+    errors = {}
+    for stopping in True, False:
+        net = dk.MLP([3, 24, 1], "tanh", random_state=0)
+        net.fit(X, noisy, solver=solver, epochs=100, early_stopping=stopping, random_state=0)
+        errors[stopping] = np.mean((net(X)[:, 0] - X[:, 0]) ** 2)
+        curve = net.validation_loss_curve_
+        assert len(curve) == (np.argmin(curve) + 11 if stopping else 0)
+    assert errors[True] < errors[False] / 2
 
 
 def test_a_time_limit_ends_an_endless_fit():
@@ -141,6 +272,10 @@ def test_a_time_limit_ends_an_endless_fit():
         ({"X_val": X * np.nan, "y_val": Y}, "X_val, row 0"),
         ({"dropout": 1}, "dropout=1"),
         ({"solver": "lbfgs", "dropout": 0.1}, "cannot use dropout"),
+        ({"solver": "lm", "frozen": [0]}, "cannot use frozen"),
+        ({"frozen": [2]}, "frozen holds 2.*from 0 to 1"),
+        ({"frozen": [0, 1]}, "every layer"),
+        ({"callback": 3}, "callback=3"),
         ({"n_jobs": 0}, "n_jobs=0"),
         ({"device": "tpu"}, "device='tpu'"),
     ],

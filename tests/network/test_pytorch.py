@@ -56,10 +56,31 @@ def test_a_nested_module_with_dropout_is_read_as_in_evaluation(torch, dtype):
     np.testing.assert_allclose(net(X), module.double().eval()(torch.tensor(X)).detach(), atol=1e-6)
 
 
+@pytest.mark.parametrize("softmax", [True, False])
+def test_batch_normalisation_is_folded_wherever_it_stands(torch, softmax):
+    nn = torch.nn
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        *(nn.Flatten(), nn.BatchNorm1d(6), nn.Linear(6, 5, bias=False), nn.BatchNorm1d(5)),
+        *(nn.ELU(), nn.BatchNorm1d(5, affine=False), nn.BatchNorm1d(5), nn.Linear(5, 4)),
+        *([nn.Softmax(dim=1)] if softmax else [nn.ELU(0.5), nn.BatchNorm1d(4)]),
+    ).double()
+    images = 3 + 2 * torch.randn(20, 2, 3, dtype=torch.float64)
+    for parameter in module.parameters():
+        nn.init.normal_(parameter)
+    module(images)  # Moves the running statistics.
+    net, expected = dk.MLP.from_torch(module.eval()), module(images).detach()
+    np.testing.assert_allclose(net(images.reshape(20, 6).numpy()), expected, atol=1e-10)
+    np.testing.assert_allclose(net.to_torch()(images.flatten(1)).detach(), expected, atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda nn: [nn.Linear(2, 2), nn.BatchNorm1d(2)], r"module\[1\], BatchNorm1d"),
+        (lambda nn: [nn.Linear(2, 2), nn.BatchNorm1d(2)], r"module\[1\], BatchNorm1d.*eval"),
+        (lambda nn: [nn.Linear(2, 2), nn.Softmax(0)], r"Softmax\(dim=0\)"),
+        (lambda nn: [nn.Linear(2, 2), nn.Softmax(1), nn.Linear(2, 2)], "softmax can only end"),
+        (lambda nn: [nn.Flatten(0), nn.Linear(2, 2)], r"Flatten\(start_dim=0"),
         (lambda nn: [nn.Linear(2, 2), nn.GELU("tanh")], r"GELU\(approximate='tanh'\)"),
         (lambda nn: [nn.Linear(2, 2), nn.Softplus(beta=2)], r"Softplus\(beta=2"),
         (lambda nn: [nn.Linear(2, 2), nn.ReLU(), nn.Tanh()], "Tanh, does not follow a Linear"),

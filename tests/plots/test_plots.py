@@ -80,6 +80,12 @@ def test_the_diagram_shows_signs_hides_zeros_and_shortens_wide_layers():
     assert ax.get_xticklabels()[-1].get_text() == "500\nrelu"
 
 
+def test_the_diagram_draws_even_the_smallest_weight_clearly():
+    lines = dk.plots.diagram(dk.Dense.from_weights([[1e-9, 5]])).axes[0].collections[0]
+    assert lines.get_colors()[0, 3] > 0.5 and lines.get_linewidths()[0] > 0.5
+    assert lines.get_linewidths()[1] > 3 * lines.get_linewidths()[0]
+
+
 def test_loss_curves_are_drawn_on_the_axes_given():
     network, ax = dk.MLP([1, 1]), pyplot.subplots()[1]
     network.loss_curve_, network.validation_loss_curve_ = [3, 0.1], [4, 2]

@@ -115,6 +115,18 @@ class Gelu(Activation):
         return 0.5 + 0.5 * erf(z * math.sqrt(0.5))
 
 
+class Elu(Activation):
+    name = "elu"
+
+    def value(self, z: Value) -> Value:
+        # exp z − 1 = 2t / (1 − t) with t = tanh(z / 2), which keeps its digits near zero.
+        half = tanh(0.5 * select(z < 0, z, 0))
+        return select(z < 0, 2 * half / (1 - half), z)
+
+    def slope(self, z: Value) -> Value:
+        return exp(select(z < 0, z, 0))
+
+
 class Softplus(Activation):
     name = "softplus"
 
@@ -148,8 +160,9 @@ class CustomActivation(Activation):
 
 ACTIVATIONS: dict[str, Activation] = {
     kind.name: kind()
-    for kind in (Identity, Relu, LeakyRelu, Tanh, Logistic, Silu, Gelu, Softplus, Sine)
+    for kind in (Identity, Relu, LeakyRelu, Tanh, Logistic, Silu, Gelu, Elu, Softplus, Sine)
 }
+_ALIASES = {"linear": "identity", "sigmoid": "logistic", "swish": "silu", "sin": "sine"}
 ActivationLike = str | Activation | Callable[[Value], Operand]
 
 
@@ -159,9 +172,15 @@ def as_activation(activation: ActivationLike) -> Activation:
         return activation
     if callable(activation):
         return CustomActivation(trace_users(activation, 1, "activation"))
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+    name = _ALIASES.get(activation, activation) if isinstance(activation, str) else None
+    if name == "softmax":
+        raise InputError(
+            "softmax can only end a network. Use it as the output_activation of an MLP, and "
+            f"here one of {', '.join(ACTIVATIONS)}."
+        )
+    if name not in ACTIVATIONS:
         raise InputError(
             f"activation={activation!r} is not known. Use one of {', '.join(ACTIVATIONS)}, "
             "or a function written with densekit.formulas."
         )
-    return ACTIVATIONS[activation]
+    return ACTIVATIONS[name]

@@ -163,6 +163,18 @@ class CustomLoss(Loss):
         return self.formula(z, y)
 
 
+class GivenGradient(Loss):
+    """z · y. With ∂loss/∂z as the targets, it carries any loss's gradient into the network."""
+
+    name = "output_gradient"
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return z * y
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return y
+
+
 LOSSES: dict[str, Loss] = {
     kind.name: kind()
     for kind in (
@@ -175,6 +187,7 @@ LOSSES: dict[str, Loss] = {
         CrossEntropy,
     )
 }
+_ALIASES = {"mse": "squared_error", "mae": "absolute_error", "bce": "binary_cross_entropy"}
 LossLike = str | Loss | Callable[[Value, Value], Operand]
 
 
@@ -192,9 +205,10 @@ def as_loss(loss: LossLike, *, quantile: float = 0.5, delta: float = 1.0) -> Los
         if not delta > 0:
             raise InputError(f"delta={delta!r} must be above 0, in the units of the target.")
         return Huber(delta)
-    if not isinstance(loss, str) or loss not in LOSSES:
+    name = _ALIASES.get(loss, loss) if isinstance(loss, str) else None
+    if name not in LOSSES:
         raise InputError(
             f"loss={loss!r} is not known. Use one of {', '.join(LOSSES)}, "
             "or a function written with densekit.formulas."
         )
-    return LOSSES[loss]
+    return LOSSES[name]

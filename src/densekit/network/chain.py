@@ -2,26 +2,57 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
+from densekit.engine.samples import Samples
+from densekit.formulas.losses import GivenGradient
+from densekit.network.data import checked_gradient
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
+from densekit.training.objective import BATCH_SIZE, Objective
 from densekit.validation import numbers, working_type
 
 if TYPE_CHECKING:
     from densekit.network.dense import Dense
 
 
+class Gradients(NamedTuple):
+    """The result of `vjp`. Each array has the shape of what it is the gradient for."""
+
+    inputs: Array | None  # None if X is sparse.
+    weights: list[Array]
+    biases: list[Array | None]  # None for a layer without a bias.
+
+
+# A new token whenever any layer's arrays are replaced. While it stays, no chain need look at them.
+_revision = [object()]
+
+
+def note_new_arrays() -> None:
+    _revision[0] = object()
+
+
+class _Compiled:
+    """All that is made from the layers' arrays, and lasts until one of them is replaced."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.revision = _revision[0]
+        self.seen = tuple((layer, layer._arrays) for layer in chain.layers)
+        self.model = Member(chain._network(), chain.layers[-1]._link)
+        self.runners: dict[np.dtype[Any], Runner] = {}  # By the dtype of X.
+        self.calls: dict[np.dtype[Any], Callable[[Any, int | None], Array]] = {}
+        self.idle_objectives: dict[tuple[Any, ...], Objective] = {}
+
+
 class Chain:
     """The layers' own arrays are the truth: every call reads them as they are then."""
 
-    # Runners by the dtype of X, and the layers' arrays at the time when they were made.
-    _runners: dict[np.dtype[Any], Runner]
-    _seen: tuple[tuple[Dense, Any], ...] = ()
+    _compiled: _Compiled | None = None
 
     @property
     def layers(self) -> tuple[Dense, ...]:
@@ -49,8 +80,11 @@ class Chain:
         X may be sparse, or have more leading axes. A 1-D X is one row; but if there is only one
         input it is a list of points, and a single output then comes back 1-D too.
         """
-        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f":
-            return self._runner(X.dtype)(X, n_jobs)
+        compiled = self._compiled  # One row is a matter of microseconds.
+        if compiled and compiled.revision is _revision[0] and type(X) is np.ndarray and X.ndim == 2:
+            call = compiled.calls.get(X.dtype)
+            if call:
+                return call(X, n_jobs)
         rows, leading = self._as_rows(X)
         out = self._runner(rows.dtype)(rows, n_jobs)
         points = self.n_inputs == self.n_outputs == 1 and np.ndim(X) < 2
@@ -60,7 +94,54 @@ class Chain:
         """Return ∂output/∂input, with shape (rows, n_outputs, n_inputs)."""
         rows, leading = self._as_rows(X)
         slopes = self._runner(rows.dtype).jacobian(rows, n_jobs)
+        if self.layers[-1]._link.normalised:
+            slopes = _through_softmax(self(rows, n_jobs)[:, :, None], slopes)
         return slopes.reshape(*leading, self.n_outputs, self.n_inputs)
+
+    def vjp(self, X: Any, G: Any, n_jobs: int | None = None) -> Gradients:
+        """The vector-Jacobian product: the gradients of Σ G · self(X), by backpropagation.
+
+        With G = ∂loss/∂outputs, of the outputs' shape, they are the gradients of that loss.
+        """
+        rows, gradient = self._raw_gradient(X, G, "G", n_jobs)
+        runner, sparse = self._runner(rows.dtype), hasattr(rows, "tocsr")
+        found = {
+            name: np.zeros(v.shape, runner.dtype) for name, v in self._arrays_by_name().items()
+        }
+        if len(gradient):
+            found = self._parameter_gradients(
+                Samples.of(rows, gradient, None, runner.dtype), n_jobs
+            )
+        inputs = None if sparse else runner.input_gradient(rows, gradient, n_jobs)
+        return Gradients(
+            None if inputs is None else inputs.reshape(np.shape(X)),
+            [found[f"layer{number}.weights"] for number in range(len(self.layers))],
+            [found.get(f"layer{number}.bias") for number in range(len(self.layers))],
+        )
+
+    def _raw_gradient(self, X: Any, G: Any, name: str, n_jobs: int | None) -> tuple[Any, Array]:
+        """Return X and a gradient at the outputs as rows, that carried back through a softmax."""
+        (rows, leading), gradient = self._as_rows(X), numbers(G, name)
+        if rows.ndim != 2 or rows.shape[1] != self.n_inputs:
+            self(rows)  # The runner names the mistake.
+        dtype = working_type(rows.dtype, self.dtype)
+        gradient = checked_gradient(gradient, leading, self.n_outputs, name, dtype)
+        if self.layers[-1]._link.normalised:
+            gradient = _through_softmax(self(rows, n_jobs), gradient)
+        return rows, gradient
+
+    def _parameter_gradients(self, samples: Samples, n_jobs: int | None) -> dict[str, Array]:
+        compiled, dtype = self._current(), samples.targets.dtype
+        network, key = compiled.model.network, (dtype, type(samples.inputs), n_jobs)
+        objective = compiled.idle_objectives.pop(key, None)  # No other thread can now take it.
+        if objective is None or objective.batch_size < min(len(samples), BATCH_SIZE):
+            typed = Network.of(network.architecture, network.parameters, dtype)
+            objective = Objective(typed, GivenGradient(), samples, n_jobs=n_jobs)
+        objective.use(samples, summed=True)
+        _, gradients = objective(network.parameters)
+        if len(samples) <= BATCH_SIZE:  # It holds on to the rows, and many take long in any case.
+            compiled.idle_objectives[key] = objective
+        return gradients
 
     def _as_rows(self, X: Any) -> tuple[Any, tuple[int, ...]]:
         """Return X in two dimensions, and the shape that its rows came in."""
@@ -73,30 +154,42 @@ class Chain:
             return array.reshape(-1, self.n_inputs), array.shape[:-1]
         return array, ()  # The runner names the mistake.
 
+    def _current(self) -> _Compiled:
+        compiled, revision = self._compiled, _revision[0]
+        if compiled and compiled.revision is revision:
+            return compiled
+        if compiled and all(layer._arrays is arrays for layer, arrays in compiled.seen):
+            compiled.revision = revision
+        else:
+            compiled = self._compiled = _Compiled(self)
+        return compiled
+
     def _runner(self, dtype: np.dtype[Any]) -> Runner:
-        current = bool(self._seen)
-        for layer, arrays in self._seen:
-            if layer._arrays is not arrays:
-                current = False
-        if not current:
-            self._runners = {}
-            self._seen = tuple((layer, layer._arrays) for layer in self.layers)
-        runner = self._runners.get(dtype)
+        compiled = self._current()
+        runner = compiled.runners.get(dtype)
         if runner is None:
-            members = [Member(self._network())]
-            runner = self._runners[dtype] = Runner(members, working_type(dtype, self.dtype))
+            working = working_type(dtype, self.dtype)
+            runner = compiled.runners[dtype] = Runner([compiled.model], working)
+            compiled.calls[dtype] = runner.__call__
         return runner
 
-    def _network(self) -> Network:
-        """The result shares the layers' arrays."""
-        parameters = {
+    def _arrays_by_name(self) -> dict[str, Array]:
+        return {
             f"layer{number}.{name}": values
             for number, layer in enumerate(self.layers)
             for name, values in layer._arrays.items()
         }
-        return Network(
-            Architecture(self.n_inputs, tuple(layer._spec for layer in self.layers)), parameters
-        )
+
+    def _network(self) -> Network:
+        """The result shares the layers' arrays, and lacks a final softmax."""
+        specs = tuple(layer._spec for layer in self.layers)
+        return Network(Architecture(self.n_inputs, specs), self._arrays_by_name())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_runners", "_seen")}
+        return {key: value for key, value in vars(self).items() if key != "_compiled"}
+
+
+def _through_softmax(probabilities: Array, slopes: Array) -> Array:
+    """Multiply by the softmax's Jacobian, which is symmetric, along the second axis."""
+    result: Array = probabilities * (slopes - (probabilities * slopes).sum(axis=1, keepdims=True))
+    return result

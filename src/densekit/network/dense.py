@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ from densekit.engine.cpu.memory import plain_array
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
-from densekit.network.chain import Chain
+from densekit.formulas.losses import IDENTITY_LINK, SOFTMAX_LINK, Link
+from densekit.network.chain import Chain, note_new_arrays
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
+from densekit.spec.details import Scaling
 from densekit.spec.record import Member, Record
 from densekit.training.initialisers import initial_weights
 from densekit.validation import Seed, count, float_type, generator, numbers, working_type
@@ -26,7 +29,10 @@ class Dense(Chain):
     """
 
     _spec: Layer
-    _arrays: dict[str, Array]  # Replaced, never edited, so that a chain can tell it has changed.
+    _arrays: dict[str, Array]  # The dictionary changes only through `_replace`.
+    _link = IDENTITY_LINK  # Or the softmax, which is no element-wise activation.
+    _drawn: int | None = None  # The checksum of the random arrays, until they are replaced.
+    _input_scaling: Scaling | None = None  # In which a fit that started from the data trained it.
 
     def __init__(
         self,
@@ -39,13 +45,25 @@ class Dense(Chain):
         random_state: Seed = None,
     ) -> None:
         sizes = count(n_inputs, "n_inputs"), count(n_outputs, "n_outputs")
-        self._spec = Layer(*sizes, as_activation(activation), bool(bias))
+        function, self._link = output_function(activation)
+        self._spec = Layer(*sizes, function, bool(bias))
         Architecture(sizes[0], (self._spec,))  # Refuses a layer past the limit, before it is drawn.
-        dtype = float_type(dtype)
-        weights = initial_weights(self._spec, generator(random_state), dtype)
+        self._draw(generator(random_state), float_type(dtype), first=False)
+
+    def _draw(self, rng: np.random.Generator, dtype: np.dtype[Any], *, first: bool) -> Self:
+        weights = initial_weights(self._spec, rng, dtype, first=first)
         self._arrays = {"weights": _copied(weights, "weights", self._spec, dtype)}
-        if bias:
-            self._arrays["bias"] = np.zeros(n_outputs, dtype)
+        if self._spec.bias:
+            self._arrays["bias"] = np.zeros(self._spec.n_outputs, dtype)
+        self._drawn = self._checksum()
+        return self
+
+    def _checksum(self) -> int:
+        return sum(zlib.crc32(values.data) for values in self._arrays.values())
+
+    @property
+    def _is_as_drawn(self) -> bool:
+        return self._drawn is not None and self._drawn == self._checksum()
 
     @classmethod
     def from_weights(
@@ -58,23 +76,24 @@ class Dense(Chain):
                 f"weights has shape {weights.shape}. Give a (n_inputs, n_outputs) matrix."
             )
         dtype = working_type(weights.dtype if weights.dtype.kind == "f" else np.dtype(float))
-        spec = Layer(len(weights), weights.shape[1], as_activation(activation), bias is not None)
+        function, link = output_function(activation)
+        spec = Layer(len(weights), weights.shape[1], function, bias is not None)
         given = {"weights": weights, "bias": bias}
-        return cls._holding(
-            spec, {name: _copied(given[name], name, spec, dtype) for name in spec.shapes()}
-        )
+        arrays = {name: _copied(given[name], name, spec, dtype) for name in spec.shapes()}
+        return cls._holding(spec, arrays, link)
 
     @classmethod
-    def _holding(cls, spec: Layer, arrays: dict[str, Array]) -> Self:
+    def _holding(cls, spec: Layer, arrays: dict[str, Array], link: Link = IDENTITY_LINK) -> Self:
         layer = cls.__new__(cls)
-        layer._spec, layer._arrays = spec, arrays
+        layer._spec, layer._arrays, layer._link = spec, arrays, link
         return layer
 
     @classmethod
-    def _layers_of(cls, network: Network) -> list[Self]:
+    def _layers_of(cls, network: Network, link: Link = IDENTITY_LINK) -> list[Self]:
         """Return layers that share the arrays of a network with no front and no blending."""
         architecture = network.architecture
-        if architecture.front or any(spec.blended for spec in architecture.layers):
+        plain = not architecture.front and not any(spec.blended for spec in architecture.layers)
+        if not plain or link not in (IDENTITY_LINK, SOFTMAX_LINK):
             raise InputError("Only a network of plain dense layers can be an MLP.")
         return [
             cls._holding(
@@ -83,6 +102,7 @@ class Dense(Chain):
                     name: np.require(network.parameters[f"layer{number}.{name}"], None, ["C", "W"])
                     for name in spec.shapes()
                 },
+                link if number == len(architecture.layers) - 1 else IDENTITY_LINK,
             )
             for number, spec in enumerate(architecture.layers)
         ]
@@ -109,15 +129,28 @@ class Dense(Chain):
             raise InputError("This layer has no bias. Make one that has with Dense.from_weights.")
         self._assign("bias", values)
 
+    def _replace(self, arrays: dict[str, Array]) -> None:
+        self._arrays = arrays
+        note_new_arrays()
+
     def _assign(self, name: str, values: Any) -> None:
-        if values is not self._arrays[name]:  # `layer.weights *= 2` assigns the same array.
-            self._arrays = {**self._arrays, name: _copied(values, name, self._spec, self.dtype)}
+        if values is self._arrays[name]:  # `layer.weights *= 2` assigns the same array.
+            require_finite(values, name, self.dtype)
+        else:
+            self._replace({**self._arrays, name: _copied(values, name, self._spec, self.dtype)})
+            if name == "weights":
+                self._input_scaling = None
+        self._drawn = None
 
     @property
     def activation(self) -> str | Activation:
         """The name of a built-in activation, or the traced form of your own."""
         activation = self._spec.activation
-        return activation.name if activation in ACTIVATIONS.values() else activation
+        return self._activation_name if activation in ACTIVATIONS.values() else activation
+
+    @property
+    def _activation_name(self) -> str:
+        return "softmax" if self._link.normalised else self._spec.activation.name
 
     @property
     def is_fully_connected(self) -> bool:
@@ -132,7 +165,7 @@ class Dense(Chain):
     def __repr__(self) -> str:
         parts = [str(self.n_inputs), str(self.n_outputs)]
         if self.activation != "identity":
-            parts.append(f"activation={self._spec.activation.name!r}")
+            parts.append(f"activation={self._activation_name!r}")
         if self.bias is None:
             parts.append("bias=False")
         if self.dtype != np.float32:
@@ -140,13 +173,20 @@ class Dense(Chain):
         return f"Dense({', '.join(parts)})"
 
     def _to_record(self) -> Record:
-        return Record("Dense", (Member(self._network()),))
+        return Record("Dense", (Member(self._network(), self._link),))
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         [member] = record.members
-        [layer] = cls._layers_of(member.network)
+        [layer] = cls._layers_of(member.network, member.link)
         return layer
+
+
+def output_function(activation: ActivationLike) -> tuple[Activation, Link]:
+    """Split a last layer's activation into an element-wise part, and the softmax if it is that."""
+    if isinstance(activation, str) and activation == "softmax":
+        return ACTIVATIONS["identity"], SOFTMAX_LINK
+    return as_activation(activation), IDENTITY_LINK
 
 
 def _copied(values: Any, name: str, spec: Layer, dtype: np.dtype[Any]) -> Array:

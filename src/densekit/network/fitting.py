@@ -1,4 +1,4 @@
-"""`MLP.fit`: turns its arguments into samples and a recipe, and runs the training loop."""
+"""`MLP.fit`: standardises the rows, runs a solver, and folds the scaling back into the weights."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,186 +7,177 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.samples import Samples, SparseRows, require_finite
+from densekit.engine.learner import Factors
+from densekit.engine.samples import Samples, SparseRows
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
-from densekit.formulas.losses import Loss, LossLike, as_loss
-from densekit.formulas.optimizers import Adam, Sgd
+from densekit.formulas.losses import Loss
 from densekit.messages import warn
-from densekit.network.data import checked_samples, usual_loss
+from densekit.network.data import split
+from densekit.network.monitor import Monitor, Observer
+from densekit.network.options import ITERATIONS, RATES, RunOptions, StepOptions, ValidationOptions
+from densekit.network.scaling import Standardisation
+from densekit.network.start import Start, prepared, sample_of
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.training.divergence import check_against_constant, is_full_fit
+from densekit.spec.details import Scaling
+from densekit.training.divergence import beats_constant, check_against_constant, is_full_fit
 from densekit.training.driver import Ending
 from densekit.training.loop import Fit, TrainResult, epochs
 from densekit.training.schedules import SCHEDULES
 from densekit.training.stopping import EarlyStopping
 from densekit.training.trainer import Recipe, Rows, Trainer
-from densekit.validation import (
-    PRECISIONS,
-    Seed,
-    amount,
-    choice,
-    count,
-    generator,
-    has_validation_rows,
-    numbers,
-)
+from densekit.validation import amount, choice, count, generator
 
-_RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}
-# What `epochs=None` stands for.
-_LEAST_EPOCHS, _LEAST_STEPS = 20, 2000
-_ITERATIONS = {"lbfgs": 1000, "lm": 200}
+_LEAST_EPOCHS, _LEAST_STEPS = 20, 2000  # What `epochs=None` stands for.
 
 
 @dataclass(frozen=True)
-class FitOptions:
-    """The keyword arguments of `MLP.fit`."""
+class NetworkFit:
+    """One call of `MLP.fit`."""
 
-    loss: LossLike | None
-    solver: str
-    epochs: int | None
-    batch_size: int
-    learning_rate: float | None
-    schedule: str
-    momentum: float
-    weight_decay: float | None
-    alpha: float
-    dropout: float
-    quantile: float
-    delta: float
-    sample_weight: Any
-    early_stopping: bool
-    validation_fraction: float
-    X_val: Any
-    y_val: Any
-    patience: int
-    shuffle: bool
-    time_limit: float | None
-    random_state: Seed
-    precision: str | None
-    n_jobs: int | None
-    device: str
+    step: StepOptions
+    run: RunOptions
+    validation: ValidationOptions
+    observer: Observer | None
 
+    def __call__(
+        self, start: Start, loss: Loss, samples: Samples
+    ) -> tuple[TrainResult, Scaling | None]:
+        """Return the result in the user's units, and the inputs' scaling for later fits."""
+        check_n_jobs(self.step.n_jobs)
+        in_batches = choice(self.step.solver, "solver", [*RATES, *ITERATIONS]) in RATES
+        architecture, rng = start.network.architecture, generator(self.run.random_state)
+        frozen = self.step.frozen_parameters(architecture)
+        rows, held_out = split(start.network, loss, samples, self.validation, rng)
+        start, scaling = prepared(start, loss, samples, rows, self.step)
+        network, scaled = scaling.unfolded(start.network), scaling.samples(samples)
+        if held_out:
+            others, positions = held_out
+            held_out = scaled if others is samples else scaling.samples(others), positions
 
-def fit_network(network: Network, X: Any, y: Any, options: FitOptions) -> TrainResult:
-    check_n_jobs(options.n_jobs)
-    if options.epochs is not None:
-        count(options.epochs, "epochs")
-    if options.time_limit is not None:
-        amount(options.time_limit, "time_limit", zero=False)
-    if options.precision is not None:
-        dtype = PRECISIONS[choice(options.precision, "precision", PRECISIONS)]
-        parameters = {name: values.astype(dtype) for name, values in network.parameters.items()}
-        network = Network(network.architecture, parameters)
-    y = numbers(y, "y")
-    named = options.loss or usual_loss(y, network.architecture)
-    loss = as_loss(named, quantile=options.quantile, delta=options.delta)
-    samples = checked_samples(network, loss, X, y, options.sample_weight, "")
-    in_batches = choice(options.solver, "solver", [*_RATES, "lbfgs", "lm"]) in _RATES
-    fitted = (_fit_in_batches if in_batches else _fit_all_at_once)(network, loss, samples, options)
-    if fitted.ending is Ending.INTERRUPTED:
-        warn("Training was interrupted; the best weights so far are kept.")
-    return fitted
+        n_epochs, n_batches = self._length(len(rows), in_batches)
+        monitor = self._monitor(scaling, (scaled, rows), held_out, n_epochs)
+        if in_batches:
+            result = self._in_batches(network, scaled, rows, monitor, rng)
+        else:
+            training = scaled if len(rows) == len(scaled) else scaled.take(rows)
+            result = self._all_at_once(network, training, monitor)
+        if result.ending is Ending.INTERRUPTED:
+            warn("Training was interrupted; the best weights so far are kept.")
+        elif not monitor.stopped_by_observer:
+            full = result.ending is Ending.FINISHED and is_full_fit(n_epochs, n_batches)
+            self._judge(result, scaling.loss, (scaled, rows), full, bool(start.input_scaling))
 
+        kept = {name: start.network.parameters[name] for name in frozen}  # Folding would round.
+        trained = Network(architecture, {**scaling.folded(result.network).parameters, **kept})
+        losses = monitor.training_losses or [each * scaling.loss_unit for each in result.losses]
+        return TrainResult(trained, losses, result.ending, monitor.losses), start.input_scaling
 
-def _fit_all_at_once(
-    network: Network, loss: Loss, samples: Samples, options: FitOptions
-) -> TrainResult:
-    from densekit.training import lbfgs, levenberg  # They load SciPy.
+    def _judge(
+        self, result: TrainResult, loss: Loss, training: Rows, full: bool, standardised: bool
+    ) -> None:
+        samples, rows = training
+        if not full:  # Running the network on all the rows would take much of a short fit's time.
+            if result.losses and beats_constant(result.losses[-1], loss, training):
+                return
+            rows = sample_of(samples, rows)
+        rate = self.step.rate if self.step.solver in RATES else 0.0
+        check_against_constant(
+            result.network, loss, (samples, rows), rate, full=full, standardised=standardised
+        )
 
-    unusable = {
-        "dropout": options.dropout,
-        "weight_decay": options.weight_decay,
-        "early_stopping": options.early_stopping,
-        "X_val": options.X_val is not None,
-        "device": options.solver == "lm" and options.device != "cpu",
-    }
-    for name, given in unusable.items():
-        if given:
-            raise InputError(
-                f"solver={options.solver!r} cannot use {name}. Leave it out, or use 'adam'."
+    def _monitor(
+        self, scaling: Standardisation, training: Rows, held_out: Rows | None, n_epochs: int
+    ) -> Monitor:
+        options = self.validation
+        patience = count(options.patience, "patience") if options.early_stopping else math.inf
+        rule = EarlyStopping(held_out, patience) if held_out else None
+        sample = training[0], sample_of(*training)
+        return Monitor(scaling, sample, rule, n_epochs, self.run.verbose, self.observer)
+
+    def _length(self, n_rows: int, in_batches: bool) -> tuple[int, int]:
+        """Return the number of epochs, and of steps in each."""
+        if not in_batches:
+            return self.run.epochs or ITERATIONS[self.step.solver], 1
+        n_batches = math.ceil(n_rows / count(self.run.batch_size, "batch_size"))
+        return self.run.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches)), n_batches
+
+    def _in_batches(
+        self,
+        network: Network,
+        samples: Samples,
+        rows: Array,
+        monitor: Monitor,
+        rng: np.random.Generator,
+    ) -> TrainResult:
+        n_epochs, n_batches = self._length(len(rows), in_batches=True)
+        start = partial(
+            Trainer,
+            network,
+            self._recipe(network, len(rows), monitor.scaling),
+            n_steps=n_epochs * n_batches,
+            seed=int(rng.integers(2**32)),
+            sparse=isinstance(samples.inputs, SparseRows),
+            device=self.step.device,
+            n_jobs=self.step.n_jobs,
+        )
+        rounds = epochs(samples, rows, n_epochs, rng if self.run.shuffle else None)
+        fit = Fit(start, rounds, monitor if monitor.is_needed else None)
+        return fit.run(network, self.run.time_limit)
+
+    def _recipe(self, network: Network, n_rows: int, scaling: Standardisation) -> Recipe:
+        architecture, batch_size = network.architecture, min(int(self.run.batch_size), n_rows)
+        recipe = self.step.recipe(architecture, scaling.loss, batch_size)
+        unit_inputs = Scaling(scaling.inputs.centre, np.ones(architecture.n_inputs))
+        penalties = replace(scaling, inputs=unit_inputs).penalties(architecture)
+        factors = {name: Factors(l2=float(each.max())) for name, each in penalties.items()}
+        return replace(
+            recipe,
+            factors={**factors, **recipe.factors},
+            schedule=SCHEDULES[choice(self.run.schedule, "schedule", SCHEDULES)],
+            bfloat16=self.run.precision == "bfloat16",
+        )
+
+    def _all_at_once(self, network: Network, samples: Samples, monitor: Monitor) -> TrainResult:
+        from densekit.training import lbfgs, levenberg  # They load SciPy.
+
+        step, architecture = self.step, network.architecture
+        frozen = step.frozen_parameters(architecture)
+        unusable = {"dropout": step.dropout, "weight_decay": step.weight_decay}
+        if step.solver == "lm":
+            unusable |= {"device": step.device != "cpu", "frozen": bool(frozen)}
+        for name, is_used in unusable.items():
+            if is_used:
+                raise InputError(
+                    f"solver={step.solver!r} cannot use {name}. Leave it out, or use 'adam'."
+                )
+        movable = _per_parameter(network, dict.fromkeys(frozen, 0.0), 1.0)
+        penalties = _per_parameter(network, monitor.scaling.penalties(architecture), 0.0)
+        loss = monitor.scaling.loss
+        shared: dict[str, Any] = {
+            "alpha": amount(step.alpha, "alpha") and step.alpha * penalties * movable,
+            "max_iter": monitor.n_epochs,
+            "time_limit": self.run.time_limit,
+            "n_jobs": step.n_jobs,
+            "on_step": monitor.on_step,
+        }
+        if step.solver == "lm":
+            result = levenberg.minimise(network, loss, samples, **shared)
+        else:
+            limits: dict[str, Any] = {"tol": 0, "least_gain": 0, "max_fun": 20 * monitor.n_epochs}
+            result = lbfgs.minimise(
+                network, loss, samples, device=step.device, movable=movable, **shared, **limits
             )
-    shared: dict[str, Any] = {
-        "alpha": amount(options.alpha, "alpha"),
-        "max_iter": options.epochs or _ITERATIONS[options.solver],
-        "time_limit": options.time_limit,
-        "n_jobs": options.n_jobs,
-    }
-    if options.solver == "lm":
-        result = levenberg.minimise(network, loss, samples, **shared)
-    else:
-        limits = {"tol": 0, "least_gain": 0, "max_fun": 20 * shared["max_iter"]}
-        result = lbfgs.minimise(network, loss, samples, device=options.device, **shared, **limits)
-        result = replace(result, losses=result.losses[1:])
-    if result.ending is Ending.FINISHED and is_full_fit(shared["max_iter"]):
-        check_against_constant(result.network, loss, (samples, np.arange(len(samples))))
-    return result
-
-
-def _fit_in_batches(
-    network: Network, loss: Loss, samples: Samples, options: FitOptions
-) -> TrainResult:
-    rng = generator(options.random_state)
-    rows, validation = _split(network, loss, samples, options, rng)
-    recipe = _recipe(loss, len(rows), options)
-    steps_per_epoch = math.ceil(len(rows) / recipe.batch_size)
-    n_epochs = options.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
-    start = partial(
-        Trainer,
-        network,
-        recipe,
-        n_steps=n_epochs * steps_per_epoch,
-        seed=int(rng.integers(2**32)),
-        sparse=isinstance(samples.inputs, SparseRows),
-        device=options.device,
-        n_jobs=options.n_jobs,
-    )
-    patience = count(options.patience, "patience") if options.early_stopping else math.inf
-    rule = EarlyStopping(validation, patience) if validation else None
-    fit = Fit(start, epochs(samples, rows, n_epochs, rng if options.shuffle else None), rule)
-    result = fit.run(network, options.time_limit)
-    if result.ending is Ending.FINISHED and is_full_fit(n_epochs, steps_per_epoch):
-        check_against_constant(result.network, loss, (samples, rows), recipe.learning_rate)
-    return result
-
-
-def _split(
-    network: Network, loss: Loss, samples: Samples, options: FitOptions, rng: np.random.Generator
-) -> tuple[Array, Rows | None]:
-    """Return the rows to train on, and those to validate on."""
-    rows = np.arange(len(samples), dtype=np.int64)
-    if has_validation_rows(options.X_val, options.y_val):
-        given = checked_samples(
-            network, loss, options.X_val, numbers(options.y_val, "y_val"), None, "_val"
+        best = monitor.best.parameters()
+        return TrainResult(
+            Network(architecture, best) if best else result.network, [], result.ending
         )
-        if not isinstance(given.inputs, SparseRows):
-            require_finite(given.inputs, "X_val", network.dtype)
-        return rows, (given, np.arange(len(given), dtype=np.int64))
-    if not options.early_stopping:
-        return rows, None
-    fraction = amount(options.validation_fraction, "validation_fraction", 1, zero=False)
-    counted = rng.permutation(rows if samples.weights is None else np.flatnonzero(samples.weights))
-    n_held = math.ceil(fraction * len(counted))
-    if n_held == len(counted):
-        raise InputError(
-            f"{len(counted)} row(s) are too few to hold some out. Turn early_stopping off."
-        )
-    return np.sort(counted[n_held:]), (samples, np.sort(counted[:n_held]))
 
 
-def _recipe(loss: Loss, n_rows: int, options: FitOptions) -> Recipe:
-    solver = options.solver
-    rate = _RATES[solver] if options.learning_rate is None else options.learning_rate
-    decay = options.weight_decay
-    return Recipe(
-        loss=loss,
-        batch_size=min(count(options.batch_size, "batch_size"), n_rows),
-        optimizer=Sgd(amount(options.momentum, "momentum", 1)) if solver == "sgd" else Adam(),
-        learning_rate=amount(rate, "learning_rate", zero=False),
-        alpha=amount(options.alpha, "alpha"),
-        weight_decay=0.01 * (solver == "adamw") if decay is None else amount(decay, "weight_decay"),
-        dropout=amount(options.dropout, "dropout", 1),
-        schedule=SCHEDULES[choice(options.schedule, "schedule", SCHEDULES)],
-        bfloat16=options.precision == "bfloat16",
+def _per_parameter(network: Network, values: dict[str, Any], otherwise: float) -> Array:
+    """Return one number for each parameter, in the order in which the solvers flatten them."""
+    shapes = network.architecture.shapes.items()
+    return np.concatenate(
+        [np.broadcast_to(values.get(name, otherwise), shape).ravel() for name, shape in shapes]
     )

@@ -2,29 +2,48 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
+
+from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
-from densekit.formulas.losses import LossLike
+from densekit.formulas.losses import IDENTITY_LINK, Link, LossLike
 from densekit.network.chain import Chain
-from densekit.network.dense import Dense
-from densekit.network.fitting import FitOptions, fit_network
-from densekit.spec.architecture import Architecture, Network
+from densekit.network.data import checked_samples, loss_and_network
+from densekit.network.dense import Dense, output_function
+from densekit.network.fitting import NetworkFit
+from densekit.network.online import OnlineTrainer, warn_of_raw_units
+from densekit.network.options import LossOptions, RunOptions, StepOptions, ValidationOptions
+from densekit.network.start import Start
+from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
-from densekit.spec.record import Member, Record
-from densekit.validation import Seed, count, generator, working_type
+from densekit.spec.record import Record
+from densekit.validation import (
+    PRECISIONS,
+    Seed,
+    choice,
+    count,
+    float_type,
+    generator,
+    numbers,
+    working_type,
+)
 
 
 class MLP(Chain):
     """Dense layers in a chain. `sizes` gives the inputs, then each layer's width.
 
-    `activation` is for the hidden layers. With two sizes there is none: a linear model.
+    `activation` is for the hidden layers: one for all, or a list with one for each. With two sizes
+    there is none, which leaves a linear model. `output_activation` may also be "softmax".
     """
 
     _layers: tuple[Dense, ...]
+    _online: OnlineTrainer | None = None
     loss_curve_: list[float]  # Of the last fit: the mean training loss in each epoch,
     validation_loss_curve_: list[float]  # and the validation loss after it, if there was any.
     _measured: tuple[int, MeasuredAccuracy | None] = (0, None)  # With the weights' checksum.
@@ -32,7 +51,7 @@ class MLP(Chain):
     def __init__(
         self,
         sizes: Iterable[int],
-        activation: ActivationLike = "relu",
+        activation: ActivationLike | Sequence[ActivationLike] = "relu",
         *,
         output_activation: ActivationLike = "identity",
         bias: bool = True,
@@ -43,22 +62,26 @@ class MLP(Chain):
         if len(listed) < 2:
             raise InputError(f"sizes={sizes!r} needs the inputs and the outputs, as in [4, 64, 3].")
         widths = [count(size, f"sizes[{i}]") for i, size in enumerate(listed)]
-        # This refuses a network past the limit, before it is drawn.
-        specs = Architecture.chain(
-            widths, as_activation(activation), as_activation(output_activation)
-        ).layers
-        rng = generator(random_state)
-        self._hold(
-            Dense(
-                spec.n_inputs,
-                spec.n_outputs,
-                spec.activation,
-                bias=bias,
-                dtype=dtype,
-                random_state=rng,
+        if isinstance(activation, str) or not isinstance(activation, Sequence):
+            hidden = [as_activation(activation)] * (len(widths) - 2)
+        elif len(activation) == len(widths) - 2:
+            hidden = list(map(as_activation, activation))
+        else:
+            raise InputError(
+                f"activation lists {len(activation)} for {len(widths) - 2} hidden layer(s). Give "
+                "one for each, and the last layer's as output_activation."
             )
-            for spec in specs
+        last, link = output_function(output_activation)
+        specs = tuple(
+            Layer(*ends, function, bool(bias))
+            for ends, function in zip(pairwise(widths), [*hidden, last], strict=True)
         )
+        Architecture(widths[0], specs)  # Refuses a network past the limit, before it is drawn.
+        rng, dtype = generator(random_state), float_type(dtype)
+        self._hold(
+            Dense._holding(spec, {})._draw(rng, dtype, first=spec is specs[0]) for spec in specs
+        )
+        self.layers[-1]._link = link
 
     def _hold(self, layers: Iterable[Dense]) -> Self:
         self._layers = tuple(layers)
@@ -72,6 +95,8 @@ class MLP(Chain):
         if not given or not all(isinstance(layer, Dense) for layer in given):
             raise InputError("layers must be a list of one or more Dense layers.")
         Architecture(given[0].n_inputs, tuple(layer._spec for layer in given))
+        for layer in given[:-1]:
+            as_activation(layer.activation)  # Refuses a softmax.
         dtype = working_type(*(layer.dtype for layer in given))
         chained: list[Dense] = []
         for layer in given:
@@ -83,9 +108,9 @@ class MLP(Chain):
         return cls.__new__(cls)._hold(chained)
 
     @classmethod
-    def _from_network(cls, network: Network) -> Self:
+    def _from_network(cls, network: Network, link: Link = IDENTITY_LINK) -> Self:
         """The result shares the network's arrays."""
-        return cls.__new__(cls)._hold(Dense._layers_of(network))
+        return cls.__new__(cls)._hold(Dense._layers_of(network, link))
 
     @classmethod
     def from_torch(cls, module: Any) -> Self:
@@ -129,6 +154,7 @@ class MLP(Chain):
         weight_decay: float | None = None,
         alpha: float = 0.0,
         dropout: float = 0.0,
+        frozen: Iterable[int] = (),
         quantile: float = 0.5,
         delta: float = 1.0,
         sample_weight: Any = None,
@@ -139,24 +165,153 @@ class MLP(Chain):
         patience: int = 10,
         shuffle: bool = True,
         time_limit: float | None = None,
+        verbose: bool = False,
+        callback: Callable[[Self], object] | None = None,
         random_state: Seed = None,
         precision: str | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> Self:
-        """Train from the present weights, in their dtype unless `precision` says otherwise.
+        """Train, in the weights' dtype unless `precision` says otherwise.
 
-        Nothing is scaled, and the outputs are raw: logits, or log means under "poisson".
-        `loss=None` means cross-entropy for class numbers and booleans, and otherwise squared error.
+        Weights that are still as drawn are first adapted to the data, which may be in any units.
+        All others are the start. `loss=None` means a cross-entropy for a logistic or softmax
+        output, for class numbers and for booleans, and otherwise squared error.
+
         With validation rows the best epoch is kept; `early_stopping` also stops after `patience`
-        epochs without a gain. Ctrl-C keeps the best so far. An error changes no weight.
+        epochs without a gain. `callback(self)` is called after each epoch, and stops the fit by
+        returning True. Ctrl-C keeps the best so far. An error changes no weight.
         """
-        arguments = locals()
-        options = FitOptions(**{name: arguments[name] for name in FitOptions.__annotations__})
-        fitted = fit_network(self._network(), X, y, options)
-        self.loss_curve_, self.validation_loss_curve_ = fitted.losses, fitted.validation_losses
-        for layer, trained in zip(self.layers, Dense._layers_of(fitted.network), strict=True):
-            layer._arrays = trained._arrays
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
+        fit = NetworkFit(
+            StepOptions(
+                solver=solver,
+                learning_rate=learning_rate,
+                momentum=momentum,
+                weight_decay=weight_decay,
+                alpha=alpha,
+                dropout=dropout,
+                frozen=_as_tuple(frozen),
+                n_jobs=n_jobs,
+                device=device,
+            ),
+            RunOptions(
+                epochs=epochs,
+                batch_size=batch_size,
+                schedule=schedule,
+                shuffle=shuffle,
+                time_limit=time_limit,
+                random_state=random_state,
+                precision=precision,
+                verbose=verbose,
+            ),
+            ValidationOptions(early_stopping, validation_fraction, X_val, y_val, patience),
+            observer=None if callback is None else partial(self._show, callback),
+        )
+        y, model = numbers(y, "y"), self._current().model
+        chosen, network = loss_and_network(model, y, LossOptions(loss, quantile, delta))
+        start = self._start(network, precision)
+        samples = checked_samples(start.network, chosen, X, y, sample_weight)
+        before = model.network, self.loss_curve_, self.validation_loss_curve_
+        try:
+            result, scaling = fit(start, chosen, samples)
+        except BaseException:
+            self._adopt(*before)  # A callback has been shown other weights.
+            raise
+        self._adopt(result.network, result.losses, result.validation_losses)
+        self._online, self.layers[0]._input_scaling = None, scaling
+        for layer in self.layers:
+            layer._drawn = None
+        return self
+
+    def _start(self, network: Network, precision: str | None) -> Start:
+        dtype = self.dtype
+        if precision is not None:
+            dtype = PRECISIONS[choice(precision, "precision", PRECISIONS)]
+        is_drawn = all(layer._is_as_drawn for layer in self.layers)
+        if not is_drawn:
+            for name, values in network.parameters.items():
+                require_finite(values, name, dtype)  # They may have been edited in place.
+        network = Network.of(network.architecture, network.parameters, dtype)
+        return Start(network, is_drawn, self.layers[0]._input_scaling)
+
+    def _adopt(self, network: Network, losses: list[float], validation_losses: list[float]) -> None:
+        self.loss_curve_, self.validation_loss_curve_ = losses, validation_losses
+        for number, layer in enumerate(self.layers):
+            layer._replace(
+                {key: network.parameters[f"layer{number}.{key}"] for key in layer._arrays}
+            )
+
+    def _show(
+        self,
+        callback: Callable[[Self], object],
+        network: Network,
+        losses: list[float],
+        validation_losses: list[float],
+    ) -> bool:
+        views = {name: values.view() for name, values in network.parameters.items()}
+        for view in views.values():
+            view.flags.writeable = False  # Training would not see a change.
+        self._adopt(Network(network.architecture, views), losses, validation_losses)
+        shown = self._current()
+        answer = callback(self)
+        if self._current() is not shown:
+            raise InputError("A callback cannot change the weights. Use partial_fit in a loop.")
+        # Anything else, such as the lines that a plot returns, is no request to stop.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        output_gradient: Any = None,
+        loss: LossLike | None = None,
+        solver: str = "adam",
+        learning_rate: float | None = None,
+        momentum: float = 0.9,
+        weight_decay: float | None = None,
+        alpha: float = 0.0,
+        dropout: float = 0.0,
+        frozen: Iterable[int] = (),
+        quantile: float = 0.5,
+        delta: float = 1.0,
+        sample_weight: Any = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> Self:
+        """Take one step on all these rows, from the present weights. Nothing is scaled.
+
+        Give targets `y`, or ∂loss/∂outputs as `output_gradient`, whose rows are summed. The
+        optimiser's state is kept from call to call, and any option may change between them.
+        """
+        if (y is None) == (output_gradient is None):
+            raise InputError("Pass either y or output_gradient.")
+        model, losses = self._current().model, None
+        if y is not None:
+            y, losses = numbers(y, "y"), LossOptions(loss, quantile, delta)
+        elif loss is not None or sample_weight is not None or dropout:
+            raise InputError(
+                "output_gradient cannot be used with loss, sample_weight or dropout: it is for "
+                "the outputs of net(X), and already includes the loss and any weights."
+            )
+        elif type(X) is np.ndarray and X.ndim == 2 and not model.link.normalised:
+            y = numbers(output_gradient, "output_gradient")  # The step checks the rest.
+        else:
+            X, y = self._raw_gradient(X, output_gradient, "output_gradient", n_jobs)
+        options = StepOptions(
+            solver, None, momentum, weight_decay, alpha, dropout, _as_tuple(frozen), n_jobs, device
+        )
+        if self._online is None:
+            warn_of_raw_units(self.layers[0]._input_scaling)
+            self._online = OnlineTrainer()
+        reached = self._online.step(
+            model, (X, y, sample_weight), losses, options, learning_rate, random_state
+        )
+        if losses:
+            self.loss_curve_.append(reached)
         return self
 
     def __repr__(self) -> str:
@@ -168,22 +323,35 @@ class MLP(Chain):
         self._measured = (self._checksum(), accuracy) if accuracy else (0, None)
 
     def _checksum(self) -> int:
-        return zlib.crc32(b"".join(v.tobytes() for v in self._network().parameters.values()))
+        return hash(tuple(layer._checksum() for layer in self.layers))
 
     def _to_record(self) -> Record:
         checksum, accuracy = self._measured
-        accuracy = accuracy if accuracy and checksum == self._checksum() else None
-        curves = tuple(self.loss_curve_), tuple(self.validation_loss_curve_)
-        details = NetworkDetails(*curves, accuracy)
-        return Record("MLP", (Member(self._network()),), details=details)
+        details = NetworkDetails(
+            tuple(self.loss_curve_),
+            tuple(self.validation_loss_curve_),
+            accuracy=accuracy if accuracy and checksum == self._checksum() else None,
+            input_scaling=self.layers[0]._input_scaling,
+            optimizer=self._online.state() if self._online else None,
+        )
+        return Record("MLP", (self._current().model,), details=details)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        [member] = record.members
-        net = cls._from_network(member.network)
-        if not isinstance(record.details, NetworkDetails):
+        [member], details = record.members, record.details
+        net = cls._from_network(member.network, member.link)
+        if not isinstance(details, NetworkDetails):
             raise ValueError("it lacks the details of an MLP")
-        net.loss_curve_ = list(record.details.loss_curve)
-        net.validation_loss_curve_ = list(record.details.validation_loss_curve)
-        net._vouch_for(record.details.accuracy)
+        details.check(member.network.architecture.shapes)
+        net.loss_curve_ = list(details.loss_curve)
+        net.validation_loss_curve_ = list(details.validation_loss_curve)
+        net.layers[0]._input_scaling = details.input_scaling
+        net._online = OnlineTrainer(details.optimizer) if details.optimizer else None
+        net._vouch_for(details.accuracy)
         return net
+
+
+def _as_tuple(frozen: Any) -> tuple[Any, ...]:
+    if type(frozen) is tuple:
+        return frozen
+    return tuple(frozen) if isinstance(frozen, Iterable) else (frozen,)

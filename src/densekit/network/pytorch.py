@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from densekit.errors import InputError, UnavailableError
-from densekit.formulas import select
+from densekit.formulas import exp, minimum, select
 from densekit.formulas.activations import ACTIVATIONS, ActivationLike, LeakyRelu, as_activation
 from densekit.formulas.expression import Formula, trace
 from densekit.network.dense import Dense
+from densekit.spec.arrays import Array
 
 try:
     import torch
@@ -23,6 +26,7 @@ _MODULES: dict[str, tuple[Any, dict[str, Any]]] = {
     "logistic": (nn.Sigmoid, {}),
     "silu": (nn.SiLU, {}),
     "gelu": (nn.GELU, {"approximate": "none"}),
+    "elu": (nn.ELU, {"alpha": 1}),
     "softplus": (nn.Softplus, {"beta": 1, "threshold": 20}),
 }
 _PASSING = (nn.Identity, nn.Dropout)  # Dropout does nothing in evaluation.
@@ -63,6 +67,8 @@ def to_sequential(layers: Sequence[Dense]) -> Any:
         if layer.activation in _MODULES:
             module, settings = _MODULES[str(layer.activation)]
             modules.append(module(**settings))
+        elif layer.activation == "softmax":
+            modules.append(nn.Softmax(dim=-1))
         elif layer.activation != "identity":
             modules.append(FormulaActivation(trace(as_activation(layer.activation).value)))
     return nn.Sequential(*modules)
@@ -72,12 +78,20 @@ def from_sequential(module: Any) -> list[Dense]:
     if not isinstance(module, nn.Module):
         raise InputError(f"module is a {type(module).__name__}. Give a torch.nn.Sequential.")
     layers: list[Dense] = []
+    norms: list[tuple[str, Any]] = []  # Those that wait to be folded into the next Linear layer.
     for place, part in _parts(module, "module"):
+        is_open = bool(layers) and layers[-1].activation == "identity" and not norms
         if _acts_as(part, nn.Linear):
             layers.append(Dense.from_weights(_array(part.weight).T, _array(part.bias)))
-        elif not _acts_as(part, *_PASSING):
+            while norms:
+                layers[-1] = _after_norm(layers[-1], *norms.pop())
+        elif _acts_as(part, nn.BatchNorm1d) and is_open:
+            layers[-1] = _before_norm(layers[-1], place, part)
+        elif _acts_as(part, nn.BatchNorm1d):
+            norms.append((place, part))
+        elif not _passes(part):
             activation = _activation(part, place)
-            if not layers or layers[-1].activation != "identity":
+            if not is_open:
                 raise InputError(
                     f"{place}, {type(part).__name__}, does not follow a Linear layer. "
                     "Put at most one activation after each."
@@ -85,7 +99,47 @@ def from_sequential(module: Any) -> list[Dense]:
             layers[-1] = Dense.from_weights(layers[-1].weights, layers[-1].bias, activation)
     if not layers:
         raise InputError("module has no Linear layer. Give a Sequential with at least one.")
+    for place, part in norms:  # With no layer left to fold into, each becomes one.
+        identity = Dense.from_weights(np.eye(layers[-1].n_outputs, dtype=layers[-1].dtype))
+        layers.append(_before_norm(identity, place, part))
     return layers
+
+
+def _passes(module: Any) -> bool:
+    """Whether the module leaves rows as they are. An MLP takes them flat already."""
+    if _acts_as(module, nn.Flatten):
+        return (module.start_dim, module.end_dim) == (1, -1)
+    return _acts_as(module, *_PASSING)
+
+
+def _before_norm(layer: Dense, place: str, norm: Any) -> Dense:
+    """Return one layer for an affine one followed by batch normalisation."""
+    factor, shift = _affine(place, norm, layer.n_outputs)
+    bias = shift if layer.bias is None else layer.bias * factor + shift
+    return Dense.from_weights((layer.weights * factor).astype(layer.dtype), bias)
+
+
+def _after_norm(layer: Dense, place: str, norm: Any) -> Dense:
+    """Return one layer for batch normalisation followed by an affine one."""
+    factor, shift = _affine(place, norm, layer.n_inputs)
+    bias = shift @ layer.weights + (0 if layer.bias is None else layer.bias)
+    return Dense.from_weights((factor[:, None] * layer.weights).astype(layer.dtype), bias)
+
+
+def _affine(place: str, norm: Any, width: int) -> tuple[Array, Array]:
+    """Return the factor and the shift that batch normalisation applies in evaluation."""
+    if norm.training or norm.running_mean is None:
+        raise InputError(
+            f"{place}, BatchNorm1d, normalises each batch by itself. Call module.eval() first; "
+            "it also needs track_running_stats=True."
+        )
+    if norm.num_features != width:
+        raise InputError(f"{place}, BatchNorm1d, has {norm.num_features} features for {width}.")
+    factor = 1 / np.sqrt(_array(norm.running_var).astype(float) + norm.eps)
+    if norm.weight is not None:
+        factor *= _array(norm.weight)
+    shift = 0 if norm.bias is None else _array(norm.bias)
+    return factor, shift - _array(norm.running_mean) * factor
 
 
 def _acts_as(module: Any, *kinds: Any) -> bool:
@@ -114,11 +168,15 @@ def _activation(module: Any, place: str) -> ActivationLike:
             return name
     if _acts_as(module, nn.LeakyReLU):
         return lambda z: select(z < 0, module.negative_slope * z, z)
+    if _acts_as(module, nn.ELU):
+        return lambda z: select(z < 0, module.alpha * (exp(minimum(z, 0)) - 1), z)
+    if _acts_as(module, nn.Softmax) and module.dim in (1, -1, None):
+        return "softmax"
     if _acts_as(module, FormulaActivation):
         formula: Formula = module.formula
         return "sine" if formula == trace(ACTIVATIONS["sine"].value) else formula
     known = ", ".join(kind.__name__ for kind, _ in _MODULES.values())
     raise InputError(
         f"{place}, {type(module).__name__}({module.extra_repr()}), has no counterpart in an MLP. "
-        f"Use Linear and Dropout layers and the default forms of {known}."
+        f"Use Linear, BatchNorm1d, Flatten, Dropout, a last Softmax, and the usual {known}."
     )

@@ -64,7 +64,7 @@ def _some(count: int) -> range:
 def diagram(model: Any, *, ax: Axes | None = None, title: str | None = None) -> Figure:
     """Draw the units and their weights: blue if positive, orange if negative, bold if large.
 
-    A wide layer shows its first and last units.
+    Only a weight of exactly zero is left out. A wide layer shows its first and last units.
     """
     network = canvas.network_of(model)
     sizes = [network.n_inputs, *network.widths]
@@ -76,13 +76,15 @@ def diagram(model: Any, *, ax: Axes | None = None, title: str | None = None) -> 
         strengths = abs(weights) / (abs(weights).max() or 1)
         edges = [[(number, start), (number + 1, end)] for start in starts for end in ends]
         colours = to_rgba_array([BLUE, ORANGE])[(weights < 0).astype(int)]
-        colours[:, 3] = (0.15 + 0.7 * strengths) * (weights != 0)
-        ax.add_collection(LineCollection(edges, colors=colours, linewidths=0.4 + 1.4 * strengths))
+        colours[:, 3] = (0.6 + 0.35 * strengths) * (weights != 0)
+        ax.add_collection(
+            LineCollection(edges, colors=colours, linewidths=0.6 + 1.6 * strengths**2)
+        )
     for number, (units, heights) in enumerate(nodes):
         ax.scatter([number] * len(units), heights, 130, "white", edgecolors=GREY, zorder=2)
         if len(units) < sizes[number]:
             ax.scatter([number] * 3, [-0.25, 0, 0.25], 4, "black", zorder=2)
-    kinds = ["input", *(layer._spec.activation.name for layer in network.layers)]
+    kinds = ["input", *(layer._activation_name for layer in network.layers)]
     captions = [f"{size:,}\n{kind}" for size, kind in zip(sizes, kinds, strict=True)]
     ax.set_xticks(range(len(sizes)), captions)
     ax.set(yticks=[], frame_on=False)

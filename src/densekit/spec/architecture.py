@@ -200,6 +200,13 @@ class Network:
         if dtypes not in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
             raise InputError("A network's parameters must be all float32 or all float64.")
 
+    @classmethod
+    def of(
+        cls, architecture: Architecture, parameters: Mapping[str, Array], dtype: np.dtype[Any]
+    ) -> "Network":
+        """Make the parameters contiguous arrays of this type, copying only those that are not."""
+        return cls(architecture, {k: np.ascontiguousarray(v, dtype) for k, v in parameters.items()})
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.parameters["layer0.weights"].dtype

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array, Parameters
+from densekit.spec.arrays import Array, Parameters, Shapes
 from densekit.spec.schema import Schema
 
 
@@ -19,6 +19,14 @@ class TrainerState:
     parameters: Parameters
     moments: tuple[Parameters, ...] = ()
     step: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Maps each column x to (x − centre) / scale."""
+
+    centre: Array
+    scale: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +42,29 @@ class MeasuredAccuracy:
 
 @dataclass(frozen=True)
 class NetworkDetails:
-    """An `MLP`'s losses in each epoch of its last fit."""
+    """An `MLP`'s losses in each epoch of its last fit, and what further training needs."""
 
     loss_curve: tuple[float, ...] = ()
     validation_loss_curve: tuple[float, ...] = ()
     accuracy: MeasuredAccuracy | None = None  # If `approximate` made these very weights.
+    input_scaling: Scaling | None = None  # For training only: the weights include it.
+    optimizer: "OptimizerState | None" = None  # That of `partial_fit`.
+
+    def check(self, shapes: Shapes) -> None:
+        """Raise an error unless these details suit a network with such parameters."""
+        scaling, inputs = self.input_scaling, shapes["layer0.weights"][:1]
+        if scaling and not (
+            scaling.centre.shape == scaling.scale.shape == inputs and (scaling.scale > 0).all()
+        ):
+            raise ValueError("its scaling does not fit its inputs")
+        for moment in self.optimizer.moments if self.optimizer else ():
+            if {name: values.shape for name, values in moment.items()} != shapes:
+                raise ValueError("its optimiser does not fit its network")
 
 
 @dataclass(frozen=True, eq=False)
 class OptimizerState:
-    """Where a drop-in's "adam" or "sgd" stands between two calls."""
+    """Where "adam" or "sgd" stands between two calls."""
 
     solver: str
     initial_rate: float
@@ -60,6 +81,32 @@ class DropInDetails:
     parameters: Mapping[str, Any]
     attributes: Mapping[str, Any]
     optimizer: OptimizerState | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineStep:
+    """A scikit-learn scaler's class, parameters and fitted attributes; or "passthrough"."""
+
+    name: str
+    kind: str
+    parameters: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    output: str | None = None  # What `set_output` was given.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PipelineDetails(DropInDetails):
+    """A drop-in's details, with the scalers before it. The record's own network includes those.
+
+    `attributes` names the columns that the pipeline takes, and `model_columns` those that its
+    drop-in does, which has none if the scalers give it arrays.
+    """
+
+    scalers: tuple[PipelineStep, ...]
+    name: str  # The drop-in's step,
+    kind: str  # its class,
+    weights: Parameters  # and its weights without the scalers.
+    model_columns: Array | None = None
 
 
 @dataclass(frozen=True)

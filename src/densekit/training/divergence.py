@@ -13,14 +13,16 @@ from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss
+from densekit.messages import warn
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.operations import loss_formula
 from densekit.spec.record import Member
 from densekit.training.trainer import Rows, Trainer
 
-_ABSURD = 100  # Times the loss of a constant guess.
+_WORSE, _ABSURD = 1.02, 100  # Times the loss of a constant guess.
 _LARGE = 100  # Networks start out suited to values of about 1.
+_ORDINARY = 10  # Targets within this factor of 1 need no scaling.
 _SAMPLE_ROWS = 1000
 _FULL_ITERATIONS = 50
 _FEW_ITERATIONS, _MANY_STEPS = 10, 1000  # On a large table, fewer iterations make a full fit.
@@ -41,15 +43,36 @@ def is_full_fit(n_iterations: int, n_batches: int = 1) -> bool:
 
 
 def check_against_constant(
-    network: Network, loss: Loss, training: Rows, learning_rate: float = 0.0
+    network: Network,
+    loss: Loss,
+    training: Rows,
+    learning_rate: float = 0.0,
+    *,
+    full: bool = True,
+    standardised: bool = False,
 ) -> None:
-    """Raise an error if the network's loss is hundreds of times that of a constant guess."""
-    ratio = excess_over_constant(network, loss, training, _ABSURD)
+    """Warn if the network's loss is above that of a constant guess.
+
+    After a `full` fit, a loss that is hundreds of times as high is an error. If the rows were
+    `standardised` for the user, their size is not given as the cause.
+    """
+    ratio = excess_over_constant(network, loss, training, _WORSE)
     if ratio is None:
         return
     samples, rows = training
-    cause = _likely_cause(samples.take(_sample(rows)), loss, learning_rate)
-    raise DivergenceError(f"Training ended {ratio:.3g} times worse than a constant guess. {cause}")
+    cause = _likely_cause(samples.take(_sample(rows)), loss, learning_rate, standardised)
+    message = f"Training ended {ratio:.3g} times worse than a constant guess. {cause}"
+    # However rare a class is, the loss of even odds is no sign of divergence.
+    harmless = network.architecture.n_outputs if _classifies(loss) else -math.inf
+    if full and ratio > _ABSURD and not network_losses(network, loss, training).sum() <= harmless:
+        raise DivergenceError(message)
+    warn(message)
+
+
+def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
+    """Judge a mean loss that is already known, which saves running the network."""
+    samples, rows = training
+    return reached <= _WORSE * _constant_loss(loss, samples.take(_sample(rows)))
 
 
 def excess_over_constant(
@@ -58,18 +81,21 @@ def excess_over_constant(
     """Return the network's mean loss over a constant guess's, if it is above `allowed`."""
     samples, rows = training
     # A sample settles most cases. It can miss rare targets, so only all the rows can fail a fit.
-    for chosen in _sample(rows), rows:
+    sample = _sample(rows)
+    for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
         some = samples.take(chosen)
-        outputs = Runner([Member(network)], network.dtype)(some.inputs, 1)
-        reached, constant = mean_loss(loss, outputs, some), _constant_loss(loss, some)
+        reached = float(_network_losses(network, loss, some).sum())
+        constant = _constant_loss(loss, some)
         if reached <= allowed * constant:
             return None
-    # However rare a class is, the loss of even odds is no fault.
-    if _classifies(loss) and reached <= network.architecture.n_outputs:
-        return None
     if not constant > 0 or (some.targets == some.targets[0]).all():
         return None  # There is no scale to judge a loss by.
     return math.inf if math.isnan(reached) else reached / constant
+
+
+def network_losses(network: Network, loss: Loss, rows: Rows) -> Array:
+    """Return each output's mean loss on these rows, in float64."""
+    return _network_losses(network, loss, rows[0].take(rows[1]))
 
 
 def _sample(rows: Array) -> Array:
@@ -87,6 +113,11 @@ def _shares(samples: Samples) -> Array:
 
 def mean_loss(loss: Loss, outputs: Array, samples: Samples) -> float:
     return float(_losses_by_output(loss, outputs, samples).sum())
+
+
+def _network_losses(network: Network, loss: Loss, samples: Samples) -> Array:
+    outputs = Runner([Member(network)], network.dtype)(samples.inputs, 1)
+    return _losses_by_output(loss, outputs, samples)
 
 
 def _losses_by_output(loss: Loss, outputs: Array, samples: Samples) -> Array:
@@ -113,15 +144,15 @@ def _constant_loss(loss: Loss, samples: Samples) -> float:
     return float(np.fmin.reduce(losses).sum())
 
 
-def _likely_cause(samples: Samples, loss: Loss, learning_rate: float) -> str:
+def _likely_cause(samples: Samples, loss: Loss, learning_rate: float, standardised: bool) -> str:
     inputs, targets = samples.inputs, samples.targets
     largest = np.abs(inputs.values if isinstance(inputs, SparseRows) else inputs).max(initial=0)
-    if largest > _LARGE:
+    if largest > _LARGE and not standardised:
         return f"The inputs reach {largest:.3g}: scale them first, as StandardScaler does."
     if learning_rate >= 0.1:
         return f"The learning rate, {learning_rate:g}, is probably too high: try 0.001."
-    if _classifies(loss):
-        return "Lower the learning rate, or scale the inputs as StandardScaler does."
+    if standardised or _classifies(loss) or 1 / _ORDINARY < np.abs(targets).max() < _ORDINARY:
+        return "Train for longer, or try another learning rate."
     return (
         f"The targets have mean {targets.mean():.3g} and spread {targets.std():.3g}: "
         "centre and scale them to about 1, or train for longer."

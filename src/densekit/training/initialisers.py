@@ -5,18 +5,92 @@ from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.runner import Runner
+from densekit.engine.samples import Inputs
+from densekit.formulas.activations import ACTIVATIONS, Identity, Sine
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
+from densekit.spec.record import Member
 
 # The variance of a weight times the layer's inputs. Activations that pass about half of their
-# input need 2 to keep a signal's size from layer to layer.
-_GAINS = {"relu": 2.0, "leaky_relu": 2.0, "silu": 2.0, "gelu": 2.0, "softplus": 2.0}
+# input need 2 to keep a signal's size from layer to layer, and so does the sine.
+_GAINS = dict.fromkeys(["relu", "leaky_relu", "silu", "gelu", "elu", "softplus", "sine"], 2.0)
+# SIREN's ω₀ (Sitzmann et al., 2020): a first layer of sines draws its weights within ω₀ / inputs.
+SIREN_FREQUENCY = 30.0
+_POINTS_PER_FREQUENCY = 4  # Along one input. With fewer rows, SIREN's waves would be aliased.
+_STEEPNESS = 12.0  # The slope of a unit with one standardised input.
+_MOST_CURVATURE = 100.0  # About the reciprocal of SGD's default rate.
+_OUTPUT_SHRINK = 0.01  # Of the last layer, whose random weights are only noise to unlearn.
 
 
-def initial_weights(layer: Layer, rng: np.random.Generator, dtype: np.dtype[Any]) -> Array:
-    """Draw uniform weights, with He's or LeCun's variance as the activation needs."""
+def initial_weights(
+    layer: Layer, rng: np.random.Generator, dtype: np.dtype[Any], *, first: bool = False
+) -> Array:
+    """Draw uniform weights, with He's, LeCun's or SIREN's variance as the activation needs."""
     bound = math.sqrt(3 * _GAINS.get(layer.activation.name, 1.0) / layer.n_inputs)
+    if first and isinstance(layer.activation, Sine):
+        bound = SIREN_FREQUENCY / layer.n_inputs
     return rng.uniform(-bound, bound, (layer.n_inputs, layer.n_outputs)).astype(dtype)
+
+
+def spread_over_data(
+    drawn: Network, inputs: Inputs, n_rows: int, output_bias: Array, *, adaptive: bool
+) -> Network:
+    """Adapt drawn weights to `inputs`, a standardised sample of `n_rows` rows.
+
+    With zero biases, every unit of the first layer bends at the origin, and with one input all
+    compute the same two functions. So, after Nguyen and Widrow (1990), each bends at another
+    quantile of its own weighted sum. The outputs start close to `output_bias`.
+
+    `adaptive` says that the solver suits its steps to each weight, as all but plain SGD do.
+    """
+    *hidden, last = drawn.architecture.layers
+    parameters = dict(drawn.parameters)
+    if hidden and not isinstance(hidden[0].activation, Identity):
+        weights, odd = parameters["layer0.weights"], np.arange(hidden[0].n_outputs) % 2 == 1
+        # Units face both ways in turn, so that with one input their bends are evenly spaced.
+        facing = np.where((weights[0] > 0) == odd, 1, -1)
+        factors = facing * _steepening(hidden[0], weights, n_rows, adaptive)
+        weights = parameters["layer0.weights"] = weights * factors.astype(drawn.dtype)
+        if hidden[0].bias:
+            levels = (np.arange(len(odd)) + 0.5) / len(odd)
+            levels = np.where(odd, levels, 1 - levels)
+            parameters["layer0.bias"] = -_quantiles_of_sums(inputs, weights, levels)
+    prefix = f"layer{len(hidden)}."
+    parameters[prefix + "weights"] = parameters[prefix + "weights"] * _OUTPUT_SHRINK
+    if last.bias:
+        parameters[prefix + "bias"] = output_bias
+    return Network.of(drawn.architecture, parameters, drawn.dtype)
+
+
+def _quantiles_of_sums(inputs: Inputs, weights: Array, levels: Array) -> Array:
+    """Return, for each unit, the quantile of its weighted sums that is at its level."""
+    layer = Layer(len(weights), len(levels), ACTIVATIONS["identity"], bias=False)
+    product = Network(Architecture(len(weights), (layer,)), {"layer0.weights": weights})
+    sums = Runner([Member(product)], weights.dtype)(inputs, 1).T.copy()
+    sums.sort()
+    units, last = np.arange(len(levels)), sums.shape[1] - 1
+    below = (levels * last).astype(int)
+    low, high = sums[units, below], sums[units, np.minimum(below + 1, last)]
+    # Strictly between two rows: on a row itself, rounding would decide a ReLU's slope.
+    quantiles: Array = low + (high - low) * (levels * last - below).clip(0.01, 0.99)
+    return quantiles
+
+
+def _steepening(layer: Layer, weights: Array, n_rows: int, adaptive: bool) -> Array:
+    """Return a factor for each unit's weights."""
+    lengths: Array = np.linalg.norm(weights, axis=0)
+    if isinstance(layer.activation, Sine):
+        frequency = min(SIREN_FREQUENCY, n_rows ** (1 / layer.n_inputs) / _POINTS_PER_FREQUENCY)
+        # SIREN's inputs span ±1, so they have a spread of 1/√3, as do weights drawn within ±1.
+        length = max(1.0, frequency / 3 / math.sqrt(layer.n_inputs))
+        return np.full_like(lengths, length / np.sqrt(np.mean(lengths**2)))
+    length = math.sqrt(_GAINS.get(layer.activation.name, 1.0))
+    if adaptive:  # With few inputs, each unit has a narrow part of them to bend over.
+        length = max(length, _STEEPNESS / layer.n_inputs**1.5)
+    else:  # The loss's curvature grows with the sum of the units' squares, and limits the rate.
+        length = min(length, math.sqrt(_MOST_CURVATURE / layer.n_outputs))
+    return length / np.where(lengths > 0, lengths, 1)
 
 
 def glorot_network(

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def minimise(
     loss: Loss,
     samples: Samples,
     *,
-    alpha: float = 0.0,
+    alpha: float | Array = 0.0,
     max_iter: int = 200,
     max_fun: int = 15_000,
     tol: float = 1e-4,
@@ -34,27 +35,38 @@ def minimise(
     time_limit: float | None = None,
     device: str = "cpu",
     n_jobs: int | None = 1,
+    movable: Array | None = None,
+    on_step: Callable[[Network, float], bool] | None = None,
 ) -> TrainResult:
     """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, from the network's parameters.
 
     It has converged when no slope exceeds `tol`, or an iteration gains less than `least_gain`
     times max(loss, 1). Ctrl-C and the time limit keep the last iteration, which is the best.
     The losses are that at the start, then that after each iteration.
+
+    `alpha` may hold one number for each parameter, in the order of `flatten`, and `movable` says
+    in that order which may change. `on_step(network, loss)` ends the run by returning true.
     """
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-    objective = Objective(network, loss, samples, alpha=alpha, device=device, n_jobs=n_jobs)
+    uniform, penalties = (0.0, alpha) if isinstance(alpha, np.ndarray) else (alpha, None)
+    objective = Objective(network, loss, samples, alpha=uniform, device=device, n_jobs=n_jobs)
+    total_weight = samples.total_weight(np.arange(len(samples)))
     architecture = network.architecture
 
     def network_at(point: Array) -> Network:
         return unflatten(architecture, point.astype(network.dtype))
 
-    best = flatten(network)
+    best, stopped = flatten(network), False
     losses: list[float] = []
 
     def evaluate(point: Array) -> tuple[float, Array]:
         if losses and time.monotonic() > deadline:
             raise TimeoutError
-        value, gradient = objective(network_at(point).parameters)
+        value, by_name = objective(network_at(point).parameters)
+        gradient = flatten(Network(architecture, by_name))
+        if penalties is not None:
+            pull = penalties * point / total_weight
+            value, gradient = value + float(pull @ point) / 2, gradient + pull
         if not losses:
             if not math.isfinite(value):
                 raise DivergenceError(
@@ -62,13 +74,16 @@ def minimise(
                     "large: scale them to a spread of about 1."
                 )
             losses.append(value)
-        return value, flatten(Network(architecture, gradient))
+        return value, gradient if movable is None else gradient * movable
 
     def keep(intermediate_result: Any) -> None:  # SciPy goes by the argument's name.
-        nonlocal best
+        nonlocal best, stopped
         if intermediate_result.fun <= losses[-1]:
             best = intermediate_result.x.copy()
         losses.append(float(np.fmin(intermediate_result.fun, losses[-1])))
+        if on_step and on_step(network_at(best), losses[-1]):
+            stopped = True
+            raise StopIteration  # SciPy's sign to stop.
 
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": least_gain}
     ending, message = Ending.FINISHED, ""
@@ -79,7 +94,7 @@ def minimise(
             result = minimize(
                 evaluate, best.copy(), method="L-BFGS-B", jac=True, callback=keep, options=options
             )
-        message = str(result.message) if result.status else ""
+        message = str(result.message) if result.status and not stopped else ""
     except KeyboardInterrupt:
         ending = Ending.INTERRUPTED
     except TimeoutError:

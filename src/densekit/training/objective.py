@@ -1,4 +1,4 @@
-"""The loss over all rows and its gradient, for solvers that work on whole batches."""
+"""The loss over all rows and its gradient, for solvers that work on whole batches and for `vjp`."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from densekit.formulas.optimizers import Accumulate
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 
-_BATCH_SIZE = 384
+BATCH_SIZE = 384
 
 
 class Objective:
@@ -28,20 +28,25 @@ class Objective:
         device: str = "cpu",
         n_jobs: int | None = 1,
     ) -> None:
-        size = min(len(samples), _BATCH_SIZE)
-        setup = Setup(loss, Accumulate(), size, sparse=isinstance(samples.inputs, SparseRows))
-        self._learner = create_learner(network, setup, device, n_jobs)
-        self._samples = samples
+        self.batch_size = min(len(samples), BATCH_SIZE)
+        sparse = isinstance(samples.inputs, SparseRows)
+        setup = Setup(loss, Accumulate(), self.batch_size, sparse=sparse)
+        self._learner, self._alpha = create_learner(network, setup, device, n_jobs), alpha
+        self._zeros = {name: np.zeros_like(values) for name, values in network.parameters.items()}
+        self.use(samples)
+
+    def use(self, samples: Samples, *, summed: bool = False) -> None:
+        """Go over to other rows. If `summed`, do not divide by their weight."""
+        self._samples, self._calls = samples, []
         rows = np.arange(len(samples), dtype=np.int64)
-        scale = 1 / samples.total_weight(rows)
-        self._calls = []
-        for start in range(0, len(rows), size * self._learner.steps_per_call):
-            part = rows[start : start + size * self._learner.steps_per_call]
-            steps = batches(len(part), size)
+        scale = 1 if summed else 1 / samples.total_weight(rows)
+        size = self.batch_size * self._learner.steps_per_call
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            steps = batches(len(part), self.batch_size)
             steps["loss_scale"], steps["share"] = scale, 1
             self._calls.append((part, steps))
-        self._calls[0][1]["l2"][0] = alpha * scale
-        self._zeros = {name: np.zeros_like(values) for name, values in network.parameters.items()}
+        self._calls[0][1]["l2"][0] = self._alpha * scale
 
     def __call__(self, parameters: Mapping[str, Array]) -> tuple[float, Parameters]:
         learner = self._learner

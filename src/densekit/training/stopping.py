@@ -51,6 +51,11 @@ class EarlyStopping:
     best: BestCheckpoint = field(default_factory=BestCheckpoint)
 
     def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        self.losses.append((yield from trainer.mean_loss(*self.validation)))
-        self.best.offer(self.losses[-1], trainer.learner.snapshot)
+        held_out = yield from trainer.mean_loss(*self.validation)
+        return self.judge(held_out, trainer.learner.snapshot)
+
+    def judge(self, validation_loss: float, take_snapshot: Callable[[], Snapshot]) -> bool:
+        """The same, for a caller who has measured the validation loss."""
+        self.losses.append(validation_loss)
+        self.best.offer(validation_loss, take_snapshot)
         return self.best.n_since >= self.patience

@@ -8,7 +8,7 @@ import numpy as np
 
 from densekit.engine.cpu.shuffling import shuffled
 from densekit.engine.devices import create_learner
-from densekit.engine.learner import Factors, Pending, Setup, batches
+from densekit.engine.learner import STEP, Factors, Pending, Setup, batches
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import Adam, Optimizer
@@ -133,13 +133,23 @@ class Trainer:
     def _next_steps(self, samples: Samples, rows: Array, mean_weight: float) -> Array:
         recipe = self.recipe
         steps = batches(len(rows), recipe.batch_size)
-        numbers = np.arange(self.step + 1, self.step + 1 + len(steps))
         weight = steps["rows"] * mean_weight
         if recipe.weigh_per_batch and samples.weights is not None:
             weight = np.add.reduceat(samples.weights[rows], steps["start"], dtype=float)
         scale = np.divide(1, weight, out=np.zeros(len(steps)), where=weight != 0)
         steps["loss_scale"], steps["l2"] = scale, recipe.alpha * scale
         steps["share"] = steps["rows"]
+        return self._scheduled(steps)
+
+    def coming_steps(self, count: int) -> Array:
+        """Return the next steps, for a caller who fills in their rows, loss scale and penalty."""
+        steps = np.zeros(count, STEP)
+        steps["share"] = 1
+        return self._scheduled(steps)
+
+    def _scheduled(self, steps: Array) -> Array:
+        """Fill in all that depends on a step's number."""
+        recipe, numbers = self.recipe, np.arange(self.step + 1, self.step + 1 + len(steps))
         strength = self._factor(recipe.regularisation_schedule, numbers)
         steps["rate"] = self.learning_rate * self._factor(recipe.schedule, numbers)
         steps["decay"] = recipe.weight_decay * strength
