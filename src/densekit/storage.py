@@ -1,5 +1,6 @@
 """Saving, loading and exporting any model, through its fitted record."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,10 @@ def load(path: PathLike) -> Any:
     """Return the model that `save` wrote. The file is checked in full, and none of it is run."""
     record = read_record(path)
     with refusing(path):
+        if record.kind == "Pipeline":
+            from densekit.dropin.pipelines import pipeline_from
+
+            return pipeline_from(record)
         if record.kind not in KINDS:
             raise ValueError(f"it holds an unknown kind of model, {record.kind!r}")
         return getattr(import_module("densekit"), record.kind)._from_record(record)
@@ -52,10 +57,16 @@ def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[
 
 
 def _record_of(model: object) -> Record:
+    pipelines = sys.modules.get("sklearn.pipeline")  # Without it, the model is no pipeline.
+    if pipelines and type(model) is pipelines.Pipeline:
+        from densekit.dropin.pipelines import pipeline_record
+
+        return pipeline_record(model)
     if not hasattr(model, "_to_record") or isinstance(model, type):
         raise InputError(
             f"model is a {type(model).__name__}. Pass one of densekit's own first, then the path: "
-            f"{', '.join(KINDS)}, or the .network of an approximation."
+            f"{', '.join(KINDS)}, the .network of an approximation, or a scikit-learn Pipeline "
+            "of scalers and a drop-in."
         )
     record: Record = model._to_record()
     return record

@@ -149,3 +149,25 @@ def test_poisson_refuses_a_negative_target():
 def test_partial_fit_refuses_to_balance_a_few_rows():
     with pytest.raises(InputError, match="dictionary"):
         MLPClassifier(class_weight="balanced").partial_fit(X, LABELS, classes=LABELS)
+
+
+@pytest.mark.parametrize("own_rows", [False, True])
+def test_levenberg_marquardt_stops_early_and_keeps_its_best_step(own_rows):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 3))
+    noisy = rows[:, 0] + rng.normal(size=300)
+    validation = {"X_val": rows, "y_val": rows[:, 0]} if own_rows else {}
+    model = MLPRegressor(hidden_layer_sizes=24, solver="lm", early_stopping=True, random_state=0)
+    scores = model.fit(rows, noisy, **validation).validation_scores_
+    assert len(scores) == len(model.validation_loss_curve_) == model.n_iter_ < 30
+    assert model.best_validation_score_ == max(scores) > scores[-1]
+    assert model.score(rows, rows[:, 0]) > 0.8
+    if own_rows:
+        assert model.score(rows, rows[:, 0]) == pytest.approx(max(scores))
+
+
+def test_weights_that_are_not_finite_are_refused():
+    model = MLPRegressor(hidden_layer_sizes=4, max_iter=2).fit(np.eye(3), [1, 2, 3])
+    model.coefs_ = [model.coefs_[0], np.full((4, 1), np.nan)]
+    with pytest.raises(ValueError, match=r"coefs_\[1\], row 0, column 0 is NaN"):
+        model.predict(np.eye(3))

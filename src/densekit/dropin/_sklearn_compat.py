@@ -6,9 +6,18 @@ They give the drop-ins scikit-learn's own rules and errors for each parameter.
 from typing import Any
 
 from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils._param_validation import Interval, StrOptions
 
-__all__ = ["MLP_CONSTRAINTS", "Interval", "StrOptions", "optimizer_of", "validate_parameters"]
+__all__ = [
+    "MLP_CONSTRAINTS",
+    "Interval",
+    "StrOptions",
+    "optimizer_of",
+    "output_setting",
+    "teach_labels",
+    "validate_parameters",
+]
 
 MLP_CONSTRAINTS: dict[str, list[Any]] = MLPClassifier._parameter_constraints
 
@@ -21,3 +30,14 @@ def validate_parameters(estimator: Any) -> None:
 def optimizer_of(model: Any) -> Any:
     """Return the optimiser of a fitted scikit-learn MLP, or None if it has none."""
     return getattr(model, "_optimizer", None)
+
+
+def teach_labels(classifier: Any, example: Any) -> None:
+    """Give a scikit-learn MLPClassifier the encoder that a fit on such a y would have left."""
+    classifier._label_binarizer = LabelBinarizer().fit(example)
+
+
+def output_setting(transformer: Any) -> str | None:
+    """Return what the transformer's `set_output` was given."""
+    setting: str | None = getattr(transformer, "_sklearn_output_config", {}).get("transform")
+    return setting

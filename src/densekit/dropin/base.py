@@ -29,6 +29,7 @@ from densekit.dropin.state import (
     FITTED,
     SAVED,
     LiveOptimizer,
+    attributes_for_sklearn,
     attributes_from_sklearn,
     saved_attributes,
     traced_functions,
@@ -51,6 +52,7 @@ from densekit.training.loop import TrainResult
 from densekit.validation import PRECISIONS, check_some_weight, count, has_validation_rows
 
 _STOCHASTIC = ("adam", "sgd")
+_SKLEARN_ACTIVATIONS = ("identity", "logistic", "tanh", "relu")
 _COUNTERS = [field.name for field in fields(History)]
 
 
@@ -329,6 +331,26 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         own.__dict__.update(attributes_from_sklearn(source))
         own._forward()
         return own
+
+    def to_sklearn(self) -> Any:
+        """Return a copy as scikit-learn's class of the same name, which predicts the same."""
+        network = self._forward().network
+        activation = network.architecture.layers[0].activation.name
+        if activation not in _SKLEARN_ACTIVATIONS:
+            raise InputError(
+                f"scikit-learn has no activation {activation!r}, only "
+                f"{', '.join(_SKLEARN_ACTIVATIONS)}. Use densekit.export."
+            )
+        theirs = getattr(neural_network, self._kind)()
+        parameters = {name: getattr(self, name) for name in theirs.get_params()}
+        parameters["activation"] = activation if len(self.coefs_) > 1 else "relu"
+        if self.solver == "lm":
+            parameters["solver"] = "lbfgs"
+        if "loss" in parameters and parameters["loss"] != "poisson":
+            parameters["loss"] = "squared_error"
+        theirs.set_params(**copy.deepcopy(parameters))
+        vars(theirs).update(attributes_for_sklearn(self, network))
+        return theirs
 
     def _to_record(self) -> Record:
         member = self._forward().member

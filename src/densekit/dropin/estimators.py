@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from densekit.dropin._sklearn_compat import Interval, StrOptions
+from densekit.dropin._sklearn_compat import Interval, StrOptions, teach_labels
 from densekit.dropin.base import BaseMLP, has_stochastic_solver
 from densekit.dropin.inputs import classes_in, encode_labels
 from densekit.errors import InputError
@@ -23,8 +23,8 @@ from densekit.validation import class_weights, numbers
 class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """scikit-learn's MLPClassifier, with its parameters, attributes and results, and these more.
 
-    activation: also "leaky_relu", "silu", "gelu", "softplus", "sine", or a function of one value
-        written with `densekit.formulas`.
+    activation: also "leaky_relu", "silu", "gelu", "elu", "softplus", "sine", or a function of one
+        value written with `densekit.formulas`.
     dropout: the share of hidden units left out of each training step.
     class_weight: "balanced", or a dictionary from label to weight.
     precision: "float32", "float64" or "bfloat16". None follows the input.
@@ -111,6 +111,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         """Return the logarithm of `predict_proba`."""
         logarithms: Array = np.log(self.predict_proba(X))
         return logarithms
+
+    def to_sklearn(self) -> Any:
+        """Return a copy as scikit-learn's MLPClassifier, which predicts the same."""
+        theirs, example = super().to_sklearn(), self.classes_
+        if self._is_multilabel():
+            example = np.eye(len(self.classes_), dtype=int)
+        teach_labels(theirs, csr_matrix(example) if self._sparse_labels else example)
+        return theirs
 
     def _is_multilabel(self) -> bool:
         return self.out_activation_ == "logistic" and self.n_outputs_ > 1

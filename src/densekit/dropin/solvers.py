@@ -1,6 +1,5 @@
 """scikit-learn's solvers, on densekit's training loop. None of them writes to an estimator."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +9,8 @@ import numpy as np
 
 from densekit.dropin.problem import History, Problem, SolverOptions
 from densekit.dropin.state import LiveOptimizer
-from densekit.dropin.stopping import LEAST_RATE, Plateau, Scorer, hold_out
-from densekit.engine.samples import SparseRows
+from densekit.dropin.stopping import LEAST_RATE, Plateau, Scorer, StepJudge, hold_out
+from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError, InputError
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.messages import warn
@@ -40,9 +39,7 @@ def solve_stochastic(
 ) -> Solution:
     """Run "adam" or "sgd", going on from the history and the optimiser of earlier calls."""
     options = problem.options
-    rows, held = np.arange(len(problem.samples), dtype=np.int64), problem.validation
-    if held is None and options.early_stopping:
-        rows, held = hold_out(problem)
+    rows, held = _split(problem)
     rule = Plateau(problem, history, len(rows), None if held is None else Scorer(problem, held))
     optimizer = _optimizer(problem, history, optimizer)
     trainer = _trainer(problem, optimizer, len(rows))
@@ -66,6 +63,13 @@ def solve_stochastic(
         "validation_loss_curve_": None if held is None else rule.losses,
     }
     return Solution(result, attributes, curves)
+
+
+def _split(problem: Problem) -> tuple[Array, Samples | None]:
+    """Return the positions to train on, and the validation rows if there are any."""
+    if problem.validation is None and problem.options.early_stopping:
+        return hold_out(problem)
+    return np.arange(len(problem.samples), dtype=np.int64), problem.validation
 
 
 def _run(problem: Problem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer) -> TrainResult:
@@ -160,23 +164,13 @@ def _epochs(problem: Problem, rows: Array) -> Iterator[Rows]:
 def solve_whole_batch(problem: Problem) -> Solution:
     """Run "lbfgs" or "lm", which take all the rows in every step."""
     options = problem.options
-    if options.dropout or problem.validation is not None:
-        raise InputError(
-            f"solver={options.solver!r} takes no dropout and no X_val. Use 'adam' or 'sgd'."
-        )
-    given = problem.network, problem.loss, problem.samples
-    shared = {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
-    attributes: dict[str, Any]
-    if options.solver == "lbfgs":  # As in scikit-learn, it leaves no curve.
-        result = lbfgs.minimise(*given, **shared, max_fun=options.max_fun, device=options.device)
-        attributes = {"n_iter_": len(result.losses) - 1}
-    else:
-        result = _levenberg(problem, shared)
-        attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses}
+    if options.dropout:
+        raise InputError(f"solver={options.solver!r} takes no dropout. Use 'adam' or 'sgd'.")
+    solve = _lbfgs if options.solver == "lbfgs" else _levenberg
+    result, attributes, rows = solve(problem)
     if not result.losses:
         raise KeyboardInterrupt  # It came before there was anything to keep.
-    is_full = is_full_fit(min(options.max_iter, options.max_fun))
-    _check(problem, result, np.arange(len(problem.samples)), is_full)
+    _check(problem, result, rows, is_full_fit(min(options.max_iter, options.max_fun)))
     if result.message and result.ending is Ending.FINISHED:
         message = (
             f"{options.solver} failed to converge after {attributes['n_iter_']} iteration(s): "
@@ -186,16 +180,43 @@ def solve_whole_batch(problem: Problem) -> Solution:
     return Solution(result, attributes | {"loss_": result.losses[-1]}, {})
 
 
-def _levenberg(problem: Problem, shared: dict[str, Any]) -> TrainResult:
-    options, numbers = problem.options, itertools.count(1)
+def _shared_options(options: SolverOptions) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
+
+
+def _lbfgs(problem: Problem) -> tuple[TrainResult, dict[str, Any], Array]:
+    """As in scikit-learn, this ignores `early_stopping` and leaves no curve."""
+    options = problem.options
+    if problem.validation is not None:
+        raise InputError("solver='lbfgs' takes no X_val. Use 'adam', 'sgd' or 'lm'.")
+    given = problem.network, problem.loss, problem.samples
+    result = lbfgs.minimise(
+        *given, **_shared_options(options), max_fun=options.max_fun, device=options.device
+    )
+    return result, {"n_iter_": len(result.losses) - 1}, np.arange(len(problem.samples))
+
+
+def _levenberg(problem: Problem) -> tuple[TrainResult, dict[str, Any], Array]:
+    """Return the result, the fitted attributes and the rows that were trained on."""
+    options, samples = problem.options, problem.samples
     if options.device != "cpu":
         raise InputError(f"solver='lm' does not run on device={options.device!r}. Use 'cpu'.")
-
-    def report(network: Network, loss: float) -> bool:
-        print(f"Iteration {next(numbers)}, loss = {loss:.8g}")
-        return False
-
-    on_step = report if options.verbose else None
-    return levenberg.minimise(
-        problem.network, problem.loss, problem.samples, **shared, on_step=on_step
+    rows, held = _split(problem)
+    rule = StepJudge(problem, None if held is None else Scorer(problem, held))
+    result = levenberg.minimise(
+        problem.network,
+        problem.loss,
+        samples if len(rows) == len(samples) else samples.take(rows),
+        **_shared_options(options),
+        on_step=rule.should_stop,
     )
+    attributes: dict[str, Any] = {"n_iter_": len(result.losses), "loss_curve_": result.losses}
+    best = rule.best.parameters()
+    attributes |= {
+        "validation_scores_": rule.scores if best else None,
+        "validation_loss_curve_": rule.losses if best else None,
+        "best_validation_score_": -rule.best.loss if best else None,
+    }
+    if best:
+        result = replace(result, network=Network(result.network.architecture, best))
+    return result, attributes, rows

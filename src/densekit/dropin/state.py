@@ -1,10 +1,11 @@
 """What a drop-in keeps between calls: its fitted attributes and its optimiser."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
 from densekit.dropin._sklearn_compat import optimizer_of
-from densekit.dropin.weights import by_name
+from densekit.dropin.weights import by_layer, by_name
 from densekit.formulas.expression import Formula, trace_users
 from densekit.spec.architecture import Network
 from densekit.spec.details import OptimizerState, TrainerState
@@ -103,6 +104,15 @@ def traced_functions(model: Any, *, only_unnamed: bool = False) -> dict[str, For
 
 def saved_attributes(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name) for name in SAVED if hasattr(model, name)}
+
+
+def attributes_for_sklearn(model: Any, network: Network) -> dict[str, Any]:
+    """Return copies of the fitted attributes that scikit-learn has too."""
+    attributes = saved_attributes(model)
+    attributes["coefs_"], attributes["intercepts_"] = by_layer(network.parameters)
+    for name in "validation_loss_curve_", "_sparse_labels":
+        attributes.pop(name, None)
+    return copy.deepcopy(attributes)
 
 
 def attributes_from_sklearn(source: Any) -> dict[str, Any]:

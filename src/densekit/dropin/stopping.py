@@ -13,6 +13,7 @@ from densekit.errors import InputError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.record import Member
+from densekit.training.divergence import network_losses
 from densekit.training.driver import Work
 from densekit.training.stopping import BestCheckpoint
 from densekit.training.trainer import Trainer
@@ -132,3 +133,33 @@ class Plateau:
     def _say(self, line: str) -> None:
         if self._options.verbose:
             print(line)
+
+
+class StepJudge:
+    """The same early stopping for "lm", whose every step counts as an epoch."""
+
+    def __init__(self, problem: Problem, scorer: Scorer | None) -> None:
+        self.scores: list[float] = []
+        self.losses: list[float] = []
+        self.best = BestCheckpoint()
+        self._problem, self._scorer = problem, scorer
+        self._n_steps = self._n_without_gain = 0
+
+    def should_stop(self, network: Network, loss: float) -> bool:
+        options, parameters = self._problem.options, dict(network.parameters)
+        self._n_steps += 1
+        if options.verbose:
+            print(f"Iteration {self._n_steps}, loss = {loss:.8g}")
+        if self._scorer is None:
+            return False
+        score = self._scorer(parameters)
+        if options.verbose:
+            print(f"Validation score: {score:f}")
+        self.scores.append(score)
+        self.losses.append(
+            float(network_losses(network, self._problem.loss, self._scorer.rows).sum())
+        )
+        gained = score >= options.tol - self.best.loss
+        self._n_without_gain = 0 if gained else self._n_without_gain + 1
+        self.best.offer(-score, lambda: parameters.copy)
+        return options.early_stopping and self._n_without_gain > options.n_iter_no_change

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from densekit.engine.cpu.runner import Runner
+from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
 from densekit.formulas.expression import trace
@@ -45,6 +46,9 @@ def network_of(
             "and an (outputs,) vector, and takes the outputs of the layer before it."
         )
     dtype = dtype or working_type(*(values.dtype for values in weights + biases))
+    for attribute, arrays in ("coefs_", weights), ("intercepts_", biases):
+        for number, values in enumerate(arrays):  # A product that skips zeros would hide a NaN.
+            require_finite(values, f"{attribute}[{number}]", dtype)
     parameters = {
         name: np.require(values, dtype, ["C", "A"])
         for name, values in by_name(weights, biases).items()
