@@ -191,6 +191,13 @@ def test_divergence_after_a_validated_epoch_keeps_that_epoch_and_says_so():
     assert model.best_validation_score_ == pytest.approx(before)
 
 
+def test_a_short_fit_that_blows_up_under_early_stopping_only_warns():
+    model = MLPRegressor(solver="sgd", learning_rate_init=1e4, early_stopping=True, max_iter=20)
+    with pytest.warns(densekit.DensekitWarning, match="worse than a constant guess"):
+        model.set_params(random_state=0).fit(X[:100], VALUES[:100])
+    assert np.isnan(model.validation_scores_[-1])
+
+
 @pytest.mark.parametrize("rate", [50, 1e4, 1e12])
 def test_a_fit_whose_best_epoch_had_already_blown_up_is_an_error(rate):
     model = MLPRegressor(solver="sgd", learning_rate_init=rate, max_iter=40, random_state=0)

@@ -102,7 +102,10 @@ def _check(problem: Problem, result: TrainResult, rows: Array, is_full: bool) ->
     if result.ending is Ending.FINISHED and (is_full or blew_up) and not problem.incremental:
         options = problem.options
         rate = options.learning_rate_init if options.solver in ("adam", "sgd") else 0.0
-        check_against_constant(result.network, problem.loss, (problem.samples, rows), rate)
+        # scikit-learn promises that a short fit survives under its own early stopping.
+        strict = is_full or problem.validation is not None
+        training = problem.samples, rows
+        check_against_constant(result.network, problem.loss, training, rate, full=strict)
 
 
 def _optimizer(problem: Problem, history: History, last: LiveOptimizer | None) -> LiveOptimizer:
