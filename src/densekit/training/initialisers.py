@@ -19,6 +19,7 @@ _GAINS = dict.fromkeys(["relu", "leaky_relu", "silu", "gelu", "elu", "softplus",
 SIREN_FREQUENCY = 30.0
 _POINTS_PER_FREQUENCY = 4  # Along one input. With fewer rows, SIREN's waves would be aliased.
 _STEEPNESS = 12.0  # The slope of a unit with one standardised input.
+_STEEP_UNITS = 128  # More share that steepness, or the noise of their steps would add up.
 _MOST_CURVATURE = 100.0  # About the reciprocal of SGD's default rate.
 _OUTPUT_SHRINK = 0.01  # Of the last layer, whose random weights are only noise to unlearn.
 
@@ -87,7 +88,8 @@ def _steepening(layer: Layer, weights: Array, n_rows: int, adaptive: bool) -> Ar
         return np.full_like(lengths, length / np.sqrt(np.mean(lengths**2)))
     length = math.sqrt(_GAINS.get(layer.activation.name, 1.0))
     if adaptive:  # With few inputs, each unit has a narrow part of them to bend over.
-        length = max(length, _STEEPNESS / layer.n_inputs**1.5)
+        steepness = _STEEPNESS * min(1.0, math.sqrt(_STEEP_UNITS / layer.n_outputs))
+        length = max(length, steepness / layer.n_inputs**1.5)
     else:  # The loss's curvature grows with the sum of the units' squares, and limits the rate.
         length = min(length, math.sqrt(_MOST_CURVATURE / layer.n_outputs))
     return length / np.where(lengths > 0, lengths, 1)
