@@ -80,11 +80,10 @@ def preparation(options, n_rows):
 
 def in_memory(options, n_rows):
     """Read and encode everything once, then train with nothing else going on."""
-    from densekit.engine.cpu.interpolation import interpolated
+    from densekit.engine.cpu.encoder import Encoder
     from densekit.engine.cpu.shuffling import shuffled
     from densekit.engine.samples import Samples
     from densekit.tables import read_columns
-    from densekit.tables.schema.encoding import Encoder
     from densekit.tabular.member import initial_network, recipe_of
     from densekit.training.driver import run
     from densekit.training.loop import Fit
@@ -93,7 +92,7 @@ def in_memory(options, n_rows):
     schema, task, layout, configs = preparation(options, n_rows)
     started, rng = time.perf_counter(), np.random.default_rng(0)
     rows = pl.read_parquet(options.folder / "*.parquet")
-    inputs = Encoder(layout.features, interpolated)(
+    inputs = Encoder(layout.features)(
         read_columns(rows, schema).values, range(n_rows), np.dtype("f4")
     )
     transform = task.transforms["plain"]

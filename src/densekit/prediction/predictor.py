@@ -1,17 +1,25 @@
 """Runs a fitted record on new rows."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
+from densekit.engine.threads import share, thread_count
 from densekit.errors import InputError
 from densekit.prediction.intervals import IntervalPredictor
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 
-_BLOCK_VALUES = 2**22  # A table is encoded this many values at a time.
+# A table is encoded and run in blocks of rows that stay in the cache. Those of a wide table are
+# larger, to repay Python's work on each column.
+_BLOCK_VALUES, _MOST_BLOCK_VALUES = 2**17, 2**22
+_BLOCK_ROWS = 768  # A multiple of the engine's own blocks.
+_VALUES_PER_OUTPUT = 6  # An output is held in several forms, most of them float64.
 
 
 class Predictor:
@@ -25,15 +33,18 @@ class Predictor:
         self.n_jobs = n_jobs
         self._runner = Runner(record.members, record.members[0].network.dtype, frozen=True)
         self._intervals: IntervalPredictor | None = None
-        self._block_rows = max(1, _BLOCK_VALUES // (record.n_inputs + record.n_outputs))
-        if record.schema:
-            from densekit.tables.schema.encoding import Encoder  # Array models need no polars.
-
-            self._encoder = Encoder(record.features)
+        self._encoder = Encoder(record.features)
+        width = record.n_inputs + _VALUES_PER_OUTPUT * record.n_outputs
+        n_rows = -(-_BLOCK_VALUES // (width * _BLOCK_ROWS)) * _BLOCK_ROWS
+        self._block_rows = max(min(n_rows, _MOST_BLOCK_VALUES // width), 1)
 
     def outputs(self, X: Any) -> Array:
         """Return the members' weighted sum, (rows, outputs), before the target is applied."""
         return self._by_blocks(X, np.asarray)
+
+    def row_outputs(self, values: Sequence[Any]) -> Array:
+        """Return (1, outputs) for the result of `tables.read_row`."""
+        return self._runner(self._encoder.one_row(values, self._runner.dtype))
 
     def predict(self, X: Any) -> Array:
         return self._by_blocks(X, self.predictions_from)
@@ -76,21 +87,32 @@ class Predictor:
         record, runner = self.record, self._runner
         if record.schema is None:
             return finish(runner(X if hasattr(X, "tocsr") else np.asarray(X), self.n_jobs))
-        from densekit.tables import read_columns
+        from densekit.tables import read_columns  # Array models need no polars.
 
         columns = read_columns(X, record.schema)
         n_rows, size = len(columns), self._block_rows
 
-        def block(start: int) -> Array:
+        def block(start: int, n_jobs: int | None) -> Array:
             rows = range(start, min(start + size, n_rows))
-            return finish(runner(self._encoder(columns.values, rows, runner.dtype), self.n_jobs))
+            return finish(runner(self._encoder(columns.values, rows, runner.dtype), n_jobs))
 
-        first = block(0)
+        first = block(0, self.n_jobs)
         if n_rows <= size:
             return first
         out = np.empty((n_rows, *first.shape[1:]), first.dtype)
-        for start in range(0, n_rows, size):
-            out[start : start + size] = block(start) if start else first
+        out[:size], starts = first, deque(range(size, n_rows, size))
+        n_threads = thread_count(self.n_jobs)
+        # Threads take whole blocks if there are enough, and otherwise share the network's work.
+        n_takers, n_jobs = (n_threads, 1) if len(starts) >= n_threads else (1, n_threads)
+
+        def work(_: int) -> None:
+            try:
+                while (start := _next_of(starts)) is not None:
+                    out[start : start + size] = block(start, n_jobs)
+            finally:
+                starts.clear()  # An error or Ctrl-C stops the other threads too.
+
+        share(work, n_takers)
         return out
 
     def predictions_from(self, outputs: Array) -> Array:
@@ -109,13 +131,19 @@ class Predictor:
         target = self.record.target
         if not isinstance(target, Classes):
             raise InputError("This model predicts numbers, so it has no probabilities.")
-        values = outputs.astype(np.float64).clip(0, 1)
+        values = np.minimum(np.maximum(outputs, 0.0), 1.0, dtype=np.float64)
         if target.multilabel:
             return values
         if len(target.labels) > values.shape[1]:
-            return np.hstack([1 - values, values])
+            return np.concatenate([1 - values, values], axis=1)
         shares: Array = values / values.sum(axis=1, keepdims=True)
         return shares
+
+
+def _next_of(starts: deque[int]) -> int | None:
+    with suppress(IndexError):
+        return starts.popleft()
+    return None
 
 
 def decide(target: Classes, probabilities: Array) -> Array:

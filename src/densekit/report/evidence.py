@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from densekit import metrics
+from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
 from densekit.prediction import Predictor
 from densekit.spec.arrays import Array
 from densekit.spec.features import columns_read
 from densekit.spec.record import Classes, Record
 from densekit.tables import Columns
-from densekit.tables.schema.encoding import Encoder
 from densekit.tabular.problem import digest, read_more
 from densekit.tabular.result import HeldOut
 

@@ -100,5 +100,5 @@ def slopes_of(curve: Curve | Pair) -> Array:
 
 def _check_curve(knots: Array, values: Array) -> None:
     matched = knots.ndim == 1 and knots.shape == values.shape
-    if not (matched and len(knots) and (np.diff(knots) > 0).all()):
+    if not (matched and len(knots) and (knots[1:] > knots[:-1]).all()):
         raise InputError("A curve needs rising knots and one value for each.")

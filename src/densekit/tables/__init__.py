@@ -2,7 +2,7 @@
 
 from densekit.tables.frames import as_frame, as_series
 from densekit.tables.io.typed import read_table
-from densekit.tables.schema.columns import Columns, read_columns
+from densekit.tables.schema.columns import Columns, read_columns, read_row
 from densekit.tables.schema.inference import infer_schema
 from densekit.tables.schema.leakage import find_giveaways
 from densekit.tables.schema.targets import Target, read_target
@@ -17,6 +17,7 @@ __all__ = [
     "find_giveaways",
     "infer_schema",
     "read_columns",
+    "read_row",
     "read_table",
     "read_target",
 ]

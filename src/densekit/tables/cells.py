@@ -61,6 +61,17 @@ def unpack(X: Any) -> Unpacked:
     return Unpacked(None, list(matrix.T), len(matrix))
 
 
+def is_one_row(X: Any) -> bool:
+    """Whether X is plainly a single row: a record, a list of one row, or a table of one row."""
+    if type(X) is dict:
+        values = X.values()
+        return bool(X) and (_SCALARS.issuperset(map(type, values)) or _is_record(list(values)))
+    if type(X) is list:
+        return len(X) == 1
+    n_rows, *_ = getattr(X, "shape", None) or [0]
+    return type(n_rows) is int and n_rows == 1  # A lazy table's may be a task to compute.
+
+
 def _from_mapping(X: Mapping[Any, Any]) -> Unpacked:
     values = X.values()
     if _SCALARS.issuperset(map(type, values)) or _is_record(list(values)):

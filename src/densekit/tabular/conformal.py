@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import IDENTITY_LINK, Quantile
@@ -15,7 +16,6 @@ from densekit.spec.arrays import Array
 from densekit.spec.details import ErrorProfile, Intervals
 from densekit.spec.record import Member, Quantities
 from densekit.spec.schema import MISSING_CODE, Kind, Schema
-from densekit.tables.schema.encoding import Encoder
 from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.features import InputLayout

@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.samples import Samples
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Kind
-from densekit.tables.schema.encoding import Encoder
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout, choose_features, relevance
 from densekit.tabular.interactions import Interaction, InteractionFinder

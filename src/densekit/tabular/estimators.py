@@ -21,6 +21,7 @@ from densekit.prediction import Predictor
 from densekit.prediction.inputs import InputReader
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
+from densekit.tables import read_row
 from densekit.tables.io.memory import Limit
 from densekit.tables.io.sources import is_source, open_source
 from densekit.tables.schema.roles import Roles, are_names, split_frame
@@ -179,7 +180,8 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         X may also be one record, as a dictionary; or a file, a folder, a glob or a LazyFrame,
         which is read in chunks.
         """
-        return self._by_chunks(self._ready().predict, X)
+        predictor = self._ready()
+        return self._results(X, predictor.predict, predictor.predictions_from)
 
     def notices(self, X: Any) -> list[str]:
         """Return sentences on these rows' unseen categories and values far outside the training."""
@@ -188,6 +190,15 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
             pass
         return [notice.text for notice in reader.notices()]
 
+    def _results(
+        self, X: Any, predict: Callable[[Any], Array], from_outputs: Callable[[Array], Array]
+    ) -> Array:
+        """One ordinary row takes a short way, which makes no arrays of its columns."""
+        assert self.record_.schema is not None
+        if (values := read_row(X, self.record_.schema)) is None:
+            return self._by_chunks(predict, X)
+        return from_outputs(self._predictor.row_outputs(values))
+
     def _by_chunks(self, predict: Callable[[Any], Array], X: Any) -> Array:
         reader = InputReader(self.record_, self.memory_limit)
         results = [predict(inputs) for inputs in reader.read(X)]
@@ -195,7 +206,8 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def _ready(self) -> Predictor:
-        check_is_fitted(self, "record_")
+        if "record_" not in self.__dict__:  # The check takes as long as a prediction.
+            check_is_fitted(self, "record_")
         self._predictor.n_jobs = self.n_jobs
         return self._predictor
 
@@ -277,7 +289,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""
-        return self._by_chunks(self._ready().probabilities, X)
+        predictor = self._ready()
+        return self._results(X, predictor.probabilities, predictor.probabilities_from)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, also for labels that scikit-learn refuses, such as intervals."""

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from densekit.engine.cpu.encoder import cross_cells, pair_values
 from densekit.formulas.expression import trace
 from densekit.spec.arrays import Array
 from densekit.spec.features import Cross, Pair
 from densekit.spec.schema import Kind
 from densekit.tables import Columns
-from densekit.tables.schema.encoding import cross_cells, pair_values
 from densekit.tabular import portfolio
 from densekit.tabular.features import rounded_knots
 from densekit.tabular.target_encoding import CategoryStats

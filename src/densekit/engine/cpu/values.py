@@ -136,6 +136,9 @@ class Number:
     def __lt__(self, other: Operand) -> Number:
         return self._compare("<", other)
 
+    def __le__(self, other: Operand) -> Number:
+        return self._compare("<=", other)
+
     def __gt__(self, other: Operand) -> Number:
         return self._compare(">", other)
 

@@ -11,12 +11,13 @@ import polars as pl
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Column, Kind, Schema
-from densekit.tables.cells import column_names, unpack
+from densekit.tables.cells import column_names, is_one_row, scalars, unpack
 from densekit.tables.frames import Numbered, as_table
 from densekit.tables.schema.categories import CategoryReader
 from densekit.tables.schema.date_reader import DateReader
 from densekit.tables.schema.number_reader import NumberReader
-from densekit.tables.schema.readers import Pass, Reader
+from densekit.tables.schema.readers import BadCellError, Pass, Reader
+from densekit.tables.series import CONVERSION_ERRORS
 from densekit.tables.table import Table
 
 _MOST_UNSEEN = 100_000
@@ -181,6 +182,32 @@ def read_columns(X: Any, schema: Schema) -> Columns:
     return Columns(values, n_rows, schema, this.unseen, this.notices)
 
 
+def read_row(X: Any, schema: Schema) -> list[float | None] | None:
+    """Return the number or code in each column of one record or one-row table, with no arrays.
+
+    Return None for any other X, and for a row that calls for an error or a warning. Those are for
+    `read_columns`, which has the words for them.
+    """
+    if not is_one_row(X) or (reader := _SchemaReader.of(schema)).by_cell is None:
+        return None
+    labels, columns, _ = unpack(X)
+    table, places = reader.match(labels, len(columns), schema)
+    this = Pass(table)
+    values: list[float | None] = [None] * len(places)
+    try:
+        for position, own, low, high in reader.by_cell:
+            [cell] = scalars(columns[places[position]])
+            values[position] = value = own.cell(cell, this)
+            if this.met:
+                own.report(this, table.names[places[position]])
+                this.met = {}
+            if value < low or value > high:
+                return None
+    except (BadCellError, *CONVERSION_ERRORS):
+        return None
+    return None if this.notices else values
+
+
 def _match(table: Table, schema: Schema) -> Sequence[int]:
     """For each column of the schema, its position in the table; -1 if it is ignored."""
     trained = [column.name for column in schema.columns]
@@ -227,6 +254,14 @@ class _SchemaReader:
             for column in schema.columns
         ]
         self.usual_ranges = list(map(_usual_range, schema.columns))
+        # For `read_row`: each column's position, reader and usual range, if a cell is one value.
+        self.by_cell: list[tuple[int, Reader, float, float]] | None = None
+        if all(own is None or own.dtype.kind in "if" for own in self.readers):
+            self.by_cell = [
+                (position, own, *(self.usual_ranges[position] or (-np.inf, np.inf)))
+                for position, own in enumerate(self.readers)
+                if own is not None
+            ]
         plain = all(isinstance(r, NumberReader) and r.takes_numbers_as_given for r in self.readers)
         self.plain_shape = (len(schema.columns),) if plain else None
         self._matches: dict[object, tuple[Table, Sequence[int]]] = {}

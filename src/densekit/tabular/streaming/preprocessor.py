@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.interpolation import interpolated
+from densekit.engine.cpu.encoder import Encoder
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes
 from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns
-from densekit.tables.schema.encoding import Encoder
 from densekit.tabular import portfolio
 from densekit.tabular.features import ChosenFeatures, InputLayout, choose_features, relevance
 from densekit.tabular.member import architecture_of
@@ -87,7 +86,7 @@ class Preprocessor:
         split = self.split
         labelled = split.read(chunk, number)
         columns = read_columns(labelled.table, self.schema)
-        encoder = Encoder(self.layout.features, interpolated)
+        encoder = Encoder(self.layout.features)
         inputs = encoder(columns.values, range(len(columns)), np.dtype(np.float32))
         self.features.cross_fit(inputs, slice(None), columns, labelled.folds)
         held = labelled.folds == 0
