@@ -27,6 +27,7 @@ from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import SOFTMAX_LINK
 from densekit.spec.details import DropInDetails, ErrorProfile, Intervals, TabularDetails, Validation
+from densekit.spec.features import Cross
 from densekit.spec.record import Classes
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -75,6 +76,18 @@ def rewritten(saved, change):
 
 def test_a_table_model_comes_back_the_same(saved):
     assert_same(read_record(saved), RECORD)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_cross_with_few_cells_in_use_takes_little_space_and_comes_back_exactly(
+    saved, path, dtype
+):
+    values = np.full(100_003, 0.1, dtype)
+    values[::100] = np.random.default_rng(0).normal(size=1001)
+    features = (Cross((2, 2), (1, 10), values), *RECORD.features[1:])
+    write_record(record := dataclasses.replace(RECORD, features=features), path)
+    assert_same(read_record(path), record)
+    assert path.stat().st_size < saved.stat().st_size + 25_000
 
 
 def test_a_model_always_gives_the_same_bytes(saved, path):
@@ -202,6 +215,7 @@ def test_unusable_tensors_are_refused(saved, name, change, message):
     [
         (["Popen", {"args": "true"}], "'Popen', which this release does not know. Upgrade"),
         (["Classes", {"labels": {"array": ["<U500000000", [1], ["a"]]}}], "too large"),
+        (["Cross", {"values": {"sparse": [10**12, 0, *[{"part": [0, 1]}] * 2]}}], "too large"),
         (["Formula", {"n_inputs": 10**18, "steps": [], "outputs": []}], "too many inputs"),
     ],
 )

@@ -7,6 +7,7 @@ listed once. A value is a JSON scalar, a JSON array for a tuple, or {tag: conten
 import dataclasses
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from enum import Enum, EnumType
 from functools import cache
@@ -27,12 +28,14 @@ from densekit.spec.record import Record
 Objects = list[tuple[str, dict[str, Any]]]
 Tensors = dict[str, Array]
 
-# The features' many small vectors share one tensor, since safetensors allows a header of 100 MB.
+# The features' many small vectors share one tensor for each type, since safetensors allows a header
+# of 100 MB. That of float64 has this name, and the others add their type to it.
 POOL = "features"
+_LEAST_SPARSE_VALUES = 256
 
 MAX_FORMULA_INPUTS = 100_000
-# NumPy pads every string to the array's width, so a short file could ask for any amount.
-MAX_TEXT_ARRAY_BYTES = 2**30
+# Strings are padded and sparse vectors are filled in, so a short file could ask for any amount.
+MAX_EXPANDED_BYTES = 2**30
 
 
 class UnknownNameError(ValueError):
@@ -50,8 +53,8 @@ def _field_types(cls: Any) -> dict[str, Any]:
 def encode(record: Record) -> tuple[Objects, Tensors]:
     encoder = _Encoder()
     encoder.value(record, "")
-    if encoder.pool:
-        encoder.tensors[POOL] = np.concatenate(encoder.pool)
+    for name, vectors in encoder.pools.items():
+        encoder.tensors[name] = np.concatenate(vectors)
     return encoder.objects, encoder.tensors
 
 
@@ -59,8 +62,8 @@ class _Encoder:
     def __init__(self) -> None:
         self.objects: Objects = []
         self.tensors: Tensors = {}
-        self.pool: list[Array] = []
-        self.pooled = 0
+        self.pools: dict[str, list[Array]] = {}
+        self.pooled: Counter[str] = Counter()
         self.by_text: dict[str, int] = {}
         self.by_identity: dict[int, tuple[int, object]] = {}  # Kept alive, so that ids stay unique.
 
@@ -112,15 +115,36 @@ class _Encoder:
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
             items = self.value(tuple(array.ravel().tolist()), place)
             return {"array": ["T" if dtype.kind == "T" else dtype.str, array.shape, items]}
-        if place.startswith(POOL) and array.ndim == 1 and dtype == np.float64:
-            self.pool.append(array)
-            self.pooled += len(array)
-            return {"part": [self.pooled - len(array), self.pooled]}
+        if place.startswith(POOL) and array.ndim == 1 and dtype in (np.float32, np.float64):
+            return self._vector(array)
         name = ascii(place[:-1])[1:-1]
         if name in self.tensors:
             name += f"#{len(self.tensors)}"
         self.tensors[name] = np.asarray(array, dtype.newbyteorder("<"), order="C")
         return {"tensor": name}
+
+    def _vector(self, vector: Array) -> Any:
+        """Most cells of a cross had no rows and share one value, so only the others are kept."""
+        if len(vector) >= _LEAST_SPARSE_VALUES:
+            values, counts = np.unique(vector, return_counts=True)
+            if counts.max() > len(vector) / 4:
+                kept = vector != (common := values[counts.argmax()])
+                parts = self._part(np.packbits(kept)), self._part(vector[kept])
+                return {"sparse": [len(vector), self.value(common, ""), *parts]}
+        return self._part(vector)
+
+    def _part(self, vector: Array) -> Any:
+        """float64 values are stored as float32 if that changes none of them."""
+        stored = vector
+        if vector.dtype == np.float64:
+            with np.errstate(over="ignore"):
+                narrow = vector.astype(np.float32)
+            stored = narrow if np.array_equal(narrow, vector) else vector
+        name = POOL if stored.dtype == np.float64 else f"{POOL}.{stored.dtype}"
+        self.pools.setdefault(name, []).append(stored)
+        self.pooled[name] += len(stored)
+        part = {"part": [self.pooled[name] - len(stored), self.pooled[name], name]}
+        return part if stored is vector else {"widened": part}
 
 
 def decode(objects: Objects, tensors: Tensors, version: int = VERSION) -> Record:
@@ -137,14 +161,20 @@ def decode(objects: Objects, tensors: Tensors, version: int = VERSION) -> Record
     return record
 
 
+def _part_of(tensors: Tensors, start: int, stop: int, pool: str = POOL) -> Array:
+    return tensors[pool][start:stop]
+
+
 class _Decoder:
     def __init__(self, tensors: Tensors) -> None:
         self.built: list[object] = []
-        self.text_bytes = 0
+        self.expanded_bytes = 0
         self.tags: dict[str, Callable[[Any], Any]] = {
             "object": self.built.__getitem__,
             "tensor": tensors.__getitem__,
-            "part": lambda bounds: tensors[POOL][slice(*bounds)],
+            "part": lambda content: _part_of(tensors, *content),
+            "widened": lambda part: self._widened(self.value(part)),
+            "sparse": lambda content: self._sparse(*map(self.value, content)),
             "float": float,
             "list": lambda items: list(map(self.value, items)),
             "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
@@ -172,15 +202,30 @@ class _Decoder:
             return self.tags[tag](content)
         return value
 
+    def _reserve(self, n_bytes: int) -> None:
+        self.expanded_bytes += n_bytes
+        if n_bytes < 0 or self.expanded_bytes > MAX_EXPANDED_BYTES:
+            raise ValueError("its arrays are too large")
+
+    def _widened(self, vector: Array) -> Array:
+        self._reserve(2 * vector.nbytes)
+        return vector.astype(np.float64)
+
+    def _sparse(self, length: int, common: float, bits: Array, others: Array) -> Array:
+        self._reserve(length * others.itemsize)
+        vector = np.full(length, common, others.dtype)
+        vector[np.unpackbits(bits, count=length).view(bool)] = others
+        return vector
+
     def _times(self, dtype: str, counts: Any) -> Array:
         if np.dtype(dtype).kind not in "Mm":
             raise ValueError(f"{dtype} is not a type of time")
         return np.asarray(self.value(counts), np.int64).view(dtype)
 
     def _array(self, dtype: str, shape: list[int], items: list[Any]) -> Array:
-        self.text_bytes += np.dtype(dtype).itemsize * len(items)
-        if np.dtype(dtype).kind not in "UOT" or self.text_bytes > MAX_TEXT_ARRAY_BYTES:
-            raise ValueError(f"an array of {dtype} is too large or of an unknown type")
+        if np.dtype(dtype).kind not in "UOT":
+            raise ValueError(f"an array has the unknown type {dtype}")
+        self._reserve(np.dtype(dtype).itemsize * len(items))
         values = np.fromiter(map(self.value, items), object)
         if np.dtype(dtype).kind != "O" and not all(isinstance(item, str) for item in values):
             raise ValueError("an array of strings holds something else")

@@ -208,7 +208,8 @@ def _views(place: int, x: Array) -> Views:
     centre, scale = _rounded(np.array([median, spread]), spread / 10).tolist()
     curves = []
     for values in position, normal:
-        at_knots = np.interp(knots, distinct, values)
+        # The networks take float32, and a model file stores such values in half the space.
+        at_knots = np.interp(knots, distinct, values).astype(np.float32).astype(np.float64)
         curves.append(Curve(place, knots, at_knots, float(np.interp(centre, knots, at_knots))))
     return Views(Scaled(place, centre, scale, _SOFT_CLIP), *curves)
 

@@ -22,6 +22,7 @@ from densekit.tables.table import Table
 
 _MOST_UNSEEN = 100_000
 _MOST_HEADERS = 32
+_MANY_ROWS = 10_000  # From here, finding the extremes is quicker than testing each value.
 _READERS: dict[Kind, type[Reader]] = {
     Kind.NUMBER: NumberReader,
     Kind.DATE: DateReader,
@@ -75,6 +76,8 @@ class DriftTally:
             if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
                 value = values.item()
                 count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
+            elif usual and len(values) > _MANY_ROWS and _lies_within(values, *usual):
+                continue
             else:
                 count = np.count_nonzero(_is_unusual(values, usual))
                 n_gaps = column.complete and np.count_nonzero(_is_gap(values, usual))
@@ -113,6 +116,10 @@ def _usual_range(column: Column) -> tuple[float, float] | None:
         return None
     margin = column.high - column.low or 1e-7 * abs(column.low)  # A constant may become float32.
     return column.low - margin, column.high + margin
+
+
+def _lies_within(values: Array, low: float, high: float) -> bool:
+    return bool(np.fmin.reduce(values) >= low and np.fmax.reduce(values) <= high)
 
 
 def _is_unusual(values: Any, usual: tuple[float, float] | None) -> Any:
