@@ -64,6 +64,19 @@ class InputReader:
         return [*self._notes, *self._drift.notices()]
 
 
+def joined(results: list[Array]) -> Array:
+    """Concatenate the chunks' results, and empty the list as it goes so that none is held twice."""
+    if len(results) == 1:
+        return results.pop()
+    end = sum(map(len, results))
+    out = np.empty((end, *results[0].shape[1:]), results[0].dtype)
+    while results:
+        last = results.pop()
+        out[end - len(last) : end] = last
+        end -= len(last)
+    return out
+
+
 def _model_columns(record: Record, table: Table, extras: Sequence[str]) -> Columns:
     schema = record.schema or _array_schema(record)
     if not schema.named:

@@ -18,7 +18,7 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
-from densekit.prediction.inputs import InputReader
+from densekit.prediction.inputs import InputReader, joined
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_row
@@ -203,7 +203,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         reader = InputReader(self.record_, self.memory_limit)
         results = [predict(inputs) for inputs in reader.read(X)]
         warn_of(reader.notices())
-        return results[0] if len(results) == 1 else np.concatenate(results)
+        return joined(results)
 
     def _ready(self) -> Predictor:
         if "record_" not in self.__dict__:  # The check takes as long as a prediction.

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import openpyxl
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from densekit.errors import InputError
+from densekit.tables.io import writing
 from densekit.tables.io.writing import write_table
 
 SUFFIXES = ["csv", "tsv", "csv.gz", "jsonl", "parquet", "xlsx"]
@@ -82,6 +84,7 @@ def test_sigterm_ends_a_long_parquet_write_and_leaves_nothing(tmp_path):
     script = """
 import itertools, os, pathlib, time, polars as pl
 from densekit.formats.atomic import replacing
+from densekit.tables.io import writing
 from densekit.tables.io.writing import write_table
 
 def frames():
@@ -96,3 +99,11 @@ with replacing("out.parquet") as temporary, temporary.open("wb") as file:
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, timeout=120)
     assert done.returncode == -signal.SIGTERM and not list(tmp_path.iterdir())
+
+
+def test_a_wide_parquet_file_is_written_a_few_rows_at_a_time(monkeypatch):
+    monkeypatch.setattr(writing, "_ROW_GROUP_BYTES", 8 * 20 * 50)
+    frames = [pl.DataFrame({f"p{i}": [float(n)] * 10 for i in range(20)}) for n in range(20)]
+    write_table(iter(frames), file := io.BytesIO(), Path("out.parquet"), [])
+    assert pq.ParquetFile(file).num_row_groups == 4
+    assert pl.read_parquet(file.getvalue()).equals(pl.concat(frames))

@@ -18,6 +18,8 @@ from densekit.tables.io.excel import clock_text
 from densekit.tables.io.workbook_writing import workbook_bytes
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson", ".xlsx", "")
+# polars holds a few row groups at a time, and 3.5 kB for each column of each until the end.
+_ROW_GROUP_BYTES, _MOST_GROUP_ROWS = 40_000_000, 2**17
 _FORMULA = r"^\s*[-+=@]"
 # A spreadsheet computes nothing from a signed number or a lone sign.
 _NUMBER = r"^\s*[-+]+\s*$|^[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
@@ -83,15 +85,22 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes], path: Path) 
             for frame in chain([first], second, frames):
                 if relay.failures:
                     return
-                yield pl.DataFrame([_as_type(cells, schema[cells.name], path) for cells in frame])
+                if frame.dtypes == list(schema.values()):
+                    yield frame
+                else:
+                    yield pl.DataFrame([_as_type(c, schema[c.name], path) for c in frame])
         except BaseException as error:
             relay.failures.append(error)
 
     query = register_io_source(chunks, schema=schema) if second else first.lazy()
+    row_bytes = max(first.estimated_size() // max(first.height, 1), 1)
+    n_rows = min(max(int(_ROW_GROUP_BYTES // row_bytes), first.height, 1), _MOST_GROUP_ROWS)
     # Python acts on a signal only in the main thread, so that one must not be held by polars.
     with ThreadPoolExecutor(1, "densekit-writer") as writer:
         try:
-            writer.submit(query.sink_parquet, cast("IO[bytes]", relay)).result()
+            writer.submit(
+                query.sink_parquet, cast("IO[bytes]", relay), row_group_size=n_rows
+            ).result()
         except BaseException as error:
             relay.failures.append(error)
     if relay.failures:
