@@ -156,8 +156,9 @@ def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> No
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         fits.append(ends == (record.n_inputs + n_targets, 3 * n_targets))
     if intervals.networks:
-        fits += [np.shape(each) == (n_targets,) for each in (intervals.centres, intervals.spreads)]
-        fits.append(all(fits) and bool(np.all(intervals.spreads)))
+        scaling = intervals.centres, intervals.spreads
+        fits += [each is not None and each.shape == (n_targets,) for each in scaling]
+        fits.append(intervals.spreads is not None and bool(intervals.spreads.all()))
     if not all(fits):
         raise ValueError("its intervals do not fit its columns and targets")
 
