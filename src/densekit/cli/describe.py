@@ -14,9 +14,9 @@ def column_facts(schema: Schema) -> list[dict[str, Any]]:
     facts = []
     for column in schema.columns:
         fact: dict[str, Any] = {"name": column.name, "kind": column.kind.value, "note": column.note}
-        if column.kind is Kind.CATEGORY:
+        if column.kind in (Kind.CATEGORY, Kind.TEXT):
             fact["levels"] = len(column.levels)
-        elif column.kind is not Kind.IGNORED:
+        elif column.kind in (Kind.NUMBER, Kind.DATE):
             fact |= {"low": column.low, "high": column.high}
         facts.append(fact)
     return facts
@@ -35,10 +35,13 @@ def say_validation(validation: Validation, *, aside: bool = False) -> None:
 
 
 def _remarks(column: Column) -> str:
-    if column.kind is Kind.IGNORED:
+    if column.kind in (Kind.IGNORED, Kind.SPARSE):
         return column.note
     if column.kind is Kind.CATEGORY:
         contents = f"{counted(len(column.levels), 'value')}: {listed(column.levels)}"
+    elif column.kind is Kind.TEXT:
+        also = f", and a category of {counted(len(column.levels), 'value')}"
+        contents = f"hashed words{also if column.levels else ''}"
     else:
         contents = span(column)
     return f"{contents} ({column.note})" if column.note else contents

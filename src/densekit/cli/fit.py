@@ -89,6 +89,7 @@ def fit(
     ] = False,
     categorical: Annotated[list[str] | None, _column("Treat as categories; repeatable.")] = None,
     numeric: Annotated[list[str] | None, _column("Treat as numbers; repeatable.")] = None,
+    text: Annotated[list[str] | None, _column("Learn from the words; repeatable.")] = None,
     ignore: Annotated[list[str] | None, _column("Leave out; repeatable.")] = None,
     group: Annotated[str | None, _column("Validate on groups unseen in training.")] = None,
     time: Annotated[str | None, _column("Validate on the latest rows.")] = None,
@@ -121,7 +122,7 @@ def fit(
     started = monotonic()
     if str(out) == "-":
         raise InputError("--out must name a file, such as model.safetensors.")
-    overrides = {"categorical": categorical, "numeric": numeric, "ignore": ignore}
+    overrides = {"categorical": categorical, "numeric": numeric, "text": text, "ignore": ignore}
     roles = Roles.of(
         list(dict.fromkeys(target)), overrides, sample_weight=weight, groups=group, time=time
     )
@@ -169,6 +170,7 @@ def fit(
         memory_limit=memory_limit,
         categorical=categorical,
         numeric=numeric,
+        text=text,
         ignore=ignore,
         random_state=seed,
         n_jobs=jobs,

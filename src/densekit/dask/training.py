@@ -25,7 +25,7 @@ from densekit.tabular.finish import Finished
 from densekit.tabular.fit import train
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.result import FitResult
-from densekit.tabular.streaming.categories import category_places, count_chunk, merged_counts
+from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.preprocessor import EncodedChunk, Preprocessor, RowTotals
@@ -152,11 +152,11 @@ def _preprocessor(client: Client, chunks: list[Any], job: StreamedJob) -> Any:
     reservoir = client.compute(_tree(partial(ReservoirSample.merged, job=job), reservoirs))
     sample = client.submit(partial(SampledProblem.of, job=job), reservoir, pure=False)
     split = client.submit(partial(SplitPlan.of, job=job), reservoir, sample, pure=False)
-    counts: Any = []
-    if client.submit(category_places, split, pure=False).result():
-        parts = [_task(count_chunk, split, chunk, n) for n, chunk in enumerate(chunks)]
-        counts = client.compute(_tree(merged_counts, parts, split))
-    return client.submit(Preprocessor.of, split, sample, counts, pure=False)
+    census: Any = Census([])
+    if client.submit(needs_census, split, pure=False).result():
+        parts = [_task(Census.of, split, chunk, n) for n, chunk in enumerate(chunks)]
+        census = client.compute(_tree(Census.merged, parts, split))
+    return client.submit(Preprocessor.of, split, sample, census, pure=False)
 
 
 def _run(encoded: EncodedChunk, run: int, n_runs: int) -> Shard:

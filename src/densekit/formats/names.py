@@ -46,6 +46,8 @@ CLASSES: dict[str, type] = {
     "TrainerState": details.TrainerState,
     "Cross": features.Cross,
     "Pair": features.Pair,
+    "Projection": features.Projection,
+    "Projected": features.Projected,
     "Formula": expression.Formula,
     "Step": expression.Step,
     "Link": losses.Link,

@@ -16,7 +16,7 @@ from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.spec.details import Intervals, TabularDetails
 from densekit.spec.record import Member, Quantities, Record
-from densekit.spec.schema import MISSING_CODE, Kind
+from densekit.spec.schema import MISSING_CODE, Kind, level_codes
 
 _LEAST_SIDE = 0.05  # As a share of both sides, so that no score is a division by zero.
 _LEAST_WIDTH = 0.05  # In usual errors.
@@ -79,8 +79,9 @@ class IntervalPredictor:
         variance, errors, schema = np.zeros(shape), self._intervals.gap_errors, self._record.schema
         if errors is not None and schema is not None:
             for place in np.flatnonzero(errors.any(axis=1)):
-                is_category = schema.columns[place].kind is Kind.CATEGORY
-                empty = columns[place] == MISSING_CODE if is_category else np.isnan(columns[place])
+                has_codes = schema.columns[place].kind in (Kind.CATEGORY, Kind.TEXT)
+                values = level_codes(columns[place])
+                empty = values == MISSING_CODE if has_codes else np.isnan(values)
                 variance[empty] += errors[place] ** 2
         return np.sqrt(variance)
 

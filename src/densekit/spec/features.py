@@ -3,6 +3,7 @@
 A `column` is a position in the schema. Features are computed in float64 and only then cast.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.formulas.expression import Formula
 from densekit.spec.arrays import Array
+from densekit.spec.limits import MAX_SPARSE_COLUMNS
+from densekit.spec.ngrams import BUCKET_COUNTS
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,48 @@ class Pair:
             raise InputError("A pair needs a formula of two values.")
 
 
-Feature = Scaled | Missing | Curve | PerLevel | Cross | Pair
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """(bag · gains) @ weights · scales − centres: a few numbers from a sparse bag.
+
+    A text's bag has a 1 in the bucket of each of its n-grams, and bag · gains is scaled to a length
+    of 1. A sparse matrix's bag is its `columns`.
+    """
+
+    gains: Array
+    weights: Array  # (len(gains), components) of int8.
+    scales: Array
+    centres: Array
+    columns: Array | None = None
+
+    def __post_init__(self) -> None:
+        places, shape = self.columns, (self.gains.size, self.scales.size)
+        floats = self.gains, self.scales, self.centres
+        fits = all(a.ndim == 1 and a.dtype.kind == "f" and np.isfinite(a).all() for a in floats)
+        fits &= self.weights.shape == shape and self.weights.dtype == np.int8 and min(shape) > 0
+        if places is None:
+            fits &= shape[0] in BUCKET_COUNTS
+        else:
+            fits = fits and places.shape == shape[:1] and places.dtype == np.int32
+            fits = fits and (np.diff([-1, *places.tolist(), MAX_SPARSE_COLUMNS]) > 0).all().item()
+        if not (fits and self.centres.shape == self.scales.shape):
+            raise InputError("A projection needs a gain and a row of weights for each bucket.")
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """One component of a projection of a text or a sparse column. Its mean in training is zero."""
+
+    column: int
+    projection: Projection
+    component: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.component < len(self.projection.scales):
+            raise InputError(f"The projection has no component {self.component}.")
+
+
+Feature = Scaled | Missing | Curve | PerLevel | Cross | Pair | Projected
 
 
 def columns_read(feature: Feature) -> tuple[int, ...]:
@@ -96,6 +140,18 @@ def slopes_of(curve: Curve | Pair) -> Array:
     """Return the slope after each knot, in float64. That after the last is zero."""
     rises, runs = (np.diff(np.asarray(each, np.float64)) for each in (curve.values, curve.knots))
     return np.append(rises / runs, 0)
+
+
+def projection_groups(
+    features: Sequence[Feature],
+) -> dict[tuple[int, Projection], list[tuple[int, int]]]:
+    """Return, for each column and its projection, its features' positions and components."""
+    groups: dict[tuple[int, Projection], list[tuple[int, int]]] = {}
+    for position, feature in enumerate(features):
+        if isinstance(feature, Projected):
+            key = feature.column, feature.projection
+            groups.setdefault(key, []).append((position, feature.component))
+    return groups
 
 
 def _check_curve(knots: Array, values: Array) -> None:

@@ -10,7 +10,7 @@ from densekit.formulas.losses import IDENTITY_LINK, Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Details, TabularDetails
-from densekit.spec.features import Cross, Feature, PerLevel, columns_read
+from densekit.spec.features import Cross, Feature, PerLevel, Projected, columns_read
 from densekit.spec.schema import Kind, Schema
 
 
@@ -110,8 +110,11 @@ class Record:
         if self.schema is None or not 0 <= place < len(self.schema.columns):
             return False
         column = self.schema.columns[place]
+        if isinstance(feature, Projected):
+            return column.kind is (Kind.TEXT if feature.projection.columns is None else Kind.SPARSE)
+        has_codes = column.kind in (Kind.CATEGORY, Kind.TEXT)
         if isinstance(feature, Cross):
-            return column.kind is Kind.CATEGORY
+            return has_codes
         if isinstance(feature, PerLevel):
-            return column.kind is Kind.CATEGORY and feature.values.shape == (column.n_codes,)
+            return has_codes and feature.values.shape == (column.n_codes,)
         return column.kind in (Kind.NUMBER, Kind.DATE)

@@ -1,21 +1,28 @@
 """The columns of a training table, and what each was taken to mean.
 
 Read by its schema, a number column becomes float64 with NaN for missing, a date column float64
-seconds since 1970, and a category column int32 codes.
+seconds since 1970, and a category column int32 codes. A text column has a code and a text for each
+row, as `TEXT`. A sparse column is a SciPy matrix of compressed rows.
 """
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
+
+import numpy as np
 
 MISSING_CODE = 0
 UNSEEN_CODE = 1
 FIRST_LEVEL_CODE = 2
+TEXT = np.dtype([("code", np.int32), ("text", object)], align=True)
 
 
 class Kind(StrEnum):
     NUMBER = "number"
     DATE = "date"
     CATEGORY = "category"
+    TEXT = "text"  # With levels, it is a category as well.
+    SPARSE = "sparse"
     IGNORED = "ignored"
 
 
@@ -48,3 +55,11 @@ class Schema:
     columns: tuple[Column, ...]
     named: bool = True  # False if fitted on an array, whose columns are matched by position.
     numbered: bool = False  # Not named, but fitted on a frame whose columns are labelled 0, 1, 2...
+    # Fitted on a sparse matrix this wide. The columns are those at these places, then all of it.
+    sparse_width: int = 0
+    sparse_numbers: tuple[int, ...] = ()
+
+
+def level_codes(values: Any) -> Any:
+    """Return the codes of a text column. The values of any other are returned as they are."""
+    return values["code"] if values is not None and values.dtype.names else values

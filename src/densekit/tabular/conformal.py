@@ -15,7 +15,8 @@ from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import ErrorProfile, Intervals
 from densekit.spec.record import Member, Quantities
-from densekit.spec.schema import MISSING_CODE, Kind, Schema
+from densekit.spec.schema import Schema
+from densekit.tables.schema.columns import empty_values
 from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.features import InputLayout
@@ -115,10 +116,7 @@ def gap_errors(
 
     On a wide table, columns are emptied in groups, and share the group's variance.
     """
-    nothing = [
-        np.array([MISSING_CODE if c.kind is Kind.CATEGORY else np.nan]) for c in schema.columns
-    ]
-    [empty] = Encoder(layout.features)(nothing, range(1), inputs.dtype)
+    [empty] = Encoder(layout.features)(empty_values(schema), range(1), inputs.dtype)
     runner, by_column = Runner(members, inputs.dtype, frozen=True), layout.inputs_by_column()
     before = runner(inputs, 1)
     errors = np.zeros((len(schema.columns), before.shape[1]))

@@ -17,6 +17,7 @@ from densekit.tabular.problem import Problem, choose_task
 from densekit.tabular.splits import Folds, choose_folds
 from densekit.tabular.target_encoding import CategoryStats
 from densekit.tabular.task import Task
+from densekit.tabular.text import BagEncoding, Labelled, bag_places, learn_bags
 from densekit.tabular.transforms import TargetTransform
 
 _MOST_ENCODING_FOLDS = 10  # More folds share their sums, which keeps those small.
@@ -44,16 +45,21 @@ class TrainingData:
         task = choose_task(problem.target, rows, problem.weights[rows], earlier, options)
         values = task.values(problem.target.values)
         targets, numbers = task.encoding_targets(values[rows]), folds.numbers % _MOST_ENCODING_FOLDS
+        n_folds, plain = int(numbers.max()) + 1, columns.without_bags()
         categories = {
-            place: CategoryStats.of(
-                codes[rows], column.n_codes, numbers, numbers.max() + 1, targets
-            )
+            place: CategoryStats.of(codes[rows], column.n_codes, numbers, n_folds, targets)
             for place, (column, codes) in enumerate(
-                zip(columns.schema.columns, columns.values, strict=True)
+                zip(plain.schema.columns, plain.values, strict=True)
             )
             if codes is not None and column.kind is Kind.CATEGORY
         }
-        chosen = choose_features(columns, rows, categories, len(rows))
+        bags: list[BagEncoding] = []
+        if bag_places(columns.schema):
+            some = slice(portfolio.MOST_BAG_ROWS)
+            own = rows[some]
+            labelled = Labelled(columns.take(own), values[own], problem.weights[own], numbers[some])
+            bags += learn_bags(labelled, n_folds, task)
+        chosen = choose_features(columns, rows, categories, len(rows), bags)
         encoder = Encoder(chosen.layout.features)
         inputs = np.empty((len(values), len(chosen.layout.features)), np.float32)
         encoder.fill(inputs[: len(columns)], columns.values)
@@ -69,7 +75,7 @@ class TrainingData:
 
     def with_interactions(self, problem: Problem, n_folds: int) -> "TrainingData":
         """Append the interactions that each of the first folds finds on its training rows."""
-        folds, rows, columns = self.folds, self.folds.rows, problem.columns
+        folds, rows, columns = self.folds, self.folds.rows, problem.columns.without_bags()
         targets = self.task.encoding_targets(self.values[rows])
         finder = InteractionFinder(columns, rows, targets, self.encoding_folds)
         by_fold = [

@@ -44,7 +44,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         Seconds after which `fit` keeps what it has. Without one, a seed fixes the model.
     memory_limit : bytes or a text such as "2GB", optional
         Files that would take more are read in chunks. By default, half of the memory.
-    categorical, numeric, ignore : column names or positions, optional
+    categorical, numeric, text, ignore : column names or positions, optional
         Override what is inferred about these columns.
     random_state : int, optional
     n_jobs : int, optional
@@ -75,6 +75,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         memory_limit: Limit = None,
         categorical: Selection = None,
         numeric: Selection = None,
+        text: Selection = None,
         ignore: Selection = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -86,6 +87,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         self.memory_limit = memory_limit
         self.categorical = categorical
         self.numeric = numeric
+        self.text = text
         self.ignore = ignore
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -104,7 +106,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         checkpoint: PathLike | None = None,
         resume: bool = False,
     ) -> Self:
-        """Learn from a frame or array. Rows with no target or a weight of zero are left out.
+        """Learn from a frame, an array or a sparse matrix. Rows with no target are left out.
 
         Networks are judged by cross-validation. `groups` keeps each group's rows in one fold,
         `time` holds out the latest rows instead, and `X_val` and `y_val` replace both. `groups`
@@ -146,7 +148,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         self.validation_ = asdict(record.tabular.validation)
         self.notices_ = list(record.tabular.notices)
         self.interrupted_ = result.ending is Ending.INTERRUPTED
-        self.n_features_in_ = len(record.schema.columns)
+        self.n_features_in_ = record.schema.sparse_width or len(record.schema.columns)
         if record.schema.named:
             self.feature_names_in_ = np.array([c.name for c in record.schema.columns], object)
         if isinstance(record.target, Classes):
@@ -223,7 +225,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = self.task == "regression"
         return tags
 
@@ -262,6 +264,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         memory_limit: Limit = None,
         categorical: Selection = None,
         numeric: Selection = None,
+        text: Selection = None,
         ignore: Selection = None,
         class_weight: Any = None,
         threshold: float | str = 0.5,
@@ -277,6 +280,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
             memory_limit=memory_limit,
             categorical=categorical,
             numeric=numeric,
+            text=text,
             ignore=ignore,
             random_state=random_state,
             n_jobs=n_jobs,
@@ -320,6 +324,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         memory_limit: Limit = None,
         categorical: Selection = None,
         numeric: Selection = None,
+        text: Selection = None,
         ignore: Selection = None,
         loss: str = "squared_error",
         quantile: float | Sequence[float] = 0.5,
@@ -334,6 +339,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
             memory_limit=memory_limit,
             categorical=categorical,
             numeric=numeric,
+            text=text,
             ignore=ignore,
             random_state=random_state,
             n_jobs=n_jobs,

@@ -10,11 +10,21 @@ from scipy.special import ndtri
 from densekit.formulas import Value, floor, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
 from densekit.spec.arrays import Array
-from densekit.spec.features import Curve, Feature, Missing, PerLevel, Scaled, columns_read
-from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind
+from densekit.spec.features import (
+    Curve,
+    Feature,
+    Missing,
+    PerLevel,
+    Projected,
+    Projection,
+    Scaled,
+    columns_read,
+)
+from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind, level_codes
 from densekit.tables import Columns
 from densekit.tabular import portfolio
 from densekit.tabular.target_encoding import CategoryStats
+from densekit.tabular.text import BagEncoding
 
 _DAY = 86_400.0
 _CYCLES = (_DAY, 7 * _DAY, 365.2425 * _DAY)
@@ -44,7 +54,8 @@ class InputLayout:
     """The order of the inputs: direct ones, a code per category, then each view of the numbers.
     Any interactions come last.
 
-    Direct inputs enter the first layer as they are: flags, target means and frequencies.
+    Direct inputs enter the first layer as they are: flags, target means, frequencies, and the
+    projections of text.
     """
 
     features: tuple[Feature, ...]
@@ -103,17 +114,25 @@ class InputLayout:
 class ChosenFeatures(NamedTuple):
     layout: InputLayout
     out_of_fold: dict[int, Array]  # For each input that is a target mean: (folds, codes).
+    bags: dict[int, BagEncoding]  # By the place of each one's first input.
 
     def cross_fit(self, inputs: Array, rows: Array | slice, columns: Columns, folds: Array) -> None:
-        """Give these training rows their folds' target means, in place of the saved ones."""
+        """Give these training rows their folds' target means and scores, not the saved ones."""
         for place, means in self.out_of_fold.items():
             [column] = columns_read(self.layout.features[place])
-            codes = np.asarray(columns.values[column])
+            codes = level_codes(columns.values[column])
             inputs[rows, place] = means[folds, codes[rows]]
+        for place, bag in self.bags.items():
+            scores = bag.cross_fitted(columns, rows, folds)
+            inputs[rows, place : place + scores.shape[1]] = scores
 
 
 def choose_features(
-    columns: Columns, rows: Array, categories: Mapping[int, CategoryStats], n_rows: int
+    columns: Columns,
+    rows: Array,
+    categories: Mapping[int, CategoryStats],
+    n_rows: int,
+    bags: Sequence[BagEncoding] = (),
 ) -> ChosenFeatures:
     """Choose the inputs for a table of `n_rows`, in memory or streamed.
 
@@ -124,7 +143,7 @@ def choose_features(
     codes: list[PerLevel] = []
     numbers: list[Views] = []
     out_of_fold: dict[int, Array] = {}
-    for place, values in enumerate(columns.values):
+    for place, values in enumerate(columns.without_bags().values):
         if place in categories:
             stats = categories[place]
             if np.count_nonzero(stats.counts[FIRST_LEVEL_CODE:]) > 2:
@@ -139,13 +158,17 @@ def choose_features(
             flags, views = _number_features(place, values[rows], is_date)
             direct += flags
             numbers += views
+    starts = {}
+    for bag in bags:
+        starts[len(direct)] = bag
+        direct += bag.features
     if not (direct or codes or numbers):
         direct.append(_nothing(columns))
     n_views = 3 if n_rows * len(columns.values) <= portfolio.MANY_CELLS else 2
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
     layout = InputLayout((*direct, *codes, *viewed), len(direct), levels, len(numbers), n_views)
-    return ChosenFeatures(layout, out_of_fold)
+    return ChosenFeatures(layout, out_of_fold, starts)
 
 
 def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature], list[Views]]:
@@ -168,8 +191,12 @@ def _nothing(columns: Columns) -> Feature:
     """An input that is always zero, since a network needs one even if no column varies."""
     place = next(i for i, values in enumerate(columns.values) if values is not None)
     column = columns.schema.columns[place]
-    if column.kind is Kind.CATEGORY:
+    if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return PerLevel(place, np.zeros(column.n_codes))
+    if column.kind is Kind.SPARSE:
+        zero = np.zeros(1)
+        weights, first = np.zeros((1, 1), np.int8), np.zeros(1, np.int32)
+        return Projected(place, Projection(zero, weights, zero, zero, first), 0)
     return Curve(place, np.zeros(1), np.zeros(1), 0.0)
 
 

@@ -8,12 +8,15 @@ import math
 from dataclasses import replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from densekit.errors import InputError
 from densekit.messages import Notice
 from densekit.tables import as_frame, infer_schema, read_target
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.roles import Roles, prepare
+from densekit.tables.schema.sparse import NARROW, as_compressed, as_dense, is_sparse, sparse_schema
 from densekit.tables.schema.targets import TaskName
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources, TabularOptions, progress_bar
@@ -35,9 +38,17 @@ class PreparedFit(Protocol):
 def prepare_arrays(
     X: Any, y: Any, task: TaskName, options: TabularOptions, **arguments: Any
 ) -> InMemoryFit:
-    """Read a frame or an array. `arguments` are sample_weight, groups and time, row by row."""
-    table = as_frame(X)
-    schema, target = infer_schema(table, **options.overrides), read_target(y, task)
+    """Read a frame or a matrix. `arguments` are sample_weight, groups and time, row by row."""
+    if is_sparse(X) and X.shape[-1] > NARROW:
+        if given := [name for name, value in options.overrides.items() if value is not None]:
+            raise InputError(f"{given[0]}= is not for a wide sparse matrix. Leave it out.")
+        X = as_compressed(X)
+        table, schema = as_frame(np.zeros((X.shape[0], 1))), sparse_schema(X)
+    else:
+        X = as_dense(X) if is_sparse(X) else X
+        table = as_frame(X)
+        schema = infer_schema(table, **options.overrides)
+    target = read_target(y, task)
     problem = read_problem(X, table, schema, target, options, **arguments)
     return InMemoryFit(problem, options, int((~target.present).sum()))
 

@@ -69,7 +69,7 @@ class InMemoryFit:
                 rows,
                 data.weights[rows],
                 data.interactions,
-                self.problem.columns,
+                self.problem.columns.without_bags(),
                 data.encoding_folds,
             ),
             len(rows),

@@ -22,7 +22,7 @@ from densekit.tables.table import Selection
 from densekit.tabular.portfolio import EFFORTS
 from densekit.validation import Seed, amount, choice, generator
 
-OVERRIDES = ("categorical", "numeric", "ignore")
+OVERRIDES = ("categorical", "numeric", "text", "ignore")
 LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "quantile")
 THRESHOLD_METRICS = ("f1", "balanced_accuracy")
 
@@ -36,6 +36,7 @@ class TabularOptions:
     memory_limit: Limit = None
     categorical: Selection = None
     numeric: Selection = None
+    text: Selection = None
     ignore: Selection = None
     loss: str = "squared_error"
     quantile: Any = 0.5

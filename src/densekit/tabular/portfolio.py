@@ -144,6 +144,20 @@ LEAST_LEVEL_COUNT = 16  # Among many levels, a rarer one is known by its mean ta
 ENCODING_GAIN = 2.0  # A category seldom explains more than half of the target's spread.
 RELEVANCE_ROWS, RELEVANCE_BINS = 10_000, 6
 
+# Text and sparse matrices.
+MOST_BAG_ROWS, MOST_BAG_ENTRIES = 500_000, 40_000_000  # Enough to learn a projection from.
+FEWEST_BAG_ROWS = 100  # Fewer cannot choose a penalty.
+BUCKETS_PER_NGRAM, MOST_BUCKETS = 1.0, 2**16  # The first counts n-grams that are in two rows.
+CHARACTER_GAIN = 0.7  # Of a run of characters, beside a word.
+MOST_SPARSE_COLUMNS = 2**17
+OUTSIZED_COLUMN = 3  # A sparse column is scaled down to this multiple of the median one.
+RIDGE_PENALTIES = 0.3, 1.0, 3.0, 10.0
+RIDGE_STEPS, RIDGE_TOLERANCE = 30, 0.02
+BAG_ERRORS = 2  # Text whose scores are within this many standard errors of chance is left out.
+MOST_BAG_SCORES = 48
+BAG_COMPONENTS, ROWS_PER_COMPONENT, SVD_STEPS = 16, 50, 2
+SCORE_SPREAD, COMPONENT_SPREAD = 1.0, 0.5
+
 # Networks.
 MOST_ONE_HOT, WIDE_LEVEL_SIZE = 16, 8
 N_WAVES = 8

@@ -28,6 +28,7 @@ from densekit.tables.schema.roles import TrainingSet
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.regression import MeanRegression, PoissonRegression, QuantileRegression
 from densekit.tabular.task import Classification, Task
+from densekit.tabular.text import bag_keys, bag_places
 from densekit.validation import check_sample_weight, class_weights
 
 _TELLING_COLUMNS = 3
@@ -84,13 +85,14 @@ def read_problem(
             f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
             "Give rows of at least two classes."
         )
-    columns = read_columns(X if isinstance(X, np.ndarray) else table, schema)
+    columns = read_columns(X if isinstance(X, np.ndarray) or schema.sparse_width else table, schema)
     columns = with_completeness(columns)
+    plain = columns.without_bags()
     notices = (
         *table.notes,
         *target.notices,
         *schema_notices(schema),
-        *(Notice(text, "leakage") for text in find_giveaways(columns, schema, target)),
+        *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
     )
     problem = Problem(
         columns,
@@ -151,8 +153,18 @@ def read_more(
 def digest(columns: Columns, targets: Array) -> str:
     """Tell one table from another by some of its rows, in their order."""
     sample = slice(None, None, -(-len(columns) // _SAMPLE_ROWS))
-    arrays = [values for values in (*columns.values, targets) if values is not None]
-    return hashlib.sha256(b"".join(values[sample].tobytes() for values in arrays)).hexdigest()
+    arrays = *_comparable(columns.take(sample)), targets[sample]
+    return hashlib.sha256(b"".join(values.tobytes() for values in arrays)).hexdigest()
+
+
+def _comparable(columns: Columns) -> list[Array]:
+    """Return numbers for each column that is used, which are equal where its rows are."""
+    bags = bag_places(columns.schema)
+    return [
+        bag_keys(values) if place in bags else values
+        for place, values in enumerate(columns.values)
+        if values is not None
+    ]
 
 
 def _require_length(found: int, n_rows: int, name: str) -> None:
@@ -197,11 +209,13 @@ def _without_copies(problem: Problem) -> Problem:
     that agree only because every column is coarse are separate observations, and stay.
     """
     rows = problem.rows
-    arrays = [values for values in problem.columns.values if values is not None]
+    arrays = _comparable(problem.columns)
     sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
     variety = np.array([len(np.unique(values[sample])) for values in arrays])
-    telling = np.argsort(-variety, kind="stable")[:_TELLING_COLUMNS]
-    if len(telling) < _TELLING_COLUMNS or variety[telling[-1]] < max(len(sample) / 10, 5):
+    # One column of text tells rows apart as well as several others do.
+    n_telling = 1 if _has_free_text(problem.columns.schema) else _TELLING_COLUMNS
+    telling = np.argsort(-variety, kind="stable")[:n_telling]
+    if len(telling) < n_telling or variety[telling[-1]] < max(len(sample) / 10, 5):
         return problem
     targets = list(problem.target.values.reshape(len(problem.weights), -1).T)
     rows = rows[np.lexsort([values[rows] for values in (*targets, *(arrays[i] for i in telling))])]
@@ -217,6 +231,10 @@ def _without_copies(problem: Problem) -> Problem:
     originals = np.arange(len(weights))
     originals[rows] = rows[starts].repeat(np.diff(starts, append=len(rows)))
     return replace(problem, weights=weights, rows=rows[starts], originals=originals)
+
+
+def _has_free_text(schema: Schema) -> bool:
+    return any(not schema.columns[place].levels for place in bag_places(schema))
 
 
 def _check_quantities(table: Table, target: Target, loss: str) -> None:

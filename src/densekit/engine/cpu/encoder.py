@@ -15,6 +15,7 @@ from densekit.engine.cpu.kernels.features import (
     curve_table,
 )
 from densekit.engine.cpu.loops import RowLoop
+from densekit.engine.cpu.projection import Projector
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.formulas.expression import trace
 from densekit.spec.arrays import Array
@@ -25,9 +26,12 @@ from densekit.spec.features import (
     Missing,
     Pair,
     PerLevel,
+    Projected,
     Scaled,
     columns_read,
+    projection_groups,
 )
+from densekit.spec.schema import level_codes
 
 _STACKED_VALUES = 2**16  # The columns are copied side by side this many values at a time,
 _LEAST_STACKED_ROWS = 512  # but in pieces long enough to repay Python's work on each.
@@ -43,7 +47,12 @@ class Encoder:
     """
 
     def __init__(self, features: Sequence[Feature]) -> None:
-        self._width, self._features = len(features), dict(enumerate(features))
+        self._width = len(features)
+        self._features = {n: f for n, f in enumerate(features) if not isinstance(f, Projected)}
+        self._projectors = [
+            (column, Projector(projection), *np.array(pairs).T)
+            for (column, projection), pairs in projection_groups(features).items()
+        ]
         self._places = sorted({p for each in self._features.values() for p in columns_read(each)})
         self._calls: dict[np.dtype[Any], list[KernelCall]] = {}
         self._idle: dict[np.dtype[Any], list[RowLoop]] = {_FLOAT32: [], _FLOAT64: []}
@@ -62,12 +71,18 @@ class Encoder:
         for start in range(0, len(out), size):
             part = out[start : start + size]
             rows = slice(first + start, first + start + len(part))
-            stacked = np.array([columns[place][rows] for place in self._places], _FLOAT64)
+            stacked = np.array(
+                [level_codes(columns[place])[rows] for place in self._places], _FLOAT64
+            )
             self._run(stacked.reshape(len(self._places), len(part)), part)
+            for place, projector, positions, components in self._projectors:
+                part[:, positions] = projector(columns[place][rows])[:, components]
 
     def one_row(self, values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
-        """Return (1, features) for a row with a single number or code in place of each column."""
+        """Return (1, features) for a row with a number, a code or a `TextCell` for each column."""
         out = np.empty((1, self._width), dtype)
+        for place, projector, positions, components in self._projectors:
+            out[0, positions] = projector.of_texts([values[place].text])[0, components]
         self._run(np.fromiter(map(values.__getitem__, self._places), _FLOAT64), out)
         return out
 
@@ -119,7 +134,9 @@ class _Group:
         )
 
 
-def _lowered(feature: Feature, single: bool) -> tuple[FeatureKernel, list[float], Array | None]:
+def _lowered(
+    feature: Scaled | Missing | Curve | Pair | PerLevel | Cross, single: bool
+) -> tuple[FeatureKernel, list[float], Array | None]:
     """Return a feature's kernel, its settings but for its table's start, and any table."""
     n_columns = len(columns_read(feature))
     match feature:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from densekit.formats.export.c_source import Source, c_type, loop, table, text
+from densekit.formats.export.c_text import text_lines
 from densekit.formats.export.common import Spellings, columns_of, feature_groups, starts_of
-from densekit.spec.features import Cross, Missing, Pair, PerLevel, Scaled, columns_read
+from densekit.spec.features import Cross, Missing, Pair, PerLevel, Projected, Scaled, columns_read
 from densekit.spec.record import Record
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind
 
@@ -49,10 +50,10 @@ def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[
     """Return statements that declare x and fill it from `numbers` and `categories`."""
     real = c_type(record.members[0].network.dtype)
     measures = columns_of(record, Kind.NUMBER, Kind.DATE)
-    categories = columns_of(record, Kind.CATEGORY)
+    categories = columns_of(record, Kind.CATEGORY, Kind.TEXT)
     slots = {column: slot for group in (measures, categories) for slot, column in enumerate(group)}
     lines = [f"{real} x[{record.n_inputs}];", "(void)numbers, (void)categories;"]
-    if any(isinstance(feature, PerLevel | Cross) for feature in record.features):
+    if any(isinstance(feature, PerLevel | Cross | Projected) for feature in record.features):
         lines += _code_lines(source, [spellings[column] for column in categories])
     for positions in feature_groups(record):
         features = [record.features[position] for position in positions]
@@ -61,7 +62,7 @@ def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[
         value = _value(source, features, own)
         place = _integers(source, "inputs", positions)
         lines.append(loop("i", len(features), f"x[{place}[i]] = ({real})({value});"))
-    return lines
+    return lines + text_lines(source, record, slots, real)
 
 
 def _code_lines(source: Source, columns: Sequence[dict[str, int]]) -> list[str]:

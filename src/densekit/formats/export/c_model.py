@@ -39,7 +39,7 @@ _BANNER = "/* A model exported by densekit: C99, with no heap and no state. */"
 _TABLE_COMMENT = """\
    The arguments follow the lists of columns above; one whose list is absent may be NULL.
    A missing number is NAN, and a date is seconds since 1970.
-   A category is UTF-8 text; a missing one is "" or NULL."""
+   Categories and free text are UTF-8; a missing one is "" or NULL."""
 
 
 def c_files(
@@ -102,7 +102,7 @@ class _Model:
         if record.schema:
             for what, plural, kinds in (
                 ("number", "NUMBERS", (Kind.NUMBER, Kind.DATE)),
-                ("category", "CATEGORIES", (Kind.CATEGORY,)),
+                ("category", "CATEGORIES", (Kind.CATEGORY, Kind.TEXT)),
             ):
                 names = [record.schema.columns[i].name for i in columns_of(record, *kinds)]
                 self._count(plural, len(names))

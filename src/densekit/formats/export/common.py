@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from densekit.spec.arrays import Array
-from densekit.spec.features import columns_read
+from densekit.spec.features import Projected, columns_read
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
 
@@ -22,11 +22,12 @@ def columns_of(record: Record, *kinds: Kind) -> list[int]:
 
 
 def feature_groups(record: Record) -> list[list[int]]:
-    """Return the positions of features that one piece of code can compute together."""
+    """Return the positions of features that one piece of code can compute together, but not text's."""
     groups: dict[object, list[int]] = {}
     for position, feature in enumerate(record.features):
         key = type(feature), getattr(feature, "formula", None), len(columns_read(feature))
-        groups.setdefault(key, []).append(position)
+        if not isinstance(feature, Projected):
+            groups.setdefault(key, []).append(position)
     return list(groups.values())
 
 

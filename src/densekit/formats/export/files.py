@@ -30,6 +30,11 @@ def export_record(
 def _contents(
     record: Record, path: Path, prefix: str | None, spellings: Spellings
 ) -> dict[Path, bytes]:
+    if record.schema and record.schema.sparse_width:
+        raise InputError(
+            "A model of a wide sparse matrix cannot be exported. If the matrix comes from text, "
+            "fit on the text itself, and export that model as C."
+        )
     if path.suffix.lower() == ".c":
         return c_files(record, path, prefix, spellings)
     if path.suffix.lower() != ".onnx":

@@ -19,8 +19,10 @@ from densekit.formats.export.onnx_features import table_inputs
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
+from densekit.messages import listed
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
 from densekit.spec.arrays import Array
+from densekit.spec.features import projection_groups
 from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
@@ -37,6 +39,13 @@ def onnx_bytes(record: Record, spellings: Spellings) -> bytes:
         raise InputError(
             f"The model has {size:,} bytes of weights and the limit for ONNX is "
             f"{MAX_WEIGHT_BYTES:,}. Use densekit.save, or a smaller network."
+        )
+    if record.schema and (texts := projection_groups(record.features)):
+        named = listed([record.schema.columns[column].name for column, _ in texts])
+        raise InputError(
+            f"ONNX has no way to hash text, and the model learns from that in {named}. Export it "
+            "as C, or fit it again with such columns in ignore= or categorical= (--ignore or "
+            "--categorical)."
         )
     names = _input_names(record)
     graph = Graph(reserved=names.values())
@@ -58,7 +67,7 @@ def _input_names(record: Record) -> dict[int, str]:
     columns = record.schema.columns if record.schema else ()
     taken = {column.name for column in columns}
     names = {}
-    for position in columns_of(record, Kind.NUMBER, Kind.DATE, Kind.CATEGORY):
+    for position in columns_of(record, Kind.NUMBER, Kind.DATE, Kind.CATEGORY, Kind.TEXT):
         name = columns[position].name
         if name in ("", *OUTPUTS):
             while name in taken:

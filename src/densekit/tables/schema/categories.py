@@ -70,7 +70,7 @@ def export_spellings(schema: Schema) -> dict[int, dict[str, int]]:
     """
     spellings = {}
     for position, column in enumerate(schema.columns):
-        if column.kind is Kind.CATEGORY:
+        if column.kind in (Kind.CATEGORY, Kind.TEXT):
             reader = CategoryReader(column)
             codes = {text: reader.code(text) for text in sorted(_usual_spellings(column))}
             spellings[position] = {t: code for t, code in codes.items() if code != UNSEEN_CODE}

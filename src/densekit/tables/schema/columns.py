@@ -10,13 +10,15 @@ import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
-from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Column, Kind, Schema
+from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Schema, level_codes
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
 from densekit.tables.frames import Numbered, as_table
 from densekit.tables.schema.categories import CategoryReader
 from densekit.tables.schema.date_reader import DateReader
 from densekit.tables.schema.number_reader import NumberReader
 from densekit.tables.schema.readers import BadCellError, Pass, Reader
+from densekit.tables.schema.sparse import as_dense, is_sparse, read_sparse
+from densekit.tables.schema.text import TextReader
 from densekit.tables.series import CONVERSION_ERRORS
 from densekit.tables.table import Table
 
@@ -27,6 +29,7 @@ _READERS: dict[Kind, type[Reader]] = {
     Kind.NUMBER: NumberReader,
     Kind.DATE: DateReader,
     Kind.CATEGORY: CategoryReader,
+    Kind.TEXT: TextReader,
 }
 
 
@@ -48,6 +51,16 @@ class Columns:
         else:
             n_rows = int(rows.sum()) if rows.dtype == bool else len(rows)
         return replace(self, values=values, n_rows=n_rows)
+
+    def without_bags(self) -> "Columns":
+        """Text is shown as a category if it is one. Other text and sparse columns are ignored."""
+        columns, values = list(self.schema.columns), list(self.values)
+        for place, column in enumerate(columns):
+            if column.kind in (Kind.TEXT, Kind.SPARSE):
+                kind = Kind.CATEGORY if column.levels else Kind.IGNORED
+                columns[place] = replace(column, kind=kind)
+                values[place] = level_codes(values[place]).copy() if column.levels else None
+        return replace(self, values=values, schema=replace(self.schema, columns=tuple(columns)))
 
     def notices(self) -> list[Notice]:
         """Sentences on whatever makes predictions for these rows less sure."""
@@ -71,9 +84,14 @@ class DriftTally:
         for column, values, usual in zip(
             columns.schema.columns, columns.values, ranges, strict=True
         ):
-            if values is None:
+            if values is None or column.kind is Kind.SPARSE:
                 continue
-            if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
+            if column.kind is Kind.TEXT:  # A new text is nothing unusual.
+                count, n_gaps = (
+                    0,
+                    column.complete and np.count_nonzero(_is_gap(values["code"], None)),
+                )
+            elif columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
                 value = values.item()
                 count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
             elif usual and len(values) > _MANY_ROWS and _lies_within(values, *usual):
@@ -112,7 +130,7 @@ class DriftTally:
 
 def _usual_range(column: Column) -> tuple[float, float] | None:
     """The training range with its own length added at either end. A category has none."""
-    if column.kind is Kind.CATEGORY:
+    if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return None
     margin = column.high - column.low or 1e-7 * abs(column.low)  # A constant may become float32.
     return column.low - margin, column.high + margin
@@ -136,20 +154,31 @@ def with_completeness(columns: Columns) -> Columns:
     """Return training's columns, with a schema that says which of them have no gaps."""
     described = (
         replace(
-            column, complete=values is not None and not _is_gap(values, _usual_range(column)).any()
+            column,
+            complete=column.kind not in (Kind.IGNORED, Kind.SPARSE)
+            and not _is_gap(level_codes(values), _usual_range(column)).any(),
         )
         for column, values in zip(columns.schema.columns, columns.values, strict=True)
     )
     return replace(columns, schema=replace(columns.schema, columns=tuple(described)))
 
 
+def empty_values(schema: Schema) -> list[Any]:
+    """Return the values of one row in which every cell is missing."""
+    empty = {Kind.CATEGORY: np.array([MISSING_CODE], np.int32)}
+    empty[Kind.TEXT] = np.array([(MISSING_CODE, "")], TEXT)
+    if schema.sparse_width:
+        empty[Kind.SPARSE] = read_sparse(np.zeros((1, schema.sparse_width), bool), schema)[-1]
+    return [empty.get(column.kind, np.array([np.nan])) for column in schema.columns]
+
+
 def category_names(schema: Schema | None) -> list[str]:
     """The columns whose cells must be kept as they were written.
 
-    Those are the categories, and numbers with a decimal comma, among which 1.234 is 1234.
+    Those are categories and text, and numbers with a decimal comma, among which 1.234 is 1234.
     """
     columns = schema.columns if schema else ()
-    return [c.name for c in columns if c.kind is Kind.CATEGORY or c.convention == ","]
+    return [c.name for c in columns if c.kind in (Kind.CATEGORY, Kind.TEXT) or c.convention == ","]
 
 
 def span(column: Column) -> str:
@@ -169,7 +198,10 @@ def read_columns(X: Any, schema: Schema) -> Columns:
     """
     if isinstance(X, Columns):
         return X
-    reader = _SchemaReader.of(schema)
+    if schema.sparse_width:
+        values = read_sparse(X, schema)
+        return Columns(values, values[-1].shape[0], schema)
+    X, reader = as_dense(X) if is_sparse(X) else X, _SchemaReader.of(schema)
     if type(X) is np.ndarray and X.dtype.kind in "fiub" and X.shape[1:] == reader.plain_shape:
         matrix = X.astype(np.float64, copy=False)
         if not np.isinf(matrix).any():
@@ -257,13 +289,13 @@ class _SchemaReader:
 
     def __init__(self, schema: Schema) -> None:
         self.readers = [
-            None if column.kind is Kind.IGNORED else _READERS[column.kind](column)
+            _READERS[column.kind](column) if column.kind in _READERS else None
             for column in schema.columns
         ]
         self.usual_ranges = list(map(_usual_range, schema.columns))
-        # For `read_row`: each column's position, reader and usual range, if a cell is one value.
+        # For `read_row`: each column's position, reader and usual range.
         self.by_cell: list[tuple[int, Reader, float, float]] | None = None
-        if all(own is None or own.dtype.kind in "if" for own in self.readers):
+        if not schema.sparse_width:
             self.by_cell = [
                 (position, own, *(self.usual_ranges[position] or (-np.inf, np.inf)))
                 for position, own in enumerate(self.readers)

@@ -12,7 +12,7 @@ from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.frames import Numbered, as_frame
 from densekit.tables.parse.conventions import Values, finite, is_text, numbered_dates, read_values
 from densekit.tables.parse.durations import CLOCK
-from densekit.tables.parse.text import sample_evenly, strip, without_missing
+from densekit.tables.parse.text import as_text, sample_evenly, strip, without_missing
 from densekit.tables.parse.times import century_around, year_of
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.identifiers import (
@@ -27,6 +27,7 @@ from densekit.tables.schema.identifiers import (
 )
 from densekit.tables.schema.recognition import has_leading_zeros
 from densekit.tables.schema.recognition import recognise as recognise
+from densekit.tables.schema.text import describe_text, reads_as_text
 from densekit.tables.table import UNNAMED, Selection, Table
 
 ASKED = "as asked"
@@ -37,9 +38,14 @@ _CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first"}
 
 
 def infer_schema(
-    X: Any, *, categorical: Selection = None, numeric: Selection = None, ignore: Selection = None
+    X: Any,
+    *,
+    categorical: Selection = None,
+    numeric: Selection = None,
+    text: Selection = None,
+    ignore: Selection = None,
 ) -> Schema:
-    """Decide every column's kind. The three overrides take names or positions."""
+    """Decide every column's kind. The overrides take names or positions."""
     table = as_frame(X)
     if not table.names:
         raise table.error(
@@ -48,7 +54,7 @@ def infer_schema(
         )
     if not len(table):
         raise table.error(f"the table is empty (shape={table.shape}). Give at least one row.")
-    asked = overrides(table, categorical, numeric, ignore)
+    asked = overrides(table, categorical, numeric, ignore, text)
     columns = []
     for cells in table.frame:
         key = cells.name, asked.get(cells.name)
@@ -58,24 +64,29 @@ def infer_schema(
     if all(column.kind is Kind.IGNORED for column in columns):
         reasons = "; ".join(f"{column.name}: {column.note}" for column in columns[:5])
         raise table.error(
-            f"no column is left to learn from ({reasons}). Name one in --categorical or "
-            "--numeric (categorical= or numeric= in Python), or add columns."
+            f"no column is left to learn from ({reasons}). Name one in --categorical, --numeric "
+            "or --text (categorical=, numeric= or text= in Python), or add columns."
         )
     return Schema(tuple(columns), table.named, isinstance(table, Numbered))
 
 
 def overrides(
-    table: Table, categorical: Selection, numeric: Selection, ignore: Selection
+    table: Table,
+    categorical: Selection,
+    numeric: Selection,
+    ignore: Selection,
+    text: Selection = None,
 ) -> dict[str, Kind]:
     asked: dict[str, Kind] = {}
     for selection, kind, purpose in (
         (categorical, Kind.CATEGORY, "to treat as categorical"),
         (numeric, Kind.NUMBER, "to treat as numeric"),
+        (text, Kind.TEXT, "to treat as text"),
         (ignore, Kind.IGNORED, "to ignore"),
     ):
         for name in table.select(_by_label(table, selection), purpose):
             if asked.setdefault(name, kind) is not kind:
-                raise table.error("choose just one of categorical, numeric and ignore.", name)
+                raise table.error("choose just one of categorical, numeric, text and ignore.", name)
     return asked
 
 
@@ -102,6 +113,8 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
         return Column(name, Kind.IGNORED, "not single values")
     if asked is Kind.CATEGORY:
         return describe_category(cells, ASKED)
+    if asked is Kind.TEXT:
+        return describe_text(cells, without_missing(strip(as_text(cells))).drop_nulls(), ASKED)
     if (is_text(cells) or cells.dtype.is_numeric()) and is_personal(cells):
         return Column(name, Kind.IGNORED, PERSONAL)
     if cells.dtype == pl.String:
@@ -123,11 +136,13 @@ def _describe_text(table: Table, cells: pl.Series) -> Column:
     n_filled, n_distinct = len(present), present.n_unique()
     if note := identifier_note(table, present):
         return Column(name, Kind.IGNORED, note)
+    if reads_as_text(present):
+        return describe_text(cells, present)
     if n_filled >= 20 and 2 * n_distinct > n_filled:
         length = float(sample_evenly(present).str.count_matches(r"\S+").to_numpy().mean())
         if length >= 4 or n_distinct > 0.95 * n_filled:
             note = f"{IDENTIFIER} with leading zeros" if has_leading_zeros(text) else IDENTIFIER
-            return Column(name, Kind.IGNORED, "free text" if length >= 3 else note)
+            return Column(name, Kind.IGNORED, note)
     return describe_category(cells, _ZERO_PADDED if has_leading_zeros(text) else "")
 
 
@@ -216,7 +231,8 @@ def schema_notices(schema: Schema) -> list[Notice]:
             advice = (
                 " If rows that share a value belong together, name it in --group (groups= in "
                 "Python), so that the score is not flattered. To learn from it, and so save its "
-                "values in the model, name it in --categorical (categorical= in Python)."
+                "values in the model, name it in --categorical (categorical= in Python). To learn "
+                "from its words, name it in --text (text= in Python)."
             )
         if column.kind is Kind.IGNORED:
             notices.append(Notice(f"Ignored column {name}: {column.note}.{advice}"))

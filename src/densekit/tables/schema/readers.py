@@ -67,7 +67,7 @@ class Reader:
         """`name` is the column's in the table, which may differ a little from that in training."""
         try:
             if len(cells) <= _FEW_ROWS:
-                values = np.array([self.cell(value, this) for value in scalars(cells)], self.dtype)
+                values = self.few(cells, this)
             else:
                 quick = self.shortcut(cells, this)
                 values = self.by_distinct_values(cells, this) if quick is None else quick
@@ -81,6 +81,9 @@ class Reader:
             self.report(this, name)
             this.met = {}
         return values
+
+    def few(self, cells: Cells, this: Pass) -> Array:
+        return np.array([self.cell(value, this) for value in scalars(cells)], self.dtype)
 
     def by_distinct_values(self, cells: Cells, this: Pass) -> Array:
         values, positions = distinct(cells)

@@ -27,6 +27,7 @@ class Roles:
     categorical: Names = ()
     numeric: Names = ()
     ignore: Names = ()
+    text: Names = ()
     group: str | None = None
     time: str | None = None
     weight: str | None = None
@@ -59,7 +60,8 @@ class Roles:
     @property
     def texts(self) -> list[str]:
         """The columns whose cells must be kept as they were written."""
-        return [n for n in (*self.target, *self.categorical, self.group) if isinstance(n, str)]
+        names = *self.target, *self.categorical, *self.text, self.group
+        return [name for name in names if isinstance(name, str)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,7 @@ def prepare(table: Table, roles: Roles, task: TaskName | None) -> TrainingSet:
     targets = roles.targets_in(table)
     overrides = {
         role: column_names(table, getattr(roles, role), roles.option(role))
-        for role in ("categorical", "numeric", "ignore")
+        for role in ("categorical", "numeric", "text", "ignore")
     }
     if clash := set(targets) & set(overrides["ignore"]):
         raise table.error("this is the target, so it cannot be ignored.", min(clash))
@@ -138,7 +140,8 @@ def prepare(table: Table, roles: Roles, task: TaskName | None) -> TrainingSet:
     for role, name in roles.others_in(table).items():
         column = role_column(table, name, role)
         arguments[_ARGUMENTS[role]] = complete_column(table, column, role, roles)
-        if role != "time" and name not in overrides["categorical"] + overrides["numeric"]:
+        is_kept = any(name in overrides[kind] for kind in ("categorical", "numeric", "text"))
+        if role != "time" and not is_kept:
             others.append(name)
     features = table.without(others)
     overrides = {key: [n for n in names if n not in others] for key, names in overrides.items()}

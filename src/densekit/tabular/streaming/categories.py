@@ -9,10 +9,10 @@ import polars as pl
 
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind, Schema
-from densekit.tables import Table, read_columns
+from densekit.tables import read_columns
 from densekit.tables.parse.text import as_text
 from densekit.tables.schema.categories import extended
-from densekit.tabular.streaming.splits import N_FOLDS, SplitPlan
+from densekit.tabular.streaming.splits import N_FOLDS, LabelledChunk, SplitPlan
 from densekit.tabular.target_encoding import CategoryStats
 
 _FEWEST_LEVELS, _MOST_LEVELS = 5_000, 200_000
@@ -27,11 +27,11 @@ class SpellingStats(NamedTuple):
 
 def category_places(split: SplitPlan) -> list[int]:
     columns = split.schema.columns
-    return [place for place, column in enumerate(columns) if column.kind is Kind.CATEGORY]
+    return [place for place, column in enumerate(columns) if column.levels]
 
 
-def count_chunk(split: SplitPlan, chunk: Table, number: int) -> list[SpellingStats]:
-    labelled, counts = split.read(chunk, number), []
+def count_levels(split: SplitPlan, labelled: LabelledChunk) -> list[SpellingStats]:
+    counts = []
     targets = split.task.encoding_targets(labelled.values)
     for place in category_places(split):
         name = labelled.table.require(split.schema.columns[place].name, "as in the others")
@@ -74,5 +74,5 @@ def _factorised(text: pl.Series) -> tuple[pl.Series, Array]:
 
 
 def _codes(spellings: pl.Series, column: Column) -> Array:
-    schema = Schema((column,), named=False)
+    schema = Schema((replace(column, kind=Kind.CATEGORY),), named=False)
     return np.asarray(read_columns(spellings.to_frame("text"), schema).values[0])

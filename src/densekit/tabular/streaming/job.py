@@ -26,6 +26,7 @@ class RngStream(IntEnum):
     START = 3
     SHARDS = 4
     ROUND = 5
+    TEXTS = 6
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class StreamedJob:
     def identity(self) -> list[Any]:
         """Return all that a resumed fit must have in common with the first."""
         roles = self.roles
-        columns = roles.target, roles.categorical, roles.numeric, roles.ignore
+        columns = roles.target, roles.categorical, roles.numeric, roles.text, roles.ignore
         return [
             *map(list, columns),
             *(roles.group, roles.time, roles.weight),

@@ -13,12 +13,7 @@ from densekit.tables.schema.targets import target_columns
 from densekit.tabular.finish import Finished
 from densekit.tabular.options import Resources
 from densekit.tabular.result import FitResult
-from densekit.tabular.streaming.categories import (
-    SpellingStats,
-    category_places,
-    count_chunk,
-    merged_counts,
-)
+from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
@@ -51,7 +46,7 @@ class StreamedFit:
         self._held_rows: list[Array] = []
 
     def run(self, resources: Resources) -> FitResult:
-        preprocessor = Preprocessor.of(self._split, self._sample, self._category_counts())
+        preprocessor = Preprocessor.of(self._split, self._sample, self._census())
         schedule = choose_schedule(preprocessor, 1)
         held, totals = [], []
         with spilling(schedule, self._split.n_rows * preprocessor.row_bytes) as spill:
@@ -85,12 +80,12 @@ class StreamedFit:
                 parts = [ReservoirSample.merged(parts, self._job)]
         return ReservoirSample.merged(parts, self._job)
 
-    def _category_counts(self) -> list[SpellingStats]:
+    def _census(self) -> Census:
         split = self._split
-        counts: list[list[SpellingStats]] = []
-        for number, chunk in self._chunks() if category_places(split) else ():
-            counts = [merged_counts(split, [*counts, count_chunk(split, chunk, number)])]
-        return merged_counts(split, counts)
+        parts: list[Census] = []
+        for number, chunk in self._chunks() if needs_census(split) else ():
+            parts = [Census.merged(split, [*parts, Census.of(split, chunk, number)])]
+        return Census.merged(split, parts)
 
 
 @dataclass(frozen=True, eq=False)

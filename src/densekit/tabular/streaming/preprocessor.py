@@ -14,10 +14,12 @@ from densekit.tabular import portfolio
 from densekit.tabular.features import ChosenFeatures, InputLayout, choose_features, relevance
 from densekit.tabular.member import architecture_of
 from densekit.tabular.plan import Configs, streamed_configs
-from densekit.tabular.streaming.categories import SpellingStats, settled
+from densekit.tabular.streaming.categories import settled
+from densekit.tabular.streaming.census import Census
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.shards import Shard
-from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+from densekit.tabular.streaming.splits import N_FOLDS, SampledProblem, SplitPlan
+from densekit.tabular.text import learn_bags
 
 
 class RowTotals(NamedTuple):
@@ -53,12 +55,11 @@ class Preprocessor:
     relevance: Array
 
     @classmethod
-    def of(
-        cls, split: SplitPlan, sample: SampledProblem, counts: list[SpellingStats]
-    ) -> "Preprocessor":
-        schema, categories = settled(split, counts)
+    def of(cls, split: SplitPlan, sample: SampledProblem, census: Census) -> "Preprocessor":
+        schema, categories = settled(split, census.counts)
         columns = read_columns(sample.data.features, schema)
-        chosen = choose_features(columns, sample.rows, categories, split.n_rows)
+        bags = list(learn_bags(census.texts.rows, N_FOLDS, split.task)) if census.texts else []
+        chosen = choose_features(columns, sample.rows, categories, split.n_rows, bags)
         layout, task = chosen.layout, split.task
         configs = streamed_configs(split.job.options.effort, layout, task, split.n_rows)
 

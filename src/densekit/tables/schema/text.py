@@ -1,0 +1,98 @@
+"""Columns of text, such as titles, names and reviews: which they are, and how they are read."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from densekit.spec.arrays import Array
+from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind
+from densekit.tables.cells import Cells, distinct, plain, scalars
+from densekit.tables.parse.text import NO_VALUE, sample_evenly, spelling, trimmed
+from densekit.tables.schema.categories import CategoryReader, describe_category
+from densekit.tables.schema.readers import BadCellError, Pass, Reader
+
+_FEWEST_FILLED = 20
+# A word has letters and no digit. In a script without spaces, about two characters make one.
+_TOKEN, _WORD = r"[^\s,;|/]+", r"^\D*\pL[\pL\pM]\D*$"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]{2}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}"
+_JUDGED_CHARACTERS = 200
+_WORDS_IF_DISTINCT, _WORDS_IF_REPEATED = 1.5, 2.0  # On average, among the different values.
+# A category is known well enough by its levels, unless they are many and some rows' are rare.
+_MANY_LEVELS, _RARE_COUNT, _RARE_SHARE = 32, 10, 0.03
+_LONGEST_LEVELS = 100  # Characters, on average. Longer texts are never saved as levels.
+
+
+def reads_as_text(present: pl.Series) -> bool:
+    """Whether a column's filled cells have words that say more than whole cells do."""
+    if len(present) < _FEWEST_FILLED:
+        return False
+    if not _repeats(present):
+        return _mean_words(present) >= _WORDS_IF_DISTINCT
+    if present.n_unique() <= _MANY_LEVELS:
+        return False
+    texts, counts = present.alias("text").value_counts().sort("text").get_columns()
+    n_rare = counts.filter(counts < _RARE_COUNT).sum()
+    return n_rare >= _RARE_SHARE * len(present) and _mean_words(texts) >= _WORDS_IF_REPEATED
+
+
+def describe_text(cells: pl.Series, present: pl.Series, note: str = "") -> Column:
+    """Text whose values repeat is also a category, and so has levels."""
+    if not len(present):
+        return Column(cells.name, Kind.IGNORED, "empty")
+    if _repeats(present) and present.str.len_chars().to_numpy().mean() <= _LONGEST_LEVELS:
+        return replace(describe_category(cells), kind=Kind.TEXT, note=note)
+    return Column(cells.name, Kind.TEXT, note)
+
+
+def _repeats(present: pl.Series) -> bool:
+    return 2 * present.n_unique() <= len(present)
+
+
+def _mean_words(texts: pl.Series) -> float:
+    sample = sample_evenly(texts).str.head(_JUDGED_CHARACTERS)
+    spaced = sample.str.extract_all(_TOKEN).explode().str.contains(_WORD).sum()
+    return float(max(spaced, sample.str.count_matches(_UNSPACED).sum()) / len(sample))
+
+
+class TextCell(int):
+    """One cell's code, which carries its text."""
+
+    text: str
+
+
+class TextReader(Reader):
+    """A cell becomes its category's code and its text, which is empty if the cell is missing."""
+
+    dtype = TEXT
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self._levels = CategoryReader(column) if column.levels else None
+
+    def cell(self, value: Any, this: Pass) -> TextCell:
+        code, text = self._pair(value)
+        cell = TextCell(code)
+        cell.text = text
+        return cell
+
+    def few(self, cells: Cells, this: Pass) -> Array:
+        return np.array(list(map(self._pair, scalars(cells))), TEXT)
+
+    def _pair(self, value: Any) -> tuple[int, str]:
+        text = value
+        if type(value) is not str:
+            if isinstance(value, list | dict | set | np.ndarray):
+                raise BadCellError(f"a {type(value).__name__} is not a text. Give a single value.")
+            text = spelling(plain(value)) or ""
+        if self._levels:
+            code = self._levels.code(text)
+        else:
+            code = MISSING_CODE if trimmed(text).lower() in NO_VALUE else UNSEEN_CODE
+        return code, "" if code == MISSING_CODE else text
+
+    def by_distinct_values(self, cells: Cells, this: Pass) -> Array:
+        values, positions = distinct(cells) if self._levels else (scalars(cells), None)
+        read = np.array(list(map(self._pair, (*values, None))), TEXT)
+        return read[:-1] if positions is None else read[positions]
