@@ -24,7 +24,7 @@ LETTER_BITS = 16  # A run's key is its letters side by side.
 MULTIPLIER = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio. All arithmetic is modulo 2⁶⁴.
 BUCKET_COUNTS = tuple(2**bits for bits in range(6, 19))
 
-_APOSTROPHES = "'`\u2018\u2019\u02bc"
+_LEFT_OUT = "'`\u2018\u2019\u02bc\u00ad"  # Apostrophes and the soft hyphen.
 _ACCENTS = range(0x300, 0x370)
 
 
@@ -39,7 +39,7 @@ def folding() -> Array:
 
 def _folded(character: str) -> int:
     category = unicode.category(character)
-    if character in _APOSTROPHES or ord(character) in _ACCENTS or category == "Cf":
+    if character in _LEFT_OUT or ord(character) in _ACCENTS or category == "Cf":
         return SPACE if character == "\u200b" else NOTHING
     if category[0] == "Z" or category == "Cc":
         return SPACE

@@ -33,6 +33,7 @@ from densekit.validation import check_sample_weight, class_weights
 
 _TELLING_COLUMNS = 3
 _MOST_COPIES = 20
+_ROWS_PER_TEXT = 4  # Texts that come more often are labels, which separate rows may share.
 _ALL_NINES = re.compile(r"9{3,}(\.9+)?")
 _PLACEHOLDER_FACTOR = 1_000
 _SAMPLE_ROWS = 2_000
@@ -213,7 +214,7 @@ def _without_copies(problem: Problem) -> Problem:
     sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
     variety = np.array([len(np.unique(values[sample])) for values in arrays])
     # One column of text tells rows apart as well as several others do.
-    n_telling = 1 if _has_free_text(problem.columns.schema) else _TELLING_COLUMNS
+    n_telling = 1 if _has_free_text(problem.columns) else _TELLING_COLUMNS
     telling = np.argsort(-variety, kind="stable")[:n_telling]
     if len(telling) < n_telling or variety[telling[-1]] < max(len(sample) / 10, 5):
         return problem
@@ -233,8 +234,9 @@ def _without_copies(problem: Problem) -> Problem:
     return replace(problem, weights=weights, rows=rows[starts], originals=originals)
 
 
-def _has_free_text(schema: Schema) -> bool:
-    return any(not schema.columns[place].levels for place in bag_places(schema))
+def _has_free_text(columns: Columns) -> bool:
+    n_levels = [len(columns.schema.columns[place].levels) for place in bag_places(columns.schema)]
+    return any(not count or _ROWS_PER_TEXT * count >= len(columns) for count in n_levels)
 
 
 def _check_quantities(table: Table, target: Target, loss: str) -> None:

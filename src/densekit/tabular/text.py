@@ -22,6 +22,8 @@ from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns
 from densekit.tables.schema.inference import ASKED
 from densekit.tabular import portfolio
+from densekit.tabular.interactions import _bins as quantile_bins
+from densekit.tabular.interactions import _explained as explained
 from densekit.tabular.ridge import BagMatrix, principal_axes, ridge
 from densekit.tabular.task import Task
 
@@ -101,6 +103,8 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
         return None
     matrix, weights = BagMatrix(bags), rows.weights / rows.weights.mean()
     targets = _targets(task, rows.values, rng)
+    if targets.shape[1] <= portfolio.MOST_RESIDUAL_SCORES:
+        targets = _with_residuals(targets, rows.columns)
     penalty = _best_penalty(matrix, targets, weights, rows.folds)
     # The last regression leaves no fold out.
     shares = weights[:, None] * (rows.folds[:, None] != np.arange(n_folds + 1))
@@ -186,6 +190,29 @@ def _targets(task: Task, values: Array, rng: np.random.Generator) -> Array:
     n_classes, most = task.n_outputs, portfolio.MOST_BAG_SCORES
     codes = np.eye(n_classes) if n_classes <= most else rng.choice([-1, 1], (n_classes, most))
     return np.asarray(codes[values[:, 0]], np.float32)
+
+
+def _with_residuals(targets: Array, columns: Columns) -> Array:
+    """Append what an additive model of the coarse columns leaves, if it explains much.
+
+    Those columns hide a text's own effect. Their cells are large, so no row's target leaks.
+    """
+    plain, cells = columns.without_bags(), []
+    for column, values in zip(plain.schema.columns, plain.values, strict=True):
+        if values is not None:
+            own = values if column.kind is Kind.CATEGORY else quantile_bins(values)
+            is_large = np.bincount(own) >= portfolio.RESIDUAL_CELL_ROWS
+            cells.append(np.where(is_large[own], own.astype(np.int32) + 1, 0))
+    residuals = (targets - targets.mean(axis=0)).T.astype(np.float64)
+    ranked = sorted(cells, key=lambda own: -explained(own, residuals)[0])
+    for own in ranked[: portfolio.ADDITIVE_COLUMNS]:
+        if explained(own, residuals)[0] > portfolio.LEAST_RESIDUAL_GAIN:
+            counts = np.maximum(np.bincount(own), portfolio.RESIDUAL_CELL_ROWS)
+            residuals -= [(np.bincount(own, each) / counts)[own] for each in residuals]
+    left = residuals.var(axis=1).sum() / (targets.var(axis=0).sum() or 1)
+    if not 0 < left < portfolio.MOST_RESIDUAL_SHARE:
+        return targets
+    return np.hstack([targets, residuals.T / np.sqrt(left)], dtype=np.float32)
 
 
 def _regressions(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -> Array:

@@ -37,7 +37,7 @@ SENTENCES = [f"the parcel came {n} days late" for n in range(30)]
         ("Unnamed: 0", [0, 1, 2], "ignored", "an identifier"),
         ("id", [2**62, 2**62 + 1], "ignored", "an identifier"),
         ("token", [f"u{n}x" for n in range(30)], "ignored", "an identifier"),
-        ("comment", SENTENCES, "ignored", "free text"),
+        ("comment", SENTENCES, "text", ""),
         ("answer", SENTENCES[:3] * 10, "category", ""),
         ("shop", [f"s{n % 500}" for n in range(600)], "category", ""),
         ("rooms", ["1", "2", "3", "4", "5+"] * 4, "category", ""),

@@ -79,7 +79,7 @@ class Encoder:
                 part[:, positions] = projector(columns[place][rows])[:, components]
 
     def one_row(self, values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
-        """Return (1, features) for a row with a number, a code or a `TextCell` for each column."""
+        """Return (1, features) for a row of numbers, codes and `TextCell`s, one per column."""
         out = np.empty((1, self._width), dtype)
         for place, projector, positions, components in self._projectors:
             out[0, positions] = projector.of_texts([values[place].text])[0, components]

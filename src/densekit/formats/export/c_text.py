@@ -30,7 +30,8 @@ const double gain = bag->gains[bucket];
 if ((bag->seen[bucket >> 3] >> (bucket & 7)) & 1) return;
 bag->seen[bucket >> 3] |= (unsigned char)(1 << (bucket & 7));
 bag->squares += gain * gain;
-for (long j = 0; j < bag->width; j++) bag->sums[j] += gain * bag->weights[bucket * bag->width + j];"""
+for (long j = 0; j < bag->width; j++)
+    bag->sums[j] += gain * bag->weights[bucket * bag->width + j];"""
 
 _TOKEN = """\
 {ngram}(bag, key, 0);

@@ -22,7 +22,7 @@ def columns_of(record: Record, *kinds: Kind) -> list[int]:
 
 
 def feature_groups(record: Record) -> list[list[int]]:
-    """Return the positions of features that one piece of code can compute together, but not text's."""
+    """Return the positions of features, besides text's, that one piece of code can compute."""
     groups: dict[object, list[int]] = {}
     for position, feature in enumerate(record.features):
         key = type(feature), getattr(feature, "formula", None), len(columns_read(feature))
