@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from long_tables import houses, rmse, with_grades
 from sklearn.model_selection import GridSearchCV
+from texts import reviews
 
 import densekit as dk
 
@@ -70,6 +71,14 @@ def test_each_class_may_sit_in_its_own_partition_and_others_be_empty(client):
     np.testing.assert_allclose(
         shares["probability_dear"], model.predict_proba(test)[:, 1], atol=1e-6
     )
+
+
+def test_text_is_learnt_from_partitions(client):
+    (table, mood), (new, truth) = reviews(1_500), reviews(300, seed=1)
+    frame = dd.from_pandas(table.assign(mood=mood), npartitions=3)
+    model = dk.dask.fit(dk.TabularClassifier(**FAST), frame, "mood")
+    found = dk.dask.predict(model, dd.from_pandas(new, npartitions=2)).compute()
+    assert (found == truth).mean() > 0.95
 
 
 def test_text_labels_can_be_assigned_and_written(client, tmp_path):

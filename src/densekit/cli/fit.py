@@ -135,6 +135,7 @@ def fit(
 
         command.refuse_options(
             categorical=categorical,
+            text=text,
             group=group,
             time=time,
             weight=weight,

@@ -10,6 +10,7 @@ from densekit.engine.samples import Samples
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Kind
 from densekit.tabular import portfolio
+from densekit.tabular.bags import bag_places
 from densekit.tabular.features import InputLayout, choose_features, relevance
 from densekit.tabular.interactions import Interaction, InteractionFinder
 from densekit.tabular.options import TabularOptions
@@ -17,7 +18,7 @@ from densekit.tabular.problem import Problem, choose_task
 from densekit.tabular.splits import Folds, choose_folds
 from densekit.tabular.target_encoding import CategoryStats
 from densekit.tabular.task import Task
-from densekit.tabular.text import BagEncoding, Labelled, bag_places, learn_bags
+from densekit.tabular.text import BagEncoding, Labelled, learn_bags
 from densekit.tabular.transforms import TargetTransform
 
 _MOST_ENCODING_FOLDS = 10  # More folds share their sums, which keeps those small.

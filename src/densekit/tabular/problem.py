@@ -25,10 +25,10 @@ from densekit.tables.parse.conventions import read_values
 from densekit.tables.schema.columns import with_completeness
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.schema.roles import TrainingSet
+from densekit.tabular.bags import bag_keys, bag_places
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.regression import MeanRegression, PoissonRegression, QuantileRegression
 from densekit.tabular.task import Classification, Task
-from densekit.tabular.text import bag_keys, bag_places
 from densekit.validation import check_sample_weight, class_weights
 
 _TELLING_COLUMNS = 3

@@ -10,20 +10,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
-from densekit.engine.cpu.bags import hashed, text_blocks
 from densekit.engine.cpu.projection import Projector
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, Projection
-from densekit.spec.ngrams import BUCKET_COUNTS
 from densekit.spec.record import Classes
-from densekit.spec.schema import Kind, Schema
+from densekit.spec.schema import Kind
 from densekit.tables import Columns
 from densekit.tables.schema.inference import ASKED
 from densekit.tabular import portfolio
-from densekit.tabular.interactions import _bins as quantile_bins
-from densekit.tabular.interactions import _explained as explained
+from densekit.tabular.bags import bag_places, bag_sizes, sparse_bags, text_bags
 from densekit.tabular.ridge import BagMatrix, principal_axes, ridge
 from densekit.tabular.task import Task
 
@@ -64,26 +60,6 @@ class BagEncoding:
         return scores
 
 
-def bag_places(schema: Schema) -> list[int]:
-    return [p for p, c in enumerate(schema.columns) if c.kind in (Kind.TEXT, Kind.SPARSE)]
-
-
-def bag_sizes(values: Any) -> Array:
-    """Return about how many entries each row's bag has."""
-    if isinstance(values, np.ndarray):
-        return 2 * np.fromiter(map(len, values["text"]), np.int64, len(values))
-    return np.diff(values.indptr)
-
-
-def bag_keys(values: Any) -> Array:
-    """Return a number for each row, which is the same for the same text or entries."""
-    if not isinstance(values, np.ndarray):
-        return np.asarray(values @ np.random.default_rng(0).random(values.shape[1]))
-    texts = values["text"].tolist()
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    return np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts))
-
-
 def learn_bags(rows: Labelled, n_folds: int, task: Task) -> Iterator[BagEncoding]:
     """Yield an encoding for each text or sparse column, unless it says nothing of the target."""
     for place in bag_places(rows.columns.schema):
@@ -97,7 +73,7 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     schema, values = rows.columns.schema, rows.columns.values[place]
     column, rng = schema.columns[place], np.random.default_rng(0)
     bags, gains, used = (
-        _text_bags(values) if column.kind is Kind.TEXT else _sparse_bags(values, schema)
+        text_bags(values) if column.kind is Kind.TEXT else sparse_bags(values, schema)
     )
     if not bags.nnz:
         return None
@@ -134,55 +110,6 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     return BagEncoding(place, whole, tuple(map(projection, coefficients[:-1])))
 
 
-def _text_bags(values: Any) -> tuple[Any, Array, None]:
-    """Return the TF-IDF rows, and each bucket's gain. The buckets are as few as the texts allow."""
-    texts = values["text"].tolist()
-    most = np.ones(BUCKET_COUNTS[-1], np.float32)
-    counts = sum(
-        (
-            np.bincount(hashed(texts[block], most).indices, minlength=len(most))
-            for block in text_blocks(texts)
-        ),
-        np.zeros(len(most), np.int64),
-    )
-    wanted = portfolio.BUCKETS_PER_NGRAM * np.count_nonzero(counts > 1)
-    size = next(n for n in BUCKET_COUNTS if n >= min(wanted, portfolio.MOST_BUCKETS))
-    counts = counts.reshape(-1, size).sum(axis=0).clip(max=len(texts))
-    gains = 1 + np.log((1 + len(texts)) / (1 + counts))
-    gains[1::2] *= portfolio.CHARACTER_GAIN
-    gains = gains.astype(np.float16)
-    blocks = (hashed(texts[block], gains.astype(np.float32)) for block in text_blocks(texts))
-    parts = [
-        csr_array(
-            (b.values.copy(), b.indices.copy(), b.starts.astype(np.int32)),
-            (len(b.starts) - 1, size),
-        )
-        for b in blocks
-    ]
-    return vstack(parts, "csr"), gains, None
-
-
-def _sparse_bags(matrix: Any, schema: Schema) -> tuple[Any, Array, Array]:
-    """Return the commonest columns, scaled so that rows have a length of about 1, and their gains.
-
-    Columns keep their sizes, which may be TF-IDF weights, unless they are far above the others'.
-    Those that are mostly filled are numbers of their own, and would drown the rest.
-    """
-    used, counts = np.unique(matrix.indices, return_counts=True)
-    counts[np.isin(used, schema.sparse_numbers) & (2 * counts >= matrix.shape[0])] = 0
-    commonest = np.argsort(-counts, kind="stable")[: portfolio.MOST_SPARSE_COLUMNS]
-    used = np.sort(used[commonest[counts[commonest] > 0]]).astype(np.int32)
-    bags = matrix[:, used]
-    if not len(used):
-        return bags, np.zeros(0), used
-    sizes = np.sqrt(np.bincount(bags.indices, bags.data**2) / np.bincount(bags.indices))
-    gains = 1 / np.maximum(sizes, portfolio.OUTSIZED_COLUMN * np.median(sizes) or 1)
-    gains /= np.sqrt(np.square(bags.data * gains[bags.indices]).sum() / bags.shape[0]) or 1
-    gains = gains.astype(np.float32)
-    bags.data *= gains[bags.indices]
-    return bags, gains, used
-
-
 def _targets(task: Task, values: Array, rng: np.random.Generator) -> Array:
     """Return a column for each quantity or class. Many classes get random codes instead."""
     if not isinstance(task.target, Classes) or task.n_outputs == 1:
@@ -193,26 +120,40 @@ def _targets(task: Task, values: Array, rng: np.random.Generator) -> Array:
 
 
 def _with_residuals(targets: Array, columns: Columns) -> Array:
-    """Append what an additive model of the coarse columns leaves, if it explains much.
+    """Append what an additive model of the other columns leaves, if it explains much.
 
-    Those columns hide a text's own effect. Their cells are large, so no row's target leaks.
+    Those columns hide a text's own effect. The model's cells are large, so no row's target leaks.
     """
-    plain, cells = columns.without_bags(), []
-    for column, values in zip(plain.schema.columns, plain.values, strict=True):
-        if values is not None:
-            own = values if column.kind is Kind.CATEGORY else quantile_bins(values)
-            is_large = np.bincount(own) >= portfolio.RESIDUAL_CELL_ROWS
-            cells.append(np.where(is_large[own], own.astype(np.int32) + 1, 0))
+    plain, least = columns.without_bags(), portfolio.RESIDUAL_CELL_ROWS
     residuals = (targets - targets.mean(axis=0)).T.astype(np.float64)
-    ranked = sorted(cells, key=lambda own: -explained(own, residuals)[0])
-    for own in ranked[: portfolio.ADDITIVE_COLUMNS]:
-        if explained(own, residuals)[0] > portfolio.LEAST_RESIDUAL_GAIN:
-            counts = np.maximum(np.bincount(own), portfolio.RESIDUAL_CELL_ROWS)
-            residuals -= [(np.bincount(own, each) / counts)[own] for each in residuals]
+
+    def fitted(cells: Array) -> tuple[Array, float]:
+        """Return each row's cell's mean, and the share of the variance that is beyond chance."""
+        counts = np.bincount(cells)
+        sums = np.array([np.bincount(cells, each) for each in residuals])
+        means = np.where(counts >= least, sums / np.maximum(counts, 1), 0)
+        share = np.vdot(means, sums) / (np.vdot(residuals, residuals) or 1)
+        return means[:, cells], share - 2 * np.count_nonzero(counts >= least) / len(cells)
+
+    by_column = [
+        values if column.kind is Kind.CATEGORY else _deciles(values)
+        for column, values in zip(plain.schema.columns, plain.values, strict=True)
+        if values is not None
+    ]
+    for cells in sorted(by_column, key=lambda cells: -fitted(cells)[1]):
+        means, share = fitted(cells)
+        if share > portfolio.LEAST_RESIDUAL_GAIN:
+            residuals -= means
     left = residuals.var(axis=1).sum() / (targets.var(axis=0).sum() or 1)
-    if not 0 < left < portfolio.MOST_RESIDUAL_SHARE:
+    if not 1e-6 < left < portfolio.MOST_RESIDUAL_SHARE:
         return targets
     return np.hstack([targets, residuals.T / np.sqrt(left)], dtype=np.float32)
+
+
+def _deciles(x: Array) -> Array:
+    """NaN sorts last, and so shares a bin only with the greatest values, if it is rare."""
+    cuts = np.sort(x)[np.arange(1, 10) * len(x) // 10]
+    return np.searchsorted(cuts, x, "right").astype(np.uint8)
 
 
 def _regressions(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -> Array:
@@ -244,8 +185,9 @@ def _correlation(scores: Array, targets: Array) -> float:
 
 def _explains(scores: Array, targets: Array) -> bool:
     """Whether out-of-fold scores agree with the targets by more than chance would."""
-    error = 1 / np.sqrt(scores.size)
-    return bool(_correlation(scores, targets) > portfolio.BAG_ERRORS * error)
+    together = _correlation(scores, targets) * np.sqrt(scores.shape[1])
+    alone = max(map(_correlation, scores.T, targets.T)) / np.sqrt(1 + np.log(scores.shape[1]) / 2)
+    return bool(max(together, alone) * np.sqrt(len(scores)) > portfolio.BAG_ERRORS)
 
 
 def _rounded(gains: Array, table: Array, centres: Array, columns: Array | None) -> Projection:

@@ -109,7 +109,9 @@ def _as_input(table: Table, column: Column) -> Column:
         return Column(column.name, Kind.IGNORED, "it numbers the runs")
     if column.kind is Kind.DATE:
         raise table.error(f"a surrogate takes no dates. {_LEAVE_OUT}.", column.name)
-    if column.kind is not Kind.CATEGORY:
+    if column.kind is Kind.TEXT and not column.levels:
+        return Column(column.name, Kind.IGNORED, "free text")
+    if column.kind not in (Kind.CATEGORY, Kind.TEXT):
         return column
     if len(column.levels) == 1:
         return Column(column.name, Kind.IGNORED, "it has one value")

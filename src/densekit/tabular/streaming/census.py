@@ -1,15 +1,15 @@
 """The pass over a streamed table that counts its categories and samples its text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from densekit.spec.arrays import Array
-from densekit.spec.schema import Kind
-from densekit.tables import Table, read_columns
+from densekit.tables import Columns, Table, read_columns
 from densekit.tabular import portfolio
+from densekit.tabular.bags import bag_places, bag_sizes
 from densekit.tabular.streaming.categories import (
     SpellingStats,
     category_places,
@@ -18,7 +18,7 @@ from densekit.tabular.streaming.categories import (
 )
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.splits import LabelledChunk, SplitPlan
-from densekit.tabular.text import Labelled, bag_places, bag_sizes
+from densekit.tabular.text import Labelled
 
 _ENTRIES_PER_CHUNK_BYTE = 0.5  # Learning takes about 20 bytes for each entry of a bag.
 _FEWEST_ENTRIES = 1_000_000
@@ -35,12 +35,9 @@ class TextSample(NamedTuple):
     @classmethod
     def of(cls, split: SplitPlan, chunk: LabelledChunk, number: int) -> "TextSample":
         places = bag_places(split.schema)
-        only_text = tuple(
-            replace(column, kind=Kind.TEXT if place in places else Kind.IGNORED, levels=())
-            for place, column in enumerate(split.schema.columns)
-        )
-        columns = read_columns(chunk.table, replace(split.schema, columns=only_text))
-        sizes = _ROW_ENTRIES + np.sum([bag_sizes(columns.values[p]) for p in places], axis=0)
+        columns = read_columns(chunk.table, split.schema)
+        sizes = np.sum([bag_sizes(columns.values[place]) for place in places], axis=0)
+        sizes += _ROW_ENTRIES + len(columns.values)
         keys = split.job.rng(RngStream.TEXTS, number).random(len(columns))
         return cls(Labelled(columns, chunk.values, chunk.weights, chunk.folds), keys, sizes)
 
@@ -52,7 +49,7 @@ class TextSample(NamedTuple):
             None if own[0] is None else np.concatenate(own)
             for own in zip(*(table.values for table in tables), strict=True)
         ]
-        columns = replace(tables[0], values=values, n_rows=len(keys))
+        columns = Columns(values, len(keys), split.schema)
         rows = Labelled(columns, *map(np.concatenate, arrays))
         order = np.argsort(keys)[: portfolio.MOST_BAG_ROWS]
         most = max(_ENTRIES_PER_CHUNK_BYTE * split.job.chunk_bytes, _FEWEST_ENTRIES)
