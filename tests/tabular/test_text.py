@@ -142,12 +142,14 @@ def test_the_command_takes_text(tmp_path, capsys):
     assert dk.load(out).text == ["slug"]
 
 
+@pytest.mark.filterwarnings("error::densekit.DensekitWarning")
 @pytest.mark.parametrize("vectoriser", [TfidfVectorizer(ngram_range=(1, 2)), HashingVectorizer()])
 def test_a_pipeline_with_a_vectoriser(vectoriser, tmp_path):
     (X, y), (new, truth) = reviews(400), reviews(200, 1)
     pipeline = make_pipeline(vectoriser, dk.TabularClassifier(**QUICK)).fit(X.review, y)
     assert pipeline.score(new.review, truth) > 0.85  # These drop emoji, which a sixth of rows need.
     matrix, model = pipeline[0].transform(new.review), pipeline[1]
+    model.predict(matrix * 9)
     assert model.n_features_in_ == matrix.shape[1]
     dk.save(model, tmp_path / "model.safetensors")
     assert (tmp_path / "model.safetensors").stat().st_size < 10**6

@@ -59,7 +59,7 @@ class TrainingData:
             some = slice(portfolio.MOST_BAG_ROWS)
             own = rows[some]
             labelled = Labelled(columns.take(own), values[own], problem.weights[own], numbers[some])
-            bags += learn_bags(labelled, n_folds, task)
+            bags += learn_bags(labelled, n_folds, task, options)
         chosen = choose_features(columns, rows, categories, len(rows), bags)
         encoder = Encoder(chosen.layout.features)
         inputs = np.empty((len(values), len(chosen.layout.features)), np.float32)

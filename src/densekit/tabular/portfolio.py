@@ -145,7 +145,9 @@ ENCODING_GAIN = 2.0  # A category seldom explains more than half of the target's
 RELEVANCE_ROWS, RELEVANCE_BINS = 10_000, 6
 
 # Text and sparse matrices.
-MOST_BAG_ROWS, MOST_BAG_ENTRIES = 500_000, 40_000_000  # Enough to learn a projection from.
+MOST_BAG_ROWS, MOST_BAG_ENTRIES = 500_000, 80_000_000  # Enough to learn a projection from.
+MOST_BAG_TARGETS = 4_000_000  # Rows times scores.
+BAG_ENTRY_BYTES, BAG_ENTRIES_PER_SECOND = 32, 1_000_000  # Of a memory limit, and of a time limit.
 FEWEST_BAG_ROWS = 100  # Fewer cannot choose a penalty.
 BUCKETS_PER_NGRAM, MOST_BUCKETS = 1.0, 2**16  # The first counts n-grams that are in two rows.
 CHARACTER_GAIN = 0.7  # Of a run of characters, beside a word.
@@ -155,8 +157,9 @@ RIDGE_PENALTIES = 0.3, 1.0, 3.0, 10.0
 RIDGE_STEPS, RIDGE_TOLERANCE = 30, 0.02
 BAG_ERRORS = 2  # Text whose scores are within this many standard errors of chance is left out.
 MOST_BAG_SCORES = 48
-MOST_RESIDUAL_SCORES, RESIDUAL_CELL_ROWS = 4, 20
-LEAST_RESIDUAL_GAIN, MOST_RESIDUAL_SHARE = 0.005, 0.8
+# A target of few outputs also gets scores for its residual, if that is at most this share of it.
+MOST_RESIDUAL_SCORES, MOST_RESIDUAL_SHARE = 4, 0.8
+RESIDUAL_CELL_ROWS, LEAST_RESIDUAL_GAIN = 20, 0.005  # For a cell, and a column, to count.
 BAG_COMPONENTS, ROWS_PER_COMPONENT, SVD_STEPS = 16, 50, 2
 SCORE_SPREAD, COMPONENT_SPREAD = 1.0, 0.5
 

@@ -17,9 +17,11 @@ from densekit.spec.features import Projected, Projection
 from densekit.spec.record import Classes
 from densekit.spec.schema import Kind
 from densekit.tables import Columns
+from densekit.tables.io.memory import Budget
 from densekit.tables.schema.inference import ASKED
 from densekit.tabular import portfolio
 from densekit.tabular.bags import bag_places, bag_sizes, sparse_bags, text_bags
+from densekit.tabular.options import TabularOptions
 from densekit.tabular.ridge import BagMatrix, principal_axes, ridge
 from densekit.tabular.task import Task
 
@@ -38,7 +40,7 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BagEncoding:
-    """One column's projection for new rows, and its leading components without each fold."""
+    """One column's projection for new rows, and the ridge scores' projection without each fold."""
 
     column: int
     projection: Projection
@@ -60,11 +62,20 @@ class BagEncoding:
         return scores
 
 
-def learn_bags(rows: Labelled, n_folds: int, task: Task) -> Iterator[BagEncoding]:
+def learn_bags(
+    rows: Labelled, n_folds: int, task: Task, options: TabularOptions
+) -> Iterator[BagEncoding]:
     """Yield an encoding for each text or sparse column, unless it says nothing of the target."""
-    for place in bag_places(rows.columns.schema):
-        sizes = np.cumsum(bag_sizes(rows.columns.values[place])[: portfolio.MOST_BAG_ROWS])
-        n_rows = max(np.searchsorted(sizes, portfolio.MOST_BAG_ENTRIES), portfolio.FEWEST_BAG_ROWS)
+    places, most = bag_places(rows.columns.schema), float(portfolio.MOST_BAG_ENTRIES)
+    if options.memory_limit is not None:
+        most = min(most, Budget.of(options.memory_limit).limit / portfolio.BAG_ENTRY_BYTES)
+    if options.time_limit is not None:
+        most = min(most, options.time_limit * portfolio.BAG_ENTRIES_PER_SECOND / len(places))
+    n_scores = min(task.n_outputs, portfolio.MOST_BAG_SCORES)
+    rows = rows.take(slice(portfolio.MOST_BAG_TARGETS // n_scores))
+    for place in places:
+        sizes = np.cumsum(bag_sizes(rows.columns.values[place]))
+        n_rows = max(np.searchsorted(sizes, most), portfolio.FEWEST_BAG_ROWS)
         if encoding := _learn(rows.take(slice(int(n_rows))), place, n_folds, task):
             yield encoding
 

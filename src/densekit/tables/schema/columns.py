@@ -292,7 +292,11 @@ class _SchemaReader:
             _READERS[column.kind](column) if column.kind in _READERS else None
             for column in schema.columns
         ]
-        self.usual_ranges = list(map(_usual_range, schema.columns))
+        self.usual_ranges = [
+            # A sparse matrix's counts and weights have long tails, and are many.
+            (-np.inf, np.inf) if schema.sparse_width and not column.low else _usual_range(column)
+            for column in schema.columns
+        ]
         # For `read_row`: each column's position, reader and usual range.
         self.by_cell: list[tuple[int, Reader, float, float]] | None = None
         if not schema.sparse_width:

@@ -18,7 +18,7 @@ _COMMON_SHARE, _MOST_COMMON = 0.1, 32  # So are a few that are filled less often
 
 
 def is_sparse(X: Any) -> bool:
-    return hasattr(X, "tocsr")
+    return hasattr(type(X), "tocsr")
 
 
 def as_dense(X: Any) -> Array:

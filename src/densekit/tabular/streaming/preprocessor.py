@@ -58,7 +58,8 @@ class Preprocessor:
     def of(cls, split: SplitPlan, sample: SampledProblem, census: Census) -> "Preprocessor":
         schema, categories = settled(split, census.counts)
         columns = read_columns(sample.data.features, schema)
-        bags = list(learn_bags(census.texts.rows, N_FOLDS, split.task)) if census.texts else []
+        texts, options = census.texts, split.job.options
+        bags = list(learn_bags(texts.rows, N_FOLDS, split.task, options)) if texts else []
         chosen = choose_features(columns, sample.rows, categories, split.n_rows, bags)
         layout, task = chosen.layout, split.task
         configs = streamed_configs(split.job.options.effort, layout, task, split.n_rows)

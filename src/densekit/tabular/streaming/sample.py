@@ -16,6 +16,7 @@ from densekit.tabular.streaming.job import RngStream, StreamedJob
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000
 _SAMPLE_ROWS = 1_000
+_LONG_TEXT = 64  # Bytes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class ReservoirSample:
 def _thinned(
     table: Table, keys: Array, cut: float, n_rows: int, job: StreamedJob
 ) -> ReservoirSample:
-    size = int(np.clip(job.chunk_bytes // (16 * table.shape[1]), _FEWEST_ROWS, _MOST_ROWS))
+    size = int(np.clip(job.chunk_bytes // _row_bytes(table), _FEWEST_ROWS, _MOST_ROWS))
     if len(inside := keys[keys <= cut]) > size:
         cut = float(np.partition(inside, size - 1)[size - 1])
     extreme = np.zeros(len(table), bool)
@@ -72,6 +73,15 @@ def _thinned(
     if job.task != "regression":
         kept[_first_of_each(table.frame[job.roles.targets_in(table)[0]])] = True
     return ReservoirSample(table.take(kept).detached(), keys[kept], cut, extreme[kept], n_rows)
+
+
+def _row_bytes(table: Table) -> int:
+    """Every cell counts alike, unless it is a long text."""
+    texts = (cells for cells in table.frame if cells.dtype == pl.String)
+    lengths = (
+        int(cells.str.len_bytes().cast(pl.Int64).sum()) // max(len(cells), 1) for cells in texts
+    )
+    return 16 * table.shape[1] + sum(length for length in lengths if length > _LONG_TEXT)
 
 
 def _extremes(cells: pl.Series) -> list[int | None]:
