@@ -51,6 +51,13 @@ def test_an_unseen_title_is_known_by_its_words(model):
     assert chief - junior > 1
 
 
+def test_new_text_is_no_cause_for_a_notice_but_an_emptied_column_is(model):
+    X = table(30, 1)[0].assign(size=0.0)
+    assert model.notices(X.assign(title="never seen before")) == []
+    [notice] = model.notices(X.assign(title=None))
+    assert '"title" is empty in 30 rows' in notice
+
+
 def test_every_door_gives_the_same_prediction(model, tmp_path):
     X, _ = table(300, 1)
     expected = model.predict(X)

@@ -45,7 +45,7 @@ def _folded(character: str) -> int:
         return SPACE
     if category[0] in "PS":
         return -ord(character)
-    base, *marks = unicode.normalize("NFD", character)
+    base, *marks = list(unicode.normalize("NFD", character))
     if category == "Cn" or not all(ord(mark) in _ACCENTS for mark in marks):
         return ord(character)
     lower = base.lower().replace("ς", "σ")

@@ -21,7 +21,7 @@ def bag_sizes(values: Any) -> Array:
     """Return about how many entries each row's bag has."""
     if isinstance(values, np.ndarray):
         return 2 * np.fromiter(map(len, values["text"]), np.int64, len(values))
-    return np.diff(values.indptr)
+    return np.asarray(np.diff(values.indptr))
 
 
 def bag_keys(values: Any) -> Array:

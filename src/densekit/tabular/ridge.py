@@ -54,7 +54,8 @@ def _dual(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -
     """Solve (R X Xᵀ R + penalty) a = R y by conjugate gradients, where R² holds the weights."""
     roots, penalties = np.sqrt(weights, dtype=np.float32), penalties.astype(np.float32)
     residual = (roots * targets).astype(np.float32)
-    solution, direction = np.zeros_like(residual), residual.copy()
+    solution: Array = np.zeros_like(residual)
+    direction: Array = residual.copy()
     size = first = _dots(residual, residual)
     for _ in range(portfolio.RIDGE_STEPS):
         image = roots * matrix.gram_times(roots * direction) + penalties * direction
@@ -74,7 +75,7 @@ def _dots(a: Array, b: Array) -> Array:
 
 def principal_axes(matrix: BagMatrix, count: int, rng: np.random.Generator) -> Array:
     """Return (columns, at most `count`), by a randomised SVD (Halko et al., 2011) of centred X."""
-    scores = rng.standard_normal((matrix.shape[0], 2 * count))
+    scores: Array = rng.standard_normal((matrix.shape[0], 2 * count))
     for _ in range(portfolio.SVD_STEPS):
         scores = _orthonormal(matrix.gram_times(scores - scores.mean(axis=0)))
     variances, turn = np.linalg.eigh(scores.T @ matrix.gram_times(scores))

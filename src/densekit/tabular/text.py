@@ -75,8 +75,8 @@ def learn_bags(
     rows = rows.take(slice(portfolio.MOST_BAG_TARGETS // n_scores))
     for place in places:
         sizes = np.cumsum(bag_sizes(rows.columns.values[place]))
-        n_rows = max(np.searchsorted(sizes, most), portfolio.FEWEST_BAG_ROWS)
-        if encoding := _learn(rows.take(slice(int(n_rows))), place, n_folds, task):
+        n_rows = max(int(np.searchsorted(sizes, most)), portfolio.FEWEST_BAG_ROWS)
+        if encoding := _learn(rows.take(slice(n_rows)), place, n_folds, task):
             yield encoding
 
 

@@ -49,7 +49,7 @@ class Encoder:
     def __init__(self, features: Sequence[Feature]) -> None:
         self._width = len(features)
         self._features = {n: f for n, f in enumerate(features) if not isinstance(f, Projected)}
-        self._projectors = [
+        self._projectors: list[tuple[int, Projector, Array, Array]] = [
             (column, Projector(projection), *np.array(pairs).T)
             for (column, projection), pairs in projection_groups(features).items()
         ]

@@ -10,7 +10,16 @@ import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
-from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Schema, level_codes
+from densekit.spec.schema import (
+    FIRST_LEVEL_CODE,
+    MISSING_CODE,
+    TEXT,
+    UNSEEN_CODE,
+    Column,
+    Kind,
+    Schema,
+    level_codes,
+)
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
 from densekit.tables.frames import Numbered, as_table
 from densekit.tables.schema.categories import CategoryReader
@@ -86,12 +95,9 @@ class DriftTally:
         ):
             if values is None or column.kind is Kind.SPARSE:
                 continue
-            if column.kind is Kind.TEXT:  # A new text is nothing unusual.
-                count, n_gaps = (
-                    0,
-                    column.complete and np.count_nonzero(_is_gap(values["code"], None)),
-                )
-            elif columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
+            if column.kind is Kind.TEXT:  # A new text is nothing unusual, so only gaps count.
+                values = np.where(values["code"] == UNSEEN_CODE, FIRST_LEVEL_CODE, values["code"])
+            if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
                 value = values.item()
                 count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
             elif usual and len(values) > _MANY_ROWS and _lies_within(values, *usual):

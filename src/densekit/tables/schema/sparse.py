@@ -30,7 +30,7 @@ def sparse_schema(matrix: Any) -> Schema:
     """`matrix` is from `as_compressed`."""
     n_rows, width = matrix.shape
     used, counts = np.unique(matrix.indices, return_counts=True)
-    n_common = min(np.count_nonzero(counts >= _COMMON_SHARE * n_rows), _MOST_COMMON)
+    n_common = min(int((counts >= _COMMON_SHARE * n_rows).sum()), _MOST_COMMON)
     n_numbers = np.clip(np.count_nonzero(counts >= _FULL_SHARE * n_rows), n_common, NARROW)
     places = np.sort(used[np.argsort(-counts, kind="stable")[:n_numbers]]).tolist()
     columns = []
