@@ -49,8 +49,8 @@ class Encoder:
     def __init__(self, features: Sequence[Feature]) -> None:
         self._width = len(features)
         self._features = {n: f for n, f in enumerate(features) if not isinstance(f, Projected)}
-        self._projectors: list[tuple[int, Projector, Array, Array]] = [
-            (column, Projector(projection), *np.array(pairs).T)
+        self._projectors = [
+            (column, Projector(projection), np.array(pairs).T.copy())
             for (column, projection), pairs in projection_groups(features).items()
         ]
         self._places = sorted({p for each in self._features.values() for p in columns_read(each)})
@@ -75,13 +75,13 @@ class Encoder:
                 [level_codes(columns[place])[rows] for place in self._places], _FLOAT64
             )
             self._run(stacked.reshape(len(self._places), len(part)), part)
-            for place, projector, positions, components in self._projectors:
+            for place, projector, (positions, components) in self._projectors:
                 part[:, positions] = projector(columns[place][rows])[:, components]
 
     def one_row(self, values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
         """Return (1, features) for a row of numbers, codes and `TextCell`s, one per column."""
         out = np.empty((1, self._width), dtype)
-        for place, projector, positions, components in self._projectors:
+        for place, projector, (positions, components) in self._projectors:
             out[0, positions] = projector.of_texts([values[place].text])[0, components]
         self._run(np.fromiter(map(values.__getitem__, self._places), _FLOAT64), out)
         return out
