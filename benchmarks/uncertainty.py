@@ -1,0 +1,94 @@
+"""Intervals, quantiles and totals on the regression tables, with one thread each.
+
+    python benchmarks/uncertainty.py FOLDER [--models intervals quantiles catboost] [--known A.csv]
+
+FOLDER is as for accuracy.py. `catboost` trains one model for each quantile. `--known` takes the
+`--out` files of earlier runs: CatBoost's losses, or another release's intervals to compare with.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from accuracy import prepare, read, read_index
+from shapes import geometric_mean
+from sklearn.metrics import mean_pinball_loss
+
+COVERAGE = 0.9
+LEVELS = 0.1, 0.5, 0.9
+
+
+def intervals(X, y, training, options):
+    """The interval score (Gneiting and Raftery, 2007) is the width, plus a charge for a miss."""
+    model, X = prepare(options.effort, X, training, True, options.seed, {})
+    model.fit(X[training], y[training])
+    (lower, upper), truth = model.predict_interval(X[~training], COVERAGE).T, y[~training]
+    misses = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    yield "coverage", np.mean(misses == 0)
+    yield "interval score", np.mean(upper - lower + 2 / (1 - COVERAGE) * misses)
+    yield "total", model.predict(X[training]).sum() / y[training].sum()
+
+
+def quantiles(X, y, training, options):
+    settings = {"loss": "quantile", "quantile": list(LEVELS)}
+    model, X = prepare(options.effort, X, training, True, options.seed, settings)
+    predicted = model.fit(X[training], y[training]).predict(X[~training])
+    for level, own in zip(LEVELS, predicted.T, strict=True):
+        yield f"pinball {level}", mean_pinball_loss(y[~training], own, alpha=level)
+
+
+def catboost(X, y, training, options):
+    for level in LEVELS:
+        model, table = prepare("catboost", X, training, True, options.seed, {})
+        model.set_params(loss_function=f"Quantile:alpha={level}").fit(table[training], y[training])
+        own = model.predict(table[~training])
+        yield f"catboost {level}", mean_pinball_loss(y[~training], own, alpha=level)
+
+
+MODELS = {model.__name__: model for model in (intervals, quantiles, catboost)}
+
+
+def summarise(results, known):
+    print(f"\n{results.to_string(float_format='{:.4g}'.format)}\n")
+    if "coverage" in results:
+        covered, worst = results["coverage"], (results["total"] - 1).abs().max()
+        print(f"Coverage: {covered.mean():.1%}, from {covered.min():.1%} to {covered.max():.1%}")
+        print(f"Predicted totals are within {worst:.2%} of the training totals")
+        if "interval score" in known:
+            ratios = (results["interval score"] / known["interval score"]).dropna()
+            print(f"Interval score over the earlier run's: {geometric_mean(ratios):.3f}")
+    results = results.combine_first(known).loc[results.index]
+    for level in LEVELS:
+        if {f"pinball {level}", f"catboost {level}"} <= set(results):
+            ratios = results[f"pinball {level}"] / results[f"catboost {level}"]
+            print(
+                f"Pinball loss at {level}: {geometric_mean(ratios):.3f} of CatBoost's, lower on "
+                f"{(ratios < 1).sum()} of {len(ratios)}"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--tables", nargs="+", help="names; all by default")
+    parser.add_argument("--effort", default="default")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--known", type=Path, nargs="+", default=[])
+    parser.add_argument("--out", type=Path, default=os.devnull, help="a CSV file for the results")
+    options = parser.parse_args()
+    rows = {}
+    for table in read_index(options.folder, options.tables):
+        if table["task"] == "regression":
+            data = read(options.folder, table)
+            found = (pair for name in options.models for pair in MODELS[name](*data, options))
+            rows[table["name"]] = dict(found)
+            pd.DataFrame(rows).T.to_csv(options.out)
+    known = [pd.read_csv(path, index_col=0) for path in options.known]
+    summarise(pd.DataFrame(rows).T, pd.concat([pd.DataFrame(), *known], axis=1))
+
+
+if __name__ == "__main__":
+    main()
