@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from densekit.tabular.splits import Folds
 from densekit.tabular.task import Task
 
 Configs = tuple[MemberConfig, ...]
+C = TypeVar("C", MemberConfig, TreeConfig)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> S
         int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
         for rows in (settings.screening_rows, settings.final_rows)
     )
-    # Networks that would have gone to more folds learn from all the rows instead.
-    n_refits = max(settings.n_refits, 3 - n_folds, 2 if folds.in_time else 0)
+    n_refits = max(settings.n_refits, 2 if folds.in_time else 0)
     configs: tuple[Config, ...] = (
         *_configs(effort, layout, task, len(training)),
         *_trees(effort, task),
@@ -110,15 +110,10 @@ def streamed_configs(effort: str, layout: InputLayout, task: Task, n_rows: int) 
 def _configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Configs:
     """Return the configurations, sized for this many training rows."""
     settings = portfolio.EFFORTS[effort]
-    configs = list(portfolio.MEMBERS[: settings.n_configs])
-    if n_rows > portfolio.AMPLE_ROWS:
-        configs = configs[: portfolio.CONFIGS_FOR_AMPLE_ROWS]
+    configs = [_suited(config, task) for config in portfolio.MEMBERS[: settings.n_configs]]
     if layout.n_sources > min(portfolio.MANY_COLUMNS, n_rows / portfolio.ROWS_PER_COLUMN):
         focuses = cycle(portfolio.FOCUSES)
         configs = [replace(config, focus=next(focuses)) for config in configs]
-    for name, members in portfolio.SPECIAL_TRANSFORMS.items():
-        if name in task.transforms:
-            configs = [replace(c, transform=name) if c.name in members else c for c in configs]
     return tuple(_sized(_narrowed(c, layout), n_rows, settings.length) for c in configs)
 
 
@@ -126,10 +121,11 @@ def _trees(effort: str, task: Task) -> tuple[TreeConfig, ...]:
     """Trees are grown for means and probabilities, and not for quantiles or many classes."""
     if isinstance(task, QuantileRegression) or task.n_outputs > MOST_OUTPUTS:
         return ()
-    configs = portfolio.TREES[: portfolio.EFFORTS[effort].n_trees]
-    return tuple(
-        c if c.transform in task.transforms else replace(c, transform="plain") for c in configs
-    )
+    return tuple(_suited(c, task) for c in portfolio.TREES[: portfolio.EFFORTS[effort].n_trees])
+
+
+def _suited(config: C, task: Task) -> C:
+    return config if config.transform in task.transforms else replace(config, transform="plain")
 
 
 def enlarged(parent: MemberConfig, layout: InputLayout, task: Task, growth: float) -> MemberConfig:

@@ -22,7 +22,7 @@ class MemberConfig:
     size: int = 3
     level_size: int = 4  # The values in a category's embedding; 0 for one-hot, where that is small.
     focus: float = 0.0  # Each input's scale starts at its relevance to this power.
-    transform: str = "plain"  # One of the task's target transforms.
+    transform: str = "plain"  # A target transform. "plain" stands in where the task lacks it.
     rate: float = 0.008
     embedding_rate: float = 0.4  # A multiple of `rate`.
     decay: float = 0.2
@@ -55,33 +55,31 @@ Config = MemberConfig | TreeConfig
 _FINE = MemberConfig(
     "fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
 )
-# No one kind suits every table, so they differ on purpose. The later ones guard against noise,
-# which a long table does not need.
+_WIDE = MemberConfig("wide", (256,), pieces=32, embedding_decay=10)
+_WAVES = MemberConfig("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35)
+_PLAIN = MemberConfig("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15)
+_FOCUSED = MemberConfig("focused", (256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3)
+# No one kind suits every table, so they differ on purpose. A lower effort takes the first few.
 MEMBERS = (
-    _FINE,
-    MemberConfig("wide", (256,), pieces=32, embedding_decay=10),
-    MemberConfig("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15),
-    MemberConfig("focused", (256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3),
+    replace(_WIDE, transform="robust", interactions=True),
+    replace(_WAVES, transform="poisson"),
+    MemberConfig("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
+    replace(_FINE, transform="poisson", interactions=True),
+    replace(_PLAIN, transform="robust"),
+    replace(_FOCUSED, transform="poisson"),
     replace(
         _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
     ),
-    MemberConfig("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
-    MemberConfig("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35),
+    replace(_FINE, name="regularised", hidden=(96, 96), decay=2, easing=False),
     MemberConfig(
         "smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10
     ),
-    replace(_FINE, name="stiff", hidden=(96, 96), decay=2, easing=False),
-    MemberConfig("damped", (128, 128), pieces=16, size=2, rate=0.004, decay=1.5, dropout=0.5),
-    MemberConfig("bent", (64,), "silu", "scaled", pieces=16, embedding_rate=2, embedding_decay=15),
-    MemberConfig("lean", (128,), view="scaled", pieces=8, focus=0.2, decay=0.8, dropout=0.3),
-    replace(_FINE, name="brief", length=0.25),
 )
 TREES = (
-    TreeConfig("trees"),
-    TreeConfig("trees with interactions", transform="poisson", interactions=True),
+    TreeConfig("trees", interactions=True),
+    TreeConfig("deep trees", 7, 960, 0.05, 2, 0.3, transform="poisson", interactions=True),
+    TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4),
 )
-# The members that use each of these target transforms, where the task has it.
-SPECIAL_TRANSFORMS = {"robust": ("wide", "plain"), "poisson": ("fine", "focused", "waves", "lean")}
 
 
 class Effort(NamedTuple):
@@ -108,9 +106,9 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(4, 1, 0.6, 0, 2_500, 2, 0, 0, 0.4),
-    "default": Effort(7, 2, 0.6, 1_300, 6_000, 6, 4, 0, 1),
-    "best": Effort(len(MEMBERS), 2, 2, 4_000, 40_000, 8, 5, 16, 3),
+    "fast": Effort(3, 1, 0.6, 0, 2_500, 3, 0, 0, 0.4),
+    "default": Effort(6, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1),
+    "best": Effort(len(MEMBERS), len(TREES), 1.5, 4_000, 40_000, 8, 5, 16, 3),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
@@ -119,8 +117,8 @@ STREAMED_EFFORTS = {
 }
 
 # Held-out rows.
-N_FOLDS, MOST_FOLDS = 5, 50
-ENOUGH_HELD = 20_000  # A fold need be no larger, so a long table has more of them.
+N_FOLDS, MOST_FOLDS = 5, 20
+ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
 MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
 STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000
 MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
@@ -179,7 +177,7 @@ FIRST_WEIGHTS, NARROWEST = 80_000, 32
 N_ROUNDS = 16  # Checkpoints in a training.
 ROWS_SEEN = 2560  # Times the square root of the rows.
 BATCH_SIZE, FEWEST_STEPS = 128, 160
-AMPLE_ROWS, CONFIGS_FOR_AMPLE_ROWS = 40_000, 7
+AMPLE_ROWS = 40_000
 LONG_TABLE = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
 MOST_STREAMED_BATCH = 256  # A larger batch of a large network leaves the cache.
 

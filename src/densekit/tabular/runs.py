@@ -40,7 +40,6 @@ class RunSpec:
     seed: int
     n_rounds: int = N_ROUNDS  # With fewer, training stops part of the way through its schedule.
     device: str = "cpu"
-    start: Network | None = None  # To train further, in place of a new network.
 
 
 class FoldModel(NamedTuple):
@@ -142,7 +141,7 @@ class MemberRun:
     def _trainer(self, rows: Array, rng: np.random.Generator, n_jobs: int) -> Trainer:
         spec, config = self.spec, self.spec.config
         relevance = self.relevance(rows) if config.focus else None
-        network = spec.start or initial_network(config, spec.layout, spec.transform, rng, relevance)
+        network = initial_network(config, spec.layout, spec.transform, rng, relevance)
         return Trainer(
             network,
             recipe_of(config, network.architecture, spec.transform),

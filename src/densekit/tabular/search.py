@@ -40,7 +40,7 @@ class ModelSearch:
         self._data, self._plan, self._resources = data, plan, resources
         self._by_fold: dict[Config, list[Run]] = defaultdict(list)
         self._refits: dict[Config, list[Run]] = defaultdict(list)
-        self._contenders = [c for c in plan.configs if data.offers or not c.interactions]
+        self._contenders = list(plan.configs)
         self._samples = cache(data.samples)
         self._rng = np.random.default_rng(seed)
         self._done = 0.0
@@ -120,7 +120,7 @@ class ModelSearch:
         transform, rows = data.task.transforms[config.transform], data.folds.rows
         split = partial(Split, rows, rows[:0]) if fold is None else partial(data.folds.split, fold)
         layout, samples = data.layout, self._samples(transform)
-        if config.interactions:
+        if config.interactions and data.offers:
             layout = replace(layout, offered=data.offers[fold or 0])
         if isinstance(config, TreeConfig):
             return BoostingRun(config, layout, transform, seed, samples, split)
