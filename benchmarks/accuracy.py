@@ -76,7 +76,8 @@ def measure(folder, table, name, seed, tuning=False, **settings):
         settings["threshold"] = "f1"  # It leaves the probabilities as they are.
     model, X = prepare(name, frame, training, regression, seed, settings)
     if name in EFFORTS:  # Loading the machine code is no more part of a fit than an import is.
-        clone(model).set_params(effort="fast").fit(X[training][:250], y[training][:250])
+        some = np.flatnonzero(training)[:: max(training.sum() // 250, 1)]
+        clone(model).set_params(effort="fast").fit(X.iloc[some], y[some])
     started = time.process_time()
     model.fit(X[training], y[training])
     result = {"table": table["name"], "model": name, "seconds": time.process_time() - started}

@@ -15,12 +15,12 @@ import numpy as np
 from densekit.engine.samples import Samples
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.features import columns_read
 from densekit.spec.record import Member
 from densekit.tables import Columns
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
 from densekit.tabular.interactions import Interaction
+from densekit.tabular.mixing import mix_rows
 from densekit.tabular.options import Resources
 from densekit.tabular.plan import StudentPlan
 from densekit.tabular.runs import MemberRun, RunSpec, raw_outputs, train_runs
@@ -47,13 +47,10 @@ class TrainingRows:
 
     def mixed(self, base: Array, rng: np.random.Generator) -> Array:
         """Return the inputs of these of `rows`, each with some columns taken from another row."""
-        width = self.layout.interactions.start
-        sources = np.array([columns_read(feature)[0] for feature in self.layout.features[:width]])
-        shares = rng.choice(np.array(portfolio.MIXED_SHARES, np.float32), (len(base), 1))
-        swapped = rng.random((len(base), sources.max() + 1), np.float32) < shares
         own, other = self.rows[base], rng.choice(self.rows, len(base))
-        inputs = self.inputs[own]
-        np.copyto(inputs[:, :width], self.inputs[other, :width], where=swapped[:, sources])
+        inputs, swapped, _ = mix_rows(
+            self.layout, self.inputs, (own, other), portfolio.MIXED_SHARES, rng
+        )
         if self.columns is not None and self.folds is not None and self.interactions:
             values = [
                 None
@@ -61,7 +58,7 @@ class TrainingRows:
                 else x[np.where(swapped[:, place], other, own)]
                 for place, x in enumerate(self.columns.values)
             ]
-            inputs[:, width:] = np.array(
+            inputs[:, self.layout.interactions.start :] = np.array(
                 [each.inputs(values, self.folds[base]) for each in self.interactions]
             ).T
         return inputs

@@ -116,15 +116,15 @@ def _student(
     """Return no student if it would follow the teacher worse than the teacher's networks do."""
     ensemble, table, validation = outcome.ensemble, outcome.table, outcome.ensemble.validation
     interactions = table.common_interactions() if ensemble.interaction_weight else []
-    plan = student_plan(effort, ensemble.layout, interactions, validation.task, outcome.n_rows)
+    loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
+    noise, task = loss / constant if constant else 1, validation.task
+    plan = student_plan(effort, ensemble.layout, interactions, task, outcome.n_rows, noise)
     if plan is None or ensemble.is_constant:
         return plan, None, Ending.FINISHED
     student, ending = distil(
         ensemble.teacher(resources.n_jobs), validation.task, table, plan, resources, rng
     )
-    if student is None or student.excess_loss > portfolio.MOST_EXCESS_LOSS * validation.loss(
-        ensemble.outputs
-    ):
+    if student is None or student.excess_loss > portfolio.MOST_EXCESS_LOSS * loss:
         return plan, None, ending
     return plan, student.member, ending
 

@@ -16,7 +16,7 @@ from densekit.tabular.member import architecture_of
 from densekit.tabular.portfolio import Config, MemberConfig, TreeConfig
 from densekit.tabular.regression import QuantileRegression
 from densekit.tabular.splits import Folds
-from densekit.tabular.task import Task
+from densekit.tabular.task import Classification, Task
 
 Configs = tuple[MemberConfig, ...]
 C = TypeVar("C", MemberConfig, TreeConfig)
@@ -63,10 +63,20 @@ class StudentPlan(NamedTuple):
 
 
 def student_plan(
-    effort: str, layout: InputLayout, interactions: Sequence[int], task: Task, n_rows: int
+    effort: str,
+    layout: InputLayout,
+    interactions: Sequence[int],
+    task: Task,
+    n_rows: int,
+    noise: float,
 ) -> StudentPlan | None:
-    """Size the student to the table. There is none if the teacher's outputs would be too many."""
-    length = portfolio.EFFORTS[effort].student_length
+    """Size the student to the table. There is none if the teacher's outputs would be too many.
+
+    `noise` is the teacher's held-out loss, as a share of the constant guess's.
+    """
+    care = portfolio.STUDENT_CARE / math.sqrt(noise + 1e-9)
+    care = min(max(care, portfolio.LEAST_CARE), portfolio.MOST_CARE)
+    length = care * portfolio.EFFORTS[effort].student_length
     layout, places = layout.narrowed(portfolio.STUDENT_VIEWS, interactions)
     n_seen = length * portfolio.STUDENT_ROWS_SEEN * n_rows**0.5
     n_labelled = int(np.clip(n_seen / portfolio.STUDENT_PASSES, *portfolio.STUDENT_ROWS))
@@ -75,7 +85,9 @@ def student_plan(
     )
     if n_labelled < min(2 * n_rows, portfolio.STUDENT_ROWS[0]):
         return None
-    config = _narrowed(portfolio.STUDENT, layout)
+    wider = [hidden for least, hidden in portfolio.WIDER_STUDENTS.items() if length >= least]
+    hidden = max(wider, default=portfolio.STUDENT.hidden)
+    config = _narrowed(replace(portfolio.STUDENT, hidden=hidden), layout)
     n_steps = _whole_rounds(max(n_seen / config.batch_size, portfolio.FEWEST_STUDENT_STEPS))
     return StudentPlan(replace(config, n_steps=n_steps), layout, places, n_labelled)
 
@@ -88,7 +100,7 @@ def interval_config(layout: InputLayout, n_rows: int) -> MemberConfig:
 def streamed_configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Configs:
     """The slowest come first, so that threads finish together."""
     settings = portfolio.STREAMED_EFFORTS[effort]
-    configs = _configs("default", layout, task, n_rows)
+    configs = tuple(c for c in _configs("default", layout, task, n_rows) if not c.cut_mix)
     deep = sorted(configs, key=lambda config: (-len(config.hidden), config.focus))
     small = deep[: settings.n_small] if effort == "fast" else configs[: settings.n_small]
     large = [enlarged(config, layout, task, 1) for config in deep[: settings.n_large]]
@@ -111,6 +123,12 @@ def _configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Confi
     """Return the configurations, sized for this many training rows."""
     settings = portfolio.EFFORTS[effort]
     configs = [_suited(config, task) for config in portfolio.MEMBERS[: settings.n_configs]]
+    # Mixed labels are probabilities, which a target of very many classes has no room for.
+    has_soft_labels = isinstance(task, Classification) and (
+        task.n_outputs == 1 or "smoothed" in task.transforms
+    )
+    if n_rows > portfolio.MOST_CUT_MIX_TABLE or not has_soft_labels:
+        configs = [config for config in configs if not config.cut_mix]
     if layout.n_sources > min(portfolio.MANY_COLUMNS, n_rows / portfolio.ROWS_PER_COLUMN):
         focuses = cycle(portfolio.FOCUSES)
         configs = [replace(config, focus=next(focuses)) for config in configs]

@@ -30,6 +30,7 @@ class MemberConfig:
     dropout: float = 0.2
     easing: bool = False  # Whether decay and dropout fall to zero in the second half.
     interactions: bool = False  # Whether it also reads those that its fold found.
+    cut_mix: bool = False  # Whether it learns from mixed rows. That pays on few labelled rows.
     length: float = 1.0  # Its share of the usual number of steps.
     batch_size: int = 128
     n_steps: int = 1024
@@ -67,6 +68,7 @@ MEMBERS = (
     replace(_FINE, transform="poisson", interactions=True),
     replace(_PLAIN, transform="robust"),
     replace(_FOCUSED, transform="poisson"),
+    replace(_WAVES, name="mixed", dropout=0.15, transform="smoothed", cut_mix=True),
     replace(
         _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
     ),
@@ -107,13 +109,13 @@ class StreamedEffort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(3, 1, 0.6, 0, 2_500, 3, 0, 0, 0.4),
-    "default": Effort(6, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1),
+    "default": Effort(7, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1),
     "best": Effort(len(MEMBERS), len(TREES), 1.5, 4_000, 40_000, 8, 5, 16, 3),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
     "default": StreamedEffort(2, 6, 4, 1),
-    "best": StreamedEffort(4, 8, 8, 3),
+    "best": StreamedEffort(4, 6, 8, 3),
 }
 
 # Held-out rows.
@@ -173,6 +175,12 @@ EMBEDDED_VALUES = 200  # For all the numbers' embeddings, unless that leaves eac
 ALL_PIECES, FEWEST_PIECES = 8_192, 8  # For all the numbers' embeddings, and for each.
 FIRST_WEIGHTS, NARROWEST = 80_000, 32
 
+# CutMix.
+MOST_CUT_MIX_TABLE = 10_000  # In rows.
+CUT_MIX_ROWS, CUT_MIX_VALUES = 24_000, 4_000_000  # The most that are made for one network.
+CUT_MIX_SHARES = 0, 0.15, 0.3  # Of a row's columns.
+LEAST_RELEVANCE = 1e-4
+
 # The length of training.
 N_ROUNDS = 16  # Checkpoints in a training.
 ROWS_SEEN = 2560  # Times the square root of the rows.
@@ -212,8 +220,12 @@ TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a bl
 
 # The student.
 STUDENT = MemberConfig(
-    "student", (128, 128), view="scaled", pieces=64, level_size=0, decay=0.02, dropout=0.0
+    "student", (96, 64), view="scaled", pieces=128, level_size=0, decay=0.02, dropout=0.0
 )
+# A teacher that leaves little of the constant guess's loss must be followed closely. The student's
+# steps are multiplied by this over the square root of what it leaves, within these bounds.
+STUDENT_CARE, LEAST_CARE, MOST_CARE = 0.45, 0.5, 2.5
+WIDER_STUDENTS = {1.2: (128, 128), 4: (256, 128)}  # From these multiples of the usual steps on.
 STUDENT_VIEWS = 2
 STUDENT_ROWS_SEEN = 8_000  # Times the square root of the table's rows.
 FEWEST_STUDENT_STEPS, STUDENT_PASSES = 640, 16

@@ -20,6 +20,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.tabular.features import InputLayout
 from densekit.tabular.member import initial_network, recipe_of
+from densekit.tabular.mixing import cut_mix
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import N_ROUNDS, MemberConfig
 from densekit.tabular.splits import Split
@@ -154,11 +155,14 @@ class MemberRun:
     def _rounds(self, rows: Array, rng: np.random.Generator) -> Iterator[Rows]:
         """Cut an endless series of shuffled passes into rounds of whole batches."""
         size = self.spec.config.n_steps // N_ROUNDS * self.spec.config.batch_size
-        waiting = rows[:0]
+        samples, waiting = self.samples, rows[:0]
+        if self.spec.config.cut_mix:
+            samples = cut_mix(self.spec.layout, samples, rows, self.relevance(rows), rng)
+            rows = np.arange(len(samples))
         for _ in range(self.spec.n_rounds):
             if (n_passes := -(-(size - len(waiting)) // len(rows))) > 0:
                 waiting = np.concatenate([waiting, *(shuffled(rows, rng) for _ in range(n_passes))])
-            yield self.samples, waiting[:size]
+            yield samples, waiting[:size]
             waiting = waiting[size:]
 
 
@@ -171,10 +175,14 @@ def train_runs(runs: Sequence[Run], resources: Resources) -> Ending:
     if not runs:
         return Ending.FINISHED
     threads_each = max(thread_count(resources.n_jobs) // len(runs), 1)
+
+    def report() -> None:
+        resources.report(fmean(member.done for member in runs))
+
     return run(
         [member.work(threads_each) for member in runs],
         n_jobs=resources.n_jobs,
         together=resources.device != "cpu",
         time_limit=resources.deadline - time.monotonic(),
-        on_progress=lambda: resources.report(fmean(member.done for member in runs)),
+        on_progress=report if resources.on_progress else None,
     )
