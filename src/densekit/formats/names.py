@@ -40,6 +40,7 @@ CLASSES: dict[str, type] = {
     "Validation": details.Validation,
     "Intervals": details.Intervals,
     "ErrorProfile": details.ErrorProfile,
+    "Marginal": details.Marginal,
     "MemberSummary": details.MemberSummary,
     "ResumePoint": details.ResumePoint,
     "TrainingState": details.TrainingState,

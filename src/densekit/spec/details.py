@@ -150,6 +150,15 @@ class Intervals:
     gap_errors: Array | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """One column in training: equally likely numbers or category codes, and the share of NaN."""
+
+    column: int
+    values: Array
+    missing: float = 0.0
+
+
 @dataclass(frozen=True)
 class MemberSummary:
     """One configuration's part in an ensemble, and its mean losses in each round."""
@@ -192,6 +201,7 @@ class TabularDetails:
     notices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
     resume: ResumePoint | None = None
+    marginals: tuple[Marginal, ...] = ()  # A model of version 1 has none.
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,9 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
+from densekit.prediction.explanation import Explanation
 from densekit.prediction.inputs import InputReader, joined
+from densekit.prediction.shapley import Explainer, importances
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_row
@@ -184,6 +186,22 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         """
         predictor = self._ready()
         return self._results(X, predictor.predict, predictor.predictions_from)
+
+    def explain(self, X: Any) -> Explanation:
+        """Return each column's Shapley value for each row of whatever `predict` takes.
+
+        `.values` is (rows, columns[, outputs]). With `.base_values` they add up to the prediction,
+        or to the probability of the positive class, or of each class if there are more than two.
+        """
+        reader = InputReader(self._ready().record, self.memory_limit)
+        found = Explanation.of(Explainer.of(self._predictor), reader.read(X))
+        warn_of(reader.notices())
+        return found
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the mean absolute Shapley value. It is computed on first use."""
+        return importances(self._ready())
 
     def notices(self, X: Any) -> list[str]:
         """Return sentences on these rows' unseen categories and values far outside the training."""

@@ -9,7 +9,9 @@ from scipy.special import ndtri
 
 from densekit.formulas import Value, floor, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
+from densekit.prediction.marginals import fit_marginals
 from densekit.spec.arrays import Array
+from densekit.spec.details import Marginal
 from densekit.spec.features import (
     Curve,
     Feature,
@@ -65,6 +67,7 @@ class InputLayout:
     n_views: int
     offered: range = range(0)  # The interactions that a member reads, as further direct inputs.
     n_extra: int = 0  # Inputs that follow the features and are not among them.
+    marginals: tuple[Marginal, ...] = ()  # Of the columns, for explanations.
 
     @property
     def n_inputs(self) -> int:
@@ -168,7 +171,8 @@ def choose_features(
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
     layout = InputLayout((*direct, *codes, *viewed), len(direct), levels, len(numbers), n_views)
-    return ChosenFeatures(layout, out_of_fold, starts)
+    marginals = fit_marginals(columns, rows, {p: stats.counts for p, stats in categories.items()})
+    return ChosenFeatures(replace(layout, marginals=marginals), out_of_fold, starts)
 
 
 def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature], list[Views]]:

@@ -104,7 +104,7 @@ def finish(
         intervals = replace(intervals, gap_errors=moves * target.scale)
     scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
     scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
-    details = TabularDetails(scored, intervals, ensemble.summaries())
+    details = TabularDetails(scored, intervals, ensemble.summaries(), marginals=layout.marginals)
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     record = Record(kind, members, target, outcome.schema, layout.features, details)
     return Finished(record, ending, tuple(notices), ensemble.outputs)

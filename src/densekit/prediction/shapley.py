@@ -1,0 +1,198 @@
+"""Shapley values of a table's columns, by antithetic permutation sampling (Mitchell et al., 2022).
+
+A walk goes from a background row to the row that is explained, one column at a time, and credits
+each column with the change in the prediction. Every background row has its own order of columns,
+walked forwards and backwards. That is exact for effects of single columns and of pairs, and the
+errors on higher interactions cancel across the background.
+"""
+
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary, proxy
+
+import numpy as np
+
+from densekit.engine.cpu.runner import Runner
+from densekit.engine.threads import share, thread_count
+from densekit.prediction.marginals import marginal_rows
+from densekit.prediction.predictor import Predictor
+from densekit.spec.arrays import Array
+from densekit.spec.features import Feature, columns_read
+from densekit.spec.record import Classes, Record
+from densekit.tables import Columns
+from densekit.tables.schema.encoding import Encoder
+
+_BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
+_IMPORTANCE_ROWS, _IMPORTANCE_SAVING = 256, 4  # Means over rows need a smaller background.
+_BLOCK_VALUES = 2**21  # Held at a time, for a block of rows.
+_PART_VALUES = 2**17  # Inputs that are gathered at a time, so that they stay in the cache.
+
+# What has been worked out for a predictor, for as long as it lives.
+_explainers: "WeakKeyDictionary[Predictor, Explainer]" = WeakKeyDictionary()
+_importances: "WeakKeyDictionary[Predictor, Array]" = WeakKeyDictionary()
+
+
+class Explainer:
+    """Computes Shapley values against a background that depends on the model alone."""
+
+    def __init__(self, predictor: Predictor, saving: int = 1) -> None:
+        """The background is `saving` times smaller than usual."""
+        self.predictor, record = predictor, predictor.record
+        self._dtype = record.members[0].network.dtype
+        self._runner = Runner(record.members, self._dtype, frozen=True)
+        self._encoder = Encoder(record.features)
+        self._used = used_columns(record)
+        size = int(np.clip(_BACKGROUND_CELLS // len(self._used), *_BACKGROUND_ROWS))
+        self.background = marginal_rows(record, max(size // saving, 8), seed=0)
+        self._others = self._inputs(self.background)
+        self._starts = self._explained(self._runner(self._others, 1)).repeat(2, axis=0)
+        self.base_values = self._starts.mean(axis=0)
+
+        # (walks, columns): the step after which each column has the explained row's value.
+        n_used, rng = len(self._used), np.random.default_rng(0)
+        turns = rng.permuted(np.tile(np.arange(n_used), (len(self.background), 1)), axis=1)
+        self._turns = np.stack([turns, n_used - 1 - turns], axis=1).reshape(-1, n_used)
+        reads = [np.searchsorted(self._used, columns_read(f)) for f in record.features]
+        self._first_turns = np.column_stack([self._turns[:, own].min(axis=1) for own in reads])
+        self._joints = {
+            place: _JointFeature(record.features[place], self._turns[:, own], self.background)
+            for place, own in enumerate(reads)
+            if len(own) > 1
+        }
+        self._n_steps = len(self._turns) * (n_used - 1)  # Without the walks' ends.
+        self._part = max(_PART_VALUES // record.n_inputs, 64)
+        is_small = self._n_steps * record.n_inputs <= _BLOCK_VALUES
+        self._kept_places = list(self._places()) if is_small else None
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "Explainer":
+        """Return the predictor's own explainer, which works while the predictor lives."""
+        if predictor not in _explainers:
+            _explainers[predictor] = cls(proxy(predictor))
+        return _explainers[predictor]
+
+    def __call__(self, columns: Columns) -> tuple[Array, Array]:
+        """Return the values (rows, columns, outputs) and the predictions that they add up to."""
+        predictions = self._explained(self.predictor.outputs(columns))
+        values = np.zeros((len(columns), len(columns.values), predictions.shape[1]))
+        n_threads = max(min(thread_count(self.predictor.n_jobs), len(columns)), 1)
+        n_mixed = sum(joint.n_states for joint in self._joints.values())
+        per_row = self._n_steps * self._runner.n_outputs + self._others.size + n_mixed
+        size = max(min(_BLOCK_VALUES // per_row, -(-len(columns) // n_threads)), 1)
+        starts = list(range(0, len(columns), size))
+
+        def work(_: int) -> None:
+            try:
+                while True:
+                    try:
+                        rows = slice(start := starts.pop(), start + size)
+                    except IndexError:
+                        return
+                    values[rows, self._used] = self._values(columns.take(rows), predictions[rows])
+            finally:
+                starts.clear()  # Ctrl-C stops the other threads too.
+
+        share(work, n_threads)
+        return values, predictions
+
+    def _values(self, columns: Columns, predictions: Array) -> Array:
+        n_rows, (n_walks, n_used) = len(columns), self._turns.shape
+        # Every input that a row's walks meet: its own, the background's, then the mixed ones.
+        others = np.broadcast_to(self._others.ravel(), (n_rows, self._others.size))
+        mixed = [joint.states(columns, self._dtype) for joint in self._joints.values()]
+        pools = np.hstack([self._inputs(columns), others, *mixed])
+        outputs = np.empty((n_rows, self._n_steps, self._runner.n_outputs), self._dtype)
+        for steps, places in self._kept_places or self._places():
+            for pool, own in zip(pools, outputs, strict=True):
+                own[steps] = self._runner(pool.take(places, mode="wrap"), 1)
+
+        values = np.empty((n_rows, n_used, predictions.shape[1]))
+        path = np.empty((n_walks, n_used + 1, predictions.shape[1]))
+        path[:, 0], walks = self._starts, np.arange(n_walks)[:, None]
+        for row, own in enumerate(outputs):
+            path[:, 1:-1] = self._explained(own).reshape(path[:, 1:-1].shape)
+            path[:, -1] = predictions[row]
+            values[row] = np.diff(path, axis=1)[walks, self._turns].mean(axis=0)
+        return values
+
+    def _places(self) -> Iterator[tuple[slice, Array]]:
+        """Yield, for some steps at a time, where in a row's pool each of their inputs lies."""
+        own = np.arange(self._runner.n_inputs)
+        for start in range(0, self._n_steps, self._part):
+            steps = slice(start, min(start + self._part, self._n_steps))
+            walk, turn = np.divmod(np.arange(steps.start, steps.stop), len(self._used) - 1)
+            is_background = self._first_turns[walk] > turn[:, None]
+            places = own + is_background * (len(own) * (1 + walk[:, None] // 2))
+            offset = len(own) + self._others.size
+            for place, joint in self._joints.items():
+                is_mixed, states = joint.state_numbers(walk, turn)
+                places[is_mixed, place] = offset + states[is_mixed]
+                offset += joint.n_states
+            yield steps, places
+
+    def _inputs(self, columns: Columns) -> Array:
+        return self._encoder(columns.values, range(len(columns)), self._dtype)
+
+    def _explained(self, outputs: Array) -> Array:
+        """Turn the network's outputs into the numbers that are explained, (rows, outputs)."""
+        target = self.predictor.record.target
+        if not isinstance(target, Classes):
+            return self.predictor.predictions_from(outputs).reshape(outputs.shape)
+        chances = self.predictor.probabilities_from(outputs)
+        return chances[:, [target.positive]] if len(target.labels) == 2 else chances
+
+
+class _JointFeature:
+    """A feature of several columns. Part-way along a walk, it reads some from each row."""
+
+    def __init__(self, feature: Feature, turns: Array, background: Columns) -> None:
+        """`turns` is (walks, the feature's columns)."""
+        self._encoder, self._columns = Encoder([feature]), columns_read(feature)
+        self._sorted_turns = np.sort(turns, axis=1)
+        # A state for each walk and each number of columns that it has taken, short of all.
+        taken = turns[:, None] <= self._sorted_turns[:, :-1, None]
+        self._taken = taken.reshape(-1, turns.shape[1]).T
+        self.n_states = self._taken.shape[1]
+        self._background = background.take(np.arange(len(background)).repeat(2 * taken.shape[1]))
+
+    def state_numbers(self, walk: Array, turn: Array) -> tuple[Array, Array]:
+        """Return whether the feature is mixed after these turns of these walks, and its state."""
+        n_taken = (self._sorted_turns[walk] <= turn[:, None]).sum(axis=1)
+        n_mixtures = len(self._columns) - 1
+        return (n_taken > 0) & (n_taken <= n_mixtures), walk * n_mixtures + n_taken - 1
+
+    def states(self, columns: Columns, dtype: np.dtype[np.floating]) -> Array:
+        """Return the feature's input in each state, (rows, states)."""
+        values: list[Array | None] = [None] * len(columns.values)
+        for place, taken in zip(self._columns, self._taken, strict=True):
+            own, other = (np.asarray(each.values[place]) for each in (columns, self._background))
+            values[place] = np.where(taken, own[:, None], other).ravel()
+        inputs = self._encoder(values, range(len(columns) * self.n_states), dtype)
+        return inputs.reshape(len(columns), self.n_states)
+
+
+def used_columns(record: Record) -> Array:
+    """Return the positions of the columns that some feature reads."""
+    return np.unique([place for feature in record.features for place in columns_read(feature)])
+
+
+def importances(predictor: Predictor) -> Array:
+    """Return each column's share of the absolute Shapley values, on rows from the marginals."""
+    if predictor not in _importances:
+        rows = marginal_rows(predictor.record, _IMPORTANCE_ROWS, seed=1)
+        values, _ = Explainer(predictor, _IMPORTANCE_SAVING)(rows)
+        _importances[predictor], _ = importance_shares(values, predictor.record)
+    return _importances[predictor].copy()
+
+
+def importance_shares(values: Array, record: Record) -> tuple[Array, Array]:
+    """Return each column's share of values (rows, columns, outputs), and its standard error."""
+    sizes = np.abs(values) / (np.abs(values).max(initial=0) or 1)
+    if not isinstance(record.target, Classes):  # Each target counts alike, whatever its unit.
+        totals = sizes.sum(axis=(0, 1))
+        sizes /= np.where(totals > 0, totals, 1)
+    sizes = sizes.sum(axis=2)
+    total = sizes.sum() or 1
+    shares = sizes.sum(axis=0) / total
+    # The delta method, for a ratio of two sums over the rows.
+    residuals = sizes - shares * sizes.sum(axis=1, keepdims=True)
+    return shares, np.sqrt(np.square(residuals).sum(axis=0)) / total
