@@ -5,6 +5,7 @@ number of them.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +21,21 @@ NAMES = {
     "balanced_accuracy": "balanced accuracy",
     "log_loss": "log loss",
     "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "precision": "precision",
+    "recall": "recall",
     "rmse": "RMSE",
     "mae": "MAE",
     "pinball_loss": "pinball loss",
     "poisson_deviance": "Poisson deviance",
     "r2": "R²",
 }
+_COVERAGE = "coverage_"  # With a quantile's level: the share of the targets at or below it.
+
+
+def name_of(metric: str) -> str:
+    """Return a key of a `Result` in words."""
+    return NAMES.get(metric) or f"share at or below quantile {metric.removeprefix(_COVERAGE)}"
 
 
 def log_losses(true_probabilities: Array) -> Array:
@@ -40,8 +50,9 @@ def pinball_losses(residuals: Array, levels: Array) -> Array:
 
 
 def poisson_deviances(predicted: Array, truth: Array) -> Array:
-    ratios = np.where(truth > 0, truth, 1) / np.maximum(predicted, np.finfo(np.float64).tiny)
-    return np.asarray(2 * (truth * np.log(ratios) - truth + predicted))
+    tiny = np.finfo(np.float64).tiny
+    logs = np.log(np.maximum(truth, tiny)) - np.log(np.maximum(predicted, tiny))
+    return np.asarray(2 * (truth * logs - truth + predicted))
 
 
 def score(
@@ -59,9 +70,9 @@ def score(
     elif metric == "poisson_deviance":
         losses = poisson_deviances(predicted, truth)
     else:
-        losses = np.abs(predicted - truth) ** {"mae": 1, "rmse": 2}[metric]
-    means = np.average(losses, axis=0, weights=weights)
-    return float(np.mean(np.sqrt(means) if metric == "rmse" else means))
+        losses = predicted - truth
+    by_output, power = losses.reshape(len(losses), -1).T, 2 if metric == "rmse" else 1
+    return sum(_power_mean(each, weights, power) / len(by_output) for each in by_output)
 
 
 def constant_guess(
@@ -71,7 +82,7 @@ def constant_guess(
     if n_classes:
         return np.bincount(truth.ravel(), weights, n_classes) / float(weights.sum())
     if not len(levels):
-        return np.asarray(np.average(truth, axis=0, weights=weights))
+        return np.asarray(np.average(truth, axis=0, weights=weights / weights.sum()))
     pairs = zip(*np.broadcast_arrays(truth.T, np.array(levels)[:, None]), strict=True)
     return np.array(
         [np.quantile(y, q[0], weights=weights, method="inverted_cdf") for y, q in pairs]
@@ -96,38 +107,90 @@ class Histogram:
             self.counts = np.add.reduceat(self.counts, starts, axis=1)
 
 
+class ThresholdCurves(NamedTuple):
+    """What predicting the positive class gives at each threshold, from the highest down."""
+
+    selected: Array  # The share of the rows that are predicted positive.
+    recall: Array
+    precision: Array
+    false_positive_rate: Array
+
+    @classmethod
+    def of(cls, histogram: Histogram) -> "ThresholdCurves":
+        """`histogram` counts the negative and the positive rows at each probability."""
+        false, true = histogram.counts[:, ::-1].cumsum(axis=1)
+        every = false + true
+        return cls(every / every[-1], true / true[-1], true / every, false / false[-1])
+
+    @property
+    def roc_auc(self) -> float:
+        return float(
+            np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate))
+        )
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision)
+
+    @property
+    def lift(self) -> Array:
+        """How many times commoner the positive class is among the selected rows than among all."""
+        return np.asarray(self.precision / self.precision[-1])
+
+
 class ClassTally:
-    """Running scores of predicted probabilities, beside those of the best constant guess."""
+    """Running scores of predicted classes, beside those of the best constant guess.
 
-    def __init__(self, n_classes: int) -> None:
+    Precision, recall and the curves are those of the class `positive` against all the others.
+    """
+
+    def __init__(self, n_classes: int, positive: int | None = None) -> None:
         # The last place is for classes that the model does not know.
-        self._rows, self._right = np.zeros((2, n_classes + 1))
+        self._rows, self._right, self._predicted = np.zeros((3, n_classes + 1))
         self._loss = 0.0
-        self._chances = Histogram(2) if n_classes == 2 else None
+        self._positive, self._chances = positive, Histogram(2)
 
-    def add(self, y: Array, probabilities: Array) -> None:
-        """A negative y is a class that the model does not know."""
-        size = len(self._rows)
-        self._rows += np.bincount(y % size, minlength=size)
-        self._right += np.bincount(y[y == probabilities.argmax(axis=1)], minlength=size)
+    def add(
+        self, y: Array, probabilities: Array, predicted: Array, weights: Array | None = None
+    ) -> None:
+        """`y` and `predicted` are class numbers. A negative y is one that the model lacks."""
+        size, weights = len(self._rows), np.ones(len(y)) if weights is None else weights
+        self._rows += np.bincount(y % size, weights, size)
+        self._right += np.bincount(y % size, weights * (y == predicted), size)
+        self._predicted += np.bincount(predicted, weights, size)
         known = np.flatnonzero(y >= 0)
-        self._loss += float(log_losses(probabilities[known, y[known]]).sum())
-        if self._chances and len(known):
-            self._chances.add(probabilities[known, 1], y[known] == 0, y[known] == 1)
+        self._loss += float(weights[known] @ log_losses(probabilities[known, y[known]]))
+        if self._positive is not None and len(y):
+            is_positive = y == self._positive
+            chances = probabilities[:, self._positive]
+            self._chances.add(chances, weights * ~is_positive, weights * is_positive)
 
     def result(self) -> Result:
         known = self._rows[:-1]
-        guessed = np.where(np.arange(len(self._rows)) == known.argmax(), self._rows, 0)
-        model, constant = self._accuracies(self._right), self._accuracies(guessed)
+        is_guess = np.arange(len(self._rows)) == known.argmax()
+        model, constant = self._accuracies(self._right), self._accuracies(is_guess * self._rows)
         if len(known) > 1:
             shares = known[known > 0] / known.sum()
             model["log_loss"] = self._loss / known.sum()
             constant["log_loss"] = float(-shares @ np.log(shares)) + 0.0
-        if self._chances and known.all():
-            negatives, positives = self._chances.counts
-            beaten = np.cumsum(negatives) - negatives / 2
-            model["roc_auc"], constant["roc_auc"] = float(positives @ beaten / known.prod()), 0.5
+        if (curves := self.curves()) and (own := self._positive) is not None:
+            share, (precisions, recalls) = float(curves.precision[-1]), self.by_class()
+            model |= {"roc_auc": curves.roc_auc, "average_precision": curves.average_precision}
+            model |= {"precision": float(precisions[own]), "recall": float(recalls[own])}
+            constant |= {"roc_auc": 0.5, "average_precision": share}
+            constant |= {"precision": share * bool(is_guess[own]), "recall": float(is_guess[own])}
         return {"model": model, "constant": constant}
+
+    def by_class(self) -> tuple[Array, Array]:
+        """Return each class's precision and recall. As in scikit-learn, 0 of 0 is 0."""
+        totals = np.array([self._predicted, self._rows])
+        precisions, recalls = (self._right / np.where(totals > 0, totals, 1))[:, :-1]
+        return precisions, recalls
+
+    def curves(self) -> ThresholdCurves | None:
+        """There are none unless both the positive class and another have occurred."""
+        has_both = self._chances.counts.sum(axis=1).all()
+        return ThresholdCurves.of(self._chances) if has_both else None
 
     def _accuracies(self, right: Array) -> dict[str, float]:
         seen = self._rows > 0
@@ -138,33 +201,64 @@ class ClassTally:
 
 
 class NumberTally:
-    """Running scores of one predicted quantity, beside those of its mean."""
+    """Running scores of one predicted quantity, beside those of the best constant guess.
 
-    def __init__(self) -> None:
-        self._n_rows = 0
-        self._squared = self._absolute = 0.0
-        self._mean = self._spread = 0.0  # The spread is the sum of squares about the mean.
+    `metric` is that of the model's loss, and `levels` are its quantiles, if it predicts any.
+    """
+
+    def __init__(self, metric: str = "rmse", levels: Sequence[float] = ()) -> None:
+        self._levels = tuple(levels)
+        # The distance from any quantile but the median says nothing about its quality.
+        usual = ["rmse", "mae"] if self._levels in ((), (0.5,)) else []
+        self._scores = dict.fromkeys([metric, *usual], 0.0)
+        self._weight = self._mean = self._deviation = 0.0
+        self._at_or_below = np.zeros(len(levels))
         self._truth = Histogram(1)
 
-    def add(self, y: Array, predictions: Array) -> None:
+    def add(self, y: Array, predictions: Array, weights: Array | None = None) -> None:
+        """`predictions` is (rows, levels), or (rows, 1)."""
         if not len(y):
             return
-        self._squared += float(np.square(y - predictions).sum())
-        self._absolute += float(np.abs(y - predictions).sum())
-        total, shift = self._n_rows + len(y), float(y.mean()) - self._mean
-        self._spread += float(y.var()) * len(y) + shift**2 * self._n_rows * len(y) / total
-        self._n_rows, self._mean = total, self._mean + shift * len(y) / total
-        self._truth.add(y, np.ones(len(y)))
+        weights, truth = np.ones(len(y)) if weights is None else weights, y[:, None]
+        if y.min() < 0:
+            self._scores.pop("poisson_deviance", None)
+        shares = np.array([self._weight, weights.sum()]) / (self._weight + weights.sum())
+        for metric, before in self._scores.items():
+            both = np.array([before, score(metric, predictions, truth, weights, self._levels)])
+            self._scores[metric] = _power_mean(both, shares, 2 if metric == "rmse" else 1)
+        # The variance is that within the two parts plus that between them.
+        mean = float(y @ (weights / weights.sum()))
+        parts = np.array([self._deviation, _power_mean(y - mean, weights, 2), mean - self._mean])
+        self._deviation = float(np.hypot.reduce(parts * np.sqrt([*shares, shares.prod()])))
+        self._mean = float(shares @ [self._mean, mean])
+        self._weight += float(weights.sum())
+        if self._levels:
+            self._at_or_below += weights @ (truth <= predictions)
+        self._truth.add(y, weights)
 
     def result(self) -> Result:
-        deviation = float(np.abs(self._truth.values - self._mean) @ self._truth.counts[0])
-
-        def scores(squared: float, absolute: float) -> dict[str, float]:
-            found = {"rmse": (squared / self._n_rows) ** 0.5, "mae": absolute / self._n_rows}
-            varies = len(self._truth.values) > 1
-            return found | ({"r2": round(1 - squared / self._spread, 12) + 0.0} if varies else {})
-
-        return {
-            "model": scores(self._squared, self._absolute),
-            "constant": scores(self._spread, deviation),
+        truth, [counts] = self._truth.values[:, None], self._truth.counts
+        guess = constant_guess(truth, counts, levels=self._levels)
+        model = dict(self._scores)
+        constant = {
+            metric: score(metric, guess[None], truth, counts, self._levels) for metric in model
         }
+        if "rmse" in model:
+            constant["rmse"] = self._deviation
+            if len(truth) > 1:
+                ratio = model["rmse"] / self._deviation
+                model["r2"], constant["r2"] = round(1 - ratio * ratio, 12) + 0.0, 0.0
+        if "pinball_loss" in model:
+            for scores, below in (model, self._at_or_below), (constant, counts @ (truth <= guess)):
+                pairs = zip(self._levels, (below / self._weight).tolist(), strict=True)
+                scores |= {f"{_COVERAGE}{level:g}": share for level, share in pairs}
+        return {"model": model, "constant": constant}
+
+
+def _power_mean(values: Array, weights: Array, power: int) -> float:
+    """Return the weighted mean of |values|, or its root mean square, with no overflow."""
+    largest = float(np.abs(values).max())
+    if not 0 < largest < np.inf:
+        return largest
+    mean = np.average(np.abs(values / largest) ** power, weights=weights)
+    return largest * float(mean ** (1 / power))

@@ -1,11 +1,15 @@
+import base64
 import re
 from html.parser import HTMLParser
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 import polars as pl
 import pytest
+from sklearn import metrics
 
 import densekit as dk
+from densekit.cli import main
 from densekit.report import write_report
 
 NAME, LABEL = "<script>alert(1)</script>", '"><img src=x onerror=alert(2)>'
@@ -15,19 +19,24 @@ QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 class Page(HTMLParser):
     def __init__(self, model, X, y, folder):
         super().__init__()
-        self.tags, self.sources, self.texts = set(), [], []
+        self.tags, self.sources, self.texts, self.descriptions = set(), [], [], []
         write_report(model, X, y, folder / "report.html")
         self.feed((folder / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         self.sources += [value for name, value in attrs if name in ("src", "href")]
+        self.descriptions += [value for name, value in attrs if name == "alt"]
 
     def handle_data(self, data):
         self.texts.append(data)
 
     def number_after(self, text):
-        return float(self.texts[self.texts.index(text) + 1])
+        return float(self.texts[self.texts.index(text) + 1].removesuffix("%"))
+
+    def drawn_texts(self):
+        pictures = (fromstring(base64.b64decode(s.partition(",")[2])) for s in self.sources)
+        return [text for picture in pictures for text in picture.itertext()]
 
     def says(self, pattern):
         return any(re.search(pattern, text) for text in self.texts)
@@ -43,9 +52,9 @@ def test_names_and_labels_stay_text_and_nothing_is_fetched(tmp_path):
     X, y = table(0)
     labels = pl.Series(NAME + "?", np.where(y > 0, LABEL, "no"))
     page = Page(dk.TabularClassifier(**QUICK).fit(X, labels), X, labels, tmp_path)
-    assert {NAME, LABEL, "Confusion matrix", "Calibration", "Learning curves"} <= set(page.texts)
+    assert {LABEL, "Confusion matrix"} <= set(page.texts) and NAME in page.drawn_texts()
     assert "script" not in page.tags
-    assert len(page.sources) == 2
+    assert {"ROC curve", "Precision-recall curve", "Lift curve"} <= set(page.descriptions)
     assert all(source.startswith("data:image/svg+xml;base64,") for source in page.sources)
 
 
@@ -53,19 +62,59 @@ def test_the_training_table_is_scored_out_of_fold_and_other_rows_as_they_are(tmp
     model = dk.TabularRegressor(**QUICK).fit(*table(0))
     page = Page(model, *table(0), tmp_path)
     assert page.says("not trained on it")
-    score = page.number_after("Root mean squared error")
-    assert score == pytest.approx(model.validation_["score"], rel=1e-3)
-    # Shuffling the signal adds twice its variance to the squared error.
-    assert page.number_after(NAME) == pytest.approx((1 + 2 * 9) ** 0.5 - 1, rel=0.2)
-    assert abs(page.number_after("noise")) < 0.1
+    score = page.number_after("RMSE")
+    assert score == pytest.approx(model.validation_["score"], rel=1e-2)
+    assert re.search(rf"Importance: {re.escape(NAME)} 9\d\.\d%; noise", "".join(page.descriptions))
 
     X, y = table(1)
     page = Page(model, X, y, tmp_path)
     assert page.says("rows given for this report")
     actual = np.sqrt(np.mean((model.predict(X) - y) ** 2))
-    assert page.number_after("Root mean squared error") == pytest.approx(actual, rel=1e-3)
+    assert page.number_after("RMSE") == pytest.approx(actual, rel=1e-2)
 
 
 def test_a_loaded_model_says_that_its_training_rows_would_flatter_it(tmp_path):
     dk.save(dk.TabularRegressor(**QUICK).fit(*table(0)), tmp_path / "model.safetensors")
     assert Page(dk.load(tmp_path / "model.safetensors"), *table(0), tmp_path).says("flatter")
+
+
+def test_the_page_is_about_the_rare_class_and_counts_rows_without_class_weights(tmp_path):
+    X, y = table(0)
+    labels = np.where(y > 4, "bad", "good")
+    model = dk.TabularClassifier(class_weight="balanced", **QUICK).fit(X, labels)
+    page, chances = Page(model, X, labels, tmp_path), model.held_out_predictions_[:, 0]
+    assert page.says(f'is "bad" in {np.mean(y > 4):.1%}') and page.says('probability of "bad"')
+    precision = metrics.precision_score(y > 4, chances > 0.5)
+    assert page.number_after("Precision") == pytest.approx(100 * precision, abs=0.06)
+
+
+def test_the_page_follows_the_threshold(tmp_path):
+    X, y = table(0)
+    model = dk.TabularClassifier(threshold=0.9, **QUICK).fit(X, y > 0)
+    X, y = table(1)
+    recall = metrics.recall_score(y > 0, model.predict(X))
+    assert Page(model, X, y > 0, tmp_path).number_after("Recall") == pytest.approx(
+        100 * recall, 0.01
+    )
+
+
+def test_several_quantiles_of_a_tiny_target_are_reported_without_exponents(tmp_path):
+    X, y = table(0)
+    X = X.with_columns(y=1e-5 * y)
+    model = dk.TabularRegressor(loss="quantile", quantile=[0.1, 0.5, 0.9], **QUICK).fit(X, "y")
+    page = Page(model, X, "y", tmp_path)
+    assert page.number_after("Pinball loss") == pytest.approx(model.validation_["score"], rel=1e-2)
+    assert page.number_after("Share at or below quantile 0.9") == pytest.approx(90, abs=7)
+    assert not re.search(r"\de[-−+]?\d", " ".join(page.texts + page.drawn_texts()))
+
+
+@pytest.mark.parametrize(
+    ("options", "claim"), [("", "by cross-validation. Each of"), ("--checkpoint c", "set aside")]
+)
+def test_the_command_says_which_rows_it_used(options, claim, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = table(0)
+    X.with_columns(y=y).write_csv("a.csv")
+    with pytest.raises(SystemExit):
+        main(f"fit a.csv --target y --out m --effort fast --report r.html {options}".split())
+    assert claim in (tmp_path / "r.html").read_text(encoding="utf-8")

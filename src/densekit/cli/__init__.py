@@ -10,6 +10,7 @@ import typer
 import densekit
 from densekit.cli.approximate import approximate
 from densekit.cli.evaluate import evaluate
+from densekit.cli.explain import explain
 from densekit.cli.export import export
 from densekit.cli.fit import fit
 from densekit.cli.inspect import inspect
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fit, predict, evaluate, inspect, export):
+for command in (fit, predict, evaluate, explain, inspect, export):
     app.command()(command)
 # An expression may start with a minus sign, and "-sinh(x)" must not be read as holding -h.
 app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(

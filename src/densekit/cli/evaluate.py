@@ -25,9 +25,10 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a model on a table whose targets are known."""
+    from densekit.cli.inspect import decision_facts, say_decision
     from densekit.formats.model_file import read_record
     from densekit.messages import counted, left_out
-    from densekit.metrics import NAMES
+    from densekit.metrics import name_of
     from densekit.prediction import Predictor
     from densekit.prediction.evaluation import Evaluation, target_names
     from densekit.prediction.inputs import InputReader
@@ -50,10 +51,12 @@ def evaluate(
     say_notices([*left_out(n_without), *notices], aside=json)
     if json:
         facts = {"rows": evaluation.n_rows, "rows_without_target": n_without, "targets": by_target}
+        facts |= decision_facts(record)
         say_json(facts | {"notices": [notice.text for notice in notices]})
         return
+    say_decision(record)
     for name, result in by_target.items():
         pairs = [(key, value, result["constant"][key]) for key, value in result["model"].items()]
-        rows = [(NAMES[key], figure(ours), figure(constant)) for key, ours, constant in pairs]
+        rows = [(name_of(key), figure(ours), figure(constant)) for key, ours, constant in pairs]
         say()
         say_rows([(name, "model", "constant guess"), *rows])

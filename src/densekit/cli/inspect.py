@@ -10,9 +10,18 @@ if TYPE_CHECKING:
     from densekit.spec.architecture import Architecture
     from densekit.spec.record import Record
 
+# Each held-out metric's loss, as --loss spells it.
+_LOSSES = {
+    "log_loss": "log_loss",
+    "rmse": "squared_error",
+    "mae": "absolute_error",
+    "poisson_deviance": "poisson",
+    "pinball_loss": "quantile",
+}
+
 
 def inspect(model: options.Model, json: options.Json = False) -> None:
-    """Describe a model: its target, columns, networks and score."""
+    """Describe a model: its target, loss, columns, networks and score."""
     from densekit.cli import describe, surrogate
     from densekit.formats.model_file import read_record
     from densekit.messages import counted, listed
@@ -31,6 +40,10 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
     else:
         predicted = listed(facts["target"]) or "a class"
         say(f"Predicts {predicted}, among {listed(facts['classes'], 10)}.")
+    if facts["loss"]:
+        levels = ", ".join(f"{level:g}" for level in facts["quantiles"])
+        say(f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] == 'quantile')}.")
+    say_decision(record)
     if record.schema:
         describe.say_validation(record.tabular.validation)
         say()
@@ -44,9 +57,27 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
     say_rows([(f"{count} ×", layers) for layers, count in Counter(facts["networks"]).items()])
 
 
+def decision_facts(record: "Record") -> dict[str, Any]:
+    """The positive label and the threshold of a model of two classes; nothing for any other."""
+    from densekit.spec.record import Classes
+
+    target = record.target
+    if not isinstance(target, Classes) or target.multilabel or len(target.labels) != 2:
+        return {}
+    return {"positive": target.texts[target.positive], "threshold": target.threshold}
+
+
+def say_decision(record: "Record") -> None:
+    from densekit.messages import quoted
+
+    if facts := decision_facts(record):
+        name, threshold = quoted(facts["positive"]), facts["threshold"]
+        say(f"The positive class, {name}, is predicted above a threshold of {threshold:.4g}.")
+
+
 def _facts(record: "Record") -> dict[str, Any]:
     from densekit.prediction.inputs import input_names, output_names
-    from densekit.spec.record import Classes
+    from densekit.spec.record import Classes, Quantities
 
     architectures = [member.network.architecture for member in record.members]
     target = record.target
@@ -59,7 +90,9 @@ def _facts(record: "Record") -> dict[str, Any]:
         "networks": [_layers(architecture) for architecture in architectures],
         "input_names": input_names(record),
         "validation": vars(record.tabular.validation) if record.schema else None,
-    }
+        "loss": _LOSSES[record.tabular.validation.metric] if record.schema else None,
+        "quantiles": target.quantiles if isinstance(target, Quantities) else (),
+    } | decision_facts(record)
 
 
 def _layers(architecture: "Architecture") -> str:

@@ -24,6 +24,7 @@ from densekit.spec.details import Intervals, TabularDetails
 from densekit.spec.features import Pair, Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.schema import Kind
 
 METADATA_KEY = "densekit"
 CHECKSUM_KEY = "sha256"
@@ -132,6 +133,8 @@ def check_record(record: Record) -> None:
             raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
     if intervals := _intervals_of(record):
         _check_intervals(intervals, record, n_columns)
+    if isinstance(record.details, TabularDetails):
+        _check_marginals(record)
     for name, numbers in _numbers(record):
         if not np.isfinite(numbers).all():
             raise ValueError(f"{name} holds a value that is not finite")
@@ -161,6 +164,21 @@ def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> No
         fits.append(intervals.spreads is not None and bool(intervals.spreads.all()))
     if not all(fits):
         raise ValueError("its intervals do not fit its columns and targets")
+
+
+def _check_marginals(record: Record) -> None:
+    columns = record.schema.columns if record.schema else ()
+    for marginal in record.tabular.marginals:
+        values = marginal.values
+        fits = marginal.column in range(len(columns)) and 0 <= marginal.missing <= 1
+        fits = fits and values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
+        if fits and (column := columns[marginal.column]).kind not in (Kind.NUMBER, Kind.DATE):
+            fits = (
+                column.kind is not Kind.IGNORED
+                and 0 <= values.min() <= values.max() < column.n_codes
+            )
+        if not (fits and np.isfinite(values).all()):
+            raise ValueError("its marginals do not fit its columns")
 
 
 def _networks(record: Record) -> list[Network]:

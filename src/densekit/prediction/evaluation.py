@@ -1,5 +1,6 @@
 """A model's scores on known targets, beside those of the best constant guess."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,12 @@ from densekit.messages import Notice, counted, listed
 from densekit.metrics import ClassTally, NumberTally, Result
 from densekit.prediction import Predictor
 from densekit.prediction.inputs import output_names
-from densekit.spec.record import Classes, Record
-from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Column, Kind, Schema
-from densekit.tables import Table, read_columns
+from densekit.prediction.predictor import decide
+from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.schema import Schema
+from densekit.tables import Table, read_columns, read_target
 from densekit.tables.parse.conventions import ANY_NUMBER
+from densekit.tables.parse.text import as_text, strip, without_missing
 
 _MOST_UNSEEN = 10_000
 
@@ -24,21 +27,27 @@ def target_names(record: Record, table: Table) -> list[str]:
     return table.select(names, "with the true values (--target names another)")
 
 
+def number_tallies(record: Record) -> list[NumberTally]:
+    """Return a tally for each target of a model of numbers, by the loss that it was trained on."""
+    levels = record.target.quantiles if isinstance(record.target, Quantities) else ()
+    metric = record.tabular.validation.metric if record.schema else "rmse"
+    return [NumberTally(metric, levels) for _ in range(record.n_outputs // max(len(levels), 1))]
+
+
 class Evaluation:
     """A model's scores on a table, which it takes chunk by chunk."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._target = predictor, predictor.record.target
-        target, count = self._target, predictor.record.n_outputs
-        self._levels: tuple[str, ...] = ()
-        self._tallies: list[ClassTally | NumberTally]
+        self._predictor, target = predictor, predictor.record.target
+        self._classes = target if isinstance(target, Classes) and not target.multilabel else None
+        self._tallies: Sequence[ClassTally | NumberTally]
         if not isinstance(target, Classes):
-            self._tallies = [NumberTally() for _ in range(count)]
+            self._tallies = number_tallies(predictor.record)
         elif target.multilabel:
-            self._tallies = [ClassTally(2) for _ in range(count)]
+            self._tallies = [ClassTally(2, positive=1) for _ in target.labels]
         else:
-            self._levels = tuple(target.texts)
-            self._tallies = [ClassTally(len(self._levels))]
+            count = len(target.labels)
+            self._tallies = [ClassTally(count, target.positive if count == 2 else None)]
         self._names: list[str] = []
         self._unseen: set[str] = set()
         self._n_unseen = self.n_rows = 0
@@ -48,37 +57,49 @@ class Evaluation:
             wanted = counted(len(self._tallies), "column")
             raise table.error(f"the model predicts {wanted}. Give each a --target.")
         self._names = self._names or names
-        if self._levels:
-            self._add_labels(X, table, names[0])
+        if self._classes:
+            self._add_labels(X, replace(table, frame=table.frame[names]), self._classes)
             return
         schema = Schema(tuple(replace(ANY_NUMBER, name=name) for name in names))
         truth = np.array(read_columns(table, schema).values, np.float64)
         present = ~np.isnan(truth).any(axis=0)
-        is_labels = isinstance(self._target, Classes)
+        if not present.any():
+            return
+        is_labels = isinstance(self._predictor.record.target, Classes)
         guess = self._predictor.probabilities if is_labels else self._predictor.predict
-        guesses = guess(X).reshape(len(table), -1)[present]
-        self.n_rows += len(guesses)
-        for tally, y, guessed in zip(self._tallies, truth[:, present], guesses.T, strict=True):
-            if is_labels:
-                y, guessed = (y > 0).astype(int), np.c_[1 - guessed, guessed]
-            tally.add(y, guessed)
+        guesses = guess(X).reshape(len(table), len(names), -1)[present].swapaxes(0, 1)
+        self.n_rows += int(present.sum())
+        for tally, y, own in zip(self._tallies, truth[:, present], guesses, strict=True):
+            if isinstance(tally, NumberTally):
+                tally.add(y, own)
+            else:
+                tally.add((y > 0).astype(int), np.c_[1 - own, own], (own[:, 0] > 0.5).astype(int))
 
-    def _add_labels(self, X: Any, table: Table, name: str) -> None:
-        columns = read_columns(table, Schema((Column(name, Kind.CATEGORY, levels=self._levels),)))
-        codes = np.asarray(columns.values[0])
-        present = codes != MISSING_CODE
-        y = codes[present] - FIRST_LEVEL_CODE
-        self._tallies[0].add(y, self._predictor.probabilities(X)[present])
-        self.n_rows += len(y)
-        self._n_unseen += int((y < 0).sum())
+    def _add_labels(self, X: Any, labels: Table, classes: Classes) -> None:
+        texts = strip(as_text(labels.frame.to_series()))
+        if texts.null_count() == len(texts):
+            return
+        target, _ = read_target(labels, "classification").recoded(classes.labels)
+        # A word such as "n/a" is a missing label, unless it is one of the model's classes.
+        is_unseen = target.present & (target.values < 0)
+        is_unseen &= without_missing(texts).is_not_null().to_numpy()
+        present = is_unseen | (target.values >= 0)
+        chances = self._predictor.probabilities(X)[present]
+        [tally] = self._tallies
+        assert isinstance(tally, ClassTally)
+        tally.add(target.values[present], chances, decide(classes, chances))
+        self.n_rows += len(chances)
+        self._n_unseen += int(is_unseen.sum())
         if len(self._unseen) < _MOST_UNSEEN:
-            self._unseen.update(*columns.unseen.values())
+            self._unseen.update(texts.filter(is_unseen).unique())
 
     def by_target(self, source: str) -> dict[str, Result]:
         if self.n_rows == self._n_unseen:
             problem = "no row has a target: every value is missing or NaN."
-            if self._levels:
-                problem = f"no row has one of the model's classes, {listed(self._levels, 5)}."
+            if self._classes:
+                problem = (
+                    f"no row has one of the model's classes, {listed(self._classes.texts, 5)}."
+                )
             raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
         return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from densekit.prediction.importance import Importances, ImportanceTally
 from densekit.prediction.predictor import column_names
 from densekit.prediction.shapley import Explainer
 from densekit.spec.arrays import Array
@@ -35,17 +36,31 @@ class Explanation:
         record = explainer.predictor.record
         assert record.schema is not None
         chunks = [read_columns(X, record.schema) for X in inputs]
-        values = np.concatenate([explainer(columns)[0] for columns in chunks])
+        values = np.concatenate([explainer(columns) for columns in chunks])
         bases, target = np.tile(explainer.base_values, (len(values), 1)), record.target
         if target.flat if isinstance(target, Quantities) else values.shape[2] == 1:
             values, bases = values[..., 0], bases[..., 0]
         names = [column.name for column in record.schema.columns]
-        return cls(values, bases, names, explained_names(record), record, chunks)
+        return cls(values, bases, names, _names(record), record, chunks)
 
     @property
     def by_output(self) -> Array:
         """The values as (rows, columns, outputs), even if there is one output."""
         return self.values.reshape(*self.values.shape[:2], len(self.output_names))
+
+    @property
+    def importances(self) -> Importances:
+        """Each column's share of these rows' absolute values."""
+        return ImportanceTally(self._record).add(self.by_output).result()
+
+    @property
+    def output_titles(self) -> list[str]:
+        """The outputs in words, for an axis or a heading."""
+        return _titles(self._record)
+
+    @property
+    def is_probability(self) -> bool:
+        return isinstance(self._record.target, Classes)
 
     @property
     def data(self) -> Array:
@@ -62,7 +77,7 @@ class Explanation:
         )
 
 
-def explained_names(record: Record) -> list[str]:
+def _names(record: Record) -> list[str]:
     """Return the names that `densekit predict` gives to the outputs that are explained."""
     target = record.target
     if not isinstance(target, Classes):
@@ -71,8 +86,7 @@ def explained_names(record: Record) -> list[str]:
     return [names[target.positive]] if len(names) == 2 else names
 
 
-def output_titles(record: Record) -> list[str]:
-    """Return the outputs that are explained, in words for an axis or a heading."""
+def _titles(record: Record) -> list[str]:
     target = record.target
     if isinstance(target, Classes):
         start = f"probability that {target.name} is" if target.name else "probability of"

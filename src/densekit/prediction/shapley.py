@@ -22,27 +22,22 @@ from densekit.tables import Columns
 from densekit.tables.schema.encoding import Encoder
 
 _BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
-_IMPORTANCE_ROWS, _IMPORTANCE_SAVING = 256, 4  # Means over rows need a smaller background.
 _BLOCK_VALUES = 2**21  # Held at a time, for a block of rows.
 _PART_VALUES = 2**17  # Inputs that are gathered at a time, so that they stay in the cache.
 
-# What has been worked out for a predictor, for as long as it lives.
 _explainers: "WeakKeyDictionary[Predictor, Explainer]" = WeakKeyDictionary()
-_importances: "WeakKeyDictionary[Predictor, Array]" = WeakKeyDictionary()
 
 
 class Explainer:
     """Computes Shapley values against a background that depends on the model alone."""
 
-    def __init__(self, predictor: Predictor, saving: int = 1) -> None:
-        """The background is `saving` times smaller than usual."""
+    def __init__(self, predictor: Predictor, n_background: int = 0) -> None:
         self.predictor, record = predictor, predictor.record
         self._dtype = record.members[0].network.dtype
         self._runner = Runner(record.members, self._dtype, frozen=True)
         self._encoder = Encoder(record.features)
         self._used = used_columns(record)
-        size = int(np.clip(_BACKGROUND_CELLS // len(self._used), *_BACKGROUND_ROWS))
-        self.background = marginal_rows(record, max(size // saving, 8), seed=0)
+        self.background = marginal_rows(record, n_background or background_size(record), seed=0)
         self._others = self._inputs(self.background)
         self._starts = self._explained(self._runner(self._others, 1)).repeat(2, axis=0)
         self.base_values = self._starts.mean(axis=0)
@@ -70,8 +65,8 @@ class Explainer:
             _explainers[predictor] = cls(proxy(predictor))
         return _explainers[predictor]
 
-    def __call__(self, columns: Columns) -> tuple[Array, Array]:
-        """Return the values (rows, columns, outputs) and the predictions that they add up to."""
+    def __call__(self, columns: Columns) -> Array:
+        """Return the values, (rows, columns, outputs)."""
         predictions = self._explained(self.predictor.outputs(columns))
         values = np.zeros((len(columns), len(columns.values), predictions.shape[1]))
         n_threads = max(min(thread_count(self.predictor.n_jobs), len(columns)), 1)
@@ -92,7 +87,7 @@ class Explainer:
                 starts.clear()  # Ctrl-C stops the other threads too.
 
         share(work, n_threads)
-        return values, predictions
+        return values
 
     def _values(self, columns: Columns, predictions: Array) -> Array:
         n_rows, (n_walks, n_used) = len(columns), self._turns.shape
@@ -175,24 +170,5 @@ def used_columns(record: Record) -> Array:
     return np.unique([place for feature in record.features for place in columns_read(feature)])
 
 
-def importances(predictor: Predictor) -> Array:
-    """Return each column's share of the absolute Shapley values, on rows from the marginals."""
-    if predictor not in _importances:
-        rows = marginal_rows(predictor.record, _IMPORTANCE_ROWS, seed=1)
-        values, _ = Explainer(predictor, _IMPORTANCE_SAVING)(rows)
-        _importances[predictor], _ = importance_shares(values, predictor.record)
-    return _importances[predictor].copy()
-
-
-def importance_shares(values: Array, record: Record) -> tuple[Array, Array]:
-    """Return each column's share of values (rows, columns, outputs), and its standard error."""
-    sizes = np.abs(values) / (np.abs(values).max(initial=0) or 1)
-    if not isinstance(record.target, Classes):  # Each target counts alike, whatever its unit.
-        totals = sizes.sum(axis=(0, 1))
-        sizes /= np.where(totals > 0, totals, 1)
-    sizes = sizes.sum(axis=2)
-    total = sizes.sum() or 1
-    shares = sizes.sum(axis=0) / total
-    # The delta method, for a ratio of two sums over the rows.
-    residuals = sizes - shares * sizes.sum(axis=1, keepdims=True)
-    return shares, np.sqrt(np.square(residuals).sum(axis=0)) / total
+def background_size(record: Record) -> int:
+    return int(np.clip(_BACKGROUND_CELLS // len(used_columns(record)), *_BACKGROUND_ROWS))

@@ -1,114 +1,100 @@
-"""The figures behind a report: predictions beside the truth, and what each column is worth."""
+"""The figures behind a report: predictions beside the truth, and some rows' explanations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from densekit import metrics
-from densekit.engine.cpu.encoder import Encoder
-from densekit.engine.cpu.runner import Runner
+from densekit.errors import InputError
 from densekit.prediction import Predictor
+from densekit.prediction.explanation import Explanation
+from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
-from densekit.spec.features import columns_read
 from densekit.spec.record import Classes, Record
-from densekit.tables import Columns
+from densekit.tables.io.sources import is_source
+from densekit.tables.schema.roles import split_frame
 from densekit.tabular.problem import digest, read_more
 from densekit.tabular.result import HeldOut
 
-_IMPORTANCE_WORK = 1e11  # Multiply-adds in a few seconds.
-_FEWEST_ROWS, _MOST_ROWS = 50, 10_000
+_EXPLAINING_WORK = 2e11  # Multiply-adds in a few seconds.
+_FEWEST_EXPLAINED, _MOST_EXPLAINED = 50, 600
+_MOST_BACKGROUND = 64  # Enough for a dot in a picture.
+_FEWEST_RARE = 10  # Rows of a class, for its curves to say anything.
+
+
+class Basis(Enum):
+    """Where a report's predictions come from."""
+
+    OUT_OF_FOLD = auto()  # The teacher's, on the rows that it was validated on.
+    SET_ASIDE = auto()  # The model's, on the rows that a streamed fit held out.
+    GIVEN = auto()  # The model's, on rows that it may have been trained on.
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """`predicted` has a column for each label or target; `truth` has codes, or the same shape."""
+    """`predicted` has a column for each label or output; `truth` has codes, or a column a target.
+
+    Of two classes, the positive one in `record` is the `focus`: that which the page is about.
+    """
 
     record: Record
-    held_out: bool
+    basis: Basis
     predicted: Array
     truth: Array
     weights: Array
-    importance: dict[str, float]  # The rise in the metric when the column is shuffled.
-
-    @property
-    def score(self) -> float:
-        return metrics.score(
-            self.record.tabular.validation.metric, self.predicted, self.truth, self.weights
-        )
-
-    @property
-    def constant(self) -> float:
-        """The score of always giving the same answer."""
-        if self.held_out:
-            return float(self.record.tabular.validation.constant)
-        n_classes = self.predicted.shape[1] if self.truth.ndim == 1 else 0
-        guess = metrics.constant_guess(self.truth, self.weights, n_classes)
-        guesses = np.broadcast_to(guess, self.predicted.shape)
-        return metrics.score(
-            self.record.tabular.validation.metric, guesses, self.truth, self.weights
-        )
+    explanation: Explanation  # Of a random sample of the rows.
+    focus: int
 
 
-def gather(predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any) -> Evidence:
-    record = predictor.record
-    assert record.schema is not None
-    labels = record.target.labels if isinstance(record.target, Classes) else None
-    columns, target = read_more(X, y, record.schema, labels, record.n_outputs, "y")
-    fair = held_out is not None and held_out.digest == digest(columns, target.values)
-    if held_out is None or not fair:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))
-        held_out = HeldOut(
-            rows, predictor.outputs(columns)[rows], target.present.astype(np.float64), "", rows
-        )
-    rows = held_out.rows
-    return Evidence(
-        record,
-        fair,
-        _predicted(predictor, held_out.outputs),
-        target.values[rows],
-        held_out.weights[rows],
-        _importance(predictor, [(rows, record.members)], columns, target.values, held_out.weights),
+def gather(
+    predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any, basis: Basis
+) -> Evidence:
+    """`basis` says what the rows are, if they are not those of `held_out`."""
+    record, target, rng = predictor.record, predictor.record.target, np.random.default_rng(0)
+    assert record.schema is not None and target is not None
+    if is_source(X):
+        raise InputError("A report needs a frame or an array. Read a file with dk.read_table.")
+    X, y, _ = split_frame(X, y, {}, {})
+    labels = target.labels if isinstance(target, Classes) else None
+    n_targets = record.n_outputs // max(len(getattr(target, "quantiles", ())), 1)
+    columns, truth = read_more(X, y, record.schema, labels, n_targets, "y")
+    if held_out is not None and held_out.digest == digest(columns, truth.values):
+        basis, rows, outputs = Basis.OUT_OF_FOLD, held_out.rows, held_out.outputs
+        # Class weights would hide how rare a class is, and so overstate its precision.
+        is_reweighted = record.tabular.options.get("class_weight") is not None
+        weights = np.ones(len(rows)) if is_reweighted else held_out.weights[rows]
+    else:
+        rows = np.flatnonzero(truth.present)
+        outputs, weights = predictor.outputs(columns)[rows], np.ones(len(rows))
+    focus = 0
+    if isinstance(target, Classes):
+        predicted = predictor.probabilities_from(outputs)
+        focus = _focus(record, target, truth.values[rows])
+        if len(target.labels) == 2:
+            record = replace(record, target=replace(target, positive=focus))
+    else:
+        predicted = predictor.predictions_from(outputs).reshape(outputs.shape)
+    explainer = Explainer(
+        Predictor(record, predictor.n_jobs), min(background_size(record), _MOST_BACKGROUND)
     )
+    sample = rng.permutation(np.flatnonzero(truth.present))[: _n_explained(explainer)]
+    explanation = Explanation.of(explainer, [columns.take(sample)])
+    return Evidence(record, basis, predicted, truth.values[rows], weights, explanation, focus)
 
 
-def _predicted(predictor: Predictor, outputs: Array) -> Array:
-    if isinstance(predictor.record.target, Classes):
-        return predictor.probabilities_from(outputs)
-    return predictor.predictions_from(outputs).reshape(outputs.shape)
+def _focus(record: Record, target: Classes, codes: Array) -> int:
+    """Return the class that the user chose, by name or by a threshold, or else the rare one."""
+    is_named = record.tabular.options.get("pos_label") is not None
+    if len(target.labels) == 2 and (is_named or target.threshold != 0.5):
+        return target.positive
+    counts = np.bincount(codes, minlength=len(target.labels))
+    enough = 1 if len(counts) == 2 else min(_FEWEST_RARE, counts.max())
+    return int(min(np.flatnonzero(counts >= enough)[::-1], key=counts.__getitem__))
 
 
-def _importance(
-    predictor: Predictor,
-    panels: Sequence[Any],
-    columns: Columns,
-    truth: Array,
-    weights: Array,
-) -> dict[str, float]:
-    record, dtype = predictor.record, np.dtype(np.float32)
-    sources = np.array([columns_read(feature)[0] for feature in record.features])
-    used = np.unique(sources)
-    work = len(used) * sum(m.network.architecture.n_parameters for p in panels for m in p[1])
-    size = int(np.clip(_IMPORTANCE_WORK / work, _FEWEST_ROWS, _MOST_ROWS // len(panels)))
-    rng, encoder = np.random.default_rng(0), Encoder(record.features)
-    parts = []
-    for rows, members in panels:
-        some = columns.take(rows[:size])
-        inputs = encoder(some.values, range(len(some)), dtype)
-        parts.append((Runner(members, dtype, frozen=True), inputs, rng.permutation(inputs)))
-    chosen = np.concatenate([rows[:size] for rows, _ in panels])
-
-    def score(shuffled: Array) -> float:
-        outputs = [
-            runner(np.where(shuffled, others, inputs), predictor.n_jobs)
-            for runner, inputs, others in parts
-        ]
-        predicted = _predicted(predictor, np.concatenate(outputs))
-        return metrics.score(
-            record.tabular.validation.metric, predicted, truth[chosen], weights[chosen]
-        )
-
-    plain = score(sources < 0)
-    names = [column.name for column in columns.schema.columns]
-    return {names[column]: score(sources == column) - plain for column in used}
+def _n_explained(explainer: Explainer) -> int:
+    record = explainer.predictor.record
+    n_parameters = sum(member.network.architecture.n_parameters for member in record.members)
+    work = 2 * len(explainer.background) * len(used_columns(record)) * n_parameters
+    return int(np.clip(_EXPLAINING_WORK / work, _FEWEST_EXPLAINED, _MOST_EXPLAINED))

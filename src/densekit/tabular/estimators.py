@@ -19,8 +19,9 @@ from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
 from densekit.prediction.explanation import Explanation
+from densekit.prediction.importance import model_importances
 from densekit.prediction.inputs import InputReader, joined
-from densekit.prediction.shapley import Explainer, importances
+from densekit.prediction.shapley import Explainer
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_row
@@ -201,7 +202,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the mean absolute Shapley value. It is computed on first use."""
-        return importances(self._ready())
+        return model_importances(self._ready()).shares.copy()
 
     def notices(self, X: Any) -> list[str]:
         """Return sentences on these rows' unseen categories and values far outside the training."""

@@ -1,0 +1,241 @@
+"""Pictures of a tabular model's reasons: one row's, the columns' importance, a column's effect."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from densekit.errors import InputError
+from densekit.messages import counted, listed, quoted
+from densekit.plots import canvas
+from densekit.plots.canvas import BLUE, GREY, ORANGE
+from densekit.plots.numbers import (
+    cell_number,
+    percentage,
+    plain_number,
+    plain_ticks,
+    short_name,
+    wrapped_label,
+)
+from densekit.prediction.explanation import MISSING, Explanation
+from densekit.prediction.importance import Importances, model_importances
+from densekit.spec.arrays import Array
+
+_MOST_DOTS, _MOST_LEVELS, _TREND_BINS = 2_000, 12, 16
+_WIDTH, _BAR_HEIGHT, _MARGIN = 7.5, 0.3, 1.2  # In inches.
+
+
+def explanation(
+    found: Explanation,
+    row: int = 0,
+    *,
+    output: int = 0,
+    top: int = 12,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Figure:
+    """Draw a waterfall from the base value to one row's prediction, largest effects first."""
+    row, output = canvas.position(row, "row", len(_checked(found).values)), _output(found, output)
+    values = found.by_output[row, :, output]
+    base = found.base_values.reshape(len(found.values), -1)[row, output]
+    order = np.argsort(-np.abs(values), kind="stable")[: max(np.count_nonzero(values), 1)]
+    shown, rest = order[: _count(top)], order[top:]
+    names = [_setting(found.feature_names[place], found.cells(place)[row]) for place in shown]
+    steps = values[shown]
+    if len(rest):
+        names.append(counted(len(rest), "other column"))
+        steps = np.append(steps, values[rest].sum())
+    ends, factor = base + np.cumsum(steps), 100 if found.is_probability else 1
+    written = percentage if found.is_probability else lambda value: plain_number(value, 4)
+
+    ax = canvas.single_axes(ax, title, _size(len(names) + 2))
+    places, colours = np.arange(len(names)) + 1, [ORANGE if step > 0 else BLUE for step in steps]
+    ax.barh(places, steps, 0.65, ends - steps, color=colours)
+    ax.vlines([base, *ends], [0, *places], [*places, len(names) + 1], GREY, linewidth=0.8)
+    ax.plot([base, ends[-1]], [0, len(names) + 1], "o", color="black", markersize=5)
+    texts = [f"{'+' * (step > 0)}{plain_number(factor * step)}" for step in steps.tolist()]
+    rights = [base, *np.maximum(ends, ends - steps), ends[-1]]
+    for place, text in enumerate([written(base), *texts, written(ends[-1])]):
+        at = rights[place], place
+        ax.annotate(text, at, (6, 0), textcoords="offset points", va="center", size="small")
+    low, high = min(base, ends.min()), max(base, ends.max())
+    span = high - low or abs(base) or 1
+    ax.set_xlim(low - 0.05 * span, high + 0.2 * span)
+    _name_bars(ax, ["Base value", *names, "Prediction"])
+    plain_ticks(ax.xaxis, factor, "%" * found.is_probability)
+    ax.set_xlabel(wrapped_label(_capital(found.output_titles[output]), 60), parse_math=False)
+    return canvas.figure_of(ax)
+
+
+def importances(
+    source: Any, *, top: int = 20, ax: Axes | None = None, title: str | None = None
+) -> Figure:
+    """Draw the columns' shares with 95% error bars, from a tabular model or an explanation."""
+    if isinstance(source, Explanation):
+        source = source.importances
+    elif not isinstance(source, Importances):
+        if not hasattr(source, "explain"):
+            raise InputError("Give a fitted tabular model, or the result of its explain.")
+        source = model_importances(source._ready())
+    ranked = source.ranked(_count(top))
+    ax = canvas.single_axes(ax, title, _size(len(ranked.names)))
+    margins = np.minimum(ranked.margins, [ranked.shares, 1 - ranked.shares]).clip(0)
+    bars = ax.barh(range(len(ranked.names)), ranked.shares, 0.65, xerr=margins, color=BLUE)
+    ax.bar_label(bars, list(map(percentage, ranked.shares)), padding=4, size="small")
+    ax.set_xlim(0, 1.15 * (ranked.shares + margins[1]).max() or 1)
+    _name_bars(ax, list(map(short_name, ranked.names)))
+    plain_ticks(ax.xaxis, 100, "%")
+    ax.set_xlabel("Share of all the columns' effects")
+    return canvas.figure_of(ax)
+
+
+def effect(
+    found: Explanation,
+    column: str | int,
+    *,
+    output: int = 0,
+    ax: Axes | None = None,
+    title: str | None = None,
+) -> Figure:
+    """Draw each row's Shapley value for one column against the row's cell, with their mean."""
+    place, output = _column(_checked(found), column), _output(found, output)
+    cells, values = found.cells(place), found.by_output[:, place, output]
+    name = short_name(found.feature_names[place], 40)
+    if cells.dtype == object and cells[0] is None:
+        raise InputError(f"{quoted(name)} is not a number, a date or a category. Draw another.")
+    ax = canvas.single_axes(ax, title)
+    if cells.dtype == object:
+        _effect_by_level(ax, cells, values)
+        named, measured = ax.yaxis, ax.xaxis
+    else:
+        _effect_by_value(ax, cells, values)
+        named, measured = ax.xaxis, ax.yaxis
+    unit = ", in points" * found.is_probability
+    label = wrapped_label(f"Effect on the {found.output_titles[output]}{unit}")
+    named.set_label_text(name, parse_math=False)
+    measured.set_label_text(label, parse_math=False)
+    plain_ticks(measured, 100 if found.is_probability else 1)
+    ax.spines[["top", "right"]].set_visible(False)
+    return canvas.figure_of(ax)
+
+
+def save_summary(source: Explanation | Importances, path: Path) -> None:
+    """Write the picture of `densekit explain --plot`, without opening a window."""
+    figure = Figure(figsize=(_WIDTH, 5), layout="constrained")
+    if isinstance(source, Importances):
+        importances(source, ax=figure.add_subplot())
+    else:  # Of several classes, the likeliest is the one to account for.
+        totals = source.base_values.ravel() + source.by_output[0].sum(axis=0)
+        output = int(totals.argmax()) if source.is_probability else 0
+        explanation(source, output=output, ax=figure.add_subplot())
+    figure.set_size_inches(*_size(len(figure.axes[0].get_yticks())))
+    figure.savefig(path, dpi=150)
+
+
+def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
+    known = np.flatnonzero(~np.isnan(cells))
+    is_date = cells.dtype.kind == "M"
+    x, y = dates.date2num(cells[known]) if is_date else cells[known], values[known]
+    if not (is_near := _is_near(x)).all():
+        far = f"Not drawn: {counted(int((~is_near).sum()), 'row')} far out"
+        ax.set_title(far, loc="right", size="small", color=GREY)
+        x, y = x[is_near], y[is_near]
+    step = 1 + len(x) // _MOST_DOTS
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(x[::step], y[::step], ".", color=BLUE, alpha=0.35, markersize=5)
+    if len(x):
+        edges = np.unique(x)
+        if len(edges) > _TREND_BINS:
+            edges = np.quantile(x, np.linspace(0, 1, _TREND_BINS, endpoint=False))
+        bins = np.unique(np.searchsorted(edges, x, "right"), return_inverse=True)[1]
+        means = (np.bincount(bins, each) / np.bincount(bins) for each in (x, y))
+        ax.plot(*means, color=ORANGE, linewidth=2)
+    if len(known) < len(cells):
+        level = np.delete(values, known).mean()
+        ax.axhline(level, color="black", linestyle=":", label="Where it is empty")
+        ax.legend(frameon=False)
+    ax.locator_params(nbins=5)
+    if is_date:
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        ax.locator_params("x", integer=bool((x % 1 == 0).all()))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: cell_number(value)))
+
+
+def _is_near(x: Array) -> Array:
+    """A few wild values would squeeze all the others into one edge of the picture."""
+    low, high = np.quantile(x, [0.01, 0.99]) if len(x) else (0, 0)
+    return np.asarray((np.abs(x - (low + high) / 2) <= 2.5 * (high - low)) | (low == high))
+
+
+def _effect_by_level(ax: Axes, cells: Array, values: Array) -> None:
+    """The commonest levels, in the order of their mean effects."""
+    levels, numbers, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    means = np.bincount(numbers, values) / counts
+    shown = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    shown, rng = shown[np.argsort(-means[shown], kind="stable")], np.random.default_rng(0)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    for place, level in enumerate(shown):
+        own = values[numbers == level][:: 1 + len(values) // _MOST_DOTS]
+        heights = place + rng.uniform(-0.2, 0.2, len(own))
+        ax.plot(own, heights, ".", color=BLUE, alpha=0.35, markersize=5)
+    ax.plot(means[shown], range(len(shown)), "D", color=ORANGE, markersize=6)
+    if len(shown) < len(levels):
+        some = f"The {len(shown)} commonest of {len(levels):,}"
+        ax.set_title(some, loc="right", size="small", color=GREY)
+    _name_bars(ax, [short_name(level, 20) for level in levels[shown]])
+
+
+def _name_bars(ax: Axes, names: list[str]) -> None:
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.locator_params("x", nbins=5)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _size(n_bars: int) -> tuple[float, float]:
+    return _WIDTH, _MARGIN + _BAR_HEIGHT * n_bars
+
+
+def _setting(name: str, cell: Any) -> str:
+    if cell is None:
+        return short_name(name)
+    if isinstance(cell, np.datetime64):
+        cell = MISSING if np.isnat(cell) else str(cell).removesuffix("T00:00:00").replace("T", " ")
+    elif isinstance(cell, float):
+        cell = MISSING if np.isnan(cell) else cell_number(cell)
+    return f"{short_name(name, 24)} = {short_name(cell, 20)}"
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _checked(found: Any) -> Explanation:
+    if not isinstance(found, Explanation) or not len(found.values):
+        raise InputError("Give the result of a tabular model's explain, for one row or more.")
+    return found
+
+
+def _count(top: Any) -> int:
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise InputError(f"top={top!r} is not valid. Give the number of columns to show.")
+    return int(top)
+
+
+def _output(found: Explanation, output: Any) -> int:
+    return canvas.position(output, "output", len(found.output_names))
+
+
+def _column(found: Explanation, column: str | int) -> int:
+    names = found.feature_names
+    if not isinstance(column, str):
+        return canvas.position(column, "column", len(names))
+    if column not in names:
+        raise InputError(f"There is no column {quoted(column)}. Use one of {listed(names, 8)}.")
+    return names.index(column)

@@ -1,0 +1,70 @@
+"""The report's HTML elements. The page is a tree, so names and labels can only ever be text."""
+
+import base64
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, tostring
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: white;
+       max-width: 920px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
+h2 { margin-top: 1.8em; border-bottom: 1px solid #d8dde4; break-after: avoid }
+h1 + p { font-size: 18px }
+section { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .25em .7em; text-align: right; max-width: 26em }
+th:first-child { text-align: left; padding-left: 0 }
+td.note { text-align: left; color: #566070; max-width: none }
+.grid { font-size: 12px } .grid th, .grid td { padding: .2em .35em }
+.figures { display: flex; flex-wrap: wrap; gap: 1.2em 20px }
+figure { margin: 0; flex: 0 1 450px; break-inside: avoid }
+figcaption { color: #566070; font-size: 14px }
+img { max-width: 100% }
+"""
+
+
+def tag(name: str, /, *content: Element | str, **attributes: str) -> Element:
+    """`content` is one text, or elements. An attribute's name may end in an underscore."""
+    element = Element(name, {key.rstrip("_"): value for key, value in attributes.items()})
+    for part in content:
+        if isinstance(part, str):
+            element.text = part
+        else:
+            element.append(part)
+    return element
+
+
+def picture(svg: bytes, description: str) -> Element:
+    """As an image, an SVG can neither run a script nor fetch anything."""
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    return tag("img", src=source, alt=description)
+
+
+def figure(svg: bytes, description: str, caption: str = "") -> Element:
+    return tag("figure", picture(svg, description), tag("figcaption", caption))
+
+
+def side_by_side(figures: Iterable[Element]) -> Element:
+    return tag("div", *figures, class_="figures")
+
+
+def table(
+    headings: Iterable[str], rows: Iterable[Iterable[Element | str]], **style: str
+) -> Element:
+    lines = [tag("tr", *(tag("th", heading) for heading in headings))]
+    for first, *cells in rows:
+        others = (tag("td", cell) if isinstance(cell, str) else cell for cell in cells)
+        lines.append(tag("tr", tag("th", first), *others))
+    return tag("table", *lines, **style)
+
+
+def document(title: str, summary: str, sections: Iterable[Iterable[Element]]) -> str:
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", _STYLE),
+    )
+    parts = (tag("section", *section) for section in sections)
+    body = tag("body", tag("h1", title), tag("p", summary), *parts)
+    return "<!DOCTYPE html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", "html")

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+import densekit as dk
+from densekit.cli import main
+
+QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame({"debt": rng.normal(size=200), "town": rng.choice(["Leeds", "York"], 200)})
+CLAIMS = pd.Series(rng.poisson(np.exp(X["debt"])), name="claims")
+STATUS = pd.Series(np.where(CLAIMS > 2, "bad", "good"), name="status")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.concat([X, CLAIMS, STATUS], axis=1).to_csv("rows.csv", index_label="id")
+
+    def run(model, command, code=0):
+        dk.save(model, "model")
+        with pytest.raises(SystemExit) as ending:
+            main(command.split())
+        printed = capsys.readouterr()
+        assert ending.value.code == code, printed.err
+        return (
+            printed.err if code else json.loads(printed.out) if "--json" in command else printed.out
+        )
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return dk.TabularClassifier(pos_label="bad", threshold=0.2, **QUICK).fit(X, STATUS)
+
+
+@pytest.fixture(scope="module")
+def quantiles():
+    return dk.TabularRegressor(loss="quantile", quantile=[0.9, 0.2], **QUICK).fit(X, CLAIMS)
+
+
+def test_explain_writes_what_python_gives_and_draws_it(run, classifier, tmp_path):
+    assert "debt" in run(classifier, "explain model rows.csv --out why.csv --keep id --plot a.png")
+    written, found = pd.read_csv("why.csv"), classifier.explain(X)
+    assert list(written) == ["id", "probability_bad", "base_value", "effect_debt", "effect_town"]
+    np.testing.assert_allclose(written.iloc[:, 3:], found.values, atol=1e-6)
+    np.testing.assert_allclose(written.iloc[:, 1], classifier.predict_proba(X)[:, 0], atol=1e-6)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    X[:1].to_csv("one.csv", index=False)
+    run(classifier, "explain model one.csv --out why.xlsx --plot one.svg")
+    assert "Base value" in (tmp_path / "one.svg").read_text(encoding="utf-8")
+
+
+def test_several_outputs_get_a_line_each(run, quantiles):
+    facts = run(quantiles, "explain model rows.csv --out why.parquet --keep id --json")
+    written = pd.read_parquet("why.parquet")
+    assert written["output"][:2].tolist() == ["prediction_0.9", "prediction_0.2"]
+    assert written["id"][:3].tolist() == ["0", "0", "1"]
+    np.testing.assert_allclose(written["prediction"], quantiles.predict(X).ravel(), atol=1e-4)
+    assert facts["importances"]["debt"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--out rows.csv", "would overwrite"),
+        ("--out a.csv --plot a.txt", "must end in"),
+        ("--out a.csv --plot model", "would overwrite"),
+    ],
+)
+def test_explain_refuses_before_it_writes(run, classifier, tmp_path, options, message):
+    assert message in run(classifier, f"explain model rows.csv {options}", code=1)
+    assert not (tmp_path / "a.csv").exists()
+
+
+def test_explain_names_a_model_that_it_cannot_take(run):
+    assert "holds a Dense" in run(dk.Dense(2, 1), "explain model rows.csv --out a.csv", code=1)
+
+
+def test_evaluate_and_inspect_follow_the_threshold_and_the_positive_class(run, classifier):
+    scores = run(classifier, "evaluate model rows.csv --json")["targets"]["status"]["model"]
+    is_bad, chances = STATUS == "bad", classifier.predict_proba(X)[:, 0]
+    assert scores["accuracy"] == pytest.approx(classifier.score(X, STATUS))
+    assert scores["recall"] == pytest.approx(metrics.recall_score(is_bad, chances > 0.2))
+    assert scores["precision"] == pytest.approx(metrics.precision_score(is_bad, chances > 0.2))
+    expected = metrics.average_precision_score(is_bad, chances)
+    assert scores["average_precision"] == pytest.approx(expected)
+    assert '"bad", is predicted above a threshold of 0.2' in run(classifier, "inspect model")
+
+
+def test_evaluate_tells_missing_labels_from_new_ones_and_from_other_spellings(run, classifier):
+    X[:6].assign(status=["GOOD ", "bad", "n/a", None, "fraud", "good"]).to_csv("odd.csv")
+    facts = run(classifier, "evaluate model odd.csv --json")
+    assert (facts["rows"], facts["rows_without_target"]) == (4, 2)
+    assert '1 row of a class unseen in training ("fraud")' in facts["notices"][0]
+    X[:6].assign(status=None).to_csv("odd.csv")
+    assert "no row has one of the model's classes" in run(classifier, "evaluate model odd.csv", 1)
+
+
+def test_evaluate_and_inspect_follow_the_loss(run, quantiles):
+    scores = run(quantiles, "evaluate model rows.csv --json")["targets"]["claims"]["model"]
+    pairs = zip(quantiles.predict(X).T, [0.9, 0.2], strict=True)
+    losses = [metrics.mean_pinball_loss(CLAIMS, own, alpha=level) for own, level in pairs]
+    assert scores["pinball_loss"] == pytest.approx(np.mean(losses))
+    assert "share at or below quantile 0.9" in run(quantiles, "evaluate model rows.csv")
+    assert "Loss: quantile, at 0.9, 0.2." in run(quantiles, "inspect model")
+    counts = dk.TabularRegressor(loss="poisson", **QUICK).fit(X, CLAIMS)
+    scores = run(counts, "evaluate model rows.csv --json")["targets"]["claims"]["model"]
+    expected = metrics.mean_poisson_deviance(CLAIMS, counts.predict(X))
+    assert scores["poisson_deviance"] == pytest.approx(expected)

@@ -1,0 +1,173 @@
+import gc
+import weakref
+from dataclasses import replace
+from itertools import combinations
+from math import comb
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from random_records import reference, table_record, table_rows
+
+import densekit as dk
+from densekit.formats.model_file import check_record
+from densekit.formulas.losses import IDENTITY_LINK
+from densekit.prediction import Predictor, shapley
+from densekit.prediction.explanation import Explanation
+from densekit.prediction.importance import ImportanceTally
+from densekit.prediction.marginals import fit_marginals, marginal_rows
+from densekit.spec.details import Marginal, TabularDetails, Validation
+from densekit.spec.record import Quantities
+from densekit.spec.schema import Column, Kind, Schema
+from densekit.tables import Columns, read_columns
+
+QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
+OLD_FILES = Path(__file__).parents[1] / "saved_models" / "version-1"
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(
+    {
+        "size": rng.normal(50, 10, 400),
+        "town": rng.choice(["Leeds", "York", "Hull"], 400, p=[0.7, 0.2, 0.1]),
+        "noise": np.where(rng.random(400) < 0.25, np.nan, rng.normal(size=400)),
+        "id": [f"row{number}" for number in range(400)],
+    }
+)
+EFFECTS = np.c_[3 * X["size"], 40.0 * (X["town"] == "York"), np.zeros((400, 2))]
+Y = EFFECTS.sum(axis=1) + rng.normal(size=400)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return dk.TabularRegressor(ignore=["id"], **QUICK).fit(X, Y)
+
+
+def totals(found):
+    return found.base_values + found.values.sum(axis=1)
+
+
+def test_the_values_are_the_effects_that_the_target_was_made_with(model):
+    found, expected = model.explain(X[:60]), (EFFECTS - EFFECTS.mean(axis=0))[:60]
+    assert found.feature_names == list(X)
+    assert np.linalg.norm(found.values - expected) < 0.08 * np.linalg.norm(expected)
+    assert not found.values[:, 3].any()
+    np.testing.assert_allclose(totals(found), model.predict(X[:60]), rtol=1e-12)
+    assert found.data[0, :2].tolist() == X.iloc[0, :2].tolist()
+    shares = np.abs(EFFECTS - EFFECTS.mean(axis=0)).mean(axis=0)
+    np.testing.assert_allclose(model.feature_importances_, shares / shares.sum(), atol=0.04)
+
+
+def test_a_row_is_explained_alike_alone_from_a_file_on_threads_and_after_loading(model, tmp_path):
+    together = model.explain(X[:20]).values
+    X[:20].to_csv(tmp_path / "rows.csv", index=False)
+    dk.save(model, tmp_path / "model.safetensors")
+    loaded = dk.load(tmp_path / "model.safetensors").set_params(n_jobs=3)
+    np.testing.assert_allclose(loaded.explain(tmp_path / "rows.csv").values, together, atol=1e-4)
+    np.testing.assert_allclose(model.explain(X.iloc[7].to_dict()).values, together[7:8], atol=1e-4)
+    np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    assert model.explain(X[:0]).values.shape == (0, 4)
+    predictor = weakref.ref(loaded._predictor)
+    del loaded
+    gc.collect()
+    assert predictor() is None
+
+
+@pytest.mark.parametrize("block", [shapley._BLOCK_VALUES, 500])
+def test_features_of_several_columns_match_exact_enumeration(block, monkeypatch):
+    monkeypatch.setattr(shapley, "_BLOCK_VALUES", block)
+    record = table_record(2, IDENTITY_LINK, Quantities(np.array([5.0, 0]), np.array([2.0, 1])))
+    rows = table_rows(record, 200)
+    columns = read_columns(rows, record.schema)
+    counts = {2: np.bincount(columns.values[2], minlength=record.schema.columns[2].n_codes)}
+    marginals = fit_marginals(columns, np.arange(200), counts)
+    details = TabularDetails(Validation("rmse", 0, 0, "", 0), marginals=marginals)
+    explainer = shapley.Explainer(Predictor(replace(record, details=details)))
+    found = Explanation.of(explainer, [columns.take(slice(3))])
+    others = explainer.background.values
+    background = dict(zip(rows, [others[0], None, others[3], others[4]], strict=True))
+    levels = np.array(["", "mauve", *record.schema.columns[2].levels], object)
+    background[list(rows)[1]] = levels[others[2]]
+
+    def worth(row, names):
+        own = {name: rows[name][[row] * len(others[0])] for name in names}
+        return reference(record, background | own).mean(axis=0)
+
+    def exact(row, name):
+        subsets = (s for size in range(4) for s in combinations(rows.keys() - {name}, size))
+        return sum((worth(row, [*s, name]) - worth(row, s)) / 4 / comb(3, len(s)) for s in subsets)
+
+    expected = np.array([[exact(row, name) for name in rows] for row in range(3)])
+    errors = np.delete(found.values, 1, axis=1) - expected
+    assert np.linalg.norm(errors) < 0.03 * np.linalg.norm(expected)
+
+
+def test_the_positive_class_is_explained_and_with_more_classes_each():
+    labels = np.where(np.median(Y) < Y, "high", "low")
+    model = dk.TabularClassifier(pos_label="high", **QUICK).fit(X[["size"]], labels)
+    found = model.explain(X[:9])
+    assert found.output_names == ["probability_high"]
+    np.testing.assert_allclose(totals(found), model.predict_proba(X[:9])[:, 0], atol=1e-12)
+    model = dk.TabularClassifier(**QUICK).fit(X[["size", "noise"]], np.digitize(Y, [140, 170]))
+    np.testing.assert_allclose(totals(model.explain(X[:9])), model.predict_proba(X[:9]), atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["TabularClassifier", "TabularRegressor-default"])
+def test_a_file_of_version_1_is_explained_within_its_training_ranges(kind):
+    model = dk.load(OLD_FILES / f"{kind}.safetensors")
+    rows = pl.read_parquet(OLD_FILES / f"{kind}.parquet")
+    found = model.explain(rows.drop("expected"))
+    np.testing.assert_allclose(totals(found), rows["expected"].to_numpy(), atol=1e-4)
+    drawn = marginal_rows(model.record_, 64, 0)
+    assert drawn.notices() == [] and all(np.ptp(values) > 0 for values in drawn.values)
+    assert model.feature_importances_.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("has_marginals", [True, False])
+def test_the_background_follows_the_training_columns(model, has_marginals):
+    record = model.record_
+    if not has_marginals:
+        record = replace(record, details=replace(record.details, marginals=()))
+    size, town, noise, _ = marginal_rows(record, 256, 0).values
+    np.testing.assert_allclose(np.quantile(size, [0.1, 0.9]), X["size"].quantile([0.1, 0.9]), 0.03)
+    leeds = 2 + record.schema.columns[1].levels.index("Leeds")
+    assert np.mean(town == leeds) == pytest.approx(0.7, abs=0.04 if has_marginals else 0.2)
+    assert np.isnan(noise).mean() == pytest.approx(X["noise"].isna().mean() * has_marginals, 0.02)
+    assert abs(np.corrcoef(size, town == leeds)[0, 1]) < 0.1
+
+
+def marginal_of(x, kind=Kind.NUMBER):
+    columns = Columns([x], len(x), Schema((Column("x", kind),)))
+    return fit_marginals(columns, rng.permutation(len(x)), {})[0].values
+
+
+@pytest.mark.parametrize("n_rows", [2, 7, 50, 3_000])
+def test_a_marginal_holds_no_rows_own_value_but_keeps_a_common_one(n_rows):
+    x = rng.lognormal(size=n_rows)
+    assert not np.isin(marginal_of(x), x).any()
+    values = marginal_of(np.append(x, np.full(3 * n_rows, 1.0)))
+    assert not np.isin(values, x).any() and np.mean(values == 1) >= 0.74
+
+
+def test_dates_keep_their_weekdays_and_hours():
+    days = np.arange(7 * 256)
+    seconds = 86_400.0 * days[days % 7 < 5] + 9 * 3_600
+    values = marginal_of(seconds, Kind.DATE)
+    assert set(values % 86_400) == {9 * 3_600} and set(values // 86_400 % 7) == set(range(5))
+    assert values.mean() == pytest.approx(seconds.mean(), rel=0.01)
+
+
+def test_the_error_bars_match_the_spread_of_the_shares_over_samples(model):
+    draws = rng.standard_t(5, size=(300, 80, 4, 1)) * np.array([3, 2, 1, 0])[:, None]
+    results = [ImportanceTally(model.record_).add(d[:30]).add(d[30:]).result() for d in draws]
+    shares, margins = (np.array([each[field] for each in results]) for field in (1, 2))
+    np.testing.assert_allclose(shares.mean(axis=0), [3 / 6, 2 / 6, 1 / 6, 0], atol=0.01)
+    np.testing.assert_allclose(margins.mean(axis=0), 1.96 * shares.std(axis=0), rtol=0.15)
+
+
+@pytest.mark.parametrize(("column", "values"), [(1, [99]), (0, []), (3, [0]), (9, [0])])
+def test_a_marginal_that_does_not_fit_its_column_is_refused(model, column, values):
+    details = replace(model.record_.details, marginals=(Marginal(column, np.array(values)),))
+    with pytest.raises(ValueError, match="marginals"):
+        check_record(replace(model.record_, details=details))
