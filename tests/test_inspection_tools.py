@@ -46,10 +46,10 @@ def test_shap_credits_the_signal(regression):
     model, X = regression
     background = X[:20]
 
-    def predict(rows):
-        return model.predict(pd.DataFrame(rows, columns=X.columns))
+    def masker(kept, row):
+        return background.assign(**dict(zip(X.columns[kept], row[kept], strict=True)))
 
-    values = shap.KernelExplainer(predict, background).shap_values(X[20:24], silent=True)
+    values = shap.Explainer(model.predict, masker)(X[20:24]).values
     np.testing.assert_allclose(values[:, 0], Y[20:24] - Y[:20].mean(), atol=0.3)
 
 

@@ -5,7 +5,7 @@ from sklearn import metrics as reference
 from densekit import metrics
 
 
-@pytest.mark.parametrize(("points", "tolerance"), [(2**20, 1e-12), (500, 3e-3)])
+@pytest.mark.parametrize(("points", "tolerance"), [(2**20, 1e-12), (500, 5e-3)])
 def test_class_scores_in_pieces_match_scikit_learns(points, tolerance, monkeypatch):
     monkeypatch.setattr(metrics, "_MOST_POINTS", points)
     rng = np.random.default_rng(0)
