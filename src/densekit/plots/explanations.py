@@ -108,12 +108,9 @@ def effect(
     if cells.dtype == object and cells[0] is None:
         raise InputError(f"{quoted(name)} is not a number, a date or a category. Draw another.")
     ax = canvas.single_axes(ax, title)
-    if cells.dtype == object:
-        _effect_by_level(ax, cells, values)
-        named, measured = ax.yaxis, ax.xaxis
-    else:
-        _effect_by_value(ax, cells, values)
-        named, measured = ax.xaxis, ax.yaxis
+    is_category = cells.dtype == object
+    (_effect_by_level if is_category else _effect_by_value)(ax, cells, values)
+    named, measured = (ax.yaxis, ax.xaxis) if is_category else (ax.xaxis, ax.yaxis)
     unit = ", in points" * found.is_probability
     label = wrapped_label(f"Effect on the {found.output_titles[output]}{unit}")
     named.set_label_text(name, parse_math=False)
@@ -139,7 +136,9 @@ def save_summary(source: Explanation | Importances, path: Path) -> None:
 def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
     known = np.flatnonzero(~np.isnan(cells))
     is_date = cells.dtype.kind == "M"
-    x, y = dates.date2num(cells[known]) if is_date else cells[known], values[known]
+    x, y = cells[known], values[known]
+    if is_date:
+        x = dates.date2num(x)  # type: ignore[no-untyped-call]
     if not (is_near := _is_near(x)).all():
         far = f"Not drawn: {counted(int((~is_near).sum()), 'row')} far out"
         ax.set_title(far, loc="right", size="small", color=GREY)
@@ -160,8 +159,9 @@ def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
         ax.legend(frameon=False)
     ax.locator_params(nbins=5)
     if is_date:
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     else:
         ax.locator_params("x", integer=bool((x % 1 == 0).all()))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: cell_number(value)))

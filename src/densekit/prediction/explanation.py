@@ -66,7 +66,7 @@ class Explanation:
     def data(self) -> Array:
         """The cells as the model read them, (rows, columns). Unread columns hold None."""
         cells = np.empty(self.values.shape[:2], object)
-        for place in range(cells.shape[1]):
+        for place in range(len(self.feature_names)):
             cells[:, place] = self.cells(place)
         return cells
 

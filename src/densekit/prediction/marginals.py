@@ -82,8 +82,8 @@ def _summary(x: Array, column: Column) -> Array:
     distinct, counts = np.unique(x, return_counts=True)
     size = max(len(x) / _N_VALUES, _LEAST_GROUP + 1)
     is_common = counts >= size
-    starts = np.diff((np.cumsum(counts) - counts) // size, prepend=-1) > 0
-    starts = np.flatnonzero(starts | is_common)
+    is_first = np.diff((np.cumsum(counts) - counts) // size, prepend=-1) > 0
+    starts = np.flatnonzero(is_first | is_common)
     sizes = np.add.reduceat(counts, starts)
     if sizes.max() < _LEAST_GROUP:
         starts, sizes = starts[:1], sizes.sum(keepdims=True)
@@ -141,4 +141,4 @@ def _knot_shares(values: Array) -> Array:
     gaps = np.diff(ranks, prepend=-ranks[0], append=2 - ranks[-1])
     reach = np.maximum(np.minimum(gaps[:-1], gaps[1:]), 1e-12)
     edges = ranks[:-1] + gaps[1:-1] * reach[:-1] / (reach[:-1] + reach[1:])
-    return np.diff(edges, prepend=0, append=1)
+    return np.asarray(np.diff(edges, prepend=0, append=1))

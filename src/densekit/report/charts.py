@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -20,7 +21,7 @@ _PANEL = 4.7, 3.3  # In inches.
 _LEAST_SELECTED = 0.01  # The lift of fewer rows is mostly noise.
 _WILD_SHARE = 0.005  # At each end of a histogram, gathered into the last bar.
 # The browser draws the text, so it needs no font of matplotlib's, and can be in any script.
-_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "densekit", "text.usetex": False}
+_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "densekit", "text.usetex": False}
 
 Drawing = Callable[[Axes], object]
 

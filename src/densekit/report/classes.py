@@ -66,7 +66,7 @@ class ClassSections:
     def _curves(self, curves: ThresholdCurves) -> Iterator[Element]:
         evidence, name = self._evidence, self._name
         flagged = np.average(self._decided == evidence.focus, weights=evidence.weights)
-        arguments = {"curves": curves, "selected": float(flagged) if self._is_binary else None}
+        selected = float(flagged) if self._is_binary else None
         found = float(np.interp(_TOP_SHARE, [0, *curves.selected], [0, *curves.recall]))
         calibration = partial(
             charts.calibration,
@@ -76,17 +76,17 @@ class ClassSections:
         )
         pictures: list[tuple[charts.Drawing, str, str]] = [
             (
-                partial(charts.roc, **arguments),
+                partial(charts.roc, curves=curves, selected=selected),
                 "ROC curve",
                 "A lower threshold finds more cases, and flags more rows by mistake.",
             ),
             (
-                partial(charts.precision_recall, **arguments),
+                partial(charts.precision_recall, curves=curves, selected=selected),
                 "Precision-recall curve",
                 "How many of the flags are right, for each share of the cases that is found.",
             ),
             (
-                partial(charts.lift, **arguments),
+                partial(charts.lift, curves=curves, selected=selected),
                 "Lift curve",
                 f"The likeliest {_TOP_SHARE:.0%} of the rows hold {found:.0%} of the cases, "
                 f"{found / _TOP_SHARE:.1f} times as many as rows picked at random.",
