@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from random_records import reference, table_record, table_rows
+from scipy import sparse
 
 import densekit as dk
 from densekit.formats.model_file import check_record
@@ -113,13 +114,35 @@ def test_the_positive_class_is_explained_and_with_more_classes_each():
     np.testing.assert_allclose(totals(model.explain(X[:9])), model.predict_proba(X[:9]), atol=1e-12)
 
 
+def test_a_text_column_gets_the_credit_for_its_words(tmp_path):
+    words = [f"{a}{b}x" for a in "abcdefgh" for b in "aeiou"]
+    is_good = rng.random(400) < 0.5
+    reviews = [" ".join([*rng.choice(words, 4), "great" if g else "awful"]) for g in is_good]
+    table = X[["size"]].assign(review=reviews)
+    model = dk.TabularRegressor(text=["review"], **QUICK).fit(table, X["size"] + 40 * is_good)
+    dk.save(model, tmp_path / "model.safetensors")
+    model = dk.load(tmp_path / "model.safetensors")
+    found = model.explain(table[:20])
+    assert np.abs(found.values[:, 1] - 40 * (is_good[:20] - is_good.mean())).mean() < 4
+    assert found.data[0, 1] == reviews[0]
+    assert model.feature_importances_[1] == pytest.approx(20 / 28, abs=0.1)
+
+
+def test_a_wide_sparse_matrix_is_explained_as_one_column():
+    matrix = sparse.random_array((200, 400), density=0.02, format="csr", random_state=0)
+    model = dk.TabularRegressor(**QUICK).fit(matrix, matrix[:, :50].sum(axis=1))
+    found = model.explain(matrix[:5])
+    assert found.feature_names == ["x0 to x399"] and not hasattr(model, "feature_importances_")
+    np.testing.assert_allclose(totals(found), model.predict(matrix[:5]), atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", ["TabularClassifier", "TabularRegressor-default"])
 def test_a_file_of_version_1_is_explained_within_its_training_ranges(kind):
     model = dk.load(OLD_FILES / f"{kind}.safetensors")
     rows = pl.read_parquet(OLD_FILES / f"{kind}.parquet")
     found = model.explain(rows.drop("expected"))
     np.testing.assert_allclose(totals(found), rows["expected"].to_numpy(), atol=1e-4)
-    drawn = marginal_rows(model.record_, 64, 0)
+    drawn = marginal_rows(model.record_, 64, 0).columns
     assert drawn.notices() == [] and all(np.ptp(values) > 0 for values in drawn.values)
     assert model.feature_importances_.sum() == pytest.approx(1)
 
@@ -129,7 +152,7 @@ def test_the_background_follows_the_training_columns(model, has_marginals):
     record = model.record_
     if not has_marginals:
         record = replace(record, details=replace(record.details, marginals=()))
-    size, town, noise, _ = marginal_rows(record, 256, 0).values
+    size, town, noise, _ = marginal_rows(record, 256, 0).columns.values
     np.testing.assert_allclose(np.quantile(size, [0.1, 0.9]), X["size"].quantile([0.1, 0.9]), 0.03)
     leeds = 2 + record.schema.columns[1].levels.index("Leeds")
     assert np.mean(town == leeds) == pytest.approx(0.7, abs=0.04 if has_marginals else 0.2)

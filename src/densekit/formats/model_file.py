@@ -167,18 +167,20 @@ def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> No
 
 
 def _check_marginals(record: Record) -> None:
-    columns = record.schema.columns if record.schema else ()
-    for marginal in record.tabular.marginals:
+    columns, details = record.schema.columns if record.schema else (), record.tabular
+    fits = [marginal.column in range(record.n_inputs) for marginal in details.projected_marginals]
+    for marginal in (*details.marginals, *details.projected_marginals):
         values = marginal.values
-        fits = marginal.column in range(len(columns)) and 0 <= marginal.missing <= 1
-        fits = fits and values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
-        if fits and (column := columns[marginal.column]).kind not in (Kind.NUMBER, Kind.DATE):
-            fits = (
-                column.kind is not Kind.IGNORED
-                and 0 <= values.min() <= values.max() < column.n_codes
-            )
-        if not (fits and np.isfinite(values).all()):
-            raise ValueError("its marginals do not fit its columns")
+        is_numbers = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
+        fits.append(is_numbers and bool(np.isfinite(values).all()) and 0 <= marginal.missing <= 1)
+    for marginal in details.marginals if all(fits) else ():
+        column = columns[marginal.column] if marginal.column in range(len(columns)) else None
+        if column and column.kind in (Kind.CATEGORY, Kind.TEXT):
+            fits.append(0 <= marginal.values.min() <= marginal.values.max() < column.n_codes)
+        else:
+            fits.append(column is not None and column.kind in (Kind.NUMBER, Kind.DATE))
+    if not all(fits):
+        raise ValueError("its marginals do not fit its columns")
 
 
 def _networks(record: Record) -> list[Network]:

@@ -105,7 +105,7 @@ def effect(
     place, output = _column(_checked(found), column), _output(found, output)
     cells, values = found.cells(place), found.by_output[:, place, output]
     name = short_name(found.feature_names[place], 40)
-    if cells.dtype == object and cells[0] is None:
+    if not found.is_drawable(place):
         raise InputError(f"{quoted(name)} is not a number, a date or a category. Draw another.")
     ax = canvas.single_axes(ax, title)
     is_category = cells.dtype == object

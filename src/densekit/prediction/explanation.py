@@ -70,6 +70,11 @@ class Explanation:
             cells[:, place] = self.cells(place)
         return cells
 
+    def is_drawable(self, place: int) -> bool:
+        """Whether a column's cells can lie along an axis, as text and ignored ones cannot."""
+        kind = self._chunks[0].schema.columns[place].kind
+        return kind in (Kind.NUMBER, Kind.DATE, Kind.CATEGORY)
+
     def cells(self, place: int) -> Array:
         """Return one column as float64, as datetime64, or as objects for any other kind."""
         return np.concatenate(
@@ -108,4 +113,6 @@ def _cells(column: Column, values: Array | None, n_rows: int) -> Array:
         return np.floor(values).astype("M8[s]")
     if values is not None and column.kind is Kind.CATEGORY:
         return np.asarray(np.array([MISSING, UNSEEN, *column.levels], object)[values])
+    if values is not None and column.kind is Kind.TEXT:
+        return np.where(values["text"] == "", MISSING, values["text"])
     return np.full(n_rows, None)

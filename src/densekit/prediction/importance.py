@@ -64,6 +64,6 @@ def model_importances(predictor: Predictor) -> Importances:
     if predictor not in _known:
         record = predictor.record
         size = max(background_size(record) // _BACKGROUND_DIVISOR, _LEAST_BACKGROUND)
-        values = Explainer(predictor, size)(marginal_rows(record, _MODEL_ROWS, seed=1))
+        values = Explainer(predictor, size)(*marginal_rows(record, _MODEL_ROWS, seed=1))
         _known[predictor] = ImportanceTally(record).add(values).result()
     return _known[predictor]

@@ -1,17 +1,19 @@
 """Each column's distribution in training, and the made-up rows that explanations start from."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.encoder import Encoder
 from densekit.spec.arrays import Array
 from densekit.spec.details import Marginal
-from densekit.spec.features import Curve, Feature, PerLevel, columns_read
+from densekit.spec.features import Curve, Feature, PerLevel, Projected, columns_read
 from densekit.spec.record import Record
-from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind
-from densekit.tables import Columns, read_columns
+from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind, level_codes
+from densekit.tables import Columns
+from densekit.tables.schema.columns import empty_values
 
 _N_VALUES = 256  # Of each marginal.
 _LEAST_GROUP = 4  # No saved number stands for fewer rows.
@@ -32,29 +34,55 @@ def fit_marginals(
         elif values is not None and column.kind in (Kind.NUMBER, Kind.DATE):
             x = values[rows[:_MOST_ROWS]]
             if len(known := x[~np.isnan(x)]):
-                marginals.append(Marginal(place, _summary(known, column), 1 - len(known) / len(x)))
+                means = _summary(known)
+                if column.kind is Kind.DATE:
+                    means = _with_hours_of(known, means)
+                elif column.whole:
+                    means = np.round(means)
+                marginals.append(Marginal(place, means, 1 - len(known) / len(x)))
     return tuple(marginals)
 
 
-def marginal_rows(record: Record, n_rows: int, seed: int) -> Columns:
-    """Return rows whose columns follow their marginals independently: a Latin hypercube sample.
+def fit_projected_marginals(
+    features: Sequence[Feature], inputs: Array, rows: Array
+) -> tuple[Marginal, ...]:
+    """No text is saved, so a text column is known by the inputs that it is projected to."""
+    return tuple(
+        Marginal(place, _summary(inputs[rows[:_MOST_ROWS], place]).astype(np.float32))
+        for place, feature in enumerate(features)
+        if isinstance(feature, Projected)
+    )
 
-    A column with no marginal, such as free text, is empty.
-    """
-    schema, rng = record.schema, np.random.default_rng(seed)
+
+class MadeRows(NamedTuple):
+    """Made-up rows. Their texts are empty, and are stood in for by the projections in `inputs`."""
+
+    columns: Columns
+    inputs: Array
+
+
+def marginal_rows(record: Record, n_rows: int, seed: int) -> MadeRows:
+    """Return rows whose columns follow their marginals independently: a Latin hypercube sample."""
+    schema, details = record.schema, record.tabular
     assert schema is not None
-    empty = read_columns(np.full((1, len(schema.columns)), None), replace(schema, named=False))
-    values = empty.take(np.zeros(n_rows, np.intp)).values
-    marginals = record.tabular.marginals or tuple(_inferred_marginals(record))
-    shuffles = _uncorrelated_shuffles(n_rows, rng)
-    for marginal, shuffle in zip(marginals, shuffles, strict=False):
-        n_known = n_rows - round(marginal.missing * n_rows)
-        own = values[marginal.column]
-        assert own is not None
-        own[shuffle < n_known] = marginal.values[
-            (2 * shuffle[shuffle < n_known] + 1) * len(marginal.values) // max(2 * n_known, 1)
-        ]
-    return Columns(values, n_rows, schema)
+    shuffles = _uncorrelated_shuffles(n_rows, np.random.default_rng(seed))
+    columns = Columns(empty_values(schema), 1, schema).take(np.zeros(n_rows, np.intp))
+    for marginal in details.marginals or _inferred_marginals(record):
+        _draw(marginal, next(shuffles), level_codes(columns.values[marginal.column]))
+    dtype = record.members[0].network.dtype
+    inputs = Encoder(record.features)(columns.values, range(n_rows), dtype)
+    for marginal in details.projected_marginals:
+        _draw(marginal, next(shuffles), inputs[:, marginal.column])
+    return MadeRows(columns, inputs)
+
+
+def _draw(marginal: Marginal, shuffle: Array, out: Array) -> None:
+    """Give each row the middle of its own stratum. The last strata stay empty."""
+    n_known = len(out) - round(marginal.missing * len(out))
+    rows = np.flatnonzero(shuffle < n_known)
+    out[rows] = marginal.values[
+        (2 * shuffle[rows] + 1) * len(marginal.values) // (2 * n_known or 1)
+    ]
 
 
 def _uncorrelated_shuffles(size: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -74,7 +102,7 @@ def _quantiles(values: Array, weights: Array) -> Array:
     return np.asarray(values[np.searchsorted(ends, levels)])
 
 
-def _summary(x: Array, column: Column) -> Array:
+def _summary(x: Array) -> Array:
     """Return quantiles that are means of groups of rows (microaggregation), so none is a row's.
 
     A value that many rows share is a group of its own, and so stays as it is.
@@ -89,10 +117,7 @@ def _summary(x: Array, column: Column) -> Array:
         starts, sizes = starts[:1], sizes.sum(keepdims=True)
     lengths = np.diff(starts, append=len(distinct))
     means = np.add.reduceat(distinct * (counts / sizes.repeat(lengths)), starts)
-    values = _quantiles(means, sizes * (sizes >= min(_LEAST_GROUP, sizes.max())))
-    if column.kind is Kind.DATE:
-        return _with_hours_of(x, values)
-    return np.round(values) if column.whole else values
+    return _quantiles(means, sizes * (sizes >= min(_LEAST_GROUP, sizes.max())))
 
 
 def _with_hours_of(seconds: Array, means: Array) -> Array:
@@ -114,6 +139,8 @@ def _inferred_marginals(record: Record) -> Iterator[Marginal]:
         features.setdefault(columns_read(feature)[0], []).append(feature)
     for place, own in sorted(features.items()):
         column = record.schema.columns[place]
+        if column.kind in (Kind.TEXT, Kind.SPARSE):
+            continue
         if column.kind is Kind.CATEGORY:
             shares = _level_shares([f.values for f in own if isinstance(f, PerLevel)], column)
             yield Marginal(place, _quantiles(np.arange(column.n_codes), shares))

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
+from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.threads import share, thread_count
 from densekit.prediction.marginals import marginal_rows
@@ -18,8 +19,8 @@ from densekit.prediction.predictor import Predictor
 from densekit.spec.arrays import Array
 from densekit.spec.features import Feature, columns_read
 from densekit.spec.record import Classes, Record
+from densekit.spec.schema import level_codes
 from densekit.tables import Columns
-from densekit.tables.schema.encoding import Encoder
 
 _BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
 _BLOCK_VALUES = 2**21  # Held at a time, for a block of rows.
@@ -37,8 +38,8 @@ class Explainer:
         self._runner = Runner(record.members, self._dtype, frozen=True)
         self._encoder = Encoder(record.features)
         self._used = used_columns(record)
-        self.background = marginal_rows(record, n_background or background_size(record), seed=0)
-        self._others = self._inputs(self.background)
+        size = n_background or background_size(record)
+        self.background, self._others = marginal_rows(record, size, seed=0)
         self._starts = self._explained(self._runner(self._others, 1)).repeat(2, axis=0)
         self.base_values = self._starts.mean(axis=0)
 
@@ -65,9 +66,10 @@ class Explainer:
             _explainers[predictor] = cls(proxy(predictor))
         return _explainers[predictor]
 
-    def __call__(self, columns: Columns) -> Array:
-        """Return the values, (rows, columns, outputs)."""
-        predictions = self._explained(self.predictor.outputs(columns))
+    def __call__(self, columns: Columns, inputs: Array | None = None) -> Array:
+        """Return the values, (rows, columns, outputs). Made-up rows bring their own `inputs`."""
+        outputs = self.predictor.outputs(columns) if inputs is None else self._runner(inputs, 1)
+        predictions = self._explained(outputs)
         values = np.zeros((len(columns), len(columns.values), predictions.shape[1]))
         n_threads = max(min(thread_count(self.predictor.n_jobs), len(columns)), 1)
         n_mixed = sum(joint.n_states for joint in self._joints.values())
@@ -82,19 +84,21 @@ class Explainer:
                         rows = slice(start := starts.pop(), start + size)
                     except IndexError:
                         return
-                    values[rows, self._used] = self._values(columns.take(rows), predictions[rows])
+                    some = columns.take(rows)
+                    own = self._inputs(some) if inputs is None else inputs[rows]
+                    values[rows, self._used] = self._values(some, own, predictions[rows])
             finally:
                 starts.clear()  # Ctrl-C stops the other threads too.
 
         share(work, n_threads)
         return values
 
-    def _values(self, columns: Columns, predictions: Array) -> Array:
+    def _values(self, columns: Columns, inputs: Array, predictions: Array) -> Array:
         n_rows, (n_walks, n_used) = len(columns), self._turns.shape
         # Every input that a row's walks meet: its own, the background's, then the mixed ones.
         others = np.broadcast_to(self._others.ravel(), (n_rows, self._others.size))
         mixed = [joint.states(columns, self._dtype) for joint in self._joints.values()]
-        pools = np.hstack([self._inputs(columns), others, *mixed])
+        pools = np.hstack([inputs, others, *mixed])
         outputs = np.empty((n_rows, self._n_steps, self._runner.n_outputs), self._dtype)
         for steps, places in self._kept_places or self._places():
             for pool, own in zip(pools, outputs, strict=True):
@@ -147,7 +151,8 @@ class _JointFeature:
         taken = turns[:, None] <= self._sorted_turns[:, :-1, None]
         self._taken = taken.reshape(-1, turns.shape[1]).T
         self.n_states = self._taken.shape[1]
-        self._background = background.take(np.arange(len(background)).repeat(2 * taken.shape[1]))
+        n_copies = self.n_states // len(background)
+        self._others = [level_codes(background.values[p]).repeat(n_copies) for p in self._columns]
 
     def state_numbers(self, walk: Array, turn: Array) -> tuple[Array, Array]:
         """Return whether the feature is mixed after these turns of these walks, and its state."""
@@ -158,9 +163,9 @@ class _JointFeature:
     def states(self, columns: Columns, dtype: np.dtype[np.floating]) -> Array:
         """Return the feature's input in each state, (rows, states)."""
         values: list[Array | None] = [None] * len(columns.values)
-        for place, taken in zip(self._columns, self._taken, strict=True):
-            own, other = (np.asarray(each.values[place]) for each in (columns, self._background))
-            values[place] = np.where(taken, own[:, None], other).ravel()
+        for place, taken, others in zip(self._columns, self._taken, self._others, strict=True):
+            own = level_codes(columns.values[place])
+            values[place] = np.where(taken, own[:, None], others).ravel()
         inputs = self._encoder(values, range(len(columns) * self.n_states), dtype)
         return inputs.reshape(len(columns), self.n_states)
 

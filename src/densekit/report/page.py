@@ -93,7 +93,7 @@ def _importance(found: Explanation) -> Iterator[Element]:
 def _effects(found: Explanation, output: int) -> Iterator[Element]:
     shares = found.importances.shares
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares >= _LEAST_DRAWN_SHARE)]
-    places = [int(place) for place in order if found.cells(place)[0] is not None][:_MOST_EFFECTS]
+    places = [int(place) for place in order if found.is_drawable(place)][:_MOST_EFFECTS]
     if not places:
         return
     yield tag("h2", "How the main columns act")

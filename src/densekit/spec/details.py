@@ -202,6 +202,7 @@ class TabularDetails:
     options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
     resume: ResumePoint | None = None
     marginals: tuple[Marginal, ...] = ()  # A model of version 1 has none.
+    projected_marginals: tuple[Marginal, ...] = ()  # Here, `column` is the place of an input.
 
 
 @dataclass(frozen=True, eq=False)

@@ -202,7 +202,13 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the mean absolute Shapley value. It is computed on first use."""
-        return model_importances(self._ready()).shares.copy()
+        predictor = self._ready()
+        if (schema := predictor.record.schema) and schema.sparse_width:
+            raise AttributeError(
+                "A model of a wide sparse matrix reads most of its columns as one, so it has no "
+                "feature_importances_. Use explain, whose feature_names say what it does read."
+            )
+        return model_importances(predictor).shares.copy()
 
     def notices(self, X: Any) -> list[str]:
         """Return sentences on these rows' unseen categories and values far outside the training."""

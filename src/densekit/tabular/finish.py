@@ -10,6 +10,7 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.messages import Notice
+from densekit.prediction.marginals import fit_projected_marginals
 from densekit.spec.arrays import Array
 from densekit.spec.details import TabularDetails, Validation
 from densekit.spec.record import Classes, Member, Quantities, Record
@@ -104,7 +105,14 @@ def finish(
         intervals = replace(intervals, gap_errors=moves * target.scale)
     scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
     scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
-    details = TabularDetails(scored, intervals, ensemble.summaries(), marginals=layout.marginals)
+    details = TabularDetails(
+        scored,
+        intervals,
+        ensemble.summaries(),
+        marginals=layout.marginals,
+        # Projections are direct inputs, which lie at the same places in every layout.
+        projected_marginals=fit_projected_marginals(layout.features, table.inputs, table.rows),
+    )
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     record = Record(kind, members, target, outcome.schema, layout.features, details)
     return Finished(record, ending, tuple(notices), ensemble.outputs)
