@@ -1,5 +1,6 @@
 """Each column's distribution in training, and the made-up rows that explanations start from."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from densekit.engine.cpu.encoder import Encoder
 from densekit.spec.arrays import Array
 from densekit.spec.details import Marginal
-from densekit.spec.features import Curve, Feature, PerLevel, Projected, columns_read
+from densekit.spec.features import Curve, Feature, PerLevel, columns_read, projection_groups
 from densekit.spec.record import Record
 from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind, level_codes
 from densekit.tables import Columns
@@ -46,12 +47,20 @@ def fit_marginals(
 def fit_projected_marginals(
     features: Sequence[Feature], inputs: Array, rows: Array
 ) -> tuple[Marginal, ...]:
-    """No text is saved, so a text column is known by the inputs that it is projected to."""
-    return tuple(
-        Marginal(place, _summary(inputs[rows[:_MOST_ROWS], place]).astype(np.float32))
-        for place, feature in enumerate(features)
-        if isinstance(feature, Projected)
-    )
+    """No text is saved, so a text column is known by the inputs that it is projected to.
+
+    Those of one column move together. So each one's quantiles are put in the order of its means
+    over the same small groups of rows, which have the rows' correlations.
+    """
+    marginals, groups = [], np.resize(rows, (_N_VALUES, _LEAST_GROUP + 1))
+    for pairs in projection_groups(features).values():
+        places = [place for place, _ in pairs]
+        means = inputs[groups[..., None], places].mean(axis=1)
+        ranks = means[means[:, 0].argsort(kind="stable")].argsort(axis=0).argsort(axis=0)
+        for place, own in zip(places, ranks.T, strict=True):
+            quantiles = _summary(inputs[rows[:_MOST_ROWS], place]).astype(np.float32)
+            marginals.append(Marginal(place, quantiles[own]))
+    return tuple(marginals)
 
 
 class MadeRows(NamedTuple):
@@ -71,8 +80,10 @@ def marginal_rows(record: Record, n_rows: int, seed: int) -> MadeRows:
         _draw(marginal, next(shuffles), level_codes(columns.values[marginal.column]))
     dtype = record.members[0].network.dtype
     inputs = Encoder(record.features)(columns.values, range(n_rows), dtype)
+    shared: dict[tuple[int, ...], Array] = defaultdict(lambda: next(shuffles))
     for marginal in details.projected_marginals:
-        _draw(marginal, next(shuffles), inputs[:, marginal.column])
+        source = columns_read(record.features[marginal.column])
+        _draw(marginal, shared[source], inputs[:, marginal.column])
     return MadeRows(columns, inputs)
 
 
