@@ -57,7 +57,8 @@ def explanation(
     ax.barh(places, steps, 0.65, ends - steps, color=colours)
     ax.vlines([base, *ends], [0, *places], [*places, len(names) + 1], GREY, linewidth=0.8)
     ax.plot([base, ends[-1]], [0, len(names) + 1], "o", color="black", markersize=5)
-    texts = [f"{'+' * (step > 0)}{plain_number(factor * step)}" for step in steps.tolist()]
+    unit = " points" * found.is_probability
+    texts = [f"{'+' * (step > 0)}{plain_number(factor * step)}{unit}" for step in steps.tolist()]
     rights = [base, *np.maximum(ends, ends - steps), ends[-1]]
     for place, text in enumerate([written(base), *texts, written(ends[-1])]):
         at = rights[place], place
@@ -174,10 +175,10 @@ def _is_near(x: Array) -> Array:
 
 
 def _effect_by_level(ax: Axes, cells: Array, values: Array) -> None:
-    """The commonest levels, in the order of their mean effects."""
+    """The levels with the largest total effects, in the order of their mean effects."""
     levels, numbers, counts = np.unique(cells, return_inverse=True, return_counts=True)
     means = np.bincount(numbers, values) / counts
-    shown = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    shown = np.argsort(-counts * np.abs(means), kind="stable")[:_MOST_LEVELS]
     shown, rng = shown[np.argsort(-means[shown], kind="stable")], np.random.default_rng(0)
     ax.axvline(0, color=GREY, linewidth=0.8)
     for place, level in enumerate(shown):
@@ -186,7 +187,7 @@ def _effect_by_level(ax: Axes, cells: Array, values: Array) -> None:
         ax.plot(own, heights, ".", color=BLUE, alpha=0.35, markersize=5)
     ax.plot(means[shown], range(len(shown)), "D", color=ORANGE, markersize=6)
     if len(shown) < len(levels):
-        some = f"The {len(shown)} commonest of {len(levels):,}"
+        some = f"The main {len(shown)} of {len(levels):,}"
         ax.set_title(some, loc="right", size="small", color=GREY)
     _name_bars(ax, [short_name(level, 20) for level in levels[shown]])
 

@@ -29,7 +29,8 @@ def cell_number(value: float) -> str:
 
 
 def percentage(share: float) -> str:
-    return f"{share:.1%}".replace("-", "−")
+    """One decimal, or more for a share so small that it would be shown as nothing."""
+    return f"{plain_number(100 * share, 1)}%" if 1e-6 <= share < 5e-4 else f"{share:.1%}"
 
 
 def short_name(text: str, width: int = 32) -> str:

@@ -18,7 +18,7 @@ from densekit.spec.arrays import Array
 _MOST_POINTS = 1_500
 _BINS = 10
 _PANEL = 4.7, 3.3  # In inches.
-_LEAST_SELECTED = 0.01  # The lift of fewer rows is mostly noise.
+_LEAST_SELECTED = 0.02  # The lift of fewer rows is mostly noise.
 _WILD_SHARE = 0.005  # At each end of a histogram, gathered into the last bar.
 # The browser draws the text, so it needs no font of matplotlib's, and can be in any script.
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "densekit", "text.usetex": False}

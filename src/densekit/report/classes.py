@@ -42,8 +42,8 @@ class ClassSections:
         if not (self._decided == self._evidence.focus).any():
             return f"{start} At its threshold, the model flags none of them. A lower one would."
         return (
-            f"{start} The model finds {percentage(model['recall'])} of them, and is right about "
-            f"{percentage(model['precision'])} of the rows that it flags."
+            f"{start} The model finds {percentage(model['recall'])} of them. Of the rows that it "
+            f"flags, {percentage(model['precision'])} really are {self._name}."
         )
 
     def scores(self) -> Iterator[Element]:

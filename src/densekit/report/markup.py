@@ -13,6 +13,7 @@ section { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .7em; text-align: right; max-width: 26em }
 th:first-child { text-align: left; padding-left: 0 }
+.scores th { white-space: nowrap }
 td.note { text-align: left; color: #566070; max-width: none }
 .grid { font-size: 12px } .grid th, .grid td { padding: .2em .35em }
 .figures { display: flex; flex-wrap: wrap; gap: 1.2em 20px }

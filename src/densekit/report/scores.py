@@ -41,4 +41,4 @@ def score_table(result: metrics.Result, focus: str = "") -> Element:
                 meaning,
             ]
         )
-    return table(["", "This model", "A constant guess", ""], rows)
+    return table(["", "This model", "A constant guess", ""], rows, class_="scores")
