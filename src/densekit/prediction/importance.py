@@ -7,11 +7,11 @@ import numpy as np
 
 from densekit.prediction.marginals import marginal_rows
 from densekit.prediction.predictor import Predictor
-from densekit.prediction.shapley import Explainer, background_size
+from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
 from densekit.spec.record import Quantities, Record
 
-_MODEL_ROWS = 256
+_MODEL_CELLS, _MODEL_ROWS = 2**16, (32, 256)  # Very wide tables get fewer rows.
 _LEAST_BACKGROUND, _BACKGROUND_DIVISOR = 8, 4  # A mean over rows needs less background than a row.
 _NORMAL_95 = 1.96
 
@@ -64,6 +64,7 @@ def model_importances(predictor: Predictor) -> Importances:
     if predictor not in _known:
         record = predictor.record
         size = max(background_size(record) // _BACKGROUND_DIVISOR, _LEAST_BACKGROUND)
-        values = Explainer(predictor, size)(*marginal_rows(record, _MODEL_ROWS, seed=1))
+        n_rows = int(np.clip(_MODEL_CELLS // len(used_columns(record)), *_MODEL_ROWS))
+        values = Explainer(predictor, size)(*marginal_rows(record, n_rows, seed=1))
         _known[predictor] = ImportanceTally(record).add(values).result()
     return _known[predictor]
