@@ -19,7 +19,7 @@ from densekit.prediction.predictor import Predictor
 from densekit.spec.arrays import Array
 from densekit.spec.features import Feature, columns_read
 from densekit.spec.record import Classes, Record
-from densekit.spec.schema import level_codes
+from densekit.spec.schema import Kind, level_codes
 from densekit.tables import Columns
 
 _BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
@@ -47,6 +47,9 @@ class Explainer:
         n_used, rng = len(self._used), np.random.default_rng(0)
         turns = rng.permuted(np.tile(np.arange(n_used), (len(self.background), 1)), axis=1)
         self._turns = np.stack([turns, n_used - 1 - turns], axis=1).reshape(-1, n_used)
+        walks = np.arange(len(self._turns))[:, None]
+        self._cells = walks // 2 * n_used + self._turns.argsort(axis=1)  # Replaced at each turn.
+        self._credits = walks * n_used + self._turns  # The step that each column is credited with.
         reads = [np.searchsorted(self._used, columns_read(f)) for f in record.features]
         self._first_turns = np.column_stack([self._turns[:, own].min(axis=1) for own in reads])
         self._joints = {
@@ -99,19 +102,34 @@ class Explainer:
         others = np.broadcast_to(self._others.ravel(), (n_rows, self._others.size))
         mixed = [joint.states(columns, self._dtype) for joint in self._joints.values()]
         pools = np.hstack([inputs, others, *mixed])
-        outputs = np.empty((n_rows, self._n_steps, self._runner.n_outputs), self._dtype)
+        # (rows, walks, turns). A cell that equals the background's moves nothing, and is skipped.
+        moves = self._differs(columns).reshape(n_rows, -1).take(self._cells, axis=1)
+        is_run = moves[..., :-1].reshape(n_rows, self._n_steps)
+        no_outputs = np.empty((0, self._runner.n_outputs), self._dtype)
+        outputs: list[list[Array]] = [[no_outputs] for _ in range(n_rows)]
         for steps, places in self._kept_places or self._places():
-            for pool, own in zip(pools, outputs, strict=True):
-                own[steps] = self._runner(pool.take(places, mode="wrap"), 1)
+            for pool, chosen, own in zip(pools, is_run, outputs, strict=True):
+                inputs = pool.take(places.compress(chosen[steps], axis=0), mode="wrap")
+                own.append(self._runner(inputs, 1))
 
         values = np.empty((n_rows, n_used, predictions.shape[1]))
-        path = np.empty((n_walks, n_used + 1, predictions.shape[1]))
-        path[:, 0], walks = self._starts, np.arange(n_walks)[:, None]
         for row, own in enumerate(outputs):
-            path[:, 1:-1] = self._explained(own).reshape(path[:, 1:-1].shape)
-            path[:, -1] = predictions[row]
-            values[row] = np.diff(path, axis=1)[walks, self._turns].mean(axis=0)
+            found = self._explained(np.concatenate(own))
+            points = np.concatenate([self._starts, predictions[row : row + 1], found])
+            path = points.take(_path(moves[row]), axis=0)
+            changes = (path[:, 1:] - path[:, :-1]).reshape(n_walks * n_used, -1)
+            values[row] = changes.take(self._credits, axis=0).mean(axis=0)
         return values
+
+    def _differs(self, columns: Columns) -> Array:
+        """Return whether each cell differs from the background's, (rows, background, columns)."""
+        differs = np.ones((len(columns), len(self.background), len(self._used)), bool)
+        for number, place in enumerate(self._used):
+            if columns.schema.columns[place].kind not in (Kind.TEXT, Kind.SPARSE):
+                own = np.asarray(columns.values[place])[:, None]
+                other = np.asarray(self.background.values[place])
+                differs[..., number] = (own != other) & ~(np.isnan(own) & np.isnan(other))
+        return differs
 
     def _places(self) -> Iterator[tuple[slice, Array]]:
         """Yield, for some steps at a time, where in a row's pool each of their inputs lies."""
@@ -138,6 +156,20 @@ class Explainer:
             return self.predictor.predictions_from(outputs).reshape(outputs.shape)
         chances = self.predictor.probabilities_from(outputs)
         return chances[:, [target.positive]] if len(target.labels) == 2 else chances
+
+
+def _path(moves: Array) -> Array:
+    """Return where each walk stands before its first turn and after each, (walks, turns + 1).
+
+    The points are numbered so: the walks' starts, the prediction, then the steps that were run.
+    """
+    n_walks, is_run = len(moves), moves[:, :-1]
+    path = np.empty((n_walks, moves.shape[1] + 1), np.intp)
+    path[:, 0] = np.arange(n_walks)
+    path[:, 1:-1] = is_run * (n_walks + is_run.cumsum().reshape(is_run.shape))
+    np.maximum.accumulate(path[:, :-1], axis=1, out=path[:, :-1])
+    path[:, -1] = n_walks
+    return path
 
 
 class _JointFeature:
