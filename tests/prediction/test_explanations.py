@@ -194,3 +194,12 @@ def test_a_marginal_that_does_not_fit_its_column_is_refused(model, column, value
     details = replace(model.record_.details, marginals=(Marginal(column, np.array(values)),))
     with pytest.raises(ValueError, match="marginals"):
         check_record(replace(model.record_, details=details))
+
+
+def test_a_row_that_equals_the_whole_background_gets_no_effects(model):
+    one = read_columns(X[:1], model.record_.schema).values
+    marginals = tuple(Marginal(place, one[place]) for place in (0, 1))
+    details = replace(model.record_.details, marginals=marginals)
+    explainer = shapley.Explainer(Predictor(replace(model.record_, details=details)))
+    values = explainer(read_columns(X[:1].assign(noise=np.nan), model.record_.schema))
+    np.testing.assert_allclose(values, 0, atol=1e-3)
