@@ -87,7 +87,9 @@ def distil(
 ) -> tuple[Student | None, Ending]:
     """Return the student, or None if its training was cut short or diverged."""
     layout, transform = plan.layout, task.student_transform
-    n_real = min(len(table.rows), plan.n_rows // 2)
+    n_real = int(
+        np.clip(len(table.rows), portfolio.LEAST_REAL_SHARE * plan.n_rows, plan.n_rows / 2)
+    )
     inputs = np.empty((plan.n_rows + portfolio.FIDELITY_ROWS, layout.n_inputs), np.float32)
     outputs = np.empty((len(inputs), task.n_outputs), np.float32)
     size = max(_BLOCK_VALUES // table.layout.n_inputs, 64)

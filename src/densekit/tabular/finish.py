@@ -132,9 +132,12 @@ def _student(
     student, ending = distil(
         ensemble.teacher(resources.n_jobs), validation.task, table, plan, resources, rng
     )
-    if student is None or student.excess_loss > portfolio.MOST_EXCESS_LOSS * loss:
+    if student is None:
         return plan, None, ending
-    return plan, student.member, ending
+    # The networks alone are seldom better than the whole teacher, so that is tried first.
+    reached = (loss + student.excess_loss) / (1 + portfolio.EFFORTS[effort].most_excess)
+    is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks().outputs)
+    return plan, student.member if is_close else None, ending
 
 
 def _no_gain(ensemble: Ensemble) -> list[Notice]:

@@ -96,6 +96,7 @@ class Effort(NamedTuple):
     growth: float  # How many times longer a member that has more to learn is trained.
     n_refits: int
     student_length: float  # A multiple of the usual number of the student's steps.
+    most_excess: float  # The share by which its loss may exceed that of the teacher's networks.
 
 
 class StreamedEffort(NamedTuple):
@@ -108,9 +109,9 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(3, 1, 0.6, 0, 2_500, 3, 0, 0, 0.4),
-    "default": Effort(7, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1),
-    "best": Effort(len(MEMBERS), len(TREES), 1.5, 4_000, 40_000, 8, 5, 16, 3),
+    "fast": Effort(3, 1, 0.6, 0, 2_500, 3, 0, 0, 0.4, 0.3),
+    "default": Effort(7, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1, 0.15),
+    "best": Effort(len(MEMBERS), len(TREES), 1.5, 4_000, 40_000, 8, 5, 0, 3, 0.03),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
@@ -220,7 +221,7 @@ TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a bl
 
 # The student.
 STUDENT = MemberConfig(
-    "student", (96, 64), view="scaled", pieces=128, level_size=0, decay=0.02, dropout=0.0
+    "student", (96, 64), "silu", "scaled", 128, level_size=0, rate=0.011, decay=0.06, dropout=0.0
 )
 # A teacher that leaves little of the constant guess's loss must be followed closely. The student's
 # steps are multiplied by this over the square root of what it leaves, within these bounds.
@@ -232,8 +233,8 @@ FEWEST_STUDENT_STEPS, STUDENT_PASSES = 640, 16
 STUDENT_ROWS = 4_000, 500_000  # The fewest and the most that the teacher labels.
 MOST_LABELLED_VALUES = 50_000_000
 MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other rows.
+LEAST_REAL_SHARE = 0.2  # Of the labelled rows. A short table's own are repeated to fill it.
 FIDELITY_ROWS = 2_000
-MOST_EXCESS_LOSS = 10.0  # As a share of the teacher's. Beyond this, the ensemble is kept.
 FINISH_SHARE = 0.3  # Of a time limit, for the student and the intervals.
 BALANCE_ROWS = 200_000  # Rows enough to make the predictions' total that of the targets.
 
