@@ -138,3 +138,10 @@ def test_a_killed_worker_costs_time_but_not_the_result(model, client, monkeypatc
     again = dk.dask.fit(dk.TabularRegressor(**FAST), FRAME, "price")
     assert victim not in client.run(os.getpid).values()
     np.testing.assert_array_equal(again.predict(TEST), model.predict(TEST))
+
+
+def test_a_forecast_carries_its_trend_on(client):
+    frame = pd.DataFrame({"day": pd.date_range("2021", periods=660), "y": np.arange(660) / 10})
+    noisy = frame[:600].assign(y=frame.y[:600] + np.random.default_rng(0).normal(size=600))
+    model = dk.dask.fit(dk.TabularRegressor(**FAST), dd.from_pandas(noisy, 3), "y", time="day")
+    assert abs(model.predict(frame[600:]) - frame.y[600:]).max() < 1.5

@@ -20,7 +20,7 @@ from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.details import Intervals, TabularDetails
+from densekit.spec.details import Intervals, Remainder, TabularDetails
 from densekit.spec.features import Pair, Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Quantities, Record
@@ -151,13 +151,18 @@ def _intervals_of(record: Record) -> Intervals | None:
 def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> None:
     n_targets, gaps = record.n_outputs, intervals.gap_errors
     fits = [len(intervals.profiles) == n_targets]
+    fits.append(0 < intervals.stretch < np.inf)
     fits.append(gaps is None or gaps.shape == (n_columns, n_targets))
     for profile in intervals.profiles:
         fits.append(profile.predictions.shape == profile.errors.shape)
         fits += [values.ndim == 1 and len(values) > 0 for values in vars(profile).values()]
+    n_inputs = record.n_inputs
+    if remainder := intervals.remainder:
+        n_inputs -= remainder.trend.n_features
+        fits.append(bool(intervals.networks) and _remainder_fits(remainder, record))
     for network in intervals.networks:
         ends = network.architecture.n_inputs, network.architecture.n_outputs
-        fits.append(ends == (record.n_inputs + n_targets, 3 * n_targets))
+        fits.append(ends == (n_inputs + n_targets, 3 * n_targets))
     if intervals.networks:
         scaling = intervals.centres, intervals.spreads
         fits += [each is not None and each.shape == (n_targets,) for each in scaling]
@@ -181,6 +186,20 @@ def _check_marginals(record: Record) -> None:
             fits.append(column is not None and column.kind in (Kind.NUMBER, Kind.DATE))
     if not all(fits):
         raise ValueError("its marginals do not fit its columns")
+
+
+def _remainder_fits(remainder: Remainder, record: Record) -> bool:
+    trend, n_targets = remainder.trend, record.n_outputs
+    features = [
+        each for own in trend.terms + trend.spreads for term in own for each in term.factors
+    ]
+    return (
+        remainder.centre.shape == remainder.scale.shape == (n_targets,)
+        and bool(np.isfinite(remainder.centre + remainder.scale).all() and remainder.scale.all())
+        and len(trend.terms) == len(trend.spreads) == n_targets
+        and all(trend.terms + trend.spreads)
+        and all(record.feature_fits(f, f.column) and np.isfinite(f.values).all() for f in features)
+    )
 
 
 def _networks(record: Record) -> list[Network]:

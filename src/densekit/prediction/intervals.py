@@ -2,6 +2,7 @@
 
 Small networks give the low, middle and high quantile of each row's error. An interval stretches
 from the middle towards both ends, by the factor that covered the wanted share of held-out rows.
+A forecast's interval is that of what its trend leaves, widened by the trend's own uncertainty.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.errors import InputError
+from densekit.prediction.trend import trend_spreads, trend_values, with_trend, without_trend
 from densekit.spec.arrays import Array
 from densekit.spec.details import Intervals, TabularDetails
 from densekit.spec.record import Member, Quantities, Record
@@ -20,6 +22,7 @@ from densekit.spec.schema import MISSING_CODE, Kind, level_codes
 
 _LEAST_SIDE = 0.05  # As a share of both sides, so that no score is a division by zero.
 _LEAST_WIDTH = 0.05  # In usual errors.
+_SIGNS = np.array([-1, 1])[:, None, None]  # Of the way to the lower bound and to the upper one.
 
 
 class IntervalPredictor:
@@ -59,6 +62,30 @@ class IntervalPredictor:
         """Return the lower and upper bounds along a new last axis. `columns` follow the schema."""
         target, intervals = self._target, self._intervals
         predicted = target.centre + target.scale * outputs.astype(np.float64)
+        errors = NormalDist().inv_cdf(0.5 + coverage / 2)
+        if remainder := intervals.remainder:
+            trend, offsets = remainder.trend, trend_values(remainder.trend, columns)
+            predicted = without_trend(trend, offsets, predicted)
+            outputs = (predicted - remainder.centre) / remainder.scale
+            inputs = inputs[:, : -trend.n_features]
+        middle, sizes = self._sides(inputs, outputs, predicted, coverage)
+        sizes = np.hypot(sizes, errors * self._gap_errors(columns, predicted.shape))
+        if remainder:
+            moves = _SIGNS * errors * trend_spreads(trend, columns)
+            sizes = np.hypot(sizes, with_trend(trend, moves, predicted) - predicted)
+        bounds = middle + _SIGNS * intervals.stretch * sizes
+        bounds = np.stack(
+            list(with_trend(trend, offsets, bounds) if remainder else bounds), axis=-1
+        )
+        if self._runner:
+            bounds = bounds.clip(target.centre[:, None], (target.centre + target.scale)[:, None])
+        return bounds[:, 0] if target.flat else bounds
+
+    def _sides(
+        self, inputs: Array, outputs: Array, predicted: Array, coverage: float
+    ) -> tuple[Array, Array]:
+        """Return the intervals' middles, and (2, rows, targets) of their reach below and above."""
+        intervals = self._intervals
         middle, below, above = np.zeros_like(predicted), *np.ones((2, *predicted.shape))
         if self._runner:
             middle, below, above = sides(self._runner(with_outputs(inputs, outputs, intervals), 1))
@@ -66,13 +93,7 @@ class IntervalPredictor:
             p.quantiles[math.ceil(coverage * (len(p.quantiles) - 1))] for p in intervals.profiles
         ]
         usual = usual_errors(intervals, predicted)
-        gaps = NormalDist().inv_cdf(0.5 + coverage / 2) * self._gap_errors(columns, predicted.shape)
-        lower = predicted + usual * middle - np.hypot(usual * below * factors, gaps)
-        upper = predicted + usual * middle + np.hypot(usual * above * factors, gaps)
-        bounds = np.stack([lower, upper], axis=-1)
-        if self._runner:
-            bounds = bounds.clip(target.centre[:, None], (target.centre + target.scale)[:, None])
-        return bounds[:, 0] if target.flat else bounds
+        return predicted + usual * middle, usual * np.array([below, above]) * factors
 
     def _gap_errors(self, columns: list[Any], shape: tuple[int, ...]) -> Array:
         """Return the spread that each row's newly empty cells add."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters, Shapes
+from densekit.spec.features import Curve, PerLevel
 from densekit.spec.schema import Schema
 
 
@@ -134,6 +135,44 @@ class ErrorProfile:
 
 
 @dataclass(frozen=True, eq=False)
+class Term:
+    """A curve of the time, multiplied by a value for each level of a key if there is one."""
+
+    curve: Curve
+    loading: Curve | PerLevel | None = None
+
+    @property
+    def factors(self) -> tuple[Curve | PerLevel, ...]:
+        return (self.curve,) if self.loading is None else (self.curve, self.loading)
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """For each target: terms that add up to a forecast's trend, and those of its uncertainty.
+
+    The squares of `spreads` add up to its variance. If it `multiplies`, both are of its logarithm.
+    """
+
+    terms: tuple[tuple[Term, ...], ...]
+    spreads: tuple[tuple[Term, ...], ...]
+    multiplies: bool = False
+
+    @property
+    def n_features(self) -> int:
+        """How many of the model's inputs, the last ones, carry the trend."""
+        return sum(len(term.factors) for own in self.terms for term in own)
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    """What a trend left for the networks to learn: centre + scale · their own outputs."""
+
+    trend: Trend
+    centre: Array
+    scale: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Intervals:
     """All that `prediction.intervals` needs.
 
@@ -148,6 +187,8 @@ class Intervals:
     spreads: Array | None = None
     # (columns, targets): how far predictions move when a column that had no gaps arrives empty.
     gap_errors: Array | None = None
+    remainder: Remainder | None = None  # Of a forecast. The fields above then describe this.
+    stretch: float = 1.0  # A factor for every width, which rolling origins showed to be needed.
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,7 +75,7 @@ class Record:
             raise InputError(f"The features do not fit the model's {self.n_inputs} inputs.")
         for feature in self.features:
             for place in columns_read(feature):
-                if not self._feature_fits(feature, place):
+                if not self.feature_fits(feature, place):
                     raise InputError(f"A feature does not fit column {place}.")
 
     @property
@@ -106,7 +106,7 @@ class Record:
             return named and flat_is_single and target.centre.shape == target.scale.shape == shape
         return True
 
-    def _feature_fits(self, feature: Feature, place: int) -> bool:
+    def feature_fits(self, feature: Feature, place: int) -> bool:
         if self.schema is None or not 0 <= place < len(self.schema.columns):
             return False
         column = self.schema.columns[place]

@@ -44,6 +44,9 @@ class Column:
     complete: bool = False  # Whether training had a value in every row.
     rounding: float = 0.0  # A column that is constant but for rounding: how far from `low` it is.
     percent_as_fraction: bool = True  # Whether "25%" is 0.25 if training had only small numbers.
+    is_time: bool = (
+        False  # Whether it rises with the `time` of a forecast, so later values are usual.
+    )
 
     @property
     def n_codes(self) -> int:

@@ -60,7 +60,7 @@ class TrainingData:
             own = rows[some]
             labelled = Labelled(columns.take(own), values[own], problem.weights[own], numbers[some])
             bags += learn_bags(labelled, n_folds, task, options)
-        chosen = choose_features(columns, rows, categories, len(rows), bags)
+        chosen = choose_features(columns, rows, categories, len(rows), problem.views, bags)
         encoder = Encoder(chosen.layout.features)
         inputs = np.empty((len(values), len(chosen.layout.features)), np.float32)
         encoder.fill(inputs[: len(columns)], columns.values)
@@ -79,9 +79,7 @@ class TrainingData:
         folds, rows, columns = self.folds, self.folds.rows, problem.columns.without_bags()
         targets = self.task.encoding_targets(self.values[rows])
         finder = InteractionFinder(columns, rows, targets, self.encoding_folds)
-        by_fold = [
-            finder.find((folds.numbers != n) | (folds.given is not None)) for n in range(n_folds)
-        ]
+        by_fold = [finder.find(folds.is_training(n)) for n in range(n_folds)]
         found, first = [each for own in by_fold for each in own], self.layout.n_inputs
         if not found:
             return self

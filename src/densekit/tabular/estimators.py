@@ -112,7 +112,7 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         """Learn from a frame, an array or a sparse matrix. Rows with no target are left out.
 
         Networks are judged by cross-validation. `groups` keeps each group's rows in one fold,
-        `time` holds out the latest rows instead, and `X_val` and `y_val` replace both. `groups`
+        `time` scores the model on the latest rows, and `X_val` and `y_val` replace both. `groups`
         and `time` hold one value per row. They, `y` and `sample_weight` may name columns instead.
 
         X may also be a file, a folder, a glob or a LazyFrame, and then they must. It is read in

@@ -135,12 +135,13 @@ def choose_features(
     rows: Array,
     categories: Mapping[int, CategoryStats],
     n_rows: int,
+    given: Mapping[int, Sequence[Views]],
     bags: Sequence[BagEncoding] = (),
 ) -> ChosenFeatures:
     """Choose the inputs for a table of `n_rows`, in memory or streamed.
 
     Numbers are judged by `rows`, which are in random order and may be a sample. Each category is
-    judged by its statistics, which cover the whole table.
+    judged by its statistics, which cover the whole table. A forecast's time has `given` views.
     """
     direct: list[Feature] = []
     codes: list[PerLevel] = []
@@ -160,7 +161,7 @@ def choose_features(
             is_date = columns.schema.columns[place].kind is Kind.DATE
             flags, views = _number_features(place, values[rows], is_date)
             direct += flags
-            numbers += views
+            numbers += given.get(place, views)
     starts = {}
     for bag in bags:
         starts[len(direct)] = bag

@@ -16,6 +16,7 @@ from densekit.spec.details import TabularDetails, Validation
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tabular import portfolio
+from densekit.tabular.blending import ValidationSet
 from densekit.tabular.conformal import fit_intervals, gap_errors
 from densekit.tabular.decisions import with_threshold
 from densekit.tabular.distillation import TrainingRows, distil
@@ -26,6 +27,7 @@ from densekit.tabular.regression import BOUNDED_EXP_LINK
 from densekit.tabular.transforms import rescaled, without_crossing
 from densekit.training.driver import Ending
 
+NO_GAIN = "no gain"
 NO_TIME = Resources(n_jobs=1, deadline=-math.inf)
 _FLOAT32 = np.dtype(np.float32)
 _BALANCING_ROUNDS = 3  # Outputs that a bound clips do not move, so one round may fall short.
@@ -85,7 +87,8 @@ def finish(
         else (ensemble.layout, np.arange(ensemble.layout.n_inputs))
     )
     validation, task, table = ensemble.validation, ensemble.validation.task, outcome.table
-    target, intervals, notices = task.target, None, _no_gain(ensemble)
+    target, intervals = task.target, None
+    notices = no_gain(validation, ensemble.outputs, ensemble.constant_outputs)
     if isinstance(target, Classes):
         if len(target.labels) == 2:
             target, own = with_threshold(target, validation, ensemble.outputs, options)
@@ -140,12 +143,10 @@ def _student(
     return plan, student.member if is_close else None, ending
 
 
-def _no_gain(ensemble: Ensemble) -> list[Notice]:
+def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[Notice]:
     """Warn if the held-out gain over the constant guess is within noise, by a paired test."""
-    validation = ensemble.validation
     own, constant = (
-        validation.task.row_losses(each, validation.values)
-        for each in (ensemble.outputs, ensemble.constant_outputs)
+        validation.task.row_losses(each, validation.values) for each in (outputs, guesses)
     )
     shares, gains = validation.weights / validation.weights.sum(), constant - own
     gain = shares @ gains
@@ -157,7 +158,7 @@ def _no_gain(ensemble: Ensemble) -> list[Notice]:
         "On held-out rows the model is no better than a constant guess, within noise. The columns "
         "may say little about the target, or the rows may be too few."
     )
-    return [Notice(text, "no gain")]
+    return [Notice(text, NO_GAIN)]
 
 
 def _balanced(

@@ -1,23 +1,28 @@
 """A fit of a table that is held whole: encode, search, finish."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
+from densekit.spec.record import Record
 from densekit.tables import Table
 from densekit.tables.schema.roles import TrainingSet
 from densekit.tabular import portfolio
 from densekit.tabular.data import TrainingData
 from densekit.tabular.distillation import TrainingRows
 from densekit.tabular.ensemble import Ensemble
-from densekit.tabular.finish import SearchOutcome, finish_after
+from densekit.tabular.finish import NO_TIME, Finished, SearchOutcome, finish_after
+from densekit.tabular.forecasting.backtest import Backtest, backtest
+from densekit.tabular.forecasting.forecast import Forecast
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.plan import choose_plan
+from densekit.tabular.plan import backtest_plan, choose_plan
 from densekit.tabular.problem import Problem, digest
 from densekit.tabular.result import FitResult, HeldOut
 from densekit.tabular.search import ModelSearch
+from densekit.tabular.splits import Folds, rolling_origins
+from densekit.training.driver import Ending
 from densekit.validation import generator
 
 
@@ -35,21 +40,59 @@ class InMemoryFit:
         return int(self.problem.target.present.sum())
 
     def run(self, resources: Resources) -> FitResult:
-        rng = generator(self.options.random_state)
-        data = TrainingData.of(self.problem, self.options, rng)
+        problem, rng = self.problem, generator(self.options.random_state)
+        forecast = Forecast.of(problem, self.options)
+        if forecast and problem.time is not None:
+            origins, share = rolling_origins(problem, problem.rows), portfolio.BACKTEST_SHARE
+            result, rows = self._fitted(forecast, resources.leaving(share), rng)
+            if result.ending is not Ending.INTERRUPTED:
+                test = self.backtest(origins, resources.part(1 - share, 1), rng)
+                result, rows = forecast.backtested(result, test), test.rows if test else rows
+        else:
+            result, rows = self._fitted(forecast, resources, rng)
+        notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
+        return FitResult(
+            result.record, result.ending, notices, self._held_out(rows, result.outputs)
+        )
+
+    def backtest(
+        self, origins: Folds, resources: Resources, rng: np.random.Generator
+    ) -> Backtest | None:
+        def quick_fit(problem: Problem, own: Resources) -> Record:
+            fit, forecast = replace(self, problem=problem), Forecast.of(problem, self.options)
+            result, _ = fit._fitted(forecast, own, rng, is_quick=True)
+            if result.ending is Ending.INTERRUPTED:
+                raise KeyboardInterrupt
+            return result.record
+
+        return backtest(self.problem, origins, quick_fit, resources)
+
+    def _fitted(
+        self,
+        forecast: Forecast | None,
+        resources: Resources,
+        rng: np.random.Generator,
+        is_quick: bool = False,
+    ) -> tuple[Finished, Array]:
+        """Return the model and its held-out rows. A quick fit has few networks and no student."""
+        problem = forecast.for_networks(self.problem) if forecast else self.problem
+        data = TrainingData.of(problem, self.options, rng)
         plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
+        plan = backtest_plan(data.layout, data.task, data.folds) if is_quick else plan
         if any(config.interactions for config in plan.configs):
-            data = data.with_interactions(self.problem, plan.n_folds)
+            data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
         search = ModelSearch(data, plan, resources.leaving(portfolio.FINISH_SHARE), searching)
         search.run()
-        rest = resources.part(1 - portfolio.FINISH_SHARE, 1)
+        rest = NO_TIME if is_quick else resources.part(1 - portfolio.FINISH_SHARE, 1)
         result = finish_after(
             search.ending, lambda: self._outcome(data, search), self.options, rest, finishing
         )
-        notices = (*self.problem.notices, *left_out(self.n_without_target), *result.notices)
-        held_out = self._held_out(np.concatenate(search.held_rows()), result.outputs)
-        return FitResult(result.record, result.ending, notices, held_out)
+        rows = np.concatenate(search.held_rows())
+        if forecast and forecast.detrending:
+            offsets = forecast.detrending.offsets(self.problem)[rows]
+            result = forecast.restored(result, search.validation(), offsets)
+        return result, rows
 
     def report_rows(self) -> tuple[Table, Table]:
         """Return the features and the targets that a report on this fit is about."""

@@ -53,6 +53,13 @@ def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> S
     )
 
 
+def backtest_plan(layout: InputLayout, task: Task, folds: Folds) -> SearchPlan:
+    """Return the short search that stands in for the whole one at a rolling origin."""
+    plan = choose_plan("fast", layout, task, folds)
+    configs, n_folds = plan.configs[: portfolio.BACKTEST_CONFIGS], portfolio.BACKTEST_FOLDS
+    return replace(plan, configs=configs, n_folds=min(plan.n_folds, n_folds), n_refits=0)
+
+
 class StudentPlan(NamedTuple):
     """The student's configuration, its inputs, and how many rows the teacher labels for it."""
 

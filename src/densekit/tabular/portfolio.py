@@ -252,3 +252,32 @@ INTERVAL_FOLDS, FEWEST_INTERVAL_ROWS = 4, 100
 LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
 GAP_ROWS, GAP_GROUPS = 256, 100
 INTERVAL_LEVELS, ROWS_PER_BIN, MOST_BINS = 1001, 150, 10
+
+# Forecasts. An origin looks ahead by a share of the rows. The backtest has a share of a time limit.
+N_ORIGINS, ORIGIN_SHARE = 3, 0.1
+BACKTEST_SHARE, BACKTEST_CONFIGS, BACKTEST_FOLDS = 0.2, 2, 2
+CHECKED_COVERAGE, MOST_STRETCH = 0.9, 4
+SPREAD_MARGIN = 1.25  # The trend's variance takes its parts' sizes as known, and they are not.
+IS_TIME, FOLLOWS_TIME = 0.99, 0.9  # Rank correlations of a column with the time.
+# Without `time`, a table gets a trend if it is a regular series or its target has the first rank
+# correlation with a date, and if the trend and the seasons then explain the second share.
+CLEAR_TREND, LEAST_TREND_SHARE = 0.3, 0.05
+UNIQUE_SHARE, REGULAR_SHARE = 0.95, 0.6  # Of a regular series' rows, and of its steps.
+STRAY_SHARE = 0.02  # Of the times at each end, which may lie far from the others.
+FEWEST_MOMENTS, FEWEST_CYCLES, FEWEST_MONTHS = 6, 1.5, 12
+MOST_KEYS, MOST_SERIES, EVEN_KEYS = 3, 20_000, 0.7
+REPEAT_ERRORS = 3.5
+MOST_ZEROS, LOG_GAIN = 0.2, 0.3  # For a trend that multiplies. The gain is per root of the rows.
+MOST_COVARIATES, COVARIATE_LEVELS, ROWS_PER_COVARIATE = 64, 16, 8
+EFFECT_ROWS, EFFECT_PENALTY = 50_000, 1.0
+MOST_TIME_BINS, KRIGING_WORK = 300, 3e9  # The second bounds series times bins cubed.
+FEW_SERIES, POOLED_SERIES = 6, 64
+DEVIATION_LIVES, SLOPE_LIVES = (0.005, 0.04, 0.15), (0.01, 0.05, 0.3)  # In training ranges.
+MOST_HARMONICS, SEASON_LIFE = 26, 8  # The second is in cycles.
+LIKELIHOOD_ROUNDS, MM_POWER = 10, 0.75
+# A departure from the recent mean is halved if its square is so many variances. That sets in over
+# the first share of the training range, and the mean is over the second.
+HEDGE, HEDGE_ONSET, RECENT_SHARE = 1, 0.04, 0.06
+OUTLIER_ERRORS, MOST_LEVERAGE = 3.5, 1 - 1e-9
+TREND_REACH = 5  # In training ranges. Beyond this, the trend is level.
+MOST_FACTORS, LEAST_FACTOR = (8, 3), 0.01  # Of a key's past and future; as a share of the noise.

@@ -2,10 +2,12 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice, quoted
@@ -23,9 +25,12 @@ from densekit.tables import (
 )
 from densekit.tables.parse.conventions import read_values
 from densekit.tables.schema.columns import with_completeness
-from densekit.tables.schema.inference import schema_notices
+from densekit.tables.schema.identifiers import IDENTIFIER, REPEATED_IDENTIFIER
+from densekit.tables.schema.inference import describe_column, schema_notices
 from densekit.tables.schema.roles import TrainingSet
 from densekit.tabular.bags import bag_keys, bag_places
+from densekit.tabular.features import Views
+from densekit.tabular.forecasting.series import time_hint, with_time_marked
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.regression import MeanRegression, PoissonRegression, QuantileRegression
 from densekit.tabular.task import Classification, Task
@@ -56,6 +61,8 @@ class Problem:
     given: Array | None = None  # The positions of the validation rows.
     given_columns: Columns | None = None
     originals: Array | None = None  # If copies were merged, the row that stands for each.
+    time_column: int | None = None  # The column that tells `time` best, if any does.
+    views: Mapping[int, Sequence[Views]] = field(default_factory=dict)  # In place of the usual.
 
 
 def read_problem(
@@ -86,14 +93,18 @@ def read_problem(
             f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
             "Give rows of at least two classes."
         )
+    times = None if time is None else _times(time, table, rows)
+    schema = schema if times is None else _with_time_kept(schema, table, times)
     columns = read_columns(X if isinstance(X, np.ndarray) or schema.sparse_width else table, schema)
-    columns = with_completeness(columns)
+    columns, time_column = with_time_marked(with_completeness(columns), times)
+    schema = columns.schema
     plain = columns.without_bags()
     notices = (
         *table.notes,
         *target.notices,
         *schema_notices(schema),
         *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
+        *time_hint(schema, time is not None, target.labels is None),
     )
     problem = Problem(
         columns,
@@ -102,7 +113,8 @@ def read_problem(
         rows,
         notices,
         None if groups is None else _groups(groups, len(table)),
-        None if time is None else _times(time, table, rows),
+        times,
+        time_column=time_column,
     )
     return _without_copies(problem) if groups is None and time is None else problem
 
@@ -201,6 +213,17 @@ def _times(time: Any, table: Table, rows: Array) -> Array:
             "the time is missing. Fill it in or drop the row.", series.name, absent[0]
         )
     return seconds
+
+
+def _with_time_kept(schema: Schema, table: Table, times: Array) -> Schema:
+    """A time that counts the rows looks like an identifier, but a forecast needs it."""
+    columns = list(schema.columns)
+    for place, cells in enumerate(table.frame.get_columns()):
+        if columns[place].note in (IDENTIFIER, REPEATED_IDENTIFIER):
+            numbers = cells.cast(pl.Float64, strict=False).to_numpy()
+            if np.array_equal(numbers, times, equal_nan=True):
+                columns[place] = describe_column(table, cells, Kind.NUMBER)
+    return replace(schema, columns=tuple(columns))
 
 
 def _without_copies(problem: Problem) -> Problem:

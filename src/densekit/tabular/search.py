@@ -83,9 +83,9 @@ class ModelSearch:
         models = self._fold_models(config)
         refits = [member.result.model for member in self._refits[config] if member.result]
         # Models that missed the latest rows give way to those that saw them.
-        kept = (
-            refits if refits and self._data.folds.in_time else [*refits, *(m.model for m in models)]
-        )
+        kept = [*refits, *(m.model for m in models)]
+        if self._data.folds.in_time:
+            kept = [*refits] or kept[:1]
         link = self._data.task.transforms[config.transform].link
         return Candidate(
             config.name,

@@ -28,19 +28,26 @@ class Folds:
     numbers: Array  # Each one's fold.
     method: str  # For the user, after "measured".
     given: Array | None = None  # Validation rows, which every split holds out instead of a fold.
-    in_time: bool = False  # Only fold 0, the latest rows, can be held out.
+    in_time: bool = False  # Fold 0 has the latest rows, and each split trains on earlier folds.
     most_held: int = portfolio.MOST_HELD  # Of a fold's rows, to be predicted and scored.
 
     @property
     def n_distinct(self) -> int:
         """How many different splits there are."""
-        return 1 if self.in_time or self.given is not None else int(self.numbers.max()) + 1
+        if self.in_time:
+            return min(int(self.numbers.max()), portfolio.N_ORIGINS)
+        return 1 if self.given is not None else int(self.numbers.max()) + 1
+
+    def is_training(self, number: int) -> Array:
+        if self.in_time:
+            return self.numbers > number
+        return np.asarray((self.numbers != number) | (self.given is not None))
 
     def split(self, number: int) -> Split:
         if self.given is not None:
             return Split(self.rows, self.given)
-        held = self.numbers == number
-        return Split(self.rows[~held], self.rows[held][: self.most_held])
+        held = self.rows[self.numbers == number]
+        return Split(self.rows[self.is_training(number)], held[: self.most_held])
 
 
 def choose_folds(problem: Problem, rng: np.random.Generator) -> Folds:
@@ -53,17 +60,18 @@ def most_held(labels: Array | None) -> int:
     return int(np.clip(rows, portfolio.FEWEST_HELD, portfolio.MOST_HELD))
 
 
+def _n_folds(n_rows: int) -> int:
+    return int(np.clip(n_rows // portfolio.ENOUGH_HELD, portfolio.N_FOLDS, portfolio.MOST_FOLDS))
+
+
 def _folds(problem: Problem, rng: np.random.Generator) -> Folds:
     rows = rng.permutation(problem.rows)
-    count = min(
-        int(np.clip(len(rows) // portfolio.ENOUGH_HELD, portfolio.N_FOLDS, portfolio.MOST_FOLDS)),
-        len(rows),
-    )
+    count = min(_n_folds(len(rows)), len(rows))
     if problem.given is not None:
         numbers = np.arange(len(rows)) % count
         return Folds(rows, numbers, "on the validation rows", rng.permutation(problem.given))
     if problem.time is not None:
-        return _in_time(rows, problem.time[rows], problem.groups, count)
+        return rolling_origins(problem, rows)
     if problem.groups is not None:
         numbers = _by_group(problem.groups[rows], count, rng)
         return Folds(rows, numbers, "by cross-validation, with each group kept in one fold")
@@ -87,9 +95,11 @@ def _by_group(groups: Array, count: int, rng: np.random.Generator) -> Array:
     return folds[inverse]
 
 
-def _in_time(rows: Array, time: Array, groups: Array | None, count: int) -> Folds:
+def rolling_origins(problem: Problem, rows: Array) -> Folds:
     """Rows of one moment stay together, and so do a group's, which count as of its first moment."""
-    method = IN_TIME
+    assert problem.time is not None
+    method, time, groups = IN_TIME, problem.time[rows], problem.groups
+    count = max(round(1 / portfolio.ORIGIN_SHARE), _n_folds(len(rows)))
     if groups is not None:
         first = np.full(groups.max() + 1, np.inf)
         np.minimum.at(first, groups[rows], time)

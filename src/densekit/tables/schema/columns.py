@@ -34,6 +34,7 @@ from densekit.tables.table import Table
 _MOST_UNSEEN = 100_000
 _MOST_HEADERS = 32
 _MANY_ROWS = 10_000  # From here, finding the extremes is quicker than testing each value.
+_DATE_MARGIN = 0.1
 _READERS: dict[Kind, type[Reader]] = {
     Kind.NUMBER: NumberReader,
     Kind.DATE: DateReader,
@@ -124,6 +125,8 @@ class DriftTally:
                 )
             else:
                 text = f"{start} far outside the training range, {span(column)}."
+                if column.kind is Kind.DATE and not column.is_time:
+                    text += " To forecast, fit with --time (time= in Python)."
                 notices.append(Notice(text, "out of range"))
         for name, count in self._gaps.items():
             text = (
@@ -135,10 +138,15 @@ class DriftTally:
 
 
 def _usual_range(column: Column) -> tuple[float, float] | None:
-    """The training range with its own length added at either end. A category has none."""
+    """The training range with its own length added at either end. A category has none.
+
+    A date has only a tenth added, unless the model was fitted to forecast it.
+    """
     if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return None
     margin = column.high - column.low or 1e-7 * abs(column.low)  # A constant may become float32.
+    if column.kind is Kind.DATE and not column.is_time:
+        margin *= _DATE_MARGIN
     return column.low - margin, column.high + margin
 
 

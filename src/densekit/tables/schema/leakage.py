@@ -25,6 +25,8 @@ def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str
         "you predict, leave it out with --ignore (ignore= in Python)."
         for column, values in zip(schema.columns, columns.values, strict=True)
         if values is not None
+        # A series follows its own time closely, and that is known for every forecast.
+        and not (column.is_time or (column.kind is Kind.DATE and not labelled))
         and any(_predicts(values[rows], y, column.kind, labelled) for y in outcomes)
     ]
 

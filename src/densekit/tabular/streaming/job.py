@@ -27,6 +27,7 @@ class RngStream(IntEnum):
     SHARDS = 4
     ROUND = 5
     TEXTS = 6
+    BACKTEST = 7
 
 
 @dataclass(frozen=True)

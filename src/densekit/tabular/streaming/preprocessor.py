@@ -12,6 +12,7 @@ from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns
 from densekit.tabular import portfolio
 from densekit.tabular.features import ChosenFeatures, InputLayout, choose_features, relevance
+from densekit.tabular.forecasting.backtest import Backtest
 from densekit.tabular.member import architecture_of
 from densekit.tabular.plan import Configs, streamed_configs
 from densekit.tabular.streaming.categories import settled
@@ -53,6 +54,7 @@ class Preprocessor:
     features: ChosenFeatures
     configs: Configs
     relevance: Array
+    backtest: Backtest | None
 
     @classmethod
     def of(cls, split: SplitPlan, sample: SampledProblem, census: Census) -> "Preprocessor":
@@ -60,7 +62,9 @@ class Preprocessor:
         columns = read_columns(sample.data.features, schema)
         texts, options = census.texts, split.job.options
         bags = list(learn_bags(texts.rows, N_FOLDS, split.task, options)) if texts else []
-        chosen = choose_features(columns, sample.rows, categories, split.n_rows, bags)
+        chosen = choose_features(
+            columns, sample.rows, categories, split.n_rows, sample.problem.views, bags
+        )
         layout, task = chosen.layout, split.task
         configs = streamed_configs(split.job.options.effort, layout, task, split.n_rows)
 
@@ -74,7 +78,8 @@ class Preprocessor:
         width = max(block.start + block.count for block in blocks)
         n_views = max((width - layout.start("scaled")) // max(layout.n_numbers, 1), 1)
         layout, _ = layout.narrowed(max(n_views, portfolio.STUDENT_VIEWS))
-        return cls(split, schema, chosen._replace(layout=layout), configs, hints[: layout.n_inputs])
+        chosen, hints = chosen._replace(layout=layout), hints[: layout.n_inputs]
+        return cls(split, schema, chosen, configs, hints, sample.backtest(split.job))
 
     @property
     def layout(self) -> InputLayout:
@@ -82,7 +87,8 @@ class Preprocessor:
 
     @property
     def row_bytes(self) -> int:
-        return 4 * len(self.layout.features) + 8 * len(self.split.targets.columns) + 16
+        n_values = len(self.split.targets.columns) * (2 if self.split.trend else 1)
+        return 4 * len(self.layout.features) + 8 * n_values + 16
 
     def encode(self, chunk: Table, number: int) -> EncodedChunk:
         split = self.split
@@ -92,7 +98,7 @@ class Preprocessor:
         inputs = encoder(columns.values, range(len(columns)), np.dtype(np.float32))
         self.features.cross_fit(inputs, slice(None), columns, labelled.folds)
         held = labelled.folds == 0
-        shard = Shard.of(inputs, labelled.values, labelled.weights, held)
+        shard = Shard.of(inputs, labelled.values, labelled.weights, held, labelled.offsets)
 
         rng = split.job.rng(RngStream.DEAL, number)
         training = rng.permutation(np.flatnonzero(~held | split.in_time))

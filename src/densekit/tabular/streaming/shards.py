@@ -18,13 +18,18 @@ class Shard:
     """Encoded rows with their targets."""
 
     inputs: Array
-    targets: Array  # Each row's "values", its "weight" and whether it is "held" out.
+    targets: Array  # Each row's "values", its "weight", whether it is "held" out, any "trend".
 
     @classmethod
-    def of(cls, inputs: Array, values: Array, weights: Array, held: Array) -> "Shard":
+    def of(
+        cls, inputs: Array, values: Array, weights: Array, held: Array, trend: Array | None = None
+    ) -> "Shard":
         fields = [("values", values.dtype, values.shape[1:]), ("weight", "f8"), ("held", "?")]
+        fields += [] if trend is None else [("trend", "f8", trend.shape[1:])]
         targets = np.empty(len(inputs), np.dtype(fields, align=True))
         targets["values"], targets["weight"], targets["held"] = values, weights, held
+        if trend is not None:
+            targets["trend"] = trend
         return cls(inputs, targets)
 
     @classmethod

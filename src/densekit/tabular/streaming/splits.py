@@ -1,6 +1,8 @@
 """What a sample says of the whole table: its task, and how every chunk is dealt into folds."""
 
 import hashlib
+import math
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,10 +19,15 @@ from densekit.tables.parse.text import as_text, strip
 from densekit.tables.schema.inference import describe_column
 from densekit.tables.schema.roles import TrainingSet, complete_column, prepare, role_column
 from densekit.tabular import portfolio
+from densekit.tabular.forecasting.backtest import Backtest
+from densekit.tabular.forecasting.forecast import Forecast
+from densekit.tabular.in_memory import InMemoryFit
+from densekit.tabular.options import Resources
 from densekit.tabular.problem import Problem, choose_task, digest, problem_of
-from densekit.tabular.splits import IN_TIME, most_held
+from densekit.tabular.splits import IN_TIME, most_held, rolling_origins
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 from densekit.tabular.streaming.sample import ReservoirSample
+from densekit.tabular.streaming.trend import ChunkTrend
 from densekit.tabular.task import Task
 
 N_FOLDS = 6  # Fold 0 is held out. The others keep a row's own target out of its level's mean.
@@ -40,6 +47,7 @@ class LabelledChunk(NamedTuple):
     weights: Array
     folds: Array
     n_without_target: int
+    offsets: Array | None  # A forecast's trend, which `values` are without.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,9 @@ class SampledProblem:
     """A reservoir's rows, read as an in-memory fit reads a table."""
 
     data: TrainingSet
-    problem: Problem
+    given: Problem
+    forecast: Forecast | None
+    problem: Problem  # As the networks learn it.
     rows: Array  # Those to learn from, in random order.
     shares: Array  # How many rows of the whole each one of the problem stands for.
 
@@ -63,7 +73,18 @@ class SampledProblem:
             data.present
         ]
         rows = job.rng(RngStream.START).permutation(np.flatnonzero(problem.weights))
-        return cls(data, problem, rows, shares)
+        if (forecast := Forecast.of(problem, job.options)) is None:
+            return cls(data, problem, None, problem, rows, shares)
+        return cls(data, problem, forecast, forecast.for_networks(problem), rows, shares)
+
+    def backtest(self, job: StreamedJob) -> Backtest | None:
+        """Score a forecast on the sample, since the whole table would be read for each origin."""
+        if self.forecast is None or self.given.time is None:
+            return None
+        seconds = portfolio.BACKTEST_SHARE * (job.options.time_limit or math.inf)
+        resources = Resources(n_jobs=job.options.n_jobs, deadline=time.monotonic() + seconds)
+        origins, rng = rolling_origins(self.given, self.rows), job.rng(RngStream.BACKTEST)
+        return InMemoryFit(self.given, job.options, 0).backtest(origins, resources, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +101,8 @@ class SplitPlan:
     n_rows: int  # About how many there are to train on.
     notices: tuple[Notice, ...]
     fingerprint: str
+    forecast: Forecast | None
+    trend: ChunkTrend | None
 
     @classmethod
     def of(
@@ -89,6 +112,8 @@ class SplitPlan:
         roles = {
             role: role_column(data.table, name, role)
             for role, name in job.roles.others_in(data.table).items()
+            # A forecast is scored by its backtest, so its networks hold out rows at random.
+            if role != "time" or sample.forecast is None
         }
         n_rows = float(sample.shares[rows].sum())
         held = min(portfolio.STREAMED_HELD_SHARE, portfolio.STREAMED_ENOUGH_HELD / n_rows)
@@ -104,7 +129,8 @@ class SplitPlan:
         n_kept = min(
             portfolio.STREAMED_ENOUGH_HELD, portfolio.N_FOLDS * most_held(problem.target.labels)
         )
-        facts = job.identity(), reservoir.n_rows, digest(problem.columns, problem.target.values)
+        detrending, targets = sample.forecast and sample.forecast.detrending, sample.given.target
+        facts = job.identity(), reservoir.n_rows, digest(problem.columns, targets.values)
         return cls(
             job,
             problem.columns.schema,
@@ -116,6 +142,8 @@ class SplitPlan:
             max(round((1 - held) * n_rows), 1),
             problem.notices,
             hashlib.sha256(repr(facts).encode()).hexdigest(),
+            sample.forecast,
+            ChunkTrend.of(detrending, sample.given) if detrending else None,
         )
 
     @property
@@ -141,9 +169,9 @@ class SplitPlan:
         if keys is None:
             keys = self.job.rng(RngStream.FOLDS, number).random(len(chunk))
         folds = np.searchsorted(self.cuts, keys).astype(np.int8)
-        return LabelledChunk(
-            chunk, rows, self.task.values(targets), weights, folds, int((~present).sum())
-        )
+        targets, offsets = self.trend.removed(chunk, targets) if self.trend else (targets, None)
+        values = self.task.values(targets)
+        return LabelledChunk(chunk, rows, values, weights, folds, int((~present).sum()), offsets)
 
     def _targets(self, chunk: Table) -> Array:
         """As in a `Target`: codes with -1 for a missing label, or a column for each quantity."""

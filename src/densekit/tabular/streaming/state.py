@@ -97,14 +97,26 @@ def finished(
             totals.sums / totals.weights.sum(),
         )
 
-    return finish_after(ending, outcome, job.options, resources, int(rng.integers(2**32)))
+    result = finish_after(ending, outcome, job.options, resources, int(rng.integers(2**32)))
+    if (forecast := preprocessor.split.forecast) is None:
+        return result
+    if forecast.detrending:
+        validation = _validation(preprocessor, held, class_factors)
+        result = forecast.restored(result, validation, held.targets["trend"])
+    return forecast.backtested(result, preprocessor.backtest)
+
+
+def _validation(preprocessor: Preprocessor, held: Shard, class_factors: Array) -> ValidationSet:
+    return ValidationSet(
+        preprocessor.split.task, held.targets["values"], held.weights(class_factors)
+    )
 
 
 def _ensemble(
     preprocessor: Preprocessor, held: Shard, state: TrainingState, class_factors: Array
 ) -> Ensemble:
     split, members = preprocessor.split, members_of(preprocessor)
-    validation = ValidationSet(split.task, held.targets["values"], held.weights(class_factors))
+    validation = _validation(preprocessor, held, class_factors)
     n_configs = len(preprocessor.configs)
 
     def checkpoints(number: int) -> list[Network]:

@@ -1,0 +1,97 @@
+"""What a regression in time does before its search and after its finish, in memory or streamed.
+
+The networks are cross-validated on what the trend leaves, with or without `time`, so giving the
+time never trains less. It decides how the model is scored, and checks the intervals' width.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from densekit.prediction.trend import with_trend
+from densekit.spec.arrays import Array
+from densekit.spec.details import Validation
+from densekit.spec.record import Quantities
+from densekit.tabular.blending import ValidationSet
+from densekit.tabular.finish import NO_GAIN, Finished, no_gain
+from densekit.tabular.forecasting.backtest import Backtest
+from densekit.tabular.forecasting.detrending import Detrending
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem import Problem, choose_task
+from densekit.tabular.task import Task
+from densekit.tabular.transforms import linked
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """A regression's own task, and its trend if it has one."""
+
+    task: Task
+    detrending: Detrending | None
+
+    @classmethod
+    def of(cls, problem: Problem, options: TabularOptions) -> "Forecast | None":
+        """Return None for classes, and for a table with neither a time nor a trend."""
+        if problem.target.labels is not None:
+            return None
+        detrending, rows = Detrending.of(problem, options.loss), problem.rows
+        if detrending is None and problem.time is None:
+            return None
+        task = choose_task(problem.target, rows, problem.weights[rows], True, options)
+        return cls(task, detrending)
+
+    def for_networks(self, problem: Problem) -> Problem:
+        problem = replace(problem, time=None)
+        return self.detrending.remainder(problem) if self.detrending else problem
+
+    def restored(self, result: Finished, held: ValidationSet, offsets: Array) -> Finished:
+        """Put the trend back, and score the whole. `offsets` are its values at `held`."""
+        if self.detrending is None:
+            return result
+        trend, remainder = self.detrending.trend, _quantities(held.task.target)
+        truth, predicted = (
+            with_trend(trend, offsets, remainder.centre + remainder.scale * shares)
+            for shares in (held.values, result.outputs)
+        )
+        own, plain = _quantities(self.task.target), self.task.transforms["plain"]
+        guess = own.centre + own.scale * linked(plain.link, np.array([plain.shift]))
+        record = self.detrending.restored(result.record, own)
+        method, constant = record.tabular.validation.method, np.tile(guess, (len(truth), 1))
+        result = result._replace(record=record)
+        return self._scored(result, method, truth, held.weights, predicted, constant)
+
+    def backtested(self, result: Finished, test: Backtest | None) -> Finished:
+        """Give a restored model the backtest's score, and widen its intervals if that had to."""
+        if test is None:
+            return result
+        details = result.record.tabular
+        if details.intervals:
+            details = replace(details, intervals=replace(details.intervals, stretch=test.stretch))
+        result = result._replace(record=replace(result.record, details=details))
+        return self._scored(
+            result, test.method, test.truth, test.weights, test.predicted, test.constant
+        )
+
+    def _scored(
+        self,
+        result: Finished,
+        method: str,
+        truth: Array,
+        weights: Array,
+        predicted: Array,
+        constant: Array,
+    ) -> Finished:
+        """The arrays are in the user's units."""
+        task, record, target = self.task, result.record, _quantities(result.record.target)
+        outputs = ((predicted - target.centre) / target.scale).clip(0, 1)
+        own, guess = task.values(target.centre + target.scale * outputs), task.values(constant)
+        held = ValidationSet(task, task.values(truth), weights)
+        scores = Validation(task.metric, held.score(own), held.score(guess), method, len(truth))
+        record = replace(record, details=replace(record.tabular, validation=scores))
+        notices = [notice for notice in result.notices if notice.risk != NO_GAIN]
+        return Finished(record, result.ending, (*notices, *no_gain(held, own, guess)), outputs)
+
+
+def _quantities(target: object) -> Quantities:
+    assert isinstance(target, Quantities)
+    return target
