@@ -74,7 +74,7 @@ def preparation(options, n_rows):
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
     task = choose_task(target, rows, np.ones(len(rows)), True, TabularOptions())
-    layout = choose_features(read_columns(sample, schema), rows, {}, n_rows).layout
+    layout = choose_features(read_columns(sample, schema), rows, {}, n_rows, {}).layout
     return schema, task, layout, streamed_configs(options.effort, layout, task, n_rows)
 
 

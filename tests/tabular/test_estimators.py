@@ -294,7 +294,8 @@ def test_time_is_scored_on_the_latest_rows_which_the_model_then_learns_too():
     day = np.random.default_rng(0).permutation(500)
     X, y = day[:, None], 5.0 * (day >= 400)
     model = regressor().fit(X, y, time=np.datetime64("2024-01-01") + day)
-    assert model.validation_["score"] == pytest.approx(5, abs=0.5)
+    # The step comes as a surprise at one of the three origins.
+    assert model.validation_["score"] == pytest.approx(5 / 3**0.5, abs=0.3)
     np.testing.assert_allclose(model.predict([[200], [450]]), [0, 5], atol=1.5)
 
 

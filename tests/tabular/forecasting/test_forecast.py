@@ -193,8 +193,9 @@ def test_short_constant_and_exact_series_give_a_forecast_near_their_end(y):
 
 def test_a_time_that_counts_the_rows_is_no_identifier():
     frame = walk().assign(period_id=np.arange(150), y=lambda frame: frame.y + frame.year)
-    model = regressor().fit(frame.drop(columns="year"), "y", time="period_id")
-    assert model.predict({"period_id": 169})[0] - frame.y.iloc[-1] == pytest.approx(20, abs=6)
+    frame["is_odd"] = frame.pop("year") % 2
+    [later] = regressor().fit(frame, "y", time="period_id").predict({"period_id": 169, "is_odd": 1})
+    assert later - frame.y.iloc[-1] == pytest.approx(20, abs=6)
 
 
 def test_a_time_that_is_in_no_column_earns_a_hint():

@@ -109,7 +109,8 @@ def test_the_latest_rows_judge_a_forecast_and_then_teach_it():
     x = np.random.default_rng(0).normal(size=len(day))
     frame = pl.DataFrame({"day": day, "x": x, "y": x + 3 * (day >= 3_700)})
     model = dk.TabularRegressor(**SMALL).fit(frame.lazy(), "y", time="day")
-    assert model.validation_["score"] > 2
+    # The step surprises a quarter of the latest three tenths.
+    assert model.validation_["score"] == pytest.approx(1.5, abs=0.3)
     assert np.mean(model.predict(frame[-200:]) - x[-200:]) > 2
 
 
