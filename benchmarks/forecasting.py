@@ -114,7 +114,7 @@ def main():
     print(table.to_string(float_format="{:.3g}".format))
     ratios, covered, gain = table.ratio, table["covered time="], table["time="] / table.without
     print(
-        f"RMSE over LightGBM's: {gmean(ratios):.2f} in geometric mean, {ratios.max():.2f} at most"
+        f"RMSE over LightGBM's: {gmean(ratios):.2f} in geometric mean, {ratios.max():.3f} at most"
     )
     print(f"With time= over without: {gmean(gain):.2f} in geometric mean, {gain.max():.2f} at most")
     print(f"90% intervals cover {covered.mean():.0%} on average, and {covered.min():.0%} at least")
