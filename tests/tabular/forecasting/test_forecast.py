@@ -209,3 +209,13 @@ def test_a_stray_date_does_not_bend_the_trend():
     frame.loc[5, "date"] = pd.Timestamp("1970")
     model = regressor().fit(frame[:300], "y", time="date")
     assert abs(model.predict(frame[300:]) - mean[300:]).max() < 1.5
+
+
+def test_an_explanation_adds_up_and_credits_the_date_for_the_trend(by_day, by_shop):
+    later = shops()[1][:8]
+    found = by_shop.explain(later)
+    total = found.base_values + found.values.sum(axis=1)
+    np.testing.assert_allclose(total, by_shop.predict(later), rtol=1e-4)
+    frame, mean = days()
+    found = by_day.explain(frame[730:737]).values[:, 0]
+    np.testing.assert_allclose(found, mean[730:737] - np.mean(mean[:730]), atol=3)

@@ -117,7 +117,7 @@ def _hedged(
     def from_recent(others: Array) -> Array:
         return np.asarray(variogram[abs(others[:, None] - recent)].mean(axis=1))
 
-    across = from_recent(bins) - variogram[np.subtract.outer(ahead, bins)]
+    across = from_recent(bins) - variogram[abs(ahead[:, None] - bins)]
     variance = 2 * from_recent(ahead) - from_recent(recent).mean()
     variance -= (across @ kriging.projection * across).sum(axis=1)
     onset = np.minimum((ahead + 1 - n_bins) / (portfolio.HEDGE_ONSET * n_bins), 1)
