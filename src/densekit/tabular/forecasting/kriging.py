@@ -86,7 +86,7 @@ def smooth(grid: Grid, means: Array, counts: Array, hedged: bool = True) -> Smoo
         values = kriging.tamed(standard[alike][:, bins])
         weights = values @ kriging.projection
         fitted = values - weights * kriging.noises
-        curve = -weights @ trend[abs(bins[:, None] - np.append(range(grid.n_bins), grid.ahead))]
+        curve = -weights @ trend[_lags(bins, np.append(range(grid.n_bins), grid.ahead))]
         curve += (fitted - curve[:, bins]).mean(axis=1, keepdims=True)
         if hedged:
             curve[:, grid.n_bins :] = _hedged(curve, kriging, trend, grid, excess)
@@ -115,9 +115,9 @@ def _hedged(
     recent = np.arange(int((1 - portfolio.RECENT_SHARE) * n_bins), n_bins)
 
     def from_recent(others: Array) -> Array:
-        return np.asarray(variogram[abs(others[:, None] - recent)].mean(axis=1))
+        return np.asarray(variogram[_lags(others, recent)].mean(axis=1))
 
-    across = from_recent(bins) - variogram[abs(ahead[:, None] - bins)]
+    across = from_recent(bins) - variogram[_lags(ahead, bins)]
     variance = 2 * from_recent(ahead) - from_recent(recent).mean()
     variance -= (across @ kriging.projection * across).sum(axis=1)
     onset = np.minimum((ahead + 1 - n_bins) / (portfolio.HEDGE_ONSET * n_bins), 1)
@@ -138,8 +138,8 @@ class _Kriging:
         self.projection = self._inverse - np.outer(self._sums, self._sums / self._sums.sum())
 
     def _covariance(self, others: Array) -> Array:
-        own, bins = self._variogram, self.bins[:, None]
-        return np.asarray(self._level + own[bins] + own[others] - own[abs(bins - others)])
+        own, bins = self._variogram, self.bins
+        return np.asarray(self._level + own[bins, None] + own[others] - own[_lags(bins, others)])
 
     def tamed(self, values: Array) -> Array:
         """Pull in the values that lie far from what all the others predict."""
@@ -165,7 +165,7 @@ class _Kriging:
 
 def _fitted_sizes(parts: Array, bins: Array, noises: Array, values: Array) -> tuple[Array, float]:
     """Return the size of each part and of the noise, by the MM algorithm (Zhou et al., 2019)."""
-    lags = abs(bins[:, None] - bins).ravel()
+    lags = _lags(bins, bins).ravel()
     variance = values.var(axis=1).mean() + 1e-12
     sizes, noise = np.full(len(parts), variance / len(parts)), variance / len(parts)
     for _ in range(portfolio.LIKELIHOOD_ROUNDS if len(bins) > 2 else 0):
@@ -192,6 +192,10 @@ def _excess_error(kriging: _Kriging, values: Array) -> float:
     recent = np.triu(factor, 1 - max(round(portfolio.ORIGIN_SHARE * count), 1))[count // 2 :]
     ratios = (recent @ surprises) ** 2 / (recent**2).sum(axis=1, keepdims=True)
     return max(float(ratios.mean()), 1)
+
+
+def _lags(rows: Array, columns: Array) -> Array:
+    return np.asarray(abs(rows[:, None] - columns))
 
 
 def _observed(counts: Array) -> tuple[Array, Array]:
