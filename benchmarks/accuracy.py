@@ -51,6 +51,8 @@ def prepare(name, X, training, regression, seed, settings):
     if name in EFFORTS:
         kind = dk.TabularRegressor if regression else dk.TabularClassifier
         return kind(effort=name, random_state=seed, n_jobs=1).set_params(**settings), X
+    dates = list(X.select_dtypes("datetime"))
+    X, text = X.astype(dict.fromkeys(dates, "int64")), [c for c in text if c not in dates]
     X = X.fillna(dict.fromkeys(text, "missing"))
     if name == "catboost":
         import catboost

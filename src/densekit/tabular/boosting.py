@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densekit.engine.cpu.trees import ROWS_AT_ONCE, TreeGrower, add_tree_outputs
+from densekit.engine.cpu.trees import MOST_BINS, ROWS_AT_ONCE, TreeGrower, add_tree_outputs
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import IDENTITY_LINK, LOGISTIC_LINK, Link
 from densekit.spec.arrays import Array
@@ -47,10 +47,11 @@ class Binning:
         low, high = x.min(axis=0), x.max(axis=0)
         is_category = (places >= layout.n_direct) & (places < n_leading)
         is_flag = ((x == low) | (x == high)).all(axis=0)
-        n_bins = np.where(is_flag, 2, portfolio.TREE_BINS)
+        most = np.clip(len(x) // portfolio.ROWS_PER_TREE_BIN, portfolio.FEWEST_TREE_BINS, MOST_BINS)
+        n_bins = np.where(is_flag, 2, most)
         scales = (n_bins - 1) / np.where(high > low, high - low, 1)
         starts = low - np.where(is_flag, 0.5, rng.random(len(places))) / scales
-        n_bins = np.where(is_category, np.clip(high + 2, 2, portfolio.TREE_BINS), n_bins)
+        n_bins = np.where(is_category, np.clip(high + 2, 2, most), n_bins)
         starts, scales = np.where(is_category, 0, starts), np.where(is_category, 1, scales)
         return cls(
             places, starts.astype("f4"), scales.astype("f4"), n_bins.astype(int), is_category

@@ -41,7 +41,7 @@ class TrainingData:
     def of(
         cls, problem: Problem, options: TabularOptions, rng: np.random.Generator
     ) -> "TrainingData":
-        folds, columns = choose_folds(problem, rng), problem.columns
+        folds, columns = choose_folds(problem, options.effort, rng), problem.columns
         rows, earlier = folds.rows, folds.numbers > 0 if folds.in_time else True
         task = choose_task(problem.target, rows, problem.weights[rows], earlier, options)
         values = task.values(problem.target.values)

@@ -43,7 +43,7 @@ def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> S
         int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
         for rows in (settings.screening_rows, settings.final_rows)
     )
-    n_refits = max(settings.n_refits, 2 if folds.in_time else 0)
+    n_refits = portfolio.N_REFITS if folds.in_time else 0
     configs: tuple[Config, ...] = (
         *_configs(effort, layout, task, len(training)),
         *_trees(effort, task),
@@ -146,7 +146,7 @@ def _trees(effort: str, task: Task) -> tuple[TreeConfig, ...]:
     """Trees are grown for means and probabilities, and not for quantiles or many classes."""
     if isinstance(task, QuantileRegression) or task.n_outputs > MOST_OUTPUTS:
         return ()
-    return tuple(_suited(c, task) for c in portfolio.TREES[: portfolio.EFFORTS[effort].n_trees])
+    return tuple(_suited(c, task) for c in portfolio.EFFORTS[effort].trees)
 
 
 def _suited(config: C, task: Task) -> C:

@@ -77,24 +77,22 @@ MEMBERS = (
         "smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10
     ),
 )
-TREES = (
-    TreeConfig("trees", interactions=True),
-    TreeConfig("deep trees", 7, 960, 0.05, 2, 0.3, transform="poisson", interactions=True),
-    TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4),
-)
+_TREES = TreeConfig("trees", interactions=True)
+_DEEP_TREES = TreeConfig("deep trees", 7, 960, 0.05, 2, 0.3, transform="poisson", interactions=True)
+TREES = _TREES, _DEEP_TREES, TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4)
 
 
 class Effort(NamedTuple):
     """How much an in-memory search tries."""
 
     n_configs: int
-    n_trees: int  # Of the kinds of trees.
+    trees: tuple[TreeConfig, ...]
+    least_folds: int
     length: float  # A multiple of the usual number of steps.
     screening_rows: int  # Held-out rows enough to choose the finalists,
     final_rows: int  # and to weigh them.
     n_finalists: int
     growth: float  # How many times longer a member that has more to learn is trained.
-    n_refits: int
     student_length: float  # A multiple of the usual number of the student's steps.
     most_excess: float  # The share by which its loss may exceed that of the teacher's networks.
 
@@ -109,9 +107,9 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(3, 1, 0.6, 0, 2_500, 3, 0, 0, 0.4, 0.3),
-    "default": Effort(7, 2, 0.6, 1_300, 6_000, 5, 4, 0, 1, 0.15),
-    "best": Effort(len(MEMBERS), len(TREES), 1.5, 4_000, 40_000, 8, 5, 0, 3, 0.03),
+    "fast": Effort(3, (_TREES,), 5, 0.6, 0, 2_500, 3, 0, 0.4, 0.5),
+    "default": Effort(7, (_DEEP_TREES,), 5, 0.6, 1_300, 6_000, 5, 4, 1, 0.35),
+    "best": Effort(len(MEMBERS), TREES, 10, 0.8, 2_500, 16_000, 7, 5, 3, 0.05),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
@@ -120,7 +118,8 @@ STREAMED_EFFORTS = {
 }
 
 # Held-out rows.
-N_FOLDS, MOST_FOLDS = 5, 20
+N_FOLDS, MOST_FOLDS = 5, 20  # The first is for a streamed fit's target means.
+N_REFITS = 2  # Networks that also see the latest rows, when those were held out.
 ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
 MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
 STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000
@@ -184,6 +183,7 @@ LEAST_RELEVANCE = 1e-4
 
 # The length of training.
 N_ROUNDS = 16  # Checkpoints in a training.
+PATIENCE, OVERFIT_RISE = 5, 0.02  # It stops after so many rounds this far above its best.
 ROWS_SEEN = 2560  # Times the square root of the rows.
 BATCH_SIZE, FEWEST_STEPS = 128, 160
 AMPLE_ROWS = 40_000
@@ -197,7 +197,8 @@ LARGE_HIDDEN, LARGE_RATE, LARGE_DECAY = (256, 256), 0.01, 0.2
 SMOOTHED_PIECES, SMOOTHED_SIZE, SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1
 
 # Trees.
-TREE_BINS, MOST_TREE_INPUTS, MOST_TREE_ROWS = 48, 48, 200_000
+FEWEST_TREE_BINS, ROWS_PER_TREE_BIN = 32, 40
+MOST_TREE_INPUTS, MOST_TREE_ROWS = 48, 200_000
 TREE_PATIENCE = 2  # In rounds.
 
 # Interactions. One counts if it explains this share of the residual, and is so many standard
@@ -214,7 +215,7 @@ STUDENT_INTERACTIONS = 24
 
 # Blending. The priors are in log-likelihood: few rows leave the weights near even, and the
 # temperature near 1.
-DIRICHLET_PRIOR, TEMPERATURE_PRIOR = 0.6, 10.0
+DIRICHLET_PRIOR, TEMPERATURE_PRIOR = 0.3, 10.0
 LEAST_BLEND_WEIGHT = 0.03  # Less is not worth the time that it adds to a prediction.
 BLEND_FOLDS = 4
 TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.

@@ -18,6 +18,7 @@ from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
+from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
 from densekit.tabular.member import initial_network, recipe_of
 from densekit.tabular.mixing import cut_mix
@@ -88,7 +89,15 @@ class CrossFittedCheckpoint:
             weights = [self._samples.total_weight(rows) for rows in self.halves]
             self.losses.append(float(np.average(losses, weights=weights)))
             self.best.offer(self.losses[-1], snapshot)
+        return is_overfitting(self.losses)
+
+
+def is_overfitting(losses: list[float]) -> bool:
+    """Whether the held-out loss has long been clearly above its least, and is still rising."""
+    recent = losses[-portfolio.PATIENCE :]
+    if len(losses) <= len(recent):
         return False
+    return min(recent) > (1 + portfolio.OVERFIT_RISE) * min(losses) and recent[-1] > min(recent)
 
 
 class MemberRun:

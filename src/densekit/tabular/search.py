@@ -1,7 +1,7 @@
 """The cross-validated search for a table in memory, a form of successive halving.
 
 Every configuration trains on the screening folds. Those that a blend uses most train on the other
-folds, and then on all the rows.
+folds. If the latest rows were held out, a few networks then train on all the rows.
 """
 
 import math
@@ -165,7 +165,7 @@ class ModelSearch:
 
     def _best_round(self, config: Config) -> int:
         losses = [model.held_out_losses for model in self._fold_models(config)]
-        return int(np.argmin(np.mean(losses, axis=0)))
+        return round(float(np.median([np.argmin(each) for each in losses])))
 
     def _calibrated(self, configs: Sequence[Config]) -> tuple[ValidationSet, list[Array]]:
         if not configs:

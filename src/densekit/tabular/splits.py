@@ -50,8 +50,9 @@ class Folds:
         return Split(self.rows[self.is_training(number)], held[: self.most_held])
 
 
-def choose_folds(problem: Problem, rng: np.random.Generator) -> Folds:
-    return replace(_folds(problem, rng), most_held=most_held(problem.target.labels))
+def choose_folds(problem: Problem, effort: str, rng: np.random.Generator) -> Folds:
+    least = portfolio.EFFORTS[effort].least_folds
+    return replace(_folds(problem, least, rng), most_held=most_held(problem.target.labels))
 
 
 def most_held(labels: Array | None) -> int:
@@ -60,13 +61,13 @@ def most_held(labels: Array | None) -> int:
     return int(np.clip(rows, portfolio.FEWEST_HELD, portfolio.MOST_HELD))
 
 
-def _n_folds(n_rows: int) -> int:
-    return int(np.clip(n_rows // portfolio.ENOUGH_HELD, portfolio.N_FOLDS, portfolio.MOST_FOLDS))
+def _n_folds(n_rows: int, least: int) -> int:
+    return int(np.clip(n_rows // portfolio.ENOUGH_HELD, least, portfolio.MOST_FOLDS))
 
 
-def _folds(problem: Problem, rng: np.random.Generator) -> Folds:
+def _folds(problem: Problem, least: int, rng: np.random.Generator) -> Folds:
     rows = rng.permutation(problem.rows)
-    count = min(_n_folds(len(rows)), len(rows))
+    count = min(_n_folds(len(rows), least), len(rows))
     if problem.given is not None:
         numbers = np.arange(len(rows)) % count
         return Folds(rows, numbers, "on the validation rows", rng.permutation(problem.given))
@@ -99,7 +100,7 @@ def rolling_origins(problem: Problem, rows: Array) -> Folds:
     """Rows of one moment stay together, and so do a group's, which count as of its first moment."""
     assert problem.time is not None
     method, time, groups = IN_TIME, problem.time[rows], problem.groups
-    count = max(round(1 / portfolio.ORIGIN_SHARE), _n_folds(len(rows)))
+    count = _n_folds(len(rows), round(1 / portfolio.ORIGIN_SHARE))
     if groups is not None:
         first = np.full(groups.max() + 1, np.inf)
         np.minimum.at(first, groups[rows], time)
