@@ -118,11 +118,12 @@ STREAMED_EFFORTS = {
 }
 
 # Held-out rows.
-N_FOLDS, MOST_FOLDS = 5, 20  # The first is for a streamed fit's target means.
+MOST_FOLDS = 20
 N_REFITS = 2  # Networks that also see the latest rows, when those were held out.
 ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
 MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
 STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000
+STREAMED_HELD_FOLDS = 5  # With many classes, a streamed fit holds out as many rows as these folds.
 MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
 
 # The target.

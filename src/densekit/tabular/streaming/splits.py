@@ -127,7 +127,8 @@ class SplitPlan:
             problem.target, rows, (problem.weights * sample.shares)[rows], earlier, job.options
         )
         n_kept = min(
-            portfolio.STREAMED_ENOUGH_HELD, portfolio.N_FOLDS * most_held(problem.target.labels)
+            portfolio.STREAMED_ENOUGH_HELD,
+            portfolio.STREAMED_HELD_FOLDS * most_held(problem.target.labels),
         )
         detrending, targets = sample.forecast and sample.forecast.detrending, sample.given.target
         facts = job.identity(), reservoir.n_rows, digest(problem.columns, targets.values)
