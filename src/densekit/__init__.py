@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from densekit.tabular.estimators import TabularClassifier as TabularClassifier
     from densekit.tabular.estimators import TabularRegressor as TabularRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, which keeps `import densekit` instant.
 _HOMES = {

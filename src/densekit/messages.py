@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from densekit.errors import DensekitWarning
 
+_MOST_SENTENCES = 10  # In one warning.
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -27,7 +29,8 @@ def warn_of(notices: Iterable[Notice]) -> None:
         if notice.risk:
             texts.setdefault(notice.risk, {})[notice.text] = None
     for sentences in texts.values():
-        warn(" ".join(sentences))
+        shown, n_more = list(sentences)[:_MOST_SENTENCES], len(sentences) - _MOST_SENTENCES
+        warn(" ".join(shown) + f" There are {n_more:,} more of this kind." * (n_more > 0))
 
 
 def warn(text: str) -> None:

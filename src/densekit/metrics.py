@@ -216,10 +216,11 @@ class NumberTally:
         self._truth = Histogram(1)
 
     def add(self, y: Array, predictions: Array, weights: Array | None = None) -> None:
-        """`predictions` is (rows, levels), or (rows, 1)."""
+        """`predictions` has a value for each row, or one for each of the levels."""
         if not len(y):
             return
         weights, truth = np.ones(len(y)) if weights is None else weights, y[:, None]
+        predictions = predictions.reshape(len(y), -1)
         if y.min() < 0:
             self._scores.pop("poisson_deviance", None)
         shares = np.array([self._weight, weights.sum()]) / (self._weight + weights.sum())

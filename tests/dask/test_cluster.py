@@ -92,7 +92,7 @@ def test_members_run_on_the_workers_and_give_the_same_model(client):
     X, y = TRAIN.drop("price")[::40], TRAIN["price"][::40]
     with distributed.get_task_stream(client) as tasks, joblib.parallel_config(backend="dask"):
         spread = dk.TabularRegressor(**FAST).fit(X, y)
-    assert len(tasks.data) >= len(spread.record_.members) - 1 > 0
+    assert len(tasks.data) >= len(spread.record_.tabular.members) - 1 > 0
     here = dk.TabularRegressor(**FAST).fit(X, y)
     np.testing.assert_array_equal(spread.predict(TEST), here.predict(TEST))
 
