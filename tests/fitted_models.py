@@ -12,6 +12,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from random_records import random_network
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import densekit as dk
 from densekit.formulas import tanh
@@ -70,13 +73,35 @@ def narrowed(model):
     return model._from_record(replace(record, members=tuple(members)))
 
 
+def with_more_parts():
+    """Yield names, models and inputs for the parts of the format that `fitted` does not reach."""
+    X, rng = inputs("Tabular", 600), np.random.default_rng(1)
+    options = {"effort": "fast", "random_state": 0}
+    words = rng.choice(["good", "poor", "quiet", "damp", "bright"], (600, 4))
+    X = X.with_columns(
+        review=pl.Series(list(map(" ".join, words))), shop=rng.choice(list("ABCDEF"), 600)
+    )
+    crossed = (X["town"] == "York").to_numpy() ^ X["shop"].is_in(list("ACE")).to_numpy()
+    y = 2 * crossed + (words == "good").sum(axis=1) + rng.normal(0, 0.5, 600) > 2
+    model = dk.TabularClassifier(text="review", threshold="f1", **options).fit(X, y)
+    yield "TabularClassifier-text", narrowed(model), X[:6]
+    series = pl.DataFrame({"day": np.arange(120).astype("M8[D]")})
+    y = np.arange(120) + rng.normal(size=120)
+    model = dk.TabularRegressor(**options).fit(series[:114], y[:114], time="day")
+    yield "TabularRegressor-forecast", model, series[114:]
+    X = inputs("MLP")
+    with warnings.catch_warnings(action="ignore"):
+        model = make_pipeline(StandardScaler(), clone(fitted("MLPRegressor"))).fit(X, X[:, 0])
+    yield "Pipeline", model, X[:6]
+
+
 def save_all(folder):
     folder.mkdir(parents=True)
-    for kind in KINDS:
-        model, X = narrowed(fitted(kind)), inputs(kind, 6)
-        dk.save(model, folder / f"{kind}.safetensors")
+    plain = [(kind, narrowed(fitted(kind)), inputs(kind, 6)) for kind in KINDS]
+    for name, model, X in (*plain, *with_more_parts()):
+        dk.save(model, folder / f"{name}.safetensors")
         expected = pl.Series("expected", numbers_from(model, X))
-        pl.DataFrame(X).with_columns(expected).write_parquet(folder / f"{kind}.parquet")
+        pl.DataFrame(X).with_columns(expected).write_parquet(folder / f"{name}.parquet")
 
 
 if __name__ == "__main__":

@@ -67,8 +67,12 @@ def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
     assert path.read_bytes() == content
 
 
-@pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.safetensors")), ids=lambda f: f.stem)
-def test_files_of_format_version_1_still_open_and_save_again(file, path):
+@pytest.mark.parametrize(
+    "file",
+    sorted(VERSION_1.parent.glob("*/*.safetensors")),
+    ids=lambda f: f"{f.parent.name}/{f.stem}",
+)
+def test_files_of_every_format_version_still_open_and_save_again(file, path):
     model, rows = dk.load(file), pl.read_parquet(file.with_suffix(".parquet"))
     X = rows.drop("expected")
     X = X if file.stem.startswith("Tabular") else X.to_numpy()
