@@ -60,11 +60,14 @@ def choose_target(frame: pd.DataFrame) -> tuple[str, type] | None:
     return None
 
 
+def largest(values: np.ndarray) -> float:
+    return np.abs(np.nan_to_num(values)).max(initial=0)
+
+
 def require_same(found: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
     if len(found) != len(expected):
         raise MismatchError("lost rows", f"{what}: {len(found)} rows for {len(expected)}")
-    scale = np.abs(np.nan_to_num(expected)).max(initial=0)
-    close = np.isclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
+    close = np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
     if not close.all():
         row = np.argwhere(~close)[0][0]
         raise MismatchError("disagreement", f"{what}, row {row}: {found[row]} for {expected[row]}")
@@ -96,7 +99,7 @@ def compare_columns(frame: pd.DataFrame, typed: object, path: Path) -> None:
             for column, values, own in zip(schema.columns, found, expected.values, strict=True):
                 if column.kind is not Kind.IGNORED:
                     what = f'"{column.name}" from {door}, trained on {trained_on}'
-                    require_same(values, own[rows], 1e-12, what)
+                    require_same(values, own[rows], 1e-12 * largest(own[rows]), what)
 
 
 def compare_predictions(frame: pd.DataFrame, typed: object, path: Path) -> None:
@@ -112,7 +115,7 @@ def compare_predictions(frame: pd.DataFrame, typed: object, path: Path) -> None:
     predict = getattr(model, "predict_proba", model.predict)
     expected = predict(frame)
     for door, X, rows in doors(frame, typed, path)[1:]:
-        require_same(predict(X), expected[rows], 1e-4, door)
+        require_same(predict(X), expected[rows], 1e-4 * largest(expected), door)
 
 
 def check(name: str, folder: Path, fit: bool) -> dict[str, object]:

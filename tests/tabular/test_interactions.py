@@ -46,3 +46,11 @@ def test_noise_gives_no_interaction_and_a_warning():
     with pytest.warns(dk.DensekitWarning, match="no better than a constant"):
         model = dk.TabularRegressor(**DEFAULT).fit(X, rng.normal(size=600))
     assert not interactions(model)
+
+
+def test_a_constant_column_joins_no_cross():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(6, size=(2, 600))
+    X = pd.DataFrame({"a": codes[0], "b": codes[1], "site": 0}).map("level {}".format)
+    y = rng.normal(size=(6, 6))[*codes] + rng.normal(0, 0.3, 600)
+    assert interactions(dk.TabularRegressor(**QUICK).fit(X, y))[Cross] == {0, 1}

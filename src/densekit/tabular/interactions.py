@@ -67,6 +67,7 @@ class InteractionFinder:
             for place, values in enumerate(some.values)
             if values is not None and kinds[place] in (Kind.CATEGORY, Kind.NUMBER, Kind.DATE)
         }
+        cells = {place: own for place, own in cells.items() if np.ptp(own)}
         residuals = self.targets[chosen, : portfolio.MOST_INTERACTION_TARGETS].T.copy()
         ranked = sorted(cells, key=lambda place: -_explained(cells[place], residuals)[0])
         ranked = ranked[: portfolio.ADDITIVE_COLUMNS]

@@ -101,7 +101,7 @@ def student_plan(
 
 def interval_config(layout: InputLayout, n_rows: int) -> MemberConfig:
     """Return the configuration of the networks that learn the held-out errors' quantiles."""
-    return _sized(portfolio.INTERVAL_MEMBER, n_rows, 1)
+    return _sized(_narrowed(portfolio.INTERVAL_MEMBER, layout), n_rows, 1)
 
 
 def streamed_configs(effort: str, layout: InputLayout, task: Task, n_rows: int) -> Configs:

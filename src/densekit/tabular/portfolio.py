@@ -247,13 +247,13 @@ COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says littl
 
 # Intervals.
 INTERVAL_MEMBER = MemberConfig(
-    "errors", (32,), view="scaled", level_size=2, rate=0.01, decay=0.3, dropout=0.1, length=0.5
+    "errors", (64, 64), "relu", "scaled", 32, size=2, rate=0.01, decay=0.3, dropout=0.1, length=0.5
 )
 ERROR_LEVELS = 0.05, 0.5, 0.95
 INTERVAL_FOLDS, FEWEST_INTERVAL_ROWS = 4, 100
 LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
 GAP_ROWS, GAP_GROUPS = 256, 100
-INTERVAL_LEVELS, ROWS_PER_BIN, MOST_BINS = 1001, 150, 10
+INTERVAL_LEVELS, ROWS_PER_BIN, MOST_BINS = 1001, 150, 25
 
 # Forecasts. An origin looks ahead by a share of the rows. The backtest has a share of a time limit.
 N_ORIGINS, ORIGIN_SHARE = 3, 0.1
