@@ -246,8 +246,12 @@ LOW_RECALL = 0.1
 COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.
 
 # Intervals.
-INTERVAL_MEMBER = MemberConfig(
-    "errors", (64, 64), "relu", "scaled", 32, size=2, rate=0.01, decay=0.3, dropout=0.1, length=0.5
+INTERVAL_MEMBER = replace(
+    MemberConfig("errors", (64, 64), "silu", "scaled", pieces=32, size=2, length=0.4),
+    rate=0.025,
+    embedding_rate=0.06,
+    decay=0.6,
+    dropout=0.0,
 )
 ERROR_LEVELS = 0.05, 0.5, 0.95
 INTERVAL_FOLDS, FEWEST_INTERVAL_ROWS = 4, 100
