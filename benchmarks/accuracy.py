@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import os
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
@@ -79,7 +80,8 @@ def measure(folder, table, name, seed, tuning=False, **settings):
     model, X = prepare(name, frame, training, regression, seed, settings)
     if name in EFFORTS:  # Loading the machine code is no more part of a fit than an import is.
         some = np.flatnonzero(training)[:: max(training.sum() // 250, 1)]
-        clone(model).set_params(effort="fast").fit(X.iloc[some], y[some])
+        with warnings.catch_warnings(action="ignore"):
+            clone(model).set_params(effort="fast").fit(X.iloc[some], y[some])
     started = time.process_time()
     model.fit(X[training], y[training])
     result = {"table": table["name"], "model": name, "seconds": time.process_time() - started}

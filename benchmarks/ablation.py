@@ -1,0 +1,80 @@
+"""What each member adds to the teacher: its test loss alone, and the blend's without it.
+
+    python benchmarks/ablation.py FOLDER [--tables NAME...]
+
+FOLDER is as for accuracy.py. Members train on folds 2-4 and are tested on fold 1, at the default
+effort's length. Losses are multiples of that of the blend of all the members.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from accuracy import read, read_index
+from shapes import geometric_mean
+
+from densekit.engine.cpu.encoder import Encoder
+from densekit.tabular import portfolio
+from densekit.tabular.data import TrainingData
+from densekit.tabular.ensemble import Ensemble
+from densekit.tabular.fit import prepare_arrays
+from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.plan import choose_plan
+from densekit.tabular.problem import read_more
+from densekit.tabular.search import ModelSearch
+
+portfolio.EFFORTS["all"] = portfolio.EFFORTS["default"]._replace(
+    n_configs=len(portfolio.MEMBERS), trees=portfolio.TREES, final_rows=3_000, growth=0
+)
+
+
+class Screening(ModelSearch):
+    """A search that drops no member."""
+
+    def _remaining_folds(self):
+        return []
+
+
+def ablate(X, y, training, task):
+    """Yield each member's name, its loss alone, and the loss without it."""
+    options = TabularOptions()
+    problem = prepare_arrays(X[training], y[training], task, options).problem
+    data = TrainingData.of(problem, options, np.random.default_rng(0))
+    plan = choose_plan("all", data.layout, data.task, data.folds)
+    data = data.with_interactions(problem, plan.n_folds)
+    plan = replace(plan, n_screening_folds=plan.n_folds)
+    search = Screening(data, plan, Resources(n_jobs=1), 0)
+    search.run()
+    schema, labels = problem.columns.schema, problem.target.labels
+    columns, target = read_more(X[~training], y[~training], schema, labels, 1, "y")
+    inputs = Encoder(data.layout.features)(columns.values, range(len(columns)), np.dtype("f4"))
+
+    def loss(candidates):
+        outputs = Ensemble(data.layout, search.validation(), candidates).teacher(1)(inputs)
+        return data.task.score(outputs, data.task.values(target.values), np.ones(len(inputs)))
+
+    every = search.candidates()
+    whole = loss(every)
+    for own in every:
+        others = [each for each in every if each is not own]
+        yield own.name, loss([own]) / whole, loss(others) / whole
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tables", nargs="+", help="names; all by default")
+    options = parser.parse_args()
+    rows = []
+    for table in read_index(options.folder, options.tables):
+        task = "regression" if table["task"] == "regression" else "classification"
+        rows += ablate(*read(options.folder, table, tuning=True), task)
+    results = pd.DataFrame(rows, columns=["member", "alone", "without"])
+    summary = {"alone": ["count", "median"], "without": [geometric_mean, "max"]}
+    print(results.groupby("member", sort=False).agg(summary).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
