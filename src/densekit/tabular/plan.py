@@ -43,7 +43,7 @@ def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> S
         int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
         for rows in (settings.screening_rows, settings.final_rows)
     )
-    n_refits = portfolio.N_REFITS if folds.in_time else 0
+    n_refits = max(settings.n_refits, portfolio.TIME_REFITS * folds.in_time)
     configs: tuple[Config, ...] = (
         *_configs(effort, layout, task, len(training)),
         *_trees(effort, task),

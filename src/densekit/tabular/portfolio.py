@@ -77,9 +77,13 @@ MEMBERS = (
         "smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10
     ),
 )
-_TREES = TreeConfig("trees", interactions=True)
 _DEEP_TREES = TreeConfig("deep trees", 7, 960, 0.05, 2, 0.3, transform="poisson", interactions=True)
-TREES = _TREES, _DEEP_TREES, TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4)
+_FEWER_TREES = replace(_DEEP_TREES, n_trees=640, rate=0.07)
+TREES = (
+    _DEEP_TREES,
+    TreeConfig("trees", interactions=True),
+    TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4),
+)
 
 
 class Effort(NamedTuple):
@@ -93,6 +97,7 @@ class Effort(NamedTuple):
     final_rows: int  # and to weigh them.
     n_finalists: int
     growth: float  # How many times longer a member that has more to learn is trained.
+    n_refits: int  # Networks that learn from all the rows.
     student_length: float  # A multiple of the usual number of the student's steps.
     most_excess: float  # The share by which its loss may exceed that of the teacher's networks.
 
@@ -107,9 +112,9 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(3, (_TREES,), 5, 0.6, 0, 2_500, 3, 0, 0.4, 0.5),
-    "default": Effort(7, (_DEEP_TREES,), 5, 0.6, 1_300, 6_000, 5, 4, 1, 0.35),
-    "best": Effort(len(MEMBERS), TREES, 10, 0.8, 2_500, 16_000, 7, 5, 3, 0.05),
+    "fast": Effort(4, (_FEWER_TREES,), 5, 0.6, 0, 1_500, 3, 0, 2, 0.4, 0.5),
+    "default": Effort(7, (_DEEP_TREES,), 5, 0.6, 1_300, 6_000, 5, 4, 0, 1, 0.35),
+    "best": Effort(len(MEMBERS), TREES, 10, 0.8, 2_500, 16_000, 7, 5, 6, 3, 0.05),
 }
 STREAMED_EFFORTS = {
     "fast": StreamedEffort(0, 2, 1, 1),
@@ -119,7 +124,7 @@ STREAMED_EFFORTS = {
 
 # Held-out rows.
 MOST_FOLDS = 20
-N_REFITS = 2  # Networks that also see the latest rows, when those were held out.
+TIME_REFITS = 2  # The fewest, when the latest rows were held out.
 ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
 MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
 STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000

@@ -1,7 +1,7 @@
 """The cross-validated search for a table in memory, a form of successive halving.
 
 Every configuration trains on the screening folds. Those that a blend uses most train on the other
-folds. If the latest rows were held out, a few networks then train on all the rows.
+folds, and a few networks may then train on all the rows.
 """
 
 import math
