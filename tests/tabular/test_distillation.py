@@ -74,3 +74,12 @@ def test_a_member_stops_only_when_its_loss_has_long_risen():
     assert not is_overfitting(rising[:-1])
     assert not is_overfitting([1.0, *rising[:0:-1]])
     assert not is_overfitting([1.0, *np.linspace(1.001, 1.01, 10)])
+
+
+def test_the_student_of_a_wide_table_reads_the_numbers_that_matter(monkeypatch):
+    monkeypatch.setattr(portfolio, "STUDENT_NUMBERS", 50)
+    wide = np.hstack([np.random.default_rng(2).normal(size=(600, 116)), X[:600]])
+    model = dk.TabularRegressor(effort="fast", random_state=0).fit(wide[:200], MEAN[:200])
+    read = {feature.column for feature in model.record_.features if hasattr(feature, "column")}
+    assert len(read) == 50 and 116 in read
+    assert model.score(wide[200:], MEAN[200:600]) > 0.6

@@ -18,7 +18,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.tables import Columns
 from densekit.tabular import portfolio
-from densekit.tabular.features import InputLayout
+from densekit.tabular.features import InputLayout, relevance
 from densekit.tabular.interactions import Interaction
 from densekit.tabular.mixing import mix_rows
 from densekit.tabular.options import Resources
@@ -70,6 +70,25 @@ class TrainingRows:
         return [self.layout.interactions[keys.index(key)] for key, _ in common]
 
 
+def student_inputs(
+    teacher: Callable[[Array], Array], table: TrainingRows, n_rows: int, with_interactions: bool
+) -> tuple[InputLayout, Array]:
+    """Return the student's layout and its places. `n_rows` is that of the whole table."""
+    layout, numbers = table.layout, np.arange(table.layout.n_numbers)
+    most = max(portfolio.STUDENT_NUMBERS, n_rows // portfolio.ROWS_PER_COLUMN)
+    if len(numbers) > most:
+        some = table.inputs[table.rows[: portfolio.RELEVANCE_ROWS]]
+        shares = _relevance(layout, some, teacher(some))[layout.start("scaled") + numbers]
+        numbers = np.sort(np.argsort(-shares, kind="stable")[:most])
+    interactions = table.common_interactions() if with_interactions else []
+    return layout.narrowed(portfolio.STUDENT_VIEWS, numbers.tolist(), interactions)
+
+
+def _relevance(layout: InputLayout, inputs: Array, outputs: Array) -> Array:
+    most_varied = np.argsort(-outputs.var(axis=0), kind="stable")[: portfolio.MOST_ENCODING_TARGETS]
+    return relevance(layout, inputs, outputs[:, most_varied])
+
+
 class Student(NamedTuple):
     """A distilled network, and how much it adds to the teacher's loss on rows new to it."""
 
@@ -105,7 +124,13 @@ def distil(
     spec = RunSpec(
         plan.config, layout, transform, int(rng.integers(2**32)), device=resources.device
     )
-    run = MemberRun(spec, samples, lambda: Split(training, training[:0]), np.asarray)
+    some = slice(None, None, len(training) // portfolio.RELEVANCE_ROWS + 1)
+    run = MemberRun(
+        spec,
+        samples,
+        lambda: Split(training, training[:0]),
+        lambda _: _relevance(layout, inputs[some], outputs[some]),
+    )
     ending = train_runs([run], resources)
     if run.result is None or not isinstance(network := run.result.model, Network):
         return None, ending

@@ -84,15 +84,19 @@ class InputLayout:
         )
 
     def narrowed(
-        self, n_views: int, interactions: Sequence[int] = ()
+        self, n_views: int, numbers: Sequence[int], interactions: Sequence[int]
     ) -> tuple["InputLayout", Array]:
-        """Keep the first views and these interactions. Also return where the inputs were."""
-        n_views = min(n_views, self.n_views)
-        width = self.start("scaled") + n_views * self.n_numbers
-        places = [*range(width), *interactions]
+        """Keep these numbers' first views, and these interactions. Also return the old places."""
+        n_views, first = min(n_views, self.n_views), self.start("scaled")
+        viewed = [first + view * self.n_numbers + n for view in range(n_views) for n in numbers]
+        places, width = [*range(first), *viewed, *interactions], first + len(viewed)
         features = tuple(self.features[place] for place in places)
         layout = replace(
-            self, features=features, n_views=n_views, offered=range(width, len(places))
+            self,
+            features=features,
+            n_numbers=len(numbers),
+            n_views=n_views,
+            offered=range(width, len(places)),
         )
         return layout, np.array(places)
 

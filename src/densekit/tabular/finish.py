@@ -1,6 +1,7 @@
 """The finish that both searches share: from an ensemble to the model that the user gets."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.conformal import fit_intervals, gap_errors
 from densekit.tabular.decisions import with_threshold
-from densekit.tabular.distillation import TrainingRows, distil
+from densekit.tabular.distillation import TrainingRows, distil, student_inputs
 from densekit.tabular.ensemble import Ensemble
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.plan import StudentPlan, student_plan
@@ -126,15 +127,15 @@ def _student(
 ) -> tuple[StudentPlan | None, Member | None, Ending]:
     """Return no student if it would follow the teacher worse than the teacher's networks do."""
     ensemble, table, validation = outcome.ensemble, outcome.table, outcome.ensemble.validation
-    interactions = table.common_interactions() if ensemble.interaction_weight else []
+    if ensemble.is_constant or time.monotonic() > resources.deadline:
+        return None, None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
+    teacher, task = ensemble.teacher(resources.n_jobs), validation.task
     loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
-    noise, task = loss / constant if constant else 1, validation.task
-    plan = student_plan(effort, ensemble.layout, interactions, task, outcome.n_rows, noise)
-    if plan is None or ensemble.is_constant:
-        return plan, None, Ending.FINISHED
-    student, ending = distil(
-        ensemble.teacher(resources.n_jobs), validation.task, table, plan, resources, rng
-    )
+    inputs = student_inputs(teacher, table, outcome.n_rows, ensemble.interaction_weight > 0)
+    plan = student_plan(effort, inputs, task, outcome.n_rows, loss / constant if constant else 1)
+    if plan is None:
+        return None, None, Ending.FINISHED
+    student, ending = distil(teacher, task, table, plan, resources, rng)
     if student is None:
         return plan, None, ending
     # The networks alone are seldom better than the whole teacher, so that is tried first.

@@ -1,7 +1,6 @@
 """Sizes the portfolio for a table: which members train, how long, and on how many folds."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import NamedTuple, TypeVar
@@ -70,33 +69,26 @@ class StudentPlan(NamedTuple):
 
 
 def student_plan(
-    effort: str,
-    layout: InputLayout,
-    interactions: Sequence[int],
-    task: Task,
-    n_rows: int,
-    noise: float,
+    effort: str, inputs: tuple[InputLayout, Array], task: Task, n_rows: int, noise: float
 ) -> StudentPlan | None:
     """Size the student to the table. There is none if the teacher's outputs would be too many.
 
     `noise` is the teacher's held-out loss, as a share of the constant guess's.
     """
-    care = portfolio.STUDENT_CARE / math.sqrt(noise + 1e-9)
+    (layout, places), care = inputs, portfolio.STUDENT_CARE / math.sqrt(noise + 1e-9)
     care = min(max(care, portfolio.LEAST_CARE), portfolio.MOST_CARE)
     length = care * portfolio.EFFORTS[effort].student_length
-    layout, places = layout.narrowed(portfolio.STUDENT_VIEWS, interactions)
     n_seen = length * portfolio.STUDENT_ROWS_SEEN * n_rows**0.5
-    n_labelled = int(np.clip(n_seen / portfolio.STUDENT_PASSES, *portfolio.STUDENT_ROWS))
-    n_labelled = min(
-        n_labelled, portfolio.MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
-    )
-    if n_labelled < min(2 * n_rows, portfolio.STUDENT_ROWS[0]):
+    wanted = int(np.clip(n_seen / portfolio.STUDENT_PASSES, *portfolio.STUDENT_ROWS))
+    room = portfolio.MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
+    if room < min(wanted, portfolio.ENOUGH_LABELLED):
         return None
     wider = [hidden for least, hidden in portfolio.WIDER_STUDENTS.items() if length >= least]
     hidden = max(wider, default=portfolio.STUDENT.hidden)
-    config = _narrowed(replace(portfolio.STUDENT, hidden=hidden), layout)
+    focus = portfolio.STUDENT_FOCUS * (layout.n_numbers >= portfolio.STUDENT_NUMBERS)
+    config = _narrowed(replace(portfolio.STUDENT, hidden=hidden, focus=focus), layout)
     n_steps = _whole_rounds(max(n_seen / config.batch_size, portfolio.FEWEST_STUDENT_STEPS))
-    return StudentPlan(replace(config, n_steps=n_steps), layout, places, n_labelled)
+    return StudentPlan(replace(config, n_steps=n_steps), layout, places, min(wanted, room))
 
 
 def interval_config(layout: InputLayout, n_rows: int) -> MemberConfig:

@@ -235,10 +235,12 @@ STUDENT = MemberConfig(
 STUDENT_CARE, LEAST_CARE, MOST_CARE = 0.45, 0.5, 2.5
 WIDER_STUDENTS = {1.2: (128, 128), 4: (256, 128)}  # From these multiples of the usual steps on.
 STUDENT_VIEWS = 2
+# Of a wide table's numbers, it reads so many, or one for each `ROWS_PER_COLUMN` rows.
+STUDENT_NUMBERS, STUDENT_FOCUS = 256, 0.5
 STUDENT_ROWS_SEEN = 8_000  # Times the square root of the table's rows.
 FEWEST_STUDENT_STEPS, STUDENT_PASSES = 640, 16
 STUDENT_ROWS = 4_000, 500_000  # The fewest and the most that the teacher labels.
-MOST_LABELLED_VALUES = 50_000_000
+MOST_LABELLED_VALUES, ENOUGH_LABELLED = 50_000_000, 20_000  # The second is in rows.
 MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other rows.
 LEAST_REAL_SHARE = 0.2  # Of the labelled rows. A short table's own are repeated to fill it.
 FIDELITY_ROWS = 2_000

@@ -77,7 +77,9 @@ class Preprocessor:
         blocks = [block for each in configs for block in architecture_of(each, layout, 1).front]
         width = max(block.start + block.count for block in blocks)
         n_views = max((width - layout.start("scaled")) // max(layout.n_numbers, 1), 1)
-        layout, _ = layout.narrowed(max(n_views, portfolio.STUDENT_VIEWS))
+        layout, _ = layout.narrowed(
+            max(n_views, portfolio.STUDENT_VIEWS), range(layout.n_numbers), ()
+        )
         chosen, hints = chosen._replace(layout=layout), hints[: layout.n_inputs]
         return cls(split, schema, chosen, configs, hints, sample.backtest(split.job))
 
