@@ -64,7 +64,7 @@ def _basis(evidence: Evidence) -> str:
     weighted = " Scores weigh the rows as training did." * bool(np.ptp(evidence.weights))
     return (
         f"Measured {validation.method}. Each of these {rows} was predicted by models that were not "
-        "trained on it. The final model was built in the same way, and has no separate test."
+        "trained on it. The final model was made from those models, and has no separate test."
         + weighted
     )
 
