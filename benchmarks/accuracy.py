@@ -82,9 +82,10 @@ def measure(folder, table, name, seed, tuning=False, **settings):
         some = np.flatnonzero(training)[:: max(training.sum() // 250, 1)]
         with warnings.catch_warnings(action="ignore"):
             clone(model).set_params(effort="fast").fit(X.iloc[some], y[some])
-    started = time.process_time()
+    clock = time.perf_counter if "device" in settings else time.process_time
+    started = clock()
     model.fit(X[training], y[training])
-    result = {"table": table["name"], "model": name, "seconds": time.process_time() - started}
+    result = {"table": table["name"], "model": name, "seconds": clock() - started}
     if regression:
         result["loss"] = root_mean_squared_error(y[~training], model.predict(X[~training]))
     else:

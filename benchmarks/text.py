@@ -30,7 +30,7 @@ def compare_losses(folder, tables, effort):
         result = accuracy.measure(folder, table, effort, seed=0)
         ratios.append(result["loss"] / peers[table["name"]])
         print(
-            "{table:18} loss {loss:9.4g}, claimed {claimed:9.4g}, {cpu_seconds:5.1f} s".format(
+            "{table:18} loss {loss:9.4g}, claimed {claimed:9.4g}, {seconds:5.1f} s".format(
                 **result
             ),
             f"{ratios[-1]:.3f} of skrub's loss",

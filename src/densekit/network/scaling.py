@@ -49,7 +49,7 @@ def input_scaling(sample: Inputs, centred: bool, dtype: np.dtype[Any]) -> Scalin
     x = sample.astype(float)
     counts = np.count_nonzero(x, axis=0)
     sparse = counts < (1 - _MANY_ZEROS) * len(x)
-    x = np.where(sparse, x, _winsorised(x, _INPUT_TAIL))
+    x = np.where(sparse, x, _winsorised(sample, _INPUT_TAIL))
     centre = x.mean(axis=0) * (centred & ~sparse)
     spread = np.sqrt(np.mean((x - centre) ** 2, axis=0))
     constant = np.ptp(x, axis=0) < 4 * np.finfo(sample.dtype).eps * abs(centre)
@@ -62,8 +62,9 @@ def input_scaling(sample: Inputs, centred: bool, dtype: np.dtype[Any]) -> Scalin
 
 def _winsorised(values: Array, tail: float) -> Array:
     """Pull in this share at each end of each column, so that a few wild values set no scale."""
-    ordered, cut = np.sort(values, axis=0), int(tail * len(values))
-    return values.clip(ordered[cut], ordered[-1 - cut])
+    ordered, cut = values.T.copy(), int(tail * len(values))
+    ordered.sort()
+    return values.clip(ordered[:, cut].copy(), ordered[:, -1 - cut].copy())
 
 
 def _typical(targets: Array, loss: Loss) -> Array:

@@ -5,6 +5,7 @@ the very network that would be returned, against the best constant guess.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -72,7 +73,8 @@ def check_against_constant(
 def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
     """Judge a mean loss that is already known, which saves running the network."""
     samples, rows = training
-    return reached <= _WORSE * _constant_loss(loss, samples.take(_sample(rows)))
+    targets = replace(samples, inputs=samples.targets[:, :0])  # Copying inputs would take longer.
+    return reached <= _WORSE * _constant_loss(loss, targets.take(_sample(rows)))
 
 
 def excess_over_constant(
