@@ -45,7 +45,6 @@ def test_a_wider_network_follows_a_curve_more_closely(width, error):
         {"solver": "lm", "epochs": 20},
         {"loss": lambda z, y: log1p(((z - y) / 4e4) ** 2)},
     ],
-    ids=str,
 )
 def test_raw_units_are_learnt(options):
     assert r2_score(PRICES, fitted(**options)(RAW)) > 0.95
