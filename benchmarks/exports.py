@@ -19,6 +19,8 @@ import polars as pl
 from shapes import SHAPES, best_seconds
 
 import densekit as dk
+from densekit.spec.schema import Kind
+from densekit.tables import infer_schema
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from exported import Compiled, onnx_session, relative_error, run_onnx
@@ -105,7 +107,8 @@ def tables(folder, options):
         if options.names and name not in options.names:
             continue
         frame = pl.read_parquet(options.folder / f"{name}.parquet")
-        frame = frame.sample(fraction=1, shuffle=True, seed=0)
+        dates = [c.name for c in infer_schema(frame).columns if c.kind is Kind.DATE]
+        frame = frame.drop(dates).sample(fraction=1, shuffle=True, seed=0)
         train = frame.filter(pl.col("fold") != 0).head(options.rows)
         test = roughened(frame.filter(fold=0).head(300).drop("fold", entry["target"]), False)
         numeric = entry["task"] == "regression"

@@ -247,7 +247,7 @@ def test_rare_positives_get_calibrated_probabilities():
     chance = 1 / (1 + np.exp(6.3 - 2 * X[:, 0]))
     y = np.random.default_rng(1).random(len(X)) < chance
     found = classifier().fit(X[:4000], y[:4000]).predict_proba(X[4000:])[:, 1]
-    assert roc_auc_score(y[4000:], found) > 0.9
+    assert roc_auc_score(y[4000:], found) > roc_auc_score(y[4000:], chance[4000:]) - 0.04
     assert found.mean() == pytest.approx(y[:4000].mean(), rel=0.25)
     assert log_loss(y[4000:], found) < 1.1 * log_loss(y[4000:], chance[4000:])
 
