@@ -114,6 +114,8 @@ def tables(folder, options):
         numeric = entry["task"] == "regression"
         kind = dk.TabularRegressor if numeric else dk.TabularClassifier
         model = kind(random_state=0, **({"effort": options.effort} if options.effort else {}))
+        # ONNX cannot hash text, so every column of strings is a category.
+        model.set_params(categorical=test.select(pl.col(pl.String)).columns)
         model.fit(roughened(train.drop("fold", entry["target"]), True), train[entry["target"]])
         expected = model.predict(test) if numeric else model.predict_proba(test)
         [graph], [source, _] = (
