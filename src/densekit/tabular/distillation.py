@@ -93,6 +93,7 @@ class Student(NamedTuple):
     """A distilled network, and how much it adds to the teacher's loss on rows new to it."""
 
     member: Member
+    plan: StudentPlan
     excess_loss: float
 
 
@@ -136,4 +137,4 @@ def distil(
         return None, ending
     found = linked(transform.link, raw_outputs(network, inputs[plan.n_rows :]).astype(float))
     excess = task.excess_losses(found, outputs[plan.n_rows :].astype(float)).mean()
-    return Student(Member(network, transform.link), float(excess)), ending
+    return Student(Member(network, transform.link), plan, float(excess)), ending

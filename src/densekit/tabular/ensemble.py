@@ -1,6 +1,7 @@
 """The blend of a search's candidates, which is the student's teacher."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,8 +67,9 @@ class Ensemble:
             if isinstance(model, Network)
         )
 
+    @cached_property
     def of_networks(self) -> "Ensemble":
-        """Return the best blend without trees, which is one that a model can hold."""
+        """The best blend without trees, which is one that a model can hold."""
         kept = [each for each in self._candidates if isinstance(each.models[0], Network)]
         if len(kept) == len(self._candidates):
             return self
@@ -95,10 +97,9 @@ class Ensemble:
         return not self._blend.weights[: len(self._candidates)].any()
 
     @property
-    def interaction_weight(self) -> float:
-        """The share of the blend that reads interactions."""
+    def reads_interactions(self) -> bool:
         pairs = zip(self._candidates, self._blend.weights, strict=False)
-        return float(sum(weight for candidate, weight in pairs if candidate.interactions))
+        return any(weight and candidate.interactions for candidate, weight in pairs)
 
     @property
     def constant_outputs(self) -> Array:

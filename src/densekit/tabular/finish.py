@@ -20,10 +20,10 @@ from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.conformal import fit_intervals, gap_errors
 from densekit.tabular.decisions import with_threshold
-from densekit.tabular.distillation import TrainingRows, distil, student_inputs
+from densekit.tabular.distillation import Student, TrainingRows, distil, student_inputs
 from densekit.tabular.ensemble import Ensemble
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.plan import StudentPlan, student_plan
+from densekit.tabular.plan import student_plan
 from densekit.tabular.regression import BOUNDED_EXP_LINK
 from densekit.tabular.transforms import rescaled, without_crossing
 from densekit.training.driver import Ending
@@ -79,14 +79,15 @@ def finish(
     The score, the intervals and the threshold all come from the ensemble's held-out outputs.
     """
     rng = np.random.default_rng(seed)
-    plan, student, ending = _student(outcome, options.effort, resources.leaving(0.1), rng)
-    ensemble = outcome.ensemble if student else outcome.ensemble.of_networks()
-    members = (student,) if student else ensemble.members()
-    layout, places = (
-        (plan.layout, plan.places)
-        if plan and student
-        else (ensemble.layout, np.arange(ensemble.layout.n_inputs))
-    )
+    student, ending = _student(outcome, options.effort, resources.leaving(0.1), rng)
+    members: tuple[Member, ...]
+    if student:
+        ensemble, members = outcome.ensemble, (student.member,)
+        layout, places = student.plan.layout, student.plan.places
+    else:
+        ensemble = outcome.ensemble.of_networks
+        members, layout = ensemble.members(), ensemble.layout
+        places = np.arange(layout.n_inputs)
     validation, task, table = ensemble.validation, ensemble.validation.task, outcome.table
     target, intervals = task.target, None
     notices = no_gain(validation, ensemble.outputs, ensemble.constant_outputs)
@@ -124,24 +125,24 @@ def finish(
 
 def _student(
     outcome: SearchOutcome, effort: str, resources: Resources, rng: np.random.Generator
-) -> tuple[StudentPlan | None, Member | None, Ending]:
+) -> tuple[Student | None, Ending]:
     """Return no student if it would follow the teacher worse than the teacher's networks do."""
     ensemble, table, validation = outcome.ensemble, outcome.table, outcome.ensemble.validation
     if ensemble.is_constant or time.monotonic() > resources.deadline:
-        return None, None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
+        return None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
     teacher, task = ensemble.teacher(resources.n_jobs), validation.task
     loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
-    inputs = student_inputs(teacher, table, outcome.n_rows, ensemble.interaction_weight > 0)
+    inputs = student_inputs(teacher, table, outcome.n_rows, ensemble.reads_interactions)
     plan = student_plan(effort, inputs, task, outcome.n_rows, loss / constant if constant else 1)
     if plan is None:
-        return None, None, Ending.FINISHED
+        return None, Ending.FINISHED
     student, ending = distil(teacher, task, table, plan, resources, rng)
     if student is None:
-        return plan, None, ending
+        return None, ending
     # The networks alone are seldom better than the whole teacher, so that is tried first.
     reached = (loss + student.excess_loss) / (1 + portfolio.EFFORTS[effort].most_excess)
-    is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks().outputs)
-    return plan, student.member if is_close else None, ending
+    is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks.outputs)
+    return student if is_close else None, ending
 
 
 def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[Notice]:

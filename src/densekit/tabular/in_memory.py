@@ -77,8 +77,10 @@ class InMemoryFit:
         """Return the model and its held-out rows. A quick fit has few networks and no student."""
         problem = forecast.for_networks(self.problem) if forecast else self.problem
         data = TrainingData.of(problem, self.options, rng)
-        plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
-        plan = backtest_plan(data.layout, data.task, data.folds) if is_quick else plan
+        if is_quick:
+            plan = backtest_plan(data.layout, data.task, data.folds)
+        else:
+            plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
