@@ -284,6 +284,15 @@ def test_groups_stop_repeated_customers_from_flattering_the_score():
     assert grouped.validation_["score"] > 0.85 * y.std()
 
 
+@pytest.mark.parametrize("seed", [3, 6, 7])
+def test_luck_in_a_few_groups_is_not_taken_for_skill(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(20).repeat(30)
+    X, y = rng.normal(size=(20, 4))[groups], rng.normal(size=20)[groups] + rng.normal(0, 0.1, 600)
+    with pytest.warns(dk.DensekitWarning, match="no better than a constant"):
+        scores = regressor().fit(X, y, groups=groups).validation_
+    assert scores["score"] > 0.9 * scores["constant"]
+
+
 def test_oversampled_rows_do_not_flatter_the_score():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(80, 5)).repeat(5, axis=0), rng.normal(size=80).repeat(5)

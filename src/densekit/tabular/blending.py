@@ -15,6 +15,8 @@ from scipy.special import softmax
 from densekit.formulas.losses import Link
 from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
+from densekit.tabular.groups import cross_fitting_folds
+from densekit.tabular.splits import Split
 from densekit.tabular.task import Classification, Task
 from densekit.tabular.transforms import linked
 from densekit.training.blas import blas_threads
@@ -51,9 +53,15 @@ class ValidationSet:
     task: Task
     values: Array
     weights: Array
+    groups: Array | None = None
 
     def take(self, rows: Array) -> "ValidationSet":
-        return ValidationSet(self.task, self.values[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return ValidationSet(self.task, self.values[rows], self.weights[rows], groups)
+
+    def split(self, held: Array) -> Split:
+        """Hold out these rows in their turn."""
+        return Split(np.delete(np.arange(len(self.values)), held), held, self.take(held).groups)
 
     def loss(self, predictions: Array) -> float:
         losses = self.task.row_losses(predictions, self.values)
@@ -121,9 +129,10 @@ class ValidationSet:
     def cross_fitted(self, members: Sequence[HeldOutOutputs], n_fixed: int = 0) -> Array:
         """Return each row's prediction under a blend that was chosen without it."""
         predictions = np.mean([member.predictions() for member in members], axis=0)
-        folds = np.arange(len(self.values)) % portfolio.BLEND_FOLDS
-        for fold in np.unique(folds) if len(folds) > 1 else ():
-            inside = folds == fold
-            blend = self.take(~inside).blend([member.take(~inside) for member in members], n_fixed)
-            predictions[inside] = blend.predictions([member.take(inside) for member in members])
+        folds = cross_fitting_folds(
+            len(self.values), portfolio.BLEND_FOLDS, self.groups, interleaved=True
+        )
+        for others, held, _ in map(self.split, folds) if len(folds) > 1 else ():
+            blend = self.take(others).blend([member.take(others) for member in members], n_fixed)
+            predictions[held] = blend.predictions([member.take(held) for member in members])
         return np.asarray(predictions)

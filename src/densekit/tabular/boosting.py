@@ -17,6 +17,7 @@ from densekit.formulas.losses import IDENTITY_LINK, LOGISTIC_LINK, Link
 from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
+from densekit.tabular.groups import in_row_order
 from densekit.tabular.portfolio import TreeConfig
 from densekit.tabular.runs import FoldModel
 from densekit.tabular.splits import Split
@@ -112,8 +113,8 @@ class BoostingRun:
 
     def work(self, n_jobs: int = 1) -> Work[None]:
         config, transform, rng = self._config, self._transform, np.random.default_rng(self._seed)
-        training, held = self._split()
-        training = rng.permutation(training[: portfolio.MOST_TREE_ROWS])
+        split = self._split()
+        training, held = rng.permutation(split.training[: portfolio.MOST_TREE_ROWS]), split.held
         samples, n_training = self._samples.take(np.concatenate([training, held])), len(training)
         assert isinstance(samples.inputs, np.ndarray)
         binning = Binning.of(self._layout, samples.inputs[:n_training], rng)
@@ -129,9 +130,7 @@ class BoostingRun:
             config.penalty,
         )
         gradients = _Gradients(transform, samples, n_training, grower)
-        halves = [
-            rows for rows in np.array_split(np.arange(n_training, len(samples)), 2) if len(rows)
-        ]
+        halves = [n_training + places for places in split.halves()]
         parts = [samples.take(rows) for rows in halves]
         size, window = (
             config.n_trees // portfolio.N_ROUNDS,
@@ -162,7 +161,7 @@ class BoostingRun:
         # As with networks, each half of the held-out rows is predicted at the other's best round.
         means, by_half = np.mean(losses, axis=1), np.argmin(losses, axis=0)[::-1]
         outputs = _finished(
-            transform, np.concatenate([sums[best][n] for n, best in enumerate(by_half)])
+            transform, in_row_order(halves, [sums[best][n] for n, best in enumerate(by_half)])
         )
         count = size * (int(means.argmin()) + 1)
         forest = Forest(

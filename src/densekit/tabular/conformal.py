@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,11 +21,11 @@ from densekit.tables.schema.columns import empty_values
 from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.features import InputLayout
+from densekit.tabular.groups import cross_fitting_folds, in_row_order
 from densekit.tabular.member import constant_network
 from densekit.tabular.options import Resources
 from densekit.tabular.plan import interval_config
 from densekit.tabular.runs import MemberRun, RunSpec, train_runs
-from densekit.tabular.splits import Split
 from densekit.tabular.transforms import TargetTransform
 from densekit.training.driver import Ending
 
@@ -49,7 +50,7 @@ def fit_intervals(
     intervals = Intervals(profiles, (), outputs.mean(axis=0), np.where(spreads > 0, spreads, 1))
     errors = errors / usual_errors(intervals, predicted)
     rows = with_outputs(inputs, outputs, intervals)
-    networks, quantiles = _error_quantiles(rows, errors, weights, layout, resources, rng)
+    networks, quantiles = _error_quantiles(rows, errors, validation, layout, resources, rng)
     middle, below, above = sides(quantiles)
     scores = np.maximum((middle - errors) / below, (errors - middle) / above)
     # Of n scores, a new row's is below the k-th with probability k / (n + 1).
@@ -74,7 +75,7 @@ def _usual_errors(predicted: Array, errors: Array, weights: Array) -> ErrorProfi
 def _error_quantiles(
     rows: Array,
     errors: Array,
-    weights: Array,
+    validation: ValidationSet,
     layout: InputLayout,
     resources: Resources,
     rng: np.random.Generator,
@@ -83,24 +84,23 @@ def _error_quantiles(
     levels = np.repeat(portfolio.ERROR_LEVELS, errors.shape[1])
     usual = np.quantile(errors, portfolio.ERROR_LEVELS, axis=0).ravel()
     transform = TargetTransform(Quantile(tuple(levels.tolist())), IDENTITY_LINK, usual)
-    samples = Samples.of(rows, np.tile(errors, 3), weights / weights.mean(), rows.dtype)
+    weights = validation.weights / validation.weights.mean()
+    samples = Samples.of(rows, np.tile(errors, 3), weights, rows.dtype)
     layout = layout.with_extra(errors.shape[1])
     config = interval_config(layout, len(rows))
-    every = np.arange(len(rows))
-    folds = np.array_split(every, portfolio.INTERVAL_FOLDS)
+    folds = cross_fitting_folds(len(rows), portfolio.INTERVAL_FOLDS, validation.groups)
 
     def run_for(held: Array) -> MemberRun:
         spec = RunSpec(config, layout, transform, int(rng.integers(2**32)), device=resources.device)
-        return MemberRun(spec, samples, lambda: Split(np.delete(every, held), held), np.asarray)
+        return MemberRun(spec, samples, partial(validation.split, held), np.asarray)
 
     runs = list(map(run_for, folds)) if len(rows) >= portfolio.FEWEST_INTERVAL_ROWS else []
     if time.monotonic() < resources.deadline and train_runs(runs, resources) is Ending.INTERRUPTED:
         raise KeyboardInterrupt
     models = [run.result for run in runs if run.result]
     if models and len(models) == len(runs):
-        return tuple(m.model for m in models if isinstance(m.model, Network)), np.concatenate(
-            [m.outputs for m in models]
-        )
+        networks = tuple(m.model for m in models if isinstance(m.model, Network))
+        return networks, in_row_order(folds, [m.outputs for m in models])
     # With few rows or no time, every row gets the same quantiles. Those of few rows would flatter
     # their own scores, so they are symmetric.
     if not runs:

@@ -22,6 +22,7 @@ from densekit.tabular.conformal import fit_intervals, gap_errors
 from densekit.tabular.decisions import with_threshold
 from densekit.tabular.distillation import Student, TrainingRows, distil, student_inputs
 from densekit.tabular.ensemble import Ensemble
+from densekit.tabular.groups import group_codes
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.plan import student_plan
 from densekit.tabular.regression import BOUNDED_EXP_LINK
@@ -152,8 +153,11 @@ def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[N
     )
     shares, gains = validation.weights / validation.weights.sum(), constant - own
     gain = shares @ gains
+    deviations = shares * (gains - gain)
+    if (codes := group_codes(validation.groups)) is not None:
+        deviations = np.bincount(codes, deviations)  # A group's rows win or lose together.
     # Rows on which the model wins by far are no reason to doubt it, so only its losses count.
-    error = np.sqrt(2 * shares**2 @ np.minimum(gains - gain, 0) ** 2)
+    error = np.sqrt(2 * np.sum(np.minimum(deviations, 0) ** 2))
     if gain > portfolio.CONSTANT_ERRORS * error or not np.ptp(validation.values):
         return []
     text = (

@@ -37,7 +37,7 @@ class SearchPlan:
 
 
 def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> SearchPlan:
-    settings, (training, held) = portfolio.EFFORTS[effort], folds.split(0)
+    settings, (training, held, _) = portfolio.EFFORTS[effort], folds.split(0)
     n_screening, n_folds = (
         int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
         for rows in (settings.screening_rows, settings.final_rows)

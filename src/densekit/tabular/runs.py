@@ -20,6 +20,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.record import Member
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
+from densekit.tabular.groups import in_row_order
 from densekit.tabular.member import initial_network, recipe_of
 from densekit.tabular.mixing import cut_mix
 from densekit.tabular.options import Resources
@@ -73,8 +74,9 @@ class CrossFittedCheckpoint:
     round that the other half chose.
     """
 
-    def __init__(self, samples: Samples, held: Array) -> None:
-        self.halves = [rows for rows in np.array_split(held, 2) if len(rows)]
+    def __init__(self, samples: Samples, split: Split) -> None:
+        self.places = split.halves()
+        self.halves = [split.held[places] for places in self.places]
         self.losses: list[float] = []
         self.best = BestCheckpoint()
         self.for_half = BestCheckpoint(), BestCheckpoint()  # Each is chosen on the other half.
@@ -124,8 +126,8 @@ class MemberRun:
 
     def work(self, n_jobs: int = 1) -> Work[None]:
         rng = np.random.default_rng(self.spec.seed)
-        training, held = self.split()
-        rule = CrossFittedCheckpoint(self.samples, held)
+        split = self.split()
+        training, rule = split.training, CrossFittedCheckpoint(self.samples, split)
         fit = Fit(lambda: self._trainer(training, rng, n_jobs), self._rounds(training, rng), rule)
         self._running = fit, rule
         with suppress(DivergenceError):  # The other members can do without this one.
@@ -144,7 +146,7 @@ class MemberRun:
                 parts.append(
                     raw_outputs(transform.finished(chosen), self.samples.take(rows).inputs)
                 )
-            outputs = np.concatenate(parts)
+            outputs = in_row_order(rule.places, parts)
             self.result = FoldModel(transform.finished(network), outputs, fit.losses, rule.losses)
         self._running = None  # Its snapshots keep the trainer's buffers alive.
 

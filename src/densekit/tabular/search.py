@@ -74,7 +74,8 @@ class ModelSearch:
 
     def validation(self) -> ValidationSet:
         data, rows = self._data, np.concatenate(self.held_rows())
-        return ValidationSet(data.task, data.values[rows], data.weights[rows])
+        groups = data.folds.groups_of(rows)
+        return ValidationSet(data.task, data.values[rows], data.weights[rows], groups)
 
     def candidates(self) -> list[Candidate]:
         return [self._candidate(config, len(self.held_rows())) for config in self._configs()]

@@ -8,6 +8,7 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.tabular import portfolio
+from densekit.tabular.groups import cross_fitting_folds, group_codes, group_folds
 from densekit.tabular.problem import Problem
 
 IN_TIME = "on the latest rows, by networks trained on earlier ones"
@@ -18,6 +19,11 @@ class Split(NamedTuple):
 
     training: Array
     held: Array
+    groups: Array | None = None  # Those of the held-out rows.
+
+    def halves(self) -> list[Array]:
+        """Return positions in `held`. A choice made on one half is scored on the other."""
+        return cross_fitting_folds(len(self.held), 2, self.groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +36,7 @@ class Folds:
     given: Array | None = None  # Validation rows, which every split holds out instead of a fold.
     in_time: bool = False  # Fold 0 has the latest rows, and each split trains on earlier folds.
     most_held: int = portfolio.MOST_HELD  # Of a fold's rows, to be predicted and scored.
+    groups: Array | None = None  # For every row of the problem.
 
     @property
     def n_distinct(self) -> int:
@@ -46,13 +53,17 @@ class Folds:
     def split(self, number: int) -> Split:
         if self.given is not None:
             return Split(self.rows, self.given)
-        held = self.rows[self.numbers == number]
-        return Split(self.rows[self.is_training(number)], held[: self.most_held])
+        held = self.rows[self.numbers == number][: self.most_held]
+        return Split(self.rows[self.is_training(number)], held, self.groups_of(held))
+
+    def groups_of(self, rows: Array) -> Array | None:
+        return None if self.groups is None else self.groups[rows]
 
 
 def choose_folds(problem: Problem, effort: str, rng: np.random.Generator) -> Folds:
     least = portfolio.EFFORTS[effort].least_folds
-    return replace(_folds(problem, least, rng), most_held=most_held(problem.target.labels))
+    folds = _folds(problem, least, rng)
+    return replace(folds, most_held=most_held(problem.target.labels), groups=problem.groups)
 
 
 def most_held(labels: Array | None) -> int:
@@ -74,7 +85,9 @@ def _folds(problem: Problem, least: int, rng: np.random.Generator) -> Folds:
     if problem.time is not None:
         return rolling_origins(problem, rows)
     if problem.groups is not None:
-        numbers = _by_group(problem.groups[rows], count, rng)
+        if (codes := group_codes(problem.groups[rows])) is None:
+            raise InputError("All the rows are in one group. Give two or more groups, or none.")
+        numbers = group_folds(codes, count, rng)
         return Folds(rows, numbers, "by cross-validation, with each group kept in one fold")
     targets = problem.target.values[rows].reshape(len(rows), -1)[:, 0]
     # Dealing the rows out in the target's order gives every fold its share of rare targets.
@@ -82,18 +95,6 @@ def _folds(problem: Problem, least: int, rng: np.random.Generator) -> Folds:
     hands = rng.permuted(np.tile(np.arange(count), (-(-len(rows) // count), 1)), axis=1)
     numbers[np.argsort(targets, kind="stable")] = hands.ravel()[: len(rows)]
     return Folds(rows, numbers, "by cross-validation")
-
-
-def _by_group(groups: Array, count: int, rng: np.random.Generator) -> Array:
-    _, inverse, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        raise InputError("All the rows are in one group. Give two or more groups, or none.")
-    # Largest first, forth and back, which keeps the folds even.
-    order = np.lexsort((rng.random(len(sizes)), -sizes))
-    turn = np.arange(len(sizes)) % (2 * count)
-    folds = np.empty(len(sizes), np.int64)
-    folds[order] = np.minimum(turn, 2 * count - 1 - turn)
-    return folds[inverse]
 
 
 def rolling_origins(problem: Problem, rows: Array) -> Folds:

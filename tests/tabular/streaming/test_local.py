@@ -100,8 +100,8 @@ def test_groups_are_held_out_whole():
     frame = pl.DataFrame({"patient": patient, "mark": marks[patient], "y": y[patient]}).lazy()
     grouped = dk.TabularRegressor(**SMALL).fit(frame, "y", groups="patient").validation_
     mixed = dk.TabularRegressor(**SMALL, ignore="patient").fit(frame, "y").validation_
-    # Only twenty patients are held out, so chance alone can gain a tenth.
-    assert grouped["score"] / grouped["constant"] > 0.8 > mixed["score"] / mixed["constant"]
+    assert grouped["score"] > 0.95 * grouped["constant"]
+    assert mixed["score"] < 0.8 * mixed["constant"]
 
 
 def test_the_latest_rows_judge_a_forecast_and_then_teach_it():

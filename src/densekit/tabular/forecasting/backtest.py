@@ -43,7 +43,7 @@ def backtest(
     parts, y, weights = [], problem.target.values, problem.weights
     with suppress(KeyboardInterrupt):
         for number in range(count := origins.n_distinct):
-            earlier, later = origins.split(number)
+            earlier, later, _ = origins.split(number)
             if len(earlier) < 2 or time.monotonic() > resources.deadline:
                 break
             own = resources.part(number / count, (number + 1) / count)

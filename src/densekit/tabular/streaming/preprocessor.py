@@ -90,6 +90,7 @@ class Preprocessor:
     @property
     def row_bytes(self) -> int:
         n_values = len(self.split.targets.columns) * (2 if self.split.trend else 1)
+        n_values += "group" in self.split.roles
         return 4 * len(self.layout.features) + 8 * n_values + 16
 
     def encode(self, chunk: Table, number: int) -> EncodedChunk:
@@ -100,7 +101,8 @@ class Preprocessor:
         inputs = encoder(columns.values, range(len(columns)), np.dtype(np.float32))
         self.features.cross_fit(inputs, slice(None), columns, labelled.folds)
         held = labelled.folds == 0
-        shard = Shard.of(inputs, labelled.values, labelled.weights, held, labelled.offsets)
+        extras = {"trend": labelled.offsets, "group": labelled.groups}
+        shard = Shard.of(inputs, labelled.values, labelled.weights, held, **extras)
 
         rng = split.job.rng(RngStream.DEAL, number)
         training = rng.permutation(np.flatnonzero(~held | split.in_time))

@@ -18,18 +18,19 @@ class Shard:
     """Encoded rows with their targets."""
 
     inputs: Array
-    targets: Array  # Each row's "values", its "weight", whether it is "held" out, any "trend".
+    targets: Array  # Each row's "values", its "weight", whether it is "held" out, and any extras.
 
     @classmethod
     def of(
-        cls, inputs: Array, values: Array, weights: Array, held: Array, trend: Array | None = None
+        cls, inputs: Array, values: Array, weights: Array, held: Array, **extras: Array | None
     ) -> "Shard":
         fields = [("values", values.dtype, values.shape[1:]), ("weight", "f8"), ("held", "?")]
-        fields += [] if trend is None else [("trend", "f8", trend.shape[1:])]
+        given = {name: extra for name, extra in extras.items() if extra is not None}
+        fields += [(name, "f8", extra.shape[1:]) for name, extra in given.items()]
         targets = np.empty(len(inputs), np.dtype(fields, align=True))
         targets["values"], targets["weight"], targets["held"] = values, weights, held
-        if trend is not None:
-            targets["trend"] = trend
+        for name, extra in given.items():
+            targets[name] = extra
         return cls(inputs, targets)
 
     @classmethod

@@ -48,6 +48,7 @@ class LabelledChunk(NamedTuple):
     folds: Array
     n_without_target: int
     offsets: Array | None  # A forecast's trend, which `values` are without.
+    groups: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +173,8 @@ class SplitPlan:
         folds = np.searchsorted(self.cuts, keys).astype(np.int8)
         targets, offsets = self.trend.removed(chunk, targets) if self.trend else (targets, None)
         values = self.task.values(targets)
-        return LabelledChunk(chunk, rows, values, weights, folds, int((~present).sum()), offsets)
+        n_missing, groups = int((~present).sum()), keys if "group" in self.roles else None
+        return LabelledChunk(chunk, rows, values, weights, folds, n_missing, offsets, groups)
 
     def _targets(self, chunk: Table) -> Array:
         """As in a `Target`: codes with -1 for a missing label, or a column for each quantity."""

@@ -13,6 +13,7 @@ from densekit.tabular.blending import HeldOutOutputs, ValidationSet
 from densekit.tabular.distillation import TrainingRows
 from densekit.tabular.ensemble import Candidate, Ensemble
 from densekit.tabular.finish import Finished, SearchOutcome, finish_after
+from densekit.tabular.groups import cross_fitting_folds, in_row_order
 from densekit.tabular.options import Resources
 from densekit.tabular.runs import raw_outputs
 from densekit.tabular.streaming.job import RngStream
@@ -107,9 +108,9 @@ def finished(
 
 
 def _validation(preprocessor: Preprocessor, held: Shard, class_factors: Array) -> ValidationSet:
-    return ValidationSet(
-        preprocessor.split.task, held.targets["values"], held.weights(class_factors)
-    )
+    split, targets = preprocessor.split, held.targets
+    groups = targets["group"] if "group" in split.roles else None
+    return ValidationSet(split.task, targets["values"], held.weights(class_factors), groups)
 
 
 def _ensemble(
@@ -151,6 +152,6 @@ def _cross_fitted_choice(
     every = np.arange(len(validation.values))
     if len(options) == 1 or len(every) == 1:
         return 0, options[0]
-    first, second = np.array_split(every, 2)
-    parts = options[best_on(second)].outputs[first], options[best_on(first)].outputs[second]
-    return best_on(every), options[0]._replace(outputs=np.concatenate(parts))
+    first, second = halves = cross_fitting_folds(len(every), 2, validation.groups)
+    parts = [options[best_on(second)].outputs[first], options[best_on(first)].outputs[second]]
+    return best_on(every), options[0]._replace(outputs=in_row_order(halves, parts))
