@@ -71,6 +71,11 @@ class Code:
     def variable(self, initial: Number | int) -> Variable:
         return Variable(self, self.integer(initial))
 
+    def unset_vector(self) -> Variable:
+        """Return a variable that must be set before it is read."""
+        kind = ir.VectorType(self.real, self.lanes)
+        return Variable(self, Number(self.builder, ir.Constant(kind, ir.Undefined)))
+
     def evaluate(self, formula: Formula, *inputs: Number) -> list[Number]:
         return formula.evaluate(VectorBackend(inputs[0].like(0), self.simd.target), *inputs)
 
@@ -84,6 +89,16 @@ class Code:
             leave.unless(current < stop)
             yield current
             index.value = current + step
+
+    def unrolled(self, count: Number, most: int) -> Iterator[int]:
+        """Emit the body of a Python `for` `most` times, and run the first `count`, at least one."""
+        after = self.builder.append_basic_block()
+        for number in range(most):
+            if number:
+                Exit(self.builder, after).unless(count > number)
+            yield number
+        self.builder.branch(after)
+        self.builder.position_at_end(after)
 
     @contextmanager
     def forever(self) -> Iterator["Exit"]:

@@ -6,6 +6,7 @@ stale.
 """
 
 import ctypes
+import gc
 import hashlib
 import os
 import sys
@@ -143,9 +144,20 @@ def _target_machine(target: CpuTarget) -> Any:
     )
 
 
+def _source_of(routine: Routine, simd: Simd) -> str:
+    """Return LLVM's text. Collecting garbage among its many objects would take most of the time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return str(routine.build(simd).module)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def _optimised(routine: Routine, simd: Simd) -> Any:
     target_machine = _target_machine(simd.target)
-    module = llvm.parse_assembly(str(routine.build(simd).module))
+    module = llvm.parse_assembly(_source_of(routine, simd))
     module.data_layout = str(target_machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -8,7 +8,7 @@ from typing import Any
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
 from densekit.engine.cpu.kernels import skipping
 from densekit.engine.cpu.kernels.copies import prefetch_rows
-from densekit.engine.cpu.kernels.tile import Operands, Prefetch, Tile, dense_tiles, paired_bytes
+from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import Number, Pointer
@@ -29,9 +29,9 @@ class _Product(Kernel):
             return 0
         return skipping.scratch_bytes(simd, n_rows, arguments["depth"], bool(self.in_bfloat16))
 
-    def tiles(
+    def cells(
         self, code: KernelCode, operands: Operands, prefetch: Prefetch | None = None
-    ) -> Iterator[Tile]:
+    ) -> Iterator[Cell]:
         cover = skipping.skipping_tiles if self.method is Method.SKIPPING else dense_tiles
         return cover(code, operands, prefetch)
 
@@ -61,12 +61,9 @@ class ForwardProduct(_Product):
         ahead: Number,
     ) -> None:
         prefetch = prefetch_rows(code, ahead, depth, width)
-        for tile in self.tiles(code, _by_rows(code, inputs, weights, depth, width), prefetch):
-            for total, (_, j), place in zip(
-                tile.sums, tile.offsets, tile.places(out.panelled()), strict=True
-            ):
-                z = total + (bias + tile.column + j).load()
-                place.store(code.evaluate(self.formula, z, z)[0])
+        for cell in self.cells(code, _by_rows(code, inputs, weights, depth, width), prefetch):
+            z = cell.total + (bias + cell.column + cell.across).load()
+            cell.place(out.panelled()).store(code.evaluate(self.formula, z, z)[0])
 
 
 @dataclass(frozen=True)
@@ -115,12 +112,12 @@ class BackwardProduct(_Product):
         depth: Number,
         width: Number,
     ) -> None:
-        for tile in self.tiles(code, _by_rows(code, deltas, transposed, depth, width)):
-            places = (tile.places(grid) for grid in (saved, out, extra))
-            for total, source, result, other in zip(tile.sums, *places, strict=True):
-                result.store(total * code.evaluate(self.slope, source.load())[0])
-                if self.second:
-                    other.store(total * other.load())
+        for cell in self.cells(code, _by_rows(code, deltas, transposed, depth, width)):
+            [slope] = code.evaluate(self.slope, cell.place(saved).load())
+            cell.place(out).store(cell.total * slope)
+            if self.second:
+                other = cell.place(extra)
+                other.store(cell.total * other.load())
 
 
 @dataclass(frozen=True)
@@ -156,10 +153,8 @@ class GradientProduct(_Product):
         operands = Operands(
             left, right, code.integer(0), height, code.n_rows, width, transposed=True
         )
-        for tile in self.tiles(code, operands):
-            places = tile.places(weights.panelled()), tile.places(rounded.panelled())
-            for gradient, place, copy in zip(tile.sums, *places, strict=True):
-                weight = updater.apply(place, gradient)
-                if rounded.is_bfloat16:
-                    copy.store(weight)
+        for cell in self.cells(code, operands):
+            weight = updater.apply(cell.place(weights.panelled()), cell.total)
+            if rounded.is_bfloat16:
+                cell.place(rounded.panelled()).store(weight)
         updater.report(total)

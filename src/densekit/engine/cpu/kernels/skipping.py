@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from densekit.engine.cpu import bfloat16
 from densekit.engine.cpu.code import Variable
 from densekit.engine.cpu.kernel import KernelCode
-from densekit.engine.cpu.kernels.tile import Operands, Prefetch, Tile
+from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch
 from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
@@ -79,7 +79,7 @@ def _mask_columns(code: KernelCode, operands: Operands, n_rows: Number, masks: _
 
 def skipping_tiles(
     code: KernelCode, operands: Operands, prefetch: Prefetch | None
-) -> Iterator[Tile]:
+) -> Iterator[Cell]:
     """Cover the product. A transposed one must start at a panel of the left operand."""
     n_rows = operands.stop - operands.start
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
@@ -105,7 +105,7 @@ def _strip(
     column: Number,
     n_vectors: int,
     prefetch: Prefetch | None,
-) -> Iterator[Tile]:
+) -> Iterator[Cell]:
     """Cover `n_vectors` of columns. Between blocks of depths, the sums wait in the workspace."""
     offsets = range(0, n_vectors * code.lanes, code.lanes)
     last = (operands.depth - 1) // _DEPTHS * _DEPTHS
@@ -125,7 +125,8 @@ def _strip(
                 if finished:
                     if prefetch:
                         prefetch(position, code.integer(1), column, code.integer(offsets.stop))
-                    yield operands.tile(position, column, [[total.value for total in sums]])
+                    for j, vector in zip(offsets, operands.in_column_order(sums), strict=True):
+                        yield Cell(position, column, 0, j, vector)
                 else:
                     for j, total in zip(offsets, sums, strict=True):
                         (waiting + j).store(total.value)

@@ -6,11 +6,10 @@ runs in order of depth whatever the tile, so results do not depend on how rows a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from densekit.engine.cpu import bfloat16
-from densekit.engine.cpu.code import Code
+from densekit.engine.cpu.code import Code, Variable
 from densekit.engine.cpu.kernel import Grid, KernelCode
 from densekit.engine.cpu.memory import round_up
 from densekit.engine.cpu.target import TILE_ROWS, Simd
@@ -53,26 +52,23 @@ class Operands(NamedTuple):
             return bfloat16.add_pair_products(code, x, y, total)
         return x.multiply_add(y, total)
 
-    def tile(self, row: Number, column: Number, sums: Sequence[Sequence[Number]]) -> "Tile":
-        if self.right.is_bfloat16:
-            sums = [bfloat16.in_column_order(totals) for totals in sums]
-        lanes = sums[0][0].lanes
-        offsets = [(i, j * lanes) for i in range(len(sums)) for j in range(len(sums[0]))]
-        return Tile(row, column, offsets, [total for totals in sums for total in totals])
+    def in_column_order(self, sums: Sequence[Variable]) -> list[Number]:
+        """Return one row's sums over `right_vectors`."""
+        vectors = [total.value for total in sums]
+        return bfloat16.in_column_order(vectors) if self.right.is_bfloat16 else vectors
 
 
-@dataclass
-class Tile:
-    """Part of a product, in registers."""
+class Cell(NamedTuple):
+    """One finished vector of a product, in a register."""
 
-    row: Number
+    row: Number  # Of its tile's corner, which starts a panel.
     column: Number
-    offsets: list[tuple[int, int]]  # Each vector's row and column, from the corner.
-    sums: list[Number]
+    down: int
+    across: int
+    total: Number
 
-    def places(self, grid: Grid) -> list[Pointer]:
-        corner = grid.at(self.row, self.column)
-        return [corner + grid.offset(i, j) for i, j in self.offsets]
+    def place(self, grid: Grid) -> Pointer:
+        return grid.at(self.row, self.column) + grid.offset(self.down, self.across)
 
 
 def paired_bytes(simd: Simd, n_rows: int, depth: int) -> int:
@@ -80,7 +76,7 @@ def paired_bytes(simd: Simd, n_rows: int, depth: int) -> int:
     return 2 * round_up(n_rows, simd.panel) * round_up(depth, 2)
 
 
-def dense_tiles(code: KernelCode, operands: Operands, prefetch: Prefetch | None) -> Iterator[Tile]:
+def dense_tiles(code: KernelCode, operands: Operands, prefetch: Prefetch | None) -> Iterator[Cell]:
     """Cover the product. A transposed one must start at row 0."""
     if operands.transposed and operands.left.is_bfloat16:
         operands = operands._replace(left=_paired_depths(code, operands))
@@ -119,7 +115,7 @@ def _parts(code: Code, operands: Operands, n_rows: Number | int) -> Iterator[Ope
 
 def _tiles(
     code: Code, operands: Operands, column: Number, prefetch: Prefetch | None
-) -> Iterator[Tile]:
+) -> Iterator[Cell]:
     most_vectors = code.simd.target.tile_vectors
     n_vectors = ((operands.width - column + (code.lanes - 1)) // code.lanes).at_most(most_vectors)
     row = code.variable(operands.start)
@@ -132,15 +128,24 @@ def _tiles(
         if prefetch:
             prefetch(row.value, n_rows, column, n_vectors * code.lanes)
         shape = (n_rows - 1) * most_vectors + (n_vectors - 1)
+        results = [[code.unset_vector() for _ in range(most_vectors)] for _ in range(TILE_ROWS)]
         for case in code.cases(shape, range(TILE_ROWS * most_vectors)):
             size = case // most_vectors + 1, case % most_vectors + 1
-            yield _multiply(code, operands, row.value, column, *size)
+            sums = _multiply(code, operands, row.value, column, *size)
+            for kept, totals in zip(results, sums, strict=False):
+                for result, total in zip(kept, operands.in_column_order(totals), strict=False):
+                    result.value = total
+        # All the sizes share the code that uses their sums, which keeps compiling quick.
+        top = row.value
+        for i in code.unrolled(n_rows, TILE_ROWS):
+            for j in code.unrolled(n_vectors, most_vectors):
+                yield Cell(top, column, i, j * code.lanes, results[i][j].value)
         row.value += n_rows
 
 
 def _multiply(
     code: Code, operands: Operands, row: Number, column: Number, n_rows: int, n_vectors: int
-) -> Tile:
+) -> list[list[Variable]]:
     panel, left, at_once = code.panel, operands.left, operands.depths_at_once
     sums = [[code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(n_rows)]
     corner = left.at(0, row) if operands.transposed else left.start + row * panel
@@ -161,12 +166,12 @@ def _multiply(
                 for vector, total in zip(vectors, totals, strict=True):
                     total.value = operands.multiply_add(code, value, vector, total.value)
 
-    # Small tiles are rare and bound by latency, so unrolling them would only slow compilation.
-    unroll = _UNROLL if n_rows > TILE_ROWS // 2 else 1
+    # Shorter tiles lie only at the edge, so unrolling them would only slow compilation.
+    unroll = _UNROLL if n_rows == TILE_ROWS else 1
     whole = operands.depth - operands.depth % (unroll * at_once) if unroll > 1 else 0
     if unroll > 1:
         for k in code.range(0, whole, unroll * at_once):
             accumulate(k, unroll)
     for k in code.range(whole, operands.depth, at_once):
         accumulate(k, 1)
-    return operands.tile(row, column, [[total.value for total in totals] for totals in sums])
+    return sums
