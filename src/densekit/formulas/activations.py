@@ -109,7 +109,8 @@ class Gelu(Activation):
         return z * self._normal_below(z)
 
     def slope(self, z: Value) -> Value:
-        return self._normal_below(z) + z * exp(-0.5 * z * z) * (1 / math.sqrt(2 * math.pi))
+        x = z * math.sqrt(0.5)  # erf(x) needs exp(−x²) too, so a compiler computes it once.
+        return self._normal_below(z) + z * exp(-(x * x)) * (1 / math.sqrt(2 * math.pi))
 
     def _normal_below(self, z: Value) -> Value:
         return 0.5 + 0.5 * erf(z * math.sqrt(0.5))

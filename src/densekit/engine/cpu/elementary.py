@@ -142,5 +142,5 @@ class VectorBackend:
         fitted = np.polynomial.chebyshev.chebfit(nodes, tails, 19 if self.double else 9)
         series = np.polynomial.chebyshev.cheb2poly(fitted).tolist()
         a = x.intrinsic("fabs").at_most(6)
-        tail = self.exp(-(a * a)) * _polynomial((2 * a - 3) / (a + 3), series)
+        tail = self.exp(-(x * x)) * _polynomial((2 * a - 3) / (a + 3), series)
         return (1 - tail).intrinsic("copysign", x)

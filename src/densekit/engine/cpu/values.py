@@ -312,6 +312,6 @@ class Pointer:
             name = f"llvm.masked.store.{_suffix(value.ir.type)}.p0"
             call(self.builder, name, VOID, value.ir, self.ir, INT32(1), mask.ir)
 
-    def prefetch(self) -> None:
-        """Ask for the line in the first-level cache. Any address is safe."""
-        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(3), INT32(1))
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for the line in the cache of this level. Any address is safe."""
+        call(self.builder, "llvm.prefetch.p0", VOID, self.ir, INT32(0), INT32(4 - level), INT32(1))

@@ -1,7 +1,7 @@
 """A dense layer's three products, each with its element-wise work fused into the tile's store."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -150,8 +150,9 @@ class GradientProduct(_Product):
         total: Pointer,
     ) -> None:
         updater = Updater(code, self.update, slot_stride, rate, decay, l2)
+        slots = [replace(weights.panelled(), start=weights.start + slot) for slot in updater.slots]
         operands = Operands(
-            left, right, code.integer(0), height, code.n_rows, width, transposed=True
+            left, right, code.integer(0), height, code.n_rows, width, transposed=True, updated=slots
         )
         for cell in self.cells(code, operands):
             weight = updater.apply(cell.place(weights.panelled()), cell.total)

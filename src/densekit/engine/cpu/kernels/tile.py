@@ -35,6 +35,7 @@ class Operands(NamedTuple):
     depth: Number
     width: Number
     transposed: bool = False
+    updated: Sequence[Grid] = ()  # What the result will change, for dense tiles to fetch meanwhile.
 
     @property
     def depths_at_once(self) -> int:
@@ -143,6 +144,16 @@ def _tiles(
         row.value += n_rows
 
 
+def _fetch_ahead(operands: Operands, row: Number, column: Number, k: Number) -> None:
+    """Ask for a sixteenth of a row at each depth. Asking for a tile's worth at once would stall."""
+    right = operands.right
+    for grid in operands.updated:
+        (grid.at(row, column) + k * right.panel // (16 * operands.depths_at_once)).prefetch()
+    if not operands.transposed:  # The first sixteen tiles of a panel share out the next panel.
+        done = (row - operands.start) // TILE_ROWS * operands.depth + k
+        (right.at(0, column + right.panel) + done * right.panel // 16).prefetch(level=2)
+
+
 def _multiply(
     code: Code, operands: Operands, row: Number, column: Number, n_rows: int, n_vectors: int
 ) -> list[list[Variable]]:
@@ -171,6 +182,7 @@ def _multiply(
     whole = operands.depth - operands.depth % (unroll * at_once) if unroll > 1 else 0
     if unroll > 1:
         for k in code.range(0, whole, unroll * at_once):
+            _fetch_ahead(operands, row, column, k)
             accumulate(k, unroll)
     for k in code.range(whole, operands.depth, at_once):
         accumulate(k, 1)

@@ -22,7 +22,7 @@ class Updater:
         l2: Number,
     ) -> None:
         self._code, self._update = code, update
-        self._slots = [slot_stride * slot for slot in range(len(update.outputs))]
+        self.slots = [slot_stride * slot for slot in range(len(update.outputs))]
         self._l2 = code.step("l2") * l2
         scalars = [code.step("rate") * rate, code.step("decay") * decay, self._l2]
         scalars += [code.step("coefficients", i) for i in range(N_COEFFICIENTS)]
@@ -31,10 +31,10 @@ class Updater:
 
     def apply(self, place: Pointer, gradient: Number) -> Number:
         """Store the new weights and state, and return the weights."""
-        weight, *state = ((place + slot).load() for slot in self._slots)
+        weight, *state = ((place + slot).load() for slot in self.slots)
         self._squares.value = weight.multiply_add(weight, self._squares.value)
         results = self._code.evaluate(self._update, weight, gradient, *self._scalars, *state)
-        for slot, result in zip(self._slots, results, strict=True):
+        for slot, result in zip(self.slots, results, strict=True):
             (place + slot).store(result)
         return results[0]
 
