@@ -46,31 +46,37 @@ def input_scaling(sample: Inputs, centred: bool, dtype: np.dtype[Any]) -> Scalin
         counts = np.bincount(sample.columns, values != 0, n_columns)
         squares = np.bincount(sample.columns, values**2, n_columns)
         return Scaling(np.zeros(n_columns), _power_of_two(_sparse_scales(squares, counts)))
-    x = sample.astype(float)
-    counts = np.count_nonzero(x, axis=0)
-    sparse = counts < (1 - _MANY_ZEROS) * len(x)
-    x = np.where(sparse, x, _winsorised(sample, _INPUT_TAIL))
-    centre = x.mean(axis=0) * (centred & ~sparse)
-    spread = np.sqrt(np.mean((x - centre) ** 2, axis=0))
-    constant = np.ptp(x, axis=0) < 4 * np.finfo(sample.dtype).eps * abs(centre)
+    counts = (sample != 0).sum(axis=0, dtype=np.int32)
+    sparse = counts < (1 - _MANY_ZEROS) * len(sample)
+    x = _winsorised(sample, _INPUT_TAIL, ~sparse)
+    centre = x.mean(axis=1, dtype=float) * (centred & ~sparse)
+    deviations = x - centre[:, None]
+    spread = np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / len(sample))
+    extent = deviations[:, -1] - deviations[:, 0]
+    constant = extent < 4 * np.finfo(sample.dtype).eps * abs(centre)
     least = _STEPS_PER_SPREAD * np.finfo(dtype).eps * abs(centre)
     _check_resolution(centre, spread, ~constant & (spread < least), dtype)
     scale = np.where(constant, np.maximum(abs(centre), 1), np.maximum(spread, least))
-    scale[sparse] = _sparse_scales(spread[sparse] ** 2 * len(x), counts[sparse])
+    scale[sparse] = _sparse_scales(spread[sparse] ** 2 * len(sample), counts[sparse])
     return Scaling(centre * (abs(centre) > _OFF_CENTRE * scale), _power_of_two(scale))
 
 
-def _winsorised(values: Array, tail: float) -> Array:
-    """Pull in this share at each end of each column, so that a few wild values set no scale."""
+def _winsorised(values: Array, tail: float, chosen: Array | slice = slice(None)) -> Array:
+    """Return each column as a sorted row, with this share pulled in at each end of the chosen.
+
+    So a few wild values set no scale.
+    """
     ordered, cut = values.T.copy(), int(tail * len(values))
     ordered.sort()
-    return values.clip(ordered[:, cut].copy(), ordered[:, -1 - cut].copy())
+    ordered[chosen, :cut] = ordered[chosen, cut, None]
+    ordered[chosen, len(values) - cut :] = ordered[chosen, -1 - cut, None]
+    return ordered
 
 
 def _typical(targets: Array, loss: Loss) -> Array:
     """Return the targets in float64, without the outliers that this loss would pass over."""
     y = targets.astype(float)
-    return y if isinstance(loss, SquaredError) else _winsorised(y, _TARGET_TAIL)
+    return y if isinstance(loss, SquaredError) else _winsorised(y, _TARGET_TAIL).T
 
 
 def _sparse_scales(squares: Array, counts: Array) -> Array:
