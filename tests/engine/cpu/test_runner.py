@@ -81,3 +81,36 @@ def test_threads_may_predict_single_rows_at_once():
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(runner, X))
     np.testing.assert_equal(together, [runner(row) for row in X])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Needs mprotect.")
+@pytest.mark.usefixtures("target")
+@pytest.mark.parametrize("sizes", [[3, 5], [37, 1], [70, 2, 4], [21, 70, 3]])
+def test_rows_read_in_place_match_copied_ones_and_nothing_past_them_is_read(sizes):
+    network, runner = network_and_runner(sizes)
+    for n_rows in (5, 9, 14):
+        X = np.random.default_rng(0).normal(size=(n_rows, sizes[0])).astype(FLOAT32)
+        found = runner(before_an_unreadable_page(X))
+        expected = reference.forward(network.architecture, network.parameters, X)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_array_equal(found, runner(X.astype(float)))
+
+
+@pytest.mark.parametrize("sizes", [[37, 1], [37, 20, 2]])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_bad_input_is_found_even_if_its_weights_are_zero(sizes, value):
+    network, runner = network_and_runner(sizes)
+    network.parameters["layer0.weights"][[0, 36]] = 0
+    for row, column in ((0, 0), (1000, 36), (499, 17)):
+        X = np.ones((1001, 37), FLOAT32)
+        X[row, column] = value
+        with pytest.raises(InputError, match=f"row {row}, column {column} is"):
+            runner(X)
+
+
+def test_one_row_that_overflows_leaves_the_others_right():
+    network, runner = network_and_runner([300, 400, 2])
+    X = np.random.default_rng(0).normal(size=(9000, 300)).astype(FLOAT32)
+    X[0] = 3e38 * np.sign(network.parameters["layer0.weights"][:, 0])
+    expected = reference.forward(network.architecture, network.parameters, X[1:])
+    np.testing.assert_allclose(runner(X, 1)[1:], expected, atol=1e-3)

@@ -13,9 +13,10 @@ LEAST_SAMPLED_ROWS = 192  # Fewer inputs are not worth searching for zeros.
 
 
 class InputKind(Enum):
-    """How a network's inputs come. The two dense forms give the same results."""
+    """How a network's inputs come. The dense forms give the same results."""
 
     DENSE = auto()
+    IN_PLACE = auto()  # In order and of the working type, so a first layer needs no copy.
     MANY_ZEROS = auto()  # Such as pixels or one-hot columns.
     SPARSE = auto()
 

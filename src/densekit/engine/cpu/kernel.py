@@ -39,7 +39,7 @@ class IoBinding(IntEnum):
     TARGET_WIDTH = 6
     WEIGHTS = 7
     OUTPUTS = 8
-    NOT_FINITE = 9  # Set by a kernel that met such an input.
+    NOT_FINITE = 9  # Set by a kernel that may have met such an input.
     N_POSITIONS = 10  # The length of the order, or else the number of rows.
 
 

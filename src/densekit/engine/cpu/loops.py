@@ -104,7 +104,7 @@ class _RowLoopRoutine:
 class RowLoop:
     """Runs a prologue, then some calls on one block of rows after another.
 
-    `run(inputs, outputs, start, stop)` is true if it met an input that is not finite.
+    `run(inputs, outputs, start, stop)` is true if it may have met an input that is not finite.
     """
 
     def __init__(

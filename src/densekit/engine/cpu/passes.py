@@ -98,11 +98,14 @@ class Pass:
         self.calls: list[KernelCall] = []
         self.copies: list[WeightCopy] = []
         self.sparse = self.input_kind is InputKind.SPARSE
-        width, embeds = 1 if self.sparse else operations.n_inputs, bool(operations.front)
+        embeds = bool(operations.front)
+        self._in_place = self.input_kind is InputKind.IN_PLACE and not operations.scale
+        is_copied = not (self.sparse or self._in_place)
+        width = operations.n_inputs if is_copied else 1
         self.inputs = self.buffers.get(
             "inputs", width, row_major=embeds, bfloat16=0 in self.bfloat16 and not embeds
         )
-        if not self.sparse:
+        if is_copied:
             self.calls.append(Gather()(out=self.inputs, width=width))
         # stages[i] feeds layer i, and the last holds the network's outputs.
         self.stages = [Stage(None, self.inputs, self.inputs, self.inputs)]
@@ -190,21 +193,19 @@ class Pass:
         """Add the call for z = XW + b. All but dot products apply the formula too."""
         below, depth, width = self.stages[-1], product.n_inputs, product.n_outputs
         arguments = {"inputs": below.result, "bias": self.packed.vector(product.bias), "out": out}
-        sizes = {"depth": depth, "width": width}
+        sizes, in_place = {"depth": depth, "width": width}, self._in_place and number == 0
         if product.weights in self.direct:
             weights, stride, n_bytes = self.direct[product.weights]
             kernel = DirectForward(n_bytes, self.sparse and number == 0, formula)
             call = kernel(weights=weights, stride=stride, **arguments, **sizes)
         elif prefers_dots(product, self.packed.simd):
             transposed = self._weights(number, transposed=True)
-            call = NarrowForward()(transposed=transposed, **arguments, **sizes)
+            call = NarrowForward(in_place)(transposed=transposed, **arguments, **sizes)
         else:
             method = self.method(below, depth, width, number in self.bfloat16)
-            call = ForwardProduct(method, formula)(
-                weights=self._weights(number, transposed=False),
-                ahead=self.buffers.n_rows if self.training and below.operation is None else 0,
-                **arguments,
-                **sizes,
+            ahead = self.buffers.n_rows if self.training and below.operation is None else 0
+            call = ForwardProduct(method, formula, in_place)(
+                weights=self._weights(number, transposed=False), ahead=ahead, **arguments, **sizes
             )
         self.calls.append(call)
 

@@ -69,7 +69,7 @@ class Runner:
             purpose: [] for purpose in (*_Purpose, *InputKind)
         }
         self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
-        self._idle_for_dense = self._idle[InputKind.DENSE]
+        self._idle_for_dense = self._idle[InputKind.IN_PLACE]
         self._run_shortcut: Callable[[Any], Array | None] = _no_shortcut
         self._shortcuts: list[Shortcut] = []  # Two threads may each make one, and both must last.
         # A small job has too few rows to look for zeros in, and too little work to share.
@@ -91,7 +91,10 @@ class Runner:
             require_finite(inputs, "X", self.dtype)
             return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
         out = np.empty((n_rows, self.n_outputs), self.dtype)
-        return self._run(kind_of(inputs), inputs, out, n_jobs)
+        kind = kind_of(inputs)
+        if kind is InputKind.DENSE and np.asarray(inputs).dtype == self.dtype:
+            kind = InputKind.IN_PLACE
+        return self._run(kind, inputs, out, n_jobs)
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
         """Return (rows, outputs, inputs) for one member with no front, before its link."""
@@ -117,7 +120,7 @@ class Runner:
         try:
             loop = idle.pop()
         except IndexError:
-            loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.DENSE)
+            loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.IN_PLACE)
         out = np.empty((n_rows, self.n_outputs), self.dtype)
         not_finite = loop.run(X, out, 0, n_rows)
         if few and not self._shortcuts:
@@ -156,10 +159,10 @@ class Runner:
         )
         size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
         starts, lock = iter(range(0, n_rows, size)), threading.Lock()
-        problems: list[int] = []
+        doubtful, stopped = threading.Event(), threading.Event()
 
         def claimed() -> Iterator[int]:
-            while not problems:
+            while not stopped.is_set():
                 with lock:
                     start = next(starts, None)
                 if start is None:
@@ -177,17 +180,17 @@ class Runner:
                     loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
                 for start in claimed():
                     if loop.run(values, out, start, min(start + size, n_rows)):
-                        problems.append(start)
+                        doubtful.set()
                     loop.use_prologue(False)
             except BaseException:
-                problems.append(-1)  # Ctrl-C stops the other threads too.
+                stopped.set()  # Ctrl-C stops the other threads too.
                 raise
             loop.use_prologue(not self._frozen)
             loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize  # As small jobs expect.
             self._idle[purpose].append(loop)
 
         share(work, n_threads)
-        if problems and not isinstance(inputs, SparseRows):
+        if doubtful.is_set() and not isinstance(inputs, SparseRows):
             require_finite(inputs, "X", self.dtype)
         return out
 

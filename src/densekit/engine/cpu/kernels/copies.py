@@ -53,12 +53,33 @@ def prefetch_rows(code: KernelCode, ahead: Number, n_inputs: Number, width: Numb
     return emit
 
 
+class FiniteCheck:
+    """Notes in the binding whether any of some vectors is not finite."""
+
+    def __init__(self, code: KernelCode) -> None:
+        self._code, self._poison = code, code.variable(code.vector(0).reinterpreted())
+
+    def add(self, values: Number) -> None:
+        self._poison.value |= (values - values).reinterpreted()
+
+    def report(self) -> None:
+        code = self._code
+        with code.when(self._poison.value.equals(0).choose(0, code.vector(1)).total() > 0):
+            code.binding[IoBinding.NOT_FINITE] = code.integer(1)
+
+
+def rows_in_place(code: KernelCode, width: Number) -> Grid:
+    """Return the caller's rows of this block, which must be in order and of the working type."""
+    start = code.binding.follow(IoBinding.INPUTS, code.real) + code.step("start") * width
+    return Grid(start, width, code.integer(code.panel), code.panel)
+
+
 @dataclass(frozen=True)
 class Gather(Kernel):
     """Copies the batch's input rows, in either float type, and notes any that are not finite."""
 
     def emit(self, code: KernelCode, out: Grid, width: Number) -> None:
-        poison = code.variable(code.vector(0).reinterpreted())
+        check = FiniteCheck(code)
         untyped = code.binding.follow(IoBinding.INPUTS, code.real)
         for inputs in _as_either_float(code, untyped, code.binding[IoBinding.INPUT_BYTES]):
             per_line = 8 if inputs.element == DOUBLE else 16
@@ -74,10 +95,9 @@ class Gather(Kernel):
                     for j in range(0, code.lanes, per_line):
                         (coming + column + j).prefetch()
                     values = (source + column).load(mask).to(code.real)
-                    poison.value |= (values - values).reinterpreted()
+                    check.add(values)
                     out.at(row, column).store(values)
-        with code.when(poison.value.equals(0).choose(0, code.vector(1)).total() > 0):
-            code.binding[IoBinding.NOT_FINITE] = code.integer(1)
+        check.report()
 
 
 @dataclass(frozen=True)
@@ -118,10 +138,10 @@ class Scatter(Kernel):
         add: Number,
     ) -> None:
         outputs = code.binding.follow(IoBinding.OUTPUTS, code.real) + offset
-        scale = code.vector(factor)
+        scale, start = code.vector(factor), code.step("start")
         for adding in code.either(add.equals(1)):
             for row in code.rows():
-                out = outputs + code.position(row) * stride
+                out = outputs + (start + row) * stride
                 for column, mask in vectors_of_row(code, width):
                     vector, place = source.at(row, column).load() * scale, out + column
                     # Masked stores are slow on AMD's AVX2, and stall a load that overlaps them.

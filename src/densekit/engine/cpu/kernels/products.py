@@ -7,7 +7,12 @@ from typing import Any
 
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
 from densekit.engine.cpu.kernels import skipping
-from densekit.engine.cpu.kernels.copies import prefetch_rows
+from densekit.engine.cpu.kernels.copies import (
+    FiniteCheck,
+    prefetch_rows,
+    rows_in_place,
+    vectors_of_row,
+)
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.engine.cpu.target import Simd
@@ -45,9 +50,13 @@ class ForwardProduct(_Product):
     """out = formula(inputs·weights + bias), for a formula that keeps zero at zero.
 
     If `ahead` is not 0, the caller's rows that many positions on are fetched meanwhile.
+
+    With `in_place`, the inputs are the caller's rows. One that is not finite spoils every sum of
+    its row, so the sums are checked instead. An overflow then raises a false alarm.
     """
 
     formula: Formula
+    in_place: bool = False
 
     def emit(
         self,
@@ -61,14 +70,25 @@ class ForwardProduct(_Product):
         ahead: Number,
     ) -> None:
         prefetch = prefetch_rows(code, ahead, depth, width)
-        for cell in self.cells(code, _by_rows(code, inputs, weights, depth, width), prefetch):
+        operands, check = _by_rows(code, inputs, weights, depth, width), FiniteCheck(code)
+        if self.in_place:
+            operands = operands._replace(left=rows_in_place(code, depth), in_place=True)
+        for cell in self.cells(code, operands, None if self.in_place else prefetch):
+            if self.in_place and not cell.across:
+                check.add(cell.total)
             z = cell.total + (bias + cell.column + cell.across).load()
             cell.place(out.panelled()).store(code.evaluate(self.formula, z, z)[0])
+        check.report()
 
 
 @dataclass(frozen=True)
 class NarrowForward(Kernel):
-    """out = inputs·transposedᵀ + bias as dot products, for outputs too few to fill a vector."""
+    """out = inputs·transposedᵀ + bias as dot products, for outputs too few to fill a vector.
+
+    `in_place` is as in a ForwardProduct.
+    """
+
+    in_place: bool = False
 
     def emit(
         self,
@@ -80,18 +100,27 @@ class NarrowForward(Kernel):
         depth: Number,
         width: Number,
     ) -> None:
-        group = range(8)
+        group, check, last = range(8), FiniteCheck(code), code.first_row + code.n_rows - 1
+        inputs = rows_in_place(code, depth) if self.in_place else inputs.panelled()
         for row in code.rows(len(group)):
+            # The caller's array has no padding to read, below or to the right.
+            rows = [(row + i).at_most(last) if self.in_place else row + i for i in group]
             for unit in code.range(0, width):
                 sums = [code.variable(code.vector(0)) for _ in group]
-                for k in code.range(0, depth, code.lanes):
-                    weights, values = transposed.at(unit, k).load(), inputs.at(row, k)
-                    for i, total in enumerate(sums):
-                        value = (values + i * code.panel).load()
-                        total.value = value.multiply_add(weights, total.value)
+                for k, mask in vectors_of_row(code, depth):
+                    weights = transposed.at(unit, k).load()
+                    for own, total in zip(rows, sums, strict=True):
+                        place = inputs.at(own, k)
+                        if self.in_place:
+                            (place + 2 * len(group) * depth).prefetch()
+                        values = place.load(mask if self.in_place else None)
+                        total.value = values.multiply_add(weights, total.value)
                 results, offset = out.at(row, unit), bias[unit]
                 for i, total in enumerate(sums):
                     results[i * code.panel] = total.value.total() + offset
+                    if self.in_place:
+                        check.add(total.value)
+        check.report()
 
 
 @dataclass(frozen=True)

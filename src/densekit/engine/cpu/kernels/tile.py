@@ -1,8 +1,9 @@
 """The register tile behind dense matrix products, for any target and float type.
 
-Both operands are panelled. A tile has up to TILE_ROWS rows and one panel of columns, and every
-smaller size has its own code, so edges waste no work beyond the last vector's padding. Each sum
-runs in order of depth whatever the tile, so results do not depend on how rows are split.
+Operands are panelled, but for rows that are read in place. A tile has up to TILE_ROWS rows and one
+panel of columns, and every smaller size has its own code, so edges waste no work beyond the last
+vector's padding. Each sum runs in order of depth whatever the tile, so results do not depend on how
+rows are split.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from densekit.engine.cpu.target import TILE_ROWS, Simd
 from densekit.engine.cpu.values import Number, Pointer
 
 _UNROLL = 4
+_VALUES_AHEAD = 1024
 
 # Emits prefetches to go with a tile's work, given the tile's row, height, column and width.
 Prefetch = Callable[[Number, Number, Number, Number], None]
@@ -35,6 +37,7 @@ class Operands(NamedTuple):
     depth: Number
     width: Number
     transposed: bool = False
+    in_place: bool = False  # `left` is the caller's row-major array. Only dense tiles can read it.
     updated: Sequence[Grid] = ()  # What the result will change, for dense tiles to fetch meanwhile.
 
     @property
@@ -144,11 +147,19 @@ def _tiles(
         row.value += n_rows
 
 
-def _fetch_ahead(operands: Operands, row: Number, column: Number, k: Number) -> None:
+def _fetch_ahead(code: Code, operands: Operands, row: Number, column: Number, k: Number) -> None:
     """Ask for a sixteenth of a row at each depth. Asking for a tile's worth at once would stall."""
     right = operands.right
     for grid in operands.updated:
         (grid.at(row, column) + k * right.panel // (16 * operands.depths_at_once)).prefetch()
+    if operands.in_place:  # These rows come from main memory, and lie end to end.
+        coming = (
+            operands.left.start
+            + ((row + TILE_ROWS) * operands.depth + k * TILE_ROWS)
+            + _VALUES_AHEAD
+        )
+        for offset in range(0, _UNROLL * TILE_ROWS, 64 // code.simd.dtype.itemsize):
+            (coming + offset).prefetch()
     if not operands.transposed:  # The first sixteen tiles of a panel share out the next panel.
         done = (row - operands.start) // TILE_ROWS * operands.depth + k
         (right.at(0, column + right.panel) + done * right.panel // 16).prefetch(level=2)
@@ -159,13 +170,16 @@ def _multiply(
 ) -> list[list[Variable]]:
     panel, left, at_once = code.panel, operands.left, operands.depths_at_once
     sums = [[code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(n_rows)]
-    corner = left.at(0, row) if operands.transposed else left.start + row * panel
+    row_stride = left.row_stride if operands.in_place else panel
+    corner = left.at(0, row) if operands.transposed else left.start + row * row_stride
     strip = operands.right.at(0, column)
-    row_step, depth_step = (1, panel) if operands.transposed else (panel, at_once)
+    row_step, depth_step = (1, panel) if operands.transposed else (row_stride, at_once)
 
     def accumulate(k: Number, count: int) -> None:
         if operands.transposed:
             values = corner + k * (panel // at_once)
+        elif operands.in_place:
+            values = corner + k
         else:
             values = corner + (k // panel * left.panel_stride + k % panel)
         weights = strip + k * panel
@@ -182,7 +196,7 @@ def _multiply(
     whole = operands.depth - operands.depth % (unroll * at_once) if unroll > 1 else 0
     if unroll > 1:
         for k in code.range(0, whole, unroll * at_once):
-            _fetch_ahead(operands, row, column, k)
+            _fetch_ahead(code, operands, row, column, k)
             accumulate(k, unroll)
     for k in code.range(whole, operands.depth, at_once):
         accumulate(k, 1)
