@@ -16,7 +16,7 @@ from densekit.spec.arrays import Array
 from densekit.tables.io.joining import appended
 from densekit.tables.io.layout import COLUMNS_JUDGED, DOUBTFUL_ROWS, ROWS_LEFT_OUT, Layout
 from densekit.tables.io.remarks import END_ROWS, find_comments, find_footer, find_repeated_headers
-from densekit.tables.io.totals import Totals, find_totals, has_total_label, may_end_with_total
+from densekit.tables.io.totals import Totals, columns_to_sum, find_totals, has_total_label
 from densekit.tables.parse.text import strip
 from densekit.tables.table import DAMAGED_TEXT, LOOKS_DAMAGED, Table, damaged_word
 
@@ -36,10 +36,13 @@ def data_rows(read: Reader) -> Iterator[Table]:
         if totals is None:
             top = table.frame.head(max(ROWS_SEARCHED - tally.n_kept, 0))
             is_labelled = has_total_label(top)
-            if is_labelled or (is_end and may_end_with_total(table.frame)):
+            summed = sheet.summed if is_labelled else None
+            if is_end and not is_labelled:
+                summed = columns_to_sum(table.frame, sheet.summed)
+            if summed is not None:
                 is_whole = is_end and not tally.n_kept
                 again = [(table, True)] if is_whole else sheet.without_remarks(read()[0], _Tally(0))
-                totals = find_totals((chunk for chunk, _ in again), sheet.summed, is_labelled)
+                totals = find_totals((chunk for chunk, _ in again), summed, is_labelled)
         if totals is not None:
             table = tally.leave_out(table, np.isin(_numbers(table), totals.sure), "totals")
         tally.keep(table)

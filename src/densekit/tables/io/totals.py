@@ -46,16 +46,18 @@ def has_total_label(frame: pl.DataFrame) -> bool:
     return frame.width > 1 and _labels(frame, _TOTAL).count() > 0
 
 
-def may_end_with_total(frame: pl.DataFrame) -> bool:
-    """A quick look at the end of a table, so that whole columns are seldom summed."""
+def columns_to_sum(frame: pl.DataFrame, amounts: list[str]) -> list[str] | None:
+    """Return those that could show a total at a table's end, or None if there is no sign of one."""
     end = frame.tail(_RECENT_ROWS)
     if end.width < 2 or len(end) < 3:
-        return False
+        return None
     if _labels(end.tail(_LAST_ROWS), f"{_TOTAL}|{_MEAN}|{_STATISTIC}").count():
-        return True
-    # A last row of sums with no label stands out.
-    sizes = np.abs(np.nan_to_num(_numbers(end, end.columns[:COLUMNS_JUDGED])))
-    return bool((sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).any())
+        return amounts
+    # A last row of sums with no label stands out. So does an outlier, which must cost little.
+    sizes = np.abs(np.nan_to_num(_numbers(end, amounts)))
+    if not (sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).any():
+        return None
+    return [name for name, last in zip(amounts, sizes[-1], strict=True) if last.any()]
 
 
 def find_totals(chunks: Iterable[Table], summed: list[str], anywhere: bool) -> Totals:
@@ -88,7 +90,7 @@ def _labels(frame: pl.DataFrame, pattern: str) -> pl.Series:
 
 def _numbers(frame: pl.DataFrame, names: list[str]) -> Array:
     """(rows, columns, 2): each cell read with a decimal point and with a decimal comma, or NaN."""
-    numbers = np.full((frame.height, len(names), 2), np.nan)
+    numbers = np.full((frame.height, len(names), 2), np.nan, order="F")  # For sums down the rows.
     for column, name in enumerate(names):
         cells = frame[name]
         if cells.dtype.is_numeric():
