@@ -255,6 +255,14 @@ def test_help_loads_nothing_heavy():
     assert not loaded & {"llvmlite", "matplotlib", "polars", "sklearn"}
 
 
+def test_export_writes_what_python_does_and_loads_no_scikit_learn(regression, tmp_path):
+    _, loaded = run_apart("export", regression.model, "--out", tmp_path / "model.c")
+    assert "sklearn" not in loaded
+    written = (tmp_path / "model.c").read_text()
+    dk.export(dk.load(regression.model), tmp_path / "model.c")
+    assert written == (tmp_path / "model.c").read_text()
+
+
 def test_predict_reads_standard_input_and_loads_no_scikit_learn(regression):
     text, loaded = run_apart("predict", regression.model, "-", given=FILES["gzip"](ORDERS))
     assert text.splitlines() == run("predict", regression.model, regression.data).out.splitlines()

@@ -26,7 +26,7 @@ def export(
     from densekit import storage
 
     check_output(out, "--out", model)
-    files = storage.export(storage.load(model), out, prefix=prefix)
+    files = storage.export_file(model, out, prefix=prefix)
     if as_json:
         say_json({"files": files})
     else:
