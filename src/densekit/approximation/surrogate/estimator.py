@@ -90,7 +90,11 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             matrix = np.vstack([np.asarray(reader.inputs(table)) for table in tables])
             warn_of(reader.notices())
             return matrix
-        matrix = np.asarray(check_array(X, dtype=np.float64, estimator=self, input_name="X"))
+        # An optimiser asks for one point at a time, and check_array takes longer than the network.
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+        if not (is_plain and np.isfinite(X).all()):
+            X = check_array(X, dtype=np.float64, estimator=self, input_name="X")
+        matrix = np.asarray(X)
         if matrix.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {matrix.shape[1]} features, but SurrogateRegressor is expecting "
