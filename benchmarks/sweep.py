@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import polars as pl
@@ -25,12 +27,14 @@ from densekit.formulas.losses import LOSSES
 
 RNG = np.random.default_rng(0)
 SIZES = [50, 120, 90, 7]
+Y, DAY = pl.col("y"), pl.col("day").cast(pl.Int32)
 
 
 def show(label, n_rows, work, rounds=2):
-    seconds = best_seconds({label: work}, rounds)[label]
+    """With no rounds, the first call is timed: for long work whose kernels are already loaded."""
+    seconds = best_seconds({label: work}, rounds)[label] if rounds else timeit(work, number=1)
     times = f"{seconds * 1e3:11.3f} ms{seconds / n_rows * 1e6:11.3f} µs a row"
-    print(f"{label:44}{n_rows:>10,} rows{times}", flush=True)
+    print(f"{label:48}{n_rows:>10,} rows{times}", flush=True)
 
 
 def normal(*shape):
@@ -70,6 +74,22 @@ def networks(folder):
         show("net(X), Fortran order", n_rows, partial(net, np.asfortranarray(X)), 5)
         show("net(X), sparse", n_rows, partial(net, sparse.csr_array(X * (X > 1))), 5)
         show("net.jacobian(X)", n_rows, partial(net.jacobian, X), 3)
+        y = normal(n_rows, SIZES[-1])
+        show("net.vjp(X, G)", n_rows, partial(net.vjp, X, y), 5)
+        show("net.partial_fit(X, y)", n_rows, partial(net.partial_fit, X, y), 5)
+        step = partial(net.partial_fit, X, output_gradient=y)
+        show("net.partial_fit(X, output_gradient=G)", n_rows, step, 5)
+
+
+def drop_ins(folder):
+    for n_rows in (100, 50_000):
+        X = normal(n_rows, SIZES[0])
+        for kind, y in ((dk.MLPRegressor, X[:, 0]), (dk.MLPClassifier, X[:, :7].argmax(axis=1))):
+            name, model = kind.__name__, kind(hidden_layer_sizes=SIZES[1:-1], max_iter=5)
+            show(f"{name}.fit, 5 epochs", n_rows, partial(model.fit, X, y))
+            show(f"{name}.partial_fit", n_rows, partial(model.partial_fit, X, y))
+            for rows in (X[:1], X):
+                show(f"{name}.predict", len(rows), partial(model.predict, rows), 5)
 
 
 def table(n_rows):
@@ -78,69 +98,135 @@ def table(n_rows):
     return frame.with_columns(
         shop=pl.Series([f"shop {i}" for i in range(40)]).gather(RNG.integers(40, size=n_rows)),
         day=pl.Series(RNG.integers(19_000, 20_000, n_rows)).cast(pl.Date),
-        y=np.sin(numbers[:, 0]) + numbers[:, 1] * numbers[:, 2],
+        y=np.sin(numbers[:, 0]) + numbers[:, 1] * numbers[:, 2] + 0.1 * normal(n_rows),
     )
 
 
-def run(*arguments, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True, env={**os.environ, **environment})
+def reviews(n_rows):
+    """Each has twelve words out of 2,000, of which one in five is praise."""
+    words = np.array(["".join(letters) for letters in product("bcdfglmprt", "aeiou", repeat=2)])
+    chosen = RNG.integers(2000, size=(n_rows, 12))
+    text = [" ".join(row) for row in words[chosen].tolist()]
+    return pl.DataFrame({"review": text, "y": (chosen < 400).sum(axis=1) > 2})
 
 
-def tables(folder):
-    small, saved = table(1000), folder / "model.safetensors"
-    model = dk.TabularRegressor(random_state=0).fit(small.drop("y"), small["y"])
-    show("save", 1, partial(dk.save, model, saved))
-    show("load", 1, partial(dk.load, saved))
-    show(
-        "a process that imports sklearn.neural_network",
-        1,
-        partial(run, "-c", "import sklearn.neural_network"),
-    )
+def fitting(folder):
+    regressor = partial(dk.TabularRegressor, effort="fast", random_state=0)
+    classifier = partial(dk.TabularClassifier, effort="fast", random_state=0)
+    for n_rows in (500, 5000, 50_000):
+        frame = table(n_rows)
+        frame.write_parquet(folder / "table.parquet")
+        jobs = {
+            "a quantity": (regressor(), frame, {}),
+            "counts": (regressor(loss="poisson"), frame.with_columns(pl.col("y").abs().ceil()), {}),
+            "two quantiles": (regressor(loss="quantile", quantile=[0.1, 0.9]), frame, {}),
+            "two classes, by F1": (classifier(threshold="f1"), frame.with_columns(y=Y > 1), {}),
+            "five classes": (classifier(), frame.with_columns(y=Y.clip(-2, 2).round()), {}),
+            "groups": (regressor(), frame, {"groups": "shop"}),
+            "a forecast": (regressor(), frame.with_columns(y=Y + DAY / 100), {"time": "day"}),
+            "text": (classifier(), reviews(n_rows), {}),
+            "streamed": (regressor(), folder / "table.parquet", {"checkpoint": folder / "state"}),
+        }
+        for label, (model, source, options) in jobs.items():
+            work = partial(model.fit, source, "y", **options)
+            show(f"tabular fit at fast, {label}", n_rows, work, int(n_rows == 500))
+
+
+def serving(folder):
+    model = dk.TabularRegressor(random_state=0).fit(table(1000), "y")
+    reader = dk.TabularClassifier(effort="fast", random_state=0).fit(reviews(1000), "y")
+    for name, fitted, make in (("tabular", model, table), ("text", reader, reviews)):
+        show(f"{name} predict, a record", 1, partial(fitted.predict, make(1).row(0, named=True)), 5)
     for n_rows in (1, 1000, 1_000_000):
         frame, rounds = table(n_rows), 1 if n_rows > 1000 else 5
         show("tabular predict, polars", n_rows, partial(model.predict, frame), rounds)
         show("tabular predict, pandas", n_rows, partial(model.predict, frame.to_pandas()), rounds)
-        frame.write_csv(folder / "new.csv")
-        frame.write_parquet(folder / "new.parquet")
-        for name in ("new.csv", "new.parquet"):
-            show(f"read_table({name})", n_rows, partial(dk.read_table, folder / name), rounds)
-        command = (
-            "-m",
-            "densekit",
-            "predict",
-            saved,
-            folder / "new.csv",
-            "--out",
-            folder / "out.csv",
-        )
-        show("densekit predict, whole process", n_rows, partial(run, *command), rounds)
+        show("predict_interval", n_rows, partial(model.predict_interval, frame, 0.9), rounds)
+        text, some = reviews(min(n_rows, 100_000)), frame[:10_000]
+        show("text predict", len(text), partial(reader.predict_proba, text), rounds)
+        show("explain", len(some), partial(model.explain, some), rounds)
+        records = some.to_dicts()
+        show("tabular predict, a list of records", len(some), partial(model.predict, records))
 
 
-def compiling(folder):
+def files(folder):
+    model = dk.TabularRegressor(effort="fast", random_state=0).fit(table(1000), "y")
+    for name, saved in (("a tabular model", model), ("a million weights", dk.MLP([1000] * 2))):
+        show(f"save, {name}", 1, partial(dk.save, saved, folder / "model.safetensors"))
+        show(f"load, {name}", 1, partial(dk.load, folder / "model.safetensors"))
+        for suffix in ("onnx", "c"):
+            show(
+                f"export to {suffix}, {name}", 1, partial(dk.export, saved, folder / f"m.{suffix}")
+            )
+    formats = {"csv": "csv", "parquet": "parquet", "jsonl": "ndjson", "xlsx": "excel"}
+    for suffix, name in formats.items():
+        for n_rows in (1, 1000, 20_000 if suffix == "xlsx" else 1_000_000):
+            getattr(table(n_rows), f"write_{name}")(path := folder / f"table.{suffix}")
+            show(f"read_table, {suffix}", n_rows, partial(dk.read_table, path))
+            show(f"  polars.read_{name}", n_rows, partial(getattr(pl, f"read_{name}"), path))
+
+
+def approximation(folder):
+    def curve(x):
+        return np.sin(x) + 0.3 * x
+
+    def surface(X):
+        return np.sin(3 * X[:, 0]) * np.exp(X[:, 1]) + (X[:, 2:] ** 2).sum(axis=1)
+
+    for n_rows in (10, 1000, 100_000):
+        x = RNG.uniform(-6, 6, n_rows)
+        show("interpolate", n_rows, partial(dk.interpolate, x, curve(x)))
+    for tol in (1e-2, 1e-4, 1e-6):
+        for name in ("relu", "tanh"):
+            work = partial(dk.approximate, curve, (-6, 6), tol, activation=name)
+            show(f"approximate a curve to {tol:g}, {name}", 1, work, 1)
+        work = partial(dk.approximate, surface, [(0, 1)] * 2, tol)
+        show(f"approximate a surface to {tol:g}", 1, work, 1)
+    for n_rows in (30, 300, 3000):
+        X, model = RNG.random((n_rows, 4)), dk.SurrogateRegressor(random_state=0)
+        show("surrogate fit", n_rows, partial(model.fit, X, surface(X)), int(n_rows == 30))
+        for new in (X[:1], RNG.random((10_000, 4))):
+            show("surrogate predict", len(new), partial(model.predict, new))
+            show("surrogate predict, with spread", len(new), partial(model.predict, new, True))
+
+
+def python(*arguments, folder, **environment):
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    subprocess.run(command, check=True, capture_output=True, cwd=folder, env=environment)
+
+
+def commands(folder):
+    def command(line, n_rows=1, rounds=1, label="", **environment):
+        work = partial(python, "-m", "densekit", *line.split(), folder=folder, **environment)
+        show(label or f"densekit {line.split()[0]}", n_rows, work, rounds)
+
+    work = partial(python, "-c", "import sklearn.neural_network", folder=folder)
+    show("a process that imports sklearn.neural_network", 1, work)
     table(200).write_csv(folder / "small.csv")
-    command = (
-        "-m",
-        "densekit",
-        "fit",
-        folder / "small.csv",
-        "--target",
-        "y",
-        "--out",
-        folder / "m.safetensors",
-    )
+    fit = "fit small.csv --target y --out model.safetensors"
     for cache in ("empty", "full"):
-        start = time.perf_counter()
-        run(*command, DENSEKIT_CACHE_DIR=str(folder / "cache"))
-        print(f"densekit fit on 200 rows, {cache} cache: {time.perf_counter() - start:.1f} s")
+        label = f"densekit fit, {cache} kernel cache"
+        command(fit, 200, 0, label, DENSEKIT_CACHE_DIR=str(folder / "cache"))
+    command(f"{fit} --report report.html", 200, label="densekit fit --report")
+    for line in ("--help", "inspect model.safetensors", "export model.safetensors --out m.onnx"):
+        command(line)
+    command("approximate sin(x)+0.3x --domain 0:6 --out curve.c")
+    for n_rows in (1, 1000, 1_000_000):
+        table(n_rows).write_csv(folder / "new.csv")
+        command("predict model.safetensors new.csv --out out.csv", n_rows)
+        command("evaluate model.safetensors new.csv", n_rows)
+        if n_rows <= 1000:
+            command("explain model.safetensors new.csv --out out.csv", n_rows)
 
 
 def main():
-    parts = {part.__name__: part for part in (training, networks, tables, compiling)}
+    every = training, networks, drop_ins, fitting, serving, files, approximation, commands
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     chosen = parser.parse_args().parts or parts
     use_cores(1)
+    warnings.filterwarnings("ignore", "Training ended|Stochastic Optimizer")  # The fits are short.
     with tempfile.TemporaryDirectory() as folder:
         for name in chosen:
             parts[name](Path(folder))
