@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
-from densekit.engine.cpu.kernels.copies import Pack, Transpose
+from densekit.engine.cpu.kernels.copies import FiniteCheck, Pack, Transpose
 from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.values import Number, Pointer
@@ -17,12 +17,10 @@ class CheckFinite(Kernel):
     """Notes whether any of `size` values, a whole number of vectors, is not finite."""
 
     def emit(self, code: KernelCode, values: Pointer, size: Number) -> None:
-        poison = code.variable(code.vector(0).reinterpreted())
+        check = FiniteCheck(code)
         for i in code.range(0, size, code.lanes):
-            vector = (values + i).load()
-            poison.value |= (vector - vector).reinterpreted()
-        with code.when(poison.value.equals(0).choose(0, code.vector(1)).total() > 0):
-            code.binding[IoBinding.NOT_FINITE] = code.integer(1)
+            check.add((values + i).load())
+        check.report()
 
 
 @dataclass(frozen=True)
