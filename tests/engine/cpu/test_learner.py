@@ -90,13 +90,15 @@ def test_any_thread_count_gives_the_same_bits():
         np.testing.assert_equal(train_a_wide_network(n_jobs), alone)
 
 
-def test_skipping_zeros_changes_no_weight(monkeypatch):
-    network, samples = problem([70, 200, 130, 3], 700)
+@pytest.mark.parametrize("extra", range(4))  # Rows go in pairs, out of groups of four.
+def test_skipping_zeros_changes_the_weights_only_by_rounding(extra, monkeypatch):
+    network, samples = problem([68 + extra, 200 + extra, 128 + extra, 3], 700, "float64")
     samples.inputs[samples.inputs < 0] = 0
-    job = network, samples, Recipe(LOSS, 150)
+    job = network, samples, Recipe(LOSS, 148 + extra)
     skipped = trained(*job)
     monkeypatch.setattr(passes, "skipping_pays", lambda *sizes: False)
-    np.testing.assert_equal(trained(*job), skipped)
+    for name, values in trained(*job).items():
+        np.testing.assert_allclose(skipped[name], values, rtol=1e-10, atol=1e-12, err_msg=name)
 
 
 def test_fits_are_safe_from_several_threads_at_once():

@@ -108,6 +108,14 @@ def test_a_bad_input_is_found_even_if_its_weights_are_zero(sizes, value):
             runner(X)
 
 
+def test_a_row_gets_the_same_bits_whatever_its_neighbours():
+    _, runner = network_and_runner([40, 200, 130, 3])
+    X = np.random.default_rng(0).normal(size=(300, 40)).astype(FLOAT32)
+    order = np.random.default_rng(1).permutation(300)
+    for run in (runner, runner.jacobian):
+        np.testing.assert_array_equal(run(X[order]), run(X)[order])
+
+
 def test_one_row_that_overflows_leaves_the_others_right():
     network, runner = network_and_runner([300, 400, 2])
     X = np.random.default_rng(0).normal(size=(9000, 300)).astype(FLOAT32)

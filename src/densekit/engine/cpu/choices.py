@@ -13,7 +13,7 @@ LEAST_SAMPLED_ROWS = 192  # Fewer inputs are not worth searching for zeros.
 
 
 class InputKind(Enum):
-    """How a network's inputs come. The dense forms give the same results."""
+    """How a network's inputs come. The dense forms give the same predictions."""
 
     DENSE = auto()
     IN_PLACE = auto()  # In order and of the working type, so a first layer needs no copy.
@@ -57,6 +57,11 @@ def skipping_pays(depth: int, width: int, simd: Simd, bfloat16: bool) -> bool:
     if simd.target.vector_bytes < 32:
         return False
     return (n_vectors > 6 and depth >= 16) or (n_vectors > 3 and depth >= 48)
+
+
+def pairs_fit(simd: Simd, bfloat16: bool) -> bool:
+    """Two rows that skip zeros need 32 registers. In bfloat16, one row's sums fill half of them."""
+    return simd.target.tile_vectors >= 4 and not bfloat16
 
 
 def bfloat16_pays(product: Product, simd: Simd, batch: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from densekit.engine.cpu.choices import (
     InputKind,
     makes_zeros,
+    pairs_fit,
     prefers_dots,
     skipping_pays,
 )
@@ -124,8 +125,11 @@ class Pass:
         """Choose for a product whose left operand is a stage's result or deltas."""
         many_zeros = self.input_kind is InputKind.MANY_ZEROS
         zeros = makes_zeros(left.operation) if left.operation else many_zeros
-        skips = zeros and skipping_pays(depth, width, self.packed.simd, bfloat16)
-        return Method.SKIPPING if skips else Method.DENSE
+        if not (zeros and skipping_pays(depth, width, self.packed.simd, bfloat16)):
+            return Method.DENSE
+        learns = self.training and not self.repeated
+        in_pairs = learns and pairs_fit(self.packed.simd, bfloat16)
+        return Method.SKIPPING_IN_PAIRS if in_pairs else Method.SKIPPING
 
     def _weights(self, number: int, *, transposed: bool) -> Matrix:
         name, bfloat16 = self.operations.layers[number][0].weights, number in self.bfloat16

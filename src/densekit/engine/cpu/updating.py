@@ -185,7 +185,7 @@ class UpdatePhase:
         simd, batch = self._simd, self._setup.batch_size
         room = simd.target.operand_bytes
         most = min(room // simd.dtype.itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
-        if kernel.method is Method.SKIPPING:
+        if kernel.method is not Method.DENSE:
             strip, most_rows = strip_width(simd, left.is_bfloat16), _SKIPPING_ROWS
         else:
             strip, most_rows = simd.panel, room // (batch * left.slots.itemsize)

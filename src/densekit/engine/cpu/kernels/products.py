@@ -23,6 +23,7 @@ from densekit.formulas.expression import Formula
 class Method(Enum):
     DENSE = auto()
     SKIPPING = auto()  # For a left operand that is mostly zeros.
+    SKIPPING_IN_PAIRS = auto()
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class _Product(Kernel):
     def cells(
         self, code: KernelCode, operands: Operands, prefetch: Prefetch | None = None
     ) -> Iterator[Cell]:
-        cover = skipping.skipping_tiles if self.method is Method.SKIPPING else dense_tiles
-        return cover(code, operands, prefetch)
+        if self.method is Method.DENSE:
+            return dense_tiles(code, operands, prefetch)
+        operands = operands._replace(in_pairs=self.method is Method.SKIPPING_IN_PAIRS)
+        return skipping.skipping_tiles(code, operands, prefetch)
 
 
 def _by_rows(code: KernelCode, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:

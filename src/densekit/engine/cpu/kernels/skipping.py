@@ -4,6 +4,9 @@ A tile is one row by a strip of vectors. A bit mask lists which of 64 depths are
 of those costs one load per multiply-add, so the 64 rows of the strip must stay in the first-level
 cache while all the left operand's rows go by. Sums run in order of depth, as in a dense tile, and
 so give the same bits. In bfloat16 they take the depths that are not zero two at a time.
+
+Those loads are the limit, so rows may go in pairs, which load the depths that they have in common
+once. That changes the order of a row's sum by what its partner holds, so only training does it.
 """
 
 from collections.abc import Iterator
@@ -110,55 +113,95 @@ def _strip(
     offsets = range(0, n_vectors * code.lanes, code.lanes)
     last = (operands.depth - 1) // _DEPTHS * _DEPTHS
     for depth in code.range(0, operands.depth, _DEPTHS):
-        coming = code.variable(masks.block(depth, code.integer(0)))
-        for row in code.range(0, operands.stop - operands.start):
-            # Loaded a row ahead, the mask is ready when the last loop's exit was mispredicted.
-            bits, coming.value = coming.value, masks.block(depth, row + 1)
-            waiting = code.workspace.cast(code.real) + row * offsets.stop
-            sums = [code.variable(code.vector(0)) for _ in offsets]
+        for rows, listed, count in _tile_rows(code, operands, masks, depth):
+            waiting = [code.workspace.cast(code.real) + row * offsets.stop for row in rows]
+            sums = [[code.variable(code.vector(0)) for _ in offsets] for _ in rows]
             with code.when(depth > 0):
-                for j, total in zip(offsets, sums, strict=True):
-                    total.value = (waiting + j).load()
-            position = operands.start + row
-            _add_block(code, operands, (position, depth, column), bits, sums)
+                for place, totals in zip(waiting, sums, strict=True):
+                    for j, total in zip(offsets, totals, strict=True):
+                        total.value = (place + j).load()
+            positions = [operands.start + row for row in rows]
+            for members, bits in _shares(listed):
+                targets = [(positions[i], sums[i]) for i in members]
+                _add_block(code, operands, (depth, column), bits, targets)
             for finished in code.either(depth.equals(last)):
-                if finished:
+                for i in code.unrolled(count, len(rows)):
+                    if not finished:
+                        for j, total in zip(offsets, sums[i], strict=True):
+                            (waiting[i] + j).store(total.value)
+                        continue
                     if prefetch:
-                        prefetch(position, code.integer(1), column, code.integer(offsets.stop))
-                    for j, vector in zip(offsets, operands.in_column_order(sums), strict=True):
-                        yield Cell(position, column, 0, j, vector)
-                else:
-                    for j, total in zip(offsets, sums, strict=True):
-                        (waiting + j).store(total.value)
+                        prefetch(positions[i], code.integer(1), column, code.integer(offsets.stop))
+                    for j, vector in zip(offsets, operands.in_column_order(sums[i]), strict=True):
+                        yield Cell(positions[i], column, 0, j, vector)
+
+
+def _tile_rows(
+    code: KernelCode, operands: Operands, masks: _Masks, depth: Number
+) -> Iterator[tuple[list[Number], list[Number], Number]]:
+    """Yield each tile's rows, counted from the first, their masks, and how many rows exist."""
+    n_rows = operands.stop - operands.start
+    # Partners are two apart. A new network's first units face both ways in turn, so those two
+    # apart are active about as often, and have the most depths in common.
+    apart = (0, 2) if operands.in_pairs else (0,)
+    first = code.variable(0)
+    coming = [code.variable(masks.block(depth, code.integer(i))) for i in apart]
+    with code.forever() as leave:
+        row = first.value
+        leave.unless(row < n_rows)
+        first.value = row + (row % 2 * 2 + 1 if operands.in_pairs else 1)
+        # Loaded a tile ahead, a mask is ready when the last loop's exit was mispredicted.
+        bits = [each.value for each in coming]
+        for i, each in zip(apart, coming, strict=True):
+            each.value = masks.block(depth, first.value + i)
+        if operands.in_pairs:
+            exists = row + 2 < n_rows
+            bits[1] = exists.choose(bits[1], 0)
+            yield [row, exists.choose(row + 2, row)], bits, exists.choose(code.integer(2), 1)
+        else:
+            yield [row], bits, code.integer(1)
+
+
+def _shares(masks: list[Number]) -> list[tuple[list[int], Number]]:
+    """Split one or two rows' depths by which of the rows have them."""
+    if len(masks) == 1:
+        return [([0], masks[0])]
+    common = masks[0] & masks[1]
+    return [([0, 1], common), ([0], masks[0] ^ common), ([1], masks[1] ^ common)]
 
 
 def _add_block(
     code: KernelCode,
     operands: Operands,
-    corner: tuple[Number, Number, Number],
+    corner: tuple[Number, Number],
     bits: Number,
-    sums: list[Variable],
+    targets: list[tuple[Number, list[Variable]]],
 ) -> None:
-    """Add the depths that `bits` lists to one row's sums, from a (row, depth, column) corner."""
-    (row, depth, column), left, panel = corner, operands.left.panelled(), code.panel
-    values = left.at(depth, row) if operands.transposed else left.at(row, depth)
+    """Add the depths that `bits` lists, from a (depth, column) corner, to some rows' sums."""
+    (depth, column), left, panel = corner, operands.left.panelled(), code.panel
+    starts = [
+        left.at(depth, row) if operands.transposed else left.at(row, depth) for row, _ in targets
+    ]
     weights = operands.right.panelled().at(depth, column)
     if left.is_bfloat16:
         bits |= bits + bits.intrinsic("ctpop") % 2  # An odd count takes the first zero along.
     mask = code.variable(bits)
     with code.forever() as leave:
         leave.unless(mask.value.is_not_zero())
-        places, rows = [], []
+        steps, rows = [], []
         for _ in range(operands.depths_at_once):
             k = mask.value.lowest_bit()
             mask.value &= mask.value - 1
             across = k // panel * (left.panel_stride - panel) + k
-            places.append(values + (k * panel if operands.transposed else across))
+            steps.append(k * panel if operands.transposed else across)
             rows.append(weights + k * panel)
-        value = (
-            bfloat16.broadcast_pair(code, *places)
-            if left.is_bfloat16
-            else code.vector(places[0][0])
-        )
-        for vector, total in zip(operands.right_vectors(code, rows, len(sums)), sums, strict=True):
-            total.value = operands.multiply_add(code, value, vector, total.value)
+        vectors = operands.right_vectors(code, rows, len(targets[0][1]))
+        for start, (_, sums) in zip(starts, targets, strict=True):
+            places = [start + step for step in steps]
+            value = (
+                bfloat16.broadcast_pair(code, *places)
+                if left.is_bfloat16
+                else code.vector(places[0][0])
+            )
+            for vector, total in zip(vectors, sums, strict=True):
+                total.value = operands.multiply_add(code, value, vector, total.value)

@@ -38,6 +38,7 @@ class Operands(NamedTuple):
     width: Number
     transposed: bool = False
     in_place: bool = False  # `left` is the caller's row-major array. Only dense tiles can read it.
+    in_pairs: bool = False  # Tiles that skip zeros take two rows.
     updated: Sequence[Grid] = ()  # What the result will change, for dense tiles to fetch meanwhile.
 
     @property
