@@ -149,16 +149,13 @@ def _tiles(
 
 
 def _fetch_ahead(code: Code, operands: Operands, row: Number, column: Number, k: Number) -> None:
-    """Ask for a sixteenth of a row at each depth. Asking for a tile's worth at once would stall."""
+    """Prefetch a little of what comes next at each depth. A tile's worth at once would stall."""
     right = operands.right
-    for grid in operands.updated:
+    for grid in operands.updated:  # A row of the tile for each sixteen depths.
         (grid.at(row, column) + k * right.panel // (16 * operands.depths_at_once)).prefetch()
     if operands.in_place:  # These rows come from main memory, and lie end to end.
-        coming = (
-            operands.left.start
-            + ((row + TILE_ROWS) * operands.depth + k * TILE_ROWS)
-            + _VALUES_AHEAD
-        )
+        next_tile = operands.left.start + (row + TILE_ROWS) * operands.depth
+        coming = next_tile + (k * TILE_ROWS + _VALUES_AHEAD)
         for offset in range(0, _UNROLL * TILE_ROWS, 64 // code.simd.dtype.itemsize):
             (coming + offset).prefetch()
     if not operands.transposed:  # The first sixteen tiles of a panel share out the next panel.
