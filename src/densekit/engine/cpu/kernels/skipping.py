@@ -120,6 +120,8 @@ def _strip(
                 for place, totals in zip(waiting, sums, strict=True):
                     for j, total in zip(offsets, totals, strict=True):
                         total.value = (place + j).load()
+            if not operands.transposed:
+                _fetch_ahead(code, operands, rows, (depth, column), offsets)
             positions = [operands.start + row for row in rows]
             for members, bits in _shares(listed):
                 targets = [(positions[i], sums[i]) for i in members]
@@ -134,6 +136,25 @@ def _strip(
                         prefetch(positions[i], code.integer(1), column, code.integer(offsets.stop))
                     for j, vector in zip(offsets, operands.in_column_order(sums[i]), strict=True):
                         yield Cell(positions[i], column, 0, j, vector)
+
+
+def _fetch_ahead(
+    code: KernelCode,
+    operands: Operands,
+    rows: list[Number],
+    corner: tuple[Number, Number],
+    offsets: range,
+) -> None:
+    """Let the first rows each prefetch one depth of the block of weights that comes next."""
+    (depth, column), right = corner, operands.right.panelled()
+    is_last = depth + _DEPTHS > operands.depth - 1
+    block = right.at(
+        is_last.choose(0, depth + _DEPTHS), is_last.choose(column + offsets.stop, column)
+    )
+    with code.when(rows[0] < _DEPTHS):
+        for row in rows:
+            for j in offsets[:: operands.depths_at_once]:
+                (block + row * code.panel + right.offset(0, j)).prefetch(level=2)
 
 
 def _tile_rows(
