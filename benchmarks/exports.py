@@ -12,6 +12,7 @@ import sys
 import tempfile
 import warnings
 from functools import partial
+from itertools import cycle, repeat
 from pathlib import Path
 
 import numpy as np
@@ -64,10 +65,12 @@ def speed(folder):
         )
         model = Compiled(dk.export(net, folder / f"{shape.name}.c")[0], NATIVE)
         y = np.zeros(net.n_outputs, np.float32)
-        buffers = map(np.ctypeslib.as_ctypes, (X[0], y))
-        one["c"] = partial(model.library[f"{model.prefix}_predict"], *buffers)
+        predict, out = model.library[f"{model.prefix}_predict"], np.ctypeslib.as_ctypes(y)
+        # The C code skips zeros, so a repeated row would flatter it.
+        one["c"] = partial(next, map(predict, cycle(map(np.ctypeslib.as_ctypes, X)), repeat(out)))
         row = seconds_per_call(one, max(10, 10**7 // (shape.n_weights + 50_000)))
         many = seconds_per_call(bulk, max(1, 10**5 // shape.n_weights))
+        predict(np.ctypeslib.as_ctypes(X[0]), out)
         assert relative_error(y, one["peer"]()[0].ravel()) < 1e-5
         print(
             f"{shape.name:8}{1e6 * row['c']:6.2f}{1e6 * row['onnx']:9.2f}{1e6 * row['peer']:13.2f}"

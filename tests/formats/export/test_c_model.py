@@ -40,6 +40,15 @@ def test_the_jacobian_matches_differences(tmp_path, activation, n_outputs, link,
     assert relative_error(model.jacobian(X), np.stack(slopes, axis=2)) < 1e-7
 
 
+def test_large_layers_that_skip_zeros_are_right_and_pass_nan_on(tmp_path):
+    record = array_record([250, 300, 261, 2], "relu", IDENTITY_LINK, None)
+    model = Compiled(export(record, tmp_path / "net.c"))
+    X = np.random.default_rng(0).normal(size=(9, 250)).clip(0).astype(np.float32)
+    assert relative_error(model.predict(X)[0], reference(record, X)) < 3e-6
+    X[0, 7] = np.nan
+    assert np.isnan(model.predict(X[:1])[0]).all()
+
+
 def test_several_quantiles_each_have_a_name(tmp_path):
     target = Quantities(np.zeros(2), np.ones(2), names=("price",), quantiles=(0.9, 0.1))
     model = Compiled(export(table_record(2, target=target), tmp_path / "net.c"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densekit.formats.export.c_source import FLASH, Source, c_type, loop
+from densekit.formats.export.c_source import FLASH, Source, block, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.formulas.expression import trace
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
@@ -13,6 +13,7 @@ from densekit.spec.operations import Pointwise, Product, operations_of, unknown_
 _VECTOR_BYTES = 32
 _TILE_BYTES = 256  # Enough independent sums to keep a processor busy, and few enough for registers.
 _DOT_LANES = 8
+_LONG_ROW, _MANY_WEIGHTS = 256, 2**16  # From these, skipping a row repays a mispredicted branch.
 # GCC would unroll a short inner loop, then turn the outer one into vector code, which is slower.
 _KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endif"
 
@@ -120,7 +121,14 @@ class NetworkCode:
 
         tiles, rest = divmod(width, self.tile)
         body = [loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))] if tiles else []
-        if width == 1:
+        if width >= _LONG_ROW and n_inputs * width >= _MANY_WEIGHTS:
+            # Reading the weights is the limit, so they go by in order, without those of zeros.
+            add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
+            body = [
+                loop("j", width, "z[j] = 0;"),
+                loop("i", n_inputs, block("if (x[i] != 0)", [add])),
+            ]
+        elif width == 1:
             body = [f"z[0] = {self._dot(n_inputs)}(w, x);"]
         elif rest:
             body += columns(str(width - rest), rest)
