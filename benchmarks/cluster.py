@@ -54,10 +54,11 @@ def describe_rounds(tasks, seconds):
     count = len(rounds) / len({task["worker"] for task in rounds})
     computing = sum(span["stop"] - span["start"] for span in spans) / len(spans)
     training = max(span["stop"] for span in spans) - min(span["start"] for span in spans)
+    finish = next(task for task in tasks if "finish" in str(task["key"]))["startstops"][-1]
     return (
         f"{count:.0f} rounds: {computing:.2f} s of computing, {training / count - computing:.2f} s "
-        f"of waiting and {rounds[-1]['nbytes'] / 1e6:.1f} MB each way for a worker; "
-        f"{seconds - training:.1f} s outside the rounds"
+        f"of waiting for a worker; {seconds - training:.1f} s outside the rounds, of which "
+        f"{finish['stop'] - finish['start']:.1f} s to finish"
     )
 
 

@@ -248,10 +248,14 @@ class _ClusterExecutor:
     def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
         seconds = resources.deadline - monotonic()  # Clocks differ between machines.
         rows = self.preprocessor, self.held, self.shards[0] if seconds > 0 else None
-        future = self.client.submit(_finish, task, resources.device, seconds, *rows, pure=False)
-        result: Finished = future.result()
+        # One network is left to train, so it takes all of one worker's threads.
+        worker = self.slots[0]
+        own = Resources(resources.device, self.slots.count(worker))
+        result: Finished = self.client.submit(
+            _finish, task, own, seconds, *rows, **_at(worker)
+        ).result()
         return result
 
 
-def _finish(task: Callable[..., Finished], device: str, seconds: float, *rows: Any) -> Finished:
-    return task(*rows, resources=Resources(device, 1, monotonic() + seconds))
+def _finish(task: Callable[..., Finished], own: Resources, seconds: float, *rows: Any) -> Finished:
+    return task(*rows, resources=replace(own, deadline=monotonic() + seconds))
