@@ -93,7 +93,7 @@ def test_weights_count_over_all_the_files(how, tmp_path):
     assert model.predict_proba(frame)[:, 1].mean() == pytest.approx(0.5, abs=0.06)
 
 
-@pytest.mark.parametrize("seed", [1, 5])
+@pytest.mark.parametrize("seed", [5, 8])
 def test_groups_are_held_out_whole(seed):
     rng = np.random.default_rng(seed)
     patient = rng.integers(200, size=4_000)
