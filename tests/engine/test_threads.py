@@ -78,3 +78,21 @@ def test_an_error_on_another_thread_reaches_the_caller():
 
     with pytest.raises(KeyError):
         threads.share(work, 2)
+
+
+def test_every_block_is_claimed_once():
+    seen = []
+    threads.share_blocks(range(0, 5000, 5), seen.extend, 4)
+    assert sorted(seen) == list(range(0, 5000, 5))
+
+
+def test_an_error_leaves_no_block_for_the_other_threads():
+    claims = []
+
+    def work(starts):
+        claims.append(starts)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.share_blocks(range(100), work, 2)
+    assert [list(starts) for starts in claims] == [[]] * len(claims)

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from functools import cache
 from numbers import Integral
@@ -105,3 +106,26 @@ def share(work: Callable[[int], object], n_threads: int) -> None:
         wait(started)
     for helper in started:
         helper.result()
+
+
+def share_blocks(
+    starts: Iterable[int], work: Callable[[Iterator[int]], object], n_threads: int
+) -> None:
+    """Give each thread's `work` the starts that it claims. An error or Ctrl-C stops the others."""
+    waiting = deque(starts)
+
+    def claimed() -> Iterator[int]:
+        while True:
+            try:
+                start = waiting.popleft()
+            except IndexError:
+                return
+            yield start
+
+    def run(_: int) -> None:
+        try:
+            work(claimed())
+        finally:
+            waiting.clear()
+
+    share(run, n_threads)

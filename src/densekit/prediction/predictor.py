@@ -1,15 +1,13 @@
 """Runs a fitted record on new rows."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
-from densekit.engine.threads import share, thread_count
+from densekit.engine.threads import share_blocks, thread_count
 from densekit.errors import InputError
 from densekit.prediction.intervals import IntervalPredictor
 from densekit.spec.arrays import Array
@@ -100,19 +98,16 @@ class Predictor:
         if n_rows <= size:
             return first
         out = np.empty((n_rows, *first.shape[1:]), first.dtype)
-        out[:size], starts = first, deque(range(size, n_rows, size))
+        out[:size], starts = first, range(size, n_rows, size)
         n_threads = thread_count(self.n_jobs)
         # Threads take whole blocks if there are enough, and otherwise share the network's work.
         n_takers, n_jobs = (n_threads, 1) if len(starts) >= n_threads else (1, n_threads)
 
-        def work(_: int) -> None:
-            try:
-                while (start := _next_of(starts)) is not None:
-                    out[start : start + size] = block(start, n_jobs)
-            finally:
-                starts.clear()  # An error or Ctrl-C stops the other threads too.
+        def work(claimed: Iterator[int]) -> None:
+            for start in claimed:
+                out[start : start + size] = block(start, n_jobs)
 
-        share(work, n_takers)
+        share_blocks(starts, work, n_takers)
         return out
 
     def predictions_from(self, outputs: Array) -> Array:
@@ -138,12 +133,6 @@ class Predictor:
             return np.concatenate([1 - values, values], axis=1)
         shares: Array = values / values.sum(axis=1, keepdims=True)
         return shares
-
-
-def _next_of(starts: deque[int]) -> int | None:
-    with suppress(IndexError):
-        return starts.popleft()
-    return None
 
 
 def decide(target: Classes, probabilities: Array) -> Array:

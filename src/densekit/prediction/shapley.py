@@ -13,7 +13,7 @@ import numpy as np
 
 from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
-from densekit.engine.threads import share, thread_count
+from densekit.engine.threads import share_blocks, thread_count
 from densekit.prediction.marginals import marginal_rows
 from densekit.prediction.predictor import Predictor
 from densekit.spec.arrays import Array
@@ -78,22 +78,15 @@ class Explainer:
         n_mixed = sum(joint.n_states for joint in self._joints.values())
         per_row = self._n_steps * self._runner.n_outputs + self._others.size + n_mixed
         size = max(min(_BLOCK_VALUES // per_row, -(-len(columns) // n_threads)), 1)
-        starts = list(range(0, len(columns), size))
 
-        def work(_: int) -> None:
-            try:
-                while True:
-                    try:
-                        rows = slice(start := starts.pop(), start + size)
-                    except IndexError:
-                        return
-                    some = columns.take(rows)
-                    own = self._inputs(some) if inputs is None else inputs[rows]
-                    values[rows, self._used] = self._values(some, own, predictions[rows])
-            finally:
-                starts.clear()  # Ctrl-C stops the other threads too.
+        def work(starts: Iterator[int]) -> None:
+            for start in starts:
+                rows = slice(start, start + size)
+                some = columns.take(rows)
+                own = self._inputs(some) if inputs is None else inputs[rows]
+                values[rows, self._used] = self._values(some, own, predictions[rows])
 
-        share(work, n_threads)
+        share_blocks(range(0, len(columns), size), work, n_threads)
         return values
 
     def _values(self, columns: Columns, inputs: Array, predictions: Array) -> Array:

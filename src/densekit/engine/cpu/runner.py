@@ -17,7 +17,7 @@ from densekit.engine.cpu.shortcut import Shortcut
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
-from densekit.engine.threads import share, thread_count
+from densekit.engine.threads import share_blocks, thread_count
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK
 from densekit.spec.arrays import Array
@@ -158,38 +158,25 @@ class Runner:
             n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
         )
         size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
-        starts, lock = iter(range(0, n_rows, size)), threading.Lock()
-        doubtful, stopped = threading.Event(), threading.Event()
+        doubtful = threading.Event()
 
-        def claimed() -> Iterator[int]:
-            while not stopped.is_set():
-                with lock:
-                    start = next(starts, None)
-                if start is None:
-                    return
-                yield start
-
-        def work(_: int) -> None:
+        def work(starts: Iterator[int]) -> None:
             try:
                 loop = self._idle[purpose].pop()
             except IndexError:
                 loop = self._plan(purpose)
-            try:
-                values = bind_inputs(loop.binding, inputs)
-                if seeds is not None:
-                    loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
-                for start in claimed():
-                    if loop.run(values, out, start, min(start + size, n_rows)):
-                        doubtful.set()
-                    loop.use_prologue(False)
-            except BaseException:
-                stopped.set()  # Ctrl-C stops the other threads too.
-                raise
+            values = bind_inputs(loop.binding, inputs)
+            if seeds is not None:
+                loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
+            for start in starts:
+                if loop.run(values, out, start, min(start + size, n_rows)):
+                    doubtful.set()
+                loop.use_prologue(False)
             loop.use_prologue(not self._frozen)
             loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize  # As small jobs expect.
             self._idle[purpose].append(loop)
 
-        share(work, n_threads)
+        share_blocks(range(0, n_rows, size), work, n_threads)
         if doubtful.is_set() and not isinstance(inputs, SparseRows):
             require_finite(inputs, "X", self.dtype)
         return out
