@@ -219,3 +219,12 @@ def test_an_explanation_adds_up_and_credits_the_date_for_the_trend(by_day, by_sh
     frame, mean = days()
     found = by_day.explain(frame[730:737]).values[:, 0]
     np.testing.assert_allclose(found, mean[730:737] - np.mean(mean[:730]), atol=3)
+
+
+def test_a_trend_does_not_give_away_groups_that_each_have_their_own_dates():
+    rng, groups = np.random.default_rng(6), np.arange(10).repeat(60)
+    frame = pd.DataFrame({"date": pd.date_range("2021-01-01", periods=600)})
+    frame["mark"] = rng.normal(size=10)[groups]
+    frame["y"] = rng.normal(size=10)[groups] + rng.normal(0, 0.1, 600)
+    scores = regressor().fit(frame, "y", groups=groups).validation_
+    assert scores["score"] > 0.7 * scores["constant"]

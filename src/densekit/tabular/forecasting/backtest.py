@@ -31,6 +31,7 @@ class Backtest(NamedTuple):
     rows: Array
     truth: Array
     weights: Array
+    groups: Array | None
     predicted: Array
     constant: Array  # The best constant guess from the earlier rows.
     stretch: float  # What the intervals' widths needed to be multiplied by; at least 1.
@@ -57,8 +58,9 @@ def backtest(
         return None
     rows, predicted, constant, misses = map(np.concatenate, zip(*parts, strict=True))
     stretch = np.clip(np.quantile(misses, portfolio.CHECKED_COVERAGE), 1, portfolio.MOST_STRETCH)
+    groups = None if problem.groups is None else problem.groups[rows]
     return Backtest(
-        origins.method, rows, y[rows], weights[rows], predicted, constant, float(stretch)
+        origins.method, rows, y[rows], weights[rows], groups, predicted, constant, float(stretch)
     )
 
 

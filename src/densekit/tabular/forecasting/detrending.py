@@ -122,6 +122,10 @@ def _series(problem: Problem) -> tuple[Series, Array] | None:
     """Return the table's series and the rows that have a time. Without `time`, try each date."""
     columns, y, is_wanted = problem.columns, problem.target.values, problem.time_column is not None
     dates = [place for place, each in enumerate(columns.schema.columns) if each.kind is Kind.DATE]
+    if problem.groups is not None and not is_wanted:
+        # A trend learns a held-out group's level from its dates, and only a backtest is proof
+        # against that.
+        return None
     found = []
     for place in dates if problem.time_column is None else [problem.time_column]:
         time = np.asarray(columns.values[place])

@@ -58,7 +58,7 @@ class Forecast:
         record = self.detrending.restored(result.record, own)
         method, constant = record.tabular.validation.method, np.tile(guess, (len(truth), 1))
         result = result._replace(record=record)
-        return self._scored(result, method, truth, held.weights, predicted, constant)
+        return self._scored(result, method, truth, held, predicted, constant)
 
     def backtested(self, result: Finished, test: Backtest | None) -> Finished:
         """Give a restored model the backtest's score, and widen its intervals if that had to."""
@@ -68,24 +68,22 @@ class Forecast:
         if details.intervals:
             details = replace(details, intervals=replace(details.intervals, stretch=test.stretch))
         result = result._replace(record=replace(result.record, details=details))
-        return self._scored(
-            result, test.method, test.truth, test.weights, test.predicted, test.constant
-        )
+        return self._scored(result, test.method, test.truth, test, test.predicted, test.constant)
 
     def _scored(
         self,
         result: Finished,
         method: str,
         truth: Array,
-        weights: Array,
+        rows: ValidationSet | Backtest,
         predicted: Array,
         constant: Array,
     ) -> Finished:
-        """The arrays are in the user's units."""
+        """The arrays are in the user's units. `rows` gives their weights and groups."""
         task, record, target = self.task, result.record, _quantities(result.record.target)
         outputs = ((predicted - target.centre) / target.scale).clip(0, 1)
         own, guess = task.values(target.centre + target.scale * outputs), task.values(constant)
-        held = ValidationSet(task, task.values(truth), weights)
+        held = ValidationSet(task, task.values(truth), rows.weights, rows.groups)
         scores = Validation(task.metric, held.score(own), held.score(guess), method, len(truth))
         record = replace(record, details=replace(record.tabular, validation=scores))
         notices = [notice for notice in result.notices if notice.risk != NO_GAIN]
