@@ -33,9 +33,7 @@ def explain(
             metavar="FILE.png", help="Draw the columns' importance, or a single row's explanation."
         ),
     ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Copy to the output; repeatable.")
-    ] = None,
+    keep: options.Keep = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
     sheet: options.Sheet = None,

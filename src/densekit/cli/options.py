@@ -30,6 +30,9 @@ File = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Copy to the output; repeatable.")
+]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Threads to use.  [default: every core]")
 ]

@@ -26,9 +26,7 @@ def predict(
             metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl; - for standard output."
         ),
     ] = _STANDARD_OUTPUT,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Copy to the output; repeatable.")
-    ] = None,
+    keep: options.Keep = None,
     interval: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, like 0.9."),

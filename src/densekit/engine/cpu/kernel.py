@@ -104,14 +104,14 @@ class KernelCode(Code):
     def rows(self, step: int = 1) -> Iterator[Number]:
         return self.range(self.first_row, self.first_row + self.n_rows, step)
 
-    def position(self, row: Number) -> Number:
-        """Return where a buffer's row stands in the job. Rows past its end repeat the last."""
-        return (self.step("start") + row).at_most(self.binding[IoBinding.N_POSITIONS] - 1)
-
     def source_row(self, row: Number) -> Number:
-        """Return the row of the caller's arrays that a buffer's row stands for."""
+        """Return the row of the caller's arrays that a buffer's row stands for.
+
+        Rows past the job's end repeat the last.
+        """
+        last = self.binding[IoBinding.N_POSITIONS] - 1
         order = self.binding.follow(IoBinding.ORDER, INT64)
-        found = self.variable(self.position(row))
+        found = self.variable((self.step("start") + row).at_most(last))
         with self.when(order.is_set()):
             found.value = order[found.value]
         return found.value

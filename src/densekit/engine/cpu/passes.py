@@ -100,7 +100,7 @@ class Pass:
         self.copies: list[WeightCopy] = []
         self.sparse = self.input_kind is InputKind.SPARSE
         embeds = bool(operations.front)
-        self._in_place = self.input_kind is InputKind.IN_PLACE and not operations.scale
+        self._in_place = self.input_kind is InputKind.IN_PLACE and not embeds
         is_copied = not (self.sparse or self._in_place)
         width = operations.n_inputs if is_copied else 1
         self.inputs = self.buffers.get(

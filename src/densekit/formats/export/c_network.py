@@ -119,8 +119,6 @@ class NetworkCode:
                 loop("j", count, f"z[{first} + j] = sums[j];"),
             ]
 
-        tiles, rest = divmod(width, self.tile)
-        body = [loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))] if tiles else []
         if width >= _LONG_ROW and n_inputs * width >= _MANY_WEIGHTS:
             # Reading the weights is the limit, so they go by in order, without those of zeros.
             add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
@@ -130,8 +128,12 @@ class NetworkCode:
             ]
         elif width == 1:
             body = [f"z[0] = {self._dot(n_inputs)}(w, x);"]
-        elif rest:
-            body += columns(str(width - rest), rest)
+        else:
+            tiles, rest = divmod(width, self.tile)
+            body = (
+                [loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))] if tiles else []
+            )
+            body += columns(str(width - rest), rest) if rest else []
         signature = (
             f"void @({self.stored} *restrict w, const {real} *restrict x, {real} *restrict z)"
         )

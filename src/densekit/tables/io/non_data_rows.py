@@ -36,8 +36,10 @@ def data_rows(read: Reader) -> Iterator[Table]:
         if totals is None:
             top = table.frame.head(max(ROWS_SEARCHED - tally.n_kept, 0))
             is_labelled = has_total_label(top)
-            summed = sheet.summed if is_labelled else None
-            if is_end and not is_labelled:
+            summed = None
+            if is_labelled:
+                summed = sheet.summed
+            elif is_end:
                 summed = columns_to_sum(table.frame, sheet.summed)
             if summed is not None:
                 is_whole = is_end and not tally.n_kept

@@ -70,10 +70,8 @@ class TrendCarrier:
         front = (*old.front, Copy(old.n_inputs, count))
         scales = {"scale": np.append(network.parameters["scale"], np.ones(count))}
         parameters = {**network.parameters, **layers.parameters, **scales}
-        carrying = Network(
-            Architecture(old.n_inputs + count, tuple(layers.layers), front),
-            {name: np.ascontiguousarray(each, network.dtype) for name, each in parameters.items()},
-        )
+        architecture = Architecture(old.n_inputs + count, tuple(layers.layers), front)
+        carrying = Network.of(architecture, parameters, network.dtype)
         return Member(
             carrying, BOUNDED_EXP_LINK if self._multiplies else BOUNDED_LINK, member.weight
         )
