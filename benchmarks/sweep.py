@@ -17,6 +17,7 @@ from timeit import timeit
 
 import numpy as np
 import polars as pl
+from matplotlib import pyplot
 from peers import use_cores
 from scipy import sparse
 from shapes import best_seconds
@@ -190,6 +191,24 @@ def approximation(folder):
             show("surrogate predict, with spread", len(new), partial(model.predict, new, True))
 
 
+def plots(folder):
+    def draw(plot, *arguments):
+        plot(*arguments).savefig(folder / "plot.png")
+        pyplot.close("all")
+
+    model = dk.TabularRegressor(effort="fast", random_state=0).fit(table(1000), "y")
+    for n_rows in (10, 2000):
+        found = model.explain(table(n_rows))
+        show("plots.explanation", n_rows, partial(draw, dk.plots.explanation, found))
+        show("plots.importances", n_rows, partial(draw, dk.plots.importances, found))
+        show("plots.effect", n_rows, partial(draw, dk.plots.effect, found, "x0"))
+    for width in (10, 1000):
+        x = RNG.uniform(-6, 6, 500)
+        net = dk.MLP([1, width, 1]).fit(x, np.sin(x))
+        for plot in (dk.plots.diagram, dk.plots.ramps, dk.plots.loss_curves):
+            show(f"plots.{plot.__name__}, {width} units", 1, partial(draw, plot, net))
+
+
 def python(*arguments, folder, **environment):
     command, environment = [sys.executable, *arguments], os.environ | environment
     subprocess.run(command, check=True, capture_output=True, cwd=folder, env=environment)
@@ -220,7 +239,7 @@ def commands(folder):
 
 
 def main():
-    every = training, networks, drop_ins, fitting, serving, files, approximation, commands
+    every = training, networks, drop_ins, fitting, serving, files, approximation, plots, commands
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
