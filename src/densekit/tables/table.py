@@ -41,6 +41,8 @@ class Table:
     decimal: str | None = None  # The user's answers for cells that can be read in two ways.
     date_order: str | None = None
     notes: tuple[Notice, ...] = ()  # What was left out of the file.
+    # False if the cells come from CSV or a workbook, whose text is still to be interpreted.
+    typed: bool = True
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

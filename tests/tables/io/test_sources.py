@@ -42,6 +42,14 @@ def test_a_file_in_chunks_has_the_rows_of_the_whole(name, tmp_path):
             np.testing.assert_array_equal(np.concatenate(own), expected)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "excel", "parquet", "ndjson"])
+def test_only_csv_and_workbooks_have_text_to_interpret(suffix, tmp_path):
+    getattr(ORDERS, f"write_{suffix}")(path := tmp_path / "orders.xlsx")
+    parts = read(path)
+    tables = [*parts, joined(parts, "").take(np.arange(3)), load_table(path, ReadOptions())]
+    assert {table.typed for table in tables} == {suffix in ("parquet", "ndjson")}
+
+
 def test_no_cell_with_line_breaks_is_cut_in_two(tmp_path):
     frame = pl.DataFrame({"n": range(900), "text": [f'a\n"{n}",\n\nb' for n in range(900)]})
     frame[300, "text"] = '5" disk'

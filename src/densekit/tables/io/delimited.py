@@ -89,7 +89,7 @@ class DelimitedReader:
             above + 1, self._n_rows + 1, dtype=np.int32 if self._n_rows < 2**30 else int
         )
         origin, separator = self.decoder.origin, self.dialect.separator
-        return replace(origin, frame=frame, rows=rows, separator=separator)
+        return replace(origin, frame=frame, rows=rows, separator=separator, typed=False)
 
     def _dialect_of(self, top: str) -> Dialect:
         if self._n_rows is None:

@@ -60,7 +60,7 @@ def read_sheet(
     frame = cells.slice(layout.start)
     frame.columns = layout.names(frame.width)
     rows = np.arange(frame.height) + layout.start + 1
-    return replace(origin, frame=frame, rows=rows), layout
+    return replace(origin, frame=frame, rows=rows, typed=False), layout
 
 
 def _scans(content: Content, origin: Table) -> dict[str, SheetScan]:

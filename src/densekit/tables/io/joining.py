@@ -67,6 +67,7 @@ def joined(tables: Sequence[Table], name: str) -> Table:
         first.decimal,
         first.date_order,
         few_notes([note for table in tables for note in table.notes]),
+        all(table.typed for table in tables),
         tuple(places),
     )
 
