@@ -16,13 +16,14 @@ from accuracy import read, read_index
 from shapes import geometric_mean
 
 from densekit.engine.cpu.encoder import Encoder
+from densekit.tables.schema.preparation import read_more
+from densekit.tables.schema.roles import Roles
 from densekit.tabular import portfolio
 from densekit.tabular.data import TrainingData
 from densekit.tabular.ensemble import Ensemble
-from densekit.tabular.fit import prepare_arrays
+from densekit.tabular.fit import prepare_table
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.plan import choose_plan
-from densekit.tabular.problem import read_more
 from densekit.tabular.search import ModelSearch
 
 portfolio.EFFORTS["all"] = portfolio.EFFORTS["default"]._replace(
@@ -40,7 +41,7 @@ class Screening(ModelSearch):
 def ablate(X, y, training, task):
     """Yield each member's name, its loss alone, and the loss without it."""
     options = TabularOptions()
-    problem = prepare_arrays(X[training], y[training], task, options).problem
+    problem = prepare_table(X[training], Roles.of(y[training], {}), task, options).problem
     data = TrainingData.of(problem, options, np.random.default_rng(0))
     plan = choose_plan("all", data.layout, data.task, data.folds)
     data = data.with_interactions(problem, plan.n_folds)

@@ -20,20 +20,6 @@ FRAME = dd.from_pandas(TRAIN.to_pandas(), npartitions=5)
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        local_directory=tmp_path_factory.mktemp("workers"),
-    )
-    with cluster, distributed.Client(cluster) as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
 def model(client):
     return dk.dask.fit(dk.TabularRegressor(**FAST), FRAME, target="price")
 

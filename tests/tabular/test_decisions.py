@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn import metrics
 
@@ -65,3 +66,28 @@ def test_held_out_predictions_follow_the_rows_and_give_the_score():
 def test_bad_options_are_named(options, y, message):
     with pytest.raises(InputError, match=message):
         classifier(**options).fit(np.eye(4), list(y))
+
+
+@pytest.mark.parametrize("memory_limit", [None, "1MB"])
+def test_the_best_f1_is_that_of_the_rows_and_not_of_the_class_weights(memory_limit):
+    (X, y), (new, truth) = loans(6000, 0), loans(20_000, 1)
+    options = {"class_weight": "balanced", "threshold": "f1", "memory_limit": memory_limit}
+    model = classifier(**options).fit(pl.from_pandas(X.assign(y=y)).lazy(), "y")
+    chances = model.predict_proba(new)[:, 0]
+    best = max(metrics.f1_score(truth == "bad", chances > t) for t in np.linspace(0.3, 0.9, 13))
+    assert metrics.f1_score(truth, model.predict(new), pos_label="bad") > 0.85 * best
+
+
+def test_a_threshold_for_the_wrong_class_is_warned_of():
+    with pytest.warns(dk.DensekitWarning, match='finds 0% of the rows of "bad".*pos_label'):
+        classifier(threshold=0.1).fit(*loans(1000, 0))
+
+
+@pytest.mark.parametrize("memory_limit", [None, "5MB"])
+def test_enough_cases_of_a_rare_class_are_held_out(memory_limit):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60_000)
+    y = rng.random(len(x)) < 1 / (1 + np.exp(5.7 - 0.7 * x))
+    model = classifier(memory_limit=memory_limit).fit(pl.LazyFrame({"x": x, "y": y}), "y")
+    assert model.validation_["rows"] * y.mean() > 80
+    assert not any("constant" in notice for notice in model.notices_)

@@ -4,9 +4,10 @@ from sklearn.metrics import r2_score
 
 import densekit as dk
 from densekit.engine.samples import Samples
+from densekit.tables.schema.roles import Roles
 from densekit.tabular import finish, portfolio
 from densekit.tabular.data import TrainingData
-from densekit.tabular.fit import prepare_arrays
+from densekit.tabular.fit import prepare_table
 from densekit.tabular.mixing import cut_mix, mix_rows
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.runs import is_overfitting
@@ -23,7 +24,7 @@ def fitted():
 @pytest.fixture(scope="module")
 def data():
     options = TabularOptions()
-    problem = prepare_arrays(X, Y, "regression", options).problem
+    problem = prepare_table(X, Roles.of(Y, {}), "regression", options).problem
     return TrainingData.of(problem, options, np.random.default_rng(0))
 
 

@@ -365,3 +365,19 @@ def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch, n_rounds, least):
 def test_bad_arguments_are_named(options, arguments, message):
     with pytest.raises(InputError, match=message):
         classifier(**options).fit(**{"X": linear(6)[0], "y": [0, 1] * 3} | arguments)
+
+
+@pytest.mark.parametrize("name", ["open", "day"])
+def test_one_record_with_a_gap_that_training_lacked_is_warned_of(shop_model, name):
+    record = shop(1, 3)[0].iloc[0].to_dict()
+    with pytest.warns(dk.DensekitWarning, match=f'"{name}" is empty'):
+        shop_model.predict(record | {name: None})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [8, None])
+def test_a_column_that_was_constant_has_no_effect_and_gives_no_warning(shop_model, value):
+    X = shop(20, 0)[0]
+    np.testing.assert_array_equal(shop_model.predict(X.assign(same=value)), shop_model.predict(X))
+    assert not shop_model.notices(X.assign(same=value))
+    shop_model.predict(X.iloc[0].to_dict() | {"same": value, "size": None})

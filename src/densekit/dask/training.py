@@ -18,7 +18,7 @@ from distributed import Client, get_client
 from densekit.dask.prediction import require_frame
 from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import PathLike
-from densekit.tables import Table, as_frame
+from densekit.tables import Table, as_frame, as_series
 from densekit.tables.schema.roles import Roles
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
 from densekit.tabular.finish import Finished
@@ -71,6 +71,7 @@ def fit(
     roles = Roles.of(
         target, options.overrides, sample_weight=sample_weight, groups=groups, time=time
     )
+    roles.require_names()
     roles.targets_in(as_frame(frame._meta))
     saved = Checkpoint(checkpoint, resume)
     job = StreamedJob.of("", roles, estimator.task, options, saved.open())
@@ -106,8 +107,8 @@ class _ClusterFit:
             client.wait_for_workers(1, timeout=_WAIT_SECONDS)
         except TimeoutError as error:
             raise UnavailableError("The Dask cluster has no workers. Start some.") from error
-        chunks = [_task(_as_chunk, part, n) for n, part in enumerate(frame.to_delayed())]
-        shared = _preprocessor(client, chunks, job)
+        chunks = chunks_of(frame, job)
+        shared = preprocessor_of(client, chunks, job)
         preprocessor = shared.result()
         checkpoint.state(preprocessor.split)  # A mismatch is refused before the wait.
         client.wait_for_workers(1)  # The only one may be restarting.
@@ -140,11 +141,20 @@ def _tree(merge: Callable[..., Any], parts: list[Any], *first: Any) -> Any:
             return parts[0]
 
 
-def _as_chunk(partition: Any, number: int) -> Table:
-    return replace(as_frame(partition), source=f"Partition {number}")
+def chunks_of(frame: Any, job: StreamedJob) -> list[Any]:
+    """Return a task for each partition, which makes a `Table` of it."""
+    return [_task(_as_chunk, part, n, job) for n, part in enumerate(frame.to_delayed())]
 
 
-def _preprocessor(client: Client, chunks: list[Any], job: StreamedJob) -> Any:
+def _as_chunk(partition: Any, number: int, job: StreamedJob) -> Table:
+    """Numbered labels stay numbers, even if they are declared as a category."""
+    table = as_frame(partition)
+    places = {name: table.names.index(name) for name in job.roles.targets_in(table)}
+    targets = [as_series(partition.iloc[:, place], name) for name, place in places.items()]
+    return replace(table, frame=table.frame.with_columns(targets), source=f"Partition {number}")
+
+
+def preprocessor_of(client: Client, chunks: list[Any], job: StreamedJob) -> Any:
     """Even the sample stays on a worker."""
     reservoirs = [
         _task(partial(ReservoirSample.of, job=job), chunk, n) for n, chunk in enumerate(chunks)

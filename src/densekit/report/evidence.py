@@ -13,8 +13,8 @@ from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
 from densekit.tables.io.sources import is_source
-from densekit.tables.schema.roles import split_frame
-from densekit.tabular.problem import digest, read_more
+from densekit.tables.schema.preparation import read_more
+from densekit.tabular.problem import digest
 from densekit.tabular.result import HeldOut
 
 _EXPLAINING_WORK = 2e11  # Multiply-adds in a few seconds.
@@ -55,7 +55,6 @@ def gather(
     assert record.schema is not None and target is not None
     if is_source(X):
         raise InputError("A report needs a frame or an array. Read a file with dk.read_table.")
-    X, y, _ = split_frame(X, y, {}, {})
     labels = target.labels if isinstance(target, Classes) else None
     n_targets = record.n_outputs // max(len(getattr(target, "quantiles", ())), 1)
     columns, truth = read_more(X, y, record.schema, labels, n_targets, "y")
@@ -65,8 +64,8 @@ def gather(
         is_reweighted = record.tabular.options.get("class_weight") is not None
         weights = np.ones(len(rows)) if is_reweighted else held_out.weights[rows]
     else:
-        rows = np.flatnonzero(truth.present)
-        outputs, weights = predictor.outputs(columns)[rows], np.ones(len(rows))
+        rows = np.arange(len(columns))
+        outputs, weights = predictor.outputs(columns), np.ones(len(rows))
     focus = 0
     if isinstance(target, Classes):
         predicted = predictor.probabilities_from(outputs)
@@ -78,7 +77,7 @@ def gather(
     explainer = Explainer(
         Predictor(record, predictor.n_jobs), min(background_size(record), _MOST_BACKGROUND)
     )
-    sample = rng.permutation(np.flatnonzero(truth.present))[: _n_explained(explainer)]
+    sample = rng.permutation(len(columns))[: _n_explained(explainer)]
     explanation = Explanation.of(explainer, [columns.take(sample)])
     return Evidence(record, basis, predicted, truth.values[rows], weights, explanation, focus)
 

@@ -5,7 +5,8 @@ seconds since 1970, and a category column int32 codes. A text column has a code 
 row, as `TEXT`. A sparse column is a SciPy matrix of compressed rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -61,6 +62,14 @@ class Schema:
     # Fitted on a sparse matrix this wide. The columns are those at these places, then all of it.
     sparse_width: int = 0
     sparse_numbers: tuple[int, ...] = ()
+
+    def only(self, places: Collection[int]) -> "Schema":
+        """Return a schema that ignores every other column."""
+        columns = (
+            column if place in places else Column(column.name, Kind.IGNORED)
+            for place, column in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
 
 
 def level_codes(values: Any) -> Any:

@@ -5,7 +5,7 @@ calibrated by temperature scaling (Guo et al., 2017).
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +54,18 @@ class ValidationSet:
     values: Array
     weights: Array
     groups: Array | None = None
+    class_factors: Array | None = None  # The class weights, which `weights` include.
+
+    @property
+    def sample_weights(self) -> Array:
+        if self.class_factors is None:
+            return self.weights
+        factors = self.class_factors[self.values[:, 0]]
+        return np.asarray(self.weights / np.where(factors > 0, factors, 1))
 
     def take(self, rows: Array) -> "ValidationSet":
         groups = None if self.groups is None else self.groups[rows]
-        return ValidationSet(self.task, self.values[rows], self.weights[rows], groups)
+        return replace(self, values=self.values[rows], weights=self.weights[rows], groups=groups)
 
     def split(self, held: Array) -> Split:
         """Hold out these rows in their turn."""

@@ -34,6 +34,7 @@ class TrainingData:
     inputs: Array
     values: Array
     weights: Array
+    class_factors: Array
     interactions: tuple[Interaction, ...] = ()  # The layout's last features.
     offers: tuple[range, ...] = ()  # For each fold, the places of those that it found.
 
@@ -67,7 +68,9 @@ class TrainingData:
         if problem.given_columns is not None:
             encoder.fill(inputs[len(columns) :], problem.given_columns.values)
         chosen.cross_fit(inputs, rows, columns, numbers)
-        return cls(chosen.layout, task, folds, inputs, values, problem.weights)
+        return cls(
+            chosen.layout, task, folds, inputs, values, problem.weights, problem.class_factors
+        )
 
     @property
     def encoding_folds(self) -> Array:

@@ -7,20 +7,23 @@ import numpy as np
 from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes
-from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
 from densekit.tabular.options import TabularOptions
+
+_LOW_RECALL = 0.1
+_COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.
 
 
 def with_threshold(
     target: Classes, validation: ValidationSet, outputs: Array, options: TabularOptions
 ) -> tuple[Classes, list[Notice]]:
     """`outputs` are the held-out probabilities of the second of two labels."""
-    codes, weights, second = validation.values[:, 0], validation.weights, outputs[:, 0]
+    codes, second = validation.values[:, 0], outputs[:, 0]
+    weights = validation.sample_weights  # Users measure decisions without the class weights.
     shares = np.bincount(codes, weights, 2) / weights.sum()
     positive = options.positive(target.labels)
     if positive is None:
-        positive = 0 if options.threshold == "f1" and shares[1] > portfolio.COMMON_SHARE else 1
+        positive = 0 if options.threshold == "f1" and shares[1] > _COMMON_SHARE else 1
     chances, name = second if positive else 1 - second, quoted(target.texts[positive])
     if isinstance(options.threshold, str):
         threshold = best_threshold(options.threshold, chances, codes == positive, weights)
@@ -29,19 +32,35 @@ def with_threshold(
             f"held-out {options.threshold.replace('_', ' ')}."
         )
         return replace(target, positive=positive, threshold=threshold), [Notice(text)]
-    target, rare = (
-        replace(target, positive=positive, threshold=float(options.threshold)),
-        int(shares.argmin()),
-    )
-    found = ((second > 0.5) == rare)[codes == rare]
-    if options.threshold != 0.5 or not len(found) or found.mean() >= portfolio.LOW_RECALL:
-        return target, []
+    target = replace(target, positive=positive, threshold=float(options.threshold))
+    predicted = np.where(chances > target.threshold, positive, 1 - positive)
+    return target, _missed_class(target, codes, predicted, shares)
+
+
+def _missed_class(target: Classes, codes: Array, predicted: Array, shares: Array) -> list[Notice]:
+    """Tell of a class whose held-out rows are seldom found."""
+    if not shares.all():
+        return []
+    recalls = np.bincount(codes, predicted == codes) / np.bincount(codes)
+    missed = int(recalls.argmin())
+    if recalls[missed] >= _LOW_RECALL:
+        return []
+    name, found = quoted(target.texts[missed]), f"{recalls[missed]:.0%}"
+    if target.threshold == 0.5:
+        text = (
+            f"{name} is {shares[missed]:.1%} of the rows and seldom the likelier class, so "
+            f"predicting finds {found} of them. To find more, use the probabilities, or a lower "
+            "threshold: threshold='f1' (--threshold f1) chooses one."
+        )
+        return [Notice(text)]
     text = (
-        f"{quoted(target.texts[rare])} is {shares[rare]:.1%} of the rows and seldom the likelier "
-        f"class, so predicting finds {found.mean():.0%} of them. To find more, use the "
-        "probabilities, or a lower threshold: threshold='f1' (--threshold f1) chooses one."
+        f"With threshold={target.threshold:g}, predicting finds {found} of the rows of {name}. "
+        f"The threshold is for the probability of {quoted(target.texts[target.positive])}. "
+        "Change it, or name the other class in pos_label (--positive)."
     )
-    return target, [Notice(text)]
+    # A high threshold may be meant to pick only a few sure cases of the positive class.
+    is_meant = missed == target.positive and (predicted == missed).any()
+    return [] if is_meant else [Notice(text, "class not predicted")]
 
 
 def best_threshold(metric: str, chances: Array, is_positive: Array, weights: Array) -> float:

@@ -27,10 +27,10 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_row
 from densekit.tables.io.memory import Limit
 from densekit.tables.io.sources import is_source, open_source
-from densekit.tables.schema.roles import Roles, are_names, split_frame
+from densekit.tables.schema.roles import Roles, are_names
 from densekit.tables.schema.targets import TaskName, read_target
 from densekit.tables.table import Selection
-from densekit.tabular.fit import prepare_arrays, prepare_source, train, with_validation_rows
+from densekit.tabular.fit import prepare_source, prepare_table, train, with_validation_rows
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
@@ -120,18 +120,18 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         as training goes, to `resume` from after a kill.
         """
         started, options = monotonic(), TabularOptions(**self.get_params(deep=False))
-        arguments = {"sample_weight": sample_weight, "groups": groups, "time": time}
+        roles = Roles.of(
+            y, options.overrides, sample_weight=sample_weight, groups=groups, time=time
+        )
+        if isinstance(y, str) and X_val is not None and y_val is None:
+            y_val = y  # The validation rows have the same column.
         if is_source(X) and (not isinstance(X, pl.LazyFrame) or are_names(y)):
-            roles = Roles.of(y, options.overrides, **arguments)
             source, saved = open_source(X, roles.texts), Checkpoint(checkpoint, resume)
             fit = prepare_source(source, roles, self.task, options, saved)
         elif checkpoint is not None or resume:
             raise InputError("Checkpoints need a path or a LazyFrame, and the target's name.")
         else:
-            if isinstance(y_val, str) or (isinstance(y, str) and y_val is None is not X_val):
-                X_val, y_val, _ = split_frame(X_val, y if y_val is None else y_val, {}, {})
-            X, y, arguments = split_frame(X, y, arguments, options.overrides)
-            fit = prepare_arrays(X, y, self.task, options, **arguments)
+            fit = prepare_table(X, roles, self.task, options)
             target = fit.problem.target
             if self.task == "classification" and not target.flat and not target.names:
                 message = (

@@ -1,6 +1,6 @@
 """The one way into a tabular fit, for Python, the command and Dask.
 
-`prepare_arrays` or `prepare_source` reads the table once and decides what its columns mean. The
+`prepare_table` or `prepare_source` reads the table once and decides what its columns mean. The
 caller may then show those decisions, before `train` takes its time.
 """
 
@@ -8,19 +8,16 @@ import math
 from dataclasses import replace
 from typing import Any, Protocol
 
-import numpy as np
-
 from densekit.errors import InputError
 from densekit.messages import Notice
-from densekit.tables import as_frame, infer_schema, read_target
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
-from densekit.tables.schema.roles import Roles, prepare
-from densekit.tables.schema.sparse import NARROW, as_compressed, as_dense, is_sparse, sparse_schema
+from densekit.tables.schema.preparation import prepare
+from densekit.tables.schema.roles import Roles
 from densekit.tables.schema.targets import TaskName
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources, TabularOptions, progress_bar
-from densekit.tabular.problem import problem_of, read_problem, with_validation
+from densekit.tabular.problem import Problem
 from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
@@ -35,22 +32,12 @@ class PreparedFit(Protocol):
     def run(self, resources: Resources) -> FitResult: ...
 
 
-def prepare_arrays(
-    X: Any, y: Any, task: TaskName, options: TabularOptions, **arguments: Any
+def prepare_table(
+    X: Any, roles: Roles, task: TaskName | None, options: TabularOptions
 ) -> InMemoryFit:
-    """Read a frame or a matrix. `arguments` are sample_weight, groups and time, row by row."""
-    if is_sparse(X) and X.shape[-1] > NARROW:
-        if given := [name for name, value in options.overrides.items() if value is not None]:
-            raise InputError(f"{given[0]}= is not for a wide sparse matrix. Leave it out.")
-        X = as_compressed(X)
-        table, schema = as_frame(np.zeros((X.shape[0], 1))), sparse_schema(X)
-    else:
-        X = as_dense(X) if is_sparse(X) else X
-        table = as_frame(X)
-        schema = infer_schema(table, **options.overrides)
-    target = read_target(y, task)
-    problem = read_problem(X, table, schema, target, options, **arguments)
-    return InMemoryFit(problem, options, int((~target.present).sum()))
+    """Read a table that is in memory."""
+    data = prepare(X, roles, task)
+    return InMemoryFit(Problem.of(data, options), options, data)
 
 
 def prepare_source(
@@ -65,9 +52,7 @@ def prepare_source(
     if table is None:
         job = StreamedJob.of(source.name, roles, task, options, checkpoint.open())
         return StreamedFit(source, job, checkpoint)
-    data = prepare(table, roles, task)
-    problem = problem_of(data, options)
-    return InMemoryFit(problem, options, len(table) - len(data.y), data)
+    return prepare_table(table, roles, task, options)
 
 
 def with_validation_rows(fit: InMemoryFit | StreamedFit, X_val: Any, y_val: Any) -> PreparedFit:
@@ -75,8 +60,7 @@ def with_validation_rows(fit: InMemoryFit | StreamedFit, X_val: Any, y_val: Any)
         return fit
     if isinstance(fit, StreamedFit):
         raise InputError("A table read in chunks holds out its own rows. Omit X_val.")
-    problem = with_validation(fit.problem, X_val, y_val, fit.options.class_weight)
-    return replace(fit, problem=problem)
+    return replace(fit, problem=fit.problem.with_validation(X_val, y_val))
 
 
 def train(fit: PreparedFit, options: TabularOptions, started: float) -> FitResult:

@@ -1,14 +1,14 @@
 """A fit of a table that is held whole: encode, search, finish."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.record import Record
-from densekit.tables import Table
-from densekit.tables.schema.roles import TrainingSet
+from densekit.tables.schema.preparation import TrainingSet
 from densekit.tabular import portfolio
 from densekit.tabular.data import TrainingData
 from densekit.tabular.distillation import TrainingRows
@@ -32,12 +32,15 @@ class InMemoryFit:
 
     problem: Problem
     options: TabularOptions
-    n_without_target: int
-    source: TrainingSet | None = None  # If the table was read from one.
+    data: TrainingSet
 
     @property
     def n_rows(self) -> int:
-        return int(self.problem.target.present.sum())
+        return len(self.data.features)
+
+    @property
+    def n_without_target(self) -> int:
+        return self.data.n_without_target
 
     def run(self, resources: Resources) -> FitResult:
         problem, rng = self.problem, generator(self.options.random_state)
@@ -96,10 +99,9 @@ class InMemoryFit:
             result = forecast.restored(result, search.validation(), offsets)
         return result, rows
 
-    def report_rows(self) -> tuple[Table, Table]:
+    def report_rows(self) -> tuple[Any, Any]:
         """Return the features and the targets that a report on this fit is about."""
-        assert self.source is not None
-        return self.source.features, self.source.y
+        return self.problem.columns, self.data.target
 
     def _outcome(self, data: TrainingData, search: ModelSearch) -> SearchOutcome:
         folds, rows = data.folds, data.folds.rows
@@ -123,14 +125,9 @@ class InMemoryFit:
 
     def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
         problem = self.problem
-        places = np.full(len(problem.weights), -1)
-        places[rows] = np.arange(len(rows))
-        places = places[: len(problem.columns)]
-        if problem.originals is not None:
-            places = places[problem.originals]
-        if self.source is not None:  # Its rows without a target were left out earlier.
-            own, places = places, np.full(len(self.source.present), -1)
-            places[self.source.present] = own
+        own, places = np.full(len(problem.weights), -1), np.full(len(self.data.present), -1)
+        own[rows] = np.arange(len(rows))
+        places[self.data.present] = own[problem.originals]
         table = problem.given_columns or problem.columns
         first = len(problem.weights) - len(table)
         mark = digest(table, problem.target.values[first:])

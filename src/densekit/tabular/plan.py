@@ -39,7 +39,7 @@ class SearchPlan:
 def choose_plan(effort: str, layout: InputLayout, task: Task, folds: Folds) -> SearchPlan:
     settings, (training, held, _) = portfolio.EFFORTS[effort], folds.split(0)
     n_screening, n_folds = (
-        int(np.clip(round(rows / len(held)), 1, folds.n_distinct))
+        int(np.clip(round(rows / (len(held) * folds.worth)), 1, folds.n_distinct))
         for rows in (settings.screening_rows, settings.final_rows)
     )
     n_refits = max(settings.n_refits, portfolio.TIME_REFITS * folds.in_time)

@@ -127,8 +127,6 @@ MOST_FOLDS = 20
 TIME_REFITS = 2  # The fewest, when the latest rows were held out.
 ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
 MOST_HELD, MOST_HELD_OUTPUTS, FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
-STREAMED_HELD_SHARE, STREAMED_ENOUGH_HELD = 0.1, 50_000
-STREAMED_HELD_FOLDS = 5  # With many classes, a streamed fit holds out as many rows as these folds.
 MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
 
 # The target.
@@ -249,8 +247,6 @@ BALANCE_ROWS = 200_000  # Rows enough to make the predictions' total that of the
 
 # Warnings and hints.
 CONSTANT_ERRORS = 2  # A gain over the constant guess within this many standard errors is none.
-LOW_RECALL = 0.1
-COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.
 
 # Intervals.
 INTERVAL_MEMBER = replace(

@@ -74,8 +74,8 @@ class ModelSearch:
 
     def validation(self) -> ValidationSet:
         data, rows = self._data, np.concatenate(self.held_rows())
-        groups = data.folds.groups_of(rows)
-        return ValidationSet(data.task, data.values[rows], data.weights[rows], groups)
+        values, weights, groups = data.values[rows], data.weights[rows], data.folds.groups_of(rows)
+        return ValidationSet(data.task, values, weights, groups, data.class_factors)
 
     def candidates(self) -> list[Candidate]:
         return [self._candidate(config, len(self.held_rows())) for config in self._configs()]

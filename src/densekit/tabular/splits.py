@@ -12,6 +12,9 @@ from densekit.tabular.groups import cross_fitting_folds, group_codes, group_fold
 from densekit.tabular.problem import Problem
 
 IN_TIME = "on the latest rows, by networks trained on earlier ones"
+# Where nearly all the targets are the same, a score is as noisy as if there were this many rows for
+# each of the other cases.
+ROWS_PER_CASE = 15
 
 
 class Split(NamedTuple):
@@ -37,6 +40,7 @@ class Folds:
     in_time: bool = False  # Fold 0 has the latest rows, and each split trains on earlier folds.
     most_held: int = portfolio.MOST_HELD  # Of a fold's rows, to be predicted and scored.
     groups: Array | None = None  # For every row of the problem.
+    worth: float = 1.0  # What a row is worth to a score: less than 1 if the cases are few.
 
     @property
     def n_distinct(self) -> int:
@@ -62,8 +66,15 @@ class Folds:
 
 def choose_folds(problem: Problem, effort: str, rng: np.random.Generator) -> Folds:
     least = portfolio.EFFORTS[effort].least_folds
-    folds = _folds(problem, least, rng)
-    return replace(folds, most_held=most_held(problem.target.labels), groups=problem.groups)
+    folds, most = _folds(problem, least, rng), most_held(problem.target.labels)
+    return replace(folds, most_held=most, groups=problem.groups, worth=_worth(problem))
+
+
+def _worth(problem: Problem) -> float:
+    """The cases are the rows that lack a target which most share, such as "no" or zero."""
+    targets = problem.target.values[problem.rows].reshape(len(problem.rows), -1)
+    share = (targets != np.median(targets, axis=0)).any(axis=1).mean()
+    return float(min(ROWS_PER_CASE * share, 1)) or 1.0
 
 
 def most_held(labels: Array | None) -> int:
@@ -72,13 +83,13 @@ def most_held(labels: Array | None) -> int:
     return int(np.clip(rows, portfolio.FEWEST_HELD, portfolio.MOST_HELD))
 
 
-def _n_folds(n_rows: int, least: int) -> int:
+def _n_folds(n_rows: float, least: int) -> int:
     return int(np.clip(n_rows // portfolio.ENOUGH_HELD, least, portfolio.MOST_FOLDS))
 
 
 def _folds(problem: Problem, least: int, rng: np.random.Generator) -> Folds:
     rows = rng.permutation(problem.rows)
-    count = min(_n_folds(len(rows), least), len(rows))
+    count = min(_n_folds(len(rows) * _worth(problem), least), len(rows))
     if problem.given is not None:
         numbers = np.arange(len(rows)) % count
         return Folds(rows, numbers, "on the validation rows", rng.permutation(problem.given))
@@ -101,7 +112,7 @@ def rolling_origins(problem: Problem, rows: Array) -> Folds:
     """Rows of one moment stay together, and so do a group's, which count as of its first moment."""
     assert problem.time is not None
     method, time, groups = IN_TIME, problem.time[rows], problem.groups
-    count = _n_folds(len(rows), round(1 / portfolio.ORIGIN_SHARE))
+    count = _n_folds(len(rows) * _worth(problem), round(1 / portfolio.ORIGIN_SHARE))
     if groups is not None:
         first = np.full(groups.max() + 1, np.inf)
         np.minimum.at(first, groups[rows], time)

@@ -17,12 +17,17 @@ from densekit.errors import InputError
 from densekit.formulas.expression import trace
 
 SCRIPT = "import densekit as dk; print(dk.Dense.from_weights([[1.0]], None, 'tanh')([0.5])[0])"
+# By default these processes announce any compiling, however brief.
+EAGER = (
+    "import os; from densekit.engine.cpu import compiler; "
+    "compiler.NOTICEABLE_SECONDS = float(os.environ.get('NOTICEABLE', -1)); "
+)
 
 
 def start(cache, before="", **environment):
     environment = {**os.environ, "DENSEKIT_CACHE_DIR": str(cache), **environment}
     return subprocess.Popen(
-        [sys.executable, "-c", before + SCRIPT],
+        [sys.executable, "-c", before + EAGER + SCRIPT],
         env=environment,
         text=True,
         stdout=subprocess.PIPE,
@@ -48,6 +53,11 @@ def test_processes_may_compile_at_once_and_later_ones_compile_nothing(tmp_path):
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-9])
     assert outcome(start(tmp_path)) == (RIGHT, True)
+
+
+def test_a_short_wait_for_the_compiler_is_not_announced(tmp_path):
+    assert outcome(start(tmp_path, NOTICEABLE="600")) == (RIGHT, False)
+    assert any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("zipped", [False, True])

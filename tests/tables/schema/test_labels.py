@@ -93,7 +93,7 @@ def test_unknown_labels_are_listed_and_stay_present():
 
 def test_class_codes_that_differ_in_zeros_are_different_classes():
     for codes in (["01", "001", "1", "A"], ["01", "001", "1"], ["0", "00"]):
-        table = target_columns(Table(pl.DataFrame({"y": codes * 3})), ["y"], None)
+        table = target_columns(Table(pl.DataFrame({"y": codes * 3}), typed=False), ["y"], None)
         target = read_target(table)
         assert target.labels[target.values].tolist() == codes * 3
         assert target.recoded(target.labels[::-1])[0].values[0] == len(codes) - 1 - target.values[0]

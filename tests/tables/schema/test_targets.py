@@ -69,7 +69,7 @@ def test_several_targets_keep_their_names_and_every_digit():
     ],
 )
 def test_a_files_target_is_read_like_its_other_columns(cells, task, expected):
-    table = Table(pl.DataFrame({"y": cells}))
+    table = Table(pl.DataFrame({"y": cells}), typed=False)
     assert target_columns(table, ["y"], task).frame["y"].to_list() == expected
 
 

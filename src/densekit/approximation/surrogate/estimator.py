@@ -10,21 +10,16 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from densekit.approximation.surrogate.fit import fit_record
 from densekit.approximation.surrogate.predictor import SurrogatePredictor
-from densekit.approximation.surrogate.training_runs import (
-    Runs,
-    runs_of_arrays,
-    runs_of_source,
-    runs_of_table,
-)
+from densekit.approximation.surrogate.training_runs import Runs, runs_of_source, runs_of_table
 from densekit.errors import InputError
 from densekit.messages import warn_of
 from densekit.network import MLP
 from densekit.prediction.inputs import InputReader
 from densekit.spec.arrays import Array
 from densekit.spec.record import Record
-from densekit.tables import as_frame, read_columns, read_target
+from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
-from densekit.tables.schema.roles import Roles, split_frame
+from densekit.tables.schema.roles import Roles
 from densekit.validation import Seed
 
 
@@ -150,11 +145,12 @@ def _is_table(X: Any) -> bool:
 
 
 def _read_runs(X: Any, y: Any) -> Runs:
-    if is_source(X):
-        roles = Roles.of(y, {}, sample_weight=None, groups=None, time=None)
-        return runs_of_source(open_source(X, roles.texts), roles)
-    if _is_table(X):
-        X, y, _ = split_frame(X, y, {}, {})
-        return runs_of_table(as_frame(X), read_target(y, "regression"))
-    X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-    return runs_of_arrays(X, np.asarray(y, float))
+    if not (is_source(X) or _is_table(X)):
+        X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        return runs_of_table(X, Roles.of(y, {"numeric": range(X.shape[1])}))
+    roles = Roles.of(y, {})
+    return (
+        runs_of_source(open_source(X, roles.texts), roles)
+        if is_source(X)
+        else runs_of_table(X, roles)
+    )

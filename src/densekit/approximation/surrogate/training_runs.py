@@ -1,6 +1,7 @@
 """The runs that a surrogate is fitted to, read from arrays, a frame or a file."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -8,12 +9,13 @@ from densekit.errors import InputError
 from densekit.messages import Notice, counted, left_out, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind, Schema
-from densekit.tables import Table, Target, infer_schema, read_columns
+from densekit.tables import Table, infer_schema, read_columns
 from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.inference import schema_notices
-from densekit.tables.schema.roles import Roles, prepare
+from densekit.tables.schema.preparation import prepare
+from densekit.tables.schema.roles import Roles
 from densekit.tables.table import name_key
 
 MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100
@@ -54,38 +56,20 @@ def _check_count(count: int, limit: int, noun: str, remedy: str) -> None:
         )
 
 
-def runs_of_arrays(X: Array, y: Array) -> Runs:
-    ranges = enumerate(zip(X.min(axis=0).tolist(), X.max(axis=0).tolist(), strict=True))
-    columns = [Column(f"x{i}", Kind.NUMBER, low=low, high=high) for i, (low, high) in ranges]
-    return Runs(X, y.reshape(len(y), -1), Schema(tuple(columns), named=False), flat=y.ndim == 1)
-
-
 def runs_of_source(source: Source, roles: Roles) -> Runs:
     """Read a file or a query, which is refused as soon as it proves too long."""
     chunks: list[Table] = []
     for chunk in source.chunks(Budget.of(None).chunk):
         chunks.append(chunk)
-        if sum(map(len, chunks)) > MAX_RUNS:
-            break
+        _check_count(sum(map(len, chunks)), MAX_RUNS, "runs", "Use a tabular model.")
     table = joined(chunks, source.name) if chunks[1:] else chunks[0]
-    _check_count(len(table), MAX_RUNS, "runs", "Use a tabular model for so large a table.")
-    data = prepare(table, roles, "regression")
-    notices = (*table.notes, *left_out(len(table) - len(data.features)))
-    return _runs(data.features, data.schema, data.target, notices)
+    return runs_of_table(table, roles)
 
 
-def runs_of_table(table: Table, target: Target) -> Runs:
-    if len(target.values) != len(table):
-        raise InputError(
-            f"X has {len(table)} rows but y has {len(target.values)}. Give one target per row."
-        )
-    present = target.present
-    table, notices = table.take(present), tuple(left_out(int((~present).sum())))
-    return _runs(table, infer_schema(table), target.take(present), notices)
-
-
-def _runs(table: Table, schema: Schema, target: Target, notices: tuple[Notice, ...]) -> Runs:
+def runs_of_table(X: Any, roles: Roles) -> Runs:
     """Identifiers and constant text are left out. The rest must have a number in every row."""
+    data = prepare(X, roles, "regression")
+    table, schema, target = data.features, data.schema, data.target
     schema = replace(schema, columns=tuple(_as_input(table, column) for column in schema.columns))
     columns = [column for column in schema.columns if column.kind is Kind.NUMBER]
     if not columns:
@@ -97,7 +81,7 @@ def _runs(table: Table, schema: Schema, target: Target, notices: tuple[Notice, .
         row, position = map(int, gaps[0])
         problem = "the value is missing or NaN. Fill it in, or leave this run out."
         raise table.error(problem, columns[position].name, row)
-    notices = (*notices, *schema_notices(schema), *target.notices)
+    notices = (*data.notices, *left_out(data.n_without_target), *schema_notices(schema))
     return Runs(X, target.values, inputs, target.names, target.flat, notices)
 
 

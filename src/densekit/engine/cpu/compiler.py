@@ -10,6 +10,7 @@ import gc
 import hashlib
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -45,6 +46,8 @@ _PYTHON_FUNCTIONS = (  # All that routines call by name.
     "Py_DecRef",
     "Py_IncRef",
 )
+NOTICEABLE_SECONDS = 1.0
+_compile_seconds: list[float] = []
 _addresses: dict[tuple[Routine, Simd], int] = {}
 _libraries: list[Any] = []  # Machine code lives as long as its library.
 
@@ -94,8 +97,11 @@ def _object_code(routine: Routine, simd: Simd) -> bytes:
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    _say_why_it_waits()
+    if sum(_compile_seconds) > NOTICEABLE_SECONDS:
+        _say_why_it_waits()
+    started = time.monotonic()
     code = _compiled(routine, simd)
+    _compile_seconds.append(time.monotonic() - started)
     # With no writable folder, each process compiles. The checksum rejects a half-written file.
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """A table read by a schema: float64 for numbers and dates, int32 codes for categories."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,7 @@ _MOST_UNSEEN = 100_000
 _MOST_HEADERS = 32
 _MANY_ROWS = 10_000  # From here, finding the extremes is quicker than testing each value.
 _DATE_MARGIN = 0.1
+_ANY_RANGE = -math.inf, math.inf
 _READERS: dict[Kind, type[Reader]] = {
     Kind.NUMBER: NumberReader,
     Kind.DATE: DateReader,
@@ -90,12 +92,9 @@ class DriftTally:
         for notice in columns.warnings:  # Each starts with its column, and then has examples.
             self._warnings.setdefault((notice.risk, notice.text.partition(" has ")[0]), notice)
         self._n_rows += columns.n_rows
-        ranges = _SchemaReader.of(columns.schema).usual_ranges
-        for column, values, usual in zip(
-            columns.schema.columns, columns.values, ranges, strict=True
-        ):
-            if values is None or column.kind is Kind.SPARSE:
-                continue
+        for place, usual in _SchemaReader.of(columns.schema).usual_ranges.items():
+            column, values = columns.schema.columns[place], columns.values[place]
+            assert values is not None
             if column.kind is Kind.TEXT:  # A new text is nothing unusual, so only gaps count.
                 values = np.where(values["code"] == UNSEEN_CODE, FIRST_LEVEL_CODE, values["code"])
             if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
@@ -137,6 +136,12 @@ class DriftTally:
         return notices
 
 
+def _varies(column: Column) -> bool:
+    if column.kind in (Kind.NUMBER, Kind.DATE):
+        return column.low < column.high
+    return column.kind is Kind.TEXT or len(column.levels) > column.complete
+
+
 def _usual_range(column: Column) -> tuple[float, float] | None:
     """The training range with its own length added at either end. A category has none.
 
@@ -144,7 +149,7 @@ def _usual_range(column: Column) -> tuple[float, float] | None:
     """
     if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return None
-    margin = column.high - column.low or 1e-7 * abs(column.low)  # A constant may become float32.
+    margin = column.high - column.low
     if column.kind is Kind.DATE and not column.is_time:
         margin *= _DATE_MARGIN
     return column.low - margin, column.high + margin
@@ -248,13 +253,13 @@ def read_row(X: Any, schema: Schema) -> list[float | None] | None:
     this = Pass(table)
     values: list[float | None] = [None] * len(places)
     try:
-        for position, own, low, high in reader.by_cell:
+        for position, own, low, high, gap in reader.by_cell:
             [cell] = scalars(columns[places[position]])
             values[position] = value = own.cell(cell, this)
             if this.met:
                 own.report(this, table.names[places[position]])
                 this.met = {}
-            if value < low or value > high:
+            if value < low or value > high or (gap and gap(value)):
                 return None
     except (BadCellError, *CONVERSION_ERRORS):
         return None
@@ -306,22 +311,29 @@ class _SchemaReader:
             _READERS[column.kind](column) if column.kind in _READERS else None
             for column in schema.columns
         ]
-        self.usual_ranges = [
+        # For the columns that vary, since any other has no effect.
+        self.usual_ranges = {
             # A sparse matrix's counts and weights have long tails, and are many.
-            (-np.inf, np.inf) if schema.sparse_width and not column.low else _usual_range(column)
-            for column in schema.columns
-        ]
-        # For `read_row`: each column's position, reader and usual range.
-        self.by_cell: list[tuple[int, Reader, float, float]] | None = None
+            place: _ANY_RANGE if schema.sparse_width and not column.low else _usual_range(column)
+            for place, column in enumerate(schema.columns)
+            if _varies(column)
+        }
+        # For `read_row`: each column's position, reader, usual range and test for a new gap.
+        self.by_cell: list[tuple[int, Reader, float, float, Any]] | None = None
         if not schema.sparse_width:
             self.by_cell = [
-                (position, own, *(self.usual_ranges[position] or (-np.inf, np.inf)))
-                for position, own in enumerate(self.readers)
+                (place, own, *self._limits(place, schema.columns[place]))
+                for place, own in enumerate(self.readers)
                 if own is not None
             ]
         plain = all(isinstance(r, NumberReader) and r.takes_numbers_as_given for r in self.readers)
         self.plain_shape = (len(schema.columns),) if plain else None
         self._matches: dict[object, tuple[Table, Sequence[int]]] = {}
+
+    def _limits(self, place: int, column: Column) -> tuple[float, float, Any]:
+        usual = self.usual_ranges.get(place)
+        is_gap = math.isnan if usual else MISSING_CODE.__eq__
+        return *(usual or _ANY_RANGE), column.complete and place in self.usual_ranges and is_gap
 
     @classmethod
     def of(cls, schema: Schema) -> "_SchemaReader":

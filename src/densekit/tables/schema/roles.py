@@ -1,80 +1,98 @@
-"""A table's columns sorted into features, targets, weights, groups and times."""
+"""The roles that a fit gives to columns, and the reading of weights, groups and times."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
-from densekit.spec.schema import MISSING_CODE, Column, Kind, Schema
-from densekit.tables.frames import as_frame
+from densekit.spec.schema import Column, Kind, Schema
+from densekit.tables.frames import as_series
+from densekit.tables.parse.text import (
+    MISSING,
+    as_text,
+    find_levels,
+    level_key,
+    sample_evenly,
+    strip,
+)
 from densekit.tables.schema.columns import read_columns
-from densekit.tables.schema.inference import describe_column, infer_schema
-from densekit.tables.schema.targets import Target, TaskName, read_target, target_columns
+from densekit.tables.schema.inference import describe_column
 from densekit.tables.table import Selection, Table
+from densekit.validation import check_sample_weight
 
-_ARGUMENTS = {"weight": "sample_weight", "group": "groups", "time": "time"}
-Names = Sequence[str | int]
+_GROUP_SAMPLE = 20_000  # Cells enough to show whether case or "NA" matters in a column of groups.
+_PLAIN_KEY = r"^([0-9]*[A-Za-z][A-Za-z0-9_-]*|[1-9][0-9]*)$"  # Its `level_key` is its lower case.
 
 
-@dataclass(frozen=True)
+class Role(StrEnum):
+    """Each value is the argument of `fit`, and each name the command's option."""
+
+    WEIGHT = "sample_weight"
+    GROUP = "groups"
+    TIME = "time"
+
+
+@dataclass(frozen=True, eq=False)
 class Roles:
-    """Column names as the user gave them, to the command or to `fit`."""
+    """The arguments of a fit that concern columns, as the user gave them.
 
-    target: Names
-    categorical: Names = ()
-    numeric: Names = ()
-    ignore: Names = ()
-    text: Names = ()
-    group: str | None = None
-    time: str | None = None
-    weight: str | None = None
+    The target and each of `others` is a column's name, or holds a value for each row.
+    """
+
+    target: Any
+    overrides: Mapping[str, Sequence[str | int]]  # By "categorical", "numeric", "text", "ignore".
+    others: Mapping[Role, Any]
     is_command: bool = False
 
     @classmethod
     def of(cls, target: Any, overrides: Mapping[str, Selection], **others: Any) -> "Roles":
-        """Take the arguments of `fit`. `others` are sample_weight, groups and time."""
-        if not (are_names(target) and all(isinstance(n, str | None) for n in others.values())):
+        """`others` are sample_weight, groups and time."""
+        listed = {option: _listed(names) for option, names in overrides.items()}
+        return cls(target, listed, {Role(k): v for k, v in others.items() if v is not None})
+
+    def option(self, role: str) -> str:
+        """Return what the user calls a `Role`, "target" or an override."""
+        return f"--{getattr(role, 'name', role).lower()}" if self.is_command else str(role)
+
+    def targets_in(self, table: Table) -> list[str]:
+        return column_names(table, _listed(self.target), self.option("target"))
+
+    def require_names(self) -> None:
+        """A table that is read from elsewhere has no rows yet to give values for."""
+        if not (are_names(self.target) and all(isinstance(n, str) for n in self.others.values())):
             raise InputError(
                 "With this kind of table, the target, sample_weight, groups and time are names of "
                 'its columns, as in fit("sales.csv", "price").'
             )
-        given: dict[str, Any] = {role: _listed(names) for role, names in overrides.items()}
-        given |= {role: others[argument] for role, argument in _ARGUMENTS.items()}
-        return cls(_listed(target), **given)
-
-    def option(self, role: str) -> str:
-        """What the user calls this role."""
-        return f"--{role}" if self.is_command else _ARGUMENTS.get(role, role)
-
-    def targets_in(self, table: Table) -> list[str]:
-        return column_names(table, self.target, self.option("target"))
-
-    def others_in(self, table: Table) -> dict[str, str]:
-        """The columns for "weight", "group" and "time", where there are any."""
-        given = {role: name for role in _ARGUMENTS if (name := getattr(self, role)) is not None}
-        return {role: table.require(n, f"for {self.option(role)}") for role, n in given.items()}
 
     @property
     def texts(self) -> list[str]:
-        """The columns whose cells must be kept as they were written."""
-        names = *self.target, *self.categorical, *self.text, self.group
+        """The columns of a file whose cells must be kept as they were written."""
+        self.require_names()
+        asked = (name for kind in ("categorical", "text") for name in self.overrides.get(kind, ()))
+        names = *_listed(self.target), *asked, self.others.get(Role.GROUP)
         return [name for name in names if isinstance(name, str)]
 
-
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    """A table whose columns have been given their roles."""
-
-    table: Table  # The rows that have a target.
-    present: Array  # Which rows those were.
-    features: Table
-    y: Table
-    target: Target
-    schema: Schema
-    fit_arguments: dict[str, Array]
+    def columns(self, table: Table, rows: Array) -> dict[Role, Table]:
+        """Return each of `others` as a table of one column, with the rows in a mask."""
+        columns = {}
+        for role, given in self.others.items():
+            if isinstance(given, str):
+                cells = table.frame[table.require(given, f"for {self.option(role)}")]
+            elif role is Role.WEIGHT:
+                cells = pl.Series(role, check_sample_weight(given, len(table)))
+            else:
+                cells = as_series(given, str(getattr(given, "name", None) or role))
+                require_length(len(cells), len(table), role)
+            columns[role] = replace(table, frame=cells.to_frame()).take(rows)
+            columns[role].memo["whole"] = table.frame  # It may settle a doubtful date.
+        return columns
 
 
 def are_names(y: Any) -> bool:
@@ -83,102 +101,96 @@ def are_names(y: Any) -> bool:
     return all(isinstance(text, str) for text in texts) and 0 < len(set(texts)) == len(texts)
 
 
+def split_names(table: Table, given: Sequence[str | int] | None) -> list[str | int]:
+    """Each use of a repeatable option may list several columns, with commas."""
+    names: list[str | int] = []
+    for name in given or []:
+        names += name.split(",") if isinstance(name, str) and not table.find(name) else [name]
+    return names
+
+
+def column_names(table: Table, given: Sequence[str | int] | None, option: str) -> list[str]:
+    """Return the columns that an option names."""
+    return list(dict.fromkeys(table.select(split_names(table, given), f"for {option}")))
+
+
+def require_length(found: int, n_rows: int, name: str) -> None:
+    if found != n_rows:
+        raise InputError(f"The table has {n_rows} rows but {name} has {found}. Give one per row.")
+
+
 def _listed(selection: Selection) -> tuple[str | int, ...]:
     if selection is None:
         return ()
     return (selection,) if isinstance(selection, str | int) else tuple(selection)
 
 
-def split_frame(
-    X: Any, y: Any, arguments: Mapping[str, Any], overrides: Mapping[str, Selection]
-) -> tuple[Any, Any, dict[str, Any]]:
-    """Take the columns that `y` and the arguments of `fit` name out of a frame, as from a file."""
-    named = {key: name for key, name in arguments.items() if isinstance(name, str)}
-    if not (named or are_names(y)):
-        return X, y, dict(arguments)
-    table, taken = as_frame(X), []
-    if isinstance(y, str) or (are_names(y) and all(map(table.find, y))):
-        taken = table.select(y, "for the target")
-        # The frame's own column keeps the type of its labels.
-        own = len(taken) == 1 and taken[0] in list(getattr(X, "columns", ()))
-        y = X[taken[0]] if own else replace(table, frame=table.frame[taken])
-    kept = {n for names in overrides.values() for n in _listed(names)}
-    values = dict(arguments)
-    for key, name in named.items():
-        found = table.require(name, f"for {key}")
-        values[key] = table.frame[found]
-        if key != "time" and not kept & {name, found}:
-            taken.append(found)
-    return (table.without(taken) if taken else X), y, values
+class RoleValues(NamedTuple):
+    """Each row's weight, group and time. A group is a text, or null for a row that has none."""
+
+    weights: Array
+    groups: pl.Series | None
+    times: Array | None
 
 
-def column_names(table: Table, given: Names | None, option: str) -> list[str]:
-    """The columns named by a repeatable option, each use of which may list several with commas."""
-    names: list[str | int] = []
-    for name in given or []:
-        names += name.split(",") if isinstance(name, str) and not table.find(name) else [name]
-    return list(dict.fromkeys(table.select(names, f"for {option}")))
+@dataclass(frozen=True, eq=False)
+class RoleReader:
+    """Reads weights, groups and times as one table decided, from it or from any chunk like it."""
+
+    roles: Roles
+    measures: Mapping[Role, Column]  # For the weight and the time.
+    group_keys: Mapping[str, str]  # By spelling.
+
+    @classmethod
+    def of(cls, roles: Roles, table: Table, rows: Array) -> "RoleReader":
+        """`rows` is a mask of those that have a target."""
+        columns = roles.columns(table, rows)
+        groups = columns.pop(Role.GROUP, None)
+        measures = {role: _describe_measure(own) for role, own in columns.items()}
+        return cls(roles, measures, {} if groups is None else _group_keys(groups.frame.to_series()))
+
+    def read(self, table: Table, rows: Array) -> RoleValues:
+        """Return the values of the rows in a mask."""
+        columns = self.roles.columns(table, rows)
+        weights, groups, times = np.ones(np.count_nonzero(rows)), None, None
+        if Role.WEIGHT in columns:
+            weights = self._numbers(Role.WEIGHT, columns[Role.WEIGHT])
+            if (weights < 0).any():
+                problem = "the weight is negative. Give every row a weight of 0 or more."
+                column = columns[Role.WEIGHT]
+                raise column.error(problem, column.names[0], int(np.argmax(weights < 0)))
+        if Role.GROUP in columns:
+            groups = self._groups(columns[Role.GROUP].frame.to_series())
+        if Role.TIME in columns:
+            times = self._numbers(Role.TIME, columns[Role.TIME], weights > 0)
+        return RoleValues(weights, groups, times)
+
+    def _numbers(self, role: Role, column: Table, needed: Array | bool = True) -> Array:
+        [values] = read_columns(column, Schema((self.measures[role],))).values
+        values = np.full(len(column), np.nan) if values is None else values
+        if (absent := np.isnan(values) & needed).any():
+            problem = f"the {role.name.lower()} is missing. Fill it in or drop the row."
+            raise column.error(problem, column.names[0], int(absent.argmax()))
+        return values
+
+    def _groups(self, cells: pl.Series) -> pl.Series:
+        """Spellings match as a category's do. Most need no Python, which is slow for millions."""
+        text = strip(as_text(cells))
+        lower = text.str.to_lowercase()
+        others = text.filter(~text.str.contains(_PLAIN_KEY) | lower.is_in(MISSING)).unique()
+        keys = {cell: None if cell.lower() in MISSING else level_key(cell) for cell in others}
+        return text.replace_strict(keys | dict(self.group_keys), default=lower)
 
 
-def prepare(table: Table, roles: Roles, task: TaskName | None) -> TrainingSet:
-    targets = roles.targets_in(table)
-    overrides = {
-        role: column_names(table, getattr(roles, role), roles.option(role))
-        for role in ("categorical", "numeric", "text", "ignore")
-    }
-    if clash := set(targets) & set(overrides["ignore"]):
-        raise table.error("this is the target, so it cannot be ignored.", min(clash))
-    if task is None and targets[0] in overrides["categorical"] + overrides["numeric"]:
-        task = "regression" if targets[0] in overrides["numeric"] else "classification"
-    y = target_columns(table, targets, task)
-    target = read_target(y, task)
-    if not (present := target.present).all():
-        table, y, target = table.take(present), y.take(present), target.take(present)
-    _check_classes(y, target, inferred=task is None)
-
-    arguments, others = {}, list(targets)
-    for role, name in roles.others_in(table).items():
-        column = role_column(table, name, role)
-        arguments[_ARGUMENTS[role]] = complete_column(table, column, role, roles)
-        is_kept = any(name in overrides[kind] for kind in ("categorical", "numeric", "text"))
-        if role != "time" and not is_kept:
-            others.append(name)
-    features = table.without(others)
-    overrides = {key: [n for n in names if n not in others] for key, names in overrides.items()}
-    schema = infer_schema(features, **overrides)
-    return TrainingSet(table, present, features, y, target, schema, arguments)
+def _describe_measure(table: Table) -> Column:
+    cells = table.frame.to_series()
+    column = describe_column(table, cells, None)
+    return column if column.kind is Kind.DATE else describe_column(table, cells, Kind.NUMBER)
 
 
-def _check_classes(y: Table, target: Target, inferred: bool) -> None:
-    n_classes = 0 if target.labels is None else len(target.labels)
-    if inferred and n_classes > 20 and 2 * n_classes > len(y):
-        raise y.error(
-            f"{n_classes:,} different texts in {len(y):,} rows are unlikely to be classes. Check "
-            "that this is the target, and give --task classification or --task regression.",
-            y.names[0],
-        )
-
-
-def role_column(table: Table, name: str, role: str) -> Column:
-    cells = table.frame[name]
-    column = describe_column(table, cells, Kind.CATEGORY if role == "group" else None)
-    if role != "group" and column.kind is not Kind.DATE:
-        column = describe_column(table, cells, Kind.NUMBER)
-    return column
-
-
-def complete_column(table: Table, column: Column, role: str, roles: Roles) -> Array:
-    """Return a column's values, which every row must have, or its groups' codes, NaN for none."""
-    [values] = read_columns(table, Schema((column,))).values
-    if values is None:
-        raise table.error(f"the column for {roles.option(role)} is empty.", column.name)
-    if role == "group":
-        return np.where(values == MISSING_CODE, np.nan, values)
-    unusable = np.isnan(values)
-    if role == "weight":
-        unusable |= values < 0
-    if unusable.any():
-        wanted = "a weight of 0 or more" if role == "weight" else f"a {role}"
-        problem = f"{roles.option(role)} needs {wanted} in every row."
-        raise table.error(problem, column.name, int(unusable.argmax()))
-    return values
+def _group_keys(cells: pl.Series) -> dict[str, str]:
+    """A level that differs from another only in case, as "Aa" from "AA", is its own key."""
+    levels = find_levels(strip(as_text(sample_evenly(cells, _GROUP_SAMPLE))))
+    keys = {level: level_key(level) for level in levels.values()}
+    counts = Counter(keys.values())
+    return {text: keys[own] if counts[keys[own]] == 1 else own for text, own in levels.items()}

@@ -60,6 +60,8 @@ class Target:
 
 def read_target(y: Any, task: TaskName | None = None) -> Target:
     """Labels are taken as they are given. If `task` is None, the values decide it."""
+    if isinstance(y, Target):
+        return y
     table, flat, given = _as_table(y)
     names = tuple(table.names) if table.named else ()
     columns = table.frame.get_columns()
@@ -81,9 +83,15 @@ def read_target(y: Any, task: TaskName | None = None) -> Target:
 
 
 def target_columns(table: Table, names: list[str], task: TaskName | None) -> Table:
-    """A file's target columns, with text read as numbers or with labels spelt one way."""
+    """A table's target columns. In CSV and workbooks, text becomes numbers or labels spelt one way.
+
+    Labels from anywhere else stay exactly as they are.
+    """
+    given = replace(table, frame=table.frame[names])
+    if table.typed and task == "classification":
+        return given
     columns = []
-    for cells in map(table.frame.get_column, names):
+    for cells in given.frame:
         if cells.dtype == pl.String:
             cells = _from_text(table, strip(cells), task).alias(cells.name)
         if cells.dtype.is_float():
@@ -91,7 +99,8 @@ def target_columns(table: Table, names: list[str], task: TaskName | None) -> Tab
             if ((cells % 1 == 0) & (cells.abs() < 2**53)).all():
                 cells = cells.cast(pl.Int64)  # So that a class is 1, not 1.0.
         columns.append(cells)
-    return replace(table, frame=pl.DataFrame(columns))
+    are_labels = table.typed and (task or _infer_task(columns)) == "classification"
+    return given if are_labels else replace(table, frame=pl.DataFrame(columns))
 
 
 def _from_text(table: Table, text: pl.Series, task: TaskName | None) -> pl.Series:

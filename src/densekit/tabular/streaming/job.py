@@ -62,14 +62,8 @@ class StreamedJob:
 
     def identity(self) -> list[Any]:
         """Return all that a resumed fit must have in common with the first."""
-        roles = self.roles
-        columns = roles.target, roles.categorical, roles.numeric, roles.text, roles.ignore
-        return [
-            *map(list, columns),
-            *(roles.group, roles.time, roles.weight),
-            *self.options.deciding(),
-            *(self.seed, self.chunk_bytes),
-        ]
+        columns = self.roles.overrides, self.roles.others
+        return [*columns, *self.options.deciding(), self.seed, self.chunk_bytes]
 
     def rng(self, stream: RngStream, *numbers: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, *numbers])

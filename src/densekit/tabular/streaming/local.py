@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from densekit.spec.arrays import Array
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
-from densekit.tables.schema.targets import target_columns
 from densekit.tabular.finish import Finished
 from densekit.tabular.options import Resources
 from densekit.tabular.result import FitResult
@@ -41,16 +41,16 @@ class StreamedFit:
         reservoir = self._reservoir()
         self._sample = SampledProblem.of(reservoir, job)
         self.problem, self.n_rows, self.n_without_target = self._sample.problem, reservoir.n_rows, 0
-        self._split = SplitPlan.of(reservoir, self._sample, job)
-        checkpoint.state(self._split)  # A mismatch is refused before the wait.
+        self.split = SplitPlan.of(reservoir, self._sample, job)
+        checkpoint.state(self.split)  # A mismatch is refused before the wait.
         self._held_rows: list[Array] = []
 
     def run(self, resources: Resources) -> FitResult:
-        preprocessor = Preprocessor.of(self._split, self._sample, self._census())
+        preprocessor = Preprocessor.of(self.split, self._sample, self._census())
         schedule = choose_schedule(preprocessor, 1)
         held, totals = [], []
-        with spilling(schedule, self._split.n_rows * preprocessor.row_bytes) as spill:
-            for encoded in ahead(preprocessor.encode(chunk, n) for n, chunk in self._chunks()):
+        with spilling(schedule, self.split.n_rows * preprocessor.row_bytes) as spill:
+            for encoded in ahead(preprocessor.encode(chunk, n) for n, chunk in self.chunks()):
                 spill.add(encoded.training)
                 held.append(encoded.validation)
                 totals.append(encoded.totals)
@@ -63,27 +63,27 @@ class StreamedFit:
             with closing(ahead(map(spill.shard, search.turns()))) as shards:
                 return search.run(_LocalExecutor(search, shards, spill, Shard.joined(held)))
 
-    def report_rows(self) -> tuple[Table, Table]:
-        """Read again the rows that gave the held-out score. Return them and their targets."""
-        parts = [chunk.take(self._held_rows[n]).detached() for n, chunk in self._chunks()]
+    def report_rows(self) -> tuple[Any, Any]:
+        """Read again the rows that gave the held-out score. Return them as X and y."""
+        parts = [chunk.take(self._held_rows[n]).detached() for n, chunk in self.chunks()]
         table = joined([with_columns_of(parts[0], part) for part in parts], self._job.name)
-        return table, target_columns(table, self._sample.data.y.names, self.problem.target.task)
+        return table, list(self.problem.target.names)
 
-    def _chunks(self) -> Iterator[tuple[int, Table]]:
+    def chunks(self) -> Iterator[tuple[int, Table]]:
         return enumerate(ahead(self._source.chunks(self._job.chunk_bytes)))
 
     def _reservoir(self) -> ReservoirSample:
         parts: list[ReservoirSample] = []
-        for number, chunk in self._chunks():
+        for number, chunk in self.chunks():
             parts.append(ReservoirSample.of(chunk, number, self._job, parts[0].cut if parts else 1))
             if sum(map(len, parts[1:])) >= len(parts[0]) / 2:
                 parts = [ReservoirSample.merged(parts, self._job)]
         return ReservoirSample.merged(parts, self._job)
 
     def _census(self) -> Census:
-        split = self._split
+        split = self.split
         parts: list[Census] = []
-        for number, chunk in self._chunks() if needs_census(split) else ():
+        for number, chunk in self.chunks() if needs_census(split) else ():
             parts = [Census.merged(split, [*parts, Census.of(split, chunk, number)])]
         return Census.merged(split, parts)
 

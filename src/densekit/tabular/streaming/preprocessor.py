@@ -7,7 +7,6 @@ import numpy as np
 
 from densekit.engine.cpu.encoder import Encoder
 from densekit.spec.arrays import Array
-from densekit.spec.record import Classes
 from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns
 from densekit.tabular import portfolio
@@ -42,7 +41,7 @@ class EncodedChunk(NamedTuple):
     training: Shard  # In random order.
     validation: Shard
     totals: RowTotals
-    validation_rows: Array  # Their positions in the chunk.
+    validation_rows: Array  # The positions in the chunk of an even sample of those.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +88,8 @@ class Preprocessor:
 
     @property
     def row_bytes(self) -> int:
-        n_values = len(self.split.targets.columns) * (2 if self.split.trend else 1)
-        n_values += "group" in self.split.roles
-        return 4 * len(self.layout.features) + 8 * n_values + 16
+        n_values = len(self.split.reader.targets.columns.columns) * (2 if self.split.trend else 1)
+        return 4 * len(self.layout.features) + 8 * n_values + 24
 
     def encode(self, chunk: Table, number: int) -> EncodedChunk:
         split = self.split
@@ -106,12 +104,14 @@ class Preprocessor:
 
         rng = split.job.rng(RngStream.DEAL, number)
         training = rng.permutation(np.flatnonzero(~held | split.in_time))
-        kept = np.flatnonzero(held)
-        kept = kept[rng.random(len(kept)) < split.validation_share]
-        target = split.task.target
-        n_classes = len(target.labels) if isinstance(target, Classes) else 1
-        weights = np.bincount(shard.classes(n_classes), labelled.weights, n_classes)
+        classes = shard.classes(len(split.kept_shares))
+        draws, shares = rng.random(len(shard)), split.kept_shares[classes]
+        kept = np.flatnonzero(held & (draws < shares))
+        validation = shard.take(kept)
+        validation.targets["weight"] *= split.kept_shares.min() / shares[kept]
+        even = labelled.rows[held & (draws < split.kept_shares.min())]
+        weights = np.bincount(classes, labelled.weights, len(split.kept_shares))
         totals = RowTotals(
             len(shard), labelled.n_without_target, weights, labelled.weights @ labelled.values
         )
-        return EncodedChunk(shard.take(training), shard.take(kept), totals, labelled.rows[kept])
+        return EncodedChunk(shard.take(training), validation, totals, even)

@@ -13,10 +13,11 @@ from densekit.errors import InputError
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainingState
-from densekit.spec.record import Classes, Record
+from densekit.spec.record import Record
 from densekit.tabular.finish import NO_TIME, Finished
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import FINISH_SHARE, MONITORING_ROWS, N_ROUNDS
+from densekit.tabular.problem import class_factors
 from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import RngStream
@@ -25,7 +26,6 @@ from densekit.tabular.streaming.rounds import RoundRequest, RoundResult
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
 from densekit.tabular.streaming.state import after_round, finished, starting_state
 from densekit.training.driver import Ending
-from densekit.validation import class_weights
 
 
 class Executor(Protocol):
@@ -113,10 +113,8 @@ class StreamedSearch:
 
     def _class_factors(self, totals: RowTotals) -> Array:
         """Return the class weights, scaled so that a row weighs 1 on average."""
-        target, class_weight = self._split.task.target, self._split.job.options.class_weight
-        factors = np.ones(len(totals.weights))
-        if isinstance(target, Classes) and class_weight is not None:
-            factors = class_weights(class_weight, target.labels, totals.weights)
+        labels = getattr(self._split.task.target, "labels", None)
+        factors = class_factors(labels, totals.weights, self._split.job.options.class_weight)
         return factors * (totals.n_rows / float(factors @ totals.weights))
 
 

@@ -109,8 +109,8 @@ def finished(
 
 def _validation(preprocessor: Preprocessor, held: Shard, class_factors: Array) -> ValidationSet:
     split, targets = preprocessor.split, held.targets
-    groups = targets["group"] if "group" in split.roles else None
-    return ValidationSet(split.task, targets["values"], held.weights(class_factors), groups)
+    weights = held.weights(class_factors)
+    return ValidationSet(split.task, targets["values"], weights, targets["group"], class_factors)
 
 
 def _ensemble(

@@ -1,12 +1,12 @@
 """Takes the trend that a sample showed out of every chunk's targets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from densekit.prediction.trend import trend_values, without_trend
 from densekit.spec.arrays import Array
-from densekit.spec.schema import Kind, Schema
+from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns
 from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.problem import Problem
@@ -23,18 +23,13 @@ class ChunkTrend:
 
     @classmethod
     def of(cls, detrending: Detrending, sample: Problem) -> "ChunkTrend":
-        series, schema, rows = detrending.series, sample.columns.schema, detrending.rows
-        columns = tuple(
-            column if place in (series.column, *series.keys) else replace(column, kind=Kind.IGNORED)
-            for place, column in enumerate(schema.columns)
-        )
+        series, rows = detrending.series, detrending.rows
+        schema = sample.columns.schema.only((series.column, *series.keys))
         values = sample.columns.take(rows).values
         offsets = trend_values(detrending.trend, values)
         marks = _marks(np.asarray(values[series.column]), sample.target.values[rows], offsets)
         order = np.argsort(marks)
-        return cls(
-            detrending, replace(schema, columns=columns), marks[order], detrending.own[order]
-        )
+        return cls(detrending, schema, marks[order], detrending.own[order])
 
     def removed(self, chunk: Table, targets: Array) -> tuple[Array, Array]:
         """Return what the trend leaves of the chunk's targets, and the trend."""
