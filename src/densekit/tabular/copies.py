@@ -81,15 +81,15 @@ class CopyFinder:
     ) -> tuple[Array, Array]:
         """Return the rows that stand for all, and the one that stands for each row.
 
-        Copies agree in `others` too. The rows are sorted by their values, so that a table with
-        copies trains as one with weights does.
+        Copies agree in `others` too. The rows are shuffled in a way that their values decide, so
+        that a table with copies trains as one with weights does.
         """
         arrays, every = comparable(columns), np.arange(len(columns))
         hashes = row_hashes([*arrays.values(), *_by_column(targets), *others])
         _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
         originals = np.where(self._keys(arrays, targets) != 0, firsts[places], every)
         order = np.lexsort([*(arrays[place] for place in self.places[:1]), *_by_column(targets)])
-        return order[originals[order] == order], originals
+        return np.random.default_rng(0).permutation(order[originals[order] == order]), originals
 
     def _keys(self, arrays: dict[int, Array], targets: Array) -> Array:
         keys = row_hashes([*(arrays[place] for place in self.places), *_by_column(targets)])

@@ -42,7 +42,7 @@ class Problem:
     columns: Columns
     target: Target
     weights: Array  # Copies have none, and the row that stands for them has theirs.
-    rows: Array  # Those to learn from.
+    rows: Array  # Those to learn from, in random order.
     notices: tuple[Notice, ...]
     class_factors: Array  # The class weights, which `weights` include. One value for quantities.
     copies: CopyFinder
