@@ -130,7 +130,7 @@ def _result(
     if np.isfinite(errors).all():
         shown = relative if tolerance.relative.any() and np.isfinite(relative).all() else errors[:0]
         accuracy = MeasuredAccuracy(box.low, box.high, errors, shown, found.n_checked)
-        found.network._vouch_for(accuracy)
+        found.network._keep_accuracy(accuracy)
     return Approximation(
         network=found.network,
         max_error=float(errors.max()),

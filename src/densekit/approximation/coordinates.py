@@ -1,14 +1,16 @@
 """The scaled coordinates in which a network is fitted to a cheap function."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from densekit.approximation.layers import layers_of, mlp_of
 from densekit.approximation.relu_basis import EPSILON
 from densekit.approximation.sample_set import Proposal, SampleSet
 from densekit.approximation.scaling import Scaling, in_user_units, log_knees
 from densekit.approximation.tolerance import Tolerance
-from densekit.spec.architecture import Network
+from densekit.network import MLP
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 
 _WIDE_SPAN = 4  # A ratio of greatest to least, beyond which a logarithm is worth its layer.
 _TRIAL_POINTS = 2000
@@ -55,11 +57,11 @@ class Coordinates:
         rounding = 2 * known.best.rounding.max() if known.best else 0
         return float(max(EPSILON * self._tolerance.errors(sizes, known.values).max(), rounding))
 
-    def proposal(self, network: Network, training: Array) -> Proposal:
+    def proposal(self, layers: Sequence[LayerArrays], training: Array) -> Proposal:
         """Return a network of scaled values as one in f's own units."""
-        layers = in_user_units(layers_of(network), self._inputs, self._outputs)
-        width = network.architecture.layers[-1].n_inputs
-        return self._known.propose(mlp_of(layers, self._known.request.dtype), width, training)
+        wrapped = in_user_units(layers, self._inputs, self._outputs)
+        network = MLP._of(wrapped, self._known.request.dtype)
+        return self._known.propose(network, len(layers[-1].weights), training)
 
 
 def _output_knees(values: Array, tolerance: Tolerance) -> Array:

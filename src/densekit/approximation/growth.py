@@ -20,6 +20,7 @@ from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import drawn, layers_of
 from densekit.training.driver import Work
 from densekit.training.levenberg import FIRST_DAMPING, MAX_PARAMETERS, Descent
 
@@ -121,7 +122,7 @@ class Growth:
                     break
                 fit.damping = descent.damping
         fit.network, fit.step_seconds = descent.network, (time.monotonic() - start) / n_steps
-        errors = known.judge(self._coordinates.proposal(fit.network, rows))
+        errors = known.judge(self._coordinates.proposal(layers_of(fit.network), rows))
         fit.losses.append(descent.point.loss)
         fit.worst.append(errors.max())
         self._follow(errors)
@@ -165,10 +166,9 @@ class Growth:
 
 
 def _initial(architecture: Architecture, rng: np.random.Generator) -> Network:
-    """Biases are drawn too: with none, every unit would bend at the centre of the domain."""
-    parameters = {}
-    for number, layer in enumerate(architecture.layers):
-        spread = 0.5 / math.sqrt(layer.n_inputs + 1)
-        for name, shape in layer.shapes().items():
-            parameters[f"layer{number}.{name}"] = rng.normal(0, spread, shape)
-    return Network(architecture, parameters)
+    """Draw weights, and biases too: with none, every unit would bend at the domain's centre."""
+    return drawn(
+        architecture,
+        lambda layer, shape: rng.normal(0, 0.5 / math.sqrt(layer.n_inputs + 1), shape),
+        np.float64,
+    )

@@ -5,6 +5,7 @@ the number of nodes, to about 1e-13, and the mesh is made finer where the error 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import lstsq
@@ -14,8 +15,8 @@ from densekit.approximation.request import Obstacle
 from densekit.approximation.sample_set import SampleSet
 from densekit.formulas.activations import Activation, Sine
 from densekit.formulas.arrays import compute
-from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 from densekit.training.blas import blas_threads
 from densekit.training.driver import Work
 from densekit.training.jacobian import value_and_slope
@@ -98,8 +99,8 @@ def _solve(
     scaled: tuple[Array, Array, Array],
     aim: float,
     epsilon: float,
-) -> tuple[Network, float]:
-    """Return the network of ridge regression, and its largest error with an allowance for rounding.
+) -> tuple[Sequence[LayerArrays], float]:
+    """Return the layers of ridge regression, and their largest error, allowing for rounding.
 
     Wide units are nearly alike, and without the ridge they get huge weights that cancel.
     """
@@ -124,11 +125,8 @@ def _solve(
     targets = np.pad(weighted * y, ((0, len(sizes)), (0, 0)))
     solution = lstsq(matrix, targets, 1e-15, lapack_driver="gelsy")[0] / sizes[:, None]
     residuals = weighted * (abs(columns @ solution - y) + epsilon * abs(columns) @ abs(solution))
-    architecture = Architecture.chain([1, len(centres), y.shape[1]], activation)
-    arrays = weights[None], bias, solution[:-1], solution[-1]
-    return Network(
-        architecture, dict(zip(architecture.shapes, arrays, strict=True))
-    ), residuals.max()
+    layers = LayerArrays(weights[None], bias, activation), LayerArrays(solution[:-1], solution[-1])
+    return layers, residuals.max()
 
 
 def _remesh(nodes: Array, errors: Array, n_cells: int) -> Array:

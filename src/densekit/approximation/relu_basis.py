@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from densekit.approximation.layers import LayerArrays, mlp_of
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import Relu
 from densekit.network import MLP
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 from densekit.validation import numbers
 
 EPSILON = float(np.finfo(float).eps)
@@ -63,7 +63,7 @@ def polyline_network(knots: Array, values: Array, anchor: int, dtype: np.dtype[A
 def _network(knots: Array, facing: Array, bends: Array, level: Array, dtype: np.dtype[Any]) -> MLP:
     """level + Σ bend · relu(±(x − knot)). With weights of ±1, x − knot is exact even near 1e9."""
     hidden = LayerArrays(facing[None], -facing * knots, Relu())
-    return mlp_of([hidden, LayerArrays(bends, level)], dtype)
+    return MLP._of([hidden, LayerArrays(bends, level)], dtype)
 
 
 def _distinct_points(xs: Any, ys: Any) -> tuple[Array, Array, Array]:

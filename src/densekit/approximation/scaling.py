@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from densekit.approximation.layers import LayerArrays
 from densekit.formulas import Value, exp, log1p, select, sqrt, tanh
 from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 
 _FAR = 100  # In units of scale. Beyond, folding a centre into a bias would cost too many digits.
 _STRAIGHT = 2.0**-17  # Up to here, asinh and sinh are straight to 1e-11.
@@ -78,7 +78,7 @@ def _warped(values: Array, knee: Array) -> Array:
 
 
 def in_user_units(
-    layers: list[LayerArrays], inputs: Scaling, outputs: Scaling, picks: Array | None = None
+    layers: Sequence[LayerArrays], inputs: Scaling, outputs: Scaling, picks: Array | None = None
 ) -> list[LayerArrays]:
     """Wrap a network of scaled values, whose last layer is linear, in the two scalings.
 

@@ -34,7 +34,8 @@ from densekit.dropin.state import (
     saved_attributes,
     traced_functions,
 )
-from densekit.dropin.weights import LINKS, ForwardPass, IdentityCache, by_layer
+from densekit.dropin.weights import LINKS, IdentityCache, coefs_and_intercepts, runners_of
+from densekit.engine.cpu.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
@@ -174,7 +175,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise
 
     def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> TrainResult:
-        problem = self._pose(given, validation, incremental)
+        problem = self._solver_input(given, validation, incremental)
         if self.solver in _STOCHASTIC:
             own = vars(self)
             history = History(**{name: own[name] for name in _COUNTERS if name in own})
@@ -193,14 +194,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 own[name] = curve
             elif curve:
                 own[name] += curve
-        old, new = problem.network.parameters, solution.result.network.parameters
+        network = solution.result.network
+        old = problem.network.parameters
         if problem.incremental and all(values.flags.writeable for values in old.values()):
             # In place, so that a prediction between two calls has nothing to prepare again.
             for name, values in old.items():
-                values[...] = new[name]
-            new = old
-        self.coefs_, self.intercepts_ = by_layer(new)
-        self._forward()  # scikit-learn asks that predicting add no attribute.
+                values[...] = network.parameters[name]
+            network = problem.network
+        self.coefs_, self.intercepts_ = coefs_and_intercepts(network)
+        self._runners()  # scikit-learn asks that predicting add no attribute.
 
     def _options(self) -> SolverOptions:
         """Check the parameters, unless they are the very ones that were checked last."""
@@ -213,7 +215,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             self._checked.put(values, options)
         return options
 
-    def _pose(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Problem:
+    def _solver_input(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Problem:
         options = self._options()
         X, y = read_examples(self, *given[:2], reset=not hasattr(self, "n_features_in_"))
         weights = read_weights(given[2], X)
@@ -264,7 +266,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             architecture = Architecture.chain(sizes, as_activation(self.activation))
             gain = 2 if self.activation == "logistic" else 6
             return glorot_network(architecture, gain, rng.state, dtype)
-        network = self._forward().network
+        network = self._runners().member.network
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         if ends != (X.shape[1], n_outputs):
             raise InputError(
@@ -281,7 +283,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     def _prepared(self) -> IdentityCache:
         return IdentityCache()
 
-    def _forward(self) -> ForwardPass:
+    def _runners(self) -> Runners:
         try:
             sources = (
                 self.activation,
@@ -293,28 +295,28 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         except AttributeError:
             check_is_fitted(self, ["coefs_", "intercepts_", "out_activation_"])
             raise
-        forward: ForwardPass | None = self._prepared.get(sources)
-        if forward is None:
-            forward = ForwardPass(self)
-            if forward.is_shared:
-                self._prepared.put(sources, forward)
-        return forward
+        runners: Runners | None = self._prepared.get(sources)
+        if runners is None:
+            runners, shared = runners_of(self)
+            if shared:
+                self._prepared.put(sources, runners)
+        return runners
 
     def _outputs(self, X: Any) -> Array:
         """Return (rows, n_outputs_), after the output activation."""
-        forward = self._forward()
+        runners = self._runners()
         # One row is a matter of microseconds, so a plain array goes straight to a known runner.
         if type(X) is np.ndarray and "feature_names_in_" not in self.__dict__:
-            runner = forward.runners.get(X.dtype)
+            runner = runners.get(X.dtype)
             if runner and X.size and X.shape[1:] == (runner.n_inputs,):
                 return runner(X, self.n_jobs)
         X = read_rows(self, X)
-        return forward.runner(X.dtype)(X, self.n_jobs)
+        return runners[X.dtype](X, self.n_jobs)
 
     @property
     def network_(self) -> MLP:
         """The network before the output activation. It shares the arrays of `coefs_`."""
-        return MLP._from_network(self._forward().network)
+        return MLP._from_network(self._runners().member.network)
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
@@ -329,12 +331,12 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         names = source.get_params(deep=False).keys() & cls._parameter_constraints
         own = cls(**{name: getattr(source, name) for name in names})
         own.__dict__.update(attributes_from_sklearn(source))
-        own._forward()
+        own._runners()
         return own
 
     def to_sklearn(self) -> Any:
         """Return a copy as scikit-learn's class of the same name, which predicts the same."""
-        network = self._forward().network
+        network = self._runners().member.network
         activation = network.architecture.layers[0].activation.name
         if activation not in _SKLEARN_ACTIVATIONS:
             raise InputError(
@@ -353,7 +355,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return theirs
 
     def _to_record(self) -> Record:
-        member = self._forward().member
+        member = self._runners().member
         parameters = {name: getattr(self, name) for name in self._parameter_constraints}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = self.random_state.get_state()
@@ -378,11 +380,10 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             model.random_state.set_state(state)
         model._options()
         model.__dict__.update({k: v for k, v in details.attributes.items() if k in SAVED})
-        arrays = {name: np.array(values) for name, values in member.network.parameters.items()}
-        model.coefs_, model.intercepts_ = by_layer(arrays)
+        model.coefs_, model.intercepts_ = copy.deepcopy(coefs_and_intercepts(member.network))
         if details.optimizer:
             model._optimizer = LiveOptimizer(details.optimizer)
-        own = model._forward().member
+        own = model._runners().member
         if (own.network.architecture, own.link) != (member.network.architecture, member.link):
             raise InputError("its network does not match its parameters")
         return model

@@ -17,10 +17,10 @@ from densekit.dropin.base import BaseMLP
 from densekit.dropin.estimators import MLPClassifier, MLPRegressor
 from densekit.errors import InputError
 from densekit.formulas import maximum, minimum
-from densekit.formulas.activations import ACTIVATIONS, Activation, as_activation
-from densekit.network.scaling import after_scaling
-from densekit.spec.architecture import Architecture, Layer, Network
-from densekit.spec.details import DropInDetails, PipelineDetails, PipelineStep, Scaling
+from densekit.formulas.activations import as_activation
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.details import DropInDetails, PipelineDetails, PipelineStep
+from densekit.spec.editing import LayerArrays, layers_of, network_of
 from densekit.spec.record import Record
 
 _SCALERS = {k.__name__: k for k in (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)}
@@ -116,7 +116,7 @@ def _is_fitted_attribute(name: str) -> bool:
 
 def _after(network: Network, scaler: Any) -> Network:
     """Return the network that applies the scaler first."""
-    n_inputs = network.architecture.n_inputs
+    n_inputs, layers = network.architecture.n_inputs, layers_of(network)
     if scaler.n_features_in_ != n_inputs:
         raise InputError(
             f"The {type(scaler).__name__} has {scaler.n_features_in_} columns and the model "
@@ -124,16 +124,15 @@ def _after(network: Network, scaler: Any) -> Network:
         )
     if getattr(scaler, "clip", False):
         low, high = getattr(scaler, "feature_range", (-1, 1))
-        network = _behind(network, as_activation(lambda z: minimum(maximum(z, low), high)))
+        clip = as_activation(lambda z: minimum(maximum(z, low), high))
+        layers.insert(0, LayerArrays(np.eye(n_inputs), np.zeros(n_inputs), clip))
     centre, scale = (np.broadcast_to(each, n_inputs).astype(float) for each in _affine(scaler))
-    # Rounded to the network's type, the offset is subtracted exactly, and the rest can be folded.
-    offset = centre.astype(network.dtype)
-    if network.dtype == np.float64 or (abs(centre) <= _MOST_FOLDED_OFFSET * scale).all():
-        return after_scaling(network, Scaling(centre, scale))
-    network = after_scaling(network, Scaling(centre - offset, scale))
-    return after_scaling(
-        _behind(network, ACTIVATIONS["identity"]), Scaling(offset, np.ones(n_inputs))
-    )
+    front = []
+    if network.dtype != np.float64 and (abs(centre) > _MOST_FOLDED_OFFSET * scale).any():
+        # Rounded to the network's type, the offset is subtracted exactly, and the rest is folded.
+        offset = centre.astype(network.dtype)
+        front, centre = [LayerArrays(np.eye(n_inputs), -offset)], centre - offset
+    return network_of([*front, layers[0].after_scaling(centre, scale), *layers[1:]], network.dtype)
 
 
 def _affine(scaler: Any) -> tuple[Any, Any]:
@@ -147,15 +146,3 @@ def _affine(scaler: Any) -> tuple[Any, Any]:
         scale = scaler.scale_.astype(float)
         return -scaler.min_ / scale, 1 / scale
     return 0, scaler.scale_
-
-
-def _behind(network: Network, activation: Activation) -> Network:
-    """Put a layer first that only applies the activation to each input."""
-    n_inputs = network.architecture.n_inputs
-    layers = Layer(n_inputs, n_inputs, activation), *network.architecture.layers
-    architecture = Architecture(n_inputs, layers)
-    own = (network.parameters[name] for name in network.architecture.shapes)
-    arrays = [np.eye(n_inputs), np.zeros(n_inputs), *own]
-    return Network.of(
-        architecture, dict(zip(architecture.shapes, arrays, strict=True)), network.dtype
-    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from densekit.dropin._sklearn_compat import optimizer_of
-from densekit.dropin.weights import by_layer, by_name
+from densekit.dropin.weights import coefs_and_intercepts, named
 from densekit.formulas.expression import Formula, trace_users
 from densekit.spec.architecture import Network
 from densekit.spec.details import OptimizerState, TrainerState
@@ -109,7 +109,7 @@ def saved_attributes(model: Any) -> dict[str, Any]:
 def attributes_for_sklearn(model: Any, network: Network) -> dict[str, Any]:
     """Return copies of the fitted attributes that scikit-learn has too."""
     attributes = saved_attributes(model)
-    attributes["coefs_"], attributes["intercepts_"] = by_layer(network.parameters)
+    attributes["coefs_"], attributes["intercepts_"] = coefs_and_intercepts(network)
     for name in "validation_loss_curve_", "_sparse_labels":
         attributes.pop(name, None)
     return copy.deepcopy(attributes)
@@ -129,7 +129,7 @@ def attributes_from_sklearn(source: Any) -> dict[str, Any]:
             float(theirs.learning_rate_init),
             float(theirs.learning_rate),
             step=getattr(theirs, "t", 0),
-            moments=tuple(by_name(arrays[:depth], arrays[depth:]) for arrays in moments),
+            moments=tuple(named(arrays[:depth], arrays[depth:]) for arrays in moments),
         )
         attributes["_optimizer"] = LiveOptimizer(state)
     return attributes

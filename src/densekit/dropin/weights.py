@@ -1,13 +1,13 @@
 """Between `coefs_` and `intercepts_`, which users may assign or edit, and the engine's networks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from operator import is_
 from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.runner import Runners
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
@@ -15,6 +15,7 @@ from densekit.formulas.expression import trace
 from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array, Parameters
+from densekit.spec.editing import by_layer, by_name
 from densekit.spec.record import Member
 from densekit.validation import PRECISIONS, numbers, working_type
 
@@ -26,14 +27,23 @@ LINKS = {
 }
 
 
-def link_named(out_activation: str) -> Link:
-    return LINKS.get(out_activation) or Link(trace(as_activation(out_activation).value))
+def runners_of(model: Any) -> tuple[Runners, bool]:
+    """Return the runners of a model's network, and whether they share all of its arrays.
+
+    If an array had to be converted, they would miss later edits to it.
+    """
+    dtype, output = PRECISIONS.get(model.precision), model.out_activation_
+    network = _checked_network(model.coefs_, model.intercepts_, model.activation, dtype)
+    link = LINKS.get(output) or Link(trace(as_activation(output).value))
+    given = named(model.coefs_, model.intercepts_)
+    shared = all(np.may_share_memory(given[k], v) for k, v in network.parameters.items())
+    return Runners(Member(network, link), own_type=dtype is not None), shared
 
 
-def network_of(
-    coefs: Sequence[Any], intercepts: Sequence[Any], activation: ActivationLike, dtype: Any = None
+def _checked_network(
+    coefs: Sequence[Any], intercepts: Sequence[Any], activation: ActivationLike, dtype: Any
 ) -> Network:
-    """The result shares each array that is already contiguous and of the right type."""
+    """Return a network that shares each array that is contiguous and of the right type."""
     weights = [numbers(values, "coefs_") for values in coefs]
     biases = [numbers(values, "intercepts_") for values in intercepts]
     sizes = [values.shape[0] for values in weights[:1] if values.ndim]
@@ -49,52 +59,18 @@ def network_of(
     for attribute, arrays in ("coefs_", weights), ("intercepts_", biases):
         for number, values in enumerate(arrays):  # A product that skips zeros would hide a NaN.
             require_finite(values, f"{attribute}[{number}]", dtype)
-    parameters = {
-        name: np.require(values, dtype, ["C", "A"])
-        for name, values in by_name(weights, biases).items()
-    }
+    parameters = {k: np.require(v, dtype, ["C", "A"]) for k, v in named(weights, biases).items()}
     return Network(Architecture.chain(sizes, as_activation(activation)), parameters)
 
 
-def by_name(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Parameters:
-    return {
-        f"layer{number}.{name}": values
-        for number, pair in enumerate(zip(coefs, intercepts, strict=True))
-        for name, values in zip(("weights", "bias"), pair, strict=True)
-    }
+def named(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Parameters:
+    """Return scikit-learn's two lists as a network's parameters."""
+    return by_name({"weights": w, "bias": b} for w, b in zip(coefs, intercepts, strict=True))
 
 
-def by_layer(parameters: Mapping[str, Array]) -> tuple[list[Array], list[Array]]:
-    """The reverse of `by_name`."""
-    layers = range(len(parameters) // 2)
-    return (
-        [parameters[f"layer{number}.weights"] for number in layers],
-        [parameters[f"layer{number}.bias"] for number in layers],
-    )
-
-
-class ForwardPass:
-    """A model's network, with a runner for each dtype of X."""
-
-    def __init__(self, model: Any) -> None:
-        self.network: Network = network_of(
-            model.coefs_, model.intercepts_, model.activation, PRECISIONS.get(model.precision)
-        )
-        self.member = Member(self.network, link_named(model.out_activation_))
-        # False if an array had to be converted, in which case later edits to it would be missed.
-        self.is_shared = all(
-            np.may_share_memory(values, self.network.parameters[name])
-            for name, values in by_name(model.coefs_, model.intercepts_).items()
-        )
-        self.runners: dict[np.dtype[Any], Runner] = {}
-        self._fixed_precision = model.precision is not None
-
-    def runner(self, dtype: np.dtype[Any]) -> Runner:
-        if dtype not in self.runners:
-            own = self.network.dtype
-            working = working_type(own, own if self._fixed_precision else dtype)
-            self.runners[dtype] = Runner([self.member], working)
-        return self.runners[dtype]
+def coefs_and_intercepts(network: Network) -> tuple[list[Array], list[Array]]:
+    layers = by_layer(network.architecture, network.parameters)
+    return [each["weights"] for each in layers], [each["bias"] for each in layers]
 
 
 class IdentityCache:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.runner import Runners
 from densekit.engine.samples import Samples
-from densekit.formulas.losses import GivenGradient
+from densekit.formulas.losses import GivenGradient, Link
 from densekit.network.data import checked_gradient
-from densekit.spec.architecture import Architecture, Network
-from densekit.spec.arrays import Array
+from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.arrays import Array, Parameters
+from densekit.spec.editing import by_layer, by_name
 from densekit.spec.record import Member
 from densekit.training.objective import BATCH_SIZE, Objective
 from densekit.validation import numbers, working_type
 
-if TYPE_CHECKING:
-    from densekit.network.dense import Dense
+
+class ChainLayer(Protocol):
+    """What a chain reads of each of its layers."""
+
+    _spec: Layer
+    _arrays: Parameters
+    _link: Link
 
 
 class Gradients(NamedTuple):
@@ -44,31 +50,30 @@ class _Compiled:
         self.revision = _revision[0]
         self.seen = tuple((layer, layer._arrays) for layer in chain.layers)
         self.model = Member(chain._network(), chain.layers[-1]._link)
-        self.runners: dict[np.dtype[Any], Runner] = {}  # By the dtype of X.
-        self.calls: dict[np.dtype[Any], Callable[[Any, int | None], Array]] = {}
+        self.runners = Runners(self.model)
         self.idle_objectives: dict[tuple[Any, ...], Objective] = {}
 
 
 class Chain:
-    """The layers' own arrays are the truth: every call reads them as they are then."""
+    """Layers that are applied in turn. Every call reads their arrays as they are then."""
 
     _compiled: _Compiled | None = None
 
     @property
-    def layers(self) -> tuple[Dense, ...]:
+    def layers(self) -> Sequence[ChainLayer]:
         raise NotImplementedError
 
     @property
     def n_inputs(self) -> int:
-        return len(self.layers[0].weights)
+        return self.layers[0]._spec.n_inputs
 
     @property
     def n_outputs(self) -> int:
-        return int(self.layers[-1].weights.shape[1])
+        return self.layers[-1]._spec.n_outputs
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.layers[0].weights.dtype
+        return self.layers[0]._arrays["weights"].dtype
 
     @property
     def n_parameters(self) -> int:
@@ -82,18 +87,18 @@ class Chain:
         """
         compiled = self._compiled  # One row is a matter of microseconds.
         if compiled and compiled.revision is _revision[0] and type(X) is np.ndarray and X.ndim == 2:
-            call = compiled.calls.get(X.dtype)
-            if call:
-                return call(X, n_jobs)
+            runner = compiled.runners.get(X.dtype)
+            if runner is not None:
+                return runner.__call__(X, n_jobs)  # Quicker than calling the object.
         rows, leading = self._as_rows(X)
-        out = self._runner(rows.dtype)(rows, n_jobs)
+        out = self._current().runners[rows.dtype](rows, n_jobs)
         points = self.n_inputs == self.n_outputs == 1 and np.ndim(X) < 2
         return out.reshape(leading if points else (*leading, self.n_outputs))
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
         """Return ∂output/∂input, with shape (rows, n_outputs, n_inputs)."""
         rows, leading = self._as_rows(X)
-        slopes = self._runner(rows.dtype).jacobian(rows, n_jobs)
+        slopes = self._current().runners[rows.dtype].jacobian(rows, n_jobs)
         if self.layers[-1]._link.normalised:
             slopes = _through_softmax(self(rows, n_jobs)[:, :, None], slopes)
         return slopes.reshape(*leading, self.n_outputs, self.n_inputs)
@@ -104,20 +109,21 @@ class Chain:
         With G = ∂loss/∂outputs, of the outputs' shape, they are the gradients of that loss.
         """
         rows, gradient = self._raw_gradient(X, G, "G", n_jobs)
-        runner, sparse = self._runner(rows.dtype), hasattr(rows, "tocsr")
-        found = {
-            name: np.zeros(v.shape, runner.dtype) for name, v in self._arrays_by_name().items()
-        }
+        compiled = self._current()
+        runner, network = compiled.runners[rows.dtype], compiled.model.network
         if len(gradient):
-            found = self._parameter_gradients(
-                Samples.of(rows, gradient, None, runner.dtype), n_jobs
-            )
-        inputs = None if sparse else runner.input_gradient(rows, gradient, n_jobs)
-        return Gradients(
-            None if inputs is None else inputs.reshape(np.shape(X)),
-            [found[f"layer{number}.weights"] for number in range(len(self.layers))],
-            [found.get(f"layer{number}.bias") for number in range(len(self.layers))],
+            samples = Samples.of(rows, gradient, None, runner.dtype)
+            found = self._parameter_gradients(samples, n_jobs)
+        else:
+            found = {name: np.zeros_like(v, runner.dtype) for name, v in network.parameters.items()}
+        inputs, layers = None, by_layer(network.architecture, found)
+        if not hasattr(rows, "tocsr"):
+            inputs = runner.input_gradient(rows, gradient, n_jobs).reshape(np.shape(X))
+        weights, biases = (
+            [each["weights"] for each in layers],
+            [each.get("bias") for each in layers],
         )
+        return Gradients(inputs, weights, biases)
 
     def _raw_gradient(self, X: Any, G: Any, name: str, n_jobs: int | None) -> tuple[Any, Array]:
         """Return X and a gradient at the outputs as rows, that carried back through a softmax."""
@@ -164,26 +170,10 @@ class Chain:
             compiled = self._compiled = _Compiled(self)
         return compiled
 
-    def _runner(self, dtype: np.dtype[Any]) -> Runner:
-        compiled = self._current()
-        runner = compiled.runners.get(dtype)
-        if runner is None:
-            working = working_type(dtype, self.dtype)
-            runner = compiled.runners[dtype] = Runner([compiled.model], working)
-            compiled.calls[dtype] = runner.__call__
-        return runner
-
-    def _arrays_by_name(self) -> dict[str, Array]:
-        return {
-            f"layer{number}.{name}": values
-            for number, layer in enumerate(self.layers)
-            for name, values in layer._arrays.items()
-        }
-
     def _network(self) -> Network:
-        """The result shares the layers' arrays, and lacks a final softmax."""
-        specs = tuple(layer._spec for layer in self.layers)
-        return Network(Architecture(self.n_inputs, specs), self._arrays_by_name())
+        """Return the network without a final softmax. It shares the layers' arrays."""
+        architecture = Architecture(self.n_inputs, tuple(layer._spec for layer in self.layers))
+        return Network(architecture, by_name(layer._arrays for layer in self.layers))
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_compiled"}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from densekit.engine.cpu.memory import plain_array
+from densekit.engine.cpu.memory import plain_copy
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
@@ -16,6 +16,7 @@ from densekit.network.chain import Chain, note_new_arrays
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
+from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Member, Record
 from densekit.training.initialisers import initial_weights
 from densekit.validation import Seed, count, float_type, generator, numbers, working_type
@@ -52,7 +53,7 @@ class Dense(Chain):
 
     def _draw(self, rng: np.random.Generator, dtype: np.dtype[Any], *, first: bool) -> Self:
         weights = initial_weights(self._spec, rng, dtype, first=first)
-        self._arrays = {"weights": _copied(weights, "weights", self._spec, dtype)}
+        self._arrays = {"weights": plain_copy(weights)}
         if self._spec.bias:
             self._arrays["bias"] = np.zeros(self._spec.n_outputs, dtype)
         self._drawn = self._checksum()
@@ -83,6 +84,11 @@ class Dense(Chain):
         return cls._holding(spec, arrays, link)
 
     @classmethod
+    def _of(cls, layer: LayerArrays, dtype: np.dtype[Any]) -> Self:
+        """Copy an edited layer, with its bias."""
+        return cls.from_weights(layer.weights.astype(dtype), layer.bias, layer.activation)
+
+    @classmethod
     def _holding(cls, spec: Layer, arrays: dict[str, Array], link: Link = IDENTITY_LINK) -> Self:
         layer = cls.__new__(cls)
         layer._spec, layer._arrays, layer._link = spec, arrays, link
@@ -95,17 +101,10 @@ class Dense(Chain):
         plain = not architecture.front and not any(spec.blended for spec in architecture.layers)
         if not plain or link not in (IDENTITY_LINK, SOFTMAX_LINK):
             raise InputError("Only a network of plain dense layers can be an MLP.")
-        return [
-            cls._holding(
-                spec,
-                {
-                    name: np.require(network.parameters[f"layer{number}.{name}"], None, ["C", "W"])
-                    for name in spec.shapes()
-                },
-                link if number == len(architecture.layers) - 1 else IDENTITY_LINK,
-            )
-            for number, spec in enumerate(architecture.layers)
-        ]
+        parameters = {k: np.require(v, None, ["C", "W"]) for k, v in network.parameters.items()}
+        layers = list(map(cls._holding, architecture.layers, by_layer(architecture, parameters)))
+        layers[-1]._link = link
+        return layers
 
     @property
     def layers(self) -> tuple[Dense, ...]:
@@ -194,6 +193,4 @@ def _copied(values: Any, name: str, spec: Layer, dtype: np.dtype[Any]) -> Array:
     if array.shape != shape:
         raise InputError(f"{name} has shape {array.shape}, but this layer needs {shape}.")
     require_finite(array, name, dtype)
-    copy = plain_array(shape, dtype)
-    copy[...] = array
-    return copy
+    return plain_copy(array, dtype)

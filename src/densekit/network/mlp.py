@@ -22,6 +22,7 @@ from densekit.network.options import LossOptions, RunOptions, StepOptions, Valid
 from densekit.network.start import Start
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
+from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Record
 from densekit.validation import (
     PRECISIONS,
@@ -109,8 +110,13 @@ class MLP(Chain):
 
     @classmethod
     def _from_network(cls, network: Network, link: Link = IDENTITY_LINK) -> Self:
-        """The result shares the network's arrays."""
+        """Return an MLP that shares the network's arrays."""
         return cls.__new__(cls)._hold(Dense._layers_of(network, link))
+
+    @classmethod
+    def _of(cls, layers: Iterable[LayerArrays], dtype: np.dtype[Any]) -> Self:
+        """Chain copies of edited layers."""
+        return cls.from_layers(Dense._of(layer, dtype) for layer in layers)
 
     @classmethod
     def from_torch(cls, module: Any) -> Self:
@@ -238,10 +244,9 @@ class MLP(Chain):
 
     def _adopt(self, network: Network, losses: list[float], validation_losses: list[float]) -> None:
         self.loss_curve_, self.validation_loss_curve_ = losses, validation_losses
-        for number, layer in enumerate(self.layers):
-            layer._replace(
-                {key: network.parameters[f"layer{number}.{key}"] for key in layer._arrays}
-            )
+        arrays = by_layer(network.architecture, network.parameters)
+        for layer, own in zip(self.layers, arrays, strict=True):
+            layer._replace(own)
 
     def _show(
         self,
@@ -318,7 +323,7 @@ class MLP(Chain):
         layers = "".join(f"    {layer!r},\n" for layer in self.layers)
         return f"MLP(  # {self.n_parameters:,} parameters\n{layers})"
 
-    def _vouch_for(self, accuracy: MeasuredAccuracy | None) -> None:
+    def _keep_accuracy(self, accuracy: MeasuredAccuracy | None) -> None:
         """Keep a measurement for files and exports, for as long as the weights stay the same."""
         self._measured = (self._checksum(), accuracy) if accuracy else (0, None)
 
@@ -347,7 +352,7 @@ class MLP(Chain):
         net.validation_loss_curve_ = list(details.validation_loss_curve)
         net.layers[0]._input_scaling = details.input_scaling
         net._online = OnlineTrainer(details.optimizer) if details.optimizer else None
-        net._vouch_for(details.accuracy)
+        net._keep_accuracy(details.accuracy)
         return net
 
 

@@ -9,7 +9,7 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss, LossLike
 from densekit.formulas.optimizers import Adam, Sgd
-from densekit.spec.architecture import Architecture
+from densekit.spec.architecture import Architecture, layer_prefix
 from densekit.training.trainer import Recipe
 from densekit.validation import Seed, amount, choice, count
 
@@ -69,7 +69,7 @@ class StepOptions(NamedTuple):
                     f"frozen holds {number!r}. Use layer numbers from 0 to {depth - 1}, or "
                     "negative ones that count from the end."
                 )
-        prefixes = tuple({f"layer{number % depth}." for number in self.frozen})
+        prefixes = tuple({layer_prefix(number % depth) for number in self.frozen})
         if len(prefixes) == depth:
             raise InputError("frozen holds every layer. Leave at least one to train.")
         return [name for name in architecture.shapes if name.startswith(prefixes)]

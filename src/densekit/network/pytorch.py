@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
 
 from densekit.errors import InputError, UnavailableError
 from densekit.formulas import exp, minimum, select
@@ -11,6 +12,7 @@ from densekit.formulas.activations import ACTIVATIONS, ActivationLike, LeakyRelu
 from densekit.formulas.expression import Formula, trace
 from densekit.network.dense import Dense
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays, layers_of
 
 try:
     import torch
@@ -114,16 +116,15 @@ def _passes(module: Any) -> bool:
 
 def _before_norm(layer: Dense, place: str, norm: Any) -> Dense:
     """Return one layer for an affine one followed by batch normalisation."""
-    factor, shift = _affine(place, norm, layer.n_outputs)
-    bias = shift if layer.bias is None else layer.bias * factor + shift
-    return Dense.from_weights((layer.weights * factor).astype(layer.dtype), bias)
+    [arrays] = layers_of(layer._network())
+    return Dense._of(arrays.rescaled(*_affine(place, norm, layer.n_outputs)), layer.dtype)
 
 
 def _after_norm(layer: Dense, place: str, norm: Any) -> Dense:
     """Return one layer for batch normalisation followed by an affine one."""
-    factor, shift = _affine(place, norm, layer.n_inputs)
-    bias = shift @ layer.weights + (0 if layer.bias is None else layer.bias)
-    return Dense.from_weights((factor[:, None] * layer.weights).astype(layer.dtype), bias)
+    [arrays], (factor, shift) = layers_of(layer._network()), _affine(place, norm, layer.n_inputs)
+    # A sparse matrix, since a dense one would take the square of the inputs' number.
+    return Dense._of(arrays.after(LayerArrays(diags_array(factor), shift)), layer.dtype)
 
 
 def _affine(place: str, norm: Any, width: int) -> tuple[Array, Array]:

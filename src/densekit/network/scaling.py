@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.memory import plain_array
+from densekit.engine.cpu.memory import plain_copy
 from densekit.engine.samples import Inputs, Samples, SparseRows
 from densekit.errors import InputError
 from densekit.formulas.arrays import compute
@@ -27,6 +27,7 @@ from densekit.messages import warn
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
+from densekit.spec.editing import by_name, layers_of, network_of
 from densekit.spec.operations import loss_formula
 
 # The power of the targets' scale that each loss grows with. These depend on z − y alone.
@@ -192,7 +193,7 @@ class Standardisation:
         factors = [np.full((1, 1), 1 / self.loss_unit) for _ in architecture.layers]
         factors[-1] = (self.outputs.scale**2 / self.loss_units)[None]
         factors[0] = factors[0] / self.inputs.scale[:, None] ** 2
-        return {f"layer{number}.weights": factor for number, factor in enumerate(factors)}
+        return by_name({"weights": factor} for factor in factors)
 
 
 def output_start(architecture: Architecture, loss: Loss, targets: Array) -> Array:
@@ -240,26 +241,10 @@ def _scaled(values: Array, scaling: Scaling, dtype: np.dtype[Any]) -> Array:
     return scaled
 
 
-def after_scaling(network: Network, scaling: Scaling) -> Network:
-    """Return the network x → network((x − centre) / scale)."""
-    return _composed(network, scaling, Scaling(np.zeros(1), np.ones(1)))
-
-
 def _composed(network: Network, inputs: Scaling, outputs: Scaling) -> Network:
     """Return x → outputs.centre + outputs.scale · network((x − inputs.centre) / inputs.scale)."""
-    architecture, parameters = network.architecture, dict(network.parameters)
-    first, last = "layer0.", f"layer{len(architecture.layers) - 1}."
-    if (inputs.scale != 1).any():
-        parameters[first + "weights"] = parameters[first + "weights"] / inputs.scale[:, None]
-    if inputs.centre.any():
-        shift = np.einsum("i,io->o", inputs.centre, parameters[first + "weights"])
-        parameters[first + "bias"] = parameters[first + "bias"] - shift
-    if (outputs.scale != 1).any():
-        parameters[last + "weights"] = parameters[last + "weights"] * outputs.scale
-    if architecture.layers[-1].bias:
-        parameters[last + "bias"] = parameters[last + "bias"] * outputs.scale + outputs.centre
-    for name, values in parameters.items():
-        if values is not network.parameters[name]:
-            parameters[name] = plain_array(values.shape, network.dtype)
-            parameters[name][...] = values
-    return Network(architecture, parameters)
+    layers = layers_of(network)
+    layers[0] = layers[0].after_scaling(inputs.centre, inputs.scale)
+    layers[-1] = layers[-1].rescaled(outputs.scale, outputs.centre)
+    parameters = network_of(layers, network.dtype).parameters
+    return Network(network.architecture, {k: plain_copy(v) for k, v in parameters.items()})

@@ -22,6 +22,11 @@ from densekit.spec.limits import MAX_PARAMETERS
 _IDENTITY = ACTIVATIONS["identity"]
 
 
+def layer_prefix(number: int) -> str:
+    """Return what the names of a layer's parameters start with."""
+    return f"layer{number}."
+
+
 @dataclass(frozen=True)
 class Layer:
     """φ(z) with z = XW + b. If `blended`, z + a(φ(z) − z), with a learned a per unit."""
@@ -173,7 +178,7 @@ class Architecture:
         if self.front:
             shapes["scale"] = (self.layers[0].n_inputs,)
         for number, layer in enumerate(self.layers):
-            shapes |= {f"layer{number}.{name}": shape for name, shape in layer.shapes().items()}
+            shapes |= {layer_prefix(number) + name: shape for name, shape in layer.shapes().items()}
         return shapes
 
     @property

@@ -11,7 +11,7 @@ from densekit.formulas.activations import Activation, Identity, Relu
 from densekit.formulas.expression import Formula, Value, as_value, trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Loss
-from densekit.spec.architecture import Architecture, Block, Cosine, Layer
+from densekit.spec.architecture import Architecture, Block, Cosine, Layer, layer_prefix
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def operations_of(architecture: Architecture, dropout: bool = False) -> Operatio
     scale = Pointwise(offset, *_SCALE, parameter="scale") if front else None
     layers = []
     for number, layer in enumerate(architecture.layers):
-        prefix = f"layer{number}."
+        prefix = layer_prefix(number)
         bias = prefix + "bias" if layer.bias else None
         dropped = dropout and number < len(architecture.layers) - 1
         plain = layer.activation.rectifier and not (layer.blended or dropped)

@@ -7,9 +7,10 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Inputs
-from densekit.formulas.activations import ACTIVATIONS, Identity, Sine
+from densekit.formulas.activations import Identity, Sine
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays, drawn, layers_of, network_of
 from densekit.spec.record import Member
 
 # The variance of a weight times the layer's inputs. Activations that pass about half of their
@@ -35,7 +36,7 @@ def initial_weights(
 
 
 def spread_over_data(
-    drawn: Network, inputs: Inputs, n_rows: int, output_bias: Array, *, adaptive: bool
+    network: Network, inputs: Inputs, n_rows: int, output_bias: Array, *, adaptive: bool
 ) -> Network:
     """Adapt drawn weights to `inputs`, a standardised sample of `n_rows` rows.
 
@@ -45,29 +46,24 @@ def spread_over_data(
 
     `adaptive` says that the solver suits its steps to each weight, as all but plain SGD do.
     """
-    *hidden, last = drawn.architecture.layers
-    parameters = dict(drawn.parameters)
+    *hidden, last = layers_of(network)
     if hidden and not isinstance(hidden[0].activation, Identity):
-        weights, odd = parameters["layer0.weights"], np.arange(hidden[0].n_outputs) % 2 == 1
+        first, spec = hidden[0], network.architecture.layers[0]
+        odd = np.arange(spec.n_outputs) % 2 == 1
         # Units face both ways in turn, so that with one input their bends are evenly spaced.
-        facing = np.where((weights[0] > 0) == odd, 1, -1)
-        factors = facing * _steepening(hidden[0], weights, n_rows, adaptive)
-        weights = parameters["layer0.weights"] = weights * factors.astype(drawn.dtype)
-        if hidden[0].bias:
-            levels = (np.arange(len(odd)) + 0.5) / len(odd)
-            levels = np.where(odd, levels, 1 - levels)
-            parameters["layer0.bias"] = -_quantiles_of_sums(inputs, weights, levels)
-    prefix = f"layer{len(hidden)}."
-    parameters[prefix + "weights"] = parameters[prefix + "weights"] * _OUTPUT_SHRINK
-    if last.bias:
-        parameters[prefix + "bias"] = output_bias
-    return Network.of(drawn.architecture, parameters, drawn.dtype)
+        facing = np.where((first.weights[0] > 0) == odd, 1, -1)
+        factors = facing * _steepening(spec, first.weights, n_rows, adaptive)
+        weights = first.weights * factors.astype(network.dtype)
+        levels = (np.arange(len(odd)) + 0.5) / len(odd)
+        bias = -_quantiles_of_sums(inputs, weights, np.where(odd, levels, 1 - levels))
+        hidden[0] = first._replace(weights=weights, bias=bias)
+    last = last._replace(weights=last.weights * _OUTPUT_SHRINK, bias=output_bias)
+    return network_of([*hidden, last], network.dtype)
 
 
 def _quantiles_of_sums(inputs: Inputs, weights: Array, levels: Array) -> Array:
     """Return, for each unit, the quantile of its weighted sums that is at its level."""
-    layer = Layer(len(weights), len(levels), ACTIVATIONS["identity"], bias=False)
-    product = Network(Architecture(len(weights), (layer,)), {"layer0.weights": weights})
+    product = network_of([LayerArrays.linear(weights)._replace(has_bias=False)], weights.dtype)
     sums = Runner([Member(product)], weights.dtype)(inputs, 1).T.copy()
     sums.sort()
     units, last = np.arange(len(levels)), sums.shape[1] - 1
@@ -99,10 +95,9 @@ def glorot_network(
     architecture: Architecture, gain: float, rng: np.random.RandomState, dtype: Any
 ) -> Network:
     """Draw Glorot's uniform weights and biases, as scikit-learn does and in its order."""
-    parameters = {}
-    for number, layer in enumerate(architecture.layers):
+
+    def draw(layer: Layer, shape: tuple[int, ...]) -> Array:
         bound = math.sqrt(gain / (layer.n_inputs + layer.n_outputs))
-        for name, shape in layer.shapes().items():
-            drawn = rng.uniform(-bound, bound, shape)
-            parameters[f"layer{number}.{name}"] = drawn.astype(dtype, copy=False)
-    return Network(architecture, parameters)
+        return rng.uniform(-bound, bound, shape)
+
+    return drawn(architecture, draw, dtype)

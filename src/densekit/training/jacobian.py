@@ -18,6 +18,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import layers_of
 from densekit.training.driver import Work
 
 _BLOCK_ROWS = 1024
@@ -32,7 +33,7 @@ def flatten(network: Network) -> Array:
 
 
 def unflatten(architecture: Architecture, vector: Array) -> Network:
-    """The result shares the vector's memory."""
+    """Return the network of a vector from `flatten`. It shares the vector's memory."""
     shapes = architecture.shapes
     pieces = np.split(vector, list(accumulate(map(prod, shapes.values())))[:-1])
     return Network(
@@ -54,8 +55,8 @@ class ParameterJacobian:
     """J for a network of plain dense layers, with its columns in the order of `flatten`."""
 
     def __init__(self, network: Network, inputs: Inputs) -> None:
-        self._network, self._layers = network, network.architecture.layers
-        self._weights = [network.parameters[f"layer{i}.weights"] for i in range(len(self._layers))]
+        self._layers, self._arrays = network.architecture.layers, layers_of(network)
+        self._weights = [layer.weights for layer in self._arrays]
         self._inputs = (
             csr_array(inputs[:3], inputs.shape) if isinstance(inputs, SparseRows) else inputs
         )
@@ -137,10 +138,10 @@ class ParameterJacobian:
     def _forward(self, rows: slice) -> _Block:
         inputs, slopes, x = [], [], self._inputs[rows]
         x = np.array((x.toarray() if hasattr(x, "toarray") else x).T, float, order="C")
-        for number, layer in enumerate(self._layers):
-            z = self._weights[number].T @ x
-            if layer.bias:
-                z += self._network.parameters[f"layer{number}.bias"][:, None]
+        for layer in self._arrays:
+            z = layer.weights.T @ x
+            if layer.has_bias:
+                z += layer.bias[:, None]
                 x = np.concatenate([x, np.ones((1, x.shape[1]))])
             inputs.append(x)
             x, slope = compute(value_and_slope(layer.activation), z)

@@ -24,6 +24,7 @@ from densekit.formulas.functions import derivative, maximum
 from densekit.formulas.losses import IDENTITY_LINK, Loss, SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import layers_of
 from densekit.spec.record import Member
 from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending, Work, run
@@ -111,8 +112,8 @@ class Descent:
         total = weights.sum(dtype=float)
         self._shares = (weights / total)[:, None].repeat(architecture.n_outputs, axis=1)
         self._penalties = np.full(architecture.n_parameters, alpha / total)
-        for name, values in unflatten(architecture, self._penalties).parameters.items():
-            values *= name.endswith("weights")
+        for layer in layers_of(unflatten(architecture, self._penalties)):
+            layer.bias[:] = 0
         # Two networks are made once and overwritten: a step's start, and the point being tried.
         self._start, self._trial = flatten(network), flatten(network)
         self._start_network = unflatten(architecture, self._start)

@@ -3,13 +3,14 @@ import pytest
 import reference
 from scipy.stats import multivariate_normal
 
-from densekit.approximation.layers import layers_of, mlp_of
 from densekit.approximation.surrogate.bayesian import BayesianFit, random_start
 from densekit.approximation.surrogate.merging import merged
 from densekit.approximation.surrogate.radial import first_settings, fit_radial
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Identity
+from densekit.network import MLP
 from densekit.spec.architecture import Architecture
+from densekit.spec.editing import layers_of
 
 FLOAT = np.dtype(float)
 
@@ -81,6 +82,6 @@ def test_merged_networks_keep_their_outputs_and_their_order(radial):
         reference.random_network(reference.architecture_of(sizes, "silu"), FLOAT)
         for sizes in ([2, 4, 1], [2, 3, 5, 2, 1])
     )
-    network = mlp_of(merged([layers_of(shallow), radial.layers(), layers_of(deep)]), FLOAT)
+    network = MLP._of(merged([layers_of(shallow), radial.layers(), layers_of(deep)]), FLOAT)
     first, last = (reference.forward(n.architecture, n.parameters, X) for n in (shallow, deep))
     np.testing.assert_allclose(network(X), np.c_[first, radial.mean(X), last], atol=1e-9)

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densekit.approximation.layers import LayerArrays, layers_of
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays, layers_of
 from densekit.training.blas import blas_threads
 from densekit.training.driver import complete
-from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
+from densekit.training.jacobian import ParameterJacobian, unflatten
 from densekit.training.levenberg import FIRST_DAMPING, Descent
 from densekit.training.normal_equations import normal_equations
 
@@ -65,9 +65,8 @@ def random_start(
 ) -> PosteriorMode:
     """`shares` sum to 1, and divide the first layer's prior variance among the inputs."""
     variances = np.ones(architecture.n_parameters)
-    for name, values in unflatten(architecture, variances).parameters.items():
-        if name.endswith("weights"):
-            values *= shares[:, None] if name == "layer0.weights" else 1 / len(values)
+    for number, layer in enumerate(layers_of(unflatten(architecture, variances))):
+        layer.weights[:] = 1 / len(layer.weights) if number else shares[:, None]
     parameters = rng.normal(0, 0.7 * np.sqrt(variances))
     parameters[-architecture.layers[-1].n_inputs - 1 :] /= 10
     variances[-1] = _LAST_BIAS_VARIANCE
@@ -154,9 +153,7 @@ class BayesianFit:
 
 def _groups_of(architecture: Architecture) -> Array:
     """Return each parameter's group. Biases are in group 0, whose variances stay as they start."""
-    groups = unflatten(architecture, np.zeros(architecture.n_parameters))
-    n_inputs = architecture.n_inputs
-    groups.parameters["layer0.weights"][:] = np.arange(1, n_inputs + 1)[:, None]
-    for number in range(1, len(architecture.layers)):
-        groups.parameters[f"layer{number}.weights"][:] = n_inputs + number
-    return flatten(groups).astype(int)
+    groups, n_inputs = np.zeros(architecture.n_parameters), architecture.n_inputs
+    for number, layer in enumerate(layers_of(unflatten(architecture, groups))):
+        layer.weights[:] = n_inputs + number if number else np.arange(1, n_inputs + 1)[:, None]
+    return groups.astype(int)

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from densekit.approximation.layers import LayerArrays, mlp_of
 from densekit.approximation.scaling import Scaling, in_user_units
 from densekit.approximation.surrogate.bayesian import NetworkModel
 from densekit.approximation.surrogate.merging import merged
@@ -15,6 +14,7 @@ from densekit.formulas.activations import as_activation
 from densekit.network import MLP
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 from densekit.training.jacobian import flatten, unflatten
 
 _BLOCK_ROWS = 1024
@@ -85,16 +85,16 @@ class Surrogate:
         )
         networks = []
         for output, own in zip(self.outputs, np.split(places, len(transforms)), strict=True):
-            pick = LayerArrays(np.eye(len(firsts))[:, own], np.zeros(len(own)))
+            pick = LayerArrays.linear(np.eye(len(firsts))[:, own])
             for model in output.models:
                 first, *rest = model.layers()
                 networks.append([first.after(pick), *rest])
         *hidden, last = merged(networks)
         means = block_diag(*(output.weights[:, None] for output in self.outputs))
-        layers = [*hidden, LayerArrays(means, np.zeros(len(transforms))).after(last)]
+        layers = [*hidden, LayerArrays.linear(means).after(last)]
         outputs = Scaling.joined([each.output for each in transforms])
         picks = np.eye(self.n_inputs)[:, columns[firsts]]
-        return mlp_of(in_user_units(layers, inputs[firsts], outputs, picks), dtype)
+        return MLP._of(in_user_units(layers, inputs[firsts], outputs, picks), dtype)
 
     def std(self, X: Array, predicted: Array) -> Array:
         """Return the standard deviation of a new run at each point, (rows, outputs)."""

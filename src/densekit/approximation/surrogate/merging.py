@@ -1,11 +1,10 @@
 """Several networks of the same inputs as one network, which computes them side by side."""
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from densekit.approximation.layers import LayerArrays
 from densekit.approximation.surrogate.radial import ELU, SQUARE
 from densekit.formulas.activations import Activation, Silu
+from densekit.spec.editing import LayerArrays, side_by_side
 
 _LIFT = 256.0  # ELU is straight above zero, so it carries inputs up to this many deviations.
 
@@ -19,17 +18,18 @@ def merged(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
     radial = [i for i, layers in enumerate(networks) if layers[0].activation == SQUARE]
     others = [i for i in range(len(networks)) if i not in radial]
     # Each kind is merged first, so that its inputs and outputs are carried once.
-    kinds = [_side_by_side([networks[i] for i in kind]) for kind in (radial, others) if kind]
+    kinds = [_joined([networks[i] for i in kind]) for kind in (radial, others) if kind]
     if len(kinds) == 2:
         for activation in (ELU, SQUARE):
             carry, restore = _carrier(activation, len(kinds[1][0].weights))
             kinds[1] = [carry, kinds[1][0].after(restore), *kinds[1][1:]]
-    *hidden, last = _side_by_side(kinds)
+    *hidden, last = _joined(kinds)
     order = np.argsort([*radial, *others])
     return [*hidden, LayerArrays(last.weights[:, order], last.bias[order])]
 
 
-def _side_by_side(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
+def _joined(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
+    """Put networks side by side, carrying the outputs of the shallower ones to the end."""
     deepest = max(networks, key=len)
     padded = []
     for layers in networks:
@@ -37,13 +37,8 @@ def _side_by_side(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
             carry, restore = _carrier(layer.activation, len(layers[-1].bias))
             layers = [*layers[:-1], carry.after(layers[-1]), restore]
         padded.append(layers)
-    joined = []
-    for depth, parts in enumerate(zip(*padded, strict=True)):
-        blocks = [part.weights for part in parts]
-        weights = block_diag(*blocks) if depth else np.hstack(blocks)
-        bias = np.concatenate([part.bias for part in parts])
-        joined.append(LayerArrays(weights, bias, parts[0].activation))
-    return joined
+    depths = enumerate(zip(*padded, strict=True))
+    return [side_by_side(parts, same_inputs=depth == 0) for depth, parts in depths]
 
 
 def _carrier(activation: Activation, count: int) -> tuple[LayerArrays, LayerArrays]:
@@ -55,7 +50,7 @@ def _carrier(activation: Activation, count: int) -> tuple[LayerArrays, LayerArra
         return LayerArrays(each, lift, ELU), LayerArrays(each, -1 - lift)
     if activation == SQUARE:  # (x + 1)² − (x − 1)² = 4x
         carry = LayerArrays(np.tile(each, 2), np.repeat([1.0, -1.0], count), SQUARE)
-        return carry, LayerArrays(difference / 4, np.zeros(count))
+        return carry, LayerArrays.linear(difference / 4)
     assert activation == Silu()  # silu(x) − silu(−x) = x
     carry = LayerArrays(difference.T, np.zeros(2 * count), activation)
-    return carry, LayerArrays(difference, np.zeros(count))
+    return carry, LayerArrays.linear(difference)

@@ -14,11 +14,11 @@ from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from densekit.approximation.layers import LayerArrays
 from densekit.engine.samples import Samples
 from densekit.formulas import exp, select
 from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 from densekit.training.blas import blas_threads
 
 SQUARE = as_activation(lambda z: z * z)

@@ -42,6 +42,13 @@ def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     )
 
 
+def plain_copy(values: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    """Copy a parameter into a `plain_array`."""
+    copy = plain_array(values.shape, dtype or values.dtype)
+    copy[...] = values
+    return copy
+
+
 @dataclass(eq=False)
 class Matrix:
     """`slots` holds one or more copies of the layout: a parameter, then its optimiser state."""

@@ -23,6 +23,7 @@ from densekit.formulas.losses import IDENTITY_LINK
 from densekit.spec.arrays import Array
 from densekit.spec.operations import operations_of
 from densekit.spec.record import Member
+from densekit.validation import working_type
 
 _FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.
 _WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
@@ -236,3 +237,18 @@ class Runner:
             yield from backward
             place = {"width": width, "stride": n_outputs * width, "offset": output * width}
             yield Scatter()(source=gradient, factor=1, add=0, **place)
+
+
+class Runners(dict[np.dtype[Any], Runner]):
+    """One member's runners by the dtype of X, each made when it is first looked up.
+
+    They work in the wider of X's type and the network's or, if `own_type`, in the network's.
+    """
+
+    def __init__(self, member: Member, *, own_type: bool = False) -> None:
+        self.member, self._own_type = member, own_type
+
+    def __missing__(self, dtype: np.dtype[Any]) -> Runner:
+        own = self.member.network.dtype
+        self[dtype] = Runner([self.member], working_type(own, own if self._own_type else dtype))
+        return self[dtype]

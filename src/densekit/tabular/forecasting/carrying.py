@@ -5,17 +5,16 @@ small layers at the end multiply and add them. In a blended layer, each unit eit
 activation or passes its value on.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from densekit.formulas import log, maximum
-from densekit.formulas.activations import ACTIVATIONS, Activation, as_activation
-from densekit.spec.architecture import Architecture, Copy, Layer, Network
+from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
 from densekit.spec.details import Term, Trend
+from densekit.spec.editing import LayerArrays, layers_of, side_by_side, with_layers
 from densekit.spec.features import Curve, PerLevel
 from densekit.spec.record import Member, Quantities
 from densekit.tabular.regression import BOUNDED_EXP_LINK, BOUNDED_LINK
@@ -45,57 +44,32 @@ class TrendCarrier:
         self._pairs = block_diag(*(m for t in trend.terms for m in [1, *[pair] * (len(t) - 1)]))
 
     def member(self, member: Member) -> Member:
-        network, count = member.network, len(self.features)
-        old, n_outputs = network.architecture, network.architecture.n_outputs
-        layers = _Layers()
-        for number, layer in enumerate(old.layers):
-            weights, bias = (network.parameters[f"layer{number}.{n}"] for n in ("weights", "bias"))
-            is_last = number == len(old.layers) - 1
-            activation = (
-                as_activation(lambda z: member.link.formula(z)) if is_last else layer.activation
-            )
-            applies = np.arange(len(bias) + count) < len(bias)
-            layers.add(block_diag(weights, np.eye(count)), bias, activation, applies)
-        same, sums = np.eye(n_outputs), self._sums
+        count, n_outputs = len(self.features), member.network.architecture.n_outputs
+        *hidden, last = layers_of(member.network)
+        link = as_activation(lambda z: member.link.formula(z))
+        layers = [
+            _carrying(each, np.eye(count)) for each in (*hidden, last._replace(activation=link))
+        ]
+        same, scale = np.eye(n_outputs), np.diag(self._remainder.scale)
         if self._is_squared.any():
-            applies = np.append(np.zeros(n_outputs), self._is_squared)
-            layers.add(block_diag(same, self._pairs), (), _SQUARE, applies)
-        scale = np.diag(self._remainder.scale)
+            blend = np.append(np.zeros(n_outputs), self._is_squared)
+            pairs = LayerArrays.linear(block_diag(same, self._pairs))
+            layers.append(pairs._replace(activation=_SQUARE, blend=blend))
         if self._multiplies:
-            applies = np.arange(2 * n_outputs) < n_outputs
-            layers.add(block_diag(scale, sums), self._remainder.centre, _LOG, applies)
-            layers.add(np.vstack([same, same]))
+            layers.append(_carrying(LayerArrays(scale, self._remainder.centre, _LOG), self._sums))
+            layers.append(LayerArrays.linear(np.vstack([same, same])))
         else:
-            layers.add(np.vstack([scale / self._target.scale, sums]))
-        front = (*old.front, Copy(old.n_inputs, count))
-        scales = {"scale": np.append(network.parameters["scale"], np.ones(count))}
-        parameters = {**network.parameters, **layers.parameters, **scales}
-        architecture = Architecture(old.n_inputs + count, tuple(layers.layers), front)
-        carrying = Network.of(architecture, parameters, network.dtype)
+            layers.append(LayerArrays.linear(np.vstack([scale / self._target.scale, self._sums])))
+        network = with_layers(member.network, layers, n_added=count)
         return Member(
-            carrying, BOUNDED_EXP_LINK if self._multiplies else BOUNDED_LINK, member.weight
+            network, BOUNDED_EXP_LINK if self._multiplies else BOUNDED_LINK, member.weight
         )
 
 
-class _Layers:
-    def __init__(self) -> None:
-        self.layers: list[Layer] = []
-        self.parameters: dict[str, Array] = {}
-
-    def add(
-        self,
-        weights: Array,
-        bias: Array | Sequence[float] = (),
-        activation: Activation = ACTIVATIONS["identity"],
-        applies: Array | None = None,
-    ) -> None:
-        """`bias` is that of the first units. `applies` says which units use the activation."""
-        n_inputs, n_outputs = weights.shape
-        values = {"weights": weights, "bias": np.pad(bias, (0, n_outputs - len(bias)))}
-        if applies is not None:
-            values["blend"] = applies
-        self.parameters |= {f"layer{len(self.layers)}.{name}": v for name, v in values.items()}
-        self.layers.append(Layer(n_inputs, n_outputs, activation, blended=applies is not None))
+def _carrying(layer: LayerArrays, weights: Array) -> LayerArrays:
+    """Add linear units with these weights on further inputs."""
+    joined = side_by_side([layer, LayerArrays.linear(weights)])
+    return joined._replace(blend=np.arange(len(joined.bias)) < len(layer.bias))
 
 
 def _balanced(term: Term, unit: float) -> tuple[Curve | PerLevel, Curve | PerLevel]:
