@@ -1,13 +1,18 @@
-"""What densekit tells its users: notices, warnings, and the wording that messages share."""
+"""What densekit tells its users: notices, warnings, progress, and the wording that they share."""
 
+import math
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TextIO
 
 from densekit.errors import DensekitWarning
 
 _MOST_SENTENCES = 10  # In one warning.
+_SECONDS_BETWEEN_LINES = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,40 @@ def warn(text: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("densekit."):
         frame, level = frame.f_back, level + 1
     warnings.warn(text, DensekitWarning, stacklevel=level)
+
+
+@contextmanager
+def progress(
+    title: str = "", *, live: bool = False, log: TextIO | None = None
+) -> Iterator[Callable[..., None]]:
+    """Yield `show(done=None, text=title)`, which takes the share of the work that is done.
+
+    If `live` and standard error is a terminal, it draws a bar there. Otherwise it prints to `log`,
+    if there is one: the first text, the last, and one every half second.
+    """
+    if live and sys.stderr and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress, TimeElapsedColumn
+
+        columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(title, total=None)
+            yield lambda done=None, text=title: bar.update(
+                task, total=None if done is None else 1, completed=done, description=text
+            )
+        return
+    unprinted, due = "", -math.inf
+
+    def show(done: float | None = None, text: str = title) -> None:
+        nonlocal unprinted, due
+        unprinted = text
+        if log and time.monotonic() > due:
+            print(text, file=log, flush=True)
+            unprinted, due = "", time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    yield show
+    if log and unprinted:
+        print(unprinted, file=log, flush=True)
 
 
 def left_out(n_rows: int) -> tuple[Notice, ...]:

@@ -6,8 +6,6 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 
 import densekit as dk
-from densekit.network import fitting
-from densekit.training.loop import epochs
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3))
@@ -98,14 +96,14 @@ def test_a_seed_repeats_a_fit_on_dense_or_sparse_rows():
     assert not np.allclose(fitted(X, 2), fitted(X, 1), atol=1e-5)
 
 
-def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
-    def interrupted(*arguments):
-        yield from epochs(*arguments[:2], 150, arguments[3])
-        raise KeyboardInterrupt
+def test_ctrl_c_keeps_what_was_learnt():
+    def interrupt(net):
+        if len(net.loss_curve_) == 150:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(fitting, "epochs", interrupted)
+    net = dk.MLP([3, 24, 1], random_state=0)
     with pytest.warns(UserWarning, match="interrupted"):
-        net = dk.MLP([3, 24, 1], random_state=0).fit(X, Y, epochs=10**8, schedule="constant")
+        net.fit(X, Y, epochs=10**8, schedule="constant", callback=interrupt)
     assert np.mean((net(X)[:, 0] - Y) ** 2) < 0.3 * Y.var()
 
 

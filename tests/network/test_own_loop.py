@@ -11,7 +11,6 @@ from scipy import sparse, special
 
 import densekit as dk
 from densekit.formulas.activations import ACTIVATIONS
-from densekit.network import online
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(40, 3)), RNG.normal(size=(40, 2))
@@ -138,13 +137,13 @@ def test_many_steps_equal_a_fit_on_whole_batches(output, y, options, form):
     np.testing.assert_allclose(net.loss_curve_, expected.loss_curve_, rtol=1e-7)
 
 
-def test_a_loop_builds_one_trainer_for_each_loss(monkeypatch):
-    built, original = [], online.Trainer
-    monkeypatch.setattr(online, "Trainer", lambda *a, **k: built.append(a) or original(*a, **k))
-    net = network()
+def test_a_loop_builds_one_trainer_for_each_loss():
+    net, built = network(), set()
     for step in range(20):
         net.partial_fit(X[step:], Y[step:], loss=lambda z, y: abs(z - y), learning_rate=0.1**step)
+        built.add(net._online._trainer)
         net.partial_fit(X, output_gradient=Y)
+        built.add(net._online._trainer)
         net.layers[0].bias = np.zeros(20)
     assert len(built) == 2
 

@@ -8,7 +8,6 @@ from densekit.errors import DivergenceError
 from densekit.formulas.losses import LOSSES
 from densekit.training.driver import Ending
 from densekit.training.lbfgs import minimise
-from densekit.training.objective import Objective
 
 rng = np.random.default_rng(0)
 X, Y = rng.standard_normal((500, 5)), rng.standard_normal((500, 2))
@@ -41,16 +40,14 @@ def test_running_out_of_iterations_is_reported():
     assert found.losses[-1] == pytest.approx(loss_of(found.network))
 
 
-def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
-    evaluate, calls = Objective.__call__, iter(range(10))
+def test_ctrl_c_keeps_the_best_so_far():
+    calls = iter(range(8))
 
-    def interrupted(objective, parameters):
+    def interrupt(network, loss):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return evaluate(objective, parameters)
 
-    monkeypatch.setattr(Objective, "__call__", interrupted)
-    found = solve([5, 20, 2])
+    found = solve([5, 20, 2], on_step=interrupt)
     assert found.ending is Ending.INTERRUPTED
     assert found.losses[0] > found.losses[-1] == pytest.approx(loss_of(found.network))
 

@@ -9,7 +9,6 @@ from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOSSES
-from densekit.training import jacobian as jacobians
 from densekit.training.driver import Ending, complete
 from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
 from densekit.training.levenberg import minimise
@@ -34,9 +33,7 @@ def surface(n_rows, dtype=FLOAT):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("bias", [True, False])
-def test_products_with_the_jacobian_match_finite_differences(activation, bias, monkeypatch):
-    monkeypatch.setattr(jacobians, "_BLOCK_ROWS", 4)
-    monkeypatch.setattr(jacobians, "_VALUES_KEPT", 100)
+def test_products_with_the_jacobian_match_finite_differences(activation, bias):
     network = network_of([3, 4, 5, 2], activation, last="tanh", bias=bias)
     rng = np.random.default_rng(1)
     X, slopes, curvatures = rng.normal(size=(11, 3)), rng.normal(size=(11, 2)), rng.random((11, 2))
@@ -46,19 +43,18 @@ def test_products_with_the_jacobian_match_finite_differences(activation, bias, m
         return outputs(unflatten(network.architecture, start + move), X).ravel()
 
     J = np.column_stack([(moved(step) - moved(-step)) / 2e-7 for step in 1e-7 * np.eye(len(start))])
-    jacobian = ParameterJacobian(network, X)
+    jacobian = ParameterJacobian(network, X, block_rows=4, values_kept=100)
     gram = complete(jacobian.gram(curvatures))
     np.testing.assert_allclose(np.tril(gram), np.tril(J.T * curvatures.ravel() @ J), atol=1e-6)
     np.testing.assert_allclose(jacobian.pull_back(slopes), J.T @ slopes.ravel(), atol=1e-6)
 
 
-@pytest.mark.parametrize("small", [0, 400])
-@pytest.mark.parametrize("n_rows", [7, 60])
-def test_both_forms_of_the_normal_equations_match_the_explicit_matrix(n_rows, small, monkeypatch):
-    monkeypatch.setattr("densekit.training.normal_equations._SMALL", small)
-    network, rng = network_of([3, 5, 1]), np.random.default_rng(2)
+# Above 400 rows and parameters, another routine factorises the matrix.
+@pytest.mark.parametrize(("n_rows", "width"), [(7, 5), (60, 5), (410, 90), (460, 90)])
+def test_both_forms_of_the_normal_equations_match_the_explicit_matrix(n_rows, width):
+    network, rng = network_of([3, width, 1]), np.random.default_rng(2)
     X, slopes = rng.normal(size=(n_rows, 3)), rng.normal(size=(n_rows, 1))
-    curvatures, (added, pull) = rng.random((n_rows, 1)), rng.random((2, 26))
+    curvatures, (added, pull) = rng.random((n_rows, 1)), rng.random((2, 5 * width + 1))
     J = np.array([ParameterJacobian(network, X).pull_back(row[:, None]) for row in np.eye(n_rows)])
     matrix = J.T @ (curvatures * J) + np.diag(added)
 

@@ -1,13 +1,12 @@
 """`approximate`: checks its arguments, picks the method and words the result."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 
 from densekit.approximation.function import Box, Function, describe
 from densekit.approximation.measurement import relative_errors
@@ -17,6 +16,7 @@ from densekit.approximation.tolerance import Tolerance, margin, per_output
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, Identity, Relu, as_activation
+from densekit.messages import progress
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 from densekit.spec.details import MeasuredAccuracy
@@ -96,7 +96,14 @@ def approximate(
     tolerance = Tolerance.of(absolute, relative, function.n_outputs)
     function.nonzero = (tolerance.absolute == 0) & (tolerance.relative > 0)
 
-    with _progress(verbose, function, tolerance) as report:
+    goal = f" (tolerance {tolerance.level:g})" if tolerance.level else ""
+    goal = goal if tolerance.is_uniform else " times the tolerance"
+
+    def report(width: int, error: float) -> None:
+        show(text=f"width {width}, error {error:.2e}{goal}, {function.n_evaluations:,} evaluations")
+
+    log = sys.stderr if verbose else None
+    with progress("sampling", live=verbose in (None, True), log=log) as show:
         request = Request(function, tolerance, dtype, width, rng, n_jobs, report)
         if box.dimensions == 1 and chosen in (None, Relu()):
             found = fit_polyline(request)
@@ -174,22 +181,3 @@ def _message(request: Request, found: SearchResult, converged: bool) -> str:
             f"The {goal} is not confirmed: {cause}."
         )
     return f"{text}, at {point}. The {goal} was not met: {cause}."
-
-
-@contextmanager
-def _progress(
-    verbose: bool | None, function: Function, tolerance: Tolerance
-) -> Iterator[Callable[[int, float], None]]:
-    """One changing line on a terminal; elsewhere, if asked for, a line for each report."""
-    goal = f" (tolerance {tolerance.level:g})" if tolerance.level else ""
-    goal = goal if tolerance.is_uniform else " times the tolerance"
-
-    def line(width: int, error: float) -> str:
-        return f"width {width}, error {error:.2e}{goal}, {function.n_evaluations:,} evaluations"
-
-    console = Console(stderr=True, highlight=False)
-    if verbose in (None, True) and (console.is_terminal or console.is_jupyter):
-        with console.status("sampling") as status:
-            yield lambda width, error: status.update(line(width, error))
-    else:
-        yield lambda width, error: console.print(line(width, error)) if verbose else None

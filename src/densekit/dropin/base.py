@@ -3,10 +3,10 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from densekit.dropin._sklearn_compat import (
@@ -23,18 +24,21 @@ from densekit.dropin._sklearn_compat import (
     validate_parameters,
 )
 from densekit.dropin.inputs import read_examples, read_rows, read_weights
-from densekit.dropin.problem import History, LazyRandomState, Problem, SolverOptions
+from densekit.dropin.problem import SolverOptions, TrainingProblem
 from densekit.dropin.solvers import Solution, solve_stochastic, solve_whole_batch
 from densekit.dropin.state import (
     FITTED,
+    LINKS,
     SAVED,
-    LiveOptimizer,
+    IdentityCache,
     attributes_for_sklearn,
     attributes_from_sklearn,
+    coefs_and_intercepts,
+    runners_of,
     saved_attributes,
     traced_functions,
 )
-from densekit.dropin.weights import LINKS, IdentityCache, coefs_and_intercepts, runners_of
+from densekit.dropin.stopping import History
 from densekit.engine.cpu.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
@@ -50,6 +54,7 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.training.driver import Ending
 from densekit.training.initialisers import glorot_network
 from densekit.training.loop import TrainResult
+from densekit.training.reuse import LiveOptimizer
 from densekit.validation import PRECISIONS, check_some_weight, count, has_validation_rows
 
 _STOCHASTIC = ("adam", "sgd")
@@ -175,7 +180,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise
 
     def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> TrainResult:
-        problem = self._solver_input(given, validation, incremental)
+        problem = self._training_problem(given, validation, incremental)
         if self.solver in _STOCHASTIC:
             own = vars(self)
             history = History(**{name: own[name] for name in _COUNTERS if name in own})
@@ -185,7 +190,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         self._adopt(problem, solution)
         return solution.result
 
-    def _adopt(self, problem: Problem, solution: Solution) -> None:
+    def _adopt(self, problem: TrainingProblem, solution: Solution) -> None:
         own: dict[str, Any] = self.__dict__
         own.setdefault("t_", 0)
         own.update(solution.attributes, n_layers_=len(problem.network.architecture.layers) + 1)
@@ -215,13 +220,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             self._checked.put(values, options)
         return options
 
-    def _solver_input(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Problem:
+    def _training_problem(
+        self, given: tuple[Any, ...], validation: Any, incremental: bool
+    ) -> TrainingProblem:
         options = self._options()
         X, y = read_examples(self, *given[:2], reset=not hasattr(self, "n_features_in_"))
         weights = read_weights(given[2], X)
         loss, self.n_outputs_ = self._learn_target(y, incremental)
         self._sparse_labels = hasattr(given[1], "toarray")
-        targets, rng = self._encode(y), LazyRandomState(self.random_state)
+        targets, rng = self._encode(y), cache(lambda: check_random_state(self.random_state))
         network = self._starting_network(X, self.n_outputs_, rng)
         per_class = self._class_weights(targets, weights, incremental)
 
@@ -243,7 +250,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 held = samples_of(X, self._encode(y), read_weights(validation[2], X))
             except ValueError as error:
                 raise InputError(f"The validation rows (X_val, y_val): {error}") from error
-        return Problem(
+        return TrainingProblem(
             options=options,
             network=network,
             loss=loss,
@@ -257,7 +264,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             mean_weight=mean_weight,
         )
 
-    def _starting_network(self, X: Any, n_outputs: int, rng: LazyRandomState) -> Network:
+    def _starting_network(self, X: Any, n_outputs: int, rng: Callable[[], Any]) -> Network:
         if not hasattr(self, "coefs_"):
             given = self.hidden_layer_sizes
             hidden = given if isinstance(given, Iterable) else [given]
@@ -265,7 +272,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             dtype = PRECISIONS.get(self.precision, X.dtype)
             architecture = Architecture.chain(sizes, as_activation(self.activation))
             gain = 2 if self.activation == "logistic" else 6
-            return glorot_network(architecture, gain, rng.state, dtype)
+            return glorot_network(architecture, gain, rng(), dtype)
         network = self._runners().member.network
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         if ends != (X.shape[1], n_outputs):

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import Link, Loss
@@ -52,22 +50,7 @@ class SolverOptions:
         return float(self.learning_rate_init) / float((n_rows_seen + 1) ** self.power_t)
 
 
-class LazyRandomState:
-    """scikit-learn's random stream, which an integer seed starts afresh in every call.
-
-    Seeding takes longer than training on one row, so it waits for the first draw.
-    """
-
-    def __init__(self, random_state: Any) -> None:
-        self._random_state = random_state
-
-    @cached_property
-    def state(self) -> np.random.RandomState:
-        state: np.random.RandomState = check_random_state(self._random_state)
-        return state
-
-
-class Problem(NamedTuple):
+class TrainingProblem(NamedTuple):
     """One call of `fit` or, if `incremental`, of `partial_fit`."""
 
     options: SolverOptions
@@ -78,17 +61,8 @@ class Problem(NamedTuple):
     validation: Samples | None  # From X_val and y_val.
     score: Callable[[Array, Array, Array | None], float]  # Of predictions, targets and weights.
     stratified: bool  # Whether rows are held out class by class.
-    rng: LazyRandomState
+    # scikit-learn's random stream. Seeding takes longer than training on one row, so it waits.
+    rng: Callable[[], np.random.RandomState]
     incremental: bool
     # With class weights, the weight of an average row. Otherwise each batch is averaged by itself.
     mean_weight: float | None
-
-
-@dataclass
-class History:
-    """The counters that go on from one call to the next, under scikit-learn's names."""
-
-    t_: int = 0
-    best_loss_: float | None = None
-    best_validation_score_: float | None = None
-    _no_improvement_count: int = 0

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.dropin.problem import History, Problem, SolverOptions
-from densekit.dropin.state import LiveOptimizer
-from densekit.dropin.stopping import LEAST_RATE, Plateau, Scorer, StepJudge, hold_out
-from densekit.engine.samples import Samples, SparseRows
+from densekit.dropin.problem import SolverOptions, TrainingProblem
+from densekit.dropin.stopping import LEAST_RATE, History, Plateau
+from densekit.engine.samples import SparseRows
 from densekit.errors import DivergenceError, InputError
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.messages import warn
@@ -21,6 +20,7 @@ from densekit.training import lbfgs, levenberg
 from densekit.training.divergence import check_against_constant, is_full_fit
 from densekit.training.driver import Ending
 from densekit.training.loop import Fit, TrainResult
+from densekit.training.reuse import LiveOptimizer
 from densekit.training.trainer import Recipe, Rows, Trainer
 
 _AUTO_BATCH_SIZE = 200
@@ -35,44 +35,33 @@ class Solution(NamedTuple):
 
 
 def solve_stochastic(
-    problem: Problem, history: History, optimizer: LiveOptimizer | None
+    problem: TrainingProblem, history: History, optimizer: LiveOptimizer | None
 ) -> Solution:
     """Run "adam" or "sgd", going on from the history and the optimiser of earlier calls."""
-    options = problem.options
-    rows, held = _split(problem)
-    rule = Plateau(problem, history, len(rows), None if held is None else Scorer(problem, held))
+    options, rule = problem.options, Plateau(problem, history)
     optimizer = _optimizer(problem, history, optimizer)
-    trainer = _trainer(problem, optimizer, len(rows))
-    fit = Fit(lambda: trainer, _epochs(problem, rows), rule)
+    trainer = _trainer(problem, optimizer, len(rule.rows))
+    fit = Fit(lambda: trainer, _epochs(problem, rule.rows), rule)
     try:
-        result = _run(problem, fit, rule, optimizer)
-        n_batches = math.ceil(len(rows) / trainer.recipe.batch_size)
-        _check(problem, result, rows, is_full_fit(options.max_iter, n_batches))
+        result = _train(problem, fit, rule, optimizer)
+        n_batches = math.ceil(len(rule.rows) / trainer.recipe.batch_size)
+        _check(problem, result, rule.rows, is_full_fit(options.max_iter, n_batches))
     except Exception:
         optimizer.forget()
         raise
-    optimizer.learning_rate = trainer.learning_rate
+    if trainer.learning_rate != optimizer.settings.learning_rate:
+        optimizer.settings = replace(optimizer.settings, learning_rate=trainer.learning_rate)
     if not (problem.incremental or options.warm_start):
         optimizer.release()
     attributes = vars(rule.history) | {"n_iter_": len(result.losses), "_optimizer": optimizer}
     if finite := [loss for loss in result.losses if math.isfinite(loss)]:
         attributes["loss_"] = finite[-1]
-    curves = {
-        "loss_curve_": result.losses,
-        "validation_scores_": None if held is None else rule.scores,
-        "validation_loss_curve_": None if held is None else rule.losses,
-    }
-    return Solution(result, attributes, curves)
+    return Solution(result, attributes, {"loss_curve_": result.losses, **rule.curves()})
 
 
-def _split(problem: Problem) -> tuple[Array, Samples | None]:
-    """Return the positions to train on, and the validation rows if there are any."""
-    if problem.validation is None and problem.options.early_stopping:
-        return hold_out(problem)
-    return np.arange(len(problem.samples), dtype=np.int64), problem.validation
-
-
-def _run(problem: Problem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer) -> TrainResult:
+def _train(
+    problem: TrainingProblem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer
+) -> TrainResult:
     try:
         result = fit.run(problem.network)
     except DivergenceError as error:
@@ -86,7 +75,7 @@ def _run(problem: Problem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer) ->
             curve.append(math.nan)
         network = Network(problem.network.architecture, best)
         message = f"{error} The best epoch before that is kept."
-        return TrainResult(network, fit.losses, Ending.FINISHED, rule.losses, message)
+        return TrainResult(network, fit.losses, Ending.FINISHED, message)
     if result.ending is Ending.INTERRUPTED or rule.stopped or problem.incremental:
         return result
     message = (
@@ -96,7 +85,7 @@ def _run(problem: Problem, fit: Fit, rule: Plateau, optimizer: LiveOptimizer) ->
     return replace(result, message=message)
 
 
-def _check(problem: Problem, result: TrainResult, rows: Array, is_full: bool) -> None:
+def _check(problem: TrainingProblem, result: TrainResult, rows: Array, is_full: bool) -> None:
     """A short fit may well be poor, but not one whose loss has stopped being finite."""
     blew_up = bool(result.losses) and math.isnan(result.losses[-1])
     if result.ending is Ending.FINISHED and (is_full or blew_up) and not problem.incremental:
@@ -108,23 +97,26 @@ def _check(problem: Problem, result: TrainResult, rows: Array, is_full: bool) ->
         check_against_constant(result.network, problem.loss, training, rate, full=strict)
 
 
-def _optimizer(problem: Problem, history: History, last: LiveOptimizer | None) -> LiveOptimizer:
+def _optimizer(
+    problem: TrainingProblem, history: History, last: LiveOptimizer | None
+) -> LiveOptimizer:
     """Return the last call's optimiser, or a new one, with the rate that this call starts at."""
     options, initial = problem.options, float(problem.options.learning_rate_init)
-    if last is None or last.solver != options.solver:
+    if last is None or last.settings.solver != options.solver:
         last = LiveOptimizer(OptimizerState(options.solver, initial, initial))
-    spent = last.learning_rate <= LEAST_RATE and not problem.incremental
+    old, rate, seed = last.settings, last.settings.learning_rate, last.settings.seed
+    spent = rate <= LEAST_RATE and not problem.incremental
     if options.schedule == "invscaling":
-        last.learning_rate = options.inverse_scaled_rate(history.t_)
-    elif options.schedule == "constant" or last.initial_rate != initial or spent:
-        last.learning_rate = initial
-    last.initial_rate = initial
-    if options.dropout and last.seed is None:
-        last.seed = int(problem.rng.state.randint(2**31 - 1))
+        rate = options.inverse_scaled_rate(history.t_)
+    elif options.schedule == "constant" or old.initial_rate != initial or spent:
+        rate = initial
+    if options.dropout and seed is None:
+        seed = int(problem.rng().randint(2**31 - 1))
+    last.settings = OptimizerState(options.solver, initial, rate, seed, old.step, old.moments)
     return last
 
 
-def _trainer(problem: Problem, optimizer: LiveOptimizer, n_rows: int) -> Trainer:
+def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) -> Trainer:
     options = problem.options
     recipe = Recipe(
         problem.loss,
@@ -141,6 +133,10 @@ def _trainer(problem: Problem, optimizer: LiveOptimizer, n_rows: int) -> Trainer
     trainer = optimizer.trainer(
         problem.network, recipe, n_rows, sparse=sparse, device=options.device, n_jobs=options.n_jobs
     )
+    trainer.learning_rate, trainer.seed = (
+        optimizer.settings.learning_rate,
+        optimizer.settings.seed or 0,
+    )
     trainer.mean_weight = problem.mean_weight
     return trainer
 
@@ -155,22 +151,23 @@ def _batch_size(options: SolverOptions, n_rows: int) -> int:
     return min(int(options.batch_size), n_rows)
 
 
-def _epochs(problem: Problem, rows: Array) -> Iterator[Rows]:
+def _epochs(problem: TrainingProblem, rows: Array) -> Iterator[Rows]:
     """Each epoch shuffles the order of the one before, as scikit-learn's does."""
     options = problem.options
     for _ in range(1 if problem.incremental else options.max_iter):
         if options.shuffle and len(rows) > 1:
-            rows = problem.rng.state.permutation(rows)
+            rows = problem.rng().permutation(rows)
         yield problem.samples, rows
 
 
-def solve_whole_batch(problem: Problem) -> Solution:
+def solve_whole_batch(problem: TrainingProblem) -> Solution:
     """Run "lbfgs" or "lm", which take all the rows in every step."""
     options = problem.options
     if options.dropout:
         raise InputError(f"solver={options.solver!r} takes no dropout. Use 'adam' or 'sgd'.")
     solve = _lbfgs if options.solver == "lbfgs" else _levenberg
-    result, attributes, rows = solve(problem)
+    limits = {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
+    result, attributes, rows = solve(problem, **limits)
     if not result.losses:
         raise KeyboardInterrupt  # It came before there was anything to keep.
     _check(problem, result, rows, is_full_fit(min(options.max_iter, options.max_fun)))
@@ -183,43 +180,30 @@ def solve_whole_batch(problem: Problem) -> Solution:
     return Solution(result, attributes | {"loss_": result.losses[-1]}, {})
 
 
-def _shared_options(options: SolverOptions) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
-
-
-def _lbfgs(problem: Problem) -> tuple[TrainResult, dict[str, Any], Array]:
-    """As in scikit-learn, this ignores `early_stopping` and leaves no curve."""
-    options = problem.options
+def _lbfgs(problem: TrainingProblem, **limits: Any) -> tuple[TrainResult, dict[str, Any], Array]:
+    """Run L-BFGS. As in scikit-learn, it ignores `early_stopping` and leaves no curve."""
+    options, samples = problem.options, problem.samples
     if problem.validation is not None:
         raise InputError("solver='lbfgs' takes no X_val. Use 'adam', 'sgd' or 'lm'.")
-    given = problem.network, problem.loss, problem.samples
-    result = lbfgs.minimise(
-        *given, **_shared_options(options), max_fun=options.max_fun, device=options.device
-    )
-    return result, {"n_iter_": len(result.losses) - 1}, np.arange(len(problem.samples))
+    limits |= {"max_fun": options.max_fun, "device": options.device}
+    result = lbfgs.minimise(problem.network, problem.loss, samples, **limits)
+    return result, {"n_iter_": len(result.losses) - 1}, np.arange(len(samples))
 
 
-def _levenberg(problem: Problem) -> tuple[TrainResult, dict[str, Any], Array]:
+def _levenberg(
+    problem: TrainingProblem, **limits: Any
+) -> tuple[TrainResult, dict[str, Any], Array]:
     """Return the result, the fitted attributes and the rows that were trained on."""
     options, samples = problem.options, problem.samples
     if options.device != "cpu":
         raise InputError(f"solver='lm' does not run on device={options.device!r}. Use 'cpu'.")
-    rows, held = _split(problem)
-    rule = StepJudge(problem, None if held is None else Scorer(problem, held))
+    rule = Plateau(problem, History())
+    samples = samples if len(rule.rows) == len(samples) else samples.take(rule.rows)
     result = levenberg.minimise(
-        problem.network,
-        problem.loss,
-        samples if len(rows) == len(samples) else samples.take(rows),
-        **_shared_options(options),
-        on_step=rule.should_stop,
+        problem.network, problem.loss, samples, **limits, on_step=rule.on_step
     )
-    attributes: dict[str, Any] = {"n_iter_": len(result.losses), "loss_curve_": result.losses}
-    best = rule.best.parameters()
-    attributes |= {
-        "validation_scores_": rule.scores if best else None,
-        "validation_loss_curve_": rule.losses if best else None,
-        "best_validation_score_": -rule.best.loss if best else None,
-    }
-    if best:
+    if best := rule.best.parameters():
         result = replace(result, network=Network(result.network.architecture, best))
-    return result, attributes, rows
+    attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses, **rule.curves()}
+    attributes["best_validation_score_"] = rule.history.best_validation_score_
+    return result, attributes, rule.rows

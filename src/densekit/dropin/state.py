@@ -1,15 +1,27 @@
-"""What a drop-in keeps between calls: its fitted attributes and its optimiser."""
+"""A drop-in's fitted attributes, to and from the engine's networks and scikit-learn's models."""
 
 import copy
-from dataclasses import replace
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import is_
 from typing import Any
 
+import numpy as np
+
 from densekit.dropin._sklearn_compat import optimizer_of
-from densekit.dropin.weights import coefs_and_intercepts, named
-from densekit.formulas.expression import Formula, trace_users
-from densekit.spec.architecture import Network
-from densekit.spec.details import OptimizerState, TrainerState
-from densekit.training.trainer import Recipe, Trainer
+from densekit.engine.cpu.runner import Runners
+from densekit.engine.samples import require_finite
+from densekit.errors import InputError
+from densekit.formulas.activations import ActivationLike, as_activation
+from densekit.formulas.expression import Formula, trace, trace_users
+from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
+from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array, Parameters
+from densekit.spec.details import OptimizerState
+from densekit.spec.editing import by_layer, by_name
+from densekit.spec.record import Member
+from densekit.training.reuse import LiveOptimizer
+from densekit.validation import PRECISIONS, numbers, working_type
 
 # The fitted attributes that a model file holds as they are.
 SAVED = (
@@ -32,64 +44,77 @@ SAVED = (
 )
 FITTED = ("coefs_", "intercepts_", *SAVED, "_optimizer")
 _FUNCTIONS = {"activation": 1, "loss": 2}  # With their numbers of inputs.
+LINKS = {
+    "identity": IDENTITY_LINK,
+    "exp": EXP_LINK,
+    "logistic": LOGISTIC_LINK,
+    "softmax": SOFTMAX_LINK,
+}
 
 
-class LiveOptimizer:
-    """An `OptimizerState` in use. While there is a trainer, that holds the step and the moments.
+def runners_of(model: Any) -> tuple[Runners, bool]:
+    """Return the runners of a model's network, and whether they share all of its arrays.
 
-    Keeping the trainer is what makes `partial_fit` on a few rows quick.
+    If an array had to be converted, they would miss later edits to it.
+    """
+    dtype, output = PRECISIONS.get(model.precision), model.out_activation_
+    network = _checked_network(model.coefs_, model.intercepts_, model.activation, dtype)
+    link = LINKS.get(output) or Link(trace(as_activation(output).value))
+    given = named(model.coefs_, model.intercepts_)
+    shared = all(np.may_share_memory(given[k], v) for k, v in network.parameters.items())
+    return Runners(Member(network, link), own_type=dtype is not None), shared
+
+
+def _checked_network(
+    coefs: Sequence[Any], intercepts: Sequence[Any], activation: ActivationLike, dtype: Any
+) -> Network:
+    """Return a network that shares each array that is contiguous and of the right type."""
+    weights = [numbers(values, "coefs_") for values in coefs]
+    biases = [numbers(values, "intercepts_") for values in intercepts]
+    sizes = [values.shape[0] for values in weights[:1] if values.ndim]
+    sizes += [values.size for values in biases]
+    needed = [*pairwise(sizes), *((size,) for size in sizes[1:])]
+    if not weights or [values.shape for values in weights + biases] != needed:
+        raise InputError(
+            f"coefs_ has shapes {[values.shape for values in weights]} and intercepts_ "
+            f"{[values.shape for values in biases]}. Each layer needs an (inputs, outputs) matrix "
+            "and an (outputs,) vector, and takes the outputs of the layer before it."
+        )
+    dtype = dtype or working_type(*(values.dtype for values in weights + biases))
+    for attribute, arrays in ("coefs_", weights), ("intercepts_", biases):
+        for number, values in enumerate(arrays):  # A product that skips zeros would hide a NaN.
+            require_finite(values, f"{attribute}[{number}]", dtype)
+    parameters = {k: np.require(v, dtype, ["C", "A"]) for k, v in named(weights, biases).items()}
+    return Network(Architecture.chain(sizes, as_activation(activation)), parameters)
+
+
+def named(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Parameters:
+    """Return scikit-learn's two lists as a network's parameters."""
+    return by_name({"weights": w, "bias": b} for w, b in zip(coefs, intercepts, strict=True))
+
+
+def coefs_and_intercepts(network: Network) -> tuple[list[Array], list[Array]]:
+    layers = by_layer(network.architecture, network.parameters)
+    return [each["weights"] for each in layers], [each["bias"] for each in layers]
+
+
+class IdentityCache:
+    """One value, kept while the objects that it was made from are the very same ones.
+
+    It comes out of a pickle or a deep copy empty.
     """
 
-    def __init__(self, state: OptimizerState) -> None:
-        self.solver, self.seed = state.solver, state.seed
-        self.initial_rate, self.learning_rate = state.initial_rate, state.learning_rate
-        self._step, self._moments = state.step, state.moments
-        self._trainer: Trainer | None = None
-        self._options: dict[str, Any] = {}
+    _entry: tuple[tuple[Any, ...], Any] = ((), None)  # Replaced whole, for the sake of threads.
 
-    def trainer(self, network: Network, recipe: Recipe, n_rows: int, **options: Any) -> Trainer:
-        """Return a trainer that holds the network and this state: the last one, if it suits."""
-        trainer = self._trainer
-        if trainer and options == self._options and _suits(trainer, network, recipe, n_rows):
-            trainer.learner.write(network.parameters)
-        else:
-            self.release()
-            trainer = Trainer(network, recipe, **options)
-            shapes = [{name: v.shape for name, v in each.items()} for each in self._moments]
-            if shapes and all(each == network.architecture.shapes for each in shapes):
-                trainer.load(TrainerState(dict(network.parameters), self._moments, self._step))
-            self._trainer, self._options, self._moments = trainer, options, ()
-        trainer.learning_rate, trainer.seed = self.learning_rate, self.seed or 0
-        return trainer
+    def get(self, sources: tuple[Any, ...]) -> Any:
+        known, value = self._entry
+        return value if len(known) == len(sources) and all(map(is_, known, sources)) else None
 
-    def state(self) -> OptimizerState:
-        step, moments = self._step, self._moments
-        if self._trainer:
-            held = self._trainer.state()
-            step, moments = held.step, held.moments
-        rates = self.initial_rate, self.learning_rate
-        return OptimizerState(self.solver, *rates, self.seed, step, moments)
-
-    def release(self) -> None:
-        """Take the state out of the trainer, and free its buffers."""
-        state = self.state()
-        self._trainer, self._step, self._moments = None, state.step, state.moments
-
-    def forget(self) -> None:
-        """Drop moments that a failed run has spoilt."""
-        self._trainer, self._step, self._moments = None, 0, ()
+    def put(self, sources: tuple[Any, ...], value: Any) -> None:
+        self._entry = sources, value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LiveOptimizer, (self.state(),)
-
-
-def _suits(trainer: Trainer, network: Network, recipe: Recipe, n_rows: int) -> bool:
-    learner, size = trainer.learner, trainer.recipe.batch_size
-    return (
-        min(size, n_rows) == recipe.batch_size
-        and trainer.recipe == replace(recipe, batch_size=size)
-        and (learner.architecture, learner.dtype) == (network.architecture, network.dtype)
-    )
+        return IdentityCache, ()
 
 
 def traced_functions(model: Any, *, only_unnamed: bool = False) -> dict[str, Formula]:

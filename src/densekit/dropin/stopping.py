@@ -1,12 +1,13 @@
 """scikit-learn's rule for the end of an epoch: stop, go on, or lower the learning rate."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from densekit.dropin.problem import History, Problem
+from densekit.dropin.problem import TrainingProblem
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
@@ -22,22 +23,34 @@ LEAST_RATE = 1e-6  # The adaptive schedule stops here.
 _RATE_CUT = 5
 
 
-def hold_out(problem: Problem) -> tuple[Array, Samples]:
-    """Split as scikit-learn does. Return the positions to train on, and the other rows."""
-    samples = problem.samples
+@dataclass
+class History:
+    """The counters that go on from one call to the next, under scikit-learn's names."""
+
+    t_: int = 0
+    best_loss_: float | None = None
+    best_validation_score_: float | None = None
+    _no_improvement_count: int = 0
+
+
+def _split(problem: TrainingProblem) -> tuple[Array, Samples | None]:
+    """Return the positions to train on, and any validation rows, as scikit-learn chooses them."""
+    samples, rows = problem.samples, np.arange(len(problem.samples), dtype=np.int64)
+    if problem.validation is not None or not problem.options.early_stopping:
+        return rows, problem.validation
     kept, held = train_test_split(
-        np.arange(len(samples), dtype=np.int64),
+        rows,
         test_size=problem.options.validation_fraction,
         stratify=samples.targets.astype(bool) if problem.stratified else None,
-        random_state=problem.rng.state,
+        random_state=problem.rng(),
     )
     return kept, samples.take(held)
 
 
-class Scorer:
+class _Scorer:
     """Scores parameters on validation rows as the estimator's `score` would: by accuracy or R²."""
 
-    def __init__(self, problem: Problem, samples: Samples) -> None:
+    def __init__(self, problem: TrainingProblem, samples: Samples) -> None:
         self.rows = samples, np.arange(len(samples), dtype=np.int64)
         if len(samples) < 2 or not samples.total_weight(self.rows[1]):
             raise InputError(
@@ -60,40 +73,59 @@ class Scorer:
 
 
 class Plateau:
-    """Counts the epochs without a gain, in its own copy of the `history`.
+    """Holds rows out, and counts the epochs without a gain in its own copy of the `history`.
 
-    `best` holds the parameters that earned the best validation score, as a negative loss.
+    `rows` are those left to train on. `best` holds the parameters that earned the best validation
+    score, as a negative loss.
     """
 
-    def __init__(
-        self, problem: Problem, history: History, n_rows: int, scorer: Scorer | None
-    ) -> None:
-        self.history = replace(history)
-        self.stopped = False
+    def __init__(self, problem: TrainingProblem, history: History) -> None:
+        self.rows, held = _split(problem)
+        self.history, self.best, self.stopped = replace(history), BestCheckpoint(), False
         self.scores: list[float] = []
         self.losses: list[float] = []
-        self.best = BestCheckpoint()
-        self._options, self._n_rows, self._scorer = problem.options, n_rows, scorer
-        self._n_epochs = 0
+        self._options, self._loss, self._n_epochs = problem.options, problem.loss, 0
+        self._scorer = None if held is None else _Scorer(problem, held)
         if problem.options.early_stopping:
             self.history.best_loss_ = None
-        if scorer and history.best_validation_score_ is not None:
+        if self._scorer and history.best_validation_score_ is not None:
             # The old score came from other rows or weights, so it cannot be the one to beat.
             self.history.best_validation_score_ = None
             parameters = dict(problem.network.parameters)
-            if self._validate(scorer, parameters) != history.best_validation_score_:
+            if self._validate(self._scorer, parameters) != history.best_validation_score_:
                 self.history._no_improvement_count = 0
 
+    def curves(self) -> dict[str, list[float] | None]:
+        """Return the validation curves as fitted attributes, which are None without such rows."""
+        curves = {"validation_scores_": self.scores, "validation_loss_curve_": self.losses}
+        return {name: curve if self._scorer else None for name, curve in curves.items()}
+
     def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        options, history = self._options, self.history
-        self._n_epochs += 1
-        history.t_ += self._n_rows
-        self._say(f"Iteration {self._n_epochs}, loss = {loss:.8f}")
-        gained = False
+        """Judge an epoch of "adam" or "sgd"."""
+        self.history.t_ += len(self.rows)
         if self._scorer:
             self.losses.append((yield from trainer.mean_loss(*self._scorer.rows)))
+        stalled = self._is_stalled(loss, ".8f", trainer.learner.read)
+        if self._options.schedule == "invscaling":
+            trainer.learning_rate = self._options.inverse_scaled_rate(self.history.t_)
+        if stalled:
+            self._leave_plateau(trainer)
+        return self.stopped
+
+    def on_step(self, network: Network, loss: float) -> bool:
+        """Judge a step of "lm", which watches its training loss by itself."""
+        if self._scorer:
+            self.losses.append(float(network_losses(network, self._loss, self._scorer.rows).sum()))
+        stalled = self._is_stalled(loss, ".8g", dict(network.parameters).copy)
+        return stalled and self._options.early_stopping
+
+    def _is_stalled(self, loss: float, style: str, read: Callable[[], Parameters]) -> bool:
+        options, history, gained = self._options, self.history, False
+        self._n_epochs += 1
+        self._say(f"Iteration {self._n_epochs}, loss = {loss:{style}}")
+        if self._scorer:
             best_score = -self.best.loss
-            self.scores.append(self._validate(self._scorer, trainer.learner.read()))
+            self.scores.append(self._validate(self._scorer, read()))
             self._say(f"Validation score: {self.scores[-1]:f}")
             gained = self.scores[-1] >= best_score + options.tol
         if not options.early_stopping:
@@ -101,13 +133,9 @@ class Plateau:
             gained = loss <= least - options.tol
             history.best_loss_ = min(least, loss)
         history._no_improvement_count = 0 if gained else history._no_improvement_count + 1
-        if options.schedule == "invscaling":
-            trainer.learning_rate = options.inverse_scaled_rate(history.t_)
-        if history._no_improvement_count > options.n_iter_no_change:
-            self._leave_plateau(trainer)
-        return self.stopped
+        return history._no_improvement_count > options.n_iter_no_change
 
-    def _validate(self, scorer: Scorer, parameters: Parameters) -> float:
+    def _validate(self, scorer: _Scorer, parameters: Parameters) -> float:
         score = scorer(parameters)
         self.best.offer(-score, lambda: parameters.copy)
         if self.best.snapshot:
@@ -133,33 +161,3 @@ class Plateau:
     def _say(self, line: str) -> None:
         if self._options.verbose:
             print(line)
-
-
-class StepJudge:
-    """The same early stopping for "lm", whose every step counts as an epoch."""
-
-    def __init__(self, problem: Problem, scorer: Scorer | None) -> None:
-        self.scores: list[float] = []
-        self.losses: list[float] = []
-        self.best = BestCheckpoint()
-        self._problem, self._scorer = problem, scorer
-        self._n_steps = self._n_without_gain = 0
-
-    def should_stop(self, network: Network, loss: float) -> bool:
-        options, parameters = self._problem.options, dict(network.parameters)
-        self._n_steps += 1
-        if options.verbose:
-            print(f"Iteration {self._n_steps}, loss = {loss:.8g}")
-        if self._scorer is None:
-            return False
-        score = self._scorer(parameters)
-        if options.verbose:
-            print(f"Validation score: {score:f}")
-        self.scores.append(score)
-        self.losses.append(
-            float(network_losses(network, self._problem.loss, self._scorer.rows).sum())
-        )
-        gained = score >= options.tol - self.best.loss
-        self._n_without_gain = 0 if gained else self._n_without_gain + 1
-        self.best.offer(-score, lambda: parameters.copy)
-        return options.early_stopping and self._n_without_gain > options.n_iter_no_change

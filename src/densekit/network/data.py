@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.samples import Samples, SparseRows, require_finite
+from densekit.engine.samples import Samples, require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Logistic
 from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Loss, as_loss
-from densekit.network.options import LossOptions, ValidationOptions
+from densekit.network.options import LossOptions
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.record import Member
-from densekit.training.trainer import Rows
 from densekit.validation import (
-    amount,
     check_sample_weight,
     check_some_weight,
-    has_validation_rows,
     numbers,
 )
 
@@ -125,31 +122,3 @@ def check_targets(y: Array, loss: Loss, n_outputs: int, name: str) -> None:
         raise InputError(
             f"{name}, row {row} holds {y[row, column]:g}, but {loss.name} needs {rule}."
         )
-
-
-def split(
-    network: Network,
-    loss: Loss,
-    samples: Samples,
-    options: ValidationOptions,
-    rng: np.random.Generator,
-) -> tuple[Array, Rows | None]:
-    """Return the rows to train on, and those to validate on."""
-    rows = np.arange(len(samples), dtype=np.int64)
-    if has_validation_rows(options.X_val, options.y_val):
-        given = checked_samples(
-            network, loss, options.X_val, numbers(options.y_val, "y_val"), None, "_val"
-        )
-        if not isinstance(given.inputs, SparseRows):
-            require_finite(given.inputs, "X_val", network.dtype)
-        return rows, (given, np.arange(len(given), dtype=np.int64))
-    if not options.early_stopping:
-        return rows, None
-    fraction = amount(options.validation_fraction, "validation_fraction", 1, zero=False)
-    counted = rng.permutation(rows if samples.weights is None else np.flatnonzero(samples.weights))
-    n_held = int(np.ceil(fraction * len(counted)))
-    if n_held == len(counted):
-        raise InputError(
-            f"{len(counted)} row(s) are too few to hold some out. Turn early_stopping off."
-        )
-    return np.sort(counted[n_held:]), (samples, np.sort(counted[:n_held]))

@@ -1,143 +1,233 @@
 """`MLP.fit`: standardises the rows, runs a solver, and folds the scaling back into the weights."""
 
 import math
-from dataclasses import dataclass, replace
+import sys
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from densekit.engine.learner import Factors
-from densekit.engine.samples import Samples, SparseRows
+from densekit.engine.samples import Samples, SparseRows, require_finite
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
-from densekit.messages import warn
-from densekit.network.data import split
+from densekit.messages import progress, warn
+from densekit.network.data import checked_samples
 from densekit.network.monitor import Monitor, Observer
-from densekit.network.options import ITERATIONS, RATES, RunOptions, StepOptions, ValidationOptions
-from densekit.network.scaling import Standardisation
-from densekit.network.start import Start, prepared, sample_of
+from densekit.network.options import ITERATIONS, RATES, StepOptions
+from densekit.network.scaling import Standardisation, input_scaling, output_start
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
 from densekit.training.divergence import beats_constant, check_against_constant, is_full_fit
 from densekit.training.driver import Ending
+from densekit.training.initialisers import spread_over_data
 from densekit.training.loop import Fit, TrainResult, epochs
 from densekit.training.schedules import SCHEDULES
-from densekit.training.stopping import EarlyStopping
-from densekit.training.trainer import Recipe, Rows, Trainer
-from densekit.validation import amount, choice, count, generator
+from densekit.training.trainer import Rows, Trainer
+from densekit.validation import Seed, amount, choice, count, generator, has_validation_rows, numbers
 
 _LEAST_EPOCHS, _LEAST_STEPS = 20, 2000  # What `epochs=None` stands for.
+_LEAST_ROWS, _MOST_ROWS, _MOST_VALUES = 256, 2048, 2**16  # Of the sample that sizes are judged by.
+_ORDINARY_SCALES = 1 / 8, 8  # Under an L2 penalty, inputs with such a spread keep their units.
 
 
-@dataclass(frozen=True)
-class NetworkFit:
-    """One call of `MLP.fit`."""
+class Start(NamedTuple):
+    """Where a fit begins: a network in the user's units."""
+
+    network: Network
+    is_drawn: bool  # The weights are random, so the data may replace them with better ones.
+    input_scaling: Scaling | None  # Set by a fit that began so.
+
+
+def _sample_of(samples: Samples, rows: Array) -> Array:
+    """Return some of the rows that carry weight. They are always the same ones."""
+    if samples.weights is not None:
+        rows = rows[samples.weights[rows] > 0]
+    inputs = samples.inputs
+    n_values = len(inputs.values) if isinstance(inputs, SparseRows) else inputs.size
+    size = int(np.clip(_MOST_VALUES * len(samples) / (n_values + 1), _LEAST_ROWS, _MOST_ROWS))
+    if len(rows) <= size:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False, shuffle=False))
+
+
+class Trained(NamedTuple):
+    """Where a fit ends, in the user's units."""
+
+    network: Network
+    losses: list[float]
+    validation_losses: list[float]
+    input_scaling: Scaling | None  # For later fits.
+
+
+class NetworkFit(NamedTuple):
+    """One call of `MLP.fit`, with its arguments under the same names."""
 
     step: StepOptions
-    run: RunOptions
-    validation: ValidationOptions
     observer: Observer | None
+    epochs: int | None
+    batch_size: int
+    schedule: str
+    early_stopping: bool
+    validation_fraction: float
+    X_val: Any
+    y_val: Any
+    patience: int
+    shuffle: bool
+    time_limit: float | None
+    verbose: bool
+    random_state: Seed
+    precision: str | None
 
-    def __call__(
-        self, start: Start, loss: Loss, samples: Samples
-    ) -> tuple[TrainResult, Scaling | None]:
-        """Return the result in the user's units, and the inputs' scaling for later fits."""
+    def train(self, start: Start, loss: Loss, samples: Samples) -> Trained:
         check_n_jobs(self.step.n_jobs)
+        if self.time_limit is not None:
+            amount(self.time_limit, "time_limit", zero=False)
+        patience = count(self.patience, "patience") if self.early_stopping else math.inf
         in_batches = choice(self.step.solver, "solver", [*RATES, *ITERATIONS]) in RATES
-        architecture, rng = start.network.architecture, generator(self.run.random_state)
+        architecture, rng = start.network.architecture, generator(self.random_state)
         frozen = self.step.frozen_parameters(architecture)
-        rows, held_out = split(start.network, loss, samples, self.validation, rng)
-        start, scaling = prepared(start, loss, samples, rows, self.step)
+        rows, held_out = self._split(start.network, loss, samples, rng)
+        start, scaling = self._adapted(start, loss, samples, rows)
         network, scaled = scaling.unfolded(start.network), scaling.samples(samples)
         if held_out:
             others, positions = held_out
             held_out = scaled if others is samples else scaling.samples(others), positions
 
         n_epochs, n_batches = self._length(len(rows), in_batches)
-        monitor = self._monitor(scaling, (scaled, rows), held_out, n_epochs)
-        if in_batches:
-            result = self._in_batches(network, scaled, rows, monitor, rng)
-        else:
-            training = scaled if len(rows) == len(scaled) else scaled.take(rows)
-            result = self._all_at_once(network, training, monitor)
+        sample = scaled, _sample_of(scaled, rows)
+        with progress(log=sys.stdout) as show:
+            shown = show if self.verbose else None
+            monitor = Monitor(scaling, sample, held_out, patience, n_epochs, shown, self.observer)
+            if in_batches:
+                result = self._in_batches(network, (scaled, rows), n_batches, monitor, rng)
+            else:
+                training = scaled if len(rows) == len(scaled) else scaled.take(rows)
+                result = self._all_at_once(network, training, monitor)
+        full = result.ending is Ending.FINISHED and is_full_fit(n_epochs, n_batches)
+        # Running the network on all the rows would take much of a short fit's time.
+        plainly_good = (
+            not full
+            and result.losses
+            and beats_constant(result.losses[-1], scaling.loss, (scaled, rows))
+        )
         if result.ending is Ending.INTERRUPTED:
             warn("Training was interrupted; the best weights so far are kept.")
-        elif not monitor.stopped_by_observer:
-            full = result.ending is Ending.FINISHED and is_full_fit(n_epochs, n_batches)
-            self._judge(result, scaling.loss, (scaled, rows), full, bool(start.input_scaling))
+        elif not (monitor.stopped_by_observer or plainly_good):
+            check_against_constant(
+                result.network,
+                scaling.loss,
+                (scaled, rows) if full else sample,
+                self.step.rate if in_batches else 0.0,
+                full=full,
+                standardised=bool(start.input_scaling),
+            )
 
         kept = {name: start.network.parameters[name] for name in frozen}  # Folding would round.
         trained = Network(architecture, {**scaling.folded(result.network).parameters, **kept})
-        losses = monitor.training_losses or [each * scaling.loss_unit for each in result.losses]
-        return TrainResult(trained, losses, result.ending, monitor.losses), start.input_scaling
+        losses = monitor.losses or [each * scaling.loss_unit for each in result.losses]
+        return Trained(trained, losses, monitor.validation_losses, start.input_scaling)
 
-    def _judge(
-        self, result: TrainResult, loss: Loss, training: Rows, full: bool, standardised: bool
-    ) -> None:
-        samples, rows = training
-        if not full:  # Running the network on all the rows would take much of a short fit's time.
-            if result.losses and beats_constant(result.losses[-1], loss, training):
-                return
-            rows = sample_of(samples, rows)
-        rate = self.step.rate if self.step.solver in RATES else 0.0
-        check_against_constant(
-            result.network, loss, (samples, rows), rate, full=full, standardised=standardised
+    def _split(
+        self, network: Network, loss: Loss, samples: Samples, rng: np.random.Generator
+    ) -> tuple[Array, Rows | None]:
+        """Return the rows to train on, and those to validate on."""
+        rows = np.arange(len(samples), dtype=np.int64)
+        if has_validation_rows(self.X_val, self.y_val):
+            y_val = numbers(self.y_val, "y_val")
+            given = checked_samples(network, loss, self.X_val, y_val, None, "_val")
+            if not isinstance(given.inputs, SparseRows):
+                require_finite(given.inputs, "X_val", network.dtype)
+            return rows, (given, np.arange(len(given), dtype=np.int64))
+        if not self.early_stopping:
+            return rows, None
+        fraction = amount(self.validation_fraction, "validation_fraction", 1, zero=False)
+        counted = rng.permutation(
+            rows if samples.weights is None else np.flatnonzero(samples.weights)
         )
+        n_held = math.ceil(fraction * len(counted))
+        if n_held == len(counted):
+            raise InputError(
+                f"{len(counted)} row(s) are too few to hold some out. Turn early_stopping off."
+            )
+        return np.sort(counted[n_held:]), (samples, np.sort(counted[:n_held]))
 
-    def _monitor(
-        self, scaling: Standardisation, training: Rows, held_out: Rows | None, n_epochs: int
-    ) -> Monitor:
-        options = self.validation
-        patience = count(options.patience, "patience") if options.early_stopping else math.inf
-        rule = EarlyStopping(held_out, patience) if held_out else None
-        sample = training[0], sample_of(*training)
-        return Monitor(scaling, sample, rule, n_epochs, self.run.verbose, self.observer)
+    def _adapted(
+        self, start: Start, loss: Loss, samples: Samples, rows: Array
+    ) -> tuple[Start, Standardisation]:
+        """Return the start, adapted to these rows if it may be, and the scaling to train in."""
+        network, inputs, options = start.network, start.input_scaling, self.step
+        architecture, from_data = network.architecture, start.is_drawn and not options.frozen
+        if inputs is None and not from_data:
+            return start, Standardisation.none(architecture, loss)
+        sample, sparse = (
+            samples.take(_sample_of(samples, rows)),
+            isinstance(samples.inputs, SparseRows),
+        )
+        if inputs is None or from_data:
+            if (
+                not sparse
+                and not np.abs(np.asarray(sample.inputs)).max() <= np.finfo(network.dtype).max
+            ):
+                require_finite(np.asarray(samples.inputs), "X", network.dtype)  # It names the row.
+            inputs = input_scaling(sample.inputs, architecture.layers[0].bias, network.dtype)
+        scaling = Standardisation.of(architecture, loss, inputs, sample.targets)
+        if from_data:
+            scaled = scaling.samples(sample)
+            bias = output_start(architecture, scaling.loss, scaled.targets)
+            adaptive = options.solver != "sgd"
+            network = spread_over_data(network, scaled.inputs, len(rows), bias, adaptive=adaptive)
+            start = Start(scaling.folded(network), False, inputs)
+        centre, scale = np.zeros_like(inputs.centre) if sparse else inputs.centre, inputs.scale
+        if options.solver in RATES and options.alpha:
+            # A step has one penalty for a whole layer, which cannot undo each column's scale.
+            least, most = _ORDINARY_SCALES
+            scale = np.where((least <= scale) & (scale <= most), 1.0, scale)
+        return start, replace(scaling, inputs=Scaling(centre, scale))
 
     def _length(self, n_rows: int, in_batches: bool) -> tuple[int, int]:
         """Return the number of epochs, and of steps in each."""
-        if not in_batches:
-            return self.run.epochs or ITERATIONS[self.step.solver], 1
-        n_batches = math.ceil(n_rows / count(self.run.batch_size, "batch_size"))
-        return self.run.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches)), n_batches
+        n_batches = math.ceil(n_rows / count(self.batch_size, "batch_size")) if in_batches else 1
+        if self.epochs is not None:
+            return count(self.epochs, "epochs"), n_batches
+        usual = max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches))
+        return ITERATIONS.get(self.step.solver, usual), n_batches
 
     def _in_batches(
         self,
         network: Network,
-        samples: Samples,
-        rows: Array,
+        training: Rows,
+        n_batches: int,
         monitor: Monitor,
         rng: np.random.Generator,
     ) -> TrainResult:
-        n_epochs, n_batches = self._length(len(rows), in_batches=True)
+        (samples, rows), architecture, scaling = training, network.architecture, monitor.scaling
+        recipe = self.step.recipe(architecture, scaling.loss, min(int(self.batch_size), len(rows)))
+        unit_inputs = Scaling(scaling.inputs.centre, np.ones(architecture.n_inputs))
+        penalties = replace(scaling, inputs=unit_inputs).penalties(architecture)
+        factors = {name: Factors(l2=float(each.max())) for name, each in penalties.items()}
+        recipe = replace(
+            recipe,
+            factors={**factors, **recipe.factors},
+            schedule=SCHEDULES[choice(self.schedule, "schedule", SCHEDULES)],
+            bfloat16=self.precision == "bfloat16",
+        )
         start = partial(
             Trainer,
             network,
-            self._recipe(network, len(rows), monitor.scaling),
-            n_steps=n_epochs * n_batches,
+            recipe,
+            n_steps=monitor.n_epochs * n_batches,
             seed=int(rng.integers(2**32)),
             sparse=isinstance(samples.inputs, SparseRows),
             device=self.step.device,
             n_jobs=self.step.n_jobs,
         )
-        rounds = epochs(samples, rows, n_epochs, rng if self.run.shuffle else None)
+        rounds = epochs(samples, rows, monitor.n_epochs, rng if self.shuffle else None)
         fit = Fit(start, rounds, monitor if monitor.is_needed else None)
-        return fit.run(network, self.run.time_limit)
-
-    def _recipe(self, network: Network, n_rows: int, scaling: Standardisation) -> Recipe:
-        architecture, batch_size = network.architecture, min(int(self.run.batch_size), n_rows)
-        recipe = self.step.recipe(architecture, scaling.loss, batch_size)
-        unit_inputs = Scaling(scaling.inputs.centre, np.ones(architecture.n_inputs))
-        penalties = replace(scaling, inputs=unit_inputs).penalties(architecture)
-        factors = {name: Factors(l2=float(each.max())) for name, each in penalties.items()}
-        return replace(
-            recipe,
-            factors={**factors, **recipe.factors},
-            schedule=SCHEDULES[choice(self.run.schedule, "schedule", SCHEDULES)],
-            bfloat16=self.run.precision == "bfloat16",
-        )
+        return fit.run(network, self.time_limit)
 
     def _all_at_once(self, network: Network, samples: Samples, monitor: Monitor) -> TrainResult:
         from densekit.training import lbfgs, levenberg  # They load SciPy.
@@ -158,7 +248,7 @@ class NetworkFit:
         shared: dict[str, Any] = {
             "alpha": amount(step.alpha, "alpha") and step.alpha * penalties * movable,
             "max_iter": monitor.n_epochs,
-            "time_limit": self.run.time_limit,
+            "time_limit": self.time_limit,
             "n_jobs": step.n_jobs,
             "on_step": monitor.on_step,
         }

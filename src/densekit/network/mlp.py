@@ -16,10 +16,9 @@ from densekit.formulas.losses import IDENTITY_LINK, Link, LossLike
 from densekit.network.chain import Chain
 from densekit.network.data import checked_samples, loss_and_network
 from densekit.network.dense import Dense, output_function
-from densekit.network.fitting import NetworkFit
+from densekit.network.fitting import NetworkFit, Start
 from densekit.network.online import OnlineTrainer, warn_of_raw_units
-from densekit.network.options import LossOptions, RunOptions, StepOptions, ValidationOptions
-from densekit.network.start import Start
+from densekit.network.options import LossOptions, StepOptions
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
 from densekit.spec.editing import LayerArrays, by_layer
@@ -190,43 +189,22 @@ class MLP(Chain):
         """
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
-        fit = NetworkFit(
-            StepOptions(
-                solver=solver,
-                learning_rate=learning_rate,
-                momentum=momentum,
-                weight_decay=weight_decay,
-                alpha=alpha,
-                dropout=dropout,
-                frozen=_as_tuple(frozen),
-                n_jobs=n_jobs,
-                device=device,
-            ),
-            RunOptions(
-                epochs=epochs,
-                batch_size=batch_size,
-                schedule=schedule,
-                shuffle=shuffle,
-                time_limit=time_limit,
-                random_state=random_state,
-                precision=precision,
-                verbose=verbose,
-            ),
-            ValidationOptions(early_stopping, validation_fraction, X_val, y_val, patience),
-            observer=None if callback is None else partial(self._show, callback),
-        )
+        given = locals() | {"frozen": _as_tuple(frozen)}
+        given["observer"] = None if callback is None else partial(self._show, callback)
+        given["step"] = StepOptions(*(given[name] for name in StepOptions._fields))
+        fit = NetworkFit(*(given[name] for name in NetworkFit._fields))
         y, model = numbers(y, "y"), self._current().model
         chosen, network = loss_and_network(model, y, LossOptions(loss, quantile, delta))
         start = self._start(network, precision)
         samples = checked_samples(start.network, chosen, X, y, sample_weight)
         before = model.network, self.loss_curve_, self.validation_loss_curve_
         try:
-            result, scaling = fit(start, chosen, samples)
+            result = fit.train(start, chosen, samples)
         except BaseException:
             self._adopt(*before)  # A callback has been shown other weights.
             raise
         self._adopt(result.network, result.losses, result.validation_losses)
-        self._online, self.layers[0]._input_scaling = None, scaling
+        self._online, self.layers[0]._input_scaling = None, result.input_scaling
         for layer in self.layers:
             layer._drawn = None
         return self

@@ -4,8 +4,7 @@ A step on a small network takes microseconds, so all that can be is checked once
 """
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,16 @@ from densekit.formulas.losses import IDENTITY_LINK, GivenGradient, Loss
 from densekit.messages import warn
 from densekit.network.data import check_targets, checked_gradient, checked_samples, loss_and_network
 from densekit.network.options import LossOptions, StepOptions
-from densekit.spec.architecture import Architecture, Network
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import FLOATS, Array
-from densekit.spec.details import OptimizerState, Scaling, TrainerState
+from densekit.spec.details import OptimizerState, Scaling
 from densekit.spec.record import Member
+from densekit.training.reuse import LiveOptimizer
 from densekit.training.trainer import Trainer
 from densekit.validation import Seed, amount, generator, numbers
 
 _STEPS_AHEAD = 256
-_MOST_TRAINERS = 4  # For a loop that takes turns with several losses.
+_SPARE_TRAINERS = 3  # For a loop that takes turns with several losses.
 _QUICK_VALUES = 8192  # Beyond this, a dot product would wake BLAS's threads.
 _LARGEST_SQUARE = 1e38
 _LARGE_INPUT = 100
@@ -39,32 +39,17 @@ def warn_of_raw_units(scaling: Scaling | None) -> None:
         )
 
 
-class _Purpose(NamedTuple):
-    """All that a trainer is built for, apart from its batch size."""
-
-    architecture: Architecture
-    dtype: np.dtype[Any]
-    loss: Loss
-    options: StepOptions
-    sparse: bool
-
-
 class OnlineTrainer:
-    """A network's optimiser state, and the trainers that have lately taken steps with it.
+    """Takes a network's steps, and keeps its optimiser. A pickle or a copy holds that alone."""
 
-    The trainer in use holds the state. A pickle or a copy holds the state alone.
-    """
+    _trainer: Trainer | None = None
+    _last_call: tuple[Any, ...] = ()  # All that the choice of the trainer depended on.
 
     def __init__(self, state: OptimizerState | None = None) -> None:
-        self._state = state
-        self._trainers: list[_Stepper] = []  # The last is in use.
-        self._last_call: tuple[Any, ...] = ()  # All that the choice of that trainer depended on.
+        self._optimizer = state and LiveOptimizer(state, _SPARE_TRAINERS)
 
     def state(self) -> OptimizerState | None:
-        if not self._trainers or not self._state:
-            return self._state
-        held = self._trainers[-1].trainer.state()
-        return replace(self._state, step=held.step, moments=held.moments)
+        return self._optimizer.state() if self._optimizer else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnlineTrainer, (self.state(),)
@@ -84,21 +69,21 @@ class OnlineTrainer:
         """
         X, y, weights = rows
         call = model, losses, options, type(X), y.dtype, y.shape[1:]
-        if call != self._last_call or (losses and callable(losses.loss)):
-            self._choose(model, X, y, losses, options, random_state)
+        trainer = self._trainer
+        if not trainer or call != self._last_call or (losses and callable(losses.loss)):
+            trainer = self._prepare(model, X, y, losses, options, random_state)
             self._last_call = call
-        stepper = self._trainers[-1]
-        samples = stepper.checked(X, y, weights)
-        if len(samples.targets) > stepper.n_rows:
-            self._choose(model, X, y, losses, options, random_state)
-            stepper = self._trainers[-1]
+        samples = self._checked(X, y, weights)
+        if len(samples.targets) > trainer.recipe.batch_size:
+            # Room to spare, so that batches of growing size need few new trainers.
+            trainer = self._prepare(model, X, y, losses, options, random_state, room=2)
         if learning_rate is None:
-            learning_rate = stepper.trainer.learning_rate
+            learning_rate = trainer.learning_rate
         elif type(learning_rate) is not float or not 0 < learning_rate < math.inf:
             learning_rate = amount(learning_rate, "learning_rate")  # A schedule may reach zero.
-        loss = stepper.step(samples, learning_rate)
+        loss = self._step(trainer, samples, learning_rate)
         if not math.isfinite(loss):
-            self._state, self._trainers, self._last_call = None, [], ()
+            self._optimizer = self._trainer = None
             raise DivergenceError(
                 "The loss or the weights would not be finite, so no step was taken and the "
                 f"optimiser starts afresh. Lower the learning rate ({learning_rate:g}), or scale "
@@ -106,7 +91,7 @@ class OnlineTrainer:
             )
         return loss
 
-    def _choose(
+    def _prepare(
         self,
         model: Member,
         X: Any,
@@ -114,67 +99,45 @@ class OnlineTrainer:
         losses: LossOptions | None,
         options: StepOptions,
         random_state: Seed,
-    ) -> None:
-        """Put a trainer that suits the call last in the list, holding the optimiser's state."""
+        room: int = 1,
+    ) -> Trainer:
+        """Check the call in full, and change to a trainer for `room` times as many rows."""
         loss, network = (
             loss_and_network(model, y, losses) if losses else (GivenGradient(), model.network)
         )
-        if not all(values.flags.writeable for values in network.parameters.values()):
-            raise InputError("The weights are read-only, as they are in a callback. Train a copy.")
         for name, values in network.parameters.items():
+            if not values.flags.writeable:
+                raise InputError(
+                    "The weights are read-only, as they are in a callback. Train a copy."
+                )
             require_finite(values, name, network.dtype)
-        n_rows = len(_checked_batch(network, loss, X, y, None))
-        wanted = _Purpose(network.architecture, network.dtype, loss, options, hasattr(X, "tocsr"))
-        known = [each for each in self._trainers if each.purpose == wanted]
-        if known and known[0].n_rows >= n_rows:
-            chosen = known[0]
-            chosen.network = network
-            if chosen is self._trainers[-1]:
-                return
-        else:
-            # Room to spare, so that batches of growing size need few new trainers.
-            chosen = _Stepper(network, wanted, 2 * n_rows if known else n_rows)
-        solver, state = "sgd" if options.solver == "sgd" else "adam", self.state()
-        if state is None or state.solver != solver:
+        n_rows = room * len(_checked_batch(network, loss, X, y, None))
+        recipe = options.recipe(network.architecture, loss, n_rows)
+        optimizer, solver = self._optimizer, "sgd" if options.solver == "sgd" else "adam"
+        if optimizer is None or optimizer.settings.solver != solver:
             seed = int(generator(random_state).integers(2**32))
             state = OptimizerState(solver, options.rate, options.rate, seed)
-        chosen.load(state)
-        self._state = replace(state, moments=())
-        others = [each for each in self._trainers if each not in known]
-        self._trainers = [*others[1 - _MOST_TRAINERS :], chosen]
-
-
-class _Stepper:
-    """A trainer for one loss and one set of options, on batches of up to `n_rows`."""
-
-    def __init__(self, network: Network, purpose: _Purpose, n_rows: int) -> None:
-        self.n_rows, self.purpose = n_rows, purpose
-        loss, options = purpose.loss, purpose.options
-        recipe = options.recipe(network.architecture, loss, n_rows)
-        self.trainer = Trainer(
-            network, recipe, sparse=purpose.sparse, device=options.device, n_jobs=options.n_jobs
+            optimizer = LiveOptimizer(state, _SPARE_TRAINERS)
+        sparse, device, n_jobs = hasattr(X, "tocsr"), options.device, options.n_jobs
+        trainer = optimizer.trainer(
+            network, recipe, n_rows, sparse=sparse, device=device, n_jobs=n_jobs
         )
-        self._loss, self._alpha, self._dtype = loss, recipe.alpha, network.dtype
-        self._summed = isinstance(loss, GivenGradient)
-        self._any_targets = loss.link == IDENTITY_LINK
+        if trainer is not self._trainer:
+            trainer.seed = optimizer.settings.seed or 0
+            self._plan(trainer)
+        self._optimizer, self._trainer = optimizer, trainer
+        self._network, self._loss, self._dtype = network, loss, network.dtype
+        self._summed, self._any_targets = not losses, loss.link == IDENTITY_LINK
         self._n_inputs, n_outputs = network.architecture.n_inputs, network.architecture.n_outputs
         self._target_shapes = [(n_outputs,), (1,)] if loss.link.normalised else [(n_outputs,)]
-        self.network = network
+        return trainer
 
-    def load(self, state: OptimizerState) -> None:
-        parameters = dict(self.network.parameters)
-        zeros = {name: np.zeros_like(values) for name, values in parameters.items()}
-        moments = state.moments or (zeros,) * self.trainer.recipe.optimizer.n_states
-        self.trainer.load(TrainerState(parameters, moments, state.step))
-        self.trainer.seed = state.seed or 0
-        self._plan()
-
-    def _plan(self) -> None:
-        steps = self._steps = self.trainer.coming_steps(_STEPS_AHEAD)
+    def _plan(self, trainer: Trainer) -> None:
+        steps = self._steps = trainer.coming_steps(_STEPS_AHEAD)
         self._columns = [steps[name] for name in ("rows", "loss_scale", "l2", "rate")]
-        self._first = self.trainer.step
+        self._first = trainer.step
 
-    def checked(self, X: Any, y: Array, weights: Any) -> Samples:
+    def _checked(self, X: Any, y: Array, weights: Any) -> Samples:
         """Take a small batch that is plainly good as it is, and check any other in full."""
         if weights is None and type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS:
             targets = np.ascontiguousarray(y[:, None] if y.ndim == 1 else y, self._dtype)
@@ -187,24 +150,21 @@ class _Stepper:
                 and np.vdot(targets, targets) < _LARGEST_SQUARE
             ):
                 if not self._any_targets:
-                    check_targets(targets, self._loss, self.network.architecture.n_outputs, "y")
+                    check_targets(targets, self._loss, self._network.architecture.n_outputs, "y")
                 return Samples(X, targets, None)
-        return _checked_batch(self.network, self._loss, X, y, weights)
+        return _checked_batch(self._network, self._loss, X, y, weights)
 
-    def step(self, samples: Samples, rate: float) -> float:
-        trainer, weights = self.trainer, samples.weights
-        place = trainer.step - self._first
-        if place == _STEPS_AHEAD:
-            self._plan()
-            place = 0
-        n_rows = len(samples.targets)
+    def _step(self, trainer: Trainer, samples: Samples, rate: float) -> float:
+        if trainer.step - self._first == _STEPS_AHEAD:
+            self._plan(trainer)
+        place, n_rows, weights = trainer.step - self._first, len(samples.targets), samples.weights
         share = 1 / (n_rows if weights is None else float(weights.sum(dtype=float)))
         sizes, loss_scales, penalties, rates = self._columns
-        sizes[place], rates[place] = n_rows, rate
-        loss_scales[place], penalties[place] = 1.0 if self._summed else share, self._alpha * share
+        sizes[place], rates[place], penalties[place] = n_rows, rate, trainer.recipe.alpha * share
+        loss_scales[place] = 1.0 if self._summed else share
         trainer.step += 1
         step = self._steps[place : place + 1]
-        return trainer.learner.step_in_place(self.network.parameters, samples, step)
+        return trainer.learner.step_in_place(self._network.parameters, samples, step)
 
 
 def _checked_batch(network: Network, loss: Loss, X: Any, y: Array, weights: Any) -> Samples:

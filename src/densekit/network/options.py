@@ -1,6 +1,5 @@
-"""The keyword arguments of `MLP.fit` and `MLP.partial_fit`, grouped by job and checked."""
+"""The keyword arguments that `MLP.fit` and `MLP.partial_fit` share, and their checks."""
 
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from densekit.formulas.losses import Loss, LossLike
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Architecture, layer_prefix
 from densekit.training.trainer import Recipe
-from densekit.validation import Seed, amount, choice, count
+from densekit.validation import amount, choice
 
 RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}  # The solvers that take steps on batches.
 ITERATIONS = {"lbfgs": 1000, "lm": 200}  # Those that take all rows at once.
@@ -73,34 +72,3 @@ class StepOptions(NamedTuple):
         if len(prefixes) == depth:
             raise InputError("frozen holds every layer. Leave at least one to train.")
         return [name for name in architecture.shapes if name.startswith(prefixes)]
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """How long a fit runs, and how it goes through the rows."""
-
-    epochs: int | None
-    batch_size: int
-    schedule: str
-    shuffle: bool
-    time_limit: float | None
-    random_state: Seed
-    precision: str | None
-    verbose: bool
-
-    def __post_init__(self) -> None:
-        if self.epochs is not None:
-            count(self.epochs, "epochs")
-        if self.time_limit is not None:
-            amount(self.time_limit, "time_limit", zero=False)
-
-
-@dataclass(frozen=True)
-class ValidationOptions:
-    """Which rows judge a fit, and whether they end it."""
-
-    early_stopping: bool
-    validation_fraction: float
-    X_val: Any
-    y_val: Any
-    patience: int

@@ -246,5 +246,7 @@ def _composed(network: Network, inputs: Scaling, outputs: Scaling) -> Network:
     layers = layers_of(network)
     layers[0] = layers[0].after_scaling(inputs.centre, inputs.scale)
     layers[-1] = layers[-1].rescaled(outputs.scale, outputs.centre)
-    parameters = network_of(layers, network.dtype).parameters
-    return Network(network.architecture, {k: plain_copy(v) for k, v in parameters.items()})
+    old, new = network.parameters, network_of(layers, network.dtype).parameters
+    return Network(
+        network.architecture, {k: v if v is old[k] else plain_copy(v) for k, v in new.items()}
+    )

@@ -54,7 +54,13 @@ class _Block(NamedTuple):
 class ParameterJacobian:
     """J for a network of plain dense layers, with its columns in the order of `flatten`."""
 
-    def __init__(self, network: Network, inputs: Inputs) -> None:
+    def __init__(
+        self,
+        network: Network,
+        inputs: Inputs,
+        block_rows: int = _BLOCK_ROWS,
+        values_kept: int = _VALUES_KEPT,
+    ) -> None:
         self._layers, self._arrays = network.architecture.layers, layers_of(network)
         self._weights = [layer.weights for layer in self._arrays]
         self._inputs = (
@@ -62,7 +68,7 @@ class ParameterJacobian:
         )
         self.n_parameters = sum(values.size for values in network.parameters.values())
         per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
-        self._rows_kept = _VALUES_KEPT // per_row
+        self._block_rows, self._rows_kept = block_rows, values_kept // per_row
         self._kept: dict[int, _Block] = {}
         self._whole: Array | None = None
 
@@ -129,8 +135,8 @@ class ParameterJacobian:
         return deltas
 
     def _blocks(self) -> Iterator[_Block]:
-        for start in range(0, self._inputs.shape[0], _BLOCK_ROWS):
-            block = self._kept.get(start) or self._forward(slice(start, start + _BLOCK_ROWS))
+        for start in range(0, self._inputs.shape[0], self._block_rows):
+            block = self._kept.get(start) or self._forward(slice(start, start + self._block_rows))
             if start < self._rows_kept:
                 self._kept[start] = block
             yield block

@@ -45,7 +45,7 @@ def minimise(
     The losses are that at the start, then that after each iteration.
 
     `alpha` may hold one number for each parameter, in the order of `flatten`, and `movable` says
-    in that order which may change. `on_step(network, loss)` ends the run by returning true.
+    in that order which may change. `on_step(network, loss)` ends the fit by returning true.
     """
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     uniform, penalties = (0.0, alpha) if isinstance(alpha, np.ndarray) else (alpha, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,8 +25,7 @@ class TrainResult:
     network: Network
     losses: list[float]  # The training loss in each round or iteration, with its penalty.
     ending: Ending
-    validation_losses: list[float] = field(default_factory=list)
-    message: str = ""  # Why a run that finished did not converge; empty if it did.
+    message: str = ""  # Why a fit that finished did not converge; empty if it did.
 
 
 class Fit:
@@ -52,8 +51,7 @@ class Fit:
     def run(self, untrained: Network, time_limit: float | None = None) -> TrainResult:
         """Train in this thread. The result holds `untrained` if Ctrl-C came before any step."""
         ending = run([self.work()], time_limit=time_limit)
-        validation_losses = self.rule.losses if self.rule else []
-        return TrainResult(self.network or untrained, self.losses, ending, validation_losses)
+        return TrainResult(self.network or untrained, self.losses, ending)
 
     def work(self) -> Work[None]:
         trainer = self._start()

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from densekit.spec.arrays import Parameters
 from densekit.training.driver import Work
-from densekit.training.trainer import Rows, Trainer
+from densekit.training.trainer import Trainer
 
 Snapshot = Callable[[], Parameters]  # Reads a copy of the parameters that was made earlier.
 
@@ -34,28 +34,7 @@ class BestCheckpoint:
 class StoppingRule(Protocol):
     """Judges each round of a `Fit`."""
 
-    losses: list[float]  # On the validation rows, after each round.
     best: BestCheckpoint  # While it is empty, the latest parameters are kept.
 
     def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
         """Judge the round that has just ended with this mean training loss."""
-
-
-@dataclass
-class EarlyStopping:
-    """Keeps the round with the least validation loss, and stops after `patience` without a gain."""
-
-    validation: Rows
-    patience: float = math.inf
-    losses: list[float] = field(default_factory=list)
-    best: BestCheckpoint = field(default_factory=BestCheckpoint)
-
-    def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        held_out = yield from trainer.mean_loss(*self.validation)
-        return self.judge(held_out, trainer.learner.snapshot)
-
-    def judge(self, validation_loss: float, take_snapshot: Callable[[], Snapshot]) -> bool:
-        """The same, for a caller who has measured the validation loss."""
-        self.losses.append(validation_loss)
-        self.best.offer(validation_loss, take_snapshot)
-        return self.best.n_since >= self.patience

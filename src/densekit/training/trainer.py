@@ -1,7 +1,7 @@
 """One network in training: turns a recipe and an order of rows into the engine's steps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +81,25 @@ class Trainer:
             bfloat16=recipe.bfloat16,
         )
         self.learner = create_learner(network, setup, device, n_jobs)
+        self._built_for = network.architecture, network.dtype, sparse, device, n_jobs
+
+    def suits(
+        self,
+        network: Network,
+        recipe: Recipe,
+        n_rows: float,
+        *,
+        sparse: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = 1,
+    ) -> bool:
+        """Whether it would take the same steps on `n_rows` as a new trainer of these arguments."""
+        size = self.recipe.batch_size
+        return (
+            min(size, n_rows) == recipe.batch_size
+            and self.recipe == replace(recipe, batch_size=size)
+            and self._built_for == (network.architecture, network.dtype, sparse, device, n_jobs)
+        )
 
     def state(self) -> TrainerState:
         """Copy out all that another trainer needs to go on from here."""
@@ -88,7 +107,7 @@ class Trainer:
         return TrainerState(self.learner.read(), tuple(map(self.learner.read, slots)), self.step)
 
     def load(self, state: TrainerState) -> None:
-        """The reverse of `state`. A state with no moments leaves the optimiser's as they are."""
+        """Go on from a state: the reverse of `state`."""
         for slot, values in enumerate((state.parameters, *state.moments)):
             self.learner.write(values, slot)
         self.step = state.step

@@ -21,7 +21,7 @@ from densekit.training.driver import complete, run
 from densekit.training.loop import Fit, epochs
 from densekit.training.objective import Objective
 from densekit.training.schedules import cosine
-from densekit.training.stopping import EarlyStopping
+from densekit.training.stopping import BestCheckpoint
 from densekit.training.trainer import Recipe, Trainer
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -64,12 +64,24 @@ def assert_gradients_match(network, loss, samples):
     assert_close(gradients, expected, TOLERANCES[network.dtype])
 
 
+class KeepBest:
+    """A stopping rule that never stops, and keeps the round with the least loss on some rows."""
+
+    def __init__(self, samples, rows):
+        self.validation, self.losses, self.best = (samples, rows), [], BestCheckpoint()
+
+    def should_stop(self, trainer, loss):
+        self.losses.append((yield from trainer.mean_loss(*self.validation)))
+        self.best.offer(self.losses[-1], trainer.learner.snapshot)
+        return False
+
+
 def fit_of(network, recipe, samples, device, n_epochs=2, validate=False, seed=5):
     rows = np.arange(len(samples))
     return Fit(
         lambda: Trainer(network, recipe, n_steps=9, seed=seed, device=device),
         epochs(samples, rows, n_epochs, np.random.default_rng(seed)),
-        EarlyStopping((samples, rows[::2].copy())) if validate else None,
+        KeepBest(samples, rows[::2].copy()) if validate else None,
     )
 
 

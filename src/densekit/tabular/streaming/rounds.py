@@ -24,13 +24,12 @@ from densekit.tabular.streaming.shards import RoundSchedule, Shard
 from densekit.tabular.transforms import TargetTransform
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
-from densekit.training.trainer import Trainer
+from densekit.training.reuse import TrainerCache
 
 DIVERGED = TrainerState({})  # Such a network trains no further, and the others do without it.
 _STEPS_PER_REPLICA_SQUARED = 2_000
-# Each network's trainers from earlier rounds in this process. Planning one takes about 10 ms, and
-# all of its state is overwritten before it is used again.
-_IDLE: WeakKeyDictionary[Preprocessor, list[list[Trainer]]] = WeakKeyDictionary()
+# The trainers of a fit's earlier rounds in this process.
+_CACHES: WeakKeyDictionary[Preprocessor, TrainerCache] = WeakKeyDictionary()
 
 
 class RoundRequest(NamedTuple):
@@ -107,7 +106,7 @@ def train_round(
     result = RoundResult(list(request.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
     longest = max(map(_n_seen, preprocessor.configs))
     n_jobs = max(thread_count(resources.n_jobs) // len(members), 1)
-    idle = _IDLE.setdefault(preprocessor, [[] for _ in members])
+    cache = _CACHES.setdefault(preprocessor, TrainerCache())
 
     def work(number: int) -> Work[None]:
         member, state = members[number], request.states[number]
@@ -115,7 +114,9 @@ def train_round(
         passes = _n_seen(config) / longest * schedule.repeats
         rows = np.flatnonzero(~shard.targets["held"] | member.sees_held)
         order = _order(rows, passes, config.batch_size, rng)
-        trainer = _trainer(preprocessor, member, state, idle[number], resources.device, n_jobs)
+        network = member.network(preprocessor, state.parameters)
+        recipe = recipe_of(config, network.architecture, member.transform)
+        trainer = cache.take(network, recipe, state, device=resources.device, n_jobs=n_jobs)
         trainer.seed = int(rng.integers(2**32))
         # Shards differ in size and a time limit may shorten the fit, so the end is found afresh.
         n_steps = math.ceil(len(order) / config.batch_size)
@@ -135,7 +136,7 @@ def train_round(
             finally:
                 result.states[number] = trainer.state() if fit.network else DIVERGED
             result.training[number] = fit.losses[0] * len(order), len(order)
-        idle[number].append(trainer)
+        cache.put(trainer)
 
     ending = run(
         [work(number) for number, state in enumerate(request.states) if state.parameters],
@@ -159,22 +160,3 @@ def _order(rows: Array, passes: float, batch_size: int, rng: np.random.Generator
 def _samples(shard: Shard, transform: TargetTransform, class_factors: Array) -> Samples:
     weights, targets = shard.weights(class_factors), transform.targets(shard.targets["values"])
     return Samples.of(shard.inputs, targets, weights if np.ptp(weights) else None, targets.dtype)
-
-
-def _trainer(
-    preprocessor: Preprocessor,
-    member: StreamedMember,
-    state: TrainerState,
-    idle: list[Trainer],
-    device: str,
-    n_jobs: int,
-) -> Trainer:
-    try:
-        # A state that has taken no step has nothing to overwrite the optimiser's with.
-        trainer = (idle if state.step else []).pop()
-    except IndexError:
-        network = member.network(preprocessor, state.parameters)
-        recipe = recipe_of(member.config, network.architecture, member.transform)
-        trainer = Trainer(network, recipe, device=device, n_jobs=n_jobs)
-    trainer.load(state)
-    return trainer
