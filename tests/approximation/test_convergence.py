@@ -70,6 +70,30 @@ def test_a_slow_function_keeps_time_for_its_check(monkeypatch):
     assert true_error(found) < 3 * found.max_error
 
 
+@pytest.mark.parametrize(
+    ("domain", "time_limit", "least_paused"),
+    [((0, 3), None, 0), ([(0, 3), (0, 1)], None, 0), ([(0, 3), (0, 1)], 10**6, 1)],
+)
+def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_paused, monkeypatch):
+    def found_with(pause):
+        spent, sizes = [0.0], []
+
+        def f(x):
+            # Under a time limit, one large call must go through to show that f is quick.
+            spent[0] += pause * (sum(size > 1000 for size in sizes) >= least_paused)
+            sizes.append(len(x))
+            return np.sin(x.reshape(len(x), -1).sum(axis=1))
+
+        for clock in "monotonic", "perf_counter":
+            monkeypatch.setattr(time, clock, lambda: spent[0])
+        return approximate(f, domain, 0.05, time_limit=time_limit)
+
+    idle, busy = found_with(0), found_with(0.5)
+    assert busy.converged and busy.n_checked >= 200_000
+    assert (busy.n_evaluations, busy.max_error) == (idle.n_evaluations, idle.max_error)
+    np.testing.assert_equal(busy.network(idle.points), idle.network(idle.points))
+
+
 @pytest.mark.parametrize("activation", [None, "tanh"])
 def test_few_evaluations_keep_to_the_width_and_the_dtype(activation):
     options = {"max_evaluations": 100, "max_width": 9, "dtype": "float32"}

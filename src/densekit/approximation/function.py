@@ -13,6 +13,9 @@ from densekit.validation import numbers
 
 MAX_DIMENSIONS = 200
 _CHECK_SECONDS = 2e-6  # About what it takes to check a network at a point, apart from f.
+_DRAW_SECONDS = 1e-7  # And to draw one coordinate of it.
+# A full measurement takes as many points as fit in these seconds, between the two counts.
+_FULL_SECONDS, _SLOW_COUNT, FULL_COUNT = 3, 5_000, 200_000
 _CALL_ERRORS = (TypeError, ValueError, IndexError, AttributeError)
 
 
@@ -67,7 +70,7 @@ class Function:
         self.box, self.n_evaluations = box, 0
         self._f, self._max_evaluations = f, max_evaluations
         self._deadline = time.monotonic() + time_limit
-        self._seconds, self._n_timed = 0.0, 0
+        self._seconds, self._n_timed, self._quickest = 0.0, 0, math.inf
         self._call, self.n_outputs = self._convention()
         self._trying = True
         self._signs = np.zeros(self.n_outputs)
@@ -111,25 +114,41 @@ class Function:
 
     def seconds_for(self, n_points: float, work: float = _CHECK_SECONDS) -> float:
         """`work` is the seconds that each point will cost besides f and being drawn."""
-        return n_points * (self._seconds / self._n_timed + work + 1e-7 * self.box.dimensions)
+        return n_points * (
+            self._seconds / self._n_timed + work + _DRAW_SECONDS * self.box.dimensions
+        )
 
     def affordable(self, share: float, wanted: float = 2**62, work: float = _CHECK_SECONDS) -> int:
         """Return how many of the points wanted fit in this share of the time and count left."""
         left = min(self.evaluations_left, max(self.seconds_left, 0) / self.seconds_for(1, work))
         return int(min(share * left, wanted))
 
+    @property
+    def full_count(self) -> int:
+        """How many points a full measurement takes. Under a time limit, a slow f gets fewer.
+
+        It goes by f's quickest call, so that a pause of the machine does not pass for a slow f.
+        With no time limit the clock must decide nothing, since a seed promises the same network.
+        """
+        if self._deadline == math.inf:
+            return FULL_COUNT
+        each = self._quickest + _CHECK_SECONDS + _DRAW_SECONDS * self.box.dimensions
+        return int(np.clip(_FULL_SECONDS / each, _SLOW_COUNT, FULL_COUNT))
+
     def short_of_time(self, work: float = 0.0) -> bool:
         """True if more points would run into the time limit before the limit on their number."""
         needed = self.seconds_for(self.evaluations_left, max(work, _CHECK_SECONDS))
-        return needed >= self.seconds_left
+        return needed > self.seconds_left
 
     def _timed(self, call: Callable[[Array], Array], points: Array) -> Array:
         self.n_evaluations += len(points)
         start = time.perf_counter()
         with np.errstate(all="ignore"):  # What is not finite gets a better message.
             values = call(points.copy())  # f may write into its argument.
+        seconds = time.perf_counter() - start
+        self._quickest = min(self._quickest, seconds / len(points))
         # Small calls are mostly overhead, so old timings fade.
-        self._seconds = self._seconds / 2 + time.perf_counter() - start
+        self._seconds = self._seconds / 2 + seconds
         self._n_timed = self._n_timed // 2 + len(points)
         return values
 

@@ -4,24 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from densekit.approximation.function import Function
+from densekit.approximation.function import FULL_COUNT
 from densekit.approximation.request import Measured, Request
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 
-_FULL_COUNT, _SLOW_COUNT = 200_000, 5_000
-_SECONDS = 3  # A slow f gets fewer points, between those two counts.
 LEAST_COUNT = 16  # Measured even if the time is up; fitting leaves room for them.
 _ROUNDING_POINTS = 2000
 _SEARCH_SHARE, _LEAST_SEARCHED = 0.3, 1000  # A smaller check is better spent on new ground.
 _CLIMBERS, _ROUNDS = 200, 50
 _STRIDES = np.array([1, 1, 1, 0.3, 0.03, 0.001])  # The short ones find the tips of cusps.
 _TRIES = len(_STRIDES)
-
-
-def full_count(function: Function) -> int:
-    """Return how many points a full measurement takes, limits aside."""
-    return int(np.clip(_SECONDS / function.seconds_for(1), _SLOW_COUNT, _FULL_COUNT))
 
 
 def relative_errors(measured: Measured) -> Array:
@@ -82,7 +75,7 @@ def measure(
         deviations = abs(predict(points) - values)
         return Measured(points, values, deviations, request.tolerance.errors(deviations, values))
 
-    n_searched = int(min(count, _FULL_COUNT) * _SEARCH_SHARE) if count >= _LEAST_SEARCHED else 0
+    n_searched = int(min(count, FULL_COUNT) * _SEARCH_SHARE) if count >= _LEAST_SEARCHED else 0
     n_climbers = min(_CLIMBERS, max(1, n_searched // (_TRIES * _ROUNDS)))
     chosen = np.empty((0, box.dimensions)) if suspects is None else suspects[: count // 2]
     # Starts are taken at ever wider ranks, so that they do not all lie on one hill.

@@ -9,7 +9,6 @@ import numpy as np
 from densekit.approximation.curve_samples import SAG_SHARE, CurveSamples
 from densekit.approximation.measurement import (
     LEAST_COUNT,
-    full_count,
     measure,
     rounding_of,
     with_rounding,
@@ -32,7 +31,7 @@ def fit_polyline(request: Request) -> SearchResult:
     function, max_width, tol = request.function, request.max_width, request.tolerance.level
     curve = CurveSamples(request)
     goal = request.goal(max(function.affordable(_CHECKED_SHARE / 2), LEAST_COUNT))
-    aim = max(min(goal, request.goal(full_count(function))), 4 * curve.noise)
+    aim = max(min(goal, request.goal(function.full_count)), 4 * curve.noise)
     for _ in range(_ATTEMPTS):
         obstacle, sag = curve.refine(aim)
         polyline, level = _fewest_segments(curve, max(aim, sag), max_width)
@@ -70,7 +69,7 @@ def _check(request: Request, curve: CurveSamples, polyline: Polyline) -> tuple[M
     """Return the polyline's errors on fresh points, and how many those were."""
     function = request.function
     suspects = curve.suspects()
-    count = function.affordable(_CHECKED_SHARE, full_count(function) + 4 * len(suspects))
+    count = function.affordable(_CHECKED_SHARE, function.full_count + 4 * len(suspects))
     if function.evaluations_left - count < 2 * LEAST_COUNT:  # There can be no further attempt.
         count = function.affordable(1)
     count = int(min(max(count, LEAST_COUNT), function.evaluations_left))

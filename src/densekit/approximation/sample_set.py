@@ -10,7 +10,6 @@ import numpy as np
 
 from densekit.approximation.measurement import (
     LEAST_COUNT,
-    full_count,
     measure,
     relative_errors,
     rounding_of,
@@ -57,7 +56,7 @@ class SampleSet:
         self.scarce = total <= _SCARCE_COUNTS[box.dimensions > 1]
         share = _SCARCE_CHECKED_SHARE if self.scarce else _CHECKED_SHARE
         # So many points are kept back for the last check, whatever the search would like.
-        self.reserve = int(np.clip(share * total, LEAST_COUNT, full_count(function)))
+        self.reserve = int(np.clip(share * total, LEAST_COUNT, function.full_count))
         self.goal = request.goal(self.reserve)
 
     def affordable(self, share: float, wanted: float = 2**62) -> int:
@@ -82,7 +81,7 @@ class SampleSet:
         if (count := self.affordable(0.005, wanted)) > _WORST_KEPT:
             self._search(proposal, count)
         # If no check can be spared, the search ends here and the last check decides.
-        count = self.affordable(0.5, full_count(self.function))
+        count = self.affordable(0.5, self.function.full_count)
         if self.errors(proposal).max() <= self.goal and count >= self.reserve:
             self.check(proposal, count)
         self.met = self.errors(proposal).max() <= self.goal
@@ -115,7 +114,7 @@ class SampleSet:
         if not best.n_checked:
             # A limit on time is an estimate, so some is left over; one on evaluations is exact.
             share = 0.8 if function.short_of_time() else 1
-            count = max(function.affordable(share, full_count(function)), LEAST_COUNT)
+            count = max(function.affordable(share, function.full_count), LEAST_COUNT)
             self.check(best, int(min(count, function.evaluations_left)))
         measured = self._measured(best, slice(None))
         if self.met:  # The search was content, so only a fuller check could have helped.
