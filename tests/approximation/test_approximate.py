@@ -6,8 +6,7 @@ from reference import ACTIVATION_VALUES
 
 import densekit as dk
 from densekit.approximation.function import Box, Function
-from densekit.approximation.measurement import measure
-from densekit.approximation.request import Request
+from densekit.approximation.measurement import Request, measure
 from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from densekit.approximation.function import Box, Function, describe
-from densekit.approximation.measurement import relative_errors
-from densekit.approximation.piecewise_linear import USUAL_MAX_WIDTH, fit_polyline
-from densekit.approximation.request import Obstacle, Request, SearchResult
+from densekit.approximation.measurement import Obstacle, Request, SearchResult, relative_errors
+from densekit.approximation.relu.search import USUAL_MAX_WIDTH, fit_polyline
 from densekit.approximation.tolerance import Tolerance, margin, per_output
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
@@ -108,7 +107,7 @@ def approximate(
         if box.dimensions == 1 and chosen in (None, Relu()):
             found = fit_polyline(request)
         else:
-            from densekit.approximation.smooth import fit_smooth  # SciPy is slow to import.
+            from densekit.approximation.smooth.search import fit_smooth  # SciPy is slow to import.
 
             found = fit_smooth(request, chosen)
     return _result(request, found, domain, tol, rtol)

@@ -35,7 +35,7 @@ ASINH, SINH = as_activation(_asinh), as_activation(_sinh)
 
 
 @dataclass(frozen=True, eq=False)
-class Scaling:
+class WarpedScaling:
     """(warped − centre) / scale for each column. A knee of zero leaves the column unwarped."""
 
     knee: Array
@@ -58,8 +58,8 @@ class Scaling:
         scaled: Array = (_warped(values, self.knee) - self.centre) / self.scale
         return scaled
 
-    def __getitem__(self, columns: Any) -> "Scaling":
-        return Scaling(self.knee[columns], self.centre[columns], self.scale[columns])
+    def __getitem__(self, columns: Any) -> "WarpedScaling":
+        return WarpedScaling(self.knee[columns], self.centre[columns], self.scale[columns])
 
     def slopes(self, values: Array) -> Array:
         """Return how far each value moves for a unit of its scaled form."""
@@ -78,7 +78,10 @@ def _warped(values: Array, knee: Array) -> Array:
 
 
 def in_user_units(
-    layers: Sequence[LayerArrays], inputs: Scaling, outputs: Scaling, picks: Array | None = None
+    layers: Sequence[LayerArrays],
+    inputs: WarpedScaling,
+    outputs: WarpedScaling,
+    picks: Array | None = None,
 ) -> list[LayerArrays]:
     """Wrap a network of scaled values, whose last layer is linear, in the two scalings.
 
@@ -91,7 +94,7 @@ def in_user_units(
     return [*front, *layers[:-1], scale_outputs.after(layers[-1]), *back]
 
 
-def _scaling_layers(scaling: Scaling, picks: Array) -> list[LayerArrays]:
+def _scaling_layers(scaling: WarpedScaling, picks: Array) -> list[LayerArrays]:
     """The last layer is linear."""
     knee, centre, scale = scaling.knee, scaling.centre, scaling.scale
     warped = knee > 0
@@ -106,7 +109,7 @@ def _scaling_layers(scaling: Scaling, picks: Array) -> list[LayerArrays]:
     return [*front, LayerArrays(picks * gain, -offset * gain, ASINH), last]
 
 
-def _unscaling_layers(scaling: Scaling) -> list[LayerArrays]:
+def _unscaling_layers(scaling: WarpedScaling) -> list[LayerArrays]:
     knee, centre, scale = scaling.knee, scaling.centre, scaling.scale
     warped = knee > 0
     if not warped.any():

@@ -4,7 +4,7 @@ import reference
 from scipy.stats import multivariate_normal
 
 from densekit.approximation.surrogate.bayesian import BayesianFit, random_start
-from densekit.approximation.surrogate.merging import merged
+from densekit.approximation.surrogate.ensemble import merged
 from densekit.approximation.surrogate.radial import first_settings, fit_radial
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Identity

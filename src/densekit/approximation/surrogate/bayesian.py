@@ -63,7 +63,7 @@ class PosteriorMode:
 def random_start(
     architecture: Architecture, shares: Array, noise: float, rng: np.random.Generator
 ) -> PosteriorMode:
-    """`shares` sum to 1, and divide the first layer's prior variance among the inputs."""
+    """Draw a network. `shares` sum to 1, and split the first layer's variance among the inputs."""
     variances = np.ones(architecture.n_parameters)
     for number, layer in enumerate(layers_of(unflatten(architecture, variances))):
         layer.weights[:] = 1 / len(layer.weights) if number else shares[:, None]
@@ -111,7 +111,7 @@ class BayesianFit:
         self.evidences.append(self.best.evidence)
 
     def _keep_if_best(self, n_determined: float) -> None:
-        """The evidence is the log marginal likelihood, with all variances scaled to their best."""
+        """Keep the mode if its log marginal likelihood, at the best common scale, is highest."""
         descent, precisions = self._descent, self._precisions
         misfit = max(2 * descent.point.loss * precisions.mean(), self._least_noise)
         occam = descent.equations.log_determinant() - np.log(precisions).sum()

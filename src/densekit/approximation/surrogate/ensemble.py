@@ -6,18 +6,18 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from densekit.approximation.scaling import Scaling, in_user_units
+from densekit.approximation.scaling import WarpedScaling, in_user_units
 from densekit.approximation.surrogate.bayesian import NetworkModel
-from densekit.approximation.surrogate.merging import merged
-from densekit.approximation.surrogate.radial import RadialModel
-from densekit.formulas.activations import as_activation
+from densekit.approximation.surrogate.radial import ELU, SQUARE, RadialModel
+from densekit.formulas.activations import Activation, Silu, as_activation
 from densekit.network import MLP
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
-from densekit.spec.editing import LayerArrays
+from densekit.spec.editing import LayerArrays, side_by_side
 from densekit.training.jacobian import flatten, unflatten
 
 _BLOCK_ROWS = 1024
+_LIFT = 256.0  # ELU is straight above zero, so it carries inputs up to this many deviations.
 _DISAGREEMENT_SHARE = 0.5  # The rest cancels in the models' mean.
 
 
@@ -26,8 +26,8 @@ class Transforms:
     """How one output's runs are scaled for its models."""
 
     columns: Array  # The inputs that vary,
-    inputs: Scaling  # and their scaling.
-    output: Scaling
+    inputs: WarpedScaling  # and their scaling.
+    output: WarpedScaling
     # Noise is taken to be even in scaled units. If this is not zero, it is even in the user's
     # units instead, and a scaled unit of noise is this many of them.
     noise_unit: float = 0.0
@@ -79,7 +79,7 @@ class Surrogate:
         transforms = [output.transforms for output in self.outputs]
         # The outputs share the scaled inputs that they have in common.
         columns = np.concatenate([each.columns for each in transforms])
-        inputs = Scaling.joined([each.inputs for each in transforms])
+        inputs = WarpedScaling.joined([each.inputs for each in transforms])
         _, firsts, places = np.unique(
             2 * columns + (inputs.knee > 0), return_index=True, return_inverse=True
         )
@@ -92,7 +92,7 @@ class Surrogate:
         *hidden, last = merged(networks)
         means = block_diag(*(output.weights[:, None] for output in self.outputs))
         layers = [*hidden, LayerArrays.linear(means).after(last)]
-        outputs = Scaling.joined([each.output for each in transforms])
+        outputs = WarpedScaling.joined([each.output for each in transforms])
         picks = np.eye(self.n_inputs)[:, columns[firsts]]
         return MLP._of(in_user_units(layers, inputs[firsts], outputs, picks), dtype)
 
@@ -125,11 +125,58 @@ class Surrogate:
     def from_details(cls, n_inputs: int, details: list[dict[str, Any]]) -> Self:
         outputs = []
         for each in details:
-            scalings = Scaling(**each["inputs"]), Scaling(**each["output"])
+            scalings = WarpedScaling(**each["inputs"]), WarpedScaling(**each["output"])
             transforms = Transforms(each["columns"], *scalings, each["noise_unit"])
             models = list(map(_model_from, each["models"]))
             outputs.append(OutputModel(transforms, models, each["weights"], each["inflation"]))
         return cls(n_inputs, outputs)
+
+
+def merged(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
+    """Return one network with the outputs of all, in order. Each must end in a linear layer.
+
+    Radial networks take the first two layers, and the others the rest. A network that has no use
+    for a layer has its values carried through it unchanged.
+    """
+    radial = [i for i, layers in enumerate(networks) if layers[0].activation == SQUARE]
+    others = [i for i in range(len(networks)) if i not in radial]
+    # Each kind is merged first, so that its inputs and outputs are carried once.
+    kinds = [_joined([networks[i] for i in kind]) for kind in (radial, others) if kind]
+    if len(kinds) == 2:
+        for activation in (ELU, SQUARE):
+            carry, restore = _carrier(activation, len(kinds[1][0].weights))
+            kinds[1] = [carry, kinds[1][0].after(restore), *kinds[1][1:]]
+    *hidden, last = _joined(kinds)
+    order = np.argsort([*radial, *others])
+    return [*hidden, LayerArrays(last.weights[:, order], last.bias[order])]
+
+
+def _joined(networks: list[list[LayerArrays]]) -> list[LayerArrays]:
+    """Put networks side by side, carrying the outputs of the shallower ones to the end."""
+    deepest = max(networks, key=len)
+    padded = []
+    for layers in networks:
+        for layer in deepest[len(layers) - 1 : -1]:
+            carry, restore = _carrier(layer.activation, len(layers[-1].bias))
+            layers = [*layers[:-1], carry.after(layers[-1]), restore]
+        padded.append(layers)
+    depths = enumerate(zip(*padded, strict=True))
+    return [side_by_side(parts, same_inputs=depth == 0) for depth, parts in depths]
+
+
+def _carrier(activation: Activation, count: int) -> tuple[LayerArrays, LayerArrays]:
+    """Return a layer with this activation, and a linear one that restores its inputs exactly."""
+    each = np.eye(count)
+    difference = np.vstack([each, -each])
+    if activation == ELU:
+        lift = np.full(count, _LIFT)
+        return LayerArrays(each, lift, ELU), LayerArrays(each, -1 - lift)
+    if activation == SQUARE:  # (x + 1)² − (x − 1)² = 4x
+        carry = LayerArrays(np.tile(each, 2), np.repeat([1.0, -1.0], count), SQUARE)
+        return carry, LayerArrays.linear(difference / 4)
+    assert activation == Silu()  # silu(x) − silu(−x) = x
+    carry = LayerArrays(difference.T, np.zeros(2 * count), activation)
+    return carry, LayerArrays.linear(difference)
 
 
 def _model_details(model: RadialModel | NetworkModel) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def fit_record(
     n_jobs: int | None,
     validate: bool = False,
 ) -> Record:
-    """With `validate`, the record also holds each output's cross-validated error."""
+    """Fit a surrogate. With `validate`, its record holds each output's cross-validated error."""
     check_n_jobs(n_jobs)
     seconds = math.inf if time_limit is None else amount(time_limit, "time_limit", zero=False)
     options, rng = SurrogateOptions(n_jobs=n_jobs), generator(random_state)

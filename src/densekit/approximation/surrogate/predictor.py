@@ -15,7 +15,7 @@ from densekit.validation import amount
 
 
 class SurrogatePredictor(Predictor):
-    """X is a matrix of finite numbers."""
+    """A predictor with error bars. X is a matrix of finite numbers."""
 
     def __init__(self, record: Record, n_jobs: int | None = None) -> None:
         if not isinstance(record.details, SurrogateDetails) or len(record.members) != 1:

@@ -29,7 +29,7 @@ ELU = as_activation(lambda z: select(z < 0, exp(select(z < 0, z, 0)), 1 + z))  #
 _LENGTH_BOUNDS, _OTHER_BOUNDS = (-12.0, 3.0), [(-25.0, 0.0), (0.7, 4.0), (-29.0, 3.0)]
 _OTHER_STARTS = [-4.0, 1.5, -7.0]
 _BLOCK_ROWS = 256
-_REVIVAL = 3.0  # A revived input's length is at most e to this power times the shortest.
+_LOG_LENGTH_RATIO = 3.0  # At a restart, no length exceeds e to this power times the shortest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,18 +86,18 @@ class RadialModel:
 
 
 def first_settings(n_inputs: int, length: float) -> Array:
-    """`length` is in units of the typical distance from the runs' centre."""
+    """Return a search's start. `length` is in units of the runs' distance from their centre."""
     return np.append(np.full(n_inputs, -math.log(length * math.sqrt(n_inputs))), _OTHER_STARTS)
 
 
-def revived(settings: Array) -> Array:
+def with_every_input(settings: Array) -> Array:
     """Return a start near these settings, at which every input counts a little.
 
     A vast length has no gradient left, so an input given up too early never returns by itself.
     """
     scales = settings[:-3]
     others = [settings[-3], _OTHER_STARTS[1], settings[-1]]
-    return np.append(np.maximum(scales, scales.max() - _REVIVAL), others)
+    return np.append(np.maximum(scales, scales.max() - _LOG_LENGTH_RATIO), others)
 
 
 def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialModel:

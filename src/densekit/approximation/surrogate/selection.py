@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.approximation.scaling import Scaling, log_knees
+from densekit.approximation.scaling import WarpedScaling, log_knees
 from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
 from densekit.approximation.surrogate.radial import (
@@ -19,7 +19,7 @@ from densekit.approximation.surrogate.radial import (
     first_settings,
     fit_radial,
     radial_with,
-    revived,
+    with_every_input,
 )
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
@@ -85,7 +85,7 @@ def fit_surrogate(
     rng: np.random.Generator,
     seconds: float = math.inf,
 ) -> Surrogate:
-    """X is (runs, inputs), of which at least one varies, and Y is (runs, outputs)."""
+    """Fit each column of Y, (runs, outputs), to X, (runs, inputs), of which one must vary."""
     # A run listed twice says nothing new, but would pass for proof that there is no noise.
     rows = rng.permutation(np.unique(np.hstack([X, Y]), axis=0, return_index=True)[1])
     X, Y, end = X[rows], Y[rows], time.monotonic() + seconds
@@ -163,10 +163,12 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, lis
     input_knees = _input_knees(X[:, columns]) if warps else [np.zeros(len(columns))]
     output_knees = np.unique([0, log_knees(y[:, None])[0] if warps and np.ptp(y) else 0])
     for input_knee, output_knee in product(input_knees, output_knees):
-        inputs = Scaling.standardising(X[:, columns], input_knee)
-        output = Scaling.standardising(y[:, None], np.array([output_knee]))
+        inputs = WarpedScaling.standardising(X[:, columns], input_knee)
+        output = WarpedScaling.standardising(y[:, None], np.array([output_knee]))
         start = (
-            revived(tried[0][2].settings) if tried else first_settings(len(columns), _LENGTHS[0])
+            with_every_input(tried[0][2].settings)
+            if tried
+            else first_settings(len(columns), _LENGTHS[0])
         )
         attempt(Transforms(columns, inputs, output), start)
     for _, logged, model in [each for each in tried if each[1].output.knee.any()][:1]:
@@ -174,7 +176,7 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, lis
         attempt(replace(logged, noise_unit=noise_unit), model.settings)
     for length in _LENGTHS[1:]:
         attempt(tried[0][1], first_settings(len(columns), length))
-    attempt(tried[0][1], revived(tried[0][2].settings))
+    attempt(tried[0][1], with_every_input(tried[0][2].settings))
     _, chosen, best = tried[0]
     models = [best]
     for _, transforms, model in tried:

@@ -18,7 +18,7 @@ from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
-from densekit.engine.cpu.passes import Buffers, Pass
+from densekit.engine.cpu.passes import Buffers, NetworkPass
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.updating import LossSums, UpdatePhase
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
@@ -80,12 +80,14 @@ class CpuLearner(Learner):
             )
             self._packed.add_weights(product, transposed=transposed)
 
-    def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> Pass:
+    def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> NetworkPass:
         buffers, kind = Buffers(self._simd, n_rows), kind_of(samples.inputs)
         bfloat16 = frozenset(self._bfloat16 if training else ())
-        return Pass(self._operations, self._packed, buffers, training, kind, self._direct, bfloat16)
+        return NetworkPass(
+            self._operations, self._packed, buffers, training, kind, self._direct, bfloat16
+        )
 
-    def _scoring_calls(self, forward: Pass) -> tuple[KernelCall, KernelCall]:
+    def _scoring_calls(self, forward: NetworkPass) -> tuple[KernelCall, KernelCall]:
         loss, width = self.setup.loss, self.architecture.n_outputs
         losses = forward.buffers.get("losses", 1, row_major=True)
         score = Score(loss_formula(loss), loss.link.normalised)(

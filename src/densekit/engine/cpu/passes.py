@@ -77,7 +77,7 @@ class Stage:
 
 
 @dataclass
-class Pass:
+class NetworkPass:
     """The calls that take a block of rows through one network, and the matrices that they fill.
 
     `direct` holds plain weights to use unpacked, by name, each with its row stride. The layers

@@ -12,7 +12,7 @@ from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
-from densekit.engine.cpu.passes import Buffers, Pass
+from densekit.engine.cpu.passes import Buffers, NetworkPass
 from densekit.engine.cpu.shortcut import Shortcut
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.weights import PackedParameters
@@ -201,7 +201,9 @@ class Runner:
                     direct[product.weights] = weights, product.n_outputs, weights.itemsize
                 else:
                     packed.add_weights(product)
-            forward = Pass(operations, packed, buffers, slopes, kind, direct, repeated=slopes)
+            forward = NetworkPass(
+                operations, packed, buffers, slopes, kind, direct, repeated=slopes
+            )
             calls += forward.calls
             calls += (
                 self._slopes(forward, purpose) if slopes else self._predictions(forward, number)
@@ -215,7 +217,7 @@ class Runner:
             loop.use_prologue(False)
         return loop
 
-    def _predictions(self, forward: Pass, number: int) -> Iterator[KernelCall]:
+    def _predictions(self, forward: NetworkPass, number: int) -> Iterator[KernelCall]:
         member, outputs, width = self._members[number], forward.outputs, self.n_outputs
         if member.link != IDENTITY_LINK:
             link = ApplyLink(member.link.formula, member.link.normalised)
@@ -223,7 +225,7 @@ class Runner:
         place = {"width": width, "stride": width, "offset": 0}
         yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
 
-    def _slopes(self, forward: Pass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
+    def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
         width, n_outputs = self.n_inputs, self.n_outputs
         gradient = forward.buffers.get("input gradient", width)
         backward = forward.backward(gradient)

@@ -16,7 +16,7 @@ from densekit.engine.cpu.kernels.skipping import strip_width
 from densekit.engine.cpu.kernels.sparse import SparseGradient
 from densekit.engine.cpu.kernels.updates import ColumnSums, Update
 from densekit.engine.cpu.memory import Matrix, round_up
-from densekit.engine.cpu.passes import Pass, Stage
+from densekit.engine.cpu.passes import NetworkPass, Stage
 from densekit.engine.learner import Setup
 from densekit.spec.architecture import Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array
@@ -71,7 +71,7 @@ class LossSums:
 
 
 class UpdatePhase:
-    def __init__(self, forward: Pass, setup: Setup, totals: LossSums) -> None:
+    def __init__(self, forward: NetworkPass, setup: Setup, totals: LossSums) -> None:
         self._pass, self._setup, self._totals = forward, setup, totals
         self._packed, self._simd = forward.packed, forward.packed.simd
         self._formula = setup.optimizer.formula()

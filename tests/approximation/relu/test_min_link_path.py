@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from densekit.approximation.min_link_path import min_link_path
+from densekit.approximation.relu.min_link_path import min_link_path
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])

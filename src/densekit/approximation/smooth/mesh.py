@@ -10,9 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lstsq
 
-from densekit.approximation.coordinates import Coordinates
-from densekit.approximation.request import Obstacle
-from densekit.approximation.sample_set import SampleSet
+from densekit.approximation.measurement import Obstacle
+from densekit.approximation.smooth.sample_set import Coordinates, SampleSet
 from densekit.formulas.activations import Activation, Sine
 from densekit.formulas.arrays import compute
 from densekit.spec.arrays import Array

@@ -10,9 +10,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from densekit.approximation.measurement import LEAST_COUNT, scattered
-from densekit.approximation.request import Obstacle
-from densekit.approximation.sample_set import SampleSet
+from densekit.approximation.measurement import LEAST_COUNT, Obstacle, scattered
+from densekit.approximation.smooth.sample_set import SampleSet
 from densekit.approximation.surrogate.ensemble import Surrogate
 from densekit.approximation.surrogate.selection import SurrogateOptions, fit_surrogate
 from densekit.formulas.activations import Activation, Silu
@@ -47,7 +46,7 @@ def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstac
             seconds * (0.8 if last else _FITTING_SHARE),
         )
         network = surrogate.network(request.dtype)
-        proposal = known.propose(network, _width_of(network), np.arange(len(known.points)))
+        proposal = known.propose(network, max(network.widths[:-1]), np.arange(len(known.points)))
 
         spare = _spare(known, kept_seconds)
         count = max(math.ceil(_GROWTH * len(known.points)), LEAST_COUNT)
@@ -85,10 +84,6 @@ def _spare(known: SampleSet, kept_seconds: float) -> int:
         by_time = (function.seconds_left - kept_seconds) / function.seconds_for(1)
     left = min(function.evaluations_left, by_time, known.total - len(known.points))
     return int(left) - known.reserve
-
-
-def _width_of(network: MLP) -> int:
-    return max(network.widths[:-1])
 
 
 def _least_certain(known: SampleSet, surrogate: Surrogate, network: MLP, count: int) -> Array:

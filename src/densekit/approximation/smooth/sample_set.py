@@ -1,30 +1,39 @@
-"""All the values of f that are known, and the best smooth network proposed for them so far.
+"""The known values of f, the coordinates that they are fitted in, and the best network so far.
 
 Networks are judged in f's own units and in their own dtype, exactly as the user will run them.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from densekit.approximation.measurement import (
     LEAST_COUNT,
+    Measured,
+    Obstacle,
+    Request,
+    SearchResult,
     measure,
     relative_errors,
     rounding_of,
     scattered,
     with_rounding,
 )
-from densekit.approximation.request import Measured, Obstacle, Request, SearchResult
+from densekit.approximation.scaling import WarpedScaling, in_user_units, log_knees
+from densekit.approximation.tolerance import Tolerance
 from densekit.network import MLP
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays
 
 _FIRST_POINTS = 10_000
 _QUICK_COUNT, _WORST_KEPT = 2000, 100
 # Up to this many evaluations are scarce: in one dimension, and in several.
 _SCARCE_COUNTS = 300, 5000
 _CHECKED_SHARE, _SCARCE_CHECKED_SHARE = 0.1, 0.2
+_WIDE_SPAN = 4  # A ratio of greatest to least, beyond which a logarithm is worth its layer.
+_TRIAL_POINTS = 2000
 
 
 @dataclass(eq=False)
@@ -152,3 +161,66 @@ class SampleSet:
         points, values = self.points[rows], self.values[rows]
         deviations = abs(proposal.network(points, 1) - values)
         return with_rounding(self.request, points, values, deviations, proposal.rounding)
+
+
+class Coordinates:
+    """Inputs in about [−1, 1], and outputs of size about 1 whose errors all count alike.
+
+    Under a relative tolerance, an output that spans decades is fitted by its logarithm.
+    """
+
+    def __init__(self, known: SampleSet) -> None:
+        self._known, self._tolerance = known, known.request.tolerance
+        values, box = known.values, known.function.box
+        outputs = WarpedScaling.standardising(values, _output_knees(values, self._tolerance))
+        costs = np.median(outputs.slopes(values) / self._tolerance.units(values), axis=0)
+        greatest = costs[np.ptp(values, axis=0) > 0].max(initial=0) or costs.max()
+        self._outputs = WarpedScaling(
+            outputs.knee, outputs.centre, outputs.scale * (greatest / costs)
+        )
+        self._inputs = WarpedScaling(np.zeros(box.dimensions), box.centre, box.radius)
+        if outputs.knee.any() and box.dimensions > 1:
+            ends = np.array([box.low, box.high])
+            wide = abs(ends).max(axis=0) > _WIDE_SPAN * abs(ends).min(axis=0)
+            logarithmic = WarpedScaling.standardising(ends, log_knees(ends) * wide)
+            self._inputs = min(self._inputs, logarithmic, key=self._misfit)
+
+    def _misfit(self, inputs: WarpedScaling) -> float:
+        """Return how far the outputs are from a sum of parabolas in these inputs."""
+        x = inputs(self._known.points[:_TRIAL_POINTS])
+        y = self._outputs(self._known.values[:_TRIAL_POINTS])
+        columns = np.hstack([np.ones((len(x), 1)), x, x**2])
+        return float(np.linalg.norm(columns @ np.linalg.lstsq(columns, y)[0] - y))
+
+    def scaled(self, rows: Array) -> tuple[Array, Array, Array]:
+        """Return inputs, targets, and the error that a unit of residual stands for in each row."""
+        values = self._known.values[rows]
+        costs = (self._outputs.slopes(values) / self._tolerance.units(values)).max(axis=1)
+        return self._inputs(self._known.points[rows]), self._outputs(values), costs
+
+    @property
+    def noise(self) -> float:
+        """An error this small may be rounding alone: the solvers', the network's, or f's own."""
+        known = self._known
+        sizes = 1e5 * self._outputs.slopes(known.values) + 8 * abs(known.values)
+        rounding = 2 * known.best.rounding.max() if known.best else 0
+        return float(
+            max(np.finfo(float).eps * self._tolerance.errors(sizes, known.values).max(), rounding)
+        )
+
+    def proposal(self, layers: Sequence[LayerArrays], training: Array) -> Proposal:
+        """Return a network of scaled values as one in f's own units."""
+        wrapped = in_user_units(layers, self._inputs, self._outputs)
+        network = MLP._of(wrapped, self._known.request.dtype)
+        return self._known.propose(network, len(layers[-1].weights), training)
+
+
+def _output_knees(values: Array, tolerance: Tolerance) -> Array:
+    """The error allowed is even below absolute / relative, and in proportion to f above it."""
+    units = tolerance.units(values)
+    wide = units.max(axis=0) > _WIDE_SPAN * units.min(axis=0)
+    turning = tolerance.absolute / np.where(wide, tolerance.relative, 1)
+    # Where f crosses zero, a low knee would turn the crossing into a cliff.
+    crosses = (values.min(axis=0) < 0) & (values.max(axis=0) > 0)
+    least = np.where(crosses, np.quantile(abs(values), 0.25, axis=0), log_knees(values))
+    return np.where(wide, np.maximum(turning, least), 0)

@@ -2,12 +2,11 @@
 
 import math
 
-from densekit.approximation import mesh
-from densekit.approximation.active_learning import fit_actively
-from densekit.approximation.coordinates import Coordinates
-from densekit.approximation.growth import Growth
-from densekit.approximation.request import Obstacle, Request, SearchResult
-from densekit.approximation.sample_set import SampleSet
+from densekit.approximation.measurement import Obstacle, Request, SearchResult
+from densekit.approximation.smooth import mesh
+from densekit.approximation.smooth.active_learning import fit_actively
+from densekit.approximation.smooth.growth import Growth
+from densekit.approximation.smooth.sample_set import Coordinates, SampleSet
 from densekit.formulas.activations import Activation, Tanh
 from densekit.training.driver import Ending, Work, run
 

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import qmc
 
-from densekit.approximation.coordinates import Coordinates
-from densekit.approximation.request import Obstacle
-from densekit.approximation.sample_set import SampleSet
+from densekit.approximation.measurement import Obstacle
+from densekit.approximation.smooth.sample_set import Coordinates, SampleSet
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
@@ -43,7 +42,7 @@ class _GrowingFit:
 
 
 class Growth:
-    """`patience` is the most rounds that a network gets, before reweighting and again during it."""
+    """The search over widths. A network gets `patience` rounds, and as many of reweighting."""
 
     def __init__(
         self, known: SampleSet, coordinates: Coordinates, activation: Activation, patience: int
@@ -94,7 +93,7 @@ class Growth:
                 return
 
     def _reweight(self, fit: _GrowingFit) -> Work[None]:
-        """Lawson's reweighting turns least squares towards the least largest error."""
+        """Turn least squares towards the least largest error, by Lawson's reweighting."""
         emphasis = np.ones(0)
         for number in range(self._patience):
             stalled = number > 6 and min(fit.worst[-6:]) > min(fit.worst[-number:-6])
@@ -111,7 +110,7 @@ class Growth:
         inputs, targets, costs = self._coordinates.scaled(rows)
         weights = emphasis * (costs / np.median(costs)) ** 2
         samples = Samples.of(inputs, targets, weights, np.dtype(float))
-        # A penalty in step with the error keeps the weights tame, yet sets the error no floor.
+        # A penalty in step with the error keeps the weights small, yet sets the error no floor.
         alpha = _PENALTY * min(fit.losses, default=0)
         alpha = max(alpha, len(rows) * (known.request.epsilon / 2) ** 2)  # Weights also round.
         descent = Descent(fit.network, SquaredError(), samples, alpha=alpha, damping=fit.damping)

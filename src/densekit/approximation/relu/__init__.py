@@ -1,0 +1,1 @@
+"""ReLU networks of one input, which are polylines."""
