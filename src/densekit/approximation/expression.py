@@ -67,7 +67,7 @@ class Expression:
     """One or more formulas, separated by commas. Maps (n, variables) to (n, formulas)."""
 
     def __init__(self, text: str, variables: Sequence[Sequence[str]] = ()) -> None:
-        """`variables` holds, for each column, the names that stand for it."""
+        """Parse the text. `variables` holds, for each column, the names that stand for it."""
         if len(text) > MAX_LENGTH:
             raise InputError(f"The expression is longer than {MAX_LENGTH:,} characters.")
         self._text = text

@@ -113,7 +113,7 @@ class Function:
         return self._max_evaluations - self.n_evaluations
 
     def seconds_for(self, n_points: float, work: float = _CHECK_SECONDS) -> float:
-        """`work` is the seconds that each point will cost besides f and being drawn."""
+        """Estimate the time to draw and evaluate points, with `work` more seconds for each."""
         return n_points * (
             self._seconds / self._n_timed + work + _DRAW_SECONDS * self.box.dimensions
         )

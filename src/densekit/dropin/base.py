@@ -116,7 +116,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        """As `score`, given the network's predictions and the result of `_encode`."""
+        """Return the `score` of the network's predictions, for targets from `_encode`."""
 
     @abstractmethod
     def _target(self, n_outputs: int) -> Classes | Quantities:
@@ -160,7 +160,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **declared: Array) -> None:
-        """`declared` holds the fitted attributes that a few rows cannot show."""
+        """Train for one pass. `declared` holds fitted attributes that a few rows cannot show."""
         if self.early_stopping:
             raise InputError("partial_fit does not support early_stopping=True. Switch it off.")
         with self._all_or_nothing():

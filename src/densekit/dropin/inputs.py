@@ -36,7 +36,7 @@ def read_examples(model: Any, X: Any, y: Any, *, reset: bool) -> tuple[Any, Arra
 
 
 def read_weights(weights: Any, X: Any) -> Array | None:
-    """Like scikit-learn, the drop-ins take negative weights."""
+    """Return checked sample weights. As in scikit-learn, they may be negative."""
     if weights is None:
         return None
     return check_sample_weight(weights, X.shape[0], allow_negative=True)

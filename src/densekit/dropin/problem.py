@@ -43,7 +43,7 @@ class SolverOptions:
 
     @property
     def schedule(self) -> str:
-        """Only "sgd" follows `learning_rate`."""
+        """The schedule of the learning rate, which only "sgd" has."""
         return self.learning_rate if self.solver == "sgd" else "constant"
 
     def inverse_scaled_rate(self, n_rows_seen: int) -> float:

@@ -152,7 +152,7 @@ def _batch_size(options: SolverOptions, n_rows: int) -> int:
 
 
 def _epochs(problem: TrainingProblem, rows: Array) -> Iterator[Rows]:
-    """Each epoch shuffles the order of the one before, as scikit-learn's does."""
+    """Yield each epoch's rows: a shuffle of the epoch before, as in scikit-learn."""
     options = problem.options
     for _ in range(1 if problem.incremental else options.max_iter):
         if options.shuffle and len(rows) > 1:

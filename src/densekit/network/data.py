@@ -63,7 +63,7 @@ def _holds_class_numbers(y: Array, architecture: Architecture) -> bool:
 def checked_samples(
     network: Network, loss: Loss, X: Any, y: Array, weights: Any, suffix: str = ""
 ) -> Samples:
-    """`suffix` completes the arguments' names in errors."""
+    """Check rows against the network and its loss. Errors add `suffix` to X's and y's names."""
     n_inputs, n_outputs = network.architecture.n_inputs, network.architecture.n_outputs
     if not hasattr(X, "tocsr"):
         X = numbers(X, f"X{suffix}")

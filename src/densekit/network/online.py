@@ -30,7 +30,7 @@ _LARGE_INPUT = 100
 
 
 def warn_of_raw_units(scaling: Scaling | None) -> None:
-    """`scaling` is that of the network's inputs in an earlier fit."""
+    """Warn if the inputs of an earlier fit, which had this scaling, were large."""
     largest = 0 if scaling is None else (abs(scaling.centre) + scaling.scale).max()
     if largest > _LARGE_INPUT:
         warn(

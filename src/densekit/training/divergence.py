@@ -38,7 +38,7 @@ def diverged(trainer: Trainer, symptom: str) -> DivergenceError:
 
 
 def is_full_fit(n_iterations: int, n_batches: int = 1) -> bool:
-    """A fit that is given only a few iterations is meant to end early, however poor it is."""
+    """Whether a fit is long enough to be judged. A shorter one is meant to end early."""
     many_steps = n_iterations >= _FEW_ITERATIONS and n_iterations * n_batches >= _MANY_STEPS
     return n_iterations >= _FULL_ITERATIONS or many_steps
 
@@ -57,15 +57,23 @@ def check_against_constant(
     After a `full` fit, a loss that is hundreds of times as high is an error. If the rows were
     `standardised` for the user, their size is not given as the cause.
     """
-    ratio = excess_over_constant(network, loss, training, _WORSE)
-    if ratio is None:
-        return
     samples, rows = training
-    cause = _likely_cause(samples.take(_sample(rows)), loss, learning_rate, standardised)
+    # A sample settles most cases. It can miss rare targets, so only all the rows can fail a fit.
+    sample = _sample(rows)
+    for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
+        some = samples.take(chosen)
+        reached = float(_network_losses(network, loss, some).sum())
+        constant = _constant_loss(loss, some)
+        if reached <= _WORSE * constant:
+            return
+    if not constant > 0 or (some.targets == some.targets[0]).all():
+        return  # There is no scale to judge a loss by.
+    ratio = math.inf if math.isnan(reached) else reached / constant
+    cause = _likely_cause(samples.take(sample), loss, learning_rate, standardised)
     message = f"Training ended {ratio:.3g} times worse than a constant guess. {cause}"
     # However rare a class is, the loss of even odds is no sign of divergence.
     harmless = network.architecture.n_outputs if _classifies(loss) else -math.inf
-    if full and ratio > _ABSURD and not network_losses(network, loss, training).sum() <= harmless:
+    if full and ratio > _ABSURD and not reached <= harmless:
         raise DivergenceError(message)
     warn(message)
 
@@ -75,24 +83,6 @@ def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
     samples, rows = training
     targets = replace(samples, inputs=samples.targets[:, :0])  # Copying inputs would take longer.
     return reached <= _WORSE * _constant_loss(loss, targets.take(_sample(rows)))
-
-
-def excess_over_constant(
-    network: Network, loss: Loss, training: Rows, allowed: float
-) -> float | None:
-    """Return the network's mean loss over a constant guess's, if it is above `allowed`."""
-    samples, rows = training
-    # A sample settles most cases. It can miss rare targets, so only all the rows can fail a fit.
-    sample = _sample(rows)
-    for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
-        some = samples.take(chosen)
-        reached = float(_network_losses(network, loss, some).sum())
-        constant = _constant_loss(loss, some)
-        if reached <= allowed * constant:
-            return None
-    if not constant > 0 or (some.targets == some.targets[0]).all():
-        return None  # There is no scale to judge a loss by.
-    return math.inf if math.isnan(reached) else reached / constant
 
 
 def network_losses(network: Network, loss: Loss, rows: Rows) -> Array:

@@ -107,6 +107,6 @@ def _cholesky(matrix: Array) -> tuple[Array, bool]:
 
 
 def _solved(factor: Array, vector: Array) -> Array:
-    """Two triangular solves take a third of the time of LAPACK's routine for one vector."""
+    """Solve by a Cholesky factor. For one vector this takes a third of LAPACK's time."""
     solution: Array = blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=1), lower=1, trans=1)
     return solution

@@ -21,7 +21,7 @@ class BestCheckpoint:
     n_since: int = 0  # The offers since the best.
 
     def offer(self, loss: float, take_snapshot: Callable[[], Snapshot]) -> None:
-        """`take_snapshot` is called only if this loss is the least so far."""
+        """Keep a snapshot if this loss is the least so far. Otherwise none is taken."""
         if loss < self.loss:
             self.loss, self.snapshot, self.n_since = loss, take_snapshot(), 0
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,24 +81,16 @@ class Trainer:
             bfloat16=recipe.bfloat16,
         )
         self.learner = create_learner(network, setup, device, n_jobs)
-        self._built_for = network.architecture, network.dtype, sparse, device, n_jobs
+        self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
 
-    def suits(
-        self,
-        network: Network,
-        recipe: Recipe,
-        n_rows: float,
-        *,
-        sparse: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = 1,
-    ) -> bool:
+    def suits(self, network: Network, recipe: Recipe, n_rows: float, **options: Any) -> bool:
         """Whether it would take the same steps on `n_rows` as a new trainer of these arguments."""
-        size = self.recipe.batch_size
+        learner, size = self.learner, self.recipe.batch_size
         return (
             min(size, n_rows) == recipe.batch_size
             and self.recipe == replace(recipe, batch_size=size)
-            and self._built_for == (network.architecture, network.dtype, sparse, device, n_jobs)
+            and (learner.architecture, learner.dtype) == (network.architecture, network.dtype)
+            and options == self._options
         )
 
     def state(self) -> TrainerState:
@@ -124,8 +116,7 @@ class Trainer:
             order = order.rows if key else shuffled(*order)
         size = self.learner.steps_per_call * self.recipe.batch_size
         mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
-        total = 0.0
-        running: Pending = _no_steps
+        total, running = 0.0, lambda: 0.0
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             steps = self._next_steps(samples, rows, mean_weight)
@@ -182,7 +173,3 @@ class Trainer:
     def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
         # The middle of each step, so that neither the first nor the last has a rate of zero.
         return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
-
-
-def _no_steps() -> float:
-    return 0.0

@@ -148,7 +148,7 @@ def _crossing(start: float, end: float, first: float, second: float) -> float:
 
 
 def _shared_knots(x: Array, y: Array, room: Array) -> Polyline:
-    """Each segment runs to the last sample that every output can reach in a straight line."""
+    """Return a polyline whose segments each end at the last sample that all outputs can reach."""
     # A knot is best on the outside of a bend, where the next segment can cut across it.
     bends = np.diff(np.diff(y, axis=0) / np.diff(x)[:, None], axis=0)
     ideal = y - room * np.pad(np.sign(bends), ((1, 1), (0, 0)), "edge")

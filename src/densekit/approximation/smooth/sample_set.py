@@ -69,7 +69,7 @@ class SampleSet:
         self.goal = request.goal(self.reserve)
 
     def affordable(self, share: float, wanted: float = 2**62) -> int:
-        """Like the function's own, but leaving enough for the last check."""
+        """Return how many of the points wanted fit in this share of what the last check leaves."""
         return int(min(share * max(self.function.affordable(1) - self.reserve, 0), wanted))
 
     def evaluate(self, points: Array) -> Array:

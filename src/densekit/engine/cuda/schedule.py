@@ -12,12 +12,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cuda.costs import SIGNAL, fixed_cost, sum_cost, tile_cost
 from densekit.engine.cuda.jobs import GpuJob, StepJobs
-from densekit.engine.cuda.records import MATRICES, SIZES, TASK, THREADS, TaskKind, tiles_for
+from densekit.engine.cuda.records import (
+    MATRICES,
+    SIZES,
+    TASK,
+    THREADS,
+    TaskKind,
+    TileShape,
+    tiles_for,
+)
 from densekit.spec.arrays import Array
 
 _WARPS = THREADS // 32
+# Rough times of tasks, in a multiprocessor's cycles. They choose how a job is cut.
+_SIGNAL = 1400  # From one block's signal to another's waking.
+_TASK = 1000  # Starting, and the delays that nothing hides.
+_BYTES_PER_CYCLE = 40
+_FINISH = {
+    TaskKind.EMBED: 3.0,
+    TaskKind.FORWARD: 0.3,
+    TaskKind.BACKWARD: 0.4,
+    TaskKind.LEARN: 1.0,
+}  # Per value.
 
 
 class Schedule(NamedTuple):
@@ -99,16 +116,16 @@ def schedule(jobs: StepJobs, most_blocks: int, dtype: np.dtype[Any]) -> Schedule
 def _cuts(job: GpuJob, dtype: np.dtype[Any]) -> list[_Cut]:
     """Return the ways to cut a job."""
     if job.kind is TaskKind.SCORE:
-        return [_Cut(job, rows, job.width, fixed_cost(job)) for rows in (128, 64, 32, 16)]
+        return [_Cut(job, rows, job.width, _fixed_cost(job)) for rows in (128, 64, 32, 16)]
     if job.kind is TaskKind.GATHER:
-        return [_Cut(job, THREADS // job.lanes, job.width, fixed_cost(job))]
+        return [_Cut(job, THREADS // job.lanes, job.width, _fixed_cost(job))]
     if job.kind is TaskKind.LEARN_FRONT:
-        return [_Cut(job, job.rows, _WARPS, fixed_cost(job))]
+        return [_Cut(job, job.rows, _WARPS, _fixed_cost(job))]
     if job.kind is TaskKind.LEARN and not job.left.stride:
-        return [_Cut(job, 1, columns, sum_cost(job, columns)) for columns in (16, 32, 64, 128)]
+        return [_Cut(job, 1, columns, _sum_cost(job, columns)) for columns in (16, 32, 64, 128)]
     tiles = tiles_for(dtype)
     return [
-        _Cut(job, tile.rows, tile.columns, tile_cost(job, tile, dtype.itemsize), number)
+        _Cut(job, tile.rows, tile.columns, _tile_cost(job, tile, dtype.itemsize), number)
         for number, tile in enumerate(tiles)
     ]
 
@@ -122,7 +139,7 @@ def _strips(
         cost, count = cut.cost, cut.count(rows)
         if cut.job.kind is TaskKind.SCORE:
             cost *= -(-cut.rows * cut.job.lanes // THREADS)
-        return -(-count // crew_size) * cost + SIGNAL * (min(count, crew_size) > 1)
+        return -(-count // crew_size) * cost + _SIGNAL * (min(count, crew_size) > 1)
 
     cuts = [min((cut for cut in _cuts(job, dtype) if cut.rows <= rows), key=time) for job in chain]
     turns = -(-chain[0].height // (rows * (n_blocks // crew_size)))
@@ -218,3 +235,28 @@ def _templates(cuts: list[_Cut]) -> Array:
     sizes += [templates[name][part] for name in MATRICES for part in ("stride", "flip")]
     templates["shape"] = np.unique(np.column_stack(sizes), axis=0, return_inverse=True)[1].ravel()
     return templates
+
+
+def _tile_cost(job: GpuJob, tile: TileShape, itemsize: int) -> float:
+    rows, columns = min(tile.rows, job.height), min(tile.columns, job.width)
+    finishing = _TASK + _FINISH[job.kind] * rows * (columns + tile.columns) / 2
+    if job.kind is TaskKind.EMBED:
+        return finishing + job.depth * tile.rows * columns
+    fetching = (rows + columns + tile.rows + tile.columns) / 2 * itemsize / _BYTES_PER_CYCLE
+    # Shared memory feeds the tensor cores, and a warp's larger tile needs less of it.
+    feeding = (
+        tile.rows * tile.columns * (1 / tile.warp_rows + 1 / tile.warp_columns) * itemsize / 80
+    )
+    return finishing + max(job.depth, 16) * max(fetching, feeding) + 100 * (job.depth // tile.depth)
+
+
+def _sum_cost(job: GpuJob, columns: int) -> float:
+    """Return the time to update this many biases, or the like."""
+    return _TASK + 20_000 / columns + 1000 * -(-job.depth * columns // 8192)
+
+
+def _fixed_cost(job: GpuJob) -> float:
+    """Return the time of one task of a job that is no product."""
+    if job.kind is TaskKind.LEARN_FRONT:
+        return _TASK + job.depth * 120
+    return _TASK * (3.5 if job.kind is TaskKind.GATHER else 1) + job.width * THREADS / job.lanes / 8

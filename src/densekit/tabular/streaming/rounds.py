@@ -116,7 +116,9 @@ def train_round(
         order = _order(rows, passes, config.batch_size, rng)
         network = member.network(preprocessor, state.parameters)
         recipe = recipe_of(config, network.architecture, member.transform)
-        trainer = cache.take(network, recipe, state, device=resources.device, n_jobs=n_jobs)
+        trainer = cache.take(
+            network, recipe, state, sparse=False, device=resources.device, n_jobs=n_jobs
+        )
         trainer.seed = int(rng.integers(2**32))
         # Shards differ in size and a time limit may shorten the fit, so the end is found afresh.
         n_steps = math.ceil(len(order) / config.batch_size)
