@@ -136,6 +136,7 @@ def test_a_smooth_network_is_small_differentiates_saves_and_repeats(tmp_path):
 @pytest.mark.parametrize(
     ("domain", "activation"), [((0, 9), "relu"), ((0, 9), "tanh"), (SQUARE, "tanh")]
 )
+@pytest.mark.slow
 def test_the_limit_on_evaluations_is_never_passed(domain, activation, limit):
     seen = []
 

@@ -30,6 +30,7 @@ def true_error(found):
 @pytest.mark.parametrize(
     ("domain", "activation"), [((0, 3), "relu"), ((0, 3), "tanh"), (DOMAIN, None)]
 )
+@pytest.mark.slow
 def test_the_last_check_is_on_points_that_the_network_never_saw(domain, activation):
     seen = []
 
@@ -42,6 +43,7 @@ def test_the_last_check_is_on_points_that_the_network_never_saw(domain, activati
     assert f"on {found.n_checked} fresh points" in found.message
 
 
+@pytest.mark.slow
 def test_a_small_check_that_barely_passes_confirms_nothing():
     error = approximate(flow, DOMAIN, 1e-3, max_evaluations=64).max_error
     found = approximate(flow, DOMAIN, 1.5 * error, max_evaluations=64)

@@ -80,6 +80,7 @@ def test_precision_overrides_the_inputs_dtype(given, precision, solver):
     assert_allclose(predictions, usual.predict(X), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_two_threads_give_the_same_bits():
     one, two = (
         MLPClassifier((256, 256), max_iter=2, random_state=0, n_jobs=n).fit(X, LABELS)

@@ -1,5 +1,7 @@
 """Inputs on which scikit-learn's estimators fail, or give a wrong result."""
 
+import contextlib
+import io
 import pickle
 
 import numpy as np
@@ -205,19 +207,18 @@ def test_a_fit_whose_best_epoch_had_already_blown_up_is_an_error(rate):
         model.fit(X[:100], VALUES[:100], X_val=X, y_val=VALUES)
 
 
-def test_ctrl_c_keeps_a_fit_but_ends_a_loop_of_partial_fits(monkeypatch):
+def test_ctrl_c_keeps_a_fit_but_ends_a_loop_of_partial_fits():
+    class InterruptFromTheThirdEpoch(io.StringIO):
+        def write(self, text):
+            super().write(text)
+            if self.getvalue().count("Iteration") >= 3:
+                raise KeyboardInterrupt
+
     expected = MLPClassifier(**SMALL | {"max_iter": 3}).fit(X, LABELS)
-    lines = []
-
-    def interrupt_from_the_third(line):
-        lines.append(line)
-        if len(lines) >= 3:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr("builtins.print", interrupt_from_the_third)
-    with pytest.warns(UserWarning, match="interrupted"):
-        model = MLPClassifier(**SMALL, verbose=True).fit(X, LABELS)
-    assert_array_equal(outputs(model), outputs(expected))
-    with pytest.raises(KeyboardInterrupt):
-        model.partial_fit(X, LABELS)
+    with contextlib.redirect_stdout(InterruptFromTheThirdEpoch()):
+        with pytest.warns(UserWarning, match="interrupted"):
+            model = MLPClassifier(**SMALL, verbose=True).fit(X, LABELS)
+        assert_array_equal(outputs(model), outputs(expected))
+        with pytest.raises(KeyboardInterrupt):
+            model.partial_fit(X, LABELS)
     assert_array_equal(outputs(model), outputs(expected.partial_fit(X, LABELS)))

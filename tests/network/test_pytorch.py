@@ -36,6 +36,7 @@ def test_every_activation_goes_there_and_back(torch, activation):
     np.testing.assert_array_equal(back(X), net(X))
 
 
+@pytest.mark.slow
 def test_the_module_is_a_trainable_copy_and_draws_no_random_numbers(torch):
     net, state = dk.MLP([3, 1, 1], "sine", bias=False, random_state=0), torch.get_rng_state()
     before, module = net(X), net.to_torch()

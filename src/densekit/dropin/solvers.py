@@ -137,6 +137,7 @@ def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) ->
         optimizer.settings.learning_rate,
         optimizer.settings.seed or 0,
     )
+    trainer.learner.write(problem.network.parameters)
     trainer.mean_weight = problem.mean_weight
     return trainer
 
@@ -204,6 +205,6 @@ def _levenberg(
     )
     if best := rule.best.parameters():
         result = replace(result, network=Network(result.network.architecture, best))
+    score = rule.history.best_validation_score_
     attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses, **rule.curves()}
-    attributes["best_validation_score_"] = rule.history.best_validation_score_
-    return result, attributes, rule.rows
+    return result, {**attributes, "best_validation_score_": score}, rule.rows

@@ -189,7 +189,7 @@ class MLP(Chain):
         """
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
-        given = locals() | {"frozen": _as_tuple(frozen)}
+        given: dict[str, Any] = locals() | {"frozen": _as_tuple(frozen)}
         given["observer"] = None if callback is None else partial(self._show, callback)
         given["step"] = StepOptions(*(given[name] for name in StepOptions._fields))
         fit = NetworkFit(*(given[name] for name in NetworkFit._fields))

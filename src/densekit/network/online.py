@@ -46,7 +46,7 @@ class OnlineTrainer:
     _last_call: tuple[Any, ...] = ()  # All that the choice of the trainer depended on.
 
     def __init__(self, state: OptimizerState | None = None) -> None:
-        self._optimizer = state and LiveOptimizer(state, _SPARE_TRAINERS)
+        self._optimizer = LiveOptimizer(state, _SPARE_TRAINERS) if state else None
 
     def state(self) -> OptimizerState | None:
         return self._optimizer.state() if self._optimizer else None
@@ -68,9 +68,11 @@ class OnlineTrainer:
         `rows` is X, the targets and their weights. With no `losses`, the targets are gradients.
         """
         X, y, weights = rows
-        call = model, losses, options, type(X), y.dtype, y.shape[1:]
+        # A user's function is traced on every call, since what it refers to may have changed.
+        own = losses and callable(losses.loss) and loss_and_network(model, y, losses)[0]
+        call = model, own or losses, options, type(X), y.dtype, y.shape[1:]
         trainer = self._trainer
-        if not trainer or call != self._last_call or (losses and callable(losses.loss)):
+        if not trainer or call != self._last_call:
             trainer = self._prepare(model, X, y, losses, options, random_state)
             self._last_call = call
         samples = self._checked(X, y, weights)

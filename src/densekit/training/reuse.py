@@ -56,10 +56,9 @@ class LiveOptimizer:
         self._spare = TrainerCache(n_spare)
 
     def trainer(self, network: Network, recipe: Recipe, n_rows: int, **options: Any) -> Trainer:
-        """Return a trainer that holds the network and this state, for `n_rows` at a time."""
+        """Return a trainer with this state, for `n_rows` at a time. Its weights may be stale."""
         last = self._trainer
         if last and last.suits(network, recipe, n_rows, **options):
-            last.learner.write(network.parameters)
             return last
         own, shapes = self.state(), network.architecture.shapes
         fits = all({k: v.shape for k, v in each.items()} == shapes for each in own.moments)

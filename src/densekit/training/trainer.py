@@ -116,7 +116,8 @@ class Trainer:
             order = order.rows if key else shuffled(*order)
         size = self.learner.steps_per_call * self.recipe.batch_size
         mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
-        total, running = 0.0, lambda: 0.0
+        total = 0.0
+        running: Pending = float  # Zero, until there is a call to wait for.
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             steps = self._next_steps(samples, rows, mean_weight)
