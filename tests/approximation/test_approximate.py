@@ -6,8 +6,7 @@ from reference import ACTIVATION_VALUES
 
 import densekit as dk
 from densekit.approximation.function import Box, Function
-from densekit.approximation.measurement import measure
-from densekit.approximation.request import Request
+from densekit.approximation.measurement import Request, measure
 from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 
@@ -137,6 +136,7 @@ def test_a_smooth_network_is_small_differentiates_saves_and_repeats(tmp_path):
 @pytest.mark.parametrize(
     ("domain", "activation"), [((0, 9), "relu"), ((0, 9), "tanh"), (SQUARE, "tanh")]
 )
+@pytest.mark.slow
 def test_the_limit_on_evaluations_is_never_passed(domain, activation, limit):
     seen = []
 

@@ -30,6 +30,7 @@ def true_error(found):
 @pytest.mark.parametrize(
     ("domain", "activation"), [((0, 3), "relu"), ((0, 3), "tanh"), (DOMAIN, None)]
 )
+@pytest.mark.slow
 def test_the_last_check_is_on_points_that_the_network_never_saw(domain, activation):
     seen = []
 
@@ -42,6 +43,7 @@ def test_the_last_check_is_on_points_that_the_network_never_saw(domain, activati
     assert f"on {found.n_checked} fresh points" in found.message
 
 
+@pytest.mark.slow
 def test_a_small_check_that_barely_passes_confirms_nothing():
     error = approximate(flow, DOMAIN, 1e-3, max_evaluations=64).max_error
     found = approximate(flow, DOMAIN, 1.5 * error, max_evaluations=64)
@@ -68,6 +70,30 @@ def test_a_slow_function_keeps_time_for_its_check(monkeypatch):
     assert not found.converged and "time_limit" in found.message
     assert 50 < spent[0] <= 60 and found.n_checked >= 20
     assert true_error(found) < 3 * found.max_error
+
+
+@pytest.mark.parametrize(
+    ("domain", "time_limit", "least_paused"),
+    [((0, 3), None, 0), ([(0, 3), (0, 1)], None, 0), ([(0, 3), (0, 1)], 10**6, 1)],
+)
+def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_paused, monkeypatch):
+    def found_with(pause):
+        spent, sizes = [0.0], []
+
+        def f(x):
+            # Under a time limit, one large call must go through to show that f is quick.
+            spent[0] += pause * (sum(size > 1000 for size in sizes) >= least_paused)
+            sizes.append(len(x))
+            return np.sin(x.reshape(len(x), -1).sum(axis=1))
+
+        for clock in "monotonic", "perf_counter":
+            monkeypatch.setattr(time, clock, lambda: spent[0])
+        return approximate(f, domain, 0.05, time_limit=time_limit)
+
+    idle, busy = found_with(0), found_with(0.5)
+    assert busy.converged and busy.n_checked >= 200_000
+    assert (busy.n_evaluations, busy.max_error) == (idle.n_evaluations, idle.max_error)
+    np.testing.assert_equal(busy.network(idle.points), idle.network(idle.points))
 
 
 @pytest.mark.parametrize("activation", [None, "tanh"])

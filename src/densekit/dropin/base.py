@@ -3,10 +3,10 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from densekit.dropin._sklearn_compat import (
@@ -23,18 +24,22 @@ from densekit.dropin._sklearn_compat import (
     validate_parameters,
 )
 from densekit.dropin.inputs import read_examples, read_rows, read_weights
-from densekit.dropin.problem import History, LazyRandomState, Problem, SolverOptions
+from densekit.dropin.problem import SolverOptions, TrainingProblem
 from densekit.dropin.solvers import Solution, solve_stochastic, solve_whole_batch
 from densekit.dropin.state import (
     FITTED,
+    LINKS,
     SAVED,
-    LiveOptimizer,
+    IdentityCache,
     attributes_for_sklearn,
     attributes_from_sklearn,
+    coefs_and_intercepts,
+    runners_of,
     saved_attributes,
     traced_functions,
 )
-from densekit.dropin.weights import LINKS, ForwardPass, IdentityCache, by_layer
+from densekit.dropin.stopping import History
+from densekit.engine.cpu.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
@@ -49,6 +54,7 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.training.driver import Ending
 from densekit.training.initialisers import glorot_network
 from densekit.training.loop import TrainResult
+from densekit.training.reuse import LiveOptimizer
 from densekit.validation import PRECISIONS, check_some_weight, count, has_validation_rows
 
 _STOCHASTIC = ("adam", "sgd")
@@ -110,7 +116,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        """As `score`, given the network's predictions and the result of `_encode`."""
+        """Return the `score` of the network's predictions, for targets from `_encode`."""
 
     @abstractmethod
     def _target(self, n_outputs: int) -> Classes | Quantities:
@@ -154,7 +160,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **declared: Array) -> None:
-        """`declared` holds the fitted attributes that a few rows cannot show."""
+        """Train for one pass. `declared` holds fitted attributes that a few rows cannot show."""
         if self.early_stopping:
             raise InputError("partial_fit does not support early_stopping=True. Switch it off.")
         with self._all_or_nothing():
@@ -174,7 +180,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise
 
     def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> TrainResult:
-        problem = self._pose(given, validation, incremental)
+        problem = self._training_problem(given, validation, incremental)
         if self.solver in _STOCHASTIC:
             own = vars(self)
             history = History(**{name: own[name] for name in _COUNTERS if name in own})
@@ -184,7 +190,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         self._adopt(problem, solution)
         return solution.result
 
-    def _adopt(self, problem: Problem, solution: Solution) -> None:
+    def _adopt(self, problem: TrainingProblem, solution: Solution) -> None:
         own: dict[str, Any] = self.__dict__
         own.setdefault("t_", 0)
         own.update(solution.attributes, n_layers_=len(problem.network.architecture.layers) + 1)
@@ -193,14 +199,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 own[name] = curve
             elif curve:
                 own[name] += curve
-        old, new = problem.network.parameters, solution.result.network.parameters
+        network = solution.result.network
+        old = problem.network.parameters
         if problem.incremental and all(values.flags.writeable for values in old.values()):
             # In place, so that a prediction between two calls has nothing to prepare again.
             for name, values in old.items():
-                values[...] = new[name]
-            new = old
-        self.coefs_, self.intercepts_ = by_layer(new)
-        self._forward()  # scikit-learn asks that predicting add no attribute.
+                values[...] = network.parameters[name]
+            network = problem.network
+        self.coefs_, self.intercepts_ = coefs_and_intercepts(network)
+        self._runners()  # scikit-learn asks that predicting add no attribute.
 
     def _options(self) -> SolverOptions:
         """Check the parameters, unless they are the very ones that were checked last."""
@@ -213,13 +220,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             self._checked.put(values, options)
         return options
 
-    def _pose(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> Problem:
+    def _training_problem(
+        self, given: tuple[Any, ...], validation: Any, incremental: bool
+    ) -> TrainingProblem:
         options = self._options()
         X, y = read_examples(self, *given[:2], reset=not hasattr(self, "n_features_in_"))
         weights = read_weights(given[2], X)
         loss, self.n_outputs_ = self._learn_target(y, incremental)
         self._sparse_labels = hasattr(given[1], "toarray")
-        targets, rng = self._encode(y), LazyRandomState(self.random_state)
+        targets, rng = self._encode(y), cache(lambda: check_random_state(self.random_state))
         network = self._starting_network(X, self.n_outputs_, rng)
         per_class = self._class_weights(targets, weights, incremental)
 
@@ -241,7 +250,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 held = samples_of(X, self._encode(y), read_weights(validation[2], X))
             except ValueError as error:
                 raise InputError(f"The validation rows (X_val, y_val): {error}") from error
-        return Problem(
+        return TrainingProblem(
             options=options,
             network=network,
             loss=loss,
@@ -255,7 +264,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             mean_weight=mean_weight,
         )
 
-    def _starting_network(self, X: Any, n_outputs: int, rng: LazyRandomState) -> Network:
+    def _starting_network(self, X: Any, n_outputs: int, rng: Callable[[], Any]) -> Network:
         if not hasattr(self, "coefs_"):
             given = self.hidden_layer_sizes
             hidden = given if isinstance(given, Iterable) else [given]
@@ -263,8 +272,8 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             dtype = PRECISIONS.get(self.precision, X.dtype)
             architecture = Architecture.chain(sizes, as_activation(self.activation))
             gain = 2 if self.activation == "logistic" else 6
-            return glorot_network(architecture, gain, rng.state, dtype)
-        network = self._forward().network
+            return glorot_network(architecture, gain, rng(), dtype)
+        network = self._runners().member.network
         ends = network.architecture.n_inputs, network.architecture.n_outputs
         if ends != (X.shape[1], n_outputs):
             raise InputError(
@@ -281,7 +290,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     def _prepared(self) -> IdentityCache:
         return IdentityCache()
 
-    def _forward(self) -> ForwardPass:
+    def _runners(self) -> Runners:
         try:
             sources = (
                 self.activation,
@@ -293,28 +302,28 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         except AttributeError:
             check_is_fitted(self, ["coefs_", "intercepts_", "out_activation_"])
             raise
-        forward: ForwardPass | None = self._prepared.get(sources)
-        if forward is None:
-            forward = ForwardPass(self)
-            if forward.is_shared:
-                self._prepared.put(sources, forward)
-        return forward
+        runners: Runners | None = self._prepared.get(sources)
+        if runners is None:
+            runners, shared = runners_of(self)
+            if shared:
+                self._prepared.put(sources, runners)
+        return runners
 
     def _outputs(self, X: Any) -> Array:
         """Return (rows, n_outputs_), after the output activation."""
-        forward = self._forward()
+        runners = self._runners()
         # One row is a matter of microseconds, so a plain array goes straight to a known runner.
         if type(X) is np.ndarray and "feature_names_in_" not in self.__dict__:
-            runner = forward.runners.get(X.dtype)
+            runner = runners.get(X.dtype)
             if runner and X.size and X.shape[1:] == (runner.n_inputs,):
                 return runner(X, self.n_jobs)
         X = read_rows(self, X)
-        return forward.runner(X.dtype)(X, self.n_jobs)
+        return runners[X.dtype](X, self.n_jobs)
 
     @property
     def network_(self) -> MLP:
         """The network before the output activation. It shares the arrays of `coefs_`."""
-        return MLP._from_network(self._forward().network)
+        return MLP._from_network(self._runners().member.network)
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
@@ -329,12 +338,12 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         names = source.get_params(deep=False).keys() & cls._parameter_constraints
         own = cls(**{name: getattr(source, name) for name in names})
         own.__dict__.update(attributes_from_sklearn(source))
-        own._forward()
+        own._runners()
         return own
 
     def to_sklearn(self) -> Any:
         """Return a copy as scikit-learn's class of the same name, which predicts the same."""
-        network = self._forward().network
+        network = self._runners().member.network
         activation = network.architecture.layers[0].activation.name
         if activation not in _SKLEARN_ACTIVATIONS:
             raise InputError(
@@ -353,7 +362,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return theirs
 
     def _to_record(self) -> Record:
-        member = self._forward().member
+        member = self._runners().member
         parameters = {name: getattr(self, name) for name in self._parameter_constraints}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = self.random_state.get_state()
@@ -378,11 +387,10 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             model.random_state.set_state(state)
         model._options()
         model.__dict__.update({k: v for k, v in details.attributes.items() if k in SAVED})
-        arrays = {name: np.array(values) for name, values in member.network.parameters.items()}
-        model.coefs_, model.intercepts_ = by_layer(arrays)
+        model.coefs_, model.intercepts_ = copy.deepcopy(coefs_and_intercepts(member.network))
         if details.optimizer:
             model._optimizer = LiveOptimizer(details.optimizer)
-        own = model._forward().member
+        own = model._runners().member
         if (own.network.architecture, own.link) != (member.network.architecture, member.link):
             raise InputError("its network does not match its parameters")
         return model

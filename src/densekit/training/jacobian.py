@@ -18,6 +18,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, trace
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import layers_of
 from densekit.training.driver import Work
 
 _BLOCK_ROWS = 1024
@@ -32,7 +33,7 @@ def flatten(network: Network) -> Array:
 
 
 def unflatten(architecture: Architecture, vector: Array) -> Network:
-    """The result shares the vector's memory."""
+    """Return the network of a vector from `flatten`. It shares the vector's memory."""
     shapes = architecture.shapes
     pieces = np.split(vector, list(accumulate(map(prod, shapes.values())))[:-1])
     return Network(
@@ -53,15 +54,21 @@ class _Block(NamedTuple):
 class ParameterJacobian:
     """J for a network of plain dense layers, with its columns in the order of `flatten`."""
 
-    def __init__(self, network: Network, inputs: Inputs) -> None:
-        self._network, self._layers = network, network.architecture.layers
-        self._weights = [network.parameters[f"layer{i}.weights"] for i in range(len(self._layers))]
+    def __init__(
+        self,
+        network: Network,
+        inputs: Inputs,
+        block_rows: int = _BLOCK_ROWS,
+        values_kept: int = _VALUES_KEPT,
+    ) -> None:
+        self._layers, self._arrays = network.architecture.layers, layers_of(network)
+        self._weights = [layer.weights for layer in self._arrays]
         self._inputs = (
             csr_array(inputs[:3], inputs.shape) if isinstance(inputs, SparseRows) else inputs
         )
         self.n_parameters = sum(values.size for values in network.parameters.values())
         per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
-        self._rows_kept = _VALUES_KEPT // per_row
+        self._block_rows, self._rows_kept = block_rows, values_kept // per_row
         self._kept: dict[int, _Block] = {}
         self._whole: Array | None = None
 
@@ -128,8 +135,8 @@ class ParameterJacobian:
         return deltas
 
     def _blocks(self) -> Iterator[_Block]:
-        for start in range(0, self._inputs.shape[0], _BLOCK_ROWS):
-            block = self._kept.get(start) or self._forward(slice(start, start + _BLOCK_ROWS))
+        for start in range(0, self._inputs.shape[0], self._block_rows):
+            block = self._kept.get(start) or self._forward(slice(start, start + self._block_rows))
             if start < self._rows_kept:
                 self._kept[start] = block
             yield block
@@ -137,10 +144,10 @@ class ParameterJacobian:
     def _forward(self, rows: slice) -> _Block:
         inputs, slopes, x = [], [], self._inputs[rows]
         x = np.array((x.toarray() if hasattr(x, "toarray") else x).T, float, order="C")
-        for number, layer in enumerate(self._layers):
-            z = self._weights[number].T @ x
-            if layer.bias:
-                z += self._network.parameters[f"layer{number}.bias"][:, None]
+        for layer in self._arrays:
+            z = layer.weights.T @ x
+            if layer.has_bias:
+                z += layer.bias[:, None]
                 x = np.concatenate([x, np.ones((1, x.shape[1]))])
             inputs.append(x)
             x, slope = compute(value_and_slope(layer.activation), z)

@@ -1,8 +1,8 @@
 """One network in training: turns a recipe and an order of rows into the engine's steps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,6 +81,17 @@ class Trainer:
             bfloat16=recipe.bfloat16,
         )
         self.learner = create_learner(network, setup, device, n_jobs)
+        self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
+
+    def suits(self, network: Network, recipe: Recipe, n_rows: float, **options: Any) -> bool:
+        """Whether it would take the same steps on `n_rows` as a new trainer of these arguments."""
+        learner, size = self.learner, self.recipe.batch_size
+        return (
+            min(size, n_rows) == recipe.batch_size
+            and self.recipe == replace(recipe, batch_size=size)
+            and (learner.architecture, learner.dtype) == (network.architecture, network.dtype)
+            and options == self._options
+        )
 
     def state(self) -> TrainerState:
         """Copy out all that another trainer needs to go on from here."""
@@ -88,7 +99,7 @@ class Trainer:
         return TrainerState(self.learner.read(), tuple(map(self.learner.read, slots)), self.step)
 
     def load(self, state: TrainerState) -> None:
-        """The reverse of `state`. A state with no moments leaves the optimiser's as they are."""
+        """Go on from a state: the reverse of `state`."""
         for slot, values in enumerate((state.parameters, *state.moments)):
             self.learner.write(values, slot)
         self.step = state.step
@@ -106,7 +117,7 @@ class Trainer:
         size = self.learner.steps_per_call * self.recipe.batch_size
         mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
         total = 0.0
-        running: Pending = _no_steps
+        running: Pending = float  # Zero, until there is a call to wait for.
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             steps = self._next_steps(samples, rows, mean_weight)
@@ -163,7 +174,3 @@ class Trainer:
     def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
         # The middle of each step, so that neither the first nor the last has a rate of zero.
         return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
-
-
-def _no_steps() -> float:
-    return 0.0

@@ -12,7 +12,7 @@ from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
-from densekit.engine.cpu.passes import Buffers, Pass
+from densekit.engine.cpu.passes import Buffers, NetworkPass
 from densekit.engine.cpu.shortcut import Shortcut
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.weights import PackedParameters
@@ -23,6 +23,7 @@ from densekit.formulas.losses import IDENTITY_LINK
 from densekit.spec.arrays import Array
 from densekit.spec.operations import operations_of
 from densekit.spec.record import Member
+from densekit.validation import working_type
 
 _FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.
 _WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
@@ -200,7 +201,9 @@ class Runner:
                     direct[product.weights] = weights, product.n_outputs, weights.itemsize
                 else:
                     packed.add_weights(product)
-            forward = Pass(operations, packed, buffers, slopes, kind, direct, repeated=slopes)
+            forward = NetworkPass(
+                operations, packed, buffers, slopes, kind, direct, repeated=slopes
+            )
             calls += forward.calls
             calls += (
                 self._slopes(forward, purpose) if slopes else self._predictions(forward, number)
@@ -214,7 +217,7 @@ class Runner:
             loop.use_prologue(False)
         return loop
 
-    def _predictions(self, forward: Pass, number: int) -> Iterator[KernelCall]:
+    def _predictions(self, forward: NetworkPass, number: int) -> Iterator[KernelCall]:
         member, outputs, width = self._members[number], forward.outputs, self.n_outputs
         if member.link != IDENTITY_LINK:
             link = ApplyLink(member.link.formula, member.link.normalised)
@@ -222,7 +225,7 @@ class Runner:
         place = {"width": width, "stride": width, "offset": 0}
         yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
 
-    def _slopes(self, forward: Pass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
+    def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
         width, n_outputs = self.n_inputs, self.n_outputs
         gradient = forward.buffers.get("input gradient", width)
         backward = forward.backward(gradient)
@@ -236,3 +239,18 @@ class Runner:
             yield from backward
             place = {"width": width, "stride": n_outputs * width, "offset": output * width}
             yield Scatter()(source=gradient, factor=1, add=0, **place)
+
+
+class Runners(dict[np.dtype[Any], Runner]):
+    """One member's runners by the dtype of X, each made when it is first looked up.
+
+    They work in the wider of X's type and the network's or, if `own_type`, in the network's.
+    """
+
+    def __init__(self, member: Member, *, own_type: bool = False) -> None:
+        self.member, self._own_type = member, own_type
+
+    def __missing__(self, dtype: np.dtype[Any]) -> Runner:
+        own = self.member.network.dtype
+        self[dtype] = Runner([self.member], working_type(own, own if self._own_type else dtype))
+        return self[dtype]

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import qmc
 
-from densekit.approximation.coordinates import Coordinates
-from densekit.approximation.request import Obstacle
-from densekit.approximation.sample_set import SampleSet
+from densekit.approximation.measurement import Obstacle
+from densekit.approximation.smooth.sample_set import Coordinates, SampleSet
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import drawn, layers_of
 from densekit.training.driver import Work
 from densekit.training.levenberg import FIRST_DAMPING, MAX_PARAMETERS, Descent
 
@@ -42,7 +42,7 @@ class _GrowingFit:
 
 
 class Growth:
-    """`patience` is the most rounds that a network gets, before reweighting and again during it."""
+    """The search over widths. A network gets `patience` rounds, and as many of reweighting."""
 
     def __init__(
         self, known: SampleSet, coordinates: Coordinates, activation: Activation, patience: int
@@ -93,7 +93,7 @@ class Growth:
                 return
 
     def _reweight(self, fit: _GrowingFit) -> Work[None]:
-        """Lawson's reweighting turns least squares towards the least largest error."""
+        """Turn least squares towards the least largest error, by Lawson's reweighting."""
         emphasis = np.ones(0)
         for number in range(self._patience):
             stalled = number > 6 and min(fit.worst[-6:]) > min(fit.worst[-number:-6])
@@ -110,7 +110,7 @@ class Growth:
         inputs, targets, costs = self._coordinates.scaled(rows)
         weights = emphasis * (costs / np.median(costs)) ** 2
         samples = Samples.of(inputs, targets, weights, np.dtype(float))
-        # A penalty in step with the error keeps the weights tame, yet sets the error no floor.
+        # A penalty in step with the error keeps the weights small, yet sets the error no floor.
         alpha = _PENALTY * min(fit.losses, default=0)
         alpha = max(alpha, len(rows) * (known.request.epsilon / 2) ** 2)  # Weights also round.
         descent = Descent(fit.network, SquaredError(), samples, alpha=alpha, damping=fit.damping)
@@ -121,7 +121,7 @@ class Growth:
                     break
                 fit.damping = descent.damping
         fit.network, fit.step_seconds = descent.network, (time.monotonic() - start) / n_steps
-        errors = known.judge(self._coordinates.proposal(fit.network, rows))
+        errors = known.judge(self._coordinates.proposal(layers_of(fit.network), rows))
         fit.losses.append(descent.point.loss)
         fit.worst.append(errors.max())
         self._follow(errors)
@@ -165,10 +165,9 @@ class Growth:
 
 
 def _initial(architecture: Architecture, rng: np.random.Generator) -> Network:
-    """Biases are drawn too: with none, every unit would bend at the centre of the domain."""
-    parameters = {}
-    for number, layer in enumerate(architecture.layers):
-        spread = 0.5 / math.sqrt(layer.n_inputs + 1)
-        for name, shape in layer.shapes().items():
-            parameters[f"layer{number}.{name}"] = rng.normal(0, spread, shape)
-    return Network(architecture, parameters)
+    """Draw weights, and biases too: with none, every unit would bend at the domain's centre."""
+    return drawn(
+        architecture,
+        lambda layer, shape: rng.normal(0, 0.5 / math.sqrt(layer.n_inputs + 1), shape),
+        np.float64,
+    )
