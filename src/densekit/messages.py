@@ -52,10 +52,11 @@ def progress(
 ) -> Iterator[Callable[..., None]]:
     """Yield `show(done=None, text=title)`, which takes the share of the work that is done.
 
-    If `live` and standard error is a terminal, it draws a bar there. Otherwise it prints to `log`,
-    if there is one: the first text, the last, and one every half second.
+    If `live`, it draws a bar on a terminal or in a notebook. Otherwise it prints to `log`, if there
+    is one: the first text, the last, and one every half second.
     """
-    if live and sys.stderr and sys.stderr.isatty():
+    is_notebook = "ipykernel" in sys.modules
+    if live and sys.stderr and (sys.stderr.isatty() or is_notebook):
         from rich.console import Console
         from rich.progress import Progress, TimeElapsedColumn
 

@@ -189,10 +189,34 @@ class MLP(Chain):
         """
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
-        given: dict[str, Any] = locals() | {"frozen": _as_tuple(frozen)}
-        given["observer"] = None if callback is None else partial(self._show, callback)
-        given["step"] = StepOptions(*(given[name] for name in StepOptions._fields))
-        fit = NetworkFit(*(given[name] for name in NetworkFit._fields))
+        step = StepOptions(
+            solver=solver,
+            learning_rate=learning_rate,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            alpha=alpha,
+            dropout=dropout,
+            frozen=_as_tuple(frozen),
+            n_jobs=n_jobs,
+            device=device,
+        )
+        fit = NetworkFit(
+            step=step,
+            observer=None if callback is None else partial(self._show, callback),
+            epochs=epochs,
+            batch_size=batch_size,
+            schedule=schedule,
+            early_stopping=early_stopping,
+            validation_fraction=validation_fraction,
+            X_val=X_val,
+            y_val=y_val,
+            patience=patience,
+            shuffle=shuffle,
+            time_limit=time_limit,
+            verbose=verbose,
+            random_state=random_state,
+            precision=precision,
+        )
         y, model = numbers(y, "y"), self._current().model
         chosen, network = loss_and_network(model, y, LossOptions(loss, quantile, delta))
         start = self._start(network, precision)

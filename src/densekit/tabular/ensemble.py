@@ -11,11 +11,12 @@ from densekit.formulas.losses import Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import MemberSummary
+from densekit.spec.editing import layers_of, rescaled
 from densekit.spec.record import Member
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
 from densekit.tabular.features import InputLayout
 from densekit.tabular.member import constant_network
-from densekit.tabular.transforms import linked, rescaled
+from densekit.tabular.transforms import linked
 
 
 class Candidate(NamedTuple):
@@ -43,7 +44,7 @@ class Ensemble:
         self._include_constant = include_constant
         plain = validation.task.transforms["plain"]
         self._constant = constant_network(layout, plain)
-        bias = self._constant.parameters["layer0.bias"]
+        bias = layers_of(self._constant)[0].bias
         self._guess = HeldOutOutputs(plain.link, np.tile(bias, (len(validation.values), 1)))
         fixed = [self._guess] if include_constant or not candidates else []
         self._held_out = [*(candidate.held_out for candidate in candidates), *fixed]

@@ -14,6 +14,7 @@ from densekit.messages import Notice
 from densekit.prediction.marginals import fit_projected_marginals
 from densekit.spec.arrays import Array
 from densekit.spec.details import TabularDetails, Validation
+from densekit.spec.editing import rescaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tabular import portfolio
@@ -26,7 +27,7 @@ from densekit.tabular.groups import group_codes
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.plan import student_plan
 from densekit.tabular.regression import BOUNDED_EXP_LINK
-from densekit.tabular.transforms import rescaled, without_crossing
+from densekit.tabular.transforms import without_crossing
 from densekit.training.driver import Ending
 
 NO_GAIN = "no gain"

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from densekit.errors import InputError
-from densekit.messages import Notice
+from densekit.messages import Notice, progress
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.schema.preparation import prepare
 from densekit.tables.schema.roles import Roles
 from densekit.tables.schema.targets import TaskName
 from densekit.tabular.in_memory import InMemoryFit
-from densekit.tabular.options import Resources, TabularOptions, progress_bar
+from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.problem import Problem
 from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
@@ -66,7 +66,7 @@ def with_validation_rows(fit: InMemoryFit | StreamedFit, X_val: Any, y_val: Any)
 def train(fit: PreparedFit, options: TabularOptions, started: float) -> FitResult:
     """`started` is when the user's call began, by time.monotonic. The time limit runs from then."""
     deadline = started + _TRAINING_SHARE * (options.time_limit or math.inf)
-    with progress_bar(options.verbose) as on_progress:
+    with progress("Training (Ctrl-C keeps the best so far)", live=options.verbose) as on_progress:
         result = fit.run(Resources(options.device, options.n_jobs, deadline, on_progress))
     texts = tuple(notice.text for notice in result.notices)
     details = replace(result.record.tabular, notices=texts, options=options.saved())

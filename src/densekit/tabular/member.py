@@ -20,12 +20,14 @@ from densekit.spec.architecture import (
     Lookup,
     Network,
     Ramps,
+    layer_prefix,
 )
 from densekit.spec.arrays import Array
+from densekit.spec.editing import rescaled
 from densekit.tabular import portfolio
 from densekit.tabular.features import InputLayout
 from densekit.tabular.portfolio import MemberConfig
-from densekit.tabular.transforms import TargetTransform, rescaled
+from densekit.tabular.transforms import TargetTransform
 from densekit.training.schedules import cosine
 from densekit.training.trainer import Recipe
 
@@ -69,7 +71,7 @@ def initial_network(
         name: _initial_values(config, name, shape, rng)
         for name, shape in architecture.shapes.items()
     }
-    last, gain = f"layer{len(config.hidden)}.", portfolio.LAST_LAYER_GAIN
+    last, gain = layer_prefix(len(config.hidden)), portfolio.LAST_LAYER_GAIN
     values[last + "bias"] = transform.start
     values[last + "weights"] *= gain if config.hidden else 0
     # A linear model starts at zero, but ramps of zero under weights of zero would stay so.

@@ -1,10 +1,8 @@
 """What the user asked of a fit, checked once, and what the fit may spend."""
 
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
@@ -146,18 +144,3 @@ class Resources:
         left = self.deadline - time.monotonic()
         deadline = self.deadline - share * left if 0 < left < math.inf else self.deadline
         return replace(self.part(0, 1 - share), deadline=deadline)
-
-
-@contextmanager
-def progress_bar(wanted: bool) -> Iterator[Callable[[float], None] | None]:
-    """Yield a function that takes the share done, or None if there is no terminal to show it on."""
-    if not (wanted and sys.stderr.isatty()):
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
-
-    columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Training (Ctrl-C keeps the best so far)", total=1)
-        yield lambda done: bar.update(task, completed=done)

@@ -1,14 +1,15 @@
 """The forms in which networks learn a target, and the edits that finish a trained network."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from densekit.formulas.activations import ACTIVATIONS
+from densekit.formulas.activations import Relu
 from densekit.formulas.arrays import compute
 from densekit.formulas.losses import Link, Loss
-from densekit.spec.architecture import Layer, Network
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.spec.editing import LayerArrays, layers_of, rescaled, with_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +40,6 @@ class TargetTransform:
         return rescaled(network, self.gain, self.shift)
 
 
-def rescaled(network: Network, gain: Array | float, shift: Array | float = 0.0) -> Network:
-    """Fold gain · outputs + shift into the last layer."""
-    last = f"layer{len(network.architecture.layers) - 1}."
-    parameters = dict(network.parameters)
-    for name, added in (last + "weights", 0.0), (last + "bias", shift):
-        parameters[name] = np.asarray(parameters[name] * gain + added, network.dtype)
-    return Network(network.architecture, parameters)
-
-
 def linked(link: Link, z: Array) -> Array:
     return compute(link.formula, link.argument(z))[0]
 
@@ -58,18 +50,8 @@ def without_crossing(network: Network, order: Array) -> Network:
     The last layer now gives each output's step above the one before it, through a ReLU, and a
     fixed layer adds the steps up. So the result is still an ordinary network.
     """
-    architecture, count = network.architecture, len(order)
-    *hidden, last = architecture.layers
-    steps, sums = f"layer{len(hidden)}.", f"layer{len(hidden) + 1}."
-    parameters = dict(network.parameters)
-    for name in steps + "weights", steps + "bias":
-        parameters[name] = np.diff(parameters[name][..., order], prepend=0)
-    parameters[steps + "bias"][0] += 1  # The first output may lie below zero.
-    parameters[sums + "weights"] = np.arange(count)[:, None] <= np.argsort(order)
-    parameters[sums + "bias"] = np.full(count, -1)
-    rectified = replace(last, activation=ACTIVATIONS["relu"])
-    layers = (*hidden, rectified, Layer(count, count, ACTIVATIONS["identity"]))
-    return Network(
-        replace(architecture, layers=layers),
-        {name: np.ascontiguousarray(values, network.dtype) for name, values in parameters.items()},
-    )
+    (*hidden, last), count = layers_of(network), len(order)
+    weights, bias = (np.diff(values[..., order], prepend=0) for values in (last.weights, last.bias))
+    bias[0] += 1  # The first output may lie below zero.
+    sums = LayerArrays(np.arange(count)[:, None] <= np.argsort(order), np.full(count, -1))
+    return with_layers(network, [*hidden, LayerArrays(weights, bias, Relu()), sums])

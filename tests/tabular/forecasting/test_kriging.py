@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densekit.tabular.forecasting.kriging import Grid, smooth
+from densekit.tabular.forecasting.kriging import TimeGrid, smooth
 
 N_BINS, AHEAD = 96, np.arange(96, 120)
 TIME = np.arange(120)
@@ -11,7 +11,7 @@ TIME = np.arange(120)
 def smoothed(y, periods=(), counts=None):
     y = np.atleast_2d(y)[:, :N_BINS]
     return smooth(
-        Grid(N_BINS, AHEAD, 1, periods), y, np.ones(y.shape) if counts is None else counts
+        TimeGrid(N_BINS, AHEAD, 1, periods), y, np.ones(y.shape) if counts is None else counts
     )
 
 

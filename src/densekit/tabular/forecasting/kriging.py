@@ -18,7 +18,7 @@ _LEAST_NOISE = 1e-9  # As a share of the whole variance. It keeps the covariance
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class TimeGrid:
     """Even bins of time, numbered from 0, and the later bins at which a forecast is wanted."""
 
     n_bins: int
@@ -61,7 +61,7 @@ class Smoothed(NamedTuple):
     variance: Array  # At the bins ahead: what forecasting adds to the error of interpolating.
 
 
-def smooth(grid: Grid, means: Array, counts: Array, hedged: bool = True) -> Smoothed:
+def smooth(grid: TimeGrid, means: Array, counts: Array, hedged: bool = True) -> Smoothed:
     """Smooth (series, bins) of `means`, each of `counts` rows. All share the parts' proportions."""
     parts, n_trend = grid.variograms()
     seen = counts > 0
@@ -104,7 +104,7 @@ def smooth(grid: Grid, means: Array, counts: Array, hedged: bool = True) -> Smoo
 
 
 def _hedged(
-    curve: Array, kriging: "_Kriging", variogram: Array, grid: Grid, excess: float
+    curve: Array, kriging: "_Kriging", variogram: Array, grid: TimeGrid, excess: float
 ) -> Array:
     """Pull the trend ahead towards its recent mean, as far as its departure from that is unsure.
 

@@ -12,7 +12,7 @@ from densekit.spec.features import Curve, PerLevel
 from densekit.spec.schema import Kind
 from densekit.tables import Columns
 from densekit.tabular import portfolio
-from densekit.tabular.forecasting.kriging import Grid, Smoothed, smooth
+from densekit.tabular.forecasting.kriging import Smoothed, TimeGrid, smooth
 from densekit.tabular.forecasting.series import Series, rank_correlation
 
 _N_AHEAD = 48
@@ -36,7 +36,7 @@ class TrendFitter:
     series: Series
     columns: Columns
     weights: Array
-    grid: Grid
+    grid: TimeGrid
     bins: Array  # Each row's.
     knots: Array  # The time of each bin, and then of the bins ahead.
     levels: tuple[tuple[Array, Array], ...]  # For each key: its values, and each row's among them.
@@ -64,7 +64,7 @@ class TrendFitter:
         centres = np.bincount(bins, time - series.end)[seen] / np.bincount(bins)[seen]
         later = centres[-1] + (ahead - count + 1) * steps * series.step
         knots = series.end + np.append(np.interp(range(count), seen, centres), later)
-        grid, order = Grid(count, ahead, steps, tuple(periods)), [time, *(c for _, c in levels)]
+        grid, order = TimeGrid(count, ahead, steps, tuple(periods)), [time, *(c for _, c in levels)]
         covariates = _covariates(series, columns, time)
         return cls(
             series, columns, weights, grid, bins, knots, levels, np.lexsort(order), covariates
