@@ -292,8 +292,8 @@ def test_a_cut_file_is_called_one(saved, path):
 
 
 def test_a_later_format_asks_for_an_upgrade(saved):
-    with pytest.raises(ModelFileError, match=r"version 3 .* Upgrade"):
-        read_record(rewritten(saved, lambda document, _: document.update(version=3)))
+    with pytest.raises(ModelFileError, match=r"version 99 .* Upgrade"):
+        read_record(rewritten(saved, lambda document, _: document.update(version=99)))
 
 
 @pytest.mark.parametrize("limit", ["MAX_MODEL_FILE_BYTES", "MAX_COLUMNS", "MAX_CLASSES"])

@@ -9,7 +9,7 @@ from densekit.formats.names import CLASSES, VERSION
 
 def fields_of(cls):
     if isinstance(cls, EnumType):
-        return [member.value for member in cls]
+        return [member.name for member in cls]
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls) if field.init]
     return list(cls._fields)

@@ -1,13 +1,12 @@
 """Brings the objects of an older model file up to the present version, as they are read.
 
-Version 1 kept a record's details in one dictionary with no types. A field that was added since
-takes its default.
+A class's defaults are always today's. What older files need in their place is listed here.
 """
 
 from typing import Any
 
+from densekit.formats.names import NAMES
 from densekit.spec.details import (
-    Details,
     DropInDetails,
     ErrorProfile,
     Intervals,
@@ -20,33 +19,57 @@ from densekit.spec.details import (
     TrainingState,
     Validation,
 )
+from densekit.spec.schema import Note
 
 Fields = dict[str, Any]
+
+# By version and class: the fields that files up to that version lack, and the values that make
+# them predict as they did. A field that is not listed takes its class's default.
+OLD_DEFAULTS: dict[int, dict[str, Fields]] = {
+    1: {
+        "Column": {"zone": "UTC", "first_year": 1969, "percent_as_fraction": True},
+        "Classes": {"positive": 1, "threshold": 0.5},
+    },
+    2: {
+        "Column": {"normalises": False},
+        "Projection": {"normalises": False},
+    },
+}
 
 
 def migrated(version: int, name: str, fields: Fields) -> Fields:
     """Return the fields that an object of this name and version would have today."""
+    for last, classes in OLD_DEFAULTS.items():
+        if version <= last:
+            fields = classes.get(name, {}) | fields
     if version == 1 and name == "Record":
-        return fields | {"details": _typed_details(fields["kind"], dict(fields["details"]))}
+        fields["details"] = _typed_details(fields["kind"], dict(fields["details"]))
+    if version <= 2 and name == "Kind":
+        fields = {"name": fields["value"].upper()}
+    if version <= 2 and name == "Column":  # The note was prose, followed by the unit and the like.
+        words = fields["note"].partition(", ")[0]
+        fields["note"] = next((note for note in Note if note == words), Note.NONE)
     return fields
 
 
-def _typed_details(kind: str, old: Fields) -> Details | None:
+def _typed_details(kind: str, old: Fields) -> Any:
+    """Version 1 kept a record's details in one dictionary with no types."""
     if kind == "MLP":
-        return NetworkDetails(**_with_tuples(old))
+        return _built(NetworkDetails, **_with_tuples(old))
     if kind in ("MLPClassifier", "MLPRegressor"):
         parameters, optimizer = old.pop("parameters"), old.pop("optimizer", None)
-        state = None if optimizer is None else OptimizerState(**_with_tuples(optimizer))
-        return DropInDetails(parameters, old, state)
+        state = None if optimizer is None else _built(OptimizerState, **_with_tuples(optimizer))
+        return _built(DropInDetails, parameters=parameters, attributes=old, optimizer=state)
     if kind in ("TabularClassifier", "TabularRegressor"):
-        profiles = tuple(ErrorProfile(**errors) for errors in old.get("errors", ()))
-        return TabularDetails(
-            Validation(**old["validation"]),
-            Intervals(profiles) if profiles else None,
-            tuple(MemberSummary(**_with_tuples(design)) for design in old["designs"]),
-            tuple(old.get("notices", ())),
-            old.get("options", {}),
-            _resume_point(old["checkpoint"]) if "checkpoint" in old else None,
+        profiles = tuple(_built(ErrorProfile, **errors) for errors in old.get("errors", ()))
+        return _built(
+            TabularDetails,
+            validation=_built(Validation, **old["validation"]),
+            intervals=_built(Intervals, profiles=profiles) if profiles else None,
+            members=tuple(_built(MemberSummary, **_with_tuples(each)) for each in old["designs"]),
+            notices=tuple(old.get("notices", ())),
+            options=old.get("options", {}),
+            resume=_resume_point(old["checkpoint"]) if "checkpoint" in old else None,
         )
     return None
 
@@ -57,6 +80,10 @@ def _resume_point(old: Fields) -> ResumePoint:
         TrainerState(slots[0], slots[1:], step) for slots, step in progress["states"]
     )
     return ResumePoint(TrainingState(**progress), old["fingerprint"], old["seed"])
+
+
+def _built(cls: type, **fields: Any) -> Any:
+    return cls(**migrated(1, NAMES[cls], fields))
 
 
 def _with_tuples(fields: Fields) -> Fields:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,37 @@ from safetensors.numpy import save
 
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.atomic import PathLike, replacing
-from densekit.formats.names import VERSION
+from densekit.formats.names import NAMES, VERSION
 from densekit.formats.serialisation import Tensors, UnknownNameError, decode, encode
 from densekit.formulas.activations import CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
+from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.details import Intervals, Remainder, TabularDetails
-from densekit.spec.features import Pair, Scaled
+from densekit.spec.details import (
+    ErrorProfile,
+    Intervals,
+    Marginal,
+    OptimizerState,
+    Remainder,
+    TabularDetails,
+    TrainerState,
+)
+from densekit.spec.features import Feature, Pair, Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
-from densekit.spec.record import Classes, Quantities, Record
-from densekit.spec.schema import Kind
+from densekit.spec.record import Classes, Member, Quantities, Record
+from densekit.spec.schema import Column, Kind
 
 METADATA_KEY = "densekit"
 CHECKSUM_KEY = "sha256"
 
 # What Python and NumPy raise when data has another structure than the code expects.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+# Predictions and explanations are computed from these. A loss curve, for one, may hold NaN.
+_FINITE = Member | Network | Feature | Quantities | Intervals | ErrorProfile | Remainder | Marginal
+_CHECKED = frozenset(filter(is_dataclass, NAMES)) - {Formula, Column}
+_N_MOMENTS = {"adam": Adam.n_states, "sgd": Sgd.n_states}
 
 
 def write_record(record: Record, path: PathLike) -> None:
@@ -131,27 +145,55 @@ def check_record(record: Record) -> None:
     ):
         if count > limit:
             raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
-    if intervals := _intervals_of(record):
-        _check_intervals(intervals, record, n_columns)
-    if isinstance(record.details, TabularDetails):
-        _check_marginals(record)
-    for name, numbers in _numbers(record):
-        if not np.isfinite(numbers).all():
-            raise ValueError(f"{name} holds a value that is not finite")
-    for formula, n_inputs in _formulas(record):
+    parts = {id(part): part for part in _parts(record)}.values()
+    for part in parts:
+        _check_numbers(part)
+        if isinstance(part, Intervals):
+            _check_intervals(part, record, n_columns)
+        elif isinstance(part, TabularDetails):
+            _check_marginals(record)
+        elif isinstance(part, OptimizerState | TrainerState):
+            n_moments = _N_MOMENTS[getattr(part, "solver", "adam")]  # Streamed fits use Adam.
+            if len(part.moments) not in (0, n_moments):
+                raise ValueError(
+                    f"its optimiser needs {n_moments} moments, not {len(part.moments)}"
+                )
+    for formula, n_inputs in {
+        (part.formula, 2 if isinstance(part, Pair) else 1)
+        for part in parts
+        if isinstance(part, Scaled | Pair | Link | CustomActivation)
+    }:
         if (formula.n_inputs, len(formula.outputs)) != (n_inputs, 1):
             raise ValueError("a formula does not map one value to one")
         trace(formula, n_inputs)  # Raises if it is nested too deeply to be compiled.
 
 
-def _intervals_of(record: Record) -> Intervals | None:
-    return record.details.intervals if isinstance(record.details, TabularDetails) else None
+def _parts(whole: Any) -> Iterator[Any]:
+    """Yield the objects of a record, each after those that it holds."""
+    for value in vars(whole).values():
+        for part in value if isinstance(value, tuple) else (value,):
+            if type(part) in _CHECKED:
+                yield from _parts(part)
+    yield whole
+
+
+def _check_numbers(part: Any) -> None:
+    """Every whole number is a count or a position, and so is never negative."""
+    for field in fields(part):
+        name, value = field.name, getattr(part, field.name)
+        if field.type in (int, int | None) and value and value < 0:
+            raise ValueError(f"{NAMES[type(part)]}.{name} is negative")
+        named = value if isinstance(value, dict) else {f"{NAMES[type(part)]}.{name}": value}
+        for name, numbers in named.items() if isinstance(part, _FINITE) else ():
+            is_numbers = isinstance(numbers, int | float | np.ndarray)
+            if is_numbers and (np.iscomplexobj(numbers) or not np.isfinite(numbers).all()):
+                raise ValueError(f"{name} holds a value that is not finite")
 
 
 def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> None:
     n_targets, gaps = record.n_outputs, intervals.gap_errors
     fits = [len(intervals.profiles) == n_targets]
-    fits.append(0 < intervals.stretch < np.inf)
+    fits.append(intervals.stretch > 0)
     fits.append(gaps is None or gaps.shape == (n_columns, n_targets))
     for profile in intervals.profiles:
         fits.append(profile.predictions.shape == profile.errors.shape)
@@ -177,7 +219,7 @@ def _check_marginals(record: Record) -> None:
     for marginal in (*details.marginals, *details.projected_marginals):
         values = marginal.values
         is_numbers = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
-        fits.append(is_numbers and bool(np.isfinite(values).all()) and 0 <= marginal.missing <= 1)
+        fits.append(is_numbers and 0 <= marginal.missing <= 1)
     for marginal in details.marginals if all(fits) else ():
         column = columns[marginal.column] if marginal.column in range(len(columns)) else None
         if column and column.kind in (Kind.CATEGORY, Kind.TEXT):
@@ -195,45 +237,8 @@ def _remainder_fits(remainder: Remainder, record: Record) -> bool:
     ]
     return (
         remainder.centre.shape == remainder.scale.shape == (n_targets,)
-        and bool(np.isfinite(remainder.centre + remainder.scale).all() and remainder.scale.all())
+        and bool(remainder.scale.all())
         and len(trend.terms) == len(trend.spreads) == n_targets
         and all(trend.terms + trend.spreads)
-        and all(record.feature_fits(f, f.column) and np.isfinite(f.values).all() for f in features)
+        and all(record.feature_fits(f, f.column) for f in features)
     )
-
-
-def _networks(record: Record) -> list[Network]:
-    intervals = _intervals_of(record)
-    return [*(m.network for m in record.members), *(intervals.networks if intervals else ())]
-
-
-def _formulas(record: Record) -> set[tuple[Formula, int]]:
-    """Return each formula with the number of values that it is given."""
-    parts: list[object] = [*record.features, *(member.link for member in record.members)]
-    for network in _networks(record):
-        parts += [layer.activation for layer in network.architecture.layers]
-    return {
-        (part.formula, 2 if isinstance(part, Pair) else 1)
-        for part in parts
-        if isinstance(part, Scaled | Pair | Link | CustomActivation)
-    }
-
-
-def _numbers(record: Record) -> Iterator[tuple[str, Any]]:
-    """Yield, with a name, every number and array that a prediction is computed from."""
-    for member in record.members:
-        yield "a network's share", member.weight
-    for network in _networks(record):
-        yield from network.parameters.items()
-    parts: list[object] = [*record.features]
-    if isinstance(record.target, Quantities):
-        parts.append(record.target)
-    if intervals := _intervals_of(record):
-        parts += [intervals, *intervals.profiles]
-    for part in parts:
-        for name, value in vars(part).items():
-            if isinstance(value, int | float | np.ndarray):
-                yield (
-                    f"{type(part).__name__}.{name}",
-                    np.asarray(value).astype(float, casting="safe"),
-                )

@@ -1,13 +1,13 @@
 """The model file's table of names: every class that a file may hold, and what the file calls it.
 
 The names on the left and each class's field names are the format, and a test pins them. A class
-can be renamed or moved freely. Any other change needs a new version and a step in `migration`.
+can be renamed or moved freely. Any other change needs a new version and a line in `migration`.
 """
 
 from densekit.formulas import activations, expression, losses
 from densekit.spec import architecture, details, features, record, schema
 
-VERSION = 2
+VERSION = 3
 
 CLASSES: dict[str, type] = {
     "Record": record.Record,
@@ -24,6 +24,7 @@ CLASSES: dict[str, type] = {
     "Schema": schema.Schema,
     "Column": schema.Column,
     "Kind": schema.Kind,
+    "Note": schema.Note,
     "Scaled": features.Scaled,
     "Missing": features.Missing,
     "Curve": features.Curve,

@@ -99,7 +99,7 @@ class _Encoder:
     def _object(self, value: Any, place: str) -> int:
         if id(value) not in self.by_identity:
             cls: Any = type(value)
-            names = ["value"] if isinstance(value, Enum) else _field_types(cls)
+            names = ["name"] if isinstance(value, Enum) else _field_types(cls)
             fields = {name: self.value(getattr(value, name), f"{place}{name}.") for name in names}
             entry = (NAMES[cls], fields)
             position = self.by_text.setdefault(json.dumps(entry), len(self.objects))
@@ -184,12 +184,16 @@ class _Decoder:
         }
 
     def build(self, cls: Any, fields: dict[str, Any]) -> None:
-        if not isinstance(cls, EnumType):
-            for name, value in fields.items():
-                if name not in _field_types(cls):
-                    raise UnknownNameError(f"{NAMES[cls]}.{name}")
-                if not _test_for(_field_types(cls)[name])(value):
-                    raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
+        if isinstance(cls, EnumType):
+            if fields["name"] not in cls.__members__:
+                raise UnknownNameError(f"{NAMES[cls]}.{fields['name']}")
+            self.built.append(cls[fields["name"]])
+            return
+        for name, value in fields.items():
+            if name not in _field_types(cls):
+                raise UnknownNameError(f"{NAMES[cls]}.{name}")
+            if not _test_for(_field_types(cls)[name])(value):
+                raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
         if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
             raise ValueError("a formula has too many inputs")
         self.built.append(cls(**fields))

@@ -101,6 +101,7 @@ class Projection:
     scales: Array
     centres: Array
     columns: Array | None = None
+    normalises: bool = True  # Whether a text is `ngrams.normalised` before it is hashed.
 
     def __post_init__(self) -> None:
         places, shape = self.columns, (self.gains.size, self.scales.size)

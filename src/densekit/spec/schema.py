@@ -26,27 +26,49 @@ class Kind(StrEnum):
     IGNORED = "ignored"
 
 
+class Note(StrEnum):
+    """Why a column has its kind. A model file holds the name, and the user reads the value."""
+
+    NONE = ""
+    ASKED = "as asked"
+    TRUE_OR_FALSE = "true or false"
+    CODES = "codes"
+    PADDED_CODES = "codes with leading zeros"
+    DAY_NUMBERS = "spreadsheet day numbers"
+    YYYYMMDD = "yyyymmdd"
+    ROUNDING = "constant but for rounding"
+    # The rest are reasons to ignore a column.
+    EMPTY = "empty"
+    NESTED = "not single values"
+    IDENTIFIER = "an identifier"
+    PADDED_IDENTIFIER = "an identifier with leading zeros"
+    REPEATED_IDENTIFIER = "an identifier that repeats"
+    PERSONAL = "an identifier of people or accounts"
+    RUN_NUMBER = "it numbers the runs"
+    FREE_TEXT = "free text"
+    ONE_VALUE = "it has one value"
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     kind: Kind
-    note: str = ""  # Why, in words for the user: "codes with leading zeros", "an identifier".
+    note: Note = Note.NONE
     levels: tuple[str, ...] = ()  # A category's values; levels[i] has code FIRST_LEVEL_CODE + i.
     low: float = 0.0  # The least and greatest number or date seen in training.
     high: float = 0.0
     whole: bool = False  # Whether every number in training was a whole number.
     convention: str = ""  # What training text showed: decimal "." or ",", dates "dmy" or "mdy".
     unit: str = ""  # What stood beside the numbers: "$", "%", "kg".
-    # The defaults from here on are how a model from a file of version 1 reads its columns.
     spellings: tuple[str, ...] = ()  # How else training wrote the levels and the missing cells.
-    zone: str = "UTC"  # The zone of times that name none. Empty if no time in training named one.
+    zone: str = ""  # The zone of times that name none. Empty if no time in training named one.
     first_year: int = 1969  # A two-digit year lies in the hundred years from this one.
     complete: bool = False  # Whether training had a value in every row.
     rounding: float = 0.0  # A column that is constant but for rounding: how far from `low` it is.
-    percent_as_fraction: bool = True  # Whether "25%" is 0.25 if training had only small numbers.
-    is_time: bool = (
-        False  # Whether it rises with the `time` of a forecast, so later values are usual.
-    )
+    percent_as_fraction: bool = False  # Whether "25%" is 0.25 if training had only small numbers.
+    is_time: bool = False  # Whether it rises with a forecast's `time`, so later values are usual.
+    has_rare: bool = False  # Whether training had values too rare to save, all with UNSEEN_CODE.
+    normalises: bool = True  # Whether levels are matched by their `ngrams.normalised` text.
 
     @property
     def n_codes(self) -> int:

@@ -15,10 +15,9 @@ from densekit.engine.cpu.projection import Projector
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, Projection
 from densekit.spec.record import Classes
-from densekit.spec.schema import Kind
+from densekit.spec.schema import Kind, Note
 from densekit.tables import Columns
 from densekit.tables.io.memory import Budget
-from densekit.tables.schema.inference import ASKED
 from densekit.tabular import portfolio
 from densekit.tabular.bags import bag_places, bag_sizes, sparse_bags, text_bags
 from densekit.tabular.options import TabularOptions
@@ -99,7 +98,7 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     scores = np.zeros_like(targets)
     for number, own in enumerate(coefficients[:-1]):
         scores[rows.folds == number] = BagMatrix(bags[rows.folds == number]).times(own)
-    is_asked = column.note == ASKED or column.kind is Kind.SPARSE
+    is_asked = column.note is Note.ASKED or column.kind is Kind.SPARSE
     if not (is_asked or _explains(scores, targets)):
         return None
     count = int(np.clip(len(targets) // portfolio.ROWS_PER_COMPONENT, 1, portfolio.BAG_COMPONENTS))

@@ -83,8 +83,8 @@ def test_numbers_are_never_rescaled_but_suspected_fractions_are_pointed_out(repe
 
 
 def test_a_column_from_an_old_file_reads_as_it_did():
-    shares = Column("share", Kind.NUMBER, low=0.05, high=0.9)
-    when = Column("when", Kind.DATE, low=0, high=1e9, convention="dmy")
+    shares = Column("share", Kind.NUMBER, low=0.05, high=0.9, percent_as_fraction=True)
+    when = Column("when", Kind.DATE, low=0, high=1e9, convention="dmy", zone="UTC")
     new = {"share": ["25%", "0.5"], "when": ["01/01/70", "1970-01-01 02:00+01:00"]}
     found = read_columns(new, Schema((shares, when)))
     assert [values.tolist() for values in found.values] == [[0.25, 0.5], [0, 3600]]

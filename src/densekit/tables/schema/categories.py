@@ -14,6 +14,7 @@ from densekit.spec.schema import (
     UNSEEN_CODE,
     Column,
     Kind,
+    Note,
     Schema,
 )
 from densekit.tables.cells import plain
@@ -33,18 +34,17 @@ from densekit.tables.parse.text import (
 )
 from densekit.tables.schema.readers import BadCellError, Pass, Reader
 
-_LARGEST_FLOAT16 = 65_504
 _INTERVAL = re.compile(r"([(\[])(-?[0-9]+(?:\.[0-9]+)?), (-?[0-9]+(?:\.[0-9]+)?)([)\]])")
 
 
-def describe_category(cells: pl.Series, note: str = "", numbers: bool = False) -> Column:
+def describe_category(cells: pl.Series, note: Note = Note.NONE, numbers: bool = False) -> Column:
     """The column of these cells as they were given. With `numbers`, "none" is a missing cell."""
     written = as_text(cells)
     levels = find_levels(strip(written))
     names = (name for name in levels.values() if not (numbers and name.lower() in NO_VALUE))
     if not (distinct := tuple(dict.fromkeys(names))):
-        return Column(cells.name, Kind.IGNORED, "empty")
-    note = note or ("true or false" if is_true_or_false(distinct) else "")
+        return Column(cells.name, Kind.IGNORED, Note.EMPTY)
+    note = note or (Note.TRUE_OR_FALSE if is_true_or_false(distinct) else Note.NONE)
     return _with_spellings(Column(cells.name, Kind.CATEGORY, note, distinct), written)
 
 
@@ -153,16 +153,10 @@ class CategoryReader(Reader):
         return codes
 
     def _index_by_value(self) -> dict[Hashable, int]:
-        """A float is also known by what it becomes in a shorter type."""
+        """A float is also known by what it becomes in float32."""
         values = [(_meaning(level), code) for level, code in self._exact.items()]
-        floats = [(value, code) for value, code in values if isinstance(value, float)]
-        halves = (
-            (float(np.float16(value)), code)
-            for value, code in floats
-            if abs(value) < _LARGEST_FLOAT16 and np.float16(value) % 1
-        )
-        singles = ((_in_float32(value), code) for value, code in floats)
-        return _index(halves) | _index(singles) | _index(values)
+        singles = ((_in_float32(v), code) for v, code in values if isinstance(v, float))
+        return _index(singles) | _index(values)
 
 
 def _index(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:

@@ -6,12 +6,9 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 
+from densekit.spec.schema import Note
 from densekit.tables.parse.text import as_text, null_missing, sample_evenly, strip
 from densekit.tables.table import Table
-
-IDENTIFIER = "an identifier"
-REPEATED_IDENTIFIER = "an identifier that repeats"
-PERSONAL = "an identifier of people or accounts"
 
 CODE_NAME = re.compile(
     r"\b(id|(?<!of )code|zip|zipcode|postcode|postalcode|postal|plz|postleitzahl|fips|sku)$"
@@ -64,17 +61,18 @@ def has_identifier_name(name: str) -> bool:
     return bool(_SURE_NAME.search(words) or _LIKELY_NAME.search(words))
 
 
-def identifier_note(table: Table, present: pl.Series) -> str:
-    """Why a column's filled cells are an identifier, by name and variety; empty if they are not."""
+def identifier_note(table: Table, present: pl.Series) -> Note:
+    """Why a column's filled cells are an identifier, by name and variety, if they are."""
     name, n_filled = present.name, len(present)
     if not has_identifier_name(name):
-        return ""
+        return Note.NONE
     # In a sample of one row in ten, a value is about a tenth as likely to come again.
     n_distinct = n_filled - (n_filled - present.n_unique()) * _rows_per_row(table)
     if n_filled > 1 and n_distinct > 0.95 * n_filled:
-        return IDENTIFIER if n_distinct == n_filled else REPEATED_IDENTIFIER
+        return Note.IDENTIFIER if n_distinct == n_filled else Note.REPEATED_IDENTIFIER
     mostly_unique = n_filled >= _FEWEST_TO_JUDGE and 2 * n_distinct > n_filled
-    return REPEATED_IDENTIFIER if mostly_unique and _SURE_NAME.search(words_of(name)) else ""
+    is_sure = mostly_unique and _SURE_NAME.search(words_of(name))
+    return Note.REPEATED_IDENTIFIER if is_sure else Note.NONE
 
 
 def _rows_per_row(table: Table) -> float:

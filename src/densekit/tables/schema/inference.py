@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from densekit.messages import Notice, quoted
-from densekit.spec.schema import Column, Kind, Schema
+from densekit.spec.schema import Column, Kind, Note, Schema
 from densekit.tables.frames import Numbered, as_frame
 from densekit.tables.parse.conventions import Values, finite, is_text, numbered_dates, read_values
 from densekit.tables.parse.durations import CLOCK
@@ -17,9 +17,6 @@ from densekit.tables.parse.times import century_around, year_of
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.identifiers import (
     CODE_NAME,
-    IDENTIFIER,
-    PERSONAL,
-    REPEATED_IDENTIFIER,
     has_identifier_name,
     identifier_note,
     is_personal,
@@ -30,11 +27,8 @@ from densekit.tables.schema.recognition import recognise as recognise
 from densekit.tables.schema.text import describe_text, reads_as_text
 from densekit.tables.table import UNNAMED, Selection, Table
 
-ASKED = "as asked"
-
-_ZERO_PADDED = "codes with leading zeros"
 _DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
-_CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first"}
+_CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 def infer_schema(
@@ -106,17 +100,17 @@ def _by_label(table: Table, selection: Selection) -> Selection:
 def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
     name = cells.name
     if asked is Kind.IGNORED:
-        return Column(name, asked, ASKED)
+        return Column(name, asked, Note.ASKED)
     if asked is Kind.NUMBER:
-        return _measured(table, name, asked, read_values(table, cells, asked), ASKED)
+        return _measured(table, name, asked, read_values(table, cells, asked), Note.ASKED)
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
-        return Column(name, Kind.IGNORED, "not single values")
+        return Column(name, Kind.IGNORED, Note.NESTED)
     if asked is Kind.CATEGORY:
-        return describe_category(cells, ASKED)
+        return describe_category(cells, Note.ASKED)
     if asked is Kind.TEXT:
-        return describe_text(cells, without_missing(strip(as_text(cells))).drop_nulls(), ASKED)
+        return describe_text(cells, without_missing(strip(as_text(cells))).drop_nulls(), Note.ASKED)
     if (is_text(cells) or cells.dtype.is_numeric()) and is_personal(cells):
-        return Column(name, Kind.IGNORED, PERSONAL)
+        return Column(name, Kind.IGNORED, Note.PERSONAL)
     if cells.dtype == pl.String:
         return _describe_text(table, cells)
     if is_text(cells) or cells.dtype == pl.Boolean:
@@ -141,9 +135,9 @@ def _describe_text(table: Table, cells: pl.Series) -> Column:
     if n_filled >= 20 and 2 * n_distinct > n_filled:
         length = float(sample_evenly(present).str.count_matches(r"\S+").to_numpy().mean())
         if length >= 4 or n_distinct > 0.95 * n_filled:
-            note = f"{IDENTIFIER} with leading zeros" if has_leading_zeros(text) else IDENTIFIER
+            note = Note.PADDED_IDENTIFIER if has_leading_zeros(text) else Note.IDENTIFIER
             return Column(name, Kind.IGNORED, note)
-    return describe_category(cells, _ZERO_PADDED if has_leading_zeros(text) else "")
+    return describe_category(cells, Note.PADDED_CODES if has_leading_zeros(text) else Note.NONE)
 
 
 def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values) -> Column:
@@ -154,8 +148,8 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
         return column
     if _DATE_NAME.search(words) and column.low >= 1e4 and column.high <= 2.2e7:
         ways, seconds = numbered_dates(values.series)
-        if ways in ({"spreadsheet day numbers"}, {"yyyymmdd"}):
-            return _measured(table, name, Kind.DATE, Values(seconds), ways.pop())
+        if ways in ({Note.DAY_NUMBERS}, {Note.YYYYMMDD}):
+            return _measured(table, name, Kind.DATE, Values(seconds), Note(ways.pop()))
     is_first = name == f"{UNNAMED}1"
     hinted = has_identifier_name(name) or CODE_NAME.search(words) or is_first
     if hinted and column.whole and column.low >= 0:
@@ -163,13 +157,13 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
         numbers = values.series.drop_nulls().drop_nans()
         exact = cells.drop_nulls() if column.high > 2**53 else numbers
         if is_first and _counts_rows(table, values.series):
-            return Column(name, Kind.IGNORED, IDENTIFIER)
+            return Column(name, Kind.IGNORED, Note.IDENTIFIER)
         # "NO" is also nitric oxide, so it must number the rows with few gaps.
         is_sparse = name == "NO" and column.high - column.low > 2 * len(numbers)
         if not is_sparse and (note := identifier_note(table, exact.alias(name))):
             return Column(name, Kind.IGNORED, note)
         if CODE_NAME.search(words):
-            return describe_category(cells, "codes", numbers=True)
+            return describe_category(cells, Note.CODES, numbers=True)
     return _if_constant(column, values.series)
 
 
@@ -197,25 +191,30 @@ def _if_constant(column: Column, cells: pl.Series) -> Column:
         return column
     middle = float(f"{np.median(numbers):.12g}")
     rounding = 4 * float(np.abs(numbers - middle).max())
-    note = "constant but for rounding"
-    return replace(column, note=note, low=middle, high=middle, rounding=rounding)
+    return replace(column, note=Note.ROUNDING, low=middle, high=middle, rounding=rounding)
 
 
-def _measured(table: Table, name: str, kind: Kind, values: Values, note: str = "") -> Column:
+def _measured(
+    table: Table, name: str, kind: Kind, values: Values, note: Note = Note.NONE
+) -> Column:
     numbers = finite(table, name, values.series.to_numpy())
     numbers = numbers[~np.isnan(numbers)]
     if not len(numbers):
-        return Column(name, Kind.IGNORED, "empty")
-    unit = "times, in seconds" if values.unit == CLOCK else values.unit and f"in {values.unit}"
-    zone = values.zone and f"in the zone {values.zone}"
-    note = ", ".join(filter(None, [note, _CONVENTIONS.get(values.convention), unit, zone]))
+        return Column(name, Kind.IGNORED, Note.EMPTY)
     low, high = float(numbers.min()), float(numbers.max())
     whole = bool((numbers == numbers.round()).all())
     column = Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
     if kind is Kind.NUMBER:
-        return replace(column, percent_as_fraction=False)
+        return column
     first_year = values.first_year or century_around(year_of(low), year_of(high))
     return replace(column, zone=values.zone, first_year=first_year)
+
+
+def remark_on(column: Column) -> str:
+    """A column's note and its way of writing, in words: "as asked, decimal comma, in kg"."""
+    unit = "times, in seconds" if column.unit == CLOCK else column.unit and f"in {column.unit}"
+    zone = f"in the zone {column.zone}" if column.zone and column.kind is Kind.DATE else ""
+    return ", ".join(filter(None, [column.note, _CONVENTIONS.get(column.convention), unit, zone]))
 
 
 def schema_notices(schema: Schema) -> list[Notice]:
@@ -225,9 +224,9 @@ def schema_notices(schema: Schema) -> list[Notice]:
         name = quoted(column.name)
         is_code = has_identifier_name(column.name) or CODE_NAME.search(words_of(column.name))
         advice = ""
-        if column.note.endswith("leading zeros") and not is_code:
+        if column.note in (Note.PADDED_CODES, Note.PADDED_IDENTIFIER) and not is_code:
             advice = " If it is a quantity, name it in --numeric (numeric= in Python)."
-        elif column.note in (REPEATED_IDENTIFIER, PERSONAL):
+        elif column.note in (Note.REPEATED_IDENTIFIER, Note.PERSONAL):
             advice = (
                 " If rows that share a value belong together, name it in --group (groups= in "
                 "Python), so that the score is not flattered. To learn from it, and so save its "

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from densekit.spec.arrays import Array
-from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind
+from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Note
 from densekit.tables.cells import Cells, distinct, plain, scalars
 from densekit.tables.parse.text import NO_VALUE, sample_evenly, spelling, trimmed
 from densekit.tables.schema.categories import CategoryReader, describe_category
@@ -37,10 +37,10 @@ def reads_as_text(present: pl.Series) -> bool:
     return n_rare >= _RARE_SHARE * len(present) and _mean_words(texts) >= _WORDS_IF_REPEATED
 
 
-def describe_text(cells: pl.Series, present: pl.Series, note: str = "") -> Column:
+def describe_text(cells: pl.Series, present: pl.Series, note: Note = Note.NONE) -> Column:
     """Text whose values repeat is also a category, and so has levels."""
     if not len(present):
-        return Column(cells.name, Kind.IGNORED, "empty")
+        return Column(cells.name, Kind.IGNORED, Note.EMPTY)
     if _repeats(present) and present.str.len_chars().to_numpy().mean() <= _LONGEST_LEVELS:
         return replace(describe_category(cells), kind=Kind.TEXT, note=note)
     return Column(cells.name, Kind.TEXT, note)
