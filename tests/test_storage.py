@@ -14,9 +14,12 @@ from fitted_models import fitted, inputs, numbers_from
 from sklearn.exceptions import NotFittedError
 
 import densekit as dk
+from densekit.engine.cpu.bags import Projector
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.model_file import write_record
 from densekit.spec.details import DropInDetails, TabularDetails, Validation
+from densekit.spec.features import Projected
+from densekit.spec.schema import Note
 from densekit.storage import KINDS
 
 VERSION_1 = Path(__file__).parent / "saved_models" / "version-1"
@@ -171,3 +174,21 @@ def test_loading_a_network_imports_nothing_heavy(path):
     script = "import sys, densekit; densekit.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert not {"sklearn", "polars", "onnx", "torch"}.intersection(modules)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_file_keeps_its_own_reading_of_cells(version):
+    file = VERSION_1.with_name(f"version-{version}") / "TabularClassifier.safetensors"
+    columns = dk.load(file).record_.schema.columns
+    assert not any(column.normalises for column in columns)
+    numbers = [column for column in columns if column.kind == "number"]
+    assert {column.percent_as_fraction for column in numbers} == {version == 1}
+    assert all(isinstance(column.note, Note) for column in columns)
+
+
+def test_a_version_2_model_keeps_its_own_hashing(path):
+    dk.save(dk.load(VERSION_1.with_name("version-2") / "TabularClassifier-text.safetensors"), path)
+    features = dk.load(path).record_.features
+    projector = Projector(next(f.projection for f in features if isinstance(f, Projected)))
+    sharp, plain = projector.of_texts(["Straße", "Strasse"])
+    assert (sharp != plain).any()

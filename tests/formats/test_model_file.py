@@ -22,11 +22,20 @@ from safetensors.numpy import load_file, save_file
 from densekit.errors import InputError, ModelFileError
 from densekit.formats import model_file
 from densekit.formats.model_file import read_record, write_record
+from densekit.formats.serialisation import encode
 from densekit.formulas import tanh
 from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import SOFTMAX_LINK
-from densekit.spec.details import DropInDetails, ErrorProfile, Intervals, TabularDetails, Validation
+from densekit.spec.details import (
+    DropInDetails,
+    ErrorProfile,
+    Intervals,
+    NetworkDetails,
+    OptimizerState,
+    TabularDetails,
+    Validation,
+)
 from densekit.spec.features import Cross
 from densekit.spec.record import Classes
 
@@ -321,3 +330,23 @@ def test_what_is_not_a_model_is_refused_by_name(path, make):
     make(path)
     with pytest.raises(ModelFileError, match=path.name):
         read_record(path)
+
+
+@pytest.mark.parametrize(
+    ("details", "message"),
+    [
+        (TabularDetails(Validation("rmse", 1.0, 2.0, "", -1)), "Validation.rows is negative"),
+        (NetworkDetails(optimizer=OptimizerState("sgd", 1, 1, step=-1)), "step is negative"),
+        (NetworkDetails(optimizer=OptimizerState("sgd", 1, 1, moments=({}, {}))), "not 2"),
+        (DropInDetails({}, {}, OptimizerState("adam", 1, 1, moments=({},))), "not 1"),
+        (DropInDetails({}, {}, OptimizerState("other", 1, 1)), "other.* unknown"),
+    ],
+)
+def test_impossible_counts_are_refused(saved, details, message):
+    def change(document, tensors):
+        document["objects"], own = encode(dataclasses.replace(RECORD, details=details))
+        tensors.clear()
+        tensors.update(own)
+
+    with pytest.raises(ModelFileError, match=message):
+        read_record(rewritten(saved, change))

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import pickle
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -84,11 +85,12 @@ def test_a_forked_child_predicts(model):
     np.testing.assert_allclose(results.get(timeout=120), model.predict(X), atol=1e-4)
 
 
-def test_c_reproduces_any_text(model, tmp_path):
+def test_c_reproduces_any_text_in_nfkc(model, tmp_path):
     X, _ = table(60, 1)
     rng = np.random.default_rng(0)
     points = np.r_[1:0x2100, 0x3000:0x3050, 0xFDF0:0xFF70, 0x1F600:0x1F650]
-    X.loc[10:40, "review"] = ["".join(map(chr, rng.choice(points, 400))) for _ in range(31)]
+    texts = ["".join(map(chr, rng.choice(points, 400))) for _ in range(30)] + ["Straße KIRIK İyi"]
+    X.loc[10:40, "review"] = [unicodedata.normalize("NFKC", text) for text in texts]
     X.loc[1:4, "review"], X.loc[5:7, "title"] = ["", "N/A", "'", "Ab"], ["", "Chief new", None]
     dk.export(model, tmp_path / "model.c")
     cells = {name: [None if pd.isna(cell) else cell for cell in X[name]] for name in X}

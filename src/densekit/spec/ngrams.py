@@ -1,12 +1,13 @@
 """How a text becomes a set of hashed n-grams. Saved models depend on every number here.
 
-Each character is folded to a letter, a symbol, a space or nothing. A token is a run of letters or
-one symbol. The n-grams are each token, each pair of tokens, and the runs of 3 and 4 characters of
-each word with a space at either end. Digits are letters. Punctuation, emoji and the characters of
-Chinese, Japanese and Korean are symbols, so that those languages need no spaces.
+The text is `normalised`, and each character is folded to a letter, a symbol, a space or nothing. A
+token is a run of letters or one symbol. The n-grams are each token, each pair of tokens, and the
+runs of 3 and 4 characters of each word with a space at either end. Digits are letters. Punctuation,
+emoji and the characters of Chinese, Japanese and Korean are symbols, so those need no spaces.
 """
 
 from functools import cache
+from unicodedata import normalize
 from unicodedata import ucd_3_2_0 as unicode
 
 import numpy as np
@@ -26,6 +27,14 @@ BUCKET_COUNTS = tuple(2**bits for bits in range(6, 19))
 
 _LEFT_OUT = "'`\u2018\u2019\u02bc\u00ad"  # Apostrophes and the soft hyphen.
 _ACCENTS = range(0x300, 0x370)
+
+
+def normalised(text: str) -> str:
+    """Return a text in Unicode's NFKC form, without case.
+
+    Turkish pairs I with a dotless i, and i with a dotted I, so all four are one letter.
+    """
+    return normalize("NFKC", text).casefold().replace("\u0131", "i").replace("i\u0307", "i")
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.projection import Projector
+from densekit.engine.cpu.bags import Projector
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, Projection
 from densekit.spec.record import Classes

@@ -1,3 +1,5 @@
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,7 +7,7 @@ import pytest
 from texts import job_titles, reviews
 
 from densekit.errors import InputError
-from densekit.spec.schema import MISSING_CODE
+from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE
 from densekit.tables import infer_schema, read_columns
 
 RNG = np.random.default_rng(0)
@@ -68,3 +70,32 @@ def test_a_list_in_a_cell_is_refused_by_its_row():
     schema = infer_schema(reviews(N)[0][["review"]])
     with pytest.raises(InputError, match=r"Row 20.*review.*list"):
         read_columns(pd.DataFrame({"review": ["a"] * 20 + [["b"]]}), schema)
+
+
+def test_emoji_are_words():
+    faces = ["".join(row) for row in RNG.choice(list("😍👍😡👎🍕🚗🐶⚽"), (N, 4))]
+    assert infer_schema({"mood": faces}).columns[0].kind == "text"
+
+
+def test_only_the_short_values_of_a_text_are_levels():
+    stories = [f"{word} told a story. " * 9 for word in WORDS[:10]]
+    [column] = infer_schema({"t": ["No comment"] * 200 + stories * 2}).columns
+    assert (column.kind, column.levels) == ("text", ("No comment",))
+
+
+@pytest.mark.parametrize(
+    ("level", "written"),
+    [
+        ("서울", unicodedata.normalize("NFD", "서울")),
+        ("ガイド", "\uff76\uff9e\uff72\uff84\uff9e"),
+        ("Diyarbak\u0131r", "DİYARBAKIR"),
+        ("İzmir", "izmir"),
+        ("Éa", "E\u0301a"),
+    ],
+)
+def test_a_level_is_the_same_in_any_form(level, written):
+    others = ["ÉA", "éa"] * 4
+    schema = infer_schema({"v": [level] * 4 + others})
+    [codes] = read_columns({"v": [level, written]}, schema).values
+    assert codes[0] == codes[1] >= FIRST_LEVEL_CODE
+    assert len(infer_schema({"v": [level, written] * 2 + others}).columns[0].levels) == 3

@@ -1,4 +1,4 @@
-"""Kernels for sparse bags: hashing texts into them, and multiplying them by a table.
+"""Sparse bags: hashing texts into them, and projecting them to a few inputs.
 
 `spec.ngrams` says what the n-grams are. Those of words go to even buckets, and runs of characters
 to odd ones. This is the hashing trick (Weinberger et al., 2009), so no vocabulary is needed.
@@ -7,7 +7,7 @@ to odd ones. This is the hashing trick (Weinberger et al., 2009), so no vocabula
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from densekit.engine.cpu.target import Simd, current_target
 from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, INT16, INT32, INT64, Number
 from densekit.spec import ngrams
 from densekit.spec.arrays import Array
+from densekit.spec.features import Projection
 
 LANES = 16  # A table's width is a multiple of this.
 _MULTIPLIER = ngrams.MULTIPLIER - 2**64  # As a signed number.
 _MOST_PER_CHARACTER = 4  # N-grams, counting the end of a text as a character.
-_BLOCK_CHARACTERS = 2**18
+_BLOCK_CHARACTERS, _FEW_TEXTS = 2**18, 16
 
 
 class Bags(NamedTuple):
@@ -164,10 +165,12 @@ def _multiplier(in_bytes: bool) -> Callable[..., int]:
     return builtin(_Multiply(in_bytes), Simd(current_target(), np.dtype(np.float32)), np.zeros(1))
 
 
-def hashed(texts: Sequence[str], gains: Array) -> Bags:
+def hashed(texts: Sequence[str], gains: Array, normalises: bool = True) -> Bags:
     """Return each text's buckets with their `gains`, scaled to a length of 1."""
     if not (len(gains) in ngrams.BUCKET_COUNTS and _is_plain(gains, np.float32)):
         raise ValueError("The gains do not fit the buckets.")
+    if normalises:  # The kernel folds ASCII by itself.
+        texts = [text if text.isascii() else ngrams.normalised(text) for text in texts]
     characters = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
     lengths = np.array([len(text) for text in texts], np.int64)
     room = min(_MOST_PER_CHARACTER * (len(characters) + len(texts)), len(gains) * len(texts)) + 1
@@ -210,3 +213,37 @@ def product(bags: Bags, table: Array) -> Array:
 
 def _is_plain(array: Array, dtype: type) -> bool:
     return array.dtype == dtype and array.flags.c_contiguous
+
+
+class Projector:
+    """Turns a column's values, as `Columns` holds them, into (rows, components)."""
+
+    def __init__(self, projection: Projection) -> None:
+        self._projection, self._table = projection, padded(projection.weights)
+        self._gains = projection.gains.astype(np.float32)
+        if (columns := projection.columns) is not None:
+            # The last entry stands for every later column. 0 is for those that are not used.
+            self._places = np.zeros(columns[-1] + 2, np.int32)
+            self._places[columns] = 1 + np.arange(len(columns))
+
+    def __call__(self, values: Any) -> Array:
+        if self._projection.columns is not None:
+            return self._projected(self._sparse_bags(values))
+        return self.of_texts(values["text"].tolist())
+
+    def of_texts(self, texts: Sequence[str]) -> Array:
+        gains, normalises = self._gains, self._projection.normalises
+        if len(texts) <= _FEW_TEXTS:
+            return self._projected(hashed(texts, gains, normalises))
+        blocks = (hashed(texts[block], gains, normalises) for block in text_blocks(texts))
+        return np.concatenate([self._projected(bags) for bags in blocks])
+
+    def _sparse_bags(self, matrix: Any) -> Bags:
+        places = self._places.take(matrix.indices, mode="clip")
+        indices = np.maximum(places - 1, 0)
+        values = np.where(places > 0, matrix.data * self._gains[indices], 0)
+        return Bags(matrix.indptr.astype(np.int64), indices, values.astype(np.float32))
+
+    def _projected(self, bags: Bags) -> Array:
+        scales, centres = self._projection.scales, self._projection.centres
+        return np.asarray(product(bags, self._table)[:, : len(scales)] * scales - centres)

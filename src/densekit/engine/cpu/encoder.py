@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.bags import Projector
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels.features import (
     FeatureKernel,
@@ -15,7 +16,6 @@ from densekit.engine.cpu.kernels.features import (
     curve_table,
 )
 from densekit.engine.cpu.loops import RowLoop
-from densekit.engine.cpu.projection import Projector
 from densekit.engine.cpu.target import Simd, current_target
 from densekit.formulas.expression import trace
 from densekit.spec.arrays import Array

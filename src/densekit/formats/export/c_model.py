@@ -39,7 +39,8 @@ _BANNER = "/* A model exported by densekit: C99, with no heap and no state. */"
 _TABLE_COMMENT = """\
    The arguments follow the lists of columns above; one whose list is absent may be NULL.
    A missing number is NAN, and a date is seconds since 1970.
-   Categories and free text are UTF-8; a missing one is "" or NULL."""
+   Categories and free text are UTF-8 in Unicode's normal form NFKC, as most typed text is.
+   This code does not normalise them. A missing one is "" or NULL."""
 
 
 def c_files(

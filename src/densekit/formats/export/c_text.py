@@ -1,6 +1,7 @@
 """Text, as a C argument, turned into its `Projected` features. `spec.ngrams` has the rules."""
 
 from collections.abc import Mapping
+from unicodedata import is_normalized
 
 import numpy as np
 
@@ -45,23 +46,35 @@ if (more) point &= 0x3F >> more;
 while (more-- && (**text & 0xC0) == 0x80) point = (point << 6) | (*(*text)++ & 0x3F);
 return point;"""
 
-_SCAN = f"""\
-for (int is_last = 0; !is_last;) {{{{
-    const long folded = {{fold}}({{next}}(&text));
-    is_last = !text[-1];
-    if (folded > {ngrams.NOTHING}) {{{{
-        if (!bag->run) bag->run = ' ';
-        bag->word = {{mixed}}(bag->word + (uint64_t)folded);
-        {{extend}}(bag, (uint64_t)folded);
-    }}}} else if (folded < {ngrams.NOTHING}) {{{{
-        if (bag->run) {{{{
-            {{extend}}(bag, ' ');
-            {{token}}(bag, bag->word);
-            bag->word = bag->run = 0;
-        }}}}
-        if (folded < 0) {{token}}(bag, {{mixed}}((uint64_t)-folded));
+_TAKE = f"""\
+const long folded = {{fold}}(point);
+if (folded > {ngrams.NOTHING}) {{{{
+    if (!bag->run) bag->run = ' ';
+    bag->word = {{mixed}}(bag->word + (uint64_t)folded);
+    {{extend}}(bag, (uint64_t)folded);
+}}}} else if (folded < {ngrams.NOTHING}) {{{{
+    if (bag->run) {{{{
+        {{extend}}(bag, ' ');
+        {{token}}(bag, bag->word);
+        bag->word = bag->run = 0;
     }}}}
+    if (folded < 0) {{token}}(bag, {{mixed}}((uint64_t)-folded));
 }}}}"""
+
+_SCAN = """\
+do {{
+    const long point = {next}(&text);
+    long i = 0, end = point < 0x80 ? 0 : {n_cases};
+    while (i < end) {{ /* Find the first pair that starts with this character or a later one. */
+        const long middle = (i + end) / 2;
+        if ({cases}[2 * middle] < point) i = middle + 1;
+        else end = middle;
+    }}
+    if ({cases}[2 * i] != point) {take}(bag, point);
+    for (; {cases}[2 * i] == point; i++) {take}(bag, {cases}[2 * i + 1]);
+}} while (text[-1]);"""
+
+_LAST_CASED = 0x1FFFF
 
 
 def text_lines(source: Source, record: Record, slots: Mapping[int, int], real: str) -> list[str]:
@@ -81,7 +94,7 @@ def text_lines(source: Source, record: Record, slots: Mapping[int, int], real: s
 
 def _projector(source: Source, projection: Projection) -> str:
     """Return the name of a function that writes a text's components to zeroed sums."""
-    bag, scan = _scanner(source)
+    bag, scan = _scanner(source, projection.normalises)
     n_buckets, width = projection.weights.shape
     gains = source.array("gains", projection.gains.astype(np.float32))
     weights = _integers(source, "signed char", projection.weights)
@@ -96,7 +109,7 @@ def _projector(source: Source, projection: Projection) -> str:
     return source.function("project", "void @(const char *text, double *sums)", *body)
 
 
-def _scanner(source: Source) -> tuple[str, str]:
+def _scanner(source: Source, normalises: bool) -> tuple[str, str]:
     """Return the type of a bag, and the name of a function that adds a text's n-grams to one."""
     source.define("include", "#include <stdint.h>")
     bag = f"struct {source.define('bag', _BAG)}"
@@ -110,14 +123,27 @@ def _scanner(source: Source) -> tuple[str, str]:
     )
     extend = f"bag->run = (bag->run << {bits}) | letter;", *runs
     token = _TOKEN.format(ngram=ngram, mixed=mixed)
-    scan = _SCAN.format(
+    take = _TAKE.format(
         mixed=mixed,
         fold=_folder(source),
-        next=source.function("next", "long @(const unsigned char **text)", _NEXT_CHARACTER),
         extend=source.function("extend", f"void @({bag} *bag, uint64_t letter)", *extend),
         token=source.function("token", f"void @({bag} *bag, uint64_t key)", token),
     )
+    cases = _case_pairs() if normalises else []
+    scan = _SCAN.format(
+        next=source.function("next", "long @(const unsigned char **text)", _NEXT_CHARACTER),
+        take=source.function("take", f"void @({bag} *bag, long point)", take),
+        cases=_integers(source, "int32_t", np.array([*cases, (-1, -1)])),
+        n_cases=len(cases),
+    )
     return bag, source.function("scan", f"void @({bag} *bag, const unsigned char *text)", scan)
+
+
+def _case_pairs() -> list[tuple[int, int]]:
+    """Pair each character of NFKC with those that it is normalised to: ß with s, and s again."""
+    usual = (c for c in map(chr, range(0x80, _LAST_CASED)) if is_normalized("NFKC", c))
+    pairs = ((c, ngrams.normalised(c)) for c in usual)
+    return [(ord(c), ord(own)) for c, folded in pairs if folded != c for own in folded]
 
 
 def _folder(source: Source) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from densekit.spec.arrays import Array
+from densekit.spec.ngrams import normalised
 
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
 
@@ -41,14 +42,7 @@ def strip(cells: pl.Series) -> pl.Series:
 def _in_any_case(words: set[str]) -> list[str]:
     """A look-up among these is several times quicker than changing the case of a column."""
     styles = str.lower, str.upper, str.title, str.capitalize
-    return [
-        *{style(word) for word in words for style in styles},
-        "NaN",
-        "NaT",
-        "N/a",
-        "n/A",
-        "k.A.",
-    ]
+    return [*{style(word) for word in words for style in styles}, "NaN", "NaT", "n/A", "k.A."]
 
 
 _NO_VALUE_SPELLINGS = _in_any_case(NO_VALUE)
@@ -125,9 +119,16 @@ def sample_evenly(cells: pl.Series, count: int = 300) -> pl.Series:
     return present[np.arange(0, len(present), step if step % 2 else step + 1)]
 
 
-def level_key(text: str) -> str:
+def composed(text: str) -> str:
+    """Unicode's NFKC form, which is the same for decomposed, half-width and full-width text."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def level_key(text: str, normalises: bool = True) -> str:
     """What is left of a category without its case, spacing, final stop or leading zeros."""
-    key = " ".join(unicodedata.normalize("NFKC", trimmed(text)).casefold().split())
+    text = trimmed(text)
+    key = composed(normalised(text)) if normalises else composed(text).casefold()
+    key = " ".join(key.split())
     if code := re.fullmatch(r'(?:\'|="?)?0*([0-9]+)(?:[.,]0)?"?', key):
         return code[1]
     return key.removesuffix(".") or key
@@ -178,14 +179,15 @@ def find_levels(text: pl.Series, zeros_matter: bool = False) -> dict[str, str]:
         if len(group) == 1 or key.isdigit() or not _case_matters(key, group):
             levels |= dict.fromkeys(group, next(iter(group)))
         else:
-            levels |= {cell: cell for cell in sorted(group)}
+            names = {composed(cell): cell for cell in reversed(group)}
+            levels |= {cell: names[composed(cell)] for cell in sorted(group)}
     return levels
 
 
 def _case_matters(key: str, counts: dict[str, int]) -> bool:
     """As in the genotypes "AA" and "Aa", or the keys "x7Qa" and "x7qA". The commonest is first."""
-    forms = {unicodedata.normalize("NFKC", "".join(text.split())).rstrip(".") for text in counts}
-    words = [word for text in counts for word in re.findall(r"[^\W\d_]+", text)]
+    forms = {composed("".join(text.split())).rstrip(".") for text in counts}
+    words = [word for text in counts for word in re.findall(r"[^\W\d_]+", composed(text))]
     mixed = not all(word.islower() or word.isupper() or word.istitle() for word in words)
     first, second, *others = counts.values()
     short = len(key) <= 2 and (5 * second > first or len(others) > 0)

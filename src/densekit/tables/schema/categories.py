@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from densekit.spec.arrays import Array
 from densekit.spec.schema import (
     FIRST_LEVEL_CODE,
     MISSING_CODE,
@@ -25,6 +26,7 @@ from densekit.tables.parse.text import (
     NO_VALUE,
     TRUTH,
     as_text,
+    composed,
     find_levels,
     is_true_or_false,
     level_key,
@@ -38,7 +40,10 @@ _INTERVAL = re.compile(r"([(\[])(-?[0-9]+(?:\.[0-9]+)?), (-?[0-9]+(?:\.[0-9]+)?)
 
 
 def describe_category(cells: pl.Series, note: Note = Note.NONE, numbers: bool = False) -> Column:
-    """The column of these cells as they were given. With `numbers`, "none" is a missing cell."""
+    """The column with a level for every value. With `numbers`, "none" is a missing cell.
+
+    A fit then drops the levels that would give a row away: see `tabular.privacy`.
+    """
     written = as_text(cells)
     levels = find_levels(strip(written))
     names = (name for name in levels.values() if not (numbers and name.lower() in NO_VALUE))
@@ -48,11 +53,13 @@ def describe_category(cells: pl.Series, note: Note = Note.NONE, numbers: bool = 
     return _with_spellings(Column(cells.name, Kind.CATEGORY, note, distinct), written)
 
 
+def codes_of(texts: Iterable[str | None], column: Column) -> Array:
+    return np.fromiter(map(CategoryReader(column).code, texts), np.int64)
+
+
 def extended(column: Column, written: pl.Series) -> Column:
     """The column with the levels and spellings of more of training's text."""
-    reader = CategoryReader(column)
-    is_new = [reader.code(text) == UNSEEN_CODE for text in written.to_list()]
-    new = find_levels(strip(written.filter(pl.Series(is_new, dtype=pl.Boolean))))
+    new = find_levels(strip(written.filter(codes_of(written, column) == UNSEEN_CODE)))
     levels = tuple(dict.fromkeys([*column.levels, *new.values()]))
     return _with_spellings(replace(column, levels=levels), written)
 
@@ -65,7 +72,7 @@ def _with_spellings(column: Column, written: pl.Series) -> Column:
 def export_spellings(schema: Schema) -> dict[int, dict[str, int]]:
     """For each category's position, the texts that an export knows and their codes.
 
-    Exported code compares text exactly. So it gets every spelling of training and the usual
+    Exported code compares text exactly. So it gets the saved spellings of training and the usual
     variants, each as `predict` reads it.
     """
     spellings = {}
@@ -78,7 +85,7 @@ def export_spellings(schema: Schema) -> dict[int, dict[str, int]]:
 
 
 def _usual_spellings(column: Column) -> set[str]:
-    keys = list(map(level_key, column.levels))
+    keys = [level_key(level, column.normalises) for level in column.levels]
     words = [*column.levels, *keys, *NO_VALUE, *TRUTH]
     texts = {"NaN", "NaT", *words, *column.spellings}
     texts.update(case(word) for word in words for case in (str.lower, str.upper, str.title))
@@ -89,7 +96,7 @@ def _usual_spellings(column: Column) -> set[str]:
     for value in map(_meaning, column.levels):
         if isinstance(value, float):
             texts.update([repr(value), repr(_in_float32(value))])
-    return texts
+    return texts.union(map(composed, texts))
 
 
 class CategoryReader(Reader):
@@ -100,6 +107,8 @@ class CategoryReader(Reader):
     def __init__(self, column: Column) -> None:
         super().__init__(column)
         self._exact = {level: code for code, level in enumerate(column.levels, FIRST_LEVEL_CODE)}
+        if column.normalises:
+            self._exact = {composed(text): code for text, code in self._exact.items()} | self._exact
         # Most tables never need these two.
         self._by_key: dict[Hashable, int] | None = None
         self._by_value: dict[Hashable, int] | None = None
@@ -129,11 +138,14 @@ class CategoryReader(Reader):
     def code(self, text: str | None) -> int:
         if text is None:
             return MISSING_CODE
-        if code := self._exact.get(text) or self._exact.get(text := trimmed(text)):
+        if code := self._exact.get(text):
+            return code
+        normalises = self.column.normalises
+        if code := self._exact.get(text := trimmed(composed(text) if normalises else text)):
             return code
         if self._by_key is None:
             self._by_key = self._index_by_key()
-        if code := self._by_key.get(level_key(text)):
+        if code := self._by_key.get(level_key(text, normalises)):
             return code
         if text.lower() in NO_VALUE:
             return MISSING_CODE
@@ -145,7 +157,8 @@ class CategoryReader(Reader):
         return self._by_value.get(value) or self._by_value.get(rounded, UNSEEN_CODE)
 
     def _index_by_key(self) -> dict[Hashable, int]:
-        codes = _index((level_key(level), code) for level, code in self._exact.items())
+        normalises = self.column.normalises
+        codes = _index((level_key(text, normalises), code) for text, code in self._exact.items())
         if codes.keys() <= TRUTH.keys():
             meant = {TRUTH[str(key)]: code for key, code in codes.items()}
             words = {word: meant[value] for word, value in TRUTH.items() if value in meant}
@@ -163,7 +176,7 @@ def _index(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:
     """A key that two levels share finds neither."""
     codes: dict[Hashable, int] = {}
     for key, code in pairs:
-        codes[key] = UNSEEN_CODE if key in codes else code
+        codes[key] = code if codes.get(key, code) == code else UNSEEN_CODE
     return codes
 
 

@@ -9,19 +9,20 @@ import polars as pl
 from densekit.spec.arrays import Array
 from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Note
 from densekit.tables.cells import Cells, distinct, plain, scalars
-from densekit.tables.parse.text import NO_VALUE, sample_evenly, spelling, trimmed
+from densekit.tables.parse.text import NO_VALUE, as_text, composed, sample_evenly, spelling, trimmed
 from densekit.tables.schema.categories import CategoryReader, describe_category
 from densekit.tables.schema.readers import BadCellError, Pass, Reader
 
 _FEWEST_FILLED = 20
-# A word has letters and no digit. In a script without spaces, about two characters make one.
+# A word has letters and no digit, or is an emoji. Without spaces, about two characters make one.
 _TOKEN, _WORD = r"[^\s,;|/]+", r"^\D*\pL[\pL\pM]\D*$"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]{2}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{4}"
+_EMOJI = r"\p{Extended_Pictographic}"
 _JUDGED_CHARACTERS = 200
 _WORDS_IF_DISTINCT, _WORDS_IF_REPEATED = 1.5, 2.0  # On average, among the different values.
 # A category is known well enough by its levels, unless they are many and some rows' are rare.
-_MANY_LEVELS, _RARE_COUNT, _RARE_SHARE = 32, 10, 0.03
-_LONGEST_LEVELS = 100  # Characters, on average. Longer texts are never saved as levels.
+_MANY_LEVELS, RARE_COUNT, _RARE_SHARE = 32, 10, 0.03
+LONGEST_LEVEL = 100  # Characters. A longer value of a text column is known by its words alone.
 
 
 def reads_as_text(present: pl.Series) -> bool:
@@ -30,19 +31,21 @@ def reads_as_text(present: pl.Series) -> bool:
         return False
     if not _repeats(present):
         return _mean_words(present) >= _WORDS_IF_DISTINCT
-    if present.n_unique() <= _MANY_LEVELS:
-        return False
     texts, counts = present.alias("text").value_counts().sort("text").get_columns()
-    n_rare = counts.filter(counts < _RARE_COUNT).sum()
-    return n_rare >= _RARE_SHARE * len(present) and _mean_words(texts) >= _WORDS_IF_REPEATED
+    rare_rows, enough = counts * (counts < RARE_COUNT), _RARE_SHARE * len(present)
+    if rare_rows.filter(texts.str.len_chars() > LONGEST_LEVEL).sum() >= enough:
+        return True
+    has_many_rare = len(texts) > _MANY_LEVELS and rare_rows.sum() >= enough
+    return has_many_rare and _mean_words(texts) >= _WORDS_IF_REPEATED
 
 
 def describe_text(cells: pl.Series, present: pl.Series, note: Note = Note.NONE) -> Column:
-    """Text whose values repeat is also a category, and so has levels."""
+    """Text whose values repeat is also a category, whose levels are the short ones."""
     if not len(present):
         return Column(cells.name, Kind.IGNORED, Note.EMPTY)
-    if _repeats(present) and present.str.len_chars().to_numpy().mean() <= _LONGEST_LEVELS:
-        return replace(describe_category(cells), kind=Kind.TEXT, note=note)
+    if _repeats(present):
+        short = cells.filter(as_text(cells).str.normalize("NFKC").str.len_chars() <= LONGEST_LEVEL)
+        return replace(describe_category(short), kind=Kind.TEXT, note=note)
     return Column(cells.name, Kind.TEXT, note)
 
 
@@ -51,9 +54,10 @@ def _repeats(present: pl.Series) -> bool:
 
 
 def _mean_words(texts: pl.Series) -> float:
-    sample = sample_evenly(texts).str.head(_JUDGED_CHARACTERS)
+    sample = sample_evenly(texts).str.normalize("NFKC").str.head(_JUDGED_CHARACTERS)
     spaced = sample.str.extract_all(_TOKEN).explode().str.contains(_WORD).sum()
-    return float(max(spaced, sample.str.count_matches(_UNSPACED).sum()) / len(sample))
+    unspaced, emoji = (sample.str.count_matches(each).sum() for each in (_UNSPACED, _EMOJI))
+    return float((max(spaced, unspaced) + emoji) / len(sample))
 
 
 class TextCell(int):
@@ -89,7 +93,8 @@ class TextReader(Reader):
         if self._levels:
             code = self._levels.code(text)
         else:
-            code = MISSING_CODE if trimmed(text).lower() in NO_VALUE else UNSEEN_CODE
+            word = trimmed(composed(text) if self.column.normalises else text).lower()
+            code = MISSING_CODE if word in NO_VALUE else UNSEEN_CODE
         return code, "" if code == MISSING_CODE else text
 
     def by_distinct_values(self, cells: Cells, this: Pass) -> Array:
