@@ -22,7 +22,7 @@ from densekit.spec.features import (
     Scaled,
     columns_read,
 )
-from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, Kind, level_codes
+from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind, level_codes
 from densekit.tables import Columns
 from densekit.tabular import portfolio
 from densekit.tabular.target_encoding import CategoryStats
@@ -154,7 +154,7 @@ def choose_features(
     for place, values in enumerate(columns.without_bags().values):
         if place in categories:
             stats = categories[place]
-            if np.count_nonzero(stats.counts[FIRST_LEVEL_CODE:]) > 2:
+            if np.count_nonzero(stats.counts[UNSEEN_CODE:]) > 2:
                 codes.append(_embedding_rows(place, stats.counts))
             else:
                 direct += _category_flags(place, stats.counts)
@@ -211,7 +211,7 @@ def _nothing(columns: Columns) -> Feature:
 
 def _category_flags(place: int, counts: Array) -> Iterator[Feature]:
     """The same inputs as for a number with two values, so that yes/no and 1/0 give one model."""
-    seen = FIRST_LEVEL_CODE + np.flatnonzero(counts[FIRST_LEVEL_CODE:])
+    seen = UNSEEN_CODE + np.flatnonzero(counts[UNSEEN_CODE:])
     if len(seen) == 2:
         signs = np.zeros(len(counts))
         signs[seen] = -1, 1

@@ -131,7 +131,9 @@ class InteractionFinder:
         stats = CategoryStats.of(codes, len(used) + 1, self.folds, self.folds.max() + 1, targets)
         code_of_cell = np.full(len(cross.values), len(used))
         code_of_cell[used] = np.arange(len(used))
-        tables = [*zip(stats.means(), stats.out_of_fold_means(), strict=True)]
+        # A new row learns nothing from a cell of one row, so a held-out row must not either.
+        others = stats.counts - stats.sums[:, :, 0, 0].T
+        tables = [*zip(stats.means(), stats.out_of_fold_means() * (others > 1), strict=True)]
         if len(used) > portfolio.MANY_LEVELS:
             tables.append((stats.frequencies(), None))
         for number, (values, by_fold) in enumerate(tables):
@@ -186,7 +188,7 @@ def _bins(x: Array) -> Array:
 def _explained(cells: Array, residuals: Array) -> tuple[float, float]:
     """Return the share of the residuals' variance between cells, and its standard error by chance.
 
-    Products of two different rows of one cell estimate it without bias.
+    Products of two different rows of a cell estimate it without bias, and their squares its error.
     """
     counts = np.bincount(cells)
     weights = 1 / (counts + 1.0)
@@ -194,9 +196,9 @@ def _explained(cells: Array, residuals: Array) -> tuple[float, float]:
     for r in residuals:
         sums, squares = np.bincount(cells, r), np.bincount(cells, r * r)
         total += float(((sums**2 - squares) * weights).sum())
-        noise += 2 * float((squares**2 * weights**2 * (counts - 1) / np.maximum(counts, 1)).sum())
+        noise += 2 * float(((squares**2 - np.bincount(cells, (r * r) ** 2)) * weights**2).sum())
         size += float(squares.sum())
-    return total / (size or 1), noise**0.5 / (size or 1)
+    return total / (size or 1), max(noise, 0) ** 0.5 / (size or 1)
 
 
 def _gain(cells: Array, residuals: Array) -> float:

@@ -41,8 +41,8 @@ class CategoryStats:
         return CategoryStats(totals)
 
     def means(self) -> Array:
-        """Return (encoding targets, codes), for new rows."""
-        return _shrunk_means(self.sums.sum(axis=1))
+        """Return (encoding targets, codes), for new rows. One row's target is never given out."""
+        return np.where(self.counts > 1, _shrunk_means(self.sums.sum(axis=1)), 0)
 
     def out_of_fold_means(self) -> Array:
         """Return (encoding targets, folds, codes), for the training rows."""

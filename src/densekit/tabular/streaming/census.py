@@ -1,28 +1,84 @@
 """The pass over a streamed table that counts its categories and samples its text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from densekit.spec.arrays import Array
+from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns, Table, read_columns
+from densekit.tables.parse.text import as_text
+from densekit.tables.schema.categories import codes_of
 from densekit.tabular import portfolio
 from densekit.tabular.bags import bag_places, bag_sizes
-from densekit.tabular.streaming.categories import (
-    SpellingStats,
-    category_places,
-    count_levels,
-    merged_counts,
-)
+from densekit.tabular.privacy import factorised, row_hashes, with_shared_values
 from densekit.tabular.streaming.job import RngStream
-from densekit.tabular.streaming.splits import LabelledChunk, SplitPlan
+from densekit.tabular.streaming.splits import N_FOLDS, LabelledChunk, SplitPlan
+from densekit.tabular.target_encoding import CategoryStats
 from densekit.tabular.text import Labelled
 
+_FEWEST_LEVELS, _MOST_LEVELS = 5_000, 200_000
 _ENTRIES_PER_CHUNK_BYTE = 0.5  # Learning takes about 20 bytes for each entry of a bag.
 _FEWEST_ENTRIES = 1_000_000
 _ROW_ENTRIES = 16  # A row takes as much memory as so many entries, however short its text.
+
+
+class SpellingStats(NamedTuple):
+    """One category's statistics, by its cells' spellings, since the levels are not yet known."""
+
+    spellings: pl.Series
+    stats: CategoryStats  # Of the encoding targets,
+    hashes: CategoryStats  # and of the `row_hashes`, in one fold.
+
+
+def category_places(split: SplitPlan) -> list[int]:
+    columns = enumerate(split.schema.columns)
+    return [place for place, own in columns if own.levels or own.kind is Kind.CATEGORY]
+
+
+def count_levels(split: SplitPlan, labelled: LabelledChunk) -> list[SpellingStats]:
+    counts = []
+    targets = split.task.encoding_targets(labelled.values)
+    hashes = row_hashes(labelled.table, split.schema, labelled.values)
+    for place in category_places(split):
+        name = labelled.table.require(split.schema.columns[place].name, "as in the others")
+        spellings, codes = factorised(as_text(labelled.table.frame[name]))
+        stats = CategoryStats.of(codes, len(spellings), labelled.folds, N_FOLDS, targets)
+        hashed = CategoryStats.of(codes, len(spellings), 0 * labelled.folds, 1, hashes)
+        counts.append(SpellingStats(spellings, stats, hashed))
+    return counts
+
+
+def merged_counts(split: SplitPlan, counts: Sequence[list[SpellingStats]]) -> list[SpellingStats]:
+    """Past what memory allows, the rarest spellings so far are forgotten."""
+    merged = []
+    for parts in zip(*counts, strict=True):
+        spellings, codes = factorised(pl.concat([part.spellings for part in parts]))
+        own = [part.stats.sums for part in parts], [part.hashes.sums for part in parts]
+        joined = map(np.concatenate, own)
+        stats, hashes = (CategoryStats(sums).recoded(codes, len(spellings)) for sums in joined)
+        allowed = split.job.chunk_bytes // (max(stats.sums[:1].nbytes, 1) * len(counts[0]))
+        most = int(np.clip(allowed, _FEWEST_LEVELS, _MOST_LEVELS))
+        kept = np.sort(np.argsort(-stats.counts, kind="stable")[:most])
+        copied = spellings[kept] + ""  # Otherwise they point into the chunk, and keep it alive.
+        stats, hashes = CategoryStats(stats.sums[kept]), CategoryStats(hashes.sums[kept])
+        merged.append(SpellingStats(copied, stats, hashes))
+    return merged
+
+
+def settled(
+    split: SplitPlan, counts: list[SpellingStats]
+) -> tuple[Schema, dict[int, CategoryStats]]:
+    """Return the schema with the whole table's levels, and each category's statistics."""
+    columns, categories = list(split.schema.columns), {}
+    for place, (spellings, stats, hashes) in zip(category_places(split), counts, strict=True):
+        column = with_shared_values(columns[place], split.schema, spellings, hashes)
+        columns[place] = column
+        categories[place] = stats.recoded(codes_of(spellings, column), column.n_codes)
+    return replace(split.schema, columns=tuple(columns)), categories
 
 
 class TextSample(NamedTuple):
