@@ -145,3 +145,11 @@ def test_a_forecast_carries_its_trend_on(client):
     noisy = frame[:600].assign(y=frame.y[:600] + np.random.default_rng(0).normal(size=600))
     model = dk.dask.fit(dk.TabularRegressor(**FAST), dd.from_pandas(noisy, 3), "y", time="day")
     assert abs(model.predict(frame[600:]) - frame.y[600:]).max() < 1.5
+
+
+def test_levels_are_counted_over_all_the_partitions(client):
+    table = houses(3_000).to_pandas()
+    table.loc[[5, 2_900], "street"], table.loc[1_500, "street"] = "twice", "once"
+    model = dk.dask.fit(dk.TabularRegressor(**FAST), dd.from_pandas(table, npartitions=3), "price")
+    levels = {level for column in model.record_.schema.columns for level in column.levels}
+    assert "twice" in levels and "once" not in levels

@@ -12,8 +12,7 @@ from densekit.plots.numbers import percentage, plain_number, short_name
 from densekit.prediction.predictor import decide
 from densekit.report import charts
 from densekit.report.evidence import Evidence
-from densekit.report.markup import figure, side_by_side, table, tag
-from densekit.report.scores import score_table
+from densekit.report.markup import figure, score_table, side_by_side, table, tag
 from densekit.spec.record import Classes
 
 _MOST_LABELS = 30

@@ -10,8 +10,7 @@ from densekit.plots.numbers import percentage, plain_number
 from densekit.prediction.evaluation import number_tallies
 from densekit.report import charts
 from densekit.report.evidence import Evidence
-from densekit.report.markup import figure, side_by_side, tag
-from densekit.report.scores import score_table
+from densekit.report.markup import figure, score_table, side_by_side, tag
 from densekit.spec.arrays import Array
 from densekit.spec.record import Quantities
 

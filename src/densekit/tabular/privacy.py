@@ -29,7 +29,7 @@ def row_hashes(table: Table, schema: Schema, targets: Array) -> Array:
     used = [column.name for column in schema.columns if column.kind is not Kind.IGNORED]
     features = table.frame[[table.require(name, "as in the others") for name in used]].hash_rows()
     whole = pl.DataFrame(np.column_stack([targets])).with_columns(features=features)
-    return (np.column_stack([features, whole.hash_rows()]) % _HASH_VALUES).astype(np.float64)
+    return np.asarray(np.column_stack([features, whole.hash_rows()]) % _HASH_VALUES, np.float64)
 
 
 def factorised(text: pl.Series) -> tuple[pl.Series, Array]:
@@ -105,4 +105,4 @@ def _equal_rows_are_copies(column: Column, schema: Schema, by_level: CategorySta
 def _are_equal(hashes: CategoryStats) -> Array:
     """Return (values, 2): whether all the rows of a value have one hash, which has no variance."""
     counts, sums, squares = hashes.sums.sum(axis=1).transpose(2, 0, 1)
-    return np.asarray(np.isclose(counts * squares, sums**2, rtol=1e-15, atol=0))
+    return np.asarray(np.isclose(counts * squares, sums**2, rtol=1e-10, atol=0))

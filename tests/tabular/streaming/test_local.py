@@ -56,12 +56,12 @@ def test_paths_and_lazy_frames_are_predicted_in_order(streamed, folder):
         np.testing.assert_allclose(streamed.predict(source), expected, atol=1e-5)
 
 
-def test_what_one_row_alone_shows_is_known_to_the_model(monkeypatch):
+def test_what_a_sample_would_miss_is_known_to_the_model(monkeypatch):
     monkeypatch.setattr("densekit.tabular.streaming.sample._MOST_ROWS", 500)
     row = pl.int_range(pl.len())
     frame = with_grades(houses(8_000)).with_columns(
         grade=pl.when(row == 77).then(pl.lit("free")).otherwise("grade"),
-        street=pl.when(row == 5_000).then(pl.lit("s3x")).otherwise("street"),
+        street=pl.when(row.is_in([5_000, 7_000])).then(pl.lit("s3x")).otherwise("street"),
         a=pl.when(row == 6_000).then(50.0).otherwise("a"),
         pool=pl.when(row == 3_000).then(1).otherwise(None),
     )

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.formats.export.c_domain import domain_comments
 from densekit.formats.export.c_features import feature_lines
 from densekit.formats.export.c_network import NetworkCode
 from densekit.formats.export.c_source import (
@@ -31,6 +30,7 @@ from densekit.formats.export.common import (
 from densekit.formulas.expression import trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Link
+from densekit.spec.details import MeasuredAccuracy, NetworkDetails, SurrogateDetails
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Kind
 
@@ -63,7 +63,7 @@ def c_files(
         _BANNER,
         f"#ifndef {guard}\n#define {guard}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        *domain_comments(record),
+        *_domain_comments(record),
         *model.declarations,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
@@ -72,6 +72,38 @@ def c_files(
         file: ("\n\n".join(parts) + "\n").encode(errors="surrogateescape")
         for file, parts in ((path, source), (header, declarations))
     }
+
+
+def _domain_comments(record: Record) -> list[str]:
+    """Return a comment on where the model holds and how well, if it has a domain."""
+    details = record.details
+    if isinstance(details, NetworkDetails) and details.accuracy:
+        lines = _measured(details.accuracy, record.members[0].network.dtype.name)
+    elif isinstance(details, SurrogateDetails):
+        lines = [f"Fitted to {details.n_runs} runs, and not meant for use outside their ranges:"]
+        for i, column in enumerate(details.inputs.columns):
+            name = f" ({text(column.name)})" if details.inputs.named else ""
+            lines.append(f"  {_range(i, column.low, column.high)}{name}")
+        for i, validation in enumerate(details.validations):
+            lines.append(f"The held-out RMSE of y[{i}] is {validation.score:.3g}.")
+    else:
+        return []
+    return ["/* " + "\n   ".join(lines) + " */"]
+
+
+def _measured(accuracy: MeasuredAccuracy, dtype: str) -> list[str]:
+    lines = ["The domain, outside which the network is not meant to be used:"]
+    for i, (low, high) in enumerate(zip(accuracy.low, accuracy.high, strict=True)):
+        lines.append(f"  {_range(i, low, high)}")
+    lines.append(f"The largest error measured in {dtype}, on {accuracy.n_checked:d} fresh points:")
+    relative = [f", and {error:.3g} of the value" for error in accuracy.relative_errors]
+    for i, error in enumerate(accuracy.errors):
+        lines.append(f"  y[{i}]: {error:.3g}{relative[i] if i < len(relative) else ''}")
+    return lines
+
+
+def _range(position: int, low: float, high: float) -> str:
+    return f"{float(low)!r} <= x[{position}] <= {float(high)!r}"
 
 
 def _deciding_lines(target: Classes) -> list[str]:

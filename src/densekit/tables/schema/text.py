@@ -56,8 +56,8 @@ def _repeats(present: pl.Series) -> bool:
 def _mean_words(texts: pl.Series) -> float:
     sample = sample_evenly(texts).str.normalize("NFKC").str.head(_JUDGED_CHARACTERS)
     spaced = sample.str.extract_all(_TOKEN).explode().str.contains(_WORD).sum()
-    unspaced, emoji = (sample.str.count_matches(each).sum() for each in (_UNSPACED, _EMOJI))
-    return float((max(spaced, unspaced) + emoji) / len(sample))
+    unspaced, emoji = (int(sample.str.count_matches(each).sum()) for each in (_UNSPACED, _EMOJI))
+    return (max(int(spaced), unspaced) + emoji) / len(sample)
 
 
 class TextCell(int):
