@@ -131,9 +131,7 @@ class InteractionFinder:
         stats = CategoryStats.of(codes, len(used) + 1, self.folds, self.folds.max() + 1, targets)
         code_of_cell = np.full(len(cross.values), len(used))
         code_of_cell[used] = np.arange(len(used))
-        # A new row learns nothing from a cell of one row, so a held-out row must not either.
-        others = stats.counts - stats.sums[:, :, 0, 0].T
-        tables = [*zip(stats.means(), stats.out_of_fold_means() * (others > 1), strict=True)]
+        tables = [*zip(stats.means(), stats.out_of_fold_means(), strict=True)]
         if len(used) > portfolio.MANY_LEVELS:
             tables.append((stats.frequencies(), None))
         for number, (values, by_fold) in enumerate(tables):

@@ -45,10 +45,13 @@ class CategoryStats:
         return np.where(self.counts > 1, _shrunk_means(self.sums.sum(axis=1)), 0)
 
     def out_of_fold_means(self) -> Array:
-        """Return (encoding targets, folds, codes), for the training rows."""
+        """Return (encoding targets, folds, codes), for the training rows.
+
+        Like a new row, each learns nothing from just one other, or held-out scores would flatter.
+        """
         total = self.sums.sum(axis=1)
         by_fold = [_shrunk_means(total - own) for own in self.sums.transpose(1, 0, 2, 3)]
-        return np.stack(by_fold, axis=1, dtype=np.float32)
+        return np.stack(by_fold, axis=1, dtype=np.float32) * (self.counts > 2)
 
     def frequencies(self) -> Array:
         # A training row counts itself and a new row does not, so the rarest levels count as none.
