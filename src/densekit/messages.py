@@ -25,6 +25,7 @@ class Notice:
 
     text: str
     risk: str = ""
+    redacted: str = ""  # What a model saves in its place, if the text quotes a cell.
 
 
 def warn_of(notices: Iterable[Notice]) -> None:

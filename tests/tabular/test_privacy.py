@@ -7,8 +7,10 @@ import pytest
 import densekit as dk
 from densekit.spec.features import Cross
 from densekit.spec.schema import UNSEEN_CODE
-from densekit.tables import as_frame, infer_schema, read_columns
-from densekit.tabular.privacy import without_private_values
+from densekit.tables import read_columns
+from densekit.tables.schema.roles import Roles
+from densekit.tabular.fit import prepare_table
+from densekit.tabular.options import TabularOptions
 
 FAST = {"effort": "fast", "n_jobs": 1, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
@@ -24,11 +26,11 @@ def survey(n_rows=240):
     return frame.assign(y=frame.x + 3 * frame.answer.isin(own)), own
 
 
-def saved_column(frame, rows=None, **overrides):
-    table = as_frame(frame.drop(columns="y"))
-    rows = np.arange(len(frame)) if rows is None else np.asarray(rows)
-    schema = infer_schema(table, **overrides)
-    return without_private_values(schema, table, frame[["y"]].to_numpy(), rows).columns[0]
+def saved_column(frame, sample_weight=None, **overrides):
+    roles = Roles.of("y", overrides, sample_weight=sample_weight)
+    return prepare_table(
+        frame, roles, "regression", TabularOptions()
+    ).problem.columns.schema.columns[0]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +76,7 @@ def test_only_rows_that_are_trained_on_count():
     frame, own = survey()
     frame.loc[1, "answer"] = own[0]
     assert own[0] in saved_column(frame).levels
-    assert own[0] not in saved_column(frame, np.delete(np.arange(len(frame)), 1)).levels
+    assert own[0] not in saved_column(frame, frame.index != 1).levels
 
 
 def test_a_spelling_of_one_row_is_not_saved_but_still_matches():

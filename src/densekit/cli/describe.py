@@ -8,12 +8,17 @@ from densekit.messages import counted, listed
 from densekit.spec.details import Validation
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.schema.columns import span
+from densekit.tables.schema.inference import remark_on
 
 
 def column_facts(schema: Schema) -> list[dict[str, Any]]:
     facts = []
     for column in schema.columns:
-        fact: dict[str, Any] = {"name": column.name, "kind": column.kind.value, "note": column.note}
+        fact: dict[str, Any] = {
+            "name": column.name,
+            "kind": column.kind.value,
+            "note": remark_on(column),
+        }
         if column.kind in (Kind.CATEGORY, Kind.TEXT):
             fact["levels"] = len(column.levels)
         elif column.kind in (Kind.NUMBER, Kind.DATE):
@@ -38,10 +43,11 @@ def _remarks(column: Column) -> str:
     if column.kind in (Kind.IGNORED, Kind.SPARSE):
         return column.note
     if column.kind is Kind.CATEGORY:
-        contents = f"{counted(len(column.levels), 'value')}: {listed(column.levels)}"
+        examples = f": {listed(column.levels)}" if column.levels else ""
+        contents = f"{counted(len(column.levels), 'value')}{examples}"
     elif column.kind is Kind.TEXT:
         also = f", and a category of {counted(len(column.levels), 'value')}"
         contents = f"hashed words{also if column.levels else ''}"
     else:
         contents = span(column)
-    return f"{contents} ({column.note})" if column.note else contents
+    return f"{contents} ({remark})" if (remark := remark_on(column)) else contents

@@ -13,7 +13,7 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Column, Kind
 from densekit.tables import Columns, read_columns
 
-MISSING, UNSEEN = "(empty)", "(new)"
+MISSING, UNSEEN = "(empty)", "(rare or new)"
 
 
 @dataclass(frozen=True, eq=False)

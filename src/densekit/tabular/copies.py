@@ -6,21 +6,20 @@ the columns are coarse are separate observations.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from densekit.spec.arrays import Array
-from densekit.spec.schema import UNSEEN_CODE, Kind
-from densekit.tables import Columns
+from densekit.spec.schema import Kind, Schema
+from densekit.tables import Columns, Table, read_columns
 from densekit.tabular.bags import bag_keys, bag_places
 
 _SAMPLE_ROWS = 2_000  # Different rows enough to say how rare a value is.
 # A row's values must be rarer than one in a thousand, and than any one column's could be.
 _LEAST_SURPRISE, _LEAST_COLUMNS = math.log(1_000), 1.5
 _AMPLE_SURPRISE = 3  # Columns are read until a usual row has this multiple of what it needs.
-_ROWS_PER_TEXT = 4  # Texts that come more often are labels, which separate rows may share.
 # A row that comes more often and fills this share of the table is a usual case, like all zeros.
 _MOST_COPIES, _USUAL_SHARE = 20, 0.02
 # Copies agree on the target. Equal rows whose targets differ by this share of chance are natural.
@@ -45,6 +44,7 @@ class _Rarity(NamedTuple):
 class CopyFinder:
     """Says of any row, by its own values alone, whether equal rows are copies of it."""
 
+    schema: Schema
     rarities: Sequence[_Rarity]  # Of the columns that tell rows apart best. Empty if none do.
     least_surprise: float
     usual: Array  # The keys of rows that are too common to be copies.
@@ -59,22 +59,19 @@ class CopyFinder:
         )
         sample = firsts[:_SAMPLE_ROWS]  # Neither the rows' order nor their copies can change it.
         least = max(_LEAST_SURPRISE, _LEAST_COLUMNS * math.log(len(sample)))
-        finder = cls(_telling(columns, arrays, sample, least), least, np.zeros(0, np.uint64))
+        rarities = _telling(columns.schema, arrays, sample, least)
+        schema = columns.schema.only([rarity.place for rarity in rarities])
+        finder = cls(schema, rarities, least, np.zeros(0, np.uint64))
         keys = finder._keys(arrays, targets)
         is_usual = counts > max(_MOST_COPIES, _USUAL_SHARE * len(columns))
         rare = (keys != 0) & ~np.isin(keys, keys[firsts[is_usual]])
         if np.median(counts) > _MOST_COPIES or _repeat_naturally(features[rare], targets[rare]):
-            return cls((), least, finder.usual)
-        return cls(finder.rarities, least, keys[firsts[is_usual]])
+            return replace(finder, schema=schema.only(()), rarities=())
+        return replace(finder, usual=keys[firsts[is_usual]])
 
-    @property
-    def places(self) -> list[int]:
-        """The columns that `keys` reads."""
-        return [rarity.place for rarity in self.rarities]
-
-    def keys(self, columns: Columns, targets: Array) -> Array:
+    def keys(self, chunk: Table, targets: Array) -> Array:
         """Return a hash that a row shares with its copies, or 0 if equal rows are not copies."""
-        return self._keys(comparable(columns, self.places), targets)
+        return self._keys(comparable(read_columns(chunk, self.schema)), targets)
 
     def merged(
         self, columns: Columns, targets: Array, others: Sequence[Array]
@@ -88,22 +85,24 @@ class CopyFinder:
         hashes = row_hashes([*arrays.values(), *_by_column(targets), *others])
         _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
         originals = np.where(self._keys(arrays, targets) != 0, firsts[places], every)
-        order = np.lexsort([*(arrays[place] for place in self.places[:1]), *_by_column(targets)])
+        order = np.lexsort(
+            [*(arrays[each.place] for each in self.rarities[:1]), *_by_column(targets)]
+        )
         return np.random.default_rng(0).permutation(order[originals[order] == order]), originals
 
     def _keys(self, arrays: dict[int, Array], targets: Array) -> Array:
-        keys = row_hashes([*(arrays[place] for place in self.places), *_by_column(targets)])
-        surprise = sum(rarity.of(arrays[rarity.place]) for rarity in self.rarities)
+        keys = row_hashes([*(arrays[each.place] for each in self.rarities), *_by_column(targets)])
+        surprise = sum(each.of(arrays[each.place]) for each in self.rarities)
         return np.where((surprise > self.least_surprise) & ~np.isin(keys, self.usual), keys, 0)
 
 
-def comparable(columns: Columns, places: Sequence[int] | None = None) -> dict[int, Array]:
+def comparable(columns: Columns) -> dict[int, Array]:
     """Return 64 bits for each cell of the columns that are used, equal where the cells are."""
     bags = set(bag_places(columns.schema))
     return {
         place: bag_keys(values).view(np.uint64) if place in bags else _bits(values)
-        for place in (range(len(columns.values)) if places is None else places)
-        if (values := columns.values[place]) is not None
+        for place, values in enumerate(columns.values)
+        if values is not None
     }
 
 
@@ -130,28 +129,22 @@ def _by_column(targets: Array) -> list[Array]:
 
 
 def _telling(
-    columns: Columns, arrays: dict[int, Array], sample: Array, least: float
+    schema: Schema, arrays: dict[int, Array], sample: Array, least: float
 ) -> list[_Rarity]:
     """Return the columns whose values are rarest in the sample, as many as are needed."""
     rarities, means = [], []
     for place, bits in arrays.items():
         values, counts = np.unique(bits[sample], return_counts=True)
-        surprises, unseen = np.log(len(sample) / counts), math.log(len(sample))
-        kind = columns.schema.columns[place].kind
-        if kind is Kind.CATEGORY:  # All the levels that are not known share one code.
-            values, surprises = _with_usual(values, surprises, _bits(np.array([UNSEEN_CODE])))
-        elif kind in (Kind.TEXT, Kind.SPARSE) and _ROWS_PER_TEXT * len(values) >= len(sample):
-            surprises, unseen = 2 * surprises, 2 * unseen  # A text is as telling as two numbers.
+        kind = schema.columns[place].kind
+        if kind is Kind.CATEGORY and 2 * len(values) > len(sample):
+            continue  # A key, such as a product, repeats with all that follows from it.
+        gain = 2 if kind in (Kind.TEXT, Kind.SPARSE) else 1  # A text tells as much as two numbers.
+        surprises, unseen = gain * np.log(len(sample) / counts), gain * math.log(len(sample))
         rarities.append(_Rarity(place, values, surprises, unseen))
         means.append(rarities[-1].of(bits[sample]).mean())
     order = np.argsort(-np.array(means), kind="stable")
     count = np.searchsorted(np.cumsum(np.array(means)[order]), _AMPLE_SURPRISE * least) + 1
     return [rarities[number] for number in order[:count]]
-
-
-def _with_usual(values: Array, surprises: Array, usual: Array) -> tuple[Array, Array]:
-    values, firsts = np.unique(np.append(usual, values), return_index=True)
-    return values, np.append(0, surprises)[firsts]
 
 
 def _repeat_naturally(features: Array, targets: Array) -> bool:

@@ -68,7 +68,7 @@ def train(fit: PreparedFit, options: TabularOptions, started: float) -> FitResul
     deadline = started + _TRAINING_SHARE * (options.time_limit or math.inf)
     with progress("Training (Ctrl-C keeps the best so far)", live=options.verbose) as on_progress:
         result = fit.run(Resources(options.device, options.n_jobs, deadline, on_progress))
-    texts = tuple(notice.text for notice in result.notices)
+    texts = tuple(notice.redacted or notice.text for notice in result.notices)
     details = replace(result.record.tabular, notices=texts, options=options.saved())
     result = result._replace(record=replace(result.record, details=details))
     if result.ending is Ending.INTERRUPTED:

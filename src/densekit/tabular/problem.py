@@ -13,16 +13,16 @@ from densekit.errors import InputError
 from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes
-from densekit.spec.schema import Kind, Schema
-from densekit.tables import Columns, Table, Target, find_giveaways
+from densekit.spec.schema import Kind, Note, Schema
+from densekit.tables import Columns, Table, Target, find_giveaways, read_columns
 from densekit.tables.schema.columns import with_completeness
-from densekit.tables.schema.identifiers import IDENTIFIER, REPEATED_IDENTIFIER
 from densekit.tables.schema.inference import describe_column, schema_notices
 from densekit.tables.schema.preparation import TrainingSet, read_more
 from densekit.tabular.copies import CopyFinder, comparable, row_hashes
 from densekit.tabular.features import Views
 from densekit.tabular.forecasting.series import time_hint, with_time_marked
 from densekit.tabular.options import TabularOptions
+from densekit.tabular.privacy import without_private_values
 from densekit.tabular.regression import MeanRegression, PoissonRegression, QuantileRegression
 from densekit.tabular.task import Classification, Task
 from densekit.validation import class_weights
@@ -67,15 +67,7 @@ class Problem:
 
         schema = data.schema
         schema = schema if times is None else _with_time_kept(schema, data.features, times)
-        columns, time_column = with_time_marked(with_completeness(data.columns(schema)), times)
-        plain = columns.without_bags()
-        notices = (
-            *data.notices,
-            *schema_notices(columns.schema),
-            *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
-            *time_hint(columns.schema, times is not None, target.labels is None),
-        )
-
+        columns = data.columns(schema)
         codes = None if groups is None else groups.rank("dense").fill_null(0).to_numpy()
         used = columns if len(rows) == len(columns) else columns.take(rows)
         copies = CopyFinder.of(used, target.values[rows])
@@ -86,6 +78,17 @@ class Problem:
         if codes is not None:  # A row with no group is a group of its own.
             codes = np.where(codes > 0, codes, len(codes) + 1 + originals)
         weights = np.bincount(originals, weights, len(weights))
+
+        columns = _without_private_levels(columns, data.features, rows[kept])
+        columns, time_column = with_time_marked(with_completeness(columns), times)
+        plain = columns.without_bags()
+        notices = (
+            *data.notices,
+            *schema_notices(columns.schema),
+            *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
+            *time_hint(columns.schema, times is not None, target.labels is None),
+        )
+
         return cls(
             columns,
             target,
@@ -153,11 +156,22 @@ def _check_rows(target: Target, rows: Array) -> None:
         )
 
 
+def _without_private_levels(columns: Columns, table: Table, rows: Array) -> Columns:
+    """Read again the columns that lose some of their levels."""
+    schema = without_private_values(columns.schema, table, rows)
+    changed = {place for place, column in enumerate(schema.columns) if column.has_rare}
+    if not changed:
+        return replace(columns, schema=schema)
+    again = read_columns(table, schema.only(changed)).values
+    values = [again[place] if place in changed else own for place, own in enumerate(columns.values)]
+    return replace(columns, values=values, schema=schema)
+
+
 def _with_time_kept(schema: Schema, table: Table, times: Array) -> Schema:
     """A time that counts the rows looks like an identifier, but a forecast needs it."""
     columns = list(schema.columns)
     for place, cells in enumerate(table.frame.get_columns()):
-        if columns[place].note in (IDENTIFIER, REPEATED_IDENTIFIER):
+        if columns[place].note in (Note.IDENTIFIER, Note.REPEATED_IDENTIFIER):
             numbers = cells.cast(pl.Float64, strict=False).to_numpy()
             if np.array_equal(numbers, times, equal_nan=True):
                 columns[place] = describe_column(table, cells, Kind.NUMBER)

@@ -8,7 +8,7 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.messages import Notice, counted, left_out, quoted
 from densekit.spec.arrays import Array
-from densekit.spec.schema import Column, Kind, Schema
+from densekit.spec.schema import Column, Kind, Note, Schema
 from densekit.tables import Table, infer_schema, read_columns
 from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
@@ -90,15 +90,15 @@ def _as_input(table: Table, column: Column) -> Column:
     cells = table.frame[[column.name]]
     numbers_runs = name_key(column.name) in _RUN_NAMES and column.whole
     if numbers_runs and cells.n_unique() == len(cells):
-        return Column(column.name, Kind.IGNORED, "it numbers the runs")
+        return Column(column.name, Kind.IGNORED, Note.RUN_NUMBER)
     if column.kind is Kind.DATE:
         raise table.error(f"a surrogate takes no dates. {_LEAVE_OUT}.", column.name)
     if column.kind is Kind.TEXT and not column.levels:
-        return Column(column.name, Kind.IGNORED, "free text")
+        return Column(column.name, Kind.IGNORED, Note.FREE_TEXT)
     if column.kind not in (Kind.CATEGORY, Kind.TEXT):
         return column
     if len(column.levels) == 1:
-        return Column(column.name, Kind.IGNORED, "it has one value")
+        return Column(column.name, Kind.IGNORED, Note.ONE_VALUE)
     try:
         return infer_schema(replace(table, frame=cells), numeric=0).columns[0]
     except InputError as error:

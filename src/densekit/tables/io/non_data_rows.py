@@ -98,7 +98,8 @@ class _Tally:
                 text = f"Kept {_named(rows)}, which may be {what}. If so, delete it from the file."
                 yield Notice(text, DOUBTFUL_ROWS)
         if self.damage:
-            yield Notice(f"The text {quoted(self.damage)} {LOOKS_DAMAGED}", "damaged text")
+            text = f"The text {quoted(self.damage)} {LOOKS_DAMAGED}"
+            yield Notice(text, "damaged text", f"Some text {LOOKS_DAMAGED}")
 
 
 def _named(rows: list[int]) -> str:

@@ -119,9 +119,9 @@ class DriftTally:
         for column, count, new in self._found.values():
             start = f"Column {quoted(column.name)} has {counted(count, 'row')}"
             if column.kind is Kind.CATEGORY:
-                notices.append(
-                    Notice(f"{start} with a category unseen in training: {listed(new)}.")
-                )
+                what = "that was rare or unseen" if column.has_rare else "unseen"
+                text = f"{start} with a category {what} in training: {listed(new)}."
+                notices.append(Notice(text))
             else:
                 text = f"{start} far outside the training range, {span(column)}."
                 if column.kind is Kind.DATE and not column.is_time:

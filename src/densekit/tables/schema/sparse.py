@@ -36,7 +36,7 @@ def sparse_schema(matrix: Any) -> Schema:
     columns = []
     for place, x in zip(places, matrix[:, places].toarray().T, strict=True):
         known = x[~np.isnan(x)] if not np.isnan(x).all() else np.zeros(1)
-        number = Column(f"x{place}", Kind.NUMBER, percent_as_fraction=False)
+        number = Column(f"x{place}", Kind.NUMBER)
         columns.append(replace(number, low=float(known.min()), high=float(known.max())))
     bag = Column(f"x0 to x{width - 1}", Kind.SPARSE)
     return Schema((*columns, bag), False, sparse_width=width, sparse_numbers=tuple(places))

@@ -11,10 +11,10 @@ from densekit.spec.arrays import Array
 from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns, Table, read_columns
 from densekit.tables.parse.text import as_text
-from densekit.tables.schema.categories import codes_of
+from densekit.tables.schema.categories import codes_of, extended
 from densekit.tabular import portfolio
 from densekit.tabular.bags import bag_places, bag_sizes
-from densekit.tabular.privacy import factorised, row_hashes, with_shared_values
+from densekit.tabular.privacy import Support, factorised, with_shared_values
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.splits import N_FOLDS, LabelledChunk, SplitPlan
 from densekit.tabular.target_encoding import CategoryStats
@@ -30,8 +30,8 @@ class SpellingStats(NamedTuple):
     """One category's statistics, by its cells' spellings, since the levels are not yet known."""
 
     spellings: pl.Series
-    stats: CategoryStats  # Of the encoding targets,
-    hashes: CategoryStats  # and of the `row_hashes`, in one fold.
+    stats: CategoryStats
+    support: Support
 
 
 def category_places(split: SplitPlan) -> list[int]:
@@ -42,13 +42,12 @@ def category_places(split: SplitPlan) -> list[int]:
 def count_levels(split: SplitPlan, labelled: LabelledChunk) -> list[SpellingStats]:
     counts = []
     targets = split.task.encoding_targets(labelled.values)
-    hashes = row_hashes(labelled.table, split.schema, labelled.values)
+    each = Support.of_rows(labelled.identities)
     for place in category_places(split):
         name = labelled.table.require(split.schema.columns[place].name, "as in the others")
         spellings, codes = factorised(as_text(labelled.table.frame[name]))
         stats = CategoryStats.of(codes, len(spellings), labelled.folds, N_FOLDS, targets)
-        hashed = CategoryStats.of(codes, len(spellings), 0 * labelled.folds, 1, hashes)
-        counts.append(SpellingStats(spellings, stats, hashed))
+        counts.append(SpellingStats(spellings, stats, each.recoded(codes, len(spellings))))
     return counts
 
 
@@ -57,15 +56,17 @@ def merged_counts(split: SplitPlan, counts: Sequence[list[SpellingStats]]) -> li
     merged = []
     for parts in zip(*counts, strict=True):
         spellings, codes = factorised(pl.concat([part.spellings for part in parts]))
-        own = [part.stats.sums for part in parts], [part.hashes.sums for part in parts]
-        joined = map(np.concatenate, own)
-        stats, hashes = (CategoryStats(sums).recoded(codes, len(spellings)) for sums in joined)
+        every = CategoryStats(np.concatenate([part.stats.sums for part in parts]))
+        support = Support(*np.concatenate([part.support for part in parts], axis=1))
+        stats, support = (
+            every.recoded(codes, len(spellings)),
+            support.recoded(codes, len(spellings)),
+        )
         allowed = split.job.chunk_bytes // (max(stats.sums[:1].nbytes, 1) * len(counts[0]))
         most = int(np.clip(allowed, _FEWEST_LEVELS, _MOST_LEVELS))
         kept = np.sort(np.argsort(-stats.counts, kind="stable")[:most])
         copied = spellings[kept] + ""  # Otherwise they point into the chunk, and keep it alive.
-        stats, hashes = CategoryStats(stats.sums[kept]), CategoryStats(hashes.sums[kept])
-        merged.append(SpellingStats(copied, stats, hashes))
+        merged.append(SpellingStats(copied, CategoryStats(stats.sums[kept]), support.take(kept)))
     return merged
 
 
@@ -74,9 +75,10 @@ def settled(
 ) -> tuple[Schema, dict[int, CategoryStats]]:
     """Return the schema with the whole table's levels, and each category's statistics."""
     columns, categories = list(split.schema.columns), {}
-    for place, (spellings, stats, hashes) in zip(category_places(split), counts, strict=True):
-        column = with_shared_values(columns[place], split.schema, spellings, hashes)
-        columns[place] = column
+    for place, (spellings, stats, support) in zip(category_places(split), counts, strict=True):
+        # The sample's levels keep their codes, which a forecast's trend is stored by.
+        column, known = extended(columns[place], spellings), columns[place].levels
+        column = columns[place] = with_shared_values(column, spellings, support, known)
         categories[place] = stats.recoded(codes_of(spellings, column), column.n_codes)
     return replace(split.schema, columns=tuple(columns)), categories
 

@@ -14,8 +14,7 @@ from densekit.tabular.features import ChosenFeatures, InputLayout, choose_featur
 from densekit.tabular.forecasting.backtest import Backtest
 from densekit.tabular.member import architecture_of
 from densekit.tabular.plan import Configs, streamed_configs
-from densekit.tabular.streaming.categories import settled
-from densekit.tabular.streaming.census import Census
+from densekit.tabular.streaming.census import Census, settled
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.shards import Shard
 from densekit.tabular.streaming.splits import N_FOLDS, SampledProblem, SplitPlan

@@ -12,7 +12,7 @@ from densekit.errors import InputError
 from densekit.messages import Notice
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Schema
-from densekit.tables import Table, read_columns
+from densekit.tables import Table
 from densekit.tables.schema.preparation import TargetReader, TrainingSet, prepare
 from densekit.tables.schema.roles import Role, RoleReader
 from densekit.tabular import portfolio
@@ -44,7 +44,8 @@ class LabelledChunk(NamedTuple):
     folds: Array
     n_without_target: int
     offsets: Array | None  # A forecast's trend, which `values` are without.
-    groups: Array  # A number from 0 to 1, which a group's rows share, and so do a row's copies.
+    identities: Array  # A number from 0 to 1, which a row shares with its copies.
+    groups: Array  # The same, but a group's rows share one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,7 @@ class ChunkRows(NamedTuple):
     rows: Array
     targets: Array
     weights: Array
+    identities: Array
     groups: Array
     keys: Array  # The rows with the least are held out.
     n_without_target: int
@@ -103,30 +105,30 @@ class ChunkReader:
     targets: TargetReader
     roles: RoleReader
     copies: CopyFinder
-    copy_columns: Schema
     in_time: bool  # A forecast is scored by its backtest, so its networks hold out rows at random.
 
     @classmethod
     def of(cls, sample: SampledProblem, job: StreamedJob) -> "ChunkReader":
         targets, problem = TargetReader.of(sample.table, sample.data), sample.problem
-        schema = problem.columns.schema.only(problem.copies.places)
-        in_time = problem.time is not None
-        return cls(job, targets, sample.data.reader, problem.copies, schema, in_time)
+        return cls(job, targets, sample.data.reader, problem.copies, problem.time is not None)
 
     def read(self, chunk: Table, number: int) -> ChunkRows:
         targets, present = self.targets.read(chunk)
         weights, names, times = self.roles.read(chunk, present)
         rows = np.flatnonzero(present)[used := weights > 0]
         chunk, targets = chunk if len(rows) == len(chunk) else chunk.take(rows), targets[rows]
-        hashes = self.copies.keys(read_columns(chunk, self.copy_columns), targets)
+        drawn = self.job.rng(RngStream.FOLDS, number).random(len(rows))
+        identities = groups = self._hashed(self.copies.keys(chunk, targets), drawn)
         if names is not None:
-            names = names.filter(used)
-            hashes = np.where(names.is_null().to_numpy(), hashes, names.hash(0).to_numpy())
-        seeded = row_hashes([np.full(len(rows), self.job.seed), hashes]) / 2**64
-        own = self.job.rng(RngStream.FOLDS, number).random(len(rows))
-        groups = np.where(hashes != 0, seeded, own)
+            hashes = names.hash(0) * names.is_not_null()
+            groups = self._hashed(hashes.to_numpy()[used], identities)
         keys = -times[used] if self.in_time and times is not None else groups
-        return ChunkRows(chunk, rows, targets, weights[used], groups, keys, int((~present).sum()))
+        n_missing = int((~present).sum())
+        return ChunkRows(chunk, rows, targets, weights[used], identities, groups, keys, n_missing)
+
+    def _hashed(self, keys: Array, others: Array) -> Array:
+        """Return a random number from 0 to 1 for each key, or `others` where the key is 0."""
+        return np.where(keys, row_hashes([np.full(len(keys), self.job.seed), keys]) / 2**64, others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,11 +195,11 @@ class SplitPlan:
         return IN_TIME if self.in_time else f"on {what} held out at random"
 
     def read(self, chunk: Table, number: int) -> LabelledChunk:
-        table, rows, targets, weights, groups, keys, n_missing = self.reader.read(chunk, number)
+        table, rows, targets, weights, *sharing, keys, n_missing = self.reader.read(chunk, number)
         folds = np.searchsorted(self.cuts, keys).astype(np.int8)
         targets, offsets = self.trend.removed(table, targets) if self.trend else (targets, None)
         values = self.task.values(targets)
-        return LabelledChunk(table, rows, values, weights, folds, n_missing, offsets, groups)
+        return LabelledChunk(table, rows, values, weights, folds, n_missing, offsets, *sharing)
 
 
 def _held_share(counts: Array) -> float:
