@@ -4,6 +4,7 @@
 
 FOLDER is as for accuracy.py. `catboost` trains one model for each quantile. `--known` takes the
 `--out` files of earlier runs: CatBoost's losses, or another release's intervals to compare with.
+Made-up targets follow the real tables, and `--tables` takes their names too.
 """
 
 import argparse
@@ -18,6 +19,40 @@ from sklearn.metrics import mean_pinball_loss
 
 COVERAGE = 0.9
 LEVELS = 0.1, 0.5, 0.9
+TRAINING_ROWS, TEST_ROWS = 2_000, 10_000  # Of a made-up table.
+
+
+def steps(X, rng):
+    """Exact, so that trees make no errors and the student's own are all that count."""
+    return 30.0 * (X["grade"] > 12) + 200 * ((X["grade"] > 33) & (X["a"] > 0.4))
+
+
+def mostly_zero(X, rng):
+    return (rng.random(len(X)) < 0.02 + 0.2 * X["a"]) * rng.lognormal(5 + X["b"], 0.7)
+
+
+def six_orders(X, rng):
+    return 10 ** (4 * X["a"] + X["grade"] / 20) * rng.lognormal(0, 0.3, len(X))
+
+
+MADE_UP = {target.__name__: target for target in (steps, mostly_zero, six_orders)}
+
+
+def made_up(target, seed):
+    """Return X, y and which rows train."""
+    rng, count = np.random.default_rng(seed), TRAINING_ROWS + TEST_ROWS
+    X = pd.DataFrame(rng.random((count, 3)), columns=[*"abc"])
+    X["grade"] = rng.integers(0, 40, count)
+    return X, np.asarray(target(X, rng)), np.arange(count) < TRAINING_ROWS
+
+
+def tables(options):
+    for table in read_index(options.folder, options.tables):
+        if table["task"] == "regression":
+            yield table["name"], read(options.folder, table)
+    for name, target in MADE_UP.items():
+        if not options.tables or name in options.tables:
+            yield name, made_up(target, options.seed)
 
 
 def intervals(X, y, training, options):
@@ -51,7 +86,11 @@ MODELS = {model.__name__: model for model in (intervals, quantiles, catboost)}
 
 
 def summarise(results, known):
+    """Print every table's figures, and sum up those of the real ones."""
     print(f"\n{results.to_string(float_format='{:.4g}'.format)}\n")
+    results = results.drop(index=list(MADE_UP), errors="ignore")
+    if results.empty:
+        return
     if "coverage" in results:
         covered, worst = results["coverage"], (results["total"] - 1).abs().max()
         print(f"Coverage: {covered.mean():.1%}, from {covered.min():.1%} to {covered.max():.1%}")
@@ -80,12 +119,9 @@ def main():
     parser.add_argument("--out", type=Path, default=os.devnull, help="a CSV file for the results")
     options = parser.parse_args()
     rows = {}
-    for table in read_index(options.folder, options.tables):
-        if table["task"] == "regression":
-            data = read(options.folder, table)
-            found = (pair for name in options.models for pair in MODELS[name](*data, options))
-            rows[table["name"]] = dict(found)
-            pd.DataFrame(rows).T.to_csv(options.out)
+    for table, data in tables(options):
+        rows[table] = dict(pair for name in options.models for pair in MODELS[name](*data, options))
+        pd.DataFrame(rows).T.to_csv(options.out)
     known = [pd.read_csv(path, index_col=0) for path in options.known]
     summarise(pd.DataFrame(rows).T, pd.concat([pd.DataFrame(), *known], axis=1))
 

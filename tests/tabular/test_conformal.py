@@ -47,6 +47,51 @@ def test_an_input_that_arrives_empty_is_warned_of_and_widens_the_interval(model)
     )
 
 
+def uniform(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    return rng.random((n_rows, 2)), rng
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_path):
+    def steps(n_rows, seed):
+        X = pd.DataFrame(uniform(n_rows, seed)[0], columns=["a", "b"])
+        X["a"] = np.floor(25 * X["a"])
+        return X.assign(y=50 * (X["a"] > 8) - 20 * (X["a"] > 15) - 400 * (X["a"] > 23))
+
+    steps(1500, 0).to_parquet(tmp_path / "t.parquet")
+    checkpoint = tmp_path / "checkpoint" if streamed else None
+    model = dk.TabularRegressor(**QUICK).fit(tmp_path / "t.parquet", "y", checkpoint=checkpoint)
+    new = steps(4000, 1)
+    bounds = model.predict_interval(new)
+    assert covers(bounds, new["y"]).mean() > 0.87
+    assert np.median(np.ptp(bounds, axis=1)) < 5
+
+
+@pytest.mark.parametrize(("pile", "signs"), [(0, [1]), (0.3, [-1]), (0, [-1, 1, 1])])
+def test_intervals_hold_the_value_that_most_targets_have(pile, signs):
+    X, rng = uniform(3000, 0)
+    amounts = rng.choice(signs, 3000) * rng.gamma(4, 2, 3000)
+    y = pile + amounts * (rng.random(3000) < 0.02 + 0.15 * X[:, 0])
+    model = dk.TabularRegressor(**QUICK).fit(X, y, sample_weight=0.5 + X[:, 1])
+    bounds = model.predict_interval(uniform(3000, 1)[0])
+    assert covers(bounds, pile).mean() > 0.995
+    assert np.ptp(bounds, axis=1).mean() < 12
+
+
+def test_the_small_rows_of_a_wide_target_get_small_intervals():
+    def prices(n_rows, seed):
+        X, rng = uniform(n_rows, seed)
+        X[:, 0] = np.digitize(X[:, 0], [0.1, 0.5])
+        return X, np.array([5, 900, 40_000])[X[:, 0].astype(int)] * rng.lognormal(0, 0.3, n_rows)
+
+    X, y = prices(6000, 1)
+    cheap = X[:, 0] == 0
+    bounds = dk.TabularRegressor(**QUICK).fit(*prices(2000, 0)).predict_interval(X[cheap])
+    assert covers(bounds, y[cheap]).mean() > 0.8
+    assert np.ptp(bounds, axis=1).mean() < 10  # The true 90% range is 5.1 wide.
+
+
 def test_coverage_that_the_rows_cannot_support_is_refused():
     X, y = table(30, 0)
     model = dk.TabularRegressor(**QUICK).fit(X, y)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from exported import Compiled, run_onnx
 from scipy import stats
 from sklearn import metrics
 
@@ -60,6 +61,80 @@ def test_quantiles_come_in_the_order_asked_for_and_never_cross(streamed, tmp_pat
     with pytest.warns(dk.DensekitWarning, match="far outside"):
         wild = model.predict(30 * X)
     assert (np.diff(np.vstack([found, wild])[:, np.argsort(levels)]) >= 0).all()
+
+
+def prices(n_rows, seed):
+    """Return X, y and each row's median, which is 2 in one range and up to 60,000 in others."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"range": rng.integers(0, 5, n_rows) * 1.0, "a": rng.random(n_rows)})
+    medians = np.array([2, 300, -900, 5_000, 60_000])[X["range"].astype(int)]
+    return X, medians + np.abs(medians) * rng.uniform(-0.5, 0.5, n_rows), medians
+
+
+@pytest.fixture(scope="module")
+def price_quantiles():
+    return regressor(loss="quantile", quantile=[0.8, 0.2]).fit(*prices(2000, 0)[:2])
+
+
+def test_quantiles_are_right_for_the_small_rows_of_a_wide_target(price_quantiles):
+    X, _, medians = prices(1000, 1)
+    found, sizes = price_quantiles.predict(X), np.abs(medians)[:, None]
+    errors = np.abs((found - medians[:, None]) / sizes - [0.3, -0.3])
+    assert (pd.DataFrame(errors).groupby(medians).mean() < 0.15).all(axis=None)
+    with pytest.warns(dk.DensekitWarning, match="far outside"):
+        upper, lower = price_quantiles.predict(1000 * (X - 0.5)).T
+    assert (lower <= upper).all()
+
+
+def test_quantiles_of_a_wide_target_are_saved_and_exported(price_quantiles, tmp_path):
+    X = prices(50, 1)[0]
+    for name, write in ("m", dk.save), ("m.c", dk.export), ("m.onnx", dk.export):
+        write(price_quantiles, tmp_path / name)
+    expected, columns = price_quantiles.predict(X), {name: X[name].to_numpy() for name in X}
+    np.testing.assert_array_equal(dk.load(tmp_path / "m").predict(X), expected)
+    [from_onnx] = run_onnx(tmp_path / "m.onnx", columns).values()
+    for found in from_onnx, Compiled(tmp_path / "m.c").predict(columns)[0]:
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=0.05)
+
+
+def test_a_wide_target_leaves_a_narrow_one_beside_it_its_detail():
+    X, y, medians = prices(1500, 0)
+    found = regressor(loss="absolute_error").fit(X, np.column_stack([y, 1e9 + X["a"]])).predict(X)
+    assert np.median(found[medians == 2, 0]) == pytest.approx(2, rel=0.25)
+    assert np.abs(found[:, 1] - 1e9 - X["a"]).mean() < 0.03
+
+
+def test_a_forecast_of_quantiles_is_right_for_the_small_rows_of_a_wide_target():
+    rng, days = np.random.default_rng(0), np.arange(1600) // 8
+    X = pd.DataFrame(
+        {"day": pd.Timestamp("2022") + pd.to_timedelta(days, "D"), "a": rng.random(1600)}
+    )
+    medians = 10 ** (4 * X["a"] + days / 1000)
+    y, earlier = medians * rng.lognormal(0, 0.2, 1600), days < 180
+    model = regressor(loss="quantile", quantile=[0.5, 0.9]).fit(X[earlier], y[earlier], time="day")
+    small = ~earlier & (X["a"] < 0.25)
+    assert np.abs(np.log(model.predict(X[small])[:, 0] / medians[small])).mean() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("loss", "constant", "time"),
+    [
+        ("poisson", 0, None),
+        ("poisson", 0, "day"),
+        ("poisson", 4.5, None),
+        ("squared_error", -4.5, "day"),
+        ("absolute_error", 0, None),
+    ],
+)
+def test_a_constant_target_is_predicted_exactly_beside_another(loss, constant, time, tmp_path):
+    X, counts = amounts(200)
+    X["day"] = pd.date_range("2022", periods=200)
+    y = np.column_stack([np.full(200, constant), 10 + counts])
+    dk.save(regressor(loss=loss).fit(X, y, time=time), tmp_path / "m")
+    model = dk.load(tmp_path / "m")
+    np.testing.assert_allclose(model.predict(X)[:, 0], constant, atol=1e-9)
+    np.testing.assert_allclose(model.predict_interval(X)[:, 0], constant, atol=1e-9)
+    assert model.predict(X)[:, 1].mean() == pytest.approx(y[:, 1].mean(), rel=0.1)
 
 
 def test_poisson_learns_a_rate_with_exposure_as_the_weight():

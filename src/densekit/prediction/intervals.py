@@ -2,6 +2,7 @@
 
 Small networks give the low, middle and high quantile of each row's error. An interval stretches
 from the middle towards both ends, by the factor that covered the wanted share of held-out rows.
+For a target that spans orders of magnitude, all this happens on an asinh scale.
 A forecast's interval is that of what its trend leaves, widened by the trend's own uncertainty.
 """
 
@@ -22,6 +23,7 @@ from densekit.spec.schema import MISSING_CODE, Kind, level_codes
 
 _LEAST_SIDE = 0.05  # As a share of both sides, so that no score is a division by zero.
 _LEAST_WIDTH = 0.05  # In usual errors.
+GREATEST_ASINH = 60  # Its sinh is beyond any target's bounds, and still within float32.
 _SIGNS = np.array([-1, 1])[:, None, None]  # Of the way to the lower bound and to the upper one.
 
 
@@ -66,9 +68,8 @@ class IntervalPredictor:
         if remainder := intervals.remainder:
             trend, offsets = remainder.trend, trend_values(remainder.trend, columns)
             predicted = without_trend(trend, offsets, predicted)
-            outputs = (predicted - remainder.centre) / remainder.scale
             inputs = inputs[:, : -trend.n_features]
-        middle, sizes = self._sides(inputs, outputs, predicted, coverage)
+        middle, sizes = self._sides(inputs, predicted, coverage)
         sizes = np.hypot(sizes, errors * self._gap_errors(columns, predicted.shape))
         if remainder:
             moves = _SIGNS * errors * trend_spreads(trend, columns)
@@ -78,22 +79,31 @@ class IntervalPredictor:
             list(with_trend(trend, offsets, bounds) if remainder else bounds), axis=-1
         )
         if self._runner:
-            bounds = bounds.clip(target.centre[:, None], (target.centre + target.scale)[:, None])
+            high = intervals.upper_bounds
+            high = target.centre + target.scale if high is None else high
+            bounds = bounds.clip(target.centre[:, None], high[:, None])
         return bounds[:, 0] if target.flat else bounds
 
-    def _sides(
-        self, inputs: Array, outputs: Array, predicted: Array, coverage: float
-    ) -> tuple[Array, Array]:
+    def _sides(self, inputs: Array, predicted: Array, coverage: float) -> tuple[Array, Array]:
         """Return the intervals' middles, and (2, rows, targets) of their reach below and above."""
-        intervals = self._intervals
+        intervals, widths = self._intervals, self._intervals.linear_widths
+        predicted, units = compressed(predicted, widths), intervals.remainder or self._target
         middle, below, above = np.zeros_like(predicted), *np.ones((2, *predicted.shape))
         if self._runner:
+            outputs = (predicted - units.centre) / units.scale
             middle, below, above = sides(self._runner(with_outputs(inputs, outputs, intervals), 1))
         factors = [
             p.quantiles[math.ceil(coverage * (len(p.quantiles) - 1))] for p in intervals.profiles
         ]
-        usual = usual_errors(intervals, predicted)
-        return predicted + usual * middle, usual * np.array([below, above]) * factors
+        origins = error_origins(intervals, predicted)
+        usual = usual_errors(intervals, origins)
+        middle = origins + usual * middle
+        points = np.array([middle, *(middle + _SIGNS * usual * np.array([below, above]) * factors)])
+        if intervals.zero_margins is not None:
+            margins = usual * intervals.zero_margins
+            points -= points.clip(-margins, margins)
+        points = expanded(points, widths)
+        return points[0], abs(points[1:] - points[0])
 
     def _gap_errors(self, columns: list[Any], shape: tuple[int, ...]) -> Array:
         """Return the spread that each row's newly empty cells add."""
@@ -107,8 +117,32 @@ class IntervalPredictor:
         return np.sqrt(variance)
 
 
-def usual_errors(intervals: Intervals, predicted: Array) -> Array:
-    pairs = zip(predicted.T, intervals.profiles, strict=True)
+def compressed(y: Array, widths: Array | None) -> Array:
+    """Return asinh(y / width) for each target, or y itself for one whose linear width is 0.
+
+    This is linear near zero and logarithmic far from it, on both sides (Burbidge et al., 1988).
+    """
+    if widths is None:
+        return y
+    return np.where(widths > 0, np.arcsinh(y / np.where(widths > 0, widths, 1)), y)
+
+
+def expanded(z: Array, widths: Array | None) -> Array:
+    """The inverse of `compressed`."""
+    if widths is None:
+        return z
+    return np.where(widths > 0, widths * np.sinh(z.clip(-GREATEST_ASINH, GREATEST_ASINH)), z)
+
+
+def error_origins(intervals: Intervals, predicted: Array) -> Array:
+    """Return what the errors are measured from, given the compressed predictions."""
+    if intervals.from_zero and intervals.linear_widths is not None:
+        return np.where(intervals.linear_widths > 0, 0, predicted)
+    return predicted
+
+
+def usual_errors(intervals: Intervals, origins: Array) -> Array:
+    pairs = zip(origins.T, intervals.profiles, strict=True)
     return np.column_stack([np.interp(each, own.predictions, own.errors) for each, own in pairs])
 
 

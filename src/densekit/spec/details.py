@@ -123,7 +123,7 @@ class Validation:
 
 @dataclass(frozen=True, eq=False)
 class ErrorProfile:
-    """One target's held-out errors, in its own units.
+    """One target's held-out errors, in its own units or on its asinh scale.
 
     The usual error is numpy.interp(prediction, predictions, errors). `quantiles` are those of the
     conformity scores, at even levels from 0 to 1.
@@ -177,8 +177,9 @@ class Intervals:
     """All that `prediction.intervals` needs.
 
     The mean of `networks` gives three quantiles of each target's error, in usual errors, from the
-    model's inputs followed by its (outputs − centres) / spreads. A model of version 1 has none, and
-    its intervals are symmetric and unbounded.
+    model's inputs followed by its (outputs − centres) / spreads, where the outputs are those of the
+    compressed predictions. A model of version 1 has none, and its intervals are symmetric and
+    unbounded.
     """
 
     profiles: tuple[ErrorProfile, ...]
@@ -189,6 +190,15 @@ class Intervals:
     gap_errors: Array | None = None
     remainder: Remainder | None = None  # Of a forecast. The fields above then describe this.
     stretch: float = 1.0  # A factor for every width, which rolling origins showed to be needed.
+    # Each target's, for `prediction.intervals.compressed`. None leaves every target as it is.
+    linear_widths: Array | None = None
+    from_zero: bool = (
+        False  # Whether a compressed target's errors count from 0, not the prediction.
+    )
+    # For each target, how far its errors were moved away from a target of 0, in usual errors.
+    zero_margins: Array | None = None
+    # The targets' upper bounds, which their centre + scale may miss by a rounding error.
+    upper_bounds: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

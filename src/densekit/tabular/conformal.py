@@ -7,15 +7,22 @@ from functools import partial
 
 import numpy as np
 
+from densekit import metrics
 from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import IDENTITY_LINK, Quantile
-from densekit.prediction.intervals import sides, usual_errors, with_outputs
+from densekit.prediction.intervals import (
+    compressed,
+    error_origins,
+    sides,
+    usual_errors,
+    with_outputs,
+)
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import ErrorProfile, Intervals
-from densekit.spec.record import Member, Quantities
+from densekit.spec.record import Member
 from densekit.spec.schema import Schema
 from densekit.tables.schema.columns import empty_values
 from densekit.tabular import portfolio
@@ -25,9 +32,21 @@ from densekit.tabular.groups import cross_fitting_folds, in_row_order
 from densekit.tabular.member import constant_network
 from densekit.tabular.options import Resources
 from densekit.tabular.plan import interval_config
+from densekit.tabular.regression import Regression
 from densekit.tabular.runs import MemberRun, RunSpec, train_runs
 from densekit.tabular.transforms import TargetTransform
 from densekit.training.driver import Ending
+
+_PILE_MARGIN = 1.0  # In usual errors.
+
+
+def farther(truth: Array, held_out: Array, own: Array) -> Array:
+    """Return, for each row, whichever of two predictions misses by more.
+
+    The teacher's `held_out` outputs show the error on new rows. The returned network's `own` are
+    flattered by its training, but show where it fails to follow the teacher.
+    """
+    return np.where(abs(own - truth) > abs(held_out - truth), own, held_out)
 
 
 def fit_intervals(
@@ -38,28 +57,80 @@ def fit_intervals(
     resources: Resources,
     rng: np.random.Generator,
 ) -> Intervals:
-    """`outputs` and `inputs` are those of the held-out rows. No row can be read back from it."""
-    target, weights = validation.task.target, validation.weights
-    assert isinstance(target, Quantities)
-    predicted = target.centre + target.scale * outputs
-    errors = target.scale * (validation.values - outputs)
-    profiles = tuple(
-        _usual_errors(*pair, weights) for pair in zip(predicted.T, errors.T, strict=True)
+    """`outputs` and `inputs` are those of the held-out rows. No row can be read back from it.
+
+    If a target spans orders of magnitude, the predictions for its small rows may be mostly noise.
+    So its own quantiles are learnt as well as those of its errors, and the better are kept.
+    """
+    task, weights = validation.task, validation.weights
+    assert isinstance(task, Regression)
+    target, widths = task.target, task.linear_widths
+    predicted, truth, low, high = (
+        compressed(target.centre + target.scale * shares, widths)
+        for shares in (outputs, validation.values, 0, 1)
     )
+    outputs = (predicted - target.centre) / target.scale
     spreads = outputs.std(axis=0)
-    intervals = Intervals(profiles, (), outputs.mean(axis=0), np.where(spreads > 0, spreads, 1))
-    errors = errors / usual_errors(intervals, predicted)
-    rows = with_outputs(inputs, outputs, intervals)
-    networks, quantiles = _error_quantiles(rows, errors, validation, layout, resources, rng)
+    margins, moves = _spread_piles(validation, task.values(0 * low), rng)
+    blank = Intervals(
+        (),
+        centres=outputs.mean(axis=0),
+        spreads=np.where(spreads > 0, spreads, 1),
+        linear_widths=widths,
+        zero_margins=margins,
+        upper_bounds=task.upper_bounds,
+    )
+    rows = with_outputs(inputs, outputs, blank)
+
+    def fitted(intervals: Intervals) -> tuple[float, Intervals]:
+        """Also return the held-out pinball loss of the compressed targets."""
+        origins = error_origins(intervals, predicted)
+        pairs = zip(origins.T, (truth - origins).T, strict=True)
+        profiles = tuple(_usual_errors(*pair, weights) for pair in pairs)
+        usual = usual_errors(replace(intervals, profiles=profiles), origins)
+        errors = (truth - origins) / usual + moves
+        networks, quantiles = _error_quantiles(rows, errors, validation, layout, resources, rng)
+        profiles = _calibrated(profiles, errors, quantiles, weights)
+        found = origins + usual * np.stack(np.hsplit(quantiles, len(portfolio.ERROR_LEVELS)))
+        misses = (found.clip(low, high) - truth)[..., widths > 0]
+        losses = metrics.pinball_losses(misses.T, np.array(portfolio.ERROR_LEVELS))
+        return losses.sum(axis=(0, 2)) @ weights, replace(
+            intervals, profiles=profiles, networks=networks
+        )
+
+    choices = [blank, replace(blank, from_zero=True)] if widths.any() else [blank]
+    return min(map(fitted, choices), key=lambda pair: pair[0])[1]
+
+
+def _spread_piles(
+    validation: ValidationSet, zero: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return each target's `zero_margins`, and what to add to each row's error. `zero` is a share.
+
+    A learnt quantile never lands exactly on a value that many targets share, so half of the
+    intervals would just miss it. Such rows are spread over a margin, which prediction folds back
+    onto the value: beyond a bound, or around zero if most targets are zero and it is no bound.
+    """
+    shares, depths = validation.values, rng.random(validation.values.shape)
+    outwards = (shares >= 1).astype(float) - (shares <= 0)
+    is_zero = (shares == zero) & (outwards == 0)
+    margins = _PILE_MARGIN * (np.average(is_zero, axis=0, weights=validation.weights) > 0.5)
+    around_zero = np.where(is_zero, 2 * depths - 1, np.sign(shares - zero))
+    return margins, _PILE_MARGIN * outwards * depths + margins * around_zero
+
+
+def _calibrated(
+    profiles: Sequence[ErrorProfile], errors: Array, quantiles: Array, weights: Array
+) -> tuple[ErrorProfile, ...]:
+    """Add the quantiles of the conformity scores: the stretch that each row needed."""
     middle, below, above = sides(quantiles)
     scores = np.maximum((middle - errors) / below, (errors - middle) / above)
     # Of n scores, a new row's is below the k-th with probability k / (n + 1).
     levels = np.minimum(np.linspace(0, 1, portfolio.INTERVAL_LEVELS) * (1 + 1 / len(scores)), 1)
-    profiles = tuple(
+    return tuple(
         replace(own, quantiles=np.quantile(each, levels, weights=weights, method="inverted_cdf"))
         for own, each in zip(profiles, scores.T, strict=True)
     )
-    return replace(intervals, profiles=profiles, networks=networks)
 
 
 def _usual_errors(predicted: Array, errors: Array, weights: Array) -> ErrorProfile:

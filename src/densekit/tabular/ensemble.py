@@ -43,8 +43,8 @@ class Ensemble:
         self._include_constant = include_constant
         plain = validation.task.transforms["plain"]
         self._constant = constant_network(layout, plain)
-        bias = self._constant.parameters["layer0.bias"]
-        self._guess = HeldOutOutputs(plain.link, np.tile(bias, (len(validation.values), 1)))
+        guess = plain.guess.astype(np.float32)
+        self._guess = HeldOutOutputs(plain.link, np.tile(guess, (len(validation.values), 1)))
         fixed = [self._guess] if include_constant or not candidates else []
         self._held_out = [*(candidate.held_out for candidate in candidates), *fixed]
         self._blend = validation.blend(self._held_out, len(fixed))

@@ -18,7 +18,7 @@ from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tabular import portfolio
 from densekit.tabular.blending import ValidationSet
-from densekit.tabular.conformal import fit_intervals, gap_errors
+from densekit.tabular.conformal import farther, fit_intervals, gap_errors
 from densekit.tabular.decisions import with_threshold
 from densekit.tabular.distillation import Student, TrainingRows, distil, student_inputs
 from densekit.tabular.ensemble import Ensemble
@@ -77,7 +77,8 @@ def finish(
 ) -> Finished:
     """Distil the ensemble, unless the time is over, and learn the intervals or the threshold.
 
-    The score, the intervals and the threshold all come from the ensemble's held-out outputs.
+    The score and the threshold come from the ensemble's held-out outputs. The intervals also allow
+    for the student's own errors.
     """
     rng = np.random.default_rng(seed)
     student, ending = _student(outcome, options.effort, resources.leaving(0.1), rng)
@@ -105,7 +106,8 @@ def finish(
         if not (target.quantiles or is_wild):
             members = _balanced(members, target, table, places, outcome.mean)
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
-        intervals = fit_intervals(validation, ensemble.outputs, held, layout, rest, rng)
+        outputs = farther(validation.values, ensemble.outputs, Runner(members, _FLOAT32)(held, 1))
+        intervals = fit_intervals(validation, outputs, held, layout, rest, rng)
         some = table.inputs[table.rows[: portfolio.GAP_ROWS]][:, places]
         moves = gap_errors(members, some, layout, outcome.schema)
         intervals = replace(intervals, gap_errors=moves * target.scale)
@@ -179,9 +181,10 @@ def _balanced(
     for _ in range(_BALANCING_ROUNDS):
         outputs = Runner(members, _FLOAT32)(inputs, 1)
         found = np.average(outputs.astype(np.float64), axis=0, weights=table.weights[: len(inputs)])
-        if np.allclose(found, mean, rtol=1e-4, atol=0) or not (found > 0).all():
+        # A target that is always at its lower bound has nothing to balance.
+        ratio = np.divide(mean, found, out=np.ones_like(found), where=(found > 0) & (mean > 0))
+        if np.allclose(1, ratio, rtol=1e-4, atol=0):
             break
-        ratio = mean / found
         gain = np.where(target.centre == 0, ratio, 1)
         members = tuple(
             replace(m, network=rescaled(m.network, 1.0, np.log(ratio)))

@@ -6,6 +6,7 @@ Their outputs are shares of the way from the target's lower bound to its upper o
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from densekit.spec.record import Quantities
 from densekit.tables import Target
 from densekit.tabular import portfolio
 from densekit.tabular.task import Task
-from densekit.tabular.transforms import TargetTransform
+from densekit.tabular.transforms import Compression, TargetTransform, linear_widths
 
 BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
 BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
@@ -32,7 +33,8 @@ class Regression(Task, ABC):
     target: Quantities
 
     def __init__(self, target: Target, y: Array, weights: Array, known: Array) -> None:
-        self.target = self._quantities(target, -_upper_bound(-y), _upper_bound(y))
+        self.upper_bounds, self.linear_widths = _upper_bound(y), linear_widths(y)
+        self.target = self._quantities(target, -_upper_bound(-y), self.upper_bounds)
         values = self.values(y)
         self._n_encoded = min(y.shape[1], portfolio.MOST_ENCODING_TARGETS)
         ends = portfolio.ENCODING_CLIP, 1 - portfolio.ENCODING_CLIP
@@ -40,6 +42,7 @@ class Regression(Task, ABC):
         self._fit_encoding_targets(values)
         self._mean = mean = metrics.constant_guess(values, known)
         spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+        self._varies = np.ptp(values, axis=0) > 0
         self._spread = np.where(spread > 0, spread, 1)
         self._squared = TargetTransform(
             LOSSES["squared_error"], BOUNDED_LINK, 0 * mean, mean, self._spread, spread, mean
@@ -58,7 +61,12 @@ class Regression(Task, ABC):
     def _poisson(self) -> TargetTransform:
         mean = np.maximum(self._mean, _TINY)
         return TargetTransform(
-            LOSSES["poisson"], BOUNDED_EXP_LINK, 0 * mean, scale=mean, shift=np.log(mean)
+            LOSSES["poisson"],
+            BOUNDED_EXP_LINK,
+            0 * mean,
+            scale=mean,
+            gain=self._varies,  # A constant target gets its own value, whatever was learnt.
+            shift=np.log(mean),
         )
 
     def values(self, targets: Array) -> Array:
@@ -174,7 +182,10 @@ class PoissonRegression(Regression):
 
 
 class QuantileRegression(Regression):
-    """Quantiles, under the pinball loss (Koenker and Bassett, 1978). The median is one of them."""
+    """Quantiles, under the pinball loss (Koenker and Bassett, 1978). The median is one of them.
+
+    A target that spans orders of magnitude is learnt on an asinh scale, so its small rows count.
+    """
 
     def __init__(
         self,
@@ -202,15 +213,36 @@ class QuantileRegression(Regression):
     ) -> dict[str, TargetTransform]:
         levels = np.broadcast_to(self._levels, values.shape[1])
         guess = metrics.constant_guess(values, known, levels=levels)
-        # The mean distance from the median, since a few huge targets would decide the spread.
-        median = np.median(values, axis=0)
-        usual = np.average(np.abs(values - median), axis=0, weights=weights)
-        self._spread = scale = np.where(usual > 0, usual, 1)
+        spread = _mean_deviation(values, weights)
+        self._spread = np.where(spread > 0, spread, 1)
+        guess, usual = self._compressed(guess), _mean_deviation(self._compressed(values), weights)
+        scale = np.where(usual > 0, usual, 1)
         self._squared = TargetTransform(
-            self._squared.loss, BOUNDED_LINK, 0 * guess, guess, scale, usual, guess
+            self._squared.loss,
+            BOUNDED_LINK,
+            start=0 * guess,
+            centre=guess,
+            scale=scale,
+            gain=usual,
+            shift=guess,
+            compression=self._compression,
         )
         setting = tuple(levels.tolist()) if len(self._levels) > 1 else float(levels[0])
         return {"plain": replace(self._squared, loss=Quantile(setting))}
+
+    @cached_property
+    def _compression(self) -> Compression | None:
+        widths = self.linear_widths / self.target.scale
+        zeros = np.where(widths > 0, self.values(0 * widths), 0)
+        return Compression(zeros, widths) if widths.any() else None
+
+    def _compressed(self, values: Array) -> Array:
+        return self._compression.of(values) if self._compression else values
+
+    def _raw_encoding_targets(self, values: Array) -> Array:
+        if self._compression:  # That already keeps a few huge targets from deciding everything.
+            return self._compressed(values)[:, : self._n_encoded]
+        return super()._raw_encoding_targets(values)
 
     @property
     def student_transform(self) -> TargetTransform:
@@ -227,9 +259,20 @@ class QuantileRegression(Regression):
         return self.row_losses(outputs, teacher)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
+        """Weigh each row by the compression's slope at its prediction, so that small rows count."""
+        if self._compression:
+            predicted = np.median(statistics, axis=0) * self._spread + values
+            weights = weights / np.cosh(self._compressed(predicted)).max(axis=1)
+            weights /= weights.mean()
         # The asymmetric Laplace distribution's scale is the mean pinball loss.
         scale = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
         return np.asarray(weights / (scale + _TINY))
+
+
+def _mean_deviation(values: Array, weights: Array) -> Array:
+    """The mean distance from the median, which a few huge values move less than the spread."""
+    distances = np.abs(values - np.median(values, axis=0))
+    return np.asarray(np.average(distances, axis=0, weights=weights))
 
 
 def _upper_bound(y: Array) -> Array:

@@ -4,11 +4,37 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from densekit.formulas.activations import ACTIVATIONS
+from densekit.formulas import Value, exp, maximum, minimum
+from densekit.formulas.activations import ACTIVATIONS, Activation, as_activation
 from densekit.formulas.arrays import compute
 from densekit.formulas.losses import Link, Loss
+from densekit.prediction.intervals import GREATEST_ASINH, compressed, expanded
 from densekit.spec.architecture import Layer, Network
 from densekit.spec.arrays import Array
+
+_CROWDING_POWER = 1.5  # Above 1, so that values which are spread evenly near zero are no crowd.
+_FEWEST_CROWDED_ROWS = 10
+_LEAST_WIDTH = 1e-7  # As a share of the median size. Smaller values are rounding errors.
+
+
+@dataclass(frozen=True, eq=False)
+class Compression:
+    """An asinh scale for each value that has a width, as in `prediction.intervals.compressed`.
+
+    Quantiles commute with it, since it is monotone. Means do not.
+    """
+
+    zeros: Array  # The values that stand for a target of 0.
+    widths: Array
+
+    def of(self, values: Array) -> Array:
+        return compressed(values - self.zeros, self.widths)
+
+    def undone(self, network: Network) -> Network:
+        """Turn a network that gives compressed values into one that gives the values."""
+        is_wide = self.widths > 0
+        weights = np.diag(np.where(is_wide, self.widths, 1))
+        return _extended(network, as_activation(_sinh), is_wide, weights, self.zeros)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +42,8 @@ class TargetTransform:
     """The form in which a network learns the target, and the way back from it.
 
     The network learns (values − centre) / scale under `loss`, starting from the outputs `start`.
-    Its outputs z then become a member's as link(gain · z + shift).
+    Its outputs z then become a member's as link(gain · z + shift). Any `compression` is applied
+    to the values first, and is undone just before the link.
     """
 
     loss: Loss
@@ -27,16 +54,47 @@ class TargetTransform:
     gain: Array | float = 1.0
     shift: Array | float = 0.0
     smoothing: float = 0.0  # The share of a label's probability that is spread as `start` says.
+    compression: Compression | None = None
 
     def targets(self, values: Array) -> Array:
         if self.smoothing:
             spread = (self.smoothing * linked(self.link, self.start[None])).astype(np.float32)
             true = values == np.arange(len(self.start))
             return np.where(true, spread + (1 - self.smoothing), spread)
+        values = self.compression.of(values) if self.compression else values
         return np.asarray((values - self.centre) / self.scale, np.float32)
 
     def finished(self, network: Network) -> Network:
-        return rescaled(network, self.gain, self.shift)
+        network = rescaled(network, self.gain, self.shift)
+        return self.compression.undone(network) if self.compression else network
+
+    @property
+    def guess(self) -> Array:
+        """The raw outputs of a finished network that has learnt nothing."""
+        z, scale = self.gain * self.start + self.shift, self.compression
+        return scale.zeros + expanded(z, scale.widths) if scale else z
+
+
+def _sinh(z: Value) -> Value:
+    growth = exp(maximum(-GREATEST_ASINH, minimum(z, GREATEST_ASINH)))
+    return (growth - 1 / growth) / 2
+
+
+def linear_widths(y: Array) -> Array:
+    """Return each target's width for `compressed`: 0 unless it spans orders of magnitude.
+
+    The width is the size below which the targets crowd most, which is where size / rank^1.5 is
+    least. For a normal, uniform or exponential target that is above the median, and gives 0.
+    """
+    widths = np.zeros(y.shape[1])
+    for number, own in enumerate(y.T):
+        sizes = np.sort(abs(own[own != 0]))
+        ranks = np.arange(_FEWEST_CROWDED_ROWS, len(sizes))
+        if len(ranks):
+            width = sizes[ranks[np.argmin(sizes[ranks] / ranks**_CROWDING_POWER)]]
+            if width < (median := np.median(sizes)):
+                widths[number] = max(width, _LEAST_WIDTH * median)
+    return widths
 
 
 def rescaled(network: Network, gain: Array | float, shift: Array | float = 0.0) -> Network:
@@ -53,23 +111,32 @@ def linked(link: Link, z: Array) -> Array:
 
 
 def without_crossing(network: Network, order: Array) -> Network:
-    """Make outputs that are shares of a range rise in this order, whatever the inputs.
+    """Make the outputs rise in this order, whatever the inputs.
 
     The last layer now gives each output's step above the one before it, through a ReLU, and a
     fixed layer adds the steps up. So the result is still an ordinary network.
     """
-    architecture, count = network.architecture, len(order)
-    *hidden, last = architecture.layers
-    steps, sums = f"layer{len(hidden)}.", f"layer{len(hidden) + 1}."
-    parameters = dict(network.parameters)
-    for name in steps + "weights", steps + "bias":
-        parameters[name] = np.diff(parameters[name][..., order], prepend=0)
-    parameters[steps + "bias"][0] += 1  # The first output may lie below zero.
-    parameters[sums + "weights"] = np.arange(count)[:, None] <= np.argsort(order)
-    parameters[sums + "bias"] = np.full(count, -1)
-    rectified = replace(last, activation=ACTIVATIONS["relu"])
-    layers = (*hidden, rectified, Layer(count, count, ACTIVATIONS["identity"]))
-    return Network(
-        replace(architecture, layers=layers),
-        {name: np.ascontiguousarray(values, network.dtype) for name, values in parameters.items()},
-    )
+    last, places = f"layer{len(network.architecture.layers) - 1}.", np.arange(len(order))
+    steps = {
+        name: np.diff(network.parameters[name][..., order], prepend=0)
+        for name in (last + "weights", last + "bias")
+    }
+    network = Network.of(network.architecture, {**network.parameters, **steps}, network.dtype)
+    sums = places[:, None] <= np.argsort(order)
+    return _extended(network, ACTIVATIONS["relu"], places > 0, sums, 0 * places)
+
+
+def _extended(
+    network: Network, activation: Activation, applies: Array, weights: Array, bias: Array
+) -> Network:
+    """Pass the outputs that `applies` marks through an activation, and add a linear layer."""
+    *hidden, last = network.architecture.layers
+    layers = *hidden, replace(last, activation=activation, blended=True)
+    added = {
+        f"layer{len(hidden)}.blend": applies,
+        f"layer{len(layers)}.weights": weights,
+        f"layer{len(layers)}.bias": bias,
+    }
+    linear = Layer(len(bias), len(bias), ACTIVATIONS["identity"])
+    architecture = replace(network.architecture, layers=(*layers, linear))
+    return Network.of(architecture, {**network.parameters, **added}, network.dtype)
