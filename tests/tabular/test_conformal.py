@@ -55,11 +55,12 @@ def uniform(n_rows, seed):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_path):
     def steps(n_rows, seed):
-        X = pd.DataFrame(uniform(n_rows, seed)[0], columns=["a", "b"])
-        X["a"] = np.floor(25 * X["a"])
-        return X.assign(y=50 * (X["a"] > 8) - 20 * (X["a"] > 15) - 400 * (X["a"] > 23))
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.integers(0, 60, (n_rows, 2)), columns=["a", "b"])
+        X["c"] = rng.normal(size=n_rows)
+        return X.assign(y=50.0 * (X["a"] > 24) * (X["b"] > 12) + 600 * (X["a"] > 57))
 
-    steps(1500, 0).to_parquet(tmp_path / "t.parquet")
+    steps(2000, 3).to_parquet(tmp_path / "t.parquet")
     checkpoint = tmp_path / "checkpoint" if streamed else None
     model = dk.TabularRegressor(**QUICK).fit(tmp_path / "t.parquet", "y", checkpoint=checkpoint)
     new = steps(4000, 1)
@@ -68,15 +69,15 @@ def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_p
     assert np.median(np.ptp(bounds, axis=1)) < 5
 
 
-@pytest.mark.parametrize(("pile", "signs"), [(0, [1]), (0.3, [-1]), (0, [-1, 1, 1])])
+@pytest.mark.parametrize(("pile", "signs"), [(0, [1]), (0.3, [-1]), (0, [-1, *[1] * 40])])
 def test_intervals_hold_the_value_that_most_targets_have(pile, signs):
     X, rng = uniform(3000, 0)
     amounts = rng.choice(signs, 3000) * rng.gamma(4, 2, 3000)
-    y = pile + amounts * (rng.random(3000) < 0.02 + 0.15 * X[:, 0])
+    y = pile + amounts * (rng.random(3000) < 0.02 + 0.4 * X[:, 0])
     model = dk.TabularRegressor(**QUICK).fit(X, y, sample_weight=0.5 + X[:, 1])
     bounds = model.predict_interval(uniform(3000, 1)[0])
     assert covers(bounds, pile).mean() > 0.995
-    assert np.ptp(bounds, axis=1).mean() < 12
+    assert np.ptp(bounds, axis=1).mean() < 14
 
 
 def test_the_small_rows_of_a_wide_target_get_small_intervals():

@@ -82,24 +82,26 @@ def fit_intervals(
     )
     rows = with_outputs(inputs, outputs, blank)
 
-    def fitted(intervals: Intervals) -> tuple[float, Intervals]:
-        """Also return the held-out pinball loss of the compressed targets."""
+    def fitted(intervals: Intervals, own: Resources) -> tuple[float, Intervals]:
+        """Return the held-out pinball loss of the compressed targets, and the intervals."""
         origins = error_origins(intervals, predicted)
         pairs = zip(origins.T, (truth - origins).T, strict=True)
         profiles = tuple(_usual_errors(*pair, weights) for pair in pairs)
         usual = usual_errors(replace(intervals, profiles=profiles), origins)
         errors = (truth - origins) / usual + moves
-        networks, quantiles = _error_quantiles(rows, errors, validation, layout, resources, rng)
+        networks, quantiles = _error_quantiles(rows, errors, validation, layout, own, rng)
         profiles = _calibrated(profiles, errors, quantiles, weights)
         found = origins + usual * np.stack(np.hsplit(quantiles, len(portfolio.ERROR_LEVELS)))
         misses = (found.clip(low, high) - truth)[..., widths > 0]
         losses = metrics.pinball_losses(misses.T, np.array(portfolio.ERROR_LEVELS))
-        return losses.sum(axis=(0, 2)) @ weights, replace(
-            intervals, profiles=profiles, networks=networks
-        )
+        intervals = replace(intervals, profiles=profiles, networks=networks)
+        return losses.sum(axis=(0, 2)) @ weights, intervals
 
-    choices = [blank, replace(blank, from_zero=True)] if widths.any() else [blank]
-    return min(map(fitted, choices), key=lambda pair: pair[0])[1]
+    if not widths.any():
+        return fitted(blank, resources)[1]
+    loss, from_predictions = fitted(blank, resources.part(0, 0.5))
+    other_loss, from_zero = fitted(replace(blank, from_zero=True), resources.part(0.5, 1))
+    return from_zero if other_loss < loss else from_predictions
 
 
 def _spread_piles(

@@ -14,6 +14,7 @@ from densekit.spec.arrays import Array
 
 _CROWDING_POWER = 1.5  # Above 1, so that values which are spread evenly near zero are no crowd.
 _FEWEST_CROWDED_ROWS = 10
+_WIDTH_SHARE = 0.25  # Of the crowded size, so that the rows below it are compressed too.
 _LEAST_WIDTH = 1e-7  # As a share of the median size. Smaller values are rounding errors.
 
 
@@ -83,17 +84,18 @@ def _sinh(z: Value) -> Value:
 def linear_widths(y: Array) -> Array:
     """Return each target's width for `compressed`: 0 unless it spans orders of magnitude.
 
-    The width is the size below which the targets crowd most, which is where size / rank^1.5 is
-    least. For a normal, uniform or exponential target that is above the median, and gives 0.
+    The targets crowd most below the size at which size / rank^1.5 is least. A target spans orders
+    of magnitude if that is below its median size, which a normal or uniform one's seldom is.
     """
     widths = np.zeros(y.shape[1])
     for number, own in enumerate(y.T):
         sizes = np.sort(abs(own[own != 0]))
         ranks = np.arange(_FEWEST_CROWDED_ROWS, len(sizes))
         if len(ranks):
-            width = sizes[ranks[np.argmin(sizes[ranks] / ranks**_CROWDING_POWER)]]
-            if width < (median := np.median(sizes)):
-                widths[number] = max(width, _LEAST_WIDTH * median)
+            crowded = sizes[ranks[np.argmin(sizes[ranks] / ranks**_CROWDING_POWER)]]
+            if crowded < (median := np.median(sizes)):
+                width = max(_WIDTH_SHARE * crowded, _LEAST_WIDTH * median)
+                widths[number] = 2 ** np.round(np.log2(width))  # So that it is no row's own target.
     return widths
 
 
