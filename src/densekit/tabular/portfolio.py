@@ -54,17 +54,19 @@ class TreeConfig:
 Config = MemberConfig | TreeConfig
 
 _FINE = MemberConfig(
-    "fine", (128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
+    "fine", hidden=(128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
 )
-_WIDE = MemberConfig("wide", (256,), pieces=32, embedding_decay=10)
-_WAVES = MemberConfig("waves", (256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35)
-_PLAIN = MemberConfig("plain", (128, 128), view="scaled", decay=0.4, dropout=0.15)
-_FOCUSED = MemberConfig("focused", (256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3)
+_WIDE = MemberConfig("wide", hidden=(256,), pieces=32, embedding_decay=10)
+_WAVES = MemberConfig("waves", hidden=(256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35)
+_PLAIN = MemberConfig("plain", hidden=(128, 128), view="scaled", decay=0.4, dropout=0.15)
+_FOCUSED = MemberConfig(
+    "focused", hidden=(256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3
+)
 # No one kind suits every table, so they differ on purpose. A lower effort takes the first few.
 MEMBERS = (
     replace(_WIDE, transform="robust", interactions=True),
     replace(_WAVES, transform="poisson"),
-    MemberConfig("additive", (), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
+    MemberConfig("additive", hidden=(), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
     replace(_FINE, transform="poisson", interactions=True),
     replace(_PLAIN, transform="robust"),
     replace(_FOCUSED, transform="poisson"),
@@ -74,15 +76,31 @@ MEMBERS = (
     ),
     replace(_FINE, name="regularised", hidden=(96, 96), decay=2, easing=False),
     MemberConfig(
-        "smooth", (128,), "silu", pieces=32, size=2, rate=0.025, decay=0.1, embedding_decay=10
+        "smooth",
+        hidden=(128,),
+        activation="silu",
+        pieces=32,
+        size=2,
+        rate=0.025,
+        decay=0.1,
+        embedding_decay=10,
     ),
 )
-_DEEP_TREES = TreeConfig("deep trees", 7, 960, 0.05, 2, 0.3, transform="poisson", interactions=True)
+_DEEP_TREES = TreeConfig(
+    "deep trees",
+    depth=7,
+    n_trees=960,
+    rate=0.05,
+    penalty=2,
+    input_share=0.3,
+    transform="poisson",
+    interactions=True,
+)
 _FEWER_TREES = replace(_DEEP_TREES, n_trees=640, rate=0.07)
 TREES = (
     _DEEP_TREES,
     TreeConfig("trees", interactions=True),
-    TreeConfig("random trees", 6, 960, 0.03, 1, 0.15, 0.4),
+    TreeConfig("random trees", n_trees=960, rate=0.03, penalty=1, input_share=0.15, row_share=0.4),
 )
 
 
@@ -112,14 +130,50 @@ class StreamedEffort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(4, (_FEWER_TREES,), 5, 0.6, 0, 1_500, 3, 0, 2, 0.4, 0.5),
-    "default": Effort(7, (_DEEP_TREES,), 5, 0.6, 1_300, 6_000, 5, 4, 0, 1, 0.35),
-    "best": Effort(len(MEMBERS), TREES, 10, 0.8, 2_500, 16_000, 7, 5, 6, 3, 0.05),
+    "fast": Effort(
+        n_configs=4,
+        trees=(_FEWER_TREES,),
+        least_folds=5,
+        length=0.6,
+        screening_rows=0,
+        final_rows=1_500,
+        n_finalists=3,
+        growth=0,
+        n_refits=2,
+        student_length=0.4,
+        most_excess=0.5,
+    ),
+    "default": Effort(
+        n_configs=7,
+        trees=(_DEEP_TREES,),
+        least_folds=5,
+        length=0.6,
+        screening_rows=1_300,
+        final_rows=6_000,
+        n_finalists=5,
+        growth=4,
+        n_refits=0,
+        student_length=1,
+        most_excess=0.35,
+    ),
+    "best": Effort(
+        n_configs=len(MEMBERS),
+        trees=TREES,
+        least_folds=10,
+        length=0.8,
+        screening_rows=2_500,
+        final_rows=16_000,
+        n_finalists=7,
+        growth=5,
+        n_refits=6,
+        student_length=3,
+        most_excess=0.05,
+    ),
 }
 STREAMED_EFFORTS = {
-    "fast": StreamedEffort(0, 2, 1, 1),
-    "default": StreamedEffort(2, 6, 4, 1),
-    "best": StreamedEffort(4, 6, 8, 3),
+    "fast": StreamedEffort(n_large=0, n_small=2, growth=1, least_passes=1),
+    "default": StreamedEffort(n_large=2, n_small=6, growth=4, least_passes=1),
+    "best": StreamedEffort(n_large=4, n_small=6, growth=8, least_passes=3),
 }
 
 # Held-out rows.
@@ -224,11 +278,19 @@ STUDENT_INTERACTIONS = 24
 DIRICHLET_PRIOR, TEMPERATURE_PRIOR = 0.3, 10.0
 LEAST_BLEND_WEIGHT = 0.03  # Less is not worth the time that it adds to a prediction.
 BLEND_FOLDS = 4
-TAME_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.
+OUTLIER_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.
 
 # The student.
 STUDENT = MemberConfig(
-    "student", (96, 64), "silu", "scaled", 128, level_size=0, rate=0.011, decay=0.06, dropout=0.0
+    "student",
+    hidden=(96, 64),
+    activation="silu",
+    view="scaled",
+    pieces=128,
+    level_size=0,
+    rate=0.011,
+    decay=0.06,
+    dropout=0.0,
 )
 # A teacher that leaves little of the constant guess's loss must be followed closely. The student's
 # steps are multiplied by this over the square root of what it leaves, within these bounds.
@@ -253,8 +315,14 @@ LOW_RECALL = 0.1
 COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.
 
 # Intervals.
-INTERVAL_MEMBER = replace(
-    MemberConfig("errors", (64, 64), "silu", "scaled", pieces=32, size=2, length=0.4),
+INTERVAL_MEMBER = MemberConfig(
+    "errors",
+    hidden=(64, 64),
+    activation="silu",
+    view="scaled",
+    pieces=32,
+    size=2,
+    length=0.4,
     rate=0.025,
     embedding_rate=0.06,
     decay=0.6,

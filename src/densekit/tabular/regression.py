@@ -142,7 +142,7 @@ class MeanRegression(Regression):
         for rows in np.array_split(np.argsort(levels), int(np.clip(len(values) // 100, 1, 10))):
             usual[rows] = np.median(typical[rows]) + 0.1 * np.median(typical)
         misses /= usual**2
-        weights = weights * np.minimum(np.quantile(misses, portfolio.TAME_QUANTILE) / misses, 1)
+        weights = weights * np.minimum(np.quantile(misses, portfolio.OUTLIER_QUANTILE) / misses, 1)
         weights *= usual.mean() / usual
         weights /= weights[weights > 0].mean()
         variance = np.average(losses, axis=1, weights=weights).min() / self.n_outputs
