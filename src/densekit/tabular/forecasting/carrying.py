@@ -69,7 +69,8 @@ class TrendCarrier:
 def _carrying(layer: LayerArrays, weights: Array) -> LayerArrays:
     """Add linear units with these weights on further inputs."""
     joined = side_by_side([layer, LayerArrays.linear(weights)])
-    return joined._replace(blend=np.arange(len(joined.bias)) < len(layer.bias))
+    blend = np.ones(len(layer.bias)) if layer.blend is None else layer.blend
+    return joined._replace(blend=np.pad(blend, (0, weights.shape[1])))
 
 
 def _balanced(term: Term, unit: float) -> tuple[Curve | PerLevel, Curve | PerLevel]:
