@@ -195,6 +195,8 @@ def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> No
     fits = [len(intervals.profiles) == n_targets]
     fits.append(intervals.stretch > 0)
     fits.append(gaps is None or gaps.shape == (n_columns, n_targets))
+    by_target = intervals.linear_widths, intervals.zero_margins, intervals.upper_bounds
+    fits += [each is None or each.shape == (n_targets,) for each in by_target]
     for profile in intervals.profiles:
         fits.append(profile.predictions.shape == profile.errors.shape)
         fits += [values.ndim == 1 and len(values) > 0 for values in vars(profile).values()]

@@ -17,6 +17,7 @@ from densekit.tabular.forecasting.carrying import TrendCarrier
 from densekit.tabular.forecasting.series import Series, rank_correlation
 from densekit.tabular.forecasting.trend import FittedTrend, TrendFitter
 from densekit.tabular.problem import Problem
+from densekit.tabular.transforms import linear_widths
 from densekit.training.blas import blas_threads
 
 
@@ -40,12 +41,14 @@ class Detrending:
         y, is_wanted = problem.target.values[rows], problem.time_column is not None
         with blas_threads(1):
             fitter = TrendFitter.of(series, problem.columns.take(rows), problem.weights[rows])
-            logs = _logs(fitter, y, loss == "poisson")
+            # A trend that is added would swamp the small rows of a target that spans magnitudes.
+            multiplies = loss == "poisson" or bool(y.min() >= 0 and linear_widths(y).any())
+            logs = _logs(fitter, y, multiplies)
             fits = [fitter.fit(each) for each in (y if logs is None else logs).T]
             if series.others and max(fit.share for fit in fits) < portfolio.LEAST_TREND_SHARE:
                 if not is_wanted:
                     return None
-                if logs is not None and loss != "poisson":  # Ratios would only reweigh the rows.
+                if logs is not None and not multiplies:  # Ratios would only reweigh the rows.
                     logs, fits = None, [fitter.fit(each) for each in y.T]
         if logs is not None:
             fits = [_slowed(fit, series.end) for fit in fits]
@@ -74,8 +77,11 @@ class Detrending:
         carrier = TrendCarrier(self._by_output(trend, target.quantiles), remainder, target)
         intervals = record.tabular.intervals
         if intervals:
+            high, greatest = target.centre + target.scale, self.extremes[1]
             intervals = replace(
-                intervals, remainder=Remainder(trend, remainder.centre, remainder.scale)
+                intervals,
+                remainder=Remainder(trend, remainder.centre, remainder.scale),
+                upper_bounds=np.where(np.isclose(high, greatest, 1e-9, 0), greatest, high),
             )
         return replace(
             record,

@@ -54,7 +54,7 @@ class Forecast:
             for shares in (held.values, result.outputs)
         )
         own, plain = _quantities(self.task.target), self.task.transforms["plain"]
-        guess = own.centre + own.scale * linked(plain.link, np.array([plain.shift]))
+        guess = own.centre + own.scale * linked(plain.link, plain.guess[None])
         record = self.detrending.restored(result.record, own)
         method, constant = record.tabular.validation.method, np.tile(guess, (len(truth), 1))
         result = result._replace(record=record)
