@@ -88,18 +88,20 @@ def compare(frame, entry, options):
     kind = dk.TabularRegressor if is_regression else dk.TabularClassifier
     model = kind(random_state=0, n_jobs=1).fit(X, y)
     model.explain(new[:1])
-    found, seconds = timed(model.explain, new)
+    _, seconds = timed(model.explain, new)
 
     predictor = Predictor(model.record_, 1)
     checked = read_columns(new[:N_CHECKED], model.record_.schema)
     function, rows = matrix_function(predictor, checked), as_matrix(checked)
-    background = as_matrix(Explainer(predictor).background)
+    # shap weighs all rows alike, so both are given the made-up rows without their weights.
+    made = Explainer(predictor).background
+    background, found = as_matrix(made), Explainer(predictor, given=[made])(checked)[..., 0]
     exact = np.array([enumerated(function, row, background) for row in rows])
 
     def error(values):
         return np.linalg.norm(values - exact) / np.linalg.norm(exact)
 
-    own_error = error(found.values[:N_CHECKED])
+    own_error = error(found)
     masker = shap.maskers.Independent(background, max_samples=len(background))
     peer = shap.explainers.Permutation(function, masker, seed=0)
     peer(rows[:1], max_evals=2 * N_COLUMNS + 1, silent=True)  # It compiles on its first call.

@@ -13,13 +13,14 @@ from random_records import reference, table_record, table_rows
 from scipy import sparse
 
 import densekit as dk
+from densekit.errors import InputError
 from densekit.formats.model_file import check_record
 from densekit.formulas.losses import IDENTITY_LINK
 from densekit.prediction import Predictor, shapley
-from densekit.prediction.explanation import Explanation
-from densekit.prediction.importance import ImportanceTally
-from densekit.prediction.marginals import fit_marginals, marginal_rows
+from densekit.prediction.explanation import Explanation, ImportanceTally
+from densekit.prediction.marginals import fit_marginals, made_rows
 from densekit.spec.details import Marginal, TabularDetails, Validation
+from densekit.spec.features import Missing
 from densekit.spec.record import Quantities
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables import Columns, read_columns
@@ -82,7 +83,7 @@ def test_features_of_several_columns_match_exact_enumeration(block, monkeypatch)
     rows = table_rows(record, 200)
     columns = read_columns(rows, record.schema)
     counts = {2: np.bincount(columns.values[2], minlength=record.schema.columns[2].n_codes)}
-    marginals = fit_marginals(columns, np.arange(200), counts)
+    marginals, _ = fit_marginals(columns, np.arange(200), counts, record.features)
     details = TabularDetails(Validation("rmse", 0, 0, "", 0), marginals=marginals)
     explainer = shapley.Explainer(Predictor(replace(record, details=details)))
     found = Explanation.of(explainer, [columns.take(slice(3))])
@@ -111,7 +112,10 @@ def test_the_positive_class_is_explained_and_with_more_classes_each():
     assert found.output_names == ["probability_high"]
     np.testing.assert_allclose(totals(found), model.predict_proba(X[:9])[:, 0], atol=1e-12)
     model = dk.TabularClassifier(**QUICK).fit(X[["size", "noise"]], np.digitize(Y, [140, 170]))
-    np.testing.assert_allclose(totals(model.explain(X[:9])), model.predict_proba(X[:9]), atol=1e-12)
+    found, chances = model.explain(X[:9]), model.predict_proba(X)
+    np.testing.assert_allclose(totals(found), chances[:9], atol=1e-12)
+    np.testing.assert_allclose(found.base_values[0], chances.mean(axis=0), atol=0.005)
+    np.testing.assert_allclose(model.explain(X[:1], X).base_values[0], chances.mean(axis=0), 1e-6)
 
 
 def test_a_text_column_gets_the_credit_for_its_words(tmp_path):
@@ -134,6 +138,8 @@ def test_a_wide_sparse_matrix_is_explained_as_one_column():
     found = model.explain(matrix[:5])
     assert found.feature_names == ["x0 to x399"] and not hasattr(model, "feature_importances_")
     np.testing.assert_allclose(totals(found), model.predict(matrix[:5]), atol=1e-12)
+    base = model.explain(matrix[:1], matrix).base_values[0]
+    assert base == pytest.approx(model.predict(matrix).mean())
 
 
 @pytest.mark.parametrize("kind", ["TabularClassifier", "TabularRegressor-default"])
@@ -142,7 +148,7 @@ def test_a_file_of_version_1_is_explained_within_its_training_ranges(kind):
     rows = pl.read_parquet(OLD_FILES / f"{kind}.parquet")
     found = model.explain(rows.drop("expected"))
     np.testing.assert_allclose(totals(found), rows["expected"].to_numpy(), atol=1e-4)
-    drawn = marginal_rows(model.record_, 64, 0).columns
+    drawn = made_rows(model.record_, np.arange(64))[0]
     assert drawn.notices() == [] and all(np.ptp(values) > 0 for values in drawn.values)
     assert model.feature_importances_.sum() == pytest.approx(1)
 
@@ -152,7 +158,7 @@ def test_the_background_follows_the_training_columns(model, has_marginals):
     record = model.record_
     if not has_marginals:
         record = replace(record, details=replace(record.details, marginals=()))
-    size, town, noise, _ = marginal_rows(record, 256, 0).columns.values
+    size, town, noise, _ = made_rows(record, np.arange(256))[0].values
     np.testing.assert_allclose(np.quantile(size, [0.1, 0.9]), X["size"].quantile([0.1, 0.9]), 0.03)
     leeds = 2 + record.schema.columns[1].levels.index("Leeds")
     assert np.mean(town == leeds) == pytest.approx(0.7, abs=0.04 if has_marginals else 0.2)
@@ -160,9 +166,100 @@ def test_the_background_follows_the_training_columns(model, has_marginals):
     assert abs(np.corrcoef(size, town == leeds)[0, 1]) < 0.1
 
 
+def related_table(kind, n=400):
+    """Return columns that are far from independent, one more with no effect, and a target."""
+    rng = np.random.default_rng(1)
+    amount, town, is_gap = rng.lognormal(5, 1.5, n), rng.integers(0, 12, n), rng.random(n) < 0.3
+    a, b = rng.normal(size=(2, n))
+    table, y = {
+        "ratio": ({"a": amount, "b": amount * np.exp(2 + b / 5)}, np.exp(2 + b / 5)),
+        "difference": ({"a": 30 * a, "b": 30 * a + 4 * b}, b > 1.5),
+        "regions": (
+            {"town": town.astype(str) + "x", "region": (town % 3).astype(str) + "x"},
+            town + a,
+        ),
+        "gaps": (
+            {"a": np.where(is_gap, np.nan, a), "b": np.where(is_gap, np.nan, b)},
+            1.0 * is_gap,
+        ),
+    }[kind]
+    return pd.DataFrame(table).assign(noise=rng.normal(size=n)), y
+
+
+@pytest.mark.parametrize("kind", ["ratio", "difference", "regions", "gaps"])
+def test_related_columns_are_explained_as_against_the_training_rows(kind):
+    table, y = related_table(kind)
+    model = (dk.TabularClassifier if y.dtype == bool else dk.TabularRegressor)(**QUICK).fit(
+        table, y
+    )
+    predicted = model.predict_proba(table)[:, 1] if y.dtype == bool else model.predict(table)
+    found, expected = model.explain(table[:40]), model.explain(table[:40], table).values
+    assert found.base_values[0] == pytest.approx(predicted.mean(), abs=0.02 * predicted.std())
+    np.testing.assert_allclose(totals(found), predicted[:40], atol=1e-9)
+    assert np.linalg.norm(found.values - expected) < 0.15 * np.linalg.norm(expected)
+    assert found.importances.shares[2] < 0.05
+
+
+def test_a_forecasts_base_value_includes_its_trend():
+    days = pd.DataFrame({"day": pd.date_range("2022-01-01", periods=300)})
+    y = np.exp(np.arange(300) / 100 + rng.normal(0, 0.05, 300))
+    model = dk.TabularRegressor(**QUICK).fit(days, y)
+    assert model.explain(days[:1]).base_values[0] == pytest.approx(model.predict(days).mean(), 0.01)
+
+
+def made_from(table):
+    """Return the table's columns as a model reads them, and the rows that it makes up."""
+    record = (
+        dk.TabularRegressor(**QUICK)
+        .fit(table, table["noise"] + rng.normal(size=len(table)))
+        .record_
+    )
+    return read_columns(table, record.schema).values, made_rows(record, np.arange(256))[0].values
+
+
+def test_made_up_rows_keep_towns_in_their_regions_and_gaps_together():
+    real, made = made_from(related_table("regions")[0].join(related_table("gaps")[0][["a", "b"]]))
+    pairs = set(zip(*real[:2], strict=True))
+    assert np.mean([pair in pairs for pair in zip(*made[:2], strict=True)]) > 0.7  # By chance, 1/3.
+    np.testing.assert_array_equal(np.isnan(made[3]), np.isnan(made[4]))
+
+
+def test_no_made_up_row_follows_a_real_one():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 60))).add_prefix("x")
+    real, made = made_from(table.rename(columns={"x0": "noise"}))
+    assert np.corrcoef(np.transpose(real), np.transpose(made))[:100, 100:].max() < 0.8
+
+
+@pytest.mark.parametrize("n_rows", [1, 30, 400])
+def test_the_base_value_is_the_mean_prediction_of_a_given_background(model, n_rows):
+    rows = np.argsort(-Y)[:n_rows]
+    found, expected = model.explain(X[:40], X.iloc[rows]), EFFECTS[:40] - EFFECTS[rows].mean(axis=0)
+    assert found.base_values[0] == pytest.approx(model.predict(X.iloc[rows]).mean(), rel=1e-9)
+    np.testing.assert_allclose(totals(found), model.predict(X[:40]), rtol=1e-12)
+    assert np.linalg.norm(found.values - expected) < 0.1 * np.linalg.norm(expected)
+
+
+def test_a_background_may_be_several_files_but_not_empty(model, tmp_path):
+    X[:100].to_csv(tmp_path / "a.csv", index=False)
+    X[100:].to_csv(tmp_path / "b.csv", index=False)
+    found = model.explain(X[:1], background=tmp_path)
+    assert found.base_values[0] == pytest.approx(model.predict(X).mean())
+    with pytest.raises(InputError, match="background has no rows"):
+        model.explain(X[:1], background=X[:0])
+
+
+@pytest.mark.parametrize("kind", ["Classifier-text", "Regressor-forecast"])
+def test_a_file_of_version_2_is_explained(kind):
+    path = OLD_FILES.with_name("version-2") / f"Tabular{kind}.safetensors"
+    model, rows = dk.load(path), pl.read_parquet(path.with_suffix(".parquet"))
+    found = model.explain(rows.drop("expected"))
+    expected = rows["expected"].to_numpy().reshape(len(rows), -1)[:, -1]
+    np.testing.assert_allclose(totals(found), expected, rtol=1e-4, atol=1e-4)
+
+
 def marginal_of(x, kind=Kind.NUMBER):
     columns = Columns([x], len(x), Schema((Column("x", kind),)))
-    return fit_marginals(columns, rng.permutation(len(x)), {})[0].values
+    return fit_marginals(columns, rng.permutation(len(x)), {}, [Missing(0)])[0][0].values
 
 
 @pytest.mark.parametrize("n_rows", [2, 7, 50, 3_000])
@@ -189,9 +286,13 @@ def test_the_error_bars_match_the_spread_of_the_shares_over_samples(model):
     np.testing.assert_allclose(margins.mean(axis=0), 1.96 * shares.std(axis=0), rtol=0.15)
 
 
-@pytest.mark.parametrize(("column", "values"), [(1, [99]), (0, []), (3, [0]), (9, [0])])
-def test_a_marginal_that_does_not_fit_its_column_is_refused(model, column, values):
-    details = replace(model.record_.details, marginals=(Marginal(column, np.array(values)),))
+@pytest.mark.parametrize(
+    ("column", "values", "ranks"),
+    [(1, [99], None), (0, [], None), (3, [0], None), (9, [0], None), (0, [0], np.arange(5))],
+)
+def test_a_marginal_that_does_not_fit_its_column_is_refused(model, column, values, ranks):
+    marginal = Marginal(column, np.array(values), ranks=ranks)
+    details = replace(model.record_.details, marginals=(marginal,))
     with pytest.raises(ValueError, match="marginals"):
         check_record(replace(model.record_, details=details))
 
@@ -199,7 +300,7 @@ def test_a_marginal_that_does_not_fit_its_column_is_refused(model, column, value
 def test_a_row_that_equals_the_whole_background_gets_no_effects(model):
     one = read_columns(X[:1], model.record_.schema).values
     marginals = tuple(Marginal(place, one[place]) for place in (0, 1))
-    details = replace(model.record_.details, marginals=marginals)
+    details = replace(model.record_.details, marginals=marginals, mean_outputs=None)
     explainer = shapley.Explainer(Predictor(replace(model.record_, details=details)))
     values = explainer(read_columns(X[:1].assign(noise=np.nan), model.record_.schema))
     np.testing.assert_allclose(values, 0, atol=1e-3)

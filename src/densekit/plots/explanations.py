@@ -1,5 +1,6 @@
 """Pictures of a tabular model's reasons: one row's, the columns' importance, a column's effect."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,10 @@ from densekit.errors import InputError
 from densekit.messages import counted, listed, quoted
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREY, ORANGE
-from densekit.plots.numbers import (
-    cell_number,
-    percentage,
-    plain_number,
-    plain_ticks,
-    short_name,
-    wrapped_label,
-)
-from densekit.prediction.explanation import MISSING, Explanation
-from densekit.prediction.importance import Importances, model_importances
+from densekit.plots.numbers import percentage, plain_number, plain_ticks, short_name
+from densekit.prediction.explanation import MISSING, Explanation, Importances, model_importances
 from densekit.spec.arrays import Array
+from densekit.validation import count
 
 _MOST_DOTS, _MOST_LEVELS, _TREND_BINS = 2_000, 12, 16
 _WIDTH, _BAR_HEIGHT, _MARGIN = 7.5, 0.3, 1.2  # In inches.
@@ -39,12 +33,13 @@ def explanation(
     title: str | None = None,
 ) -> Figure:
     """Draw a waterfall from the base value to one row's prediction, largest effects first."""
-    row, output = canvas.position(row, "row", len(_checked(found).values)), _output(found, output)
+    output = _checked_output(found, output)
+    row = canvas.position(row, "row", len(found.values))
     values = found.by_output[row, :, output]
     base = found.base_values.reshape(len(found.values), -1)[row, output]
     order = np.argsort(-np.abs(values), kind="stable")[: max(np.count_nonzero(values), 1)]
-    shown, rest = order[: _count(top)], order[top:]
-    names = [_setting(found.feature_names[place], found.cells(place)[row]) for place in shown]
+    shown, rest = order[: count(top, "top")], order[top:]
+    names = [_cell_label(found.feature_names[place], found.cells(place)[row]) for place in shown]
     steps = values[shown]
     if len(rest):
         names.append(counted(len(rest), "other column"))
@@ -68,7 +63,8 @@ def explanation(
     ax.set_xlim(low - 0.05 * span, high + 0.2 * span)
     _name_bars(ax, ["Base value", *names, "Prediction"])
     plain_ticks(ax.xaxis, factor, "%" * found.is_probability)
-    ax.set_xlabel(wrapped_label(_capital(found.output_titles[output]), 60), parse_math=False)
+    label = found.output_titles[output]
+    ax.set_xlabel(textwrap.fill(label[:1].upper() + label[1:], 60, max_lines=2), parse_math=False)
     return canvas.figure_of(ax)
 
 
@@ -82,7 +78,7 @@ def importances(
         if not hasattr(source, "explain"):
             raise InputError("Give a fitted tabular model, or the result of its explain.")
         source = model_importances(source._ready())
-    ranked = source.ranked(_count(top))
+    ranked = source.ranked(count(top, "top"))
     ax = canvas.single_axes(ax, title, _size(len(ranked.names)))
     margins = np.minimum(ranked.margins, [ranked.shares, 1 - ranked.shares]).clip(0)
     bars = ax.barh(range(len(ranked.names)), ranked.shares, 0.65, xerr=margins, color=BLUE)
@@ -103,7 +99,7 @@ def effect(
     title: str | None = None,
 ) -> Figure:
     """Draw each row's Shapley value for one column against the row's cell, with their mean."""
-    place, output = _column(_checked(found), column), _output(found, output)
+    output, place = _checked_output(found, output), _column(found, column)
     cells, values = found.cells(place), found.by_output[:, place, output]
     name = short_name(found.feature_names[place], 40)
     if not found.is_drawable(place):
@@ -113,7 +109,7 @@ def effect(
     (_effect_by_level if is_category else _effect_by_value)(ax, cells, values)
     named, measured = (ax.yaxis, ax.xaxis) if is_category else (ax.xaxis, ax.yaxis)
     unit = ", in points" * found.is_probability
-    label = wrapped_label(f"Effect on the {found.output_titles[output]}{unit}")
+    label = textwrap.fill(f"Effect on the {found.output_titles[output]}{unit}", 40, max_lines=2)
     named.set_label_text(name, parse_math=False)
     measured.set_label_text(label, parse_math=False)
     plain_ticks(measured, 100 if found.is_probability else 1)
@@ -140,7 +136,7 @@ def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
     x, y = cells[known], values[known]
     if is_date:
         x = dates.date2num(x)  # type: ignore[no-untyped-call]
-    if not (is_near := _is_near(x)).all():
+    if not (is_near := _within_fences(x)).all():
         far = f"Not drawn: {counted(int((~is_near).sum()), 'row')} far out"
         ax.set_title(far, loc="right", size="small", color=GREY)
         x, y = x[is_near], y[is_near]
@@ -165,10 +161,10 @@ def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     else:
         ax.locator_params("x", integer=bool((x % 1 == 0).all()))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: cell_number(value)))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _cell_number(value)))
 
 
-def _is_near(x: Array) -> Array:
+def _within_fences(x: Array) -> Array:
     """A few wild values would squeeze all the others into one edge of the picture."""
     low, high = np.quantile(x, [0.01, 0.99]) if len(x) else (0, 0)
     return np.asarray((np.abs(x - (low + high) / 2) <= 2.5 * (high - low)) | (low == high))
@@ -176,13 +172,13 @@ def _is_near(x: Array) -> Array:
 
 def _effect_by_level(ax: Axes, cells: Array, values: Array) -> None:
     """The levels with the largest total effects, in the order of their mean effects."""
-    levels, numbers, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    means = np.bincount(numbers, values) / counts
+    levels, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    means = np.bincount(codes, values) / counts
     shown = np.argsort(-counts * np.abs(means), kind="stable")[:_MOST_LEVELS]
     shown, rng = shown[np.argsort(-means[shown], kind="stable")], np.random.default_rng(0)
     ax.axvline(0, color=GREY, linewidth=0.8)
     for place, level in enumerate(shown):
-        own = values[numbers == level][:: 1 + len(values) // _MOST_DOTS]
+        own = values[codes == level][:: 1 + len(values) // _MOST_DOTS]
         heights = place + rng.uniform(-0.2, 0.2, len(own))
         ax.plot(own, heights, ".", color=BLUE, alpha=0.35, markersize=5)
     ax.plot(means[shown], range(len(shown)), "D", color=ORANGE, markersize=6)
@@ -203,33 +199,25 @@ def _size(n_bars: int) -> tuple[float, float]:
     return _WIDTH, _MARGIN + _BAR_HEIGHT * n_bars
 
 
-def _setting(name: str, cell: Any) -> str:
+def _cell_label(name: str, cell: Any) -> str:
     if cell is None:
         return short_name(name)
     if isinstance(cell, np.datetime64):
         cell = MISSING if np.isnat(cell) else str(cell).removesuffix("T00:00:00").replace("T", " ")
     elif isinstance(cell, float):
-        cell = MISSING if np.isnan(cell) else cell_number(cell)
+        cell = MISSING if np.isnan(cell) else _cell_number(cell)
     return f"{short_name(name, 24)} = {short_name(cell, 20)}"
 
 
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def _cell_number(value: float) -> str:
+    """Write a table's own number. Four digits get no separator, as they may be a year."""
+    text = plain_number(value, 6)
+    return text.replace(",", "") if abs(value) < 10_000 else text
 
 
-def _checked(found: Any) -> Explanation:
+def _checked_output(found: Any, output: Any) -> int:
     if not isinstance(found, Explanation) or not len(found.values):
         raise InputError("Give the result of a tabular model's explain, for one row or more.")
-    return found
-
-
-def _count(top: Any) -> int:
-    if not isinstance(top, int | np.integer) or top < 1:
-        raise InputError(f"top={top!r} is not valid. Give the number of columns to show.")
-    return int(top)
-
-
-def _output(found: Explanation, output: Any) -> int:
     return canvas.position(output, "output", len(found.output_names))
 
 

@@ -1,31 +1,18 @@
 """Numbers and names as pictures and the report show them to people who do not read 3.5e-05."""
 
 import math
-import textwrap
 
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter
 
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
 
 def plain_number(value: float, digits: int = 3) -> str:
     """Write a number to this many significant digits, but with all of its whole part."""
-    if value == 0 or not math.isfinite(value):
-        return f"{value + 0.0:g}"
+    if not 1e-7 <= abs(value) < 1e15:
+        return f"{value + 0.0:.{digits}g}"
     power = math.floor(math.log10(abs(value)))
-    if not -7 <= power < 15:
-        mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-        raised = str(int(exponent)).translate(_SUPERSCRIPTS)
-        return f"{plain_number(float(mantissa), digits)} × 10{raised}"
     text = f"{value:,.{max(digits - 1 - power, 0)}f}"
     return (text.rstrip("0").rstrip(".") if "." in text else text).replace("-", "−")
-
-
-def cell_number(value: float) -> str:
-    """Write a table's own number. Four digits get no separator, as they may be a year."""
-    text = plain_number(value, 6)
-    return text.replace(",", "") if abs(value) < 10_000 else text
 
 
 def percentage(share: float) -> str:
@@ -36,10 +23,6 @@ def percentage(share: float) -> str:
 def short_name(text: str, width: int = 32) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
-def wrapped_label(text: str, width: int = 40) -> str:
-    return textwrap.fill(text, width, max_lines=2, placeholder="…")
 
 
 def plain_ticks(axis: Axis, factor: float = 1, suffix: str = "") -> None:

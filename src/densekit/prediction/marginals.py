@@ -1,125 +1,148 @@
-"""Each column's distribution in training, and the made-up rows that explanations start from."""
+"""Each column's distribution in training, and how the columns go together, with no row saved.
 
-from collections import defaultdict
+A column is known by its quantiles. Small groups of similar rows each get one quantile of every
+column, by their own order in it, and so make up rows: an empirical copula of the groups.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
 from densekit.engine.cpu.encoder import Encoder
 from densekit.spec.arrays import Array
-from densekit.spec.details import Marginal
-from densekit.spec.features import Curve, Feature, PerLevel, columns_read, projection_groups
+from densekit.spec.details import N_MADE_ROWS, Marginal
+from densekit.spec.features import Curve, Feature, PerLevel, Projected, columns_read
 from densekit.spec.record import Record
-from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind, level_codes
+from densekit.spec.schema import FIRST_LEVEL_CODE, Kind, level_codes
 from densekit.tables import Columns
 from densekit.tables.schema.columns import empty_values
 
-_N_VALUES = 256  # Of each marginal.
-_LEAST_GROUP = 4  # No saved number stands for fewer rows.
-_MOST_ROWS = 10_000
+_LEVELS = (np.arange(N_MADE_ROWS) + 0.5) / N_MADE_ROWS  # Those of the quantiles.
+_GROUP, _LEAST_GROUP = 5, 4  # Rows that are averaged. No saved number stands for fewer.
+_MOST_ROWS = 10_000  # Enough for the quantiles.
+_POWER_ITERATIONS = 2
 _HOUR, _DAY, _WEEK = 3_600.0, 86_400.0, 7 * 86_400.0
-_SHUFFLES, _RECENT_COLUMNS = 32, 64  # Tried for each column, against so many earlier ones.
 
 
 def fit_marginals(
-    columns: Columns, rows: Array, counts: Mapping[int, Array]
-) -> tuple[Marginal, ...]:
-    """Numbers are judged by `rows`, which are in random order, and categories by their `counts`."""
-    marginals = []
+    columns: Columns, rows: Array, counts: Mapping[int, Array], features: Sequence[Feature]
+) -> tuple[tuple[Marginal, ...], tuple[Marginal, ...]]:
+    """Return the marginals of the columns, and of the inputs that texts are projected to.
+
+    Numbers are judged by `rows`, which are in random order, and categories by their `counts`.
+    """
+    rows = rows[:_MOST_ROWS]
+    some = columns.take(rows[: N_MADE_ROWS * _GROUP])
+    inputs = Encoder(features)(some.values, range(len(some)), np.dtype(np.float32))
+    groups, marginals = _similar_rows(inputs), []
     for place, column in enumerate(columns.schema.columns):
-        values = columns.values[place]
+        cells = columns.values[place]
         if place in counts:
-            marginals.append(Marginal(place, _quantiles(np.arange(column.n_codes), counts[place])))
-        elif values is not None and column.kind in (Kind.NUMBER, Kind.DATE):
-            x = values[rows[:_MOST_ROWS]]
+            codes = _quantiles(np.arange(column.n_codes), counts[place])
+            ranks = _level_ranks(level_codes(cells)[rows[groups]], codes)
+            marginals.append(Marginal(place, codes, ranks=ranks))
+        elif cells is not None and column.kind in (Kind.NUMBER, Kind.DATE):
+            x = cells[rows]
             if len(known := x[~np.isnan(x)]):
-                means = _summary(known)
+                means = _microaggregated(known)
                 if column.kind is Kind.DATE:
                     means = _with_hours_of(known, means)
                 elif column.whole:
                     means = np.round(means)
-                marginals.append(Marginal(place, means, 1 - len(known) / len(x)))
-    return tuple(marginals)
+                missing = 1 - len(known) / len(x)
+                marginals.append(Marginal(place, means, missing, _ranks(x[groups], missing)))
+    projected = (
+        Marginal(place, _microaggregated(x).astype(np.float32), ranks=_ranks(x[groups], 0))
+        for place, x in enumerate(inputs.T)
+        if isinstance(features[place], Projected)
+    )
+    return tuple(marginals), tuple(projected)
 
 
-def fit_projected_marginals(
-    features: Sequence[Feature], inputs: Array, rows: Array
-) -> tuple[Marginal, ...]:
-    """No text is saved, so a text column is known by the inputs that it is projected to.
-
-    Those of one column move together. So each one's quantiles are put in the order of its means
-    over the same small groups of rows, which have the rows' correlations.
-    """
-    marginals, groups = [], np.resize(rows, (_N_VALUES, _LEAST_GROUP + 1))
-    for pairs in projection_groups(features).values():
-        places = [place for place, _ in pairs]
-        means = inputs[groups[..., None], places].mean(axis=1)
-        ranks = means[means[:, 0].argsort(kind="stable")].argsort(axis=0).argsort(axis=0)
-        for place, own in zip(places, ranks.T, strict=True):
-            quantiles = _summary(inputs[rows[:_MOST_ROWS], place]).astype(np.float32)
-            marginals.append(Marginal(place, quantiles[own]))
-    return tuple(marginals)
-
-
-class MadeRows(NamedTuple):
-    """Made-up rows. Their texts are empty, and are stood in for by the projections in `inputs`."""
-
-    columns: Columns
-    inputs: Array
-
-
-def marginal_rows(record: Record, n_rows: int, seed: int) -> MadeRows:
-    """Return rows whose columns follow their marginals independently: a Latin hypercube sample."""
+def made_rows(record: Record, rows: Array) -> tuple[Columns, Array]:
+    """Return these of the made-up rows, and their inputs, which alone stand for their texts."""
     schema, details = record.schema, record.tabular
     assert schema is not None
-    shuffles = _uncorrelated_shuffles(n_rows, np.random.default_rng(seed))
-    columns = Columns(empty_values(schema), 1, schema).take(np.zeros(n_rows, np.intp))
+    columns = Columns(empty_values(schema), 1, schema).take(np.zeros(len(rows), np.intp))
     for marginal in details.marginals or _inferred_marginals(record):
-        _draw(marginal, next(shuffles), level_codes(columns.values[marginal.column]))
+        _draw(marginal, marginal.column, rows, level_codes(columns.values[marginal.column]))
     dtype = record.members[0].network.dtype
-    inputs = Encoder(record.features)(columns.values, range(n_rows), dtype)
-    shared: dict[tuple[int, ...], Array] = defaultdict(lambda: next(shuffles))
+    inputs = Encoder(record.features)(columns.values, range(len(rows)), dtype)
     for marginal in details.projected_marginals:
-        source = columns_read(record.features[marginal.column])
-        _draw(marginal, shared[source], inputs[:, marginal.column])
-    return MadeRows(columns, inputs)
+        source = columns_read(record.features[marginal.column])[0]
+        _draw(marginal, source, rows, inputs[:, marginal.column])
+    return columns, inputs
 
 
-def _draw(marginal: Marginal, shuffle: Array, out: Array) -> None:
+def _draw(marginal: Marginal, seed: int, rows: Array, out: Array) -> None:
     """Give each row the middle of its own stratum. The last strata stay empty."""
-    n_known = len(out) - round(marginal.missing * len(out))
-    rows = np.flatnonzero(shuffle < n_known)
-    out[rows] = marginal.values[
-        (2 * shuffle[rows] + 1) * len(marginal.values) // (2 * n_known or 1)
-    ]
+    ranks, values = marginal.ranks, marginal.values
+    ranks = np.random.default_rng(seed).permutation(N_MADE_ROWS) if ranks is None else ranks
+    ranks, n_strata = ranks[rows].astype(np.intp), N_MADE_ROWS
+    if values.dtype.kind == "f" and len(np.unique(values)) > 2:
+        # Fewer rows get wider strata. A level or a flag would be moved to the wrong row by that.
+        ranks, n_strata = ranks.argsort().argsort(), len(rows)
+    n_known = n_strata - round(marginal.missing * n_strata)
+    is_known = ranks < n_known
+    out[is_known] = values[(2 * ranks[is_known] + 1) * len(values) // (2 * n_known or 1)]
 
 
-def _uncorrelated_shuffles(size: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield permutations, each the one among a few that correlates least with those before it."""
-    earlier = np.empty((0, size), np.int64)
-    while True:
-        tried = rng.permuted(np.tile(np.arange(size), (_SHUFFLES, 1)), axis=1)
-        centred = 2 * tried - (size - 1)  # Whole numbers, so every processor chooses alike.
-        best = np.abs(centred @ earlier.T).max(axis=1, initial=0).argmin()
-        earlier = np.vstack([earlier, centred[best]])[-_RECENT_COLUMNS:]
-        yield tried[best]
+def _similar_rows(inputs: Array) -> Array:
+    """Return a group of rows for each made-up row: the leaves of a principal-direction tree.
+
+    No two groups overlap, so none can be subtracted from another. A small table's are repeated.
+    """
+    points = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0).clip(1e-6)
+    depth = max(len(points) // _GROUP, 1).bit_length() - 1
+    groups = np.arange(len(points) >> depth << depth)[None]
+    for _ in range(depth):
+        centred = points[groups]
+        centred -= centred.mean(axis=1, keepdims=True)
+        scores = np.einsum("gi,gri->gr", centred[:, 0], centred)
+        for _ in range(_POWER_ITERATIONS):
+            direction = np.einsum("gr,gri->gi", np.sign(scores), centred)
+            scores = np.einsum("gi,gri->gr", direction, centred)
+        groups = np.take_along_axis(groups, scores.argsort(kind="stable"), axis=1)
+        groups = groups.reshape(2 * len(groups), -1)
+    return np.sort(groups[np.arange(N_MADE_ROWS) * len(groups) // N_MADE_ROWS])
+
+
+def _ranks(cells: Array, missing: float) -> Array:
+    """Rank groups, (groups, rows), by a blend of their rows' ranks. The emptiest come last.
+
+    A mean alone would lose the spread within groups, such as that of a small difference between
+    two columns. Adding the rows' deviations with alternating signs puts it back.
+    """
+    ranks, is_known = np.sort(cells, axis=None).searchsorted(cells), ~np.isnan(cells)
+    sizes = is_known.sum(axis=1)
+    means = (ranks * is_known).sum(axis=1) / sizes.clip(1)
+    signs = (-1) ** np.arange(cells.shape[1]) * is_known
+    blends = means + (signs * (ranks - means[:, None])).sum(axis=1) / np.sqrt(sizes.clip(1))
+    blends[sizes.argsort(kind="stable")[: round(missing * N_MADE_ROWS)]] = np.inf
+    return np.asarray(blends.argsort(kind="stable").argsort(), np.uint8)
+
+
+def _level_ranks(cells: Array, codes: Array) -> Array:
+    """Share the codes among the groups so that as many rows as can be have their group's level."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and only a fit needs it.
+
+    matches = sum(own[:, None] == codes for own in cells.T)
+    return np.asarray(linear_sum_assignment(matches, maximize=True)[1], np.uint8)
 
 
 def _quantiles(values: Array, weights: Array) -> Array:
     ends = np.cumsum(weights)
-    levels = (np.arange(_N_VALUES) + 0.5) / _N_VALUES * ends[-1]
-    return np.asarray(values[np.searchsorted(ends, levels)])
+    return np.asarray(values[np.searchsorted(ends, _LEVELS * ends[-1])])
 
 
-def _summary(x: Array) -> Array:
+def _microaggregated(x: Array) -> Array:
     """Return quantiles that are means of groups of rows (microaggregation), so none is a row's.
 
     A value that many rows share is a group of its own, and so stays as it is.
     """
     distinct, counts = np.unique(x, return_counts=True)
-    size = max(len(x) / _N_VALUES, _LEAST_GROUP + 1)
+    size = max(len(x) / N_MADE_ROWS, _GROUP)
     is_common = counts >= size
     is_first = np.diff((np.cumsum(counts) - counts) // size, prepend=-1) > 0
     starts = np.flatnonzero(is_first | is_common)
@@ -143,40 +166,19 @@ def _with_hours_of(seconds: Array, means: Array) -> Array:
 
 
 def _inferred_marginals(record: Record) -> Iterator[Marginal]:
-    """Estimate the marginals that a file of version 1 lacks, from its features and its schema."""
+    """Estimate the marginals that a file of version 1 lacks, from each column's last feature."""
     assert record.schema is not None
-    features: dict[int, list[Feature]] = {}
-    for feature in record.features:
-        features.setdefault(columns_read(feature)[0], []).append(feature)
-    for place, own in sorted(features.items()):
-        column = record.schema.columns[place]
-        if column.kind in (Kind.TEXT, Kind.SPARSE):
-            continue
+    ranking = {f.column: f for f in record.features if isinstance(f, Curve | PerLevel)}
+    for place, column in enumerate(record.schema.columns):
+        feature = ranking.get(place)
         if column.kind is Kind.CATEGORY:
-            shares = _level_shares([f.values for f in own if isinstance(f, PerLevel)], column)
+            shares = np.arange(column.n_codes) >= min(FIRST_LEVEL_CODE, column.n_codes - 1)
+            if feature and feature.values.max() > 1:  # It ranks the levels, so Zipf's law is used.
+                shares = (feature.values > 0) / np.maximum(feature.values, 1)
             yield Marginal(place, _quantiles(np.arange(column.n_codes), shares))
-        elif curves := [f for f in own if isinstance(f, Curve) and len(f.knots) > 1]:
-            yield Marginal(place, _quantiles(curves[-1].knots, _knot_shares(curves[-1].values)))
-        else:
+        elif isinstance(feature, Curve):  # It gives ranks, as normal scores or from 0 to 1.
+            ranks = feature.values
+            ranks = np.vectorize(NormalDist().cdf)(ranks) if ranks.min() < 0 else ranks
+            yield Marginal(place, np.interp(_LEVELS, ranks, feature.knots))
+        elif column.kind in (Kind.NUMBER, Kind.DATE):
             yield Marginal(place, np.array([column.low, column.high]))
-
-
-def _level_shares(tables: Sequence[Array], column: Column) -> Array:
-    """A category's last table ranks its levels. With many, half their log counts come before it."""
-    is_level = np.arange(column.n_codes) >= FIRST_LEVEL_CODE
-    if len(tables) > 2:
-        return np.asarray(np.exp(2 * tables[-2]) * (is_level | (tables[-1] > 0)))
-    if tables and (ranks := tables[-1]).max() > 1:
-        return np.asarray((ranks > 0) / np.maximum(ranks, 1))  # Zipf's law.
-    return is_level if is_level.any() else ~is_level
-
-
-def _knot_shares(values: Array) -> Array:
-    """A curve gives each knot's rank among the rows, as a normal score or from 0 to 1."""
-    ranks = np.vectorize(NormalDist().cdf)(values) if values.min() < 0 else values
-    ranks = ranks.clip(0.5 / len(ranks) ** 2, 1 - 0.5 / len(ranks) ** 2)
-    # A rank lies amid its knot's rows, so they reach no further than the nearer neighbour.
-    gaps = np.diff(ranks, prepend=-ranks[0], append=2 - ranks[-1])
-    reach = np.maximum(np.minimum(gaps[:-1], gaps[1:]), 1e-12)
-    edges = ranks[:-1] + gaps[1:-1] * reach[:-1] / (reach[:-1] + reach[1:])
-    return np.asarray(np.diff(edges, prepend=0, append=1))

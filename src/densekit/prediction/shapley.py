@@ -3,10 +3,12 @@
 A walk goes from a background row to the row that is explained, one column at a time, and credits
 each column with the change in the prediction. Every background row has its own order of columns,
 walked forwards and backwards. That is exact for effects of single columns and of pairs, and the
-errors on higher interactions cancel across the background.
+errors on higher interactions cancel across the background. Its few rows are weighted so that their
+mean prediction is that of the many rows that they stand for.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -14,15 +16,21 @@ import numpy as np
 from densekit.engine.cpu.encoder import Encoder
 from densekit.engine.cpu.runner import Runner
 from densekit.engine.threads import share_blocks, thread_count
-from densekit.prediction.marginals import marginal_rows
+from densekit.errors import InputError
+from densekit.prediction.marginals import made_rows
 from densekit.prediction.predictor import Predictor
 from densekit.spec.arrays import Array
+from densekit.spec.details import N_MADE_ROWS
 from densekit.spec.features import Feature, columns_read
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import Kind, level_codes
 from densekit.tables import Columns
 
 _BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
+_LEAST_GIVEN_ROWS = 100  # So many of the user's own rows are used, however wide the table.
+_MADE_PENALTY, _GIVEN_PENALTY = 1e-4, 1e-11  # On the weights' tilt. Given rows must match exactly.
+_LEAST_EFFECTIVE_ROWS = 8  # Where no weights reach the mean, they must not pile on one row.
+_NEWTON_STEPS = 40
 _BLOCK_VALUES = 2**21  # Held at a time, for a block of rows.
 _PART_VALUES = 2**17  # Inputs that are gathered at a time, so that they stay in the cache.
 
@@ -30,18 +38,25 @@ _explainers: "WeakKeyDictionary[Predictor, Explainer]" = WeakKeyDictionary()
 
 
 class Explainer:
-    """Computes Shapley values against a background that depends on the model alone."""
+    """Computes Shapley values against the `given` rows, or else against made-up ones."""
 
-    def __init__(self, predictor: Predictor, n_background: int = 0) -> None:
+    def __init__(
+        self, predictor: Predictor, n_background: int = 0, given: Iterable[Any] | None = None
+    ) -> None:
         self.predictor, record = predictor, predictor.record
         self._dtype = record.members[0].network.dtype
         self._runner = Runner(record.members, self._dtype, frozen=True)
         self._encoder = Encoder(record.features)
         self._used = used_columns(record)
         size = n_background or background_size(record)
-        self.background, self._others = marginal_rows(record, size, seed=0)
+        self.background, self._others, self.weights = (
+            self._made_background(size)
+            if given is None
+            else self._given_background(max(size, _LEAST_GIVEN_ROWS), list(given))
+        )
+        self._walk_weights = self.weights.repeat(2) / 2
         self._starts = self._explained(self._runner(self._others, 1)).repeat(2, axis=0)
-        self.base_values = self._starts.mean(axis=0)
+        self.base_values = self._walk_weights @ self._starts
 
         # (walks, columns): the step after which each column has the explained row's value.
         n_used, rng = len(self._used), np.random.default_rng(0)
@@ -89,6 +104,34 @@ class Explainer:
         share_blocks(range(0, len(columns), size), work, n_threads)
         return values
 
+    def _made_background(self, size: int) -> tuple[Columns, Array, Array]:
+        """Return rows, their inputs and their weights. Older files have no mean to weigh for."""
+        record, weights = self.predictor.record, np.full(size, 1 / size)
+        _, inputs = made_rows(record, np.arange(N_MADE_ROWS))
+        columns, inputs = made_rows(record, _systematic_sample(self._runner(inputs, 1), size))
+        if (mean := record.tabular.mean_outputs) is not None:
+            weights = _calibrated(weights, self._runner(inputs, 1) - mean, _MADE_PENALTY)
+        return columns, inputs, weights
+
+    def _given_background(self, size: int, chunks: list[Columns]) -> tuple[Columns, Array, Array]:
+        """Return about `size` of these rows, with their inputs and weights."""
+        if not (n_rows := sum(map(len, chunks))):
+            raise InputError("The background has no rows. Give at least one, or leave it out.")
+        parts = zip(*(chunk.values for chunk in chunks), strict=True)
+        values = [x[0] if len(x) == 1 or x[0] is None else np.concatenate(x) for x in parts]
+        columns = Columns(values, n_rows, chunks[0].schema)
+        if n_rows <= size:  # Each copy of a row is walked in another order of the columns.
+            rows = np.arange(n_rows).repeat(size // n_rows)
+            weights = np.full(len(rows), 1 / len(rows))
+        else:  # The extreme rows bring the mean within the weights' reach.
+            outputs = self.predictor.outputs(columns).astype(np.float64)
+            extremes = np.union1d(outputs.argmin(axis=0), outputs.argmax(axis=0))
+            rows = np.append(_systematic_sample(outputs, size), extremes)
+            weights = np.repeat([1 / size, 1 / n_rows], [size, len(extremes)])
+            weights = _calibrated(weights, outputs[rows] - outputs.mean(axis=0), _GIVEN_PENALTY)
+        columns = columns.take(rows)
+        return columns, self._inputs(columns), weights
+
     def _values(self, columns: Columns, inputs: Array, predictions: Array) -> Array:
         n_rows, (n_walks, n_used) = len(columns), self._turns.shape
         # Every input that a row's walks meet: its own, the background's, then the mixed ones.
@@ -111,7 +154,7 @@ class Explainer:
             points = np.concatenate([self._starts, predictions[row : row + 1], found])
             path = points.take(_path(moves[row]), axis=0)
             changes = (path[:, 1:] - path[:, :-1]).reshape(n_walks * n_used, -1)
-            values[row] = changes.take(self._credits, axis=0).mean(axis=0)
+            values[row] = np.tensordot(self._walk_weights, changes.take(self._credits, axis=0), 1)
         return values
 
     def _differs(self, columns: Columns) -> Array:
@@ -149,6 +192,31 @@ class Explainer:
             return self.predictor.predictions_from(outputs).reshape(outputs.shape)
         chances = self.predictor.probabilities_from(outputs)
         return chances[:, [target.positive]] if len(target.labels) == 2 else chances
+
+
+def _systematic_sample(outputs: Array, size: int) -> Array:
+    """Return rows at even steps in the order of their predictions."""
+    order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
+    return order[(2 * np.arange(size) + 1) * len(order) // (2 * size)]
+
+
+def _calibrated(weights: Array, errors: Array, penalty: float) -> Array:
+    """Tilt the weights just enough for `errors`, (rows, outputs), to have a mean of zero.
+
+    This is entropy balancing (Hainmueller, 2012) with a ridge penalty, by damped Newton steps.
+    """
+    basis, lengths, _ = np.linalg.svd(errors / (np.abs(errors).mean() or 1), full_matrices=False)
+    errors, tilt, weights = basis * lengths, np.zeros(len(lengths)), weights / weights.sum()
+    for _ in range(_NEWTON_STEPS):
+        centred = errors - weights @ errors
+        hessian = centred.T * weights @ centred + penalty * np.eye(len(tilt))
+        step = np.linalg.solve(hessian, weights @ errors + penalty * tilt)
+        step /= max(np.abs(centred @ step).max(), 1)
+        tilt, weights = tilt - step, weights * np.exp(-centred @ step)
+        weights /= weights.sum()
+        if weights @ weights > 1 / _LEAST_EFFECTIVE_ROWS:
+            break
+    return weights
 
 
 def _path(moves: Array) -> Array:
