@@ -172,7 +172,7 @@ def _inferred_marginals(record: Record) -> Iterator[Marginal]:
     for place, column in enumerate(record.schema.columns):
         feature = ranking.get(place)
         if column.kind is Kind.CATEGORY:
-            shares = np.arange(column.n_codes) >= min(FIRST_LEVEL_CODE, column.n_codes - 1)
+            shares: Array = np.arange(column.n_codes) >= min(FIRST_LEVEL_CODE, column.n_codes - 1)
             if feature and feature.values.max() > 1:  # It ranks the levels, so Zipf's law is used.
                 shares = (feature.values > 0) / np.maximum(feature.values, 1)
             yield Marginal(place, _quantiles(np.arange(column.n_codes), shares))

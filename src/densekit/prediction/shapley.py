@@ -197,7 +197,7 @@ class Explainer:
 def _systematic_sample(outputs: Array, size: int) -> Array:
     """Return rows at even steps in the order of their predictions."""
     order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
-    return order[(2 * np.arange(size) + 1) * len(order) // (2 * size)]
+    return np.asarray(order[(2 * np.arange(size) + 1) * len(order) // (2 * size)])
 
 
 def _calibrated(weights: Array, errors: Array, penalty: float) -> Array:
