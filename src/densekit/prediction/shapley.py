@@ -216,7 +216,7 @@ def _calibrated(weights: Array, errors: Array, penalty: float) -> Array:
         weights /= weights.sum()
         if weights @ weights > 1 / _LEAST_EFFECTIVE_ROWS:
             break
-    return weights
+    return np.asarray(weights)
 
 
 def _path(moves: Array) -> Array:
