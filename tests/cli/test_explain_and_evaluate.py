@@ -56,6 +56,13 @@ def test_explain_writes_what_python_gives_and_draws_it(run, classifier, tmp_path
     assert "Base value" in (tmp_path / "one.svg").read_text(encoding="utf-8")
 
 
+def test_explain_compares_with_the_rows_of_a_background_file(run, classifier):
+    X[:7].to_csv("usual.csv", index=False)
+    run(classifier, "explain model rows.csv --out why.csv --background usual.csv")
+    expected = classifier.predict_proba(X[:7])[:, 0].mean()
+    np.testing.assert_allclose(pd.read_csv("why.csv")["base_value"], expected, atol=1e-6)
+
+
 def test_several_outputs_get_a_line_each(run, quantiles):
     facts = run(quantiles, "explain model rows.csv --out why.parquet --keep id --json")
     written = pd.read_parquet("why.parquet")

@@ -33,6 +33,10 @@ def explain(
             metavar="FILE.png", help="Draw the columns' importance, or a single row's explanation."
         ),
     ] = None,
+    background: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Rows to compare with, in place of the training rows."),
+    ] = None,
     keep: options.Keep = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
@@ -50,8 +54,7 @@ def explain(
     from densekit.formats.model_file import read_record
     from densekit.messages import counted
     from densekit.prediction import Predictor
-    from densekit.prediction.explanation import Explanation
-    from densekit.prediction.importance import ImportanceTally
+    from densekit.prediction.explanation import Explanation, ImportanceTally
     from densekit.prediction.inputs import InputReader
     from densekit.prediction.shapley import Explainer
     from densekit.tables.io.sources import Files
@@ -65,12 +68,16 @@ def explain(
         raise InputError(f"{model} holds a {record.kind}. Only tabular models can be explained.")
     reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, [*(keep or []), *category_names(record.schema)])
-    check_output(out, "--out", model, file, *files.paths)
+    others = Files.of(background, reading, category_names(record.schema)) if background else None
+    inputs: list[str | Path] = [model, file, *files.paths, *(others.paths if others else ())]
+    check_output(out, "--out", *inputs)
     if plot:
-        check_output(plot, "--plot", model, file, *files.paths, out)
+        check_output(plot, "--plot", *inputs, out)
         if plot.suffix.lower() not in _PICTURES:
             raise InputError(f"--plot {plot} must end in one of {', '.join(_PICTURES)}.")
-    reader, explainer = InputReader(record, memory_limit), Explainer(Predictor(record, jobs))
+    reader, other_reader = InputReader(record, memory_limit), InputReader(record, memory_limit)
+    given = map(other_reader.inputs, other_reader.tables(others)) if others else None
+    explainer = Explainer(Predictor(record, jobs), given=given)
     tally, last = ImportanceTally(record), list[Explanation]()
     kept: list[str] = []
 
@@ -91,7 +98,7 @@ def explain(
     first = next(rest)  # Most mistakes show here, before any output is begun.
     with replacing(out) as temporary, temporary.open("wb") as stream:
         write_table(chain([first], rest), stream, out, kept)
-    say_notices(notices := reader.notices(), aside=json)
+    say_notices(notices := [*other_reader.notices(), *reader.notices()], aside=json)
     say(f"Explained {counted(reader.n_rows, 'row')} in {out}.", aside=json)
     if plot:
         from densekit.plots.explanations import save_summary

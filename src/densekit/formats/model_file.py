@@ -23,6 +23,7 @@ from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import (
+    N_MADE_ROWS,
     ErrorProfile,
     Intervals,
     Marginal,
@@ -222,6 +223,10 @@ def _check_marginals(record: Record) -> None:
         values = marginal.values
         is_numbers = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
         fits.append(is_numbers and 0 <= marginal.missing <= 1)
+        ranks = marginal.ranks
+        fits.append(ranks is None or np.array_equal(np.sort(ranks), range(N_MADE_ROWS)))
+    if (mean := details.mean_outputs) is not None:
+        fits.append(mean.shape == (record.n_outputs,) and bool(np.isfinite(mean).all()))
     for marginal in details.marginals if all(fits) else ():
         column = columns[marginal.column] if marginal.column in range(len(columns)) else None
         if column and column.kind in (Kind.CATEGORY, Kind.TEXT):

@@ -12,6 +12,8 @@ from densekit.spec.arrays import Array, Parameters, Shapes
 from densekit.spec.features import Curve, PerLevel
 from densekit.spec.schema import Schema
 
+N_MADE_ROWS = 256  # That a model's marginals make for explanations.
+
 
 @dataclass(frozen=True, eq=False)
 class TrainerState:
@@ -206,6 +208,7 @@ class Marginal:
     column: int
     values: Array
     missing: float = 0.0
+    ranks: Array | None = None  # Each made-up row's, gaps last. Without them it is independent.
 
 
 @dataclass(frozen=True)
@@ -252,6 +255,7 @@ class TabularDetails:
     resume: ResumePoint | None = None
     marginals: tuple[Marginal, ...] = ()  # A model of version 1 has none.
     projected_marginals: tuple[Marginal, ...] = ()  # Here, `column` is the place of an input.
+    mean_outputs: Array | None = None  # Over the training rows: the base value of explanations.
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,7 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
-from densekit.prediction.explanation import Explanation
-from densekit.prediction.importance import model_importances
+from densekit.prediction.explanation import Explanation, model_importances
 from densekit.prediction.inputs import InputReader, joined
 from densekit.prediction.shapley import Explainer
 from densekit.spec.arrays import Array
@@ -188,14 +187,21 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         predictor = self._ready()
         return self._results(X, predictor.predict, predictor.predictions_from)
 
-    def explain(self, X: Any) -> Explanation:
+    def explain(self, X: Any, background: Any = None) -> Explanation:
         """Return each column's Shapley value for each row of whatever `predict` takes.
 
         `.values` is (rows, columns[, outputs]). With `.base_values` they add up to the prediction,
         or to the probability of the positive class, or of each class if there are more than two.
+        The base value is the mean prediction over the training rows, or over those of `background`,
+        which is also whatever `predict` takes.
         """
-        reader = InputReader(self._ready().record, self.memory_limit)
-        found = Explanation.of(Explainer.of(self._predictor), reader.read(X))
+        predictor = self._ready()
+        reader = InputReader(predictor.record, self.memory_limit)
+        if background is None:
+            explainer = Explainer.of(predictor)
+        else:
+            explainer = Explainer(predictor, given=reader.read(background))
+        found = Explanation.of(explainer, reader.read(X))
         warn_of(reader.notices())
         return found
 

@@ -68,6 +68,7 @@ class InputLayout:
     offered: range = range(0)  # The interactions that a member reads, as further direct inputs.
     n_extra: int = 0  # Inputs that follow the features and are not among them.
     marginals: tuple[Marginal, ...] = ()  # Of the columns, for explanations.
+    projected_marginals: tuple[Marginal, ...] = ()  # Direct inputs never change their places.
 
     @property
     def n_inputs(self) -> int:
@@ -176,8 +177,10 @@ def choose_features(
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
     layout = InputLayout((*direct, *codes, *viewed), len(direct), levels, len(numbers), n_views)
-    marginals = fit_marginals(columns, rows, {p: stats.counts for p, stats in categories.items()})
-    return ChosenFeatures(replace(layout, marginals=marginals), out_of_fold, starts)
+    counts = {place: stats.counts for place, stats in categories.items()}
+    marginals, projected = fit_marginals(columns, rows, counts, layout.features)
+    layout = replace(layout, marginals=marginals, projected_marginals=projected)
+    return ChosenFeatures(layout, out_of_fold, starts)
 
 
 def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature], list[Views]]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from densekit.engine.cpu.runner import Runner
 from densekit.messages import Notice
-from densekit.prediction.marginals import fit_projected_marginals
 from densekit.spec.arrays import Array
 from densekit.spec.details import TabularDetails, Validation
 from densekit.spec.editing import rescaled
@@ -33,6 +32,7 @@ from densekit.training.driver import Ending
 NO_GAIN = "no gain"
 NO_TIME = Resources(n_jobs=1, deadline=-math.inf)
 _FLOAT32 = np.dtype(np.float32)
+_MEAN_ROWS = 50_000  # Enough for the base value of explanations.
 _BALANCING_ROUNDS = 3  # Outputs that a bound clips do not move, so one round may fall short.
 
 
@@ -119,8 +119,8 @@ def finish(
         intervals,
         ensemble.summaries(),
         marginals=layout.marginals,
-        # Projections are direct inputs, which lie at the same places in every layout.
-        projected_marginals=fit_projected_marginals(layout.features, table.inputs, table.rows),
+        projected_marginals=layout.projected_marginals,
+        mean_outputs=_mean_outputs(members, table, places),
     )
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     record = Record(kind, members, target, outcome.schema, layout.features, details)
@@ -168,6 +168,11 @@ def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[N
         "may say little about the target, or the rows may be too few."
     )
     return [Notice(text, NO_GAIN)]
+
+
+def _mean_outputs(members: tuple[Member, ...], table: TrainingRows, places: Array) -> Array:
+    inputs = table.inputs[np.ix_(table.rows[:_MEAN_ROWS], places)]
+    return np.asarray(Runner(members, _FLOAT32)(inputs, 1).mean(axis=0, dtype=np.float64))
 
 
 def _balanced(

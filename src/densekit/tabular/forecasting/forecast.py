@@ -56,6 +56,9 @@ class Forecast:
         own, plain = _quantities(self.task.target), self.task.transforms["plain"]
         guess = own.centre + own.scale * linked(plain.link, plain.guess[None])
         record = self.detrending.restored(result.record, own)
+        whole = _quantities(record.target)
+        mean = (predicted.mean(axis=0) - whole.centre) / whole.scale
+        record = replace(record, details=replace(record.tabular, mean_outputs=mean))
         method, constant = record.tabular.validation.method, np.tile(guess, (len(truth), 1))
         result = result._replace(record=record)
         return self._scored(result, method, truth, held, predicted, constant)
