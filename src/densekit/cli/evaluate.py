@@ -8,20 +8,17 @@ from densekit.cli import options
 from densekit.cli.output import figure, say, say_json, say_notices, say_rows
 
 
+@options.reads_tables
 def evaluate(
     model: options.Model,
     file: options.File,
+    reading: options.Reading,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="The true values.  [default: the training target]"),
     ] = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
-    sheet: options.Sheet = None,
-    header_row: options.HeaderRow = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Score a model on a table whose targets are known."""
@@ -37,7 +34,6 @@ def evaluate(
     from densekit.tables.schema.roles import column_names
 
     record = read_record(model)
-    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, category_names(record.schema))
     reader, evaluation = InputReader(record, memory_limit), Evaluation(Predictor(record, jobs))
     for table in reader.tables(files):

@@ -21,9 +21,11 @@ _MOST_PRINTED = 10
 _VALUES_AT_A_TIME = 2**20
 
 
+@options.reads_tables
 def explain(
     model: options.Model,
     file: options.File,
+    reading: options.Reading,
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl.")
     ],
@@ -36,11 +38,6 @@ def explain(
     keep: options.Keep = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
-    sheet: options.Sheet = None,
-    header_row: options.HeaderRow = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Say how much each column adds to each row's prediction."""
@@ -63,7 +60,6 @@ def explain(
     record = read_record(model)
     if record.schema is None:
         raise InputError(f"{model} holds a {record.kind}. Only tabular models can be explained.")
-    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, [*(keep or []), *category_names(record.schema)])
     check_output(out, "--out", model, file, *files.paths)
     if plot:

@@ -40,8 +40,10 @@ def _column(text: str) -> Any:
     return typer.Option(metavar="COLUMN", help=text)
 
 
+@options.reads_tables
 def fit(
     file: options.File,
+    reading: options.Reading,
     target: Annotated[list[str], _column("The column to predict; repeat for several numbers.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     task: Annotated[
@@ -102,11 +104,6 @@ def fit(
     ] = 0,
     jobs: options.Jobs = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu or cuda.")] = "cpu",
-    sheet: options.Sheet = None,
-    header_row: options.HeaderRow = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Train a model on a table and save it."""
@@ -127,7 +124,6 @@ def fit(
         list(dict.fromkeys(target)), overrides, sample_weight=weight, groups=group, time=time
     )
     roles = replace(roles, is_command=True)
-    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, roles.texts)
     check_output(out, "--out", file, *files.paths)
     if surrogate:

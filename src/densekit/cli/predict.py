@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = Path("-")
 
 
+@options.reads_tables
 def predict(
     model: options.Model,
     file: options.File,
+    reading: options.Reading,
     out: Annotated[
         Path,
         typer.Option(
@@ -33,11 +35,6 @@ def predict(
     ] = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
-    sheet: options.Sheet = None,
-    header_row: options.HeaderRow = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Predict for every row of a table."""
@@ -58,7 +55,6 @@ def predict(
         check_output(out, "--out", model, file)
         output_format(out)
     record = read_record(model)
-    reading = options.read_options(sheet, header_row, decimal, date_order, encoding)
     files = Files.of(file, reading, [*(keep or []), *category_names(record.schema)])
     if out != _STANDARD_OUTPUT:
         check_output(out, "--out", *files.paths)

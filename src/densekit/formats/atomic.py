@@ -5,8 +5,10 @@ import os
 import signal
 import stat
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 
 from densekit.errors import DensekitError
@@ -14,11 +16,14 @@ from densekit.errors import DensekitError
 PathLike = str | os.PathLike[str]
 
 _STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 0)  # Seconds after each try to replace a file.
 _unfinished: dict[Path, int] = {}  # Each temporary file, and the process that is writing it.
 
 
 class WriteError(DensekitError, OSError):
     """A file that could not be written."""
+
+    kept: Path | None = None  # Where the finished file is, if it could not take its own name.
 
 
 @contextmanager
@@ -53,7 +58,24 @@ def _swap(target: Path) -> Iterator[Path]:
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.chmod(mode)
-        temporary.replace(target)
+        _replace(temporary, target)
+
+
+def _replace(temporary: Path, target: Path) -> None:
+    """Windows refuses while any program has the target open, as a virus scanner briefly does."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            temporary.replace(target)
+            return
+        time.sleep(pause)
+    names = (target.with_name(f"new{number}-{target.name}") for number in chain([""], count(2)))
+    kept = temporary.rename(next(name for name in names if not name.exists()))
+    error = WriteError(
+        f"{target} could not be replaced, most likely because another program has it open. "
+        f"The new file was saved as {kept}. Close that program, and rename the new file."
+    )
+    error.kept = kept
+    raise error
 
 
 @contextmanager

@@ -75,6 +75,10 @@ class Table:
     def noting(self, *notes: str, risk: str = "") -> "Table":
         return replace(self, notes=(*self.notes, *(Notice(note, risk) for note in notes)))
 
+    @property
+    def row_numbers(self) -> Array:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
     def row_number(self, row: int) -> int:
         return row if self.rows is None else int(self.rows[row])
 

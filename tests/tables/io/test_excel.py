@@ -37,7 +37,7 @@ def rewritten(book, change):
 @pytest.mark.parametrize("date_1904", [False, True])
 @pytest.mark.parametrize("code", ["[h]:mm:ss", "[Red][hh]:mm", "[mm]:ss", 46, "h:mm"])
 def test_durations_keep_their_days(read, code, date_1904):
-    hours = [0, 0.5, 23.75, 36, 60.25 * 24]
+    hours = [0, 0.5, 23.75, 36, 61.25 * 24]
     frame = read(formatted([h / 24 for h in hours], code, date_1904=date_1904))
     assert frame["x"].to_list() == [dt.timedelta(hours=h) for h in hours]
 

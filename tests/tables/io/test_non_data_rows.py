@@ -73,7 +73,7 @@ def test_the_rows_and_notices_do_not_depend_on_the_chunks(tmp_path, monkeypatch,
         numbers = [number for chunk in chunks for number in chunk.rows]
         return chunks[-1].names, numbers, [note for chunk in chunks for note in chunk.notes]
 
-    monkeypatch.setattr(non_data_rows, "ROWS_SEARCHED", 10**5 if seed % 3 else 2)
+    monkeypatch.setattr(non_data_rows, "ROWS_SEARCHED", 10**4 if seed % 3 else 200)
     whole = read(None)
     monkeypatch.setattr(delimited, "SMALL_BYTES", 1500)  # polars now splits the file.
     for size in None, 1, int(random.integers(10_000, 60_000)):

@@ -2,15 +2,19 @@
 
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import Enum
 from functools import cache
 from itertools import chain
+from lzma import LZMAError
 from pathlib import Path
+from tarfile import TarError
+from zipfile import BadZipFile
 
 import numpy as np
 import polars as pl
@@ -23,54 +27,50 @@ from densekit.tables.io import delimited
 from densekit.tables.io.delimited import AsText, DelimitedReader
 from densekit.tables.io.excel import read_sheet
 from densekit.tables.io.joining import appended
-from densekit.tables.io.layout import TOP_ROWS, Layout
-from densekit.tables.io.lines import (
-    BLOCK_BYTES,
-    Content,
-    Decoder,
-    blocks_of,
-    check_lines,
-    in_utf8,
-    is_gzipped,
-    line_chunks,
-    with_lines_checked,
-)
+from densekit.tables.io.layout import Layout
+from densekit.tables.io.layout import ReadOptions as ReadOptions
+from densekit.tables.io.lines import Decoder, check_lines, in_utf8, line_chunks, with_lines_checked
 from densekit.tables.io.non_data_rows import data_rows
 from densekit.tables.io.parquet import parquet_frames
 from densekit.tables.io.records import JsonShape, read_json
+from densekit.tables.io.unpacking import BLOCK_BYTES, Content, size_of, unpacking
+from densekit.tables.parse.text import strip
 from densekit.tables.table import Table
 
 STANDARD_INPUT = "-"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff\0"
 _SWELLING = 6  # Text takes about this many times its size while it is parsed.
+_PADDING = rb"[\s\0\xef\xbb\xbf\xfe\xff]*+"  # With byte order marks and the zeros of UTF-16.
+_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, PolarsError, PanicException)
+_BAD_PACKING = (zlib.error, LZMAError, BadZipFile, TarError)
 
 
 class Format(Enum):
-    PARQUET = auto()
-    WORKBOOK = auto()
-    JSON = auto()
-    JSON_LINES = auto()
-    DELIMITED = auto()
+    """Each is told by its first bytes, since standard input has no name and names can lie."""
+
+    PARQUET = rb"PAR1(?![\w,;|\t])"
+    WORKBOOK = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
+    JSON = _PADDING.join([b"", rb"\[", rb"\{", b'"'])
+    JSON_LINES = _PADDING.join([b"", rb"\{", b'"'])
+    DELIMITED = b""
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """Answers to what a file may leave open. `read_table` describes each."""
-
-    sheet: str | int | None = None
-    header_row: int | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {self.decimal!r}. Give "." or ",".')
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise InputError(f'date_order is {self.date_order!r}. Give "dmy" or "mdy".')
-        if self.header_row is not None and self.header_row < 0:
-            raise InputError("header_row counts from 1. Give 0 for a file without a header.")
+_NOT_READ = {
+    "Weka's ARFF": rb"(?i)(?:\s|\xef\xbb\xbf|%.*)*+@relation\s",
+    "SPSS": rb"\$FL[23]@",
+    "Stata": rb"<stata_dta>|[n-s][\x01\x02]\x01\0",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "R's RDS or RData": rb"X\n\0\0\0|RD[AX][23]\n",
+    "MATLAB": rb"MATLAB \d\.\d MAT-file",
+    "SQLite": rb"SQLite format 3\0",
+    "Access": rb"\0\x01\0\0Standard (?:Jet|ACE) DB",
+    "HDF5": rb"\x89HDF\r\n",
+    "Arrow or Feather": rb"ARROW1\0|FEA1\0",
+    "NumPy": rb"\x93NUMPY",
+    "Python's pickle": rb"\x80[\x04\x05]\x95",
+    "PDF": rb"%PDF-",
+    "HTML or XML": rb"(?i)" + _PADDING + rb"<(?:\?xml|!doctype|html|table[\s>])",
+    "7-Zip, RAR or Zstandard": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
+}
 
 
 def load_table(
@@ -99,34 +99,61 @@ def read_chunks(
         date_order=options.date_order,
     )
     with _blaming(origin):
-        content = _content(name)
-        form = file_format(next(blocks_of(content, 64), b""))
-        if form is Format.PARQUET:
-            frames = parquet_frames(_unpacked(content), origin, size)
-            yield from _numbered(frames, origin)
-        elif form is Format.WORKBOOK:
-            content = _unpacked(content)
-            table, layout = read_sheet(content, origin, options.sheet, options.header_row)
-            yield from data_rows(lambda: ([table], layout))
-        else:
-            text = _TextFile.of(content, form, origin, options, size)
-            yield from text.delimited(as_text) if form is Format.DELIMITED else text.records()
+        for table in _read(_content(name), origin, options, as_text, size):
+            yield _with_options(table, options)
 
 
 def title_of(name: str) -> str:
     return "Standard input" if name == STANDARD_INPUT else name
 
 
-def file_format(start: bytes) -> Format:
-    """The format is told by the first bytes, since standard input has no name and names can lie."""
-    if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;|\t":
-        return Format.PARQUET
-    if start.startswith(_WORKBOOKS):
-        return Format.WORKBOOK
-    bare = b"".join(start.translate(None, _BYTE_ORDER_MARKS).split())
-    if bare.startswith(b'{"'):
-        return Format.JSON_LINES
-    return Format.JSON if bare.startswith(b'[{"') else Format.DELIMITED
+def _read(
+    content: Content, origin: Table, options: ReadOptions, as_text: AsText, size: int | None
+) -> Iterator[Table]:
+    with unpacking(content) as (file, member):
+        form = _format(file.read(2**16))
+        origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
+        is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
+        text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
+        if not (is_lines and text_size and (is_packed or size_of(content) > text_size)):
+            text_size = None
+            if is_packed:
+                file.seek(0)
+                blocks, whole = iter(lambda: file.read(BLOCK_BYTES), b""), io.BytesIO()
+                whole.writelines(with_lines_checked(blocks, origin) if is_lines else blocks)
+                content = whole.getvalue()
+            elif is_lines:
+                check_lines(content, origin)
+    if form is Format.PARQUET:
+        return _numbered(parquet_frames(content, origin, size), origin)
+    if form is Format.WORKBOOK:
+        table, layout = read_sheet(content, origin, options)
+        return data_rows(lambda: ([table], layout), options)
+    text = _TextFile(content, origin, options, text_size)
+    return text.delimited(as_text) if form is Format.DELIMITED else text.records()
+
+
+def _format(start: bytes) -> Format:
+    for name, mark in _NOT_READ.items():
+        if re.match(mark, start):
+            raise InputError(f"its format is {name}, which is not read. Save it as CSV or Parquet.")
+    return next(form for form in Format if re.match(form.value, start))
+
+
+def _with_options(table: Table, options: ReadOptions) -> Table:
+    """Without the rows of `skip_rows`, and with null for `na_values`. -999 is also -999.0."""
+    if options.skip_rows:
+        table = table.take(~np.isin(table.row_numbers, list(options.skip_rows)))
+    if not options.na_values:
+        return table
+    numbers = pl.Series(options.na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
+    columns = table.frame.get_columns()
+    for position, cells in enumerate(columns):
+        if cells.dtype in (pl.String, pl.Categorical, pl.Enum) or cells.dtype.is_numeric():
+            text = strip(cells)
+            absent = text.is_in(options.na_values) | text.cast(float, strict=False).is_in(numbers)
+            columns[position] = cells.zip_with(~absent.fill_null(False), cells.clear(len(cells)))
+    return replace(table, frame=pl.DataFrame(columns))
 
 
 @contextmanager
@@ -138,13 +165,14 @@ def _blaming(origin: Table) -> Iterator[None]:
         if str(error).startswith(origin.source):
             raise
         raise InputError(f"{origin.source}: {error}") from error
-    except IsADirectoryError as error:
-        raise origin.error("this is a folder. Name a file in it.") from error
+    except PermissionError as error:
+        remedy = "Close it in Excel or any other program, and check that you may read it."
+        raise origin.error(f"the file cannot be opened. {remedy}") from error
     except FileNotFoundError as error:
         raise origin.error("there is no such file. Check the name and the folder.") from error
     except DuplicateError as error:
         raise origin.error(f"two columns have one name ({error}). Rename one.") from error
-    except (OSError, EOFError, ValueError, zlib.error, PolarsError, PanicException) as error:
+    except _DAMAGE + _BAD_PACKING as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
 
@@ -153,16 +181,9 @@ def _content(name: str) -> Content:
     if name == STANDARD_INPUT:
         return sys.stdin.buffer.read()
     path = Path(name).expanduser()
+    if path.is_dir():
+        raise InputError("this is a folder. Name a file in it.")
     return path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
-
-
-def _unpacked(content: Content, checked_for: Table | None = None) -> Content:
-    """With `checked_for`, a line over the limit stops the unpacking, and that file is blamed."""
-    if not is_gzipped(content):
-        return content
-    blocks, whole = blocks_of(content, BLOCK_BYTES), io.BytesIO()
-    whole.writelines(blocks if checked_for is None else with_lines_checked(blocks, checked_for))
-    return whole.getvalue()
 
 
 def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
@@ -181,31 +202,16 @@ class _TextFile:
     options: ReadOptions
     size: int | None  # Of a chunk of text, if the file is not read whole.
 
-    @classmethod
-    def of(
-        cls, content: Content, form: Format, origin: Table, options: ReadOptions, size: int | None
-    ) -> "_TextFile":
-        if form is Format.JSON:  # A list is often written on one line.
-            return cls(_unpacked(content), origin, options, None)
-        if size is not None:
-            size = max(size // _SWELLING, delimited.SMALL_BYTES)
-            n_bytes = content.stat().st_size if isinstance(content, Path) else len(content)
-            if is_gzipped(content) or n_bytes > size:
-                return cls(content, origin, options, size)
-        content = _unpacked(content, origin)
-        check_lines(content, origin)
-        return cls(content, origin, options, None)
-
     def delimited(self, as_text: AsText) -> Iterator[Table]:
         def read() -> tuple[Iterable[Table], Layout]:
             chunks, decoder = self._chunks(has_quotes=True)
-            reader = DelimitedReader(decoder, self.options.header_row, as_text)
+            reader = DelimitedReader(decoder, self.options, as_text)
             tables = reader.tables(chunks)
             # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
             rest = chain(iter([next(tables)]), tables)
             return list(rest) if self.size is None else rest, reader.dialect.layout
 
-        return data_rows(cache(read) if self.size is None else read)
+        return data_rows(cache(read) if self.size is None else read, self.options)
 
     def records(self) -> Iterator[Table]:
         chunks, decoder = self._chunks()
@@ -231,8 +237,7 @@ class _TextFile:
         if self.size is None:
             return [self.content], Decoder(self.origin, encoding)
         blocks = in_utf8(self.content, min(self.size // 4, BLOCK_BYTES), encoding, self.origin)
-        top_lines = TOP_ROWS + (self.options.header_row or 0)
-        return line_chunks(blocks, self.size, top_lines, has_quotes), Decoder(self.origin)
+        return line_chunks(blocks, self.size, self.options.n_top, has_quotes), Decoder(self.origin)
 
 
 def _with_all(names: Iterable[str], frame: pl.DataFrame) -> pl.DataFrame:

@@ -9,54 +9,56 @@ from densekit.tables.io.layout import (
     COLUMNS_JUDGED,
     ROWS_LEFT_OUT,
     Layout,
+    ReadOptions,
     Row,
     is_value,
     is_withheld,
+    shape,
 )
 from densekit.tables.parse.text import NO_VALUE, trimmed
 from densekit.tables.table import UNNAMED, check_width
 
-# Not "m", "s" or "C" alone, which statistical offices also write for a value that they withhold.
-_SURE_UNIT = re.compile(
-    r"[(\[]?(?:[%‰$€£¥₹]|°[CF]?|[kmcµμ][gmlsWV][23²³]?|m[23²³]|[a-zA-Zµμ$€£]{1,4}/(?![adAD]\b)\w{1,4}"
-    r"|kWh|[hk]?Pa|[kM]?Hz|ppm|mph|lbs?|min|sec|days|years|USD|EUR|GBP)[)\]]?"
-)
-_LETTER_UNIT = re.compile(r"[(\[]?[gmlshKCFWVAN][)\]]?")
+_MOST_LABEL_ROWS = 4
+_SYMBOL = re.compile(r"[%‰°/²³=$€£¥₹]|^[(\[]?[a-zµμ][a-zA-Z][23]?[)\]]?$")  # As in "m/s" and "kg".
+# Statistical offices also write a letter for a value that they withhold, mostly as (D) or [c].
+_ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[A-W]\]")
 _LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
 # What survey tools write below a question that has one answer.
 _RESPONSE = ("Response", "Open-Ended Response")
 
 
-def find_layout(top: list[Row], header_row: int | None = None) -> Layout:
-    """`header_row` counts from 1, and 0 says that there is none."""
+def find_layout(top: list[Row], options: ReadOptions) -> Layout:
     check_width(max(map(len, top), default=0))
-    rows = [[trimmed(cell) for cell in row] for row in top]
-    if header_row is None:
-        headings, start, notes = _guess(rows)
+    numbers = [n for n in range(1, len(top) + 1) if n not in options.skip_rows]
+    rows = [[trimmed(cell) for cell in top[n - 1]] for n in numbers]
+    marked = [options.with_gaps_marked(row) for row in rows]
+    if (start := options.header_row) is None:
+        headings, start, notes = _guess(rows, marked, [*numbers, len(top) + 1])
     else:
-        headings = rows[header_row - 1] if 0 < header_row <= len(rows) else []
-        start, notes = header_row, []
-    return Layout(headings, start, [row for row in rows[start:] if any(row)], tuple(notes))
+        headings, notes = list(map(trimmed, top[start - 1])) if 0 < start <= len(top) else [], []
+    sample = [row for n, row in zip(numbers, marked, strict=True) if n > start and any(row)]
+    return Layout(headings, start, sample, tuple(notes))
 
 
-def _guess(rows: list[Row]) -> tuple[Row, int, list[Notice]]:
-    sketch = _Sketch([row[:COLUMNS_JUDGED] for row in rows])
+def _guess(rows: list[Row], marked: list[Row], numbers: list[int]) -> tuple[Row, int, list[Notice]]:
+    """The headings, the number of the row above the data, and what was left out on the way."""
+    sketch = _Sketch([row[:COLUMNS_JUDGED] for row in marked])
     if not sketch.wide:
         return [], 0, []
     header = sketch.header()
     if header is None:
         first = sketch.first_data()
         unnamed = Notice(f"Found no header, so the columns are {UNNAMED}1, {UNNAMED}2 and so on.")
-        return [], first, [*sketch.skipped(first), unnamed]
+        return [], numbers[first] - 1, [*sketch.skipped(first, numbers), unnamed]
     header += sketch.continues_header(header + 1)
     headings = _with_merged_headings(rows, header)
-    notes = sketch.skipped(header - (headings != rows[header]))
-    start = header + 1
-    if sketch.holds_units(start):
-        start += 1
-        notes.append(Notice(f"Left out row {start}: it holds units.", ROWS_LEFT_OUT))
+    notes = sketch.skipped(header - (headings != rows[header]), numbers)
+    last = header
+    while last < header + _MOST_LABEL_ROWS and sketch.holds_labels(last + 1, last > header):
+        last += 1
+        notes.append(Notice(f"Left out row {numbers[last]}: it holds units.", ROWS_LEFT_OUT))
     # NumPy writes its header as a comment.
-    return [re.sub(r"^# (?!of\b)", "", headings[0]), *headings[1:]], start, notes
+    return [re.sub(r"^# (?!of\b)", "", headings[0]), *headings[1:]], numbers[last], notes
 
 
 def _with_merged_headings(rows: list[Row], header: int) -> Row:
@@ -83,6 +85,10 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
 
 def _own_or_left(left: str, cell: str) -> str:
     return cell or left
+
+
+def _look(cell: str) -> tuple[str, bool]:
+    return shape(cell.split()[0]) if cell else "", cell[:1].islower()
 
 
 def _repeats(row: Row) -> bool:
@@ -150,14 +156,15 @@ class _Sketch:
             first -= 1
         return first
 
-    def skipped(self, first: int) -> list[Notice]:
+    def skipped(self, first: int, numbers: list[int]) -> list[Notice]:
         """Titles are merely worth knowing of. Rows with a value where data has one are a risk."""
         if not any(self.filled[:first]):
             return []
+        row = numbers[first]
         if any(r in self.wide and self._may_be_data(r) for r in range(first)):
-            text = f"Left out the rows above row {first + 1}. If they are data, give --header-row."
+            text = f"Left out the rows above row {row}. If they are data, give --header-row."
             return [Notice(text, ROWS_LEFT_OUT)]
-        return [Notice(f"Skipped the text above row {first + 1}.")]
+        return [Notice(f"Skipped the text above row {row}.")]
 
     def continues_header(self, r: int) -> bool:
         """Whether the row below a header is its second row, as surveys and merged cells have."""
@@ -174,29 +181,29 @@ class _Sketch:
         is_new = not is_marked and not self._recurs(r)
         return bool(unnamed) and unnamed <= self.words[r] and has_gaps and is_new
 
-    def holds_units(self, r: int) -> bool:
-        """Units stand above numbers. A row that is labelled as data is, needs unmistakable ones."""
+    def holds_labels(self, r: int, follows_labels: bool) -> bool:
+        """Whether a row has words, such as units, above the numbers, and nothing that data has."""
         if r >= self.wide[-1] or self.values[r] & self.measured:
             return False
-        row = self.rows[r]
-        cells = [row[n] for n in self.words[r] & self.measured]
-        labels = [row[n] for n in self.words[r] - self.measured if row[n][0] not in "(["]
-        sure = [cell for cell in cells if _SURE_UNIT.fullmatch(cell)]
-        others = [cell for cell in cells if cell not in sure and not _LETTER_UNIT.fullmatch(cell)]
-        if labels or self.values[r]:
-            return bool(sure) and not others
-        if sure:
-            return True
-        # Words such as "seconds" and "metres", which no later row has in place of a number.
-        later = {cell for below in self.rows[r + 1 :] for cell in below}
-        if (
-            self.words[r] & self.measured <= {0}
-            or later.intersection(cells)
-            or any(map(is_withheld, others))
-        ):
+        row, below = self.rows[r], [self.rows[n] for n in self.wide if n > r]
+        data = [other for other in below if any(map(is_value, other))]
+        columns = {n: {other[n] for other in data if n < len(other)} for n in self.words[r]}
+        if any(row[n] in columns[n] for n in columns):
             return False
-        is_unlabelled = bool(self.usual - self.measured)
-        return is_unlabelled or len(set(cells)) > 1 or all(cell[0] == "[" for cell in cells)
+        words = [row[n] for n in self.words[r] & self.measured]
+        names = [n for n in self.words[r] - self.measured if row[n][0] not in "(["]
+        is_named = bool(names or self.values[r])
+        if any(is_withheld(w) and (is_named or not _ONE_LETTER.fullmatch(w)) for w in words):
+            words = [] if is_named else [word for word in words if not is_withheld(word)]
+        if any(_SYMBOL.search(word) and not is_value(word) for word in words):
+            return True
+        if not words or self.words[r] & self.measured == {0}:
+            return False
+        if is_named:  # "code" above "OH" and "WA" is no state, but "NY" may be one.
+            is_unlike = any(_look(row[n]) not in map(_look, columns[n]) for n in names)
+            return is_unlike and len(set(words)) > 1 and len(words) == len(self.measured)
+        lacks_key = not self.usual <= self.values[r] | self.words[r]
+        return follows_labels or lacks_key or len(set(words)) > 1
 
     def _header_of_words(self) -> int:
         """The first row that names every column, unless it is like the data below it."""

@@ -55,7 +55,7 @@ def joined(tables: Sequence[Table], name: str) -> Table:
     for table in tables:
         sources = table.sources if isinstance(table, Joined) else (table.source,)
         own = np.array([places.setdefault(source, len(places)) for source in sources])
-        numbers = np.arange(len(table)) if table.rows is None else table.rows.astype(np.int64)
+        numbers = table.row_numbers.astype(np.int64)
         rows.append(own[numbers // _PER_SOURCE] * _PER_SOURCE + numbers % _PER_SOURCE)
     first = tables[0]
     return Joined(
@@ -78,7 +78,7 @@ def appended(tables: Sequence[Table]) -> Table:
     first, *others = [table for table in tables if len(table)] or tables[:1]
     if not others:
         return replace(first, notes=notes)
-    rows = np.concatenate([table.rows for table in tables if table.rows is not None])
+    rows = np.concatenate([table.row_numbers for table in (first, *others)])
     frame = stacked([table.frame for table in (first, *others)])
     return replace(first, frame=frame, rows=rows, notes=notes)
 

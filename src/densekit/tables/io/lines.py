@@ -1,45 +1,23 @@
-"""A text file's bytes: unpacked, decoded, cut into chunks, and held to the limit on a line."""
+"""A text file's bytes: decoded, cut into chunks, and held to the limit on a line."""
 
 import codecs
-import gzip
-import io
 import mmap
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
 
 from densekit.messages import quoted
 from densekit.spec.limits import MAX_LINE_BYTES
+from densekit.tables.io.unpacking import Content, blocks_of, opened
 from densekit.tables.table import MOJIBAKE, Table
 
-Content = Path | bytes
-
-BLOCK_BYTES = 2**22
 _LINES_SEARCHED = 10_000
 # Among many numbers, a few accents are too little for a guess between one-byte encodings.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _WIDE_ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _WINDOWS = "Windows-1252"
 _REMEDY = "Save it as CSV in UTF-8, or name its encoding with --encoding (encoding= in Python)."
-
-
-def opened(content: Content) -> BinaryIO:
-    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
-
-
-def is_gzipped(content: Content) -> bool:
-    with opened(content) as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def blocks_of(content: Content, size: int) -> Iterator[bytes]:
-    """Yield the bytes `size` at a time, unpacked if they are gzipped."""
-    with opened(content) as file:
-        stream = gzip.GzipFile(fileobj=file) if is_gzipped(content) else file
-        yield from iter(lambda: stream.read(size), b"")
 
 
 def check_lines(content: Content, origin: Table) -> None:

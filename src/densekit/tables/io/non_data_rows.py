@@ -7,6 +7,8 @@ pass over all of it. So the result is the same wherever the file is cut into chu
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -14,50 +16,77 @@ import polars as pl
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
 from densekit.tables.io.joining import appended
-from densekit.tables.io.layout import COLUMNS_JUDGED, DOUBTFUL_ROWS, ROWS_LEFT_OUT, Layout
-from densekit.tables.io.remarks import END_ROWS, find_comments, find_footer, find_repeated_headers
-from densekit.tables.io.totals import Totals, columns_to_sum, find_totals, has_total_label
+from densekit.tables.io.layout import (
+    COLUMNS_JUDGED,
+    DOUBTFUL_ROWS,
+    END_ROWS,
+    ROWS_LEFT_OUT,
+    Layout,
+    ReadOptions,
+)
+from densekit.tables.io.remarks import find_comments, find_footer, find_repeated_headers
+from densekit.tables.io.totals import ROWS_SEARCHED, Amounts, Totals
 from densekit.tables.parse.text import strip
 from densekit.tables.table import DAMAGED_TEXT, LOOKS_DAMAGED, Table, damaged_word
 
 # Searching all the text of a large file would take as long as reading it.
-ROWS_SEARCHED = 100_000
+_ROWS_PROOFREAD = 100_000
+_CELLS_HELD = 1_000_000  # Of the top of a file, while it is searched for totals.
 
 # Starts a pass over the file: its chunks of rows below the header, and its layout.
 Reader = Callable[[], tuple[Iterable[Table], Layout]]
 
 
-def data_rows(read: Reader) -> Iterator[Table]:
+class _Extra(StrEnum):
+    """The kinds of row that are not data."""
+
+    NOTE = "a note"
+    HEADER = "a repeated header"
+    TOTAL = "totals"
+
+
+def data_rows(read: Reader, options: ReadOptions) -> Iterator[Table]:
     """Yield at least one chunk. The last carries the notices of what was left out."""
     tables, layout = read()
-    sheet, tally = _Sheet(read, layout), _Tally(layout.start)
-    totals: Totals | None = None
-    for table, is_end in sheet.without_remarks(tables, tally):
-        if totals is None:
-            top = table.frame.head(max(ROWS_SEARCHED - tally.n_kept, 0))
-            is_labelled = has_total_label(top)
-            summed = None
-            if is_labelled:
-                summed = sheet.summed
-            elif is_end:
-                summed = columns_to_sum(table.frame, sheet.summed)
-            if summed is not None:
-                is_whole = is_end and not tally.n_kept
-                again = [(table, True)] if is_whole else sheet.without_remarks(read()[0], _Tally(0))
-                totals = find_totals((chunk for chunk, _ in again), summed, is_labelled)
-        if totals is not None:
-            table = tally.leave_out(table, np.isin(_numbers(table), totals.sure), "totals")
+    sheet, tally = _Sheet(read, layout, options), _Tally(layout.start)
+    top, chunks = _with_top(sheet.without_remarks(tables, tally))
+    amounts = Amounts.of(layout, sheet.positions if top.frame.width > 1 else {})
+
+    def add_up(anywhere: bool) -> Totals:
+        again = sheet.without_remarks(read()[0], _Tally(0))
+        return amounts.find_totals((chunk for chunk, _ in again), anywhere)
+
+    totals = None
+    if not amounts.marks or len(top) <= _n_searched(top):
+        totals = amounts.find_totals([top], True) if amounts.marks else Totals([], [])
+    elif amounts.start_with_totals(top.frame):
+        totals = add_up(anywhere=True)
+    del top  # It keeps the whole first chunk in memory.
+    for table, is_end in chunks:
+        if totals is None and is_end and amounts.end_with_totals(table.frame):
+            totals = add_up(anywhere=False)
+        if totals and totals.sure:
+            table = tally.leave_out(table, np.isin(table.row_numbers, totals.sure), _Extra.TOTAL)
         tally.keep(table)
         if is_end:
-            doubts = totals.doubts if totals else []
-            notes = (*layout.notes, *sheet.notes, *table.notes, *tally.notices(doubts))
-            table = replace(table, notes=notes)
+            said = tally.notices(totals.doubts if totals else [], options.skip_rows)
+            table = replace(table, notes=(*layout.notes, *sheet.notes, *table.notes, *said))
         yield table
 
 
-def _numbers(table: Table) -> Array:
-    assert table.rows is not None
-    return table.rows
+def _n_searched(table: Table) -> int:
+    return max(min(ROWS_SEARCHED, _CELLS_HELD // table.frame.width), END_ROWS)
+
+
+def _with_top(chunks: Iterator[tuple[Table, bool]]) -> tuple[Table, Iterator[tuple[Table, bool]]]:
+    """The rows that are searched for totals and one more, and all the chunks."""
+    held = [next(chunks)]
+    n_rows = _n_searched(held[0][0]) + 1
+    while not held[-1][1] and sum(len(table) for table, _ in held) < n_rows:
+        held.append(next(chunks))
+    top = appended([table for table, _ in held])
+    top = replace(top, frame=top.frame.head(n_rows), rows=top.row_numbers[:n_rows])
+    return top, chain(iter(held), chunks)
 
 
 @dataclass
@@ -67,26 +96,27 @@ class _Tally:
     start: int  # The number of the row above the data.
     n_kept: int = 0
     last_kept: int = 0
-    left_out: dict[str, list[Array]] = field(default_factory=dict)
+    left_out: dict[_Extra, list[Array]] = field(default_factory=dict)
     doubtful_notes: list[int] = field(default_factory=list)
     damage: str = ""  # The first word that looks damaged.
 
-    def leave_out(self, table: Table, rows: Array, what: str) -> Table:
+    def leave_out(self, table: Table, rows: Array, what: _Extra) -> Table:
         """`rows` are positions or a mask."""
-        if not len(numbers := _numbers(table)[rows]):
+        if not len(numbers := table.row_numbers[rows]):
             return table
         self.left_out.setdefault(what, []).append(numbers)
         return _without_rows(table, rows)
 
     def keep(self, table: Table) -> None:
-        if not self.damage and self.n_kept < ROWS_SEARCHED:
-            self.damage = _first_damage(table.frame.head(ROWS_SEARCHED - self.n_kept))
+        if not self.damage and self.n_kept < _ROWS_PROOFREAD:
+            self.damage = _first_damage(table.frame.head(_ROWS_PROOFREAD - self.n_kept))
         if len(table):
             self.n_kept, self.last_kept = self.n_kept + len(table), table.row_number(len(table) - 1)
 
-    def notices(self, doubtful_totals: list[int]) -> Iterator[Notice]:
+    def notices(self, doubtful_totals: list[int], skipped: Iterable[int]) -> Iterator[Notice]:
         # Blank rows among the data are counted too, as they shift the rows of the output.
         n_blank = self.last_kept - self.start - self.n_kept
+        n_blank -= sum(self.start < row < self.last_kept for row in skipped)
         for what, parts in sorted(self.left_out.items()):
             numbers = np.sort(np.concatenate(parts))
             n_blank -= int(np.count_nonzero(numbers < self.last_kept))
@@ -95,8 +125,8 @@ class _Tally:
             yield Notice(f"Left out {counted(n_blank, 'blank row')}.", ROWS_LEFT_OUT)
         for what, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
             if rows:
-                text = f"Kept {_named(rows)}, which may be {what}. If so, delete it from the file."
-                yield Notice(text, DOUBTFUL_ROWS)
+                remedy = "If so, name it in --skip-rows (skip_rows= in read_table)."
+                yield Notice(f"Kept {_named(rows)}, which may be {what}. {remedy}", DOUBTFUL_ROWS)
         if self.damage:
             yield Notice(f"The text {quoted(self.damage)} {LOOKS_DAMAGED}", "damaged text")
 
@@ -132,18 +162,9 @@ class _Sheet:
 
     read: Reader
     layout: Layout
+    options: ReadOptions
     positions: dict[str, int] = field(default_factory=dict)
     notes: list[Notice] = field(default_factory=list)
-
-    @property
-    def summed(self) -> list[str]:
-        """The columns that may hold amounts."""
-        return [
-            name
-            for name, number in list(self.positions.items())[:COLUMNS_JUDGED]
-            if not (cells := self.layout.column(number))
-            or 2 * sum(any(map(str.isdigit, cell)) for cell in cells) >= len(cells)
-        ]
 
     def without_remarks(
         self, tables: Iterable[Table], tally: _Tally
@@ -155,8 +176,8 @@ class _Sheet:
                 table = _with_blank_rows(table, above)
                 above += len(table)
             elif is_end:
-                notes, tally.doubtful_notes = find_footer(table)
-                table = tally.leave_out(table, notes, "a note")
+                notes, tally.doubtful_notes = find_footer(table, self.options)
+                table = tally.leave_out(table, notes, _Extra.NOTE)
             yield table, is_end
 
     def _without_lines(self, table: Table, tally: _Tally) -> Table:
@@ -166,10 +187,12 @@ class _Sheet:
             table = replace(table, frame=pl.DataFrame([table.frame[n] for n in self.positions]))
         if table.frame.width == 1:
             return _without_rows(table, table.frame.to_series().is_null().to_numpy())
+        if self.options.skip_rows:
+            table = _without_rows(table, np.isin(table.row_numbers, list(self.options.skip_rows)))
         table = _without_rows(table, _blank_rows(table.frame))
         headers = find_repeated_headers(table.frame, self.layout, self.positions)
-        table = tally.leave_out(table, headers, "a repeated header")
-        return tally.leave_out(table, find_comments(table.frame, self.layout), "a note")
+        table = tally.leave_out(table, headers, _Extra.HEADER)
+        return tally.leave_out(table, find_comments(table.frame, self.layout), _Extra.NOTE)
 
     def _find_columns(self, first: Table) -> dict[str, int]:
         """All but the margins: columns with no heading and nothing, or next to nothing, below."""
@@ -210,7 +233,7 @@ def _with_long_end(tables: Iterable[Table]) -> Iterator[tuple[Table, bool]]:
 
 def _with_blank_rows(table: Table, above: int) -> Table:
     """In a single column a blank line is a missing value, and its row must get a prediction."""
-    numbers = _numbers(table)
+    numbers = table.row_numbers
     if not len(numbers) or numbers[-1] - above == len(numbers):
         return table
     places = pl.repeat(None, int(numbers[-1]) - above, dtype=pl.Int64, eager=True)

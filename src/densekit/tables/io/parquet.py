@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import polars as pl
 
-from densekit.tables.io.lines import Content
+from densekit.tables.io.unpacking import Content
 from densekit.tables.parse.zones import zone_of_offset
 from densekit.tables.table import Table, check_width
 
@@ -35,6 +35,16 @@ def parquet_frames(content: Content, origin: Table, size: int | None) -> Iterato
         if frame is None:
             return
         yield frame
+
+
+def is_plain_scan(frame: pl.LazyFrame) -> bool:
+    """Whether a slice of the frame is taken by a Parquet scan itself, as its plan shows.
+
+    Then slices are quick, and better than polars' batches, which hold several row groups at once.
+    """
+    plan = frame.slice(1, 1).explain()
+    is_direct = plan.count("Parquet SCAN") == plan.count("SLICE") == plan.count("SLICE:") == 1
+    return is_direct and "SELECTION" not in plan
 
 
 def slices(scan: pl.LazyFrame, size: int | None) -> Iterator[pl.DataFrame]:

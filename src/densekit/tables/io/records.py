@@ -11,7 +11,7 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_COLUMNS, MAX_JSON_DEPTH
 from densekit.tables.frames import as_frame
-from densekit.tables.io.lines import BLOCK_BYTES
+from densekit.tables.io.unpacking import BLOCK_BYTES
 from densekit.tables.table import SPARSE_LIMIT, Table, is_too_sparse
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))

@@ -9,16 +9,18 @@ import polars as pl
 from densekit.spec.arrays import Array
 from densekit.tables.io.layout import (
     COLUMNS_JUDGED,
+    END_ROWS,
     Layout,
+    ReadOptions,
     Row,
     is_value,
     is_withheld,
     measured_columns,
+    shape,
 )
 from densekit.tables.parse.text import null_missing, strip, trimmed
-from densekit.tables.table import Table, name_key
+from densekit.tables.table import Table
 
-END_ROWS = 150  # The last rows of a file: its notes, and the data that they are compared with.
 _MOST_NOTES = 50
 _NOTE = re.compile(
     r"(?i)//|```|[*†©]|[-=_]{4}|\(?\d+ (rows?|records?)\b|(sources?|notes?|quelle) ?:"
@@ -45,43 +47,34 @@ def find_repeated_headers(frame: pl.DataFrame, layout: Layout, positions: dict[s
 
     `positions` gives each column's place in the layout.
     """
-    named = {
-        name: number
-        for name, number in positions.items()
-        if number < COLUMNS_JUDGED and any(layout.headings[number : number + 1])
+    headings = {
+        name: heading
+        for name, number in list(positions.items())[:COLUMNS_JUDGED]
+        if (heading := "".join(layout.headings[number : number + 1]))
+        # A survey's ticked box holds its own heading, so such a column shows nothing.
+        and set(cells := layout.column(number)) != {heading}
+        and 4 * cells.count(heading) <= len(layout.sample) + 4
     }
-    measured = [name for name, number in named.items() if number in layout.measured]
-    if not measured:
-        return _headers_among_words(frame, layout, named)
-    if any(
-        frame[name].dtype != pl.String and not is_value(layout.headings[named[name]])
-        for name in measured
-    ):
-        return np.arange(0)  # A heading could not have been parsed as a number.
-    rows = None
+    measured = [name for name in headings if positions[name] in layout.measured]
+    rows = pl.int_range(len(frame), eager=True)
+    # Columns that arrived parsed are the quickest to rule out every row.
     for name in sorted(measured, key=lambda name: frame[name].dtype == pl.String):
-        cells = frame[name] if rows is None else frame[name].gather(rows)
-        fits = _may_be_heading(cells, layout.headings[named[name]])
-        rows = fits.arg_true() if rows is None else rows.filter(fits)
-        if not len(rows):
+        cells = frame[name] if len(rows) == len(frame) else frame[name].gather(rows)
+        if not len(rows := rows.filter(_may_be_heading(cells, headings[name]))):
             return np.arange(0)
-    assert rows is not None
-    same, alike = np.zeros((2, len(rows)), dtype=int)
-    for name, number in named.items():
-        cells, heading = frame[name].gather(rows), layout.headings[number]
-        # One heading in place of a number says as much as two among words.
-        same += _equals(cells, heading) * (1 + (name in measured and not is_value(heading)))
-        alike += _resembles(cells, heading) * (1 + (name in measured))
-    return rows.to_numpy()[(same > 0) & (np.maximum(same, alike) >= max(2, len(named) / 3))]
+    same = sum(
+        (_equals(frame[n].gather(rows), h) for n, h in headings.items()), np.zeros(len(rows))
+    )
+    has_words = not all(is_value(headings[name]) for name in measured)
+    return rows.to_numpy()[same >= (1 if has_words else max(2, (len(headings) + 1) / 2))]
 
 
-def _may_be_heading(cells: pl.Series, heading: str) -> pl.Series:
-    if cells.dtype != pl.String:
-        return pl.Series(_equals(cells, heading))
+def _may_be_heading(cells: pl.Series, heading: str) -> Array:
+    if is_value(heading) or cells.dtype != pl.String:
+        return _equals(cells, heading)
     words = ~cells.str.contains(_LIKE_VALUE).fill_null(True)
     rows = words.arg_true()
-    words = words.scatter(rows, null_missing(strip(cells.gather(rows))).is_not_null())
-    return words | pl.Series(_equals(cells, heading)) if is_value(heading) else words
+    return words.scatter(rows, null_missing(strip(cells.gather(rows))).is_not_null()).to_numpy()
 
 
 def _equals(cells: pl.Series, heading: str) -> Array:
@@ -94,35 +87,14 @@ def _equals(cells: pl.Series, heading: str) -> Array:
     return same.fill_null(False).to_numpy()
 
 
-def _resembles(cells: pl.Series, heading: str) -> Array:
-    """As "Unit Price (EUR)" does "unit_price"."""
-    key = name_key(heading)
-    if cells.dtype != pl.String or len(key) < 3:
-        return _equals(cells, heading)
-    keys = cells.str.to_lowercase().str.replace_all(r"[\s_.-]+", "")
-    return keys.str.contains(key, literal=True).fill_null(False).to_numpy()
-
-
-def _headers_among_words(frame: pl.DataFrame, layout: Layout, named: dict[str, int]) -> Array:
-    """A survey's ticked box holds its own heading, so such columns show nothing."""
-    telling = {
-        name: layout.headings[number]
-        for name, number in named.items()
-        if len(set(layout.column(number)) - {layout.headings[number]}) > 0
-        and 4 * layout.column(number).count(layout.headings[number]) <= len(layout.sample) + 2
-    }
-    same = sum((_equals(frame[n], heading) for n, heading in telling.items()), np.zeros(len(frame)))
-    return np.flatnonzero(same >= max(2, (len(telling) + 1) / 2))
-
-
-def find_footer(table: Table) -> tuple[Array, list[int]]:
+def find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
     """The positions of the notes that end a table, and the numbers of rows that may be notes."""
     frame = table.frame
     if len(table) < 2 or not _is_sparse(cells_of(frame, -1)):
         return np.arange(0), []
     first = max(len(table) - END_ROWS, 0)
-    rows = [cells_of(frame, row) for row in range(first, len(table))]
-    numbers = [table.row_number(row) for row in range(first, len(table))]
+    rows = [options.with_gaps_marked(cells_of(frame, row)) for row in range(first, len(table))]
+    numbers = table.row_numbers[first:].tolist()
     start = len(rows)
     while start > max(len(rows) - _MOST_NOTES, 1) and _is_text_alone(rows[start - 1]):
         start -= 1
@@ -143,11 +115,6 @@ def _is_sparse(row: Row) -> bool:
 def _is_text_alone(row: Row) -> bool:
     values = [cell for cell in row if is_value(cell) and not _NOTE.match(cell)]
     return _is_sparse(row) and not values
-
-
-def _shape(cell: str) -> str:
-    """The same for "P7" and "Q30", and for "3 May 2024" and "14 June 2023"."""
-    return re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", cell))
 
 
 class _Data:
@@ -173,7 +140,7 @@ class _Data:
             if cell and n in self.measured and is_withheld(cell):
                 return True
             above = [other[n] for other in self.rows] if cell else []
-            if cell in above or ("9" in _shape(cell) and _shape(cell) in map(_shape, above)):
+            if cell in above or ("9" in shape(cell) and shape(cell) in map(shape, above)):
                 return True
         return False
 

@@ -22,11 +22,15 @@ from densekit.tables.io.delimited import AsText
 from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, read_chunks, title_of
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.memory import Budget
-from densekit.tables.io.parquet import rows_per_chunk, slices
+from densekit.tables.io.parquet import is_plain_scan, rows_per_chunk, slices
+from densekit.tables.io.unpacking import (
+    PARQUET_SUFFIXES,
+    TABLE_SUFFIXES,
+    has_table_suffix,
+    is_hidden,
+)
 from densekit.tables.table import Table, name_key
 
-_PARQUET = (".parquet", ".parq", ".pq")
-_SUFFIXES = (".csv", ".tsv", *_PARQUET, ".jsonl", ".ndjson", ".xlsx")
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 
 T = TypeVar("T")
@@ -106,7 +110,7 @@ class Files(Source):
     def _read_several(self, as_text: AsText, size: int) -> Iterator[Table]:
         for path in self.paths:
             # An export can have empty parts of text, but a Parquet file always holds something.
-            if path.is_file() and not path.stat().st_size and path.suffix not in _PARQUET:
+            if path.is_file() and not path.stat().st_size and path.suffix not in PARQUET_SUFFIXES:
                 continue
             for chunk in read_chunks(path, self.options, as_text, size):
                 notes = tuple(replace(note, text=f"{path}: {note.text}") for note in chunk.notes)
@@ -121,11 +125,7 @@ class Query(Source):
     def _read(self, size: int) -> Iterator[Table]:
         require_polars()
         start = 0
-        # polars' own batches hold several whole row groups at once. Slices do not, but they are
-        # quick only if the plan shows that a Parquet scan takes them itself.
-        plan = self.frame.slice(1, 1).explain()
-        is_direct = plan.count("Parquet SCAN") == plan.count("SLICE") == plan.count("SLICE:") == 1
-        if is_direct and "SELECTION" not in plan:
+        if is_plain_scan(self.frame):
             batches = slices(self.frame, size)
         else:
             batches = iter(self.frame.collect_batches(chunk_size=rows_per_chunk(self.frame, size)))
@@ -163,23 +163,18 @@ def _find_files(name: str) -> list[Path]:
     elif not path.exists() and re.search(r"[*?[]", name):
         matches = map(Path, glob.glob(str(path), recursive=True))
         found = {file for m in matches for file in (_tables_in(m) if m.is_dir() else [m])}
-        found = {file for file in found if file.name not in ("_SUCCESS", "_metadata")}
+        found = {file for file in found if not re.match(r"~\$|_SUCCESS$|_metadata$", file.name)}
     else:
         return [path]
     if not found:
-        raise InputError(f"{name}: found no files of tables ({', '.join(_SUFFIXES)}). Check it.")
+        suffixes = ", ".join(TABLE_SUFFIXES)
+        raise InputError(f"{name}: found no files of tables ({suffixes}). Check it.")
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
 def _tables_in(folder: Path) -> set[Path]:
-    """Names that start with "_" or "." are the bookkeeping of Spark and its like."""
-    return {
-        file
-        for file in folder.rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-        and not any(part.startswith(("_", ".", "~$")) for part in file.relative_to(folder).parts)
-        and not file.is_dir()
-    }
+    files = (file for file in folder.rglob("*") if has_table_suffix(file.name))
+    return {file for file in files if not is_hidden(file.relative_to(folder)) and not file.is_dir()}
 
 
 def _without_strays(chunks: Iterator[Table]) -> Iterator[Table]:

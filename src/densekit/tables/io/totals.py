@@ -1,307 +1,235 @@
-"""Totals in a sheet: rows with a label, and with sums or means that chance cannot explain.
+"""Totals in a sheet: rows with a label, in any language, whose numbers add up other rows.
 
-Evidence is the logarithm of a rough p-value: the chance that a row of data would come as close to
-the sum of the rows above it. Rows with too little evidence stay, and are reported.
+The evidence for a total is a count of the digits in which it agrees with the sums. Small whole
+numbers have few digits, so rows that add up by chance stay.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from densekit.spec.arrays import Array
-from densekit.tables.io.layout import COLUMNS_JUDGED
-from densekit.tables.parse.numbers import number_candidates
-from densekit.tables.parse.text import strip
+from densekit.tables.io.layout import COLUMNS_JUDGED, END_ROWS, Layout
+from densekit.tables.parse.numbers import number_candidates, parse_number
+from densekit.tables.parse.text import as_text, null_missing, strip
 from densekit.tables.table import Table
 
-_WORDS = (
-    "(?:sub-?)?totals?|totale[sn]?|totaal|sums?|somme|suma|(?:gesamt|zwischen)?summe|(?:ins)?gesamt"
-)
-_OTHER_SCRIPTS = "合計|合计|小計|小计|総計|总计|итого|всего"
-_TOTAL = rf"(?i)\b(?:{_WORDS})\b|{_OTHER_SCRIPTS}"
-_PLAIN_TOTAL = rf"(?i)^\W*(?:grand |overall |sous-)?(?:{_WORDS}|{_OTHER_SCRIPTS})\W*$"
-_MEAN = r"(?i)^\W*(?:overall |grand )?(?:averages?|avg|mean|mittelwert|durchschnitt|moyenne)\W*$"
-_STATISTIC = r"(?i)^\W*(?:median|min|max|minimum|maximum|count|sd|std\.? ?(?:dev\.?)?)\W*$"
-
-_LAST_ROWS = 10  # Means and other statistics are looked for only here.
-_RECENT_ROWS = 100
-_LONGEST_LABEL = 60
-_MOST_NUMBERS = 1_000_000  # Of labelled rows. So many are a category, and only the last are judged.
-# The highest chances accepted: at the end under "Total", there under "Total knee replacement",
-# anywhere else, and to warn of a last row with no label.
-_PLAIN_LEVEL, _WORDED_LEVEL, _INNER_LEVEL, _UNLABELLED_LEVEL = np.log([0.04, 0.01, 0.002, 0.001])
-_MEAN_AS_TOTAL = 10  # A mean is so many times weaker evidence if its label says "Total".
-_MISMATCH = np.log(10)  # What each number that is no sum takes from the evidence.
+ROWS_SEARCHED = 10_000  # A longer file is added up only if its top or its end hints at totals.
+_MOST_NUMBERS = 2_000_000  # With more, only the first and the last rows can be totals.
+_LAST_ROWS = 5  # The most rows of totals and other statistics that may end a table.
+_MOST_TRIES = 10  # Of rows that may close a group, and of groups that show too few digits.
+_ROUNDING = 0.01  # The largest share by which rounded figures may fail to add up.
+# The digits that must agree: for a warning, for a total at an end of the table, and for any other.
+_FEW_DIGITS, _SOME_DIGITS, _MANY_DIGITS = 1.0, 2.0, 3.5
+_MEAN_COST = 1.5  # A mean needs so many digits more, since ordinary rows lie around it.
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     sure: list[int]  # The numbers of the rows to leave out.
     doubts: list[int]
 
 
-def has_total_label(frame: pl.DataFrame) -> bool:
-    return frame.width > 1 and _labels(frame, _TOTAL).count() > 0
+class _Sums(NamedTuple):
+    """Of each column, over some rows."""
 
+    total: Array
+    n_filled: Array
+    low: Array
+    high: Array
 
-def columns_to_sum(frame: pl.DataFrame, amounts: list[str]) -> list[str] | None:
-    """Return those that could show a total at a table's end, or None if there is no sign of one."""
-    end = frame.tail(_RECENT_ROWS)
-    if end.width < 2 or len(end) < 3:
-        return None
-    if _labels(end.tail(_LAST_ROWS), f"{_TOTAL}|{_MEAN}|{_STATISTIC}").count():
-        return amounts
-    # A last row of sums with no label stands out. So does an outlier, which must cost little.
-    sizes = np.abs(np.nan_to_num(_numbers(end, amounts)))
-    if not (sizes[-1] > 1.5 * sizes[:-1].max(axis=0)).any():
-        return None
-    return [name for name, last in zip(amounts, sizes[-1], strict=True) if last.any()]
+    @classmethod
+    def of(cls, values: Array) -> "_Sums":
+        low, high = (f.reduce(values, initial=np.nan) for f in (np.fmin, np.fmax))
+        return cls(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0), low, high)
 
+    def plus(self, values: Array) -> "_Sums":
+        ways = np.add, np.add, np.fmin, np.fmax
+        return _Sums(*(f(a, b) for f, a, b in zip(ways, self, _Sums.of(values), strict=True)))
 
-def find_totals(chunks: Iterable[Table], summed: list[str], anywhere: bool) -> Totals:
-    """`summed` names the columns to add up. The last chunk is not short, unless it is the first.
+    @property
+    def largest(self) -> Array:
+        return np.asarray(np.fmax(-self.low, self.high))
 
-    Unless totals may be left out `anywhere`, those above the end of the table are only reported.
-    """
-    rows = _Candidates.of(chunks, summed)
-    sure = rows.grand_totals()
-    subtotals, weak = rows.subtotals(sure)
-    sure |= subtotals & (anywhere | rows.at_end)
-    weak |= subtotals
-    has_numbers = ~np.isnan(rows.values).all(axis=(1, 2))
-    doubts = ~sure & has_numbers & (weak | rows.odd_at_the_end(sure))
-    return Totals(rows.numbers[sure].tolist(), rows.numbers[doubts].tolist())
+    @np.errstate(all="ignore")
+    def digits(self, row: Array) -> tuple[float, float]:
+        """The evidence that a row holds these sums, and these means: -inf for none, 0 for a copy.
 
-
-def _texts(frame: pl.DataFrame) -> list[pl.Series]:
-    return [cells for cells in frame[:, :COLUMNS_JUDGED] if cells.dtype == pl.String]
-
-
-def _labels(frame: pl.DataFrame, pattern: str) -> pl.Series:
-    """Each row's first short cell that matches, or null."""
-    labels = pl.Series([], dtype=pl.String).clear(frame.height)
-    for cells in reversed(_texts(frame)):
-        if (matches := cells.str.contains(pattern).fill_null(False)).any():
-            labels = cells.zip_with(matches & (cells.str.len_chars() <= _LONGEST_LABEL), labels)
-    return labels
-
-
-def _numbers(frame: pl.DataFrame, names: list[str]) -> Array:
-    """(rows, columns, 2): each cell read with a decimal point and with a decimal comma, or NaN."""
-    numbers = np.full((frame.height, len(names), 2), np.nan, order="F")  # For sums down the rows.
-    for column, name in enumerate(names):
-        cells = frame[name]
-        if cells.dtype.is_numeric():
-            numbers[:, column] = cells.cast(pl.Float64).to_numpy()[:, None]
-        elif cells.dtype == pl.String and cells.str.contains("[0-9]").any():
-            for mark, values in enumerate(number_candidates(strip(cells)).by_convention.values()):
-                numbers[:, column, mark] = values.to_numpy()
-    return np.where(np.abs(numbers) < 1e100, numbers, np.nan)
-
-
-def _terms(numbers: Array) -> Array:
-    """(rows, 3, columns, 2): what a row adds to a sum, to its count and to its non-zero count."""
-    amounts = np.nan_to_num(numbers)
-    return np.stack([amounts, ~np.isnan(numbers), amounts != 0], axis=1)
-
-
-def _last_digit(numbers: Array) -> Array:
-    """The worth of each number's last decimal place: 1 for 120, and 0.01 for 1.25."""
-    worth = 1e-7 * np.maximum(np.abs(numbers), 1e-30)
-    for places in range(6, -1, -1):
-        worth[np.abs(np.round(numbers, places) - numbers) <= 1e-12 * np.abs(numbers)] = (
-            10.0**-places
+        A sum far beyond every row counts for more, and a number that is neither costs a digit.
+        """
+        size, step, miss = np.abs(row), _last_digit(row), np.abs(row - self.total)
+        allowed = np.maximum(step / 2, np.minimum(step * np.sqrt(self.n_filled), _ROUNDING * size))
+        is_sum = (miss <= allowed + 1e-9 * size) & (size > 0)
+        is_mean = np.abs(row - self.total / self.n_filled) <= 0.501 * step
+        n_others = np.count_nonzero(np.isfinite(row) & ~is_sum & ~is_mean & (row != self.total))
+        # Two round numbers, such as 100 and 200, often add up to a third.
+        grain = np.where(self.n_filled > 2, step, _last_digit(row, -6))
+        of_sums = np.log10(size / np.maximum(grain, 2 * miss) * (size / self.largest) ** 2)
+        of_sums[np.abs(self.total) == self.largest] = 0
+        is_finer = step < np.minimum(_last_digit(self.low), _last_digit(self.high))
+        of_means = (np.log10((self.high - self.low) / step) + is_finer)[is_mean]
+        return (
+            np.fmax(of_sums[is_sum], 0).sum() - n_others if is_sum.any() else -np.inf,
+            np.fmax(of_means, 0).sum() if is_mean.any() and not n_others else -np.inf,
         )
-    return worth
 
 
 @dataclass(frozen=True)
-class _Candidates:
-    """The labelled rows and the last row, with running sums of the unlabelled rows."""
+class Amounts:
+    """The columns of a file that may be added up, each with its decimal mark."""
 
-    numbers: Array  # Each one's number in the file.
-    places: Array  # Its position among the rows that are not blank.
-    labels: pl.Series  # Empty for a last row without one.
-    values: Array  # As `_numbers` gives them.
-    above: Array  # The sums of the `_terms` of the unlabelled rows above each.
-    whole: Array  # Those of all the unlabelled rows.
-    low: Array
-    high: Array
-    has_gaps: Array  # Whether it ends the table, and is blank where the rows above never are.
-    n_rows: int
+    marks: dict[str, str]
 
     @classmethod
-    def of(cls, chunks: Iterable[Table], summed: list[str]) -> "_Candidates":
-        parts: list[tuple[Array, ...]] = []
-        whole = np.zeros((3, len(summed), 2))
-        low, high = np.full((2, len(summed), 2), np.nan)
-        n_rows, n_numbers, tables = 0, 0, iter(chunks)
-        following = next(tables, None)
-        while (table := following) is not None:
-            following = next(tables, None)
-            labels = _labels(table.frame, _TOTAL)
-            if following is None:
-                labels = _with_last_labels(labels, table.frame)
-            own, labelled = labels.is_not_null().to_numpy(), labels.drop_nulls()
-            rows = np.flatnonzero(own)
-            above = np.zeros((len(rows), *whole.shape))
-            values = np.zeros((len(rows), *low.shape))
-            for n, name in enumerate(summed):  # A column at a time, to spare memory.
-                numbers = _numbers(table.frame, [name])[:, 0]
-                values[:, n], numbers[own] = numbers[own], np.nan
-                running = whole[:, n] + _terms(numbers).cumsum(axis=0)
-                above[:, :, n], whole[:, n] = running[rows], running[-1]
-                low[n] = np.fmin(low[n], np.fmin.reduce(numbers))
-                high[n] = np.fmax(high[n], np.fmax.reduce(numbers))
-            gaps = _gaps(table.frame, own)[rows] if following is None else np.zeros(len(rows), bool)
-            numbered = table.take(rows).rows
-            assert numbered is not None
-            parts.append((numbered, rows + n_rows, labelled.to_numpy(), values, above, gaps))
-            n_rows += len(table)
-            if (n_numbers := n_numbers + values.size) > _MOST_NUMBERS:
-                # The last few are kept, and the rest are counted as data.
-                *columns, kept, sums, gaps = map(np.concatenate, zip(*parts, strict=True))
-                whole += _terms(kept[:-_LAST_ROWS]).sum(axis=0)
-                parts = [tuple(x[-_LAST_ROWS:] for x in (*columns, kept, sums * np.nan, gaps))]
-        numbered, places, texts, values, above, gaps = map(np.concatenate, zip(*parts, strict=True))
-        # A total may be written with another decimal mark than its column.
-        values = np.where(np.isnan(values), values[:, :, ::-1], values)
-        labels = strip(pl.Series(texts.tolist(), dtype=pl.String)).fill_null("")
-        return cls(numbered, places, labels, values, above, whole, low, high, gaps, n_rows)
-
-    def matching(self, pattern: str) -> Array:
-        return np.asarray(self.labels.str.contains(pattern))
-
-    @property
-    def at_end(self) -> Array:
-        """Whether only labelled rows follow."""
-        n_below = np.arange(len(self.places))[::-1]
-        ends = (self.places + n_below == self.n_rows - 1) & (n_below < _LAST_ROWS)
-        return np.asarray(ends & (self.labels != "").to_numpy()[-1:].all())
-
-    @property
-    def levels(self) -> Array:
-        """The evidence that each row needs, given its label and place."""
-        levels = np.where(self.matching(f"{_PLAIN_TOTAL}|{_MEAN}"), _PLAIN_LEVEL, _WORDED_LEVEL)
-        return np.asarray(np.where(self.at_end, levels, _INNER_LEVEL))
-
-    def grand_totals(self) -> Array:
-        """The first and last rows that sum or average all the others."""
-        is_total, at_end = self.matching(_TOTAL), self.at_end
-        is_first = self.places == 0
-        chosen = np.flatnonzero((is_total & (at_end | is_first)) | (self.matching(_MEAN) & at_end))
-        # The other labelled rows are subtotals, or else data.
-        others = (self.labels == "").to_numpy()
-        found = np.zeros(len(self.places), dtype=bool)
-        for row in chosen:
-            rest = ~at_end & ~is_first
-            mean_odds = np.inf if not at_end[row] else _MEAN_AS_TOTAL if is_total[row] else 1
-            before = np.arange(len(found)) < row
-            evidence = min(
-                self._evidence(self.values[[row]], sums[None], mean_odds)[0]
-                for data in (others, rest, before | others)
-                for sums in [self.whole + _terms(self.values[data]).sum(axis=0)]
+    def of(cls, layout: Layout, positions: dict[str, int]) -> "Amounts":
+        marks = {}
+        for name, number in list(positions.items())[:COLUMNS_JUDGED]:
+            both = [parse_number(cell)[:2] for cell in layout.column(number)[:20]]
+            # The mark that reads more cells, and then the one that makes 1.200 a thousand.
+            point, comma = (
+                (np.isfinite(sizes).sum(), np.nansum(sizes))
+                for sizes in np.abs(np.reshape(both, (-1, 2))).T
             )
-            # Among many rows with this label, one may add up by chance.
-            n_tries = (self.labels == self.labels[int(row)]).sum()
-            found[row] = evidence + np.log(n_tries) <= self.levels[row]
-        return found
+            if 2 * max(point, comma)[0] >= len(both):
+                marks[name] = "," if comma > point else "."
+        return cls(marks)
 
-    def subtotals(self, taken: Array) -> tuple[Array, Array]:
-        """The rows that sum a group, and those that seem to. Every row of their label must."""
-        rows = np.flatnonzero(self.matching(_TOTAL))
-        sure, weak = np.zeros((2, len(self.places)), dtype=bool)
-        if not len(rows):
-            return sure, weak
-        unlabelled = _terms(self.values[(self.labels == "").to_numpy()]).sum(axis=0)
-        above, places = self.above[rows], self.places[rows]
-        below = (self.whole + unlabelled - above)[::-1]
-        ways = [above, _groups(above, places), _groups(below, -places[::-1])[::-1]]
-        evidence = np.min([self._evidence(self.values[rows], sums) for sums in ways], axis=0)
-        rows, evidence = rows[~taken[rows]], evidence[~taken[rows]]
-        _, kinds = np.unique(self.labels.to_numpy()[rows].astype(str), return_inverse=True)
-        fits = evidence <= 0
-        is_regular = np.bincount(kinds, fits) >= 0.9 * np.bincount(kinds)
-        chosen = fits & is_regular[kinds]
-        if chosen.any():
-            evidence = np.minimum(evidence[chosen] - np.log(chosen.mean()), 0)
-            level = self.levels[rows[chosen]].min()
-            if evidence.sum() + np.log(len(rows) / chosen.sum()) <= level:
-                sure[rows[chosen]] = True
-            weak[rows[is_regular[kinds]]] = evidence.sum() < 0
-        return sure, weak
+    def read(self, frame: pl.DataFrame) -> Array:
+        """(rows, amounts), with NaN for a cell that is no number."""
+        values = np.full((len(frame), len(self.marks)), np.nan, order="F")
+        for column, (name, mark) in enumerate(self.marks.items()):
+            if (cells := frame[name]).dtype == pl.String:
+                found = number_candidates(strip(cells))
+                cells = found.by_convention[mark].fill_null(found.either)
+            if cells.dtype.is_numeric():
+                values[:, column] = cells.cast(pl.Float64).to_numpy()
+        return np.where(np.abs(values) < 1e100, values, np.nan)
 
-    def odd_at_the_end(self, sure: Array) -> Array:
-        """Last rows that look like a summary, though their numbers do not prove it."""
-        largest = np.fmax(np.abs(self.low), np.abs(self.high))
-        is_large = (np.abs(self.values) > 1.5 * largest).any(axis=(1, 2))
-        is_single = self.labels.is_unique().to_numpy()
-        is_plain = self.matching(f"{_PLAIN_TOTAL}|{_MEAN}")
-        in_company = sure[self.at_end].any() or self.at_end.sum() > 1
-        is_odd = is_plain | self.has_gaps | is_large | (in_company & self.matching(_STATISTIC))
-        odd = (self.at_end | (is_plain & (self.places == 0) & is_large)) & is_single & is_odd
-        odd |= self.matching("(?i)sub-?total|grand total")
-        if not self.labels[-1]:
-            sums = self.whole + _terms(self.values[:-1]).sum(axis=0)
-            odd[-1] = self._evidence(self.values[-1:], sums[None])[0] <= _UNLABELLED_LEVEL
-        return np.asarray(odd)
+    def has_label(self, frame: pl.DataFrame) -> Array:
+        """Whether each row has a word. The "kg" of an amount is none."""
+        labelled = np.zeros(len(frame), dtype=bool)
+        for cells in frame[:, :COLUMNS_JUDGED]:
+            if cells.dtype == pl.String and not labelled.all():
+                word = r"^\D*\p{L}\D*$|\p{L}{5}" if cells.name in self.marks else r"\p{L}"
+                if (found := cells.str.contains(word)).any():
+                    labelled |= (found & null_missing(strip(cells)).is_not_null()).to_numpy()
+        return labelled
 
-    def _evidence(self, values: Array, sums: Array, mean_odds: float = np.inf) -> Array:
-        """For each row, the log of the chance of such a match: infinite for none, 0 for a copy.
+    def start_with_totals(self, top: pl.DataFrame) -> bool:
+        """Whether the top of a long file has a subtotal, or a first row that may be a total."""
+        values, labelled = self.read(top), self.has_label(top)
+        if labelled[0] and (np.abs(values[0]) > 1.5 * _Sums.of(values[1:]).largest).any():
+            return True
+        ends = _near(values[0], np.nancumsum(values[1:], axis=0))[:_MOST_TRIES] + 2
+        digits = [_Sums.of(values[1:end]).digits(values[0])[0] for end in ends if labelled[0]]
+        groups = _groups(values, labelled)
+        return sum(d for _, d in groups) >= _MANY_DIGITS or max(digits, default=0) >= _SOME_DIGITS
 
-        A match with the mean counts too, with its chance multiplied by `mean_odds`.
-        """
-        total, n_filled, n_terms = sums.swapaxes(0, 1)
-        size, digit = np.abs(values), _last_digit(values)
-        with np.errstate(all="ignore"):
-            # Figures that were rounded may not add up exactly.
-            miss = np.abs(values - total)
-            allowed = np.maximum(digit / 2, np.minimum(digit * np.sqrt(n_terms), 0.01 * size))
-            # A number far beyond every row's is the less likely to be a row's own.
-            reach = np.fmin(np.fmax(np.abs(self.low), np.abs(self.high)) / size, 1)
-            chance = np.where(n_terms > 1, np.maximum(digit, 2 * miss) / size * reach**2, 1)
-            chance[~(miss <= allowed + 1e-9 * size) | (size == 0)] = np.inf
-            if np.isfinite(mean_odds):
-                is_mean = np.abs(values - total / n_filled) <= 0.501 * digit
-                as_mean = np.minimum(mean_odds * digit / (self.high - self.low), 1)
-                chance = np.fmin(chance, np.where(is_mean & (n_filled > 2), as_mean, np.inf))
-            logs = np.log(np.maximum(chance.min(axis=2, initial=np.inf), 1e-300))
-        matched = np.isfinite(logs)
-        logs = np.where(matched, np.minimum(logs, 0), 0)
-        n_mismatched = np.count_nonzero((size > 0).any(axis=2) & ~matched, axis=1)
-        # Columns often move together, so all but the best count by half.
-        evidence = (logs.sum(axis=1) + logs.min(axis=1, initial=0)) / 2 + _MISMATCH * n_mismatched
-        return np.where(matched.any(axis=1), evidence, np.inf)
+    def end_with_totals(self, frame: pl.DataFrame) -> bool:
+        """Whether the last rows of a long file are unlike those above, in size or in kind."""
+        values = self.read(end := frame.tail(END_ROWS)[:, :COLUMNS_JUDGED])
+        texts = (strip(as_text(cells)) for cells in end)
+        kinds = (cells if cells.n_unique() <= 10 else cells.str.contains(r"\d") for cells in texts)
+        is_large = np.abs(values[-_LAST_ROWS:]) > 10 * _Sums.of(values[:-_LAST_ROWS]).largest
+        return bool(is_large.any()) or any(kind.is_unique()[-1] for kind in kinds)
+
+    def find_totals(self, chunks: Iterable[Table], anywhere: bool) -> Totals:
+        """Go through a whole file. Unless `anywhere`, only its last rows can be totals."""
+        values, labelled, numbers = np.empty((0, len(self.marks))), np.empty(0, bool), np.arange(0)
+        middle = _Sums.of(values)  # Of the rows that are too many to hold.
+        has_all = anywhere
+        for table in chunks:
+            values = np.concatenate([values, self.read(table.frame)])
+            labelled = np.concatenate([labelled, self.has_label(table.frame)])
+            numbers = np.concatenate([numbers, table.row_numbers])
+            if not (has_all := has_all and values.size <= _MOST_NUMBERS):
+                middle, ends = middle.plus(values[1:-_LAST_ROWS]), np.r_[0, -_LAST_ROWS:0]
+                values, labelled, numbers = values[ends], labelled[ends], numbers[ends]
+        sure, doubts = _subtotals(values, labelled) if has_all else ([], [])
+        rows = np.delete(np.arange(len(values)), sure)
+        last, doubtful = _last_totals(values[rows], labelled[rows], middle)
+        sure, doubts, rows = [*sure, *rows[last]], [*doubts, *rows[doubtful]], np.delete(rows, last)
+        if anywhere and not last and len(rows) and labelled[rows[0]]:
+            digits, _ = middle.plus(values[rows[1:]]).digits(values[rows[0]])
+            sure += [rows[0]] * int(digits >= _SOME_DIGITS)
+        return Totals(numbers[sure].tolist(), numbers[sorted({*doubts} - {*sure})].tolist())
 
 
-def _with_last_labels(labels: pl.Series, frame: pl.DataFrame) -> pl.Series:
-    """With those of means and other statistics at the end, and "" for a last row without one."""
-    recent = _labels(frame.tail(_RECENT_ROWS), f"{_MEAN}|{_STATISTIC}")
-    once = recent.zip_with(recent.is_unique(), recent.clear(len(recent)))  # Others are a category.
-    last = labels.tail(_LAST_ROWS).fill_null(once.tail(_LAST_ROWS)).to_list()
-    n_ending = next((n for n, label in enumerate(reversed(last)) if label is None), len(last))
-    ending = last[len(last) - n_ending :] or [""]
-    return labels.head(len(labels) - len(ending)).append(pl.Series(ending))
+def _last_totals(values: Array, labelled: Array, middle: _Sums) -> tuple[list[int], list[int]]:
+    """The positions of the last rows that sum or average all above them, and of those in doubt."""
+    for first in range(max(len(values) - _LAST_ROWS, 2), len(values)):
+        sums = middle.plus(values[:first])
+        digits = {row: sums.digits(values[row]) for row in range(first, len(values))}
+        sure = [row for row in digits if max(digits[row]) > 0]
+        best = max(max(of_sums, of_means - _MEAN_COST) for of_sums, of_means in digits.values())
+        needed = _SOME_DIGITS if len(sure) == len(digits) else _MANY_DIGITS
+        if first in sure and best >= needed and labelled[first:].all():
+            return sure, [row for row in digits if row not in sure]
+        if first == len(values) - 1:
+            sizes = np.abs(values[first]) / np.where(sums.largest > 0, sums.largest, np.nan)
+            is_large = labelled[first] and first > 2 and np.fmin.reduce(sizes, initial=np.nan) > 2
+            return [], [first] * int(best >= _FEW_DIGITS or is_large)
+    return [], []
 
 
-def _gaps(frame: pl.DataFrame, labelled: Array) -> Array:
-    gaps = np.zeros(frame.height, dtype=bool)
-    for cells in frame.tail(_RECENT_ROWS)[:, :COLUMNS_JUDGED]:
-        blank = (strip(cells) if cells.dtype == pl.String else cells).is_null().to_numpy()
-        if not blank[~labelled[-len(blank) :]].any():
-            gaps[-len(blank) :] |= blank
-    return gaps
+def _subtotals(values: Array, labelled: Array) -> tuple[list[int], list[int]]:
+    """The positions of subtotals if they divide the whole table, and else of those in doubt.
+
+    They may stand below their groups or above them, with a grand total at the other end.
+    """
+    doubts: list[int] = []
+    rows = np.arange(len(values))
+    for order in (slice(None), slice(None, None, -1), slice(1, None), slice(-2, None, -1)):
+        found = dict(_groups(values[order], labelled[order]))
+        # Times such as 10, 20, 30 and 60 may add up in every group alike, so they count once.
+        shown = {digits for digits in found.values() if digits >= _FEW_DIGITS}
+        if len(shown) > 1 and sum(shown) >= _MANY_DIGITS:
+            if max(found) >= len(rows[order]) - _LAST_ROWS:
+                return rows[order][list(found)].tolist(), []
+            doubts += [rows[order][row] for row in found if sum(shown) >= 2 * _MANY_DIGITS]
+    return [], doubts
 
 
-def _groups(running: Array, places: Array) -> Array:
-    """The sums since the total before. One that directly follows another is a level higher."""
-    starts = np.zeros(len(places), dtype=int)
-    latest: list[int] = []  # For each level, the last total at that level or above, from 1.
-    level = 0
-    for row, place in enumerate(places.tolist()):
-        level = min(level + 1, _LAST_ROWS) if row and place == places[row - 1] + 1 else 0
-        starts[row] = latest[level] if level < len(latest) else 0
-        latest[: level + 1] = [row + 1] * (level + 1)
-    return np.asarray(running - np.concatenate([np.zeros_like(running[:1]), running])[starts])
+def _groups(values: Array, labelled: Array) -> Iterator[tuple[int, float]]:
+    """Yield the position and evidence of each row that sums the rows since the total before it."""
+    start, patience = 0, _MOST_TRIES
+    groups: list[Array] = []  # The rows of those that no higher total has closed yet.
+    while patience and start < len(values):
+        digits, end = 0.0, -1
+        for length in 100, ROWS_SEARCHED:  # Most groups are short.
+            rest = values[start : start + length]
+            ends = start + 1 + _near(rest[1:], np.nancumsum(rest[:-1], axis=0))
+            for row in ends[labelled[ends]][:_MOST_TRIES].tolist():
+                own, _ = _Sums.of(values[start:row]).digits(values[row])
+                digits, end = max((digits, end), (own, row))
+            if digits >= _SOME_DIGITS:
+                break
+        if end < 0:
+            return
+        yield end, digits
+        patience += 1 if digits >= _SOME_DIGITS else -1
+        groups.append(np.nansum(values[start:end], axis=0))
+        # A total that directly follows another sums the last few groups.
+        for start in range(end + 1, len(values) + 1):
+            if start == len(values) or not labelled[start]:
+                break
+            since = np.array(groups[: -ROWS_SEARCHED // 10 : -1])
+            counts = _near(values[start], since.cumsum(axis=0))[:_MOST_TRIES] + 1
+            higher = max((_Sums.of(since[:n]).digits(values[start])[0] for n in counts), default=0)
+            if higher < _SOME_DIGITS:
+                break
+            yield start, higher
+
+
+def _near(values: Array, sums: Array) -> Array:
+    """The positions of the rows in which some number is close to its sum, as a quick first test."""
+    return np.flatnonzero((np.abs(values - sums) < _ROUNDING * np.abs(values)).any(axis=1))
+
+
+def _last_digit(numbers: Array, fewest_places: int = 0) -> Array:
+    """The worth of each number's last decimal place: 1 for 120, and 0.01 for 1.25."""
+    scaled = np.abs(numbers) * (powers := 10.0 ** np.arange(fewest_places, 7)[:, None])
+    is_whole = np.abs(scaled - scaled.round()) <= 1e-12 * scaled
+    return np.asarray(np.where(is_whole, 1 / powers, 1e-7 * np.abs(numbers)).max(axis=0))

@@ -2,11 +2,13 @@
 
 import datetime as dt
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import polars as pl
 
+from densekit.errors import InputError
 from densekit.messages import warn_of
 from densekit.spec.schema import Kind
 from densekit.tables.io.files import ReadOptions, load_table
@@ -28,13 +30,16 @@ def read_table(
     sheet: str | int | None = None,
     header_row: int | None = None,
     decimal: Literal[".", ","] | None = None,
-    date_order: Literal["dmy", "mdy"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
+    na_values: Iterable[str | float] | str | float | None = None,
+    skip_rows: Iterable[int] | None = None,
     categorical: Selection = None,
     numeric: Selection = None,
     ignore: Selection = None,
 ) -> pl.DataFrame:
-    """Read CSV, TSV, Excel, Parquet or JSON Lines, gzipped or not; "-" is standard input.
+    """Read CSV, TSV, Excel, Parquet or JSON Lines, compressed or not; "-" is standard input.
 
     In CSV and workbooks, titles and blank rows are left out, and so are notes and totals, with a
     `DensekitWarning`. Numbers, dates and true or false become typed columns however they are
@@ -42,10 +47,19 @@ def read_table(
 
     `sheet` is a name or a number from 1. `header_row` counts from 1, and 0 means no header.
     `decimal` and `date_order` settle cells such as "1,234" and "01/02/2024" where the file does
-    not. Columns named in `categorical` and `numeric` are read as such; those in `ignore` are
-    left out.
+    not. `separator` is the character between cells, `na_values` are further ways of writing a
+    missing value, and `skip_rows` lists rows to leave out, numbered as in errors. Columns named in
+    `categorical` and `numeric` are read as such; those in `ignore` are left out.
     """
-    options = ReadOptions(sheet, header_row, decimal, date_order, encoding)
+    if not isinstance(skip_rows, Iterable | None):
+        raise InputError(f"skip_rows is {skip_rows!r}. Give a list of row numbers, such as [2, 3].")
+    if isinstance(na_values, str) or not isinstance(na_values, Iterable):
+        na_values = [] if na_values is None else [na_values]
+    missing = tuple(str(value).strip() for value in na_values)
+    skipped = frozenset(() if skip_rows is None else skip_rows)
+    options = ReadOptions(
+        sheet, header_row, decimal, date_order, encoding, separator, missing, skipped
+    )
     table = load_table(path, options, as_text=lambda _: categorical is not None)
     warn_of(table.notes)
     asked = overrides(table, categorical, numeric, ignore)

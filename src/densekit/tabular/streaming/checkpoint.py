@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from densekit.errors import InputError
-from densekit.formats.atomic import PathLike
+from densekit.formats.atomic import PathLike, WriteError
 from densekit.formats.model_file import read_record, write_record
+from densekit.messages import warn
 from densekit.spec.details import ResumePoint, TabularDetails, TrainingState
 from densekit.spec.record import Record
 from densekit.tabular.streaming.splits import SplitPlan
@@ -30,6 +32,7 @@ class Checkpoint:
         self.is_required = self.is_resumed or not (path is None or optional)
         self.saved: ResumePoint | None = None
         self._due = 0.0
+        self._has_warned = False
 
     def open(self) -> int | None:
         """Check the path, and read the file if it is resumed. Return that fit's seed."""
@@ -61,5 +64,14 @@ class Checkpoint:
             return
         started, record = time.monotonic(), record_of(state)
         point = ResumePoint(state, split.fingerprint, split.job.seed)
-        write_record(replace(record, details=replace(record.tabular, resume=point)), self.path)
+        try:
+            write_record(replace(record, details=replace(record.tabular, resume=point)), self.path)
+        except WriteError as error:
+            if error.kept:
+                with suppress(OSError):
+                    error.kept.unlink()
+            if not self._has_warned:
+                cause = "another program has it open" if error.kept else error.__cause__
+                warn(f"The checkpoint {self.path} could not be written ({cause}). The fit goes on.")
+            self._has_warned = True
         self._due = started + max(_LEAST_SECONDS, (time.monotonic() - started) / _MOST_SHARE)
