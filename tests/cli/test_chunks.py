@@ -1,4 +1,6 @@
 import json
+import os
+import time
 
 import numpy as np
 import polars as pl
@@ -36,6 +38,30 @@ def model(folder, tmp_path_factory):
     fitted = dk.TabularRegressor(effort="fast", memory_limit="1MB", random_state=0, n_jobs=1)
     dk.save(fitted.fit(folder, "price"), path := tmp_path_factory.mktemp("model") / "model")
     return path
+
+
+def test_the_reading_options_reach_the_file(run, model, tmp_path):
+    lines = HOUSES[:5].write_csv(separator="\t").splitlines()
+    (path := tmp_path / "a.csv").write_text("\n".join([*lines[:2], "junk\t" * 99, *lines[2:]]))
+    reading = "--separator", "tab", "--skip-rows", "3,5", "--na-values", "4", "--date-order", "ymd"
+    printed = run("predict", model, path, "--keep", "id", *reading)
+    assert pl.read_csv(printed.out.encode())["id"].to_list() == [0, 1, 3, None]
+    assert "--skip-rows" in run("predict", model, path, "--skip-rows", "x", code=2).err
+
+
+def test_a_checkpoint_that_is_held_open_does_not_end_a_fit(folder, model, tmp_path, monkeypatch):
+    def refuse(source, target, real=os.replace):
+        if target.name == "held":
+            raise PermissionError(13, "Access is denied")  # As Windows does.
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", refuse)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    fitted = dk.TabularRegressor(effort="fast", memory_limit="1MB", random_state=0, n_jobs=1)
+    with pytest.warns(dk.DensekitWarning, match="another program has it open") as caught:
+        fitted.fit(folder, "price", checkpoint=tmp_path / "held")
+    assert len(caught) == 1 and not list(tmp_path.iterdir())
+    np.testing.assert_array_equal(fitted.predict(HOUSES), dk.load(model).predict(HOUSES))
 
 
 def test_an_interrupted_fit_resumes_to_the_same_model(run, folder, model, tmp_path, monkeypatch):

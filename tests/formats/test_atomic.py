@@ -2,7 +2,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -110,3 +112,24 @@ def test_a_pipe_stays_a_pipe(tmp_path):
 def test_a_path_that_cannot_be_a_file_is_named(tmp_path, name, cause):
     with pytest.raises(WriteError, match=f"could not be written: .*{cause}"):
         write(tmp_path / name, "new")
+
+
+@pytest.mark.parametrize("n_refusals", [2, 100])
+def test_finished_work_outlasts_a_file_that_is_held_open(tmp_path, monkeypatch, n_refusals):
+    refusals = iter(range(n_refusals))
+
+    def refuse(source, target, real=os.replace):
+        if next(refusals, None) is not None:
+            raise PermissionError(13, "Access is denied")  # As Windows does.
+        real(source, target)
+
+    for name in "a.csv", "new-a.csv":
+        (tmp_path / name).write_text("old")
+    monkeypatch.setattr(os, "replace", refuse)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    message = r"another program has it open.*new2-a\.csv"
+    expecting = pytest.raises(OSError, match=message) if n_refusals > 2 else nullcontext()
+    with expecting, replacing(tmp_path / "a.csv") as temporary:
+        temporary.write_text("new")
+    expected = {"a.csv": "old", "new2-a.csv": "new"} if n_refusals > 2 else {"a.csv": "new"}
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"new-a.csv": "old"} | expected

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -155,6 +156,25 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         read_table(tmp_path / "gone.csv")
     with pytest.raises(InputError, match="this is a folder"):
         read_table(tmp_path)
+
+
+def test_a_locked_file_is_said_to_be_open(read, monkeypatch):
+    def refuse(path, mode, **options):
+        if mode == "rb":
+            raise PermissionError(13, "Permission denied")  # As Windows does.
+        return open(path, mode, **options)
+
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(InputError, match="Close it in Excel"):
+        read("a,b\n1,2\n")
+
+
+@pytest.mark.parametrize("separator", [", ", "; ", " "])
+def test_spaces_separate_only_where_nothing_else_does(tmp_path, separator):
+    rows = [["x", "y", "z"], *([str(n), f"{n}.5", f"-{n}"] for n in range(30))]
+    lines = ["Run of Monday", "Gain = 7", "", *map(separator.join, rows)]
+    (tmp_path / "run.txt").write_text("\n".join(lines[3 * (separator == " ") :]))
+    assert read_table(tmp_path / "run.txt").rows() == [(n, n + 0.5, -n) for n in range(30)]
 
 
 PIECES = [*'\n\n\n,,,;\t"1205.- ', "a", "Total", "NA", "\r", "1/2/2024", "%", "é", "#", "e9", ":"]

@@ -31,6 +31,8 @@ def test_a_first_row_of_withheld_values_is_data(read, above, rows, marks):
         "state,town,mass,speed\ncode,name,kg,m/s\n" + TOWNS,
         "time,height\ns,m\n" + NUMBERS,
         "time,height\n(s),(m)\n" + NUMBERS,
+        "state,town,prices,change\n,,2015=100,in (%)\n" + TOWNS,
+        "state,town,jobs,rate\ncode,name,tuhat,prosenttia\n" + TOWNS,
         "time,height\nseconds,metres\n" + NUMBERS,
     ],
 )
@@ -78,6 +80,12 @@ def test_a_header_of_two_rows_keeps_both(read_aloud, header, row, names):
 )
 def test_no_row_of_data_is_taken_for_a_title_or_the_header(read, text, n_rows):
     assert read(text, categorical=-1).height == n_rows
+
+
+def test_several_rows_of_labels_are_left_out(read_aloud):
+    frame, said = read_aloud("time,height\nseconds,metres\n,Avg\nmeasured,measured\n" + NUMBERS)
+    assert frame.rows() == [(10 * n, n + 0.5) for n in range(1, 6)]
+    assert all(f"row {n}:" in said for n in (2, 3, 4))
 
 
 def test_a_mark_among_numbers_is_named(read):

@@ -3,14 +3,16 @@ import io
 import json
 import zipfile
 
+import polars as pl
 import pytest
 import xlsxwriter
 from saved_tables import as_ods, as_workbook
 
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES
-from densekit.tables.io import lines
+from densekit.tables import Table
 from densekit.tables.io.files import ReadOptions, read_chunks
+from densekit.tables.io.lines import with_lines_checked
 
 
 def with_stray(cell, sheets=1, value="x"):
@@ -83,11 +85,10 @@ def test_input_within_the_limits_is_read(read, make, n_rows):
     assert read(make()).height == n_rows
 
 
-def test_the_limit_is_on_a_line_and_not_on_the_file(read, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 20)
-    for ending in "\n", "\r":
-        text = ending.join(["a,b", *["1," + "x" * 18] * 9])
-        assert read(text).height == read(gzip.compress(text.encode())).height == 9
-        with pytest.raises(InputError, match="a line is longer"):
-            read(text + "x")
-    assert read(json.dumps([{"a": 1}] * 9)).height == 9
+@pytest.mark.parametrize("ending", [b"\n", b"\r"])
+def test_the_limit_is_on_a_line_and_not_on_the_file(ending):
+    half, origin = b"x" * (MAX_LINE_BYTES // 2), Table(pl.DataFrame())
+    blocks = [b"a" + ending + half, half + ending + half, half]
+    assert list(with_lines_checked(blocks, origin)) == blocks
+    with pytest.raises(InputError, match="line is longer"):
+        list(with_lines_checked([*blocks, b"x" + ending], origin))

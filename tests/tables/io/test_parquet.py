@@ -11,6 +11,7 @@ import pytest
 
 from densekit.errors import InputError
 from densekit.tables.io.files import ReadOptions, read_chunks
+from densekit.tables.io.parquet import is_plain_scan
 
 
 def saved(*columns, names):
@@ -28,6 +29,20 @@ def test_times_keep_their_instant_and_their_clock(tmp_path, capfd, zone, size):
     assert found.dt.epoch("s").to_list() == [time.timestamp() for time in times]
     assert found.dt.hour().to_list() == times.hour.tolist()
     assert os.environ == before and not capfd.readouterr().err
+
+
+def test_polars_plans_still_show_which_scans_can_be_sliced(tmp_path):
+    pl.DataFrame({"n": range(9)}).write_parquet(path := tmp_path / "n.parquet")
+    scan = pl.scan_parquet(path)
+    others = [scan.filter(pl.col("n") > 2), scan.sort("n"), scan.join(scan, on="n")]
+    assert is_plain_scan(scan), "polars words its plans differently now"
+    assert not any(map(is_plain_scan, others)), "polars words its plans differently now"
+
+
+def test_polars_still_needs_its_variable_for_offsets():
+    content = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=1, tz="+05:30")}).to_parquet()
+    with pytest.raises((pl.exceptions.PanicException, pl.exceptions.PolarsError)):
+        pl.scan_parquet(content).collect()  # If this works, delete `_allowing_offsets`.
 
 
 def test_periods_and_categorical_durations_are_temporal(read):

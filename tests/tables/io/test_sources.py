@@ -140,6 +140,12 @@ def test_a_lazy_frame_comes_in_order(query, tmp_path):
     assert_frame_equal(joined(parts, "").frame, lazy.collect())
 
 
+def test_a_glob_skips_the_lock_files_of_open_workbooks(tmp_path):
+    ORDERS[:9].write_excel(tmp_path / "may.xlsx")
+    (tmp_path / "~$may.xlsx").write_bytes(b"\x03Ann" + bytes(160))
+    assert sum(map(len, read(tmp_path / "*.xlsx"))) == 9
+
+
 def test_a_glob_that_matches_nothing_is_an_error(tmp_path):
     with pytest.raises(InputError, match="found no files"):
         read(tmp_path / "*.csv")

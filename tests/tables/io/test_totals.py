@@ -3,6 +3,8 @@ import polars as pl
 import pytest
 from saved_tables import as_csv, as_parquet, as_workbook, cells, orders, totals
 
+from densekit.tables.io.files import ReadOptions, read_chunks
+
 ABC = "name,a,b\nx,10,1\ny,20,2\nz,30,3\n"
 SHOPS = "region,shop,sales\nNorth,A,110\nNorth,B,245\n{}\nSouth,C,72\nSouth,D,318\n{}\n"
 
@@ -12,7 +14,11 @@ SHOPS = "region,shop,sales\nNorth,A,110\nNorth,B,245\n{}\nSouth,C,72\nSouth,D,31
     [
         (ABC + "Total,60,6\n", 3),
         (ABC + "Sum,60,\n", 3),
-        (ABC + "Average,20,2\n", 3),
+        ("name,a\nx,104\ny,215\nz,377\nw,151\nAverage,211.75\n", 4),
+        (ABC + "합계,60,6\n", 3),
+        (ABC + "Yhteensä,60,6\n", 3),
+        ("shop,n\nNorth,355\nA,110\nB,245\nSouth,390\nC,72\nD,318\nΣύνολο,745\n", 4),
+        (SHOPS.format("North,Razem,355", "South,Razem,390\nOgółem,,745"), 4),
         (ABC + "\nTOTAL:,60,2\n\nSource: our own books,,\n", 3),
         (ABC + "Total,60,6\nMean,20,2\n", 3),
         ("shop,sales\nA,10\nB,25\nC,7\nTotal,42\n", 3),
@@ -39,14 +45,11 @@ def test_a_label_with_sums_or_means_is_left_out_aloud(read_aloud, text, n_rows):
     [
         ABC + "TOTAL:,9999,9999\n",
         ABC + "Total,61,\n",
-        "brand,price\nShell,1.71\nEsso,1.68\nAral,1.75\nTotal,1.73\n",
-        "brand,pumps\nShell,1\nEsso,2\nTotal,3\n",
-        "grade,price\nGood,10\nPoor,30\nAverage,20\n",
-        "brand,n\nShell,19\nEsso,30\nTotal,49\nAral,10\nBP,25\n",
-        "brand,n\nShell,31\nEsso,13\nAral,41\nTotal,28\n",
+        "shop,sales\nA,100\nB,150\nC,250\n",
         "threads,memory\n1,64\n1,64\n2,128\n4,256\n8,512\n16,1024\n",
         as_csv([*cells(orders()), totals(orders(), "")]).decode(),
-        SHOPS.format("North,Subtotal,999", "South,E,12"),
+        SHOPS.format("North,All,355", "South,All,390\nEast,E,5170\nEast,F,2213\nEast,All,7383")
+        + "West,G,17\n" * 8,
     ],
 )
 def test_in_doubt_the_row_stays_with_a_warning(read_aloud, text):
@@ -62,6 +65,10 @@ def test_in_doubt_the_row_stays_with_a_warning(read_aloud, text):
         "loss,cost\nTotal loss,900\nPartial,100\nPartial,200\nTotal loss,800\n",
         "n,square\n1,1\n2,4\n3,9\n4,16\n100,10000\n",
         "grade,price\nAverage,5\nGood,10\nPoor,90\nFair,135\nAverage,60\n",
+        "brand,price\nShell,1.71\nEsso,1.68\nAral,1.75\nTotal,1.73\n",
+        "brand,pumps\nShell,1\nEsso,2\nTotal,3\n",
+        "grade,price\nGood,10\nPoor,30\nAverage,20\n",
+        "brand,n\nShell,19\nEsso,30\nTotal,49\nAral,10\nBP,25\n",
         "name,age\nAnn,30\nBob,41\nMax,35\n",
         "film,year\nAlien,1979\nHeat,1995\nTotal Recall,1990\n",
         "kind,colour\nPartial,red\nTotal,blue\nTotal,red\n",
@@ -80,6 +87,33 @@ def test_a_category_called_total_among_small_numbers_stays(read_aloud, seed, sav
     table = pl.DataFrame({"kind": kinds, "a": random.integers(0, 2, 400), "year": 2024})
     frame, said = read_aloud(save(cells(table[:, : 2 + seed % 2])))
     assert (frame.height, said) == (400, "")
+
+
+def test_times_that_add_up_alike_for_every_subject_stay(read_aloud):
+    rows = [f"S{n},{t},{n + t / 7:.2f}\n" for n in range(9) for t in (15, 30, 45, 90)]
+    assert read_aloud("subject,minutes,level\n" + "".join(rows))[0].height == 36
+
+
+def test_rows_near_the_mean_above_a_total_stay(read_aloud):
+    ages = [*np.random.default_rng(0).integers(1, 60, 900), 29, 30, 31]
+    rows = [["name", "age"], *(["Ann", age] for age in ages), ["Total", sum(ages)]]
+    assert read_aloud(as_csv(rows))[0]["age"].to_list() == ages
+
+
+@pytest.mark.parametrize("size", [None, 1])
+@pytest.mark.parametrize("kind", ["first", "last", "mean", "subtotals"])
+def test_totals_are_found_in_a_long_file(tmp_path, kind, size):
+    sales = np.random.default_rng(0).integers(1, 10**6, 30_000).tolist()
+    rows = [["North" if n % 3 else "South", n] for n in sales]
+    if kind == "subtotals":
+        for end in range(30_000, 0, -5_000):
+            rows.insert(end, ["Summa", sum(sales[end - 5_000 : end])])
+    else:
+        value = round(np.mean(sales), 2) if kind == "mean" else sum(sales)
+        rows.insert(0 if kind == "first" else len(rows), ["Summa", value])
+    (path := tmp_path / "sales.csv").write_bytes(as_csv([["area", "sales"], *rows]))
+    chunks = list(read_chunks(path, ReadOptions(), lambda _: False, size))
+    assert [float(n) for chunk in chunks for n in chunk.frame["sales"]] == sales
 
 
 def test_other_statistics_below_a_total_stay_with_a_warning(read_aloud):

@@ -39,6 +39,7 @@ def written(suffix, *frames):
         ([dt.datetime(2024, 1, 1, tzinfo=dt.UTC)], ["2024-01-01 00:00:00.000000+00:00"]),
         ([dt.datetime(2024, 1, 1, 6, 30), None, dt.datetime(2024, 1, 2)], None),
         ([dt.timedelta(hours=36)], None),
+        ([dt.timedelta(hours=-6.5)], ["-6:30:00"]),
         ([dt.time(9, 30)], None),
         (["<r>a & b</r>", "=1+1", "{=A1}", "http://example.org", "007", "x" * 32_767], None),
         ([True, False], None),

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ import polars as pl
 from polars.exceptions import DuplicateError, PanicException, PolarsError
 
 from densekit.errors import InputError
+from densekit.spec.limits import MAX_LINE_BYTES
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
 from densekit.tables.io import delimited
@@ -29,11 +31,11 @@ from densekit.tables.io.excel import read_sheet
 from densekit.tables.io.joining import appended
 from densekit.tables.io.layout import Layout
 from densekit.tables.io.layout import ReadOptions as ReadOptions
-from densekit.tables.io.lines import Decoder, check_lines, in_utf8, line_chunks, with_lines_checked
-from densekit.tables.io.non_data_rows import data_rows
+from densekit.tables.io.lines import Decoder, in_utf8, line_chunks, with_lines_checked
+from densekit.tables.io.non_data_rows import data_rows, without_skipped
 from densekit.tables.io.parquet import parquet_frames
 from densekit.tables.io.records import JsonShape, read_json
-from densekit.tables.io.unpacking import BLOCK_BYTES, Content, size_of, unpacking
+from densekit.tables.io.unpacking import BLOCK_BYTES, Content, blocks_of, size_of, unpacking
 from densekit.tables.parse.text import strip
 from densekit.tables.table import Table
 
@@ -100,7 +102,7 @@ def read_chunks(
     )
     with _blaming(origin):
         for table in _read(_content(name), origin, options, as_text, size):
-            yield _with_options(table, options)
+            yield _with_nulls(without_skipped(table, options), options.na_values)
 
 
 def title_of(name: str) -> str:
@@ -112,18 +114,18 @@ def _read(
 ) -> Iterator[Table]:
     with unpacking(content) as (file, member):
         form = _format(file.read(2**16))
-        origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
-        is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
-        text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
-        if not (is_lines and text_size and (is_packed or size_of(content) > text_size)):
-            text_size = None
-            if is_packed:
-                file.seek(0)
-                blocks, whole = iter(lambda: file.read(BLOCK_BYTES), b""), io.BytesIO()
-                whole.writelines(with_lines_checked(blocks, origin) if is_lines else blocks)
-                content = whole.getvalue()
-            elif is_lines:
-                check_lines(content, origin)
+    origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
+    is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
+    text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
+    if not (is_lines and text_size and (is_packed or size_of(content) > text_size)):
+        text_size = None
+        blocks = blocks_of(content, BLOCK_BYTES)
+        blocks = with_lines_checked(blocks, origin) if is_lines else blocks
+        if is_packed:
+            (whole := io.BytesIO()).writelines(blocks)
+            content = whole.getvalue()
+        elif is_lines and size_of(content) > MAX_LINE_BYTES:
+            deque(blocks, maxlen=0)  # Only to check the lines.
     if form is Format.PARQUET:
         return _numbered(parquet_frames(content, origin, size), origin)
     if form is Format.WORKBOOK:
@@ -140,18 +142,16 @@ def _format(start: bytes) -> Format:
     return next(form for form in Format if re.match(form.value, start))
 
 
-def _with_options(table: Table, options: ReadOptions) -> Table:
-    """Without the rows of `skip_rows`, and with null for `na_values`. -999 is also -999.0."""
-    if options.skip_rows:
-        table = table.take(~np.isin(table.row_numbers, list(options.skip_rows)))
-    if not options.na_values:
+def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:
+    """A number among `na_values` matches however it is written: -999 is also -999.0."""
+    if not na_values:
         return table
-    numbers = pl.Series(options.na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
+    numbers = pl.Series(na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
     columns = table.frame.get_columns()
     for position, cells in enumerate(columns):
         if cells.dtype in (pl.String, pl.Categorical, pl.Enum) or cells.dtype.is_numeric():
             text = strip(cells)
-            absent = text.is_in(options.na_values) | text.cast(float, strict=False).is_in(numbers)
+            absent = text.is_in(na_values) | text.cast(float, strict=False).is_in(numbers)
             columns[position] = cells.zip_with(~absent.fill_null(False), cells.clear(len(cells)))
     return replace(table, frame=pl.DataFrame(columns))
 

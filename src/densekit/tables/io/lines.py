@@ -1,7 +1,6 @@
 """A text file's bytes: decoded, cut into chunks, and held to the limit on a line."""
 
 import codecs
-import mmap
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,36 +19,20 @@ _WINDOWS = "Windows-1252"
 _REMEDY = "Save it as CSV in UTF-8, or name its encoding with --encoding (encoding= in Python)."
 
 
-def check_lines(content: Content, origin: Table) -> None:
-    """Refuse a line over the limit. Only a few pages of a sound file are touched."""
-    if isinstance(content, bytes):
-        _last_line_start(content, 0, origin)
-    elif content.stat().st_size > MAX_LINE_BYTES:
-        with opened(content) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            _last_line_start(view, 0, origin)
-
-
 def with_lines_checked(blocks: Iterable[bytes], origin: Table) -> Iterator[bytes]:
-    start = 0  # Of the current line, counted from the start of the block.
+    """Refuse a line over the limit. No block is longer than that."""
+    length = 0  # Of the line so far.
     for block in blocks:
-        start = _last_line_start(block, start, origin) - len(block)
-        yield block
-
-
-def _last_line_start(data: bytes | mmap.mmap, start: int, origin: Table) -> int:
-    while True:
-        window = max(start, 0), start + MAX_LINE_BYTES + 1
-        end = data.rfind(b"\n", *window)
-        end = data.rfind(b"\r", *window) if end < 0 else end
-        if end >= 0:
-            start = end + 1
-        elif len(data) - start <= MAX_LINE_BYTES:
-            return start
-        else:
+        ending = b"\n" if b"\n" in block else b"\r"
+        first, last = block.find(ending), block.rfind(ending)
+        length += len(block) if first < 0 else first
+        if length > MAX_LINE_BYTES:
             raise origin.error(
                 f"a line is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. Check that "
                 "this is a table with one row on each line, or save it as Parquet."
             )
+        length = length if last < 0 else len(block) - last - 1
+        yield block
 
 
 def line_chunks(

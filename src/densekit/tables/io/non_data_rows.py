@@ -74,6 +74,11 @@ def data_rows(read: Reader, options: ReadOptions) -> Iterator[Table]:
         yield table
 
 
+def without_skipped(table: Table, options: ReadOptions) -> Table:
+    skipped = list(options.skip_rows)
+    return _without_rows(table, np.isin(table.row_numbers, skipped)) if skipped else table
+
+
 def _n_searched(table: Table) -> int:
     return max(min(ROWS_SEARCHED, _CELLS_HELD // table.frame.width), END_ROWS)
 
@@ -182,13 +187,12 @@ class _Sheet:
 
     def _without_lines(self, table: Table, tally: _Tally) -> Table:
         """Without the rows that can be judged one by one."""
+        table = without_skipped(table, self.options)
         self.positions = self.positions or self._find_columns(table)
         if len(self.positions) < table.frame.width:
             table = replace(table, frame=pl.DataFrame([table.frame[n] for n in self.positions]))
         if table.frame.width == 1:
             return _without_rows(table, table.frame.to_series().is_null().to_numpy())
-        if self.options.skip_rows:
-            table = _without_rows(table, np.isin(table.row_numbers, list(self.options.skip_rows)))
         table = _without_rows(table, _blank_rows(table.frame))
         headers = find_repeated_headers(table.frame, self.layout, self.positions)
         table = tally.leave_out(table, headers, _Extra.HEADER)
@@ -206,7 +210,7 @@ class _Sheet:
         n_rows = 0
         for table in self.read()[0] if counts else ():
             n_rows += len(table)
-            for cells in table.frame:
+            for cells in without_skipped(table, self.options).frame:
                 if cells.name in counts and cells.count():
                     counts[cells.name] += len(cells) - int(_is_blank(cells).sum())
         remarks = [name for name, n in counts.items() if headings and 0 < 10 * n < n_rows]

@@ -163,9 +163,9 @@ def _last_totals(values: Array, labelled: Array, middle: _Sums) -> tuple[list[in
         sums = middle.plus(values[:first])
         digits = {row: sums.digits(values[row]) for row in range(first, len(values))}
         sure = [row for row in digits if max(digits[row]) > 0]
-        best = max(max(of_sums, of_means - _MEAN_COST) for of_sums, of_means in digits.values())
+        best = max(digits[first][0], digits[first][1] - _MEAN_COST)
         needed = _SOME_DIGITS if len(sure) == len(digits) else _MANY_DIGITS
-        if first in sure and best >= needed and labelled[first:].all():
+        if best >= needed and labelled[first:].all():
             return sure, [row for row in digits if row not in sure]
         if first == len(values) - 1:
             sizes = np.abs(values[first]) / np.where(sums.largest > 0, sums.largest, np.nan)
@@ -179,17 +179,18 @@ def _subtotals(values: Array, labelled: Array) -> tuple[list[int], list[int]]:
 
     They may stand below their groups or above them, with a grand total at the other end.
     """
-    doubts: list[int] = []
-    rows = np.arange(len(values))
+    every, ways = np.arange(len(values)), []
     for order in (slice(None), slice(None, None, -1), slice(1, None), slice(-2, None, -1)):
-        found = dict(_groups(values[order], labelled[order]))
+        found, rows = dict(_groups(values[order], labelled[order])), every[order]
         # Times such as 10, 20, 30 and 60 may add up in every group alike, so they count once.
-        shown = {digits for digits in found.values() if digits >= _FEW_DIGITS}
-        if len(shown) > 1 and sum(shown) >= _MANY_DIGITS:
-            if max(found) >= len(rows[order]) - _LAST_ROWS:
-                return rows[order][list(found)].tolist(), []
-            doubts += [rows[order][row] for row in found if sum(shown) >= 2 * _MANY_DIGITS]
-    return [], doubts
+        if len(shown := {digits for digits in found.values() if digits >= _FEW_DIGITS}) > 1:
+            is_regular = len(shown) > min(len(found) / 2, _MOST_TRIES)
+            divides = is_regular and max(found) >= len(rows) - _LAST_ROWS
+            ways.append((sum(shown), divides, rows[[*found]].tolist()))
+    digits, divides, best = max(ways, default=(0, False, []))
+    if divides and digits >= _MANY_DIGITS:
+        return best, []
+    return [], best if digits >= 2 * _MANY_DIGITS else []
 
 
 def _groups(values: Array, labelled: Array) -> Iterator[tuple[int, float]]:
