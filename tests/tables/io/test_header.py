@@ -29,10 +29,13 @@ def test_a_first_row_of_withheld_values_is_data(read, above, rows, marks):
         "state,town,jobs,rate\n,,persons,percent\n" + TOWNS,
         "state,town,jobs,rate\n-,-,-,%\n" + TOWNS,
         "state,town,mass,speed\ncode,name,kg,m/s\n" + TOWNS,
+        "time,height\n[s],[m]\n" + NUMBERS,
         "time,height\ns,m\n" + NUMBERS,
         "time,height\n(s),(m)\n" + NUMBERS,
         "state,town,prices,change\n,,2015=100,in (%)\n" + TOWNS,
         "state,town,jobs,rate\ncode,name,tuhat,prosenttia\n" + TOWNS,
+        "state,town,size,age\nUS,Unit,m,years\n" + TOWNS,
+        "state,town,jobs,rate\n,,-,-\n" + TOWNS,
         "time,height\nseconds,metres\n" + NUMBERS,
     ],
 )

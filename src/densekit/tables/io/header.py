@@ -19,9 +19,10 @@ from densekit.tables.parse.text import NO_VALUE, trimmed
 from densekit.tables.table import UNNAMED, check_width
 
 _MOST_LABEL_ROWS = 4
+_LONGEST_UNIT = 6
 _SYMBOL = re.compile(r"[%‰°/²³=$€£¥₹]|^[(\[]?[a-zµμ][a-zA-Z][23]?[)\]]?$")  # As in "m/s" and "kg".
 # Statistical offices also write a letter for a value that they withhold, mostly as (D) or [c].
-_ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[A-W]\]")
+_ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[abd-wA-W]\]")
 _LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
 # What survey tools write below a question that has one answer.
 _RESPONSE = ("Response", "Open-Ended Response")
@@ -87,8 +88,21 @@ def _own_or_left(left: str, cell: str) -> str:
     return cell or left
 
 
-def _look(cell: str) -> tuple[str, bool]:
-    return shape(cell.split()[0]) if cell else "", cell[:1].islower()
+def _look(cell: str) -> tuple[str, bool, bool]:
+    """Whether it is a word or a code, in lower case, and a sentence."""
+    return shape(cell.partition(" ")[0]), cell[:1].islower(), cell.count(" ") > 2
+
+
+def _is_mark(cell: str) -> bool:
+    return is_withheld(cell) and not _ONE_LETTER.fullmatch(cell)
+
+
+def _are_units(words: list[str], may_be_long: bool) -> bool:
+    """Whether the words in a row with a name are units, and not remarks such as "too few"."""
+    if all(map(is_withheld, words)) or any(_is_mark(word) or is_value(word) for word in words):
+        return False
+    is_short = max(map(len, words)) <= _LONGEST_UNIT
+    return all(map(_SYMBOL.search, words)) or (len(set(words)) > 1 and (may_be_long or is_short))
 
 
 def _repeats(row: Row) -> bool:
@@ -187,23 +201,21 @@ class _Sketch:
             return False
         row, below = self.rows[r], [self.rows[n] for n in self.wide if n > r]
         data = [other for other in below if any(map(is_value, other))]
-        columns = {n: {other[n] for other in data if n < len(other)} for n in self.words[r]}
-        if any(row[n] in columns[n] for n in columns):
+        columns = {n: {other[n] for other in data if n < len(other)} for n in self.filled[r]}
+        if any(row[n] in columns[n] for n in self.words[r]):
             return False
         words = [row[n] for n in self.words[r] & self.measured]
         names = [n for n in self.words[r] - self.measured if row[n][0] not in "(["]
-        is_named = bool(names or self.values[r])
-        if any(is_withheld(w) and (is_named or not _ONE_LETTER.fullmatch(w)) for w in words):
-            words = [] if is_named else [word for word in words if not is_withheld(word)]
-        if any(_SYMBOL.search(word) and not is_value(word) for word in words):
-            return True
-        if not words or self.words[r] & self.measured == {0}:
-            return False
-        if is_named:  # "code" above "OH" and "WA" is no state, but "NY" may be one.
+        if names or self.values[r]:
             is_unlike = any(_look(row[n]) not in map(_look, columns[n]) for n in names)
-            return is_unlike and len(set(words)) > 1 and len(words) == len(self.measured)
-        lacks_key = not self.usual <= self.values[r] | self.words[r]
-        return follows_labels or lacks_key or len(set(words)) > 1
+            return (is_unlike or len(words) == len(self.measured)) and _are_units(words, is_unlike)
+        if self.usual - self.measured - self.filled[r]:  # Data has a name or a category here.
+            is_rule = set("".join(row)) == {"-"} and row not in below
+            return is_rule or (self.words[r] != {0} and not all(map(_is_mark, words)))
+        if all(map(_is_mark, words)) and len(set(words)) < 3:
+            return False
+        has_more = follows_labels or len(set(words)) > 1 or not self.usual <= self.words[r]
+        return any(map(_SYMBOL.search, words)) or (has_more and self.words[r] != {0})
 
     def _header_of_words(self) -> int:
         """The first row that names every column, unless it is like the data below it."""

@@ -128,10 +128,10 @@ class _Tally:
             yield Notice(f"Left out {_named(numbers.tolist())}: {what}.", ROWS_LEFT_OUT)
         if n_blank > 0:
             yield Notice(f"Left out {counted(n_blank, 'blank row')}.", ROWS_LEFT_OUT)
-        for what, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
+        for kind, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
             if rows:
                 remedy = "If so, name it in --skip-rows (skip_rows= in read_table)."
-                yield Notice(f"Kept {_named(rows)}, which may be {what}. {remedy}", DOUBTFUL_ROWS)
+                yield Notice(f"Kept {_named(rows)}, which may be {kind}. {remedy}", DOUBTFUL_ROWS)
         if self.damage:
             yield Notice(f"The text {quoted(self.damage)} {LOOKS_DAMAGED}", "damaged text")
 

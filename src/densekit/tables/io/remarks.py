@@ -52,8 +52,8 @@ def find_repeated_headers(frame: pl.DataFrame, layout: Layout, positions: dict[s
         for name, number in list(positions.items())[:COLUMNS_JUDGED]
         if (heading := "".join(layout.headings[number : number + 1]))
         # A survey's ticked box holds its own heading, so such a column shows nothing.
-        and set(cells := layout.column(number)) != {heading}
-        and 4 * cells.count(heading) <= len(layout.sample) + 4
+        and set(sample := layout.column(number)) != {heading}
+        and 4 * sample.count(heading) <= len(layout.sample) + 4
     }
     measured = [name for name in headings if positions[name] in layout.measured]
     rows = pl.int_range(len(frame), eager=True)
