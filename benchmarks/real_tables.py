@@ -64,6 +64,11 @@ def largest(values: np.ndarray) -> float:
     return np.abs(np.nan_to_num(values)).max(initial=0)
 
 
+def words(values: np.ndarray) -> list[tuple[int, list[str]]]:
+    """Each row's code and words, in a column of text."""
+    return [(code, (text or "").split()) for code, text in values.tolist()]
+
+
 def require_same(found: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
     if len(found) != len(expected):
         raise MismatchError("lost rows", f"{what}: {len(found)} rows for {len(expected)}")
@@ -97,8 +102,11 @@ def compare_columns(frame: pd.DataFrame, typed: object, path: Path) -> None:
         for door, X, rows in ways:
             found = read_columns(X, schema).values
             for column, values, own in zip(schema.columns, found, expected.values, strict=True):
-                if column.kind is not Kind.IGNORED:
-                    what = f'"{column.name}" from {door}, trained on {trained_on}'
+                what = f'"{column.name}" from {door}, trained on {trained_on}'
+                if column.kind is Kind.TEXT:
+                    if words(values) != words(own[rows]):
+                        raise MismatchError("disagreement", what)
+                elif column.kind is not Kind.IGNORED:
                     require_same(values, own[rows], 1e-12 * largest(own[rows]), what)
 
 

@@ -159,8 +159,9 @@ class Amounts:
 
 def _last_totals(values: Array, labelled: Array, middle: _Sums) -> tuple[list[int], list[int]]:
     """The positions of the last rows that sum or average all above them, and of those in doubt."""
-    for first in range(max(len(values) - _LAST_ROWS, 2), len(values)):
-        sums = middle.plus(values[:first])
+    above = middle.plus(values[: (start := max(len(values) - _LAST_ROWS, 2))])
+    for first in range(start, len(values)):
+        sums = above.plus(values[start:first])
         digits = {row: sums.digits(values[row]) for row in range(first, len(values))}
         sure = [row for row in digits if max(digits[row]) > 0]
         best = max(digits[first][0], digits[first][1] - _MEAN_COST)
