@@ -57,8 +57,10 @@ def data_rows(read: Reader, options: ReadOptions) -> Iterator[Table]:
         return amounts.find_totals((chunk for chunk, _ in again), anywhere)
 
     totals = None
-    if not amounts.marks or len(top) <= _n_searched(top):
-        totals = amounts.find_totals([top], True) if amounts.marks else Totals([], [])
+    if not amounts.marks:
+        totals = Totals([], [])
+    elif len(top) <= _n_searched(top):
+        totals = amounts.find_totals([top], anywhere=True)
     elif amounts.start_with_totals(top.frame):
         totals = add_up(anywhere=True)
     del top  # It keeps the whole first chunk in memory.
