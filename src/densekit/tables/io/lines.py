@@ -1,23 +1,16 @@
-"""A text file's bytes: unpacked, decoded, cut into chunks, and held to the limit on a line."""
+"""A text file's bytes: decoded, cut into chunks, and held to the limit on a line."""
 
 import codecs
-import gzip
-import io
-import mmap
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
 
 from densekit.messages import quoted
 from densekit.spec.limits import MAX_LINE_BYTES
+from densekit.tables.io.unpacking import Content, blocks_of, opened
 from densekit.tables.table import MOJIBAKE, Table
 
-Content = Path | bytes
-
-BLOCK_BYTES = 2**22
 _LINES_SEARCHED = 10_000
 # Among many numbers, a few accents are too little for a guess between one-byte encodings.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -26,52 +19,20 @@ _WINDOWS = "Windows-1252"
 _REMEDY = "Save it as CSV in UTF-8, or name its encoding with --encoding (encoding= in Python)."
 
 
-def opened(content: Content) -> BinaryIO:
-    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
-
-
-def is_gzipped(content: Content) -> bool:
-    with opened(content) as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def blocks_of(content: Content, size: int) -> Iterator[bytes]:
-    """Yield the bytes `size` at a time, unpacked if they are gzipped."""
-    with opened(content) as file:
-        stream = gzip.GzipFile(fileobj=file) if is_gzipped(content) else file
-        yield from iter(lambda: stream.read(size), b"")
-
-
-def check_lines(content: Content, origin: Table) -> None:
-    """Refuse a line over the limit. Only a few pages of a sound file are touched."""
-    if isinstance(content, bytes):
-        _last_line_start(content, 0, origin)
-    elif content.stat().st_size > MAX_LINE_BYTES:
-        with opened(content) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            _last_line_start(view, 0, origin)
-
-
 def with_lines_checked(blocks: Iterable[bytes], origin: Table) -> Iterator[bytes]:
-    start = 0  # Of the current line, counted from the start of the block.
+    """Refuse a line over the limit. No block is longer than that."""
+    length = 0  # Of the line so far.
     for block in blocks:
-        start = _last_line_start(block, start, origin) - len(block)
-        yield block
-
-
-def _last_line_start(data: bytes | mmap.mmap, start: int, origin: Table) -> int:
-    while True:
-        window = max(start, 0), start + MAX_LINE_BYTES + 1
-        end = data.rfind(b"\n", *window)
-        end = data.rfind(b"\r", *window) if end < 0 else end
-        if end >= 0:
-            start = end + 1
-        elif len(data) - start <= MAX_LINE_BYTES:
-            return start
-        else:
+        ending = b"\n" if b"\n" in block else b"\r"
+        first, last = block.find(ending), block.rfind(ending)
+        length += len(block) if first < 0 else first
+        if length > MAX_LINE_BYTES:
             raise origin.error(
                 f"a line is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. Check that "
                 "this is a table with one row on each line, or save it as Parquet."
             )
+        length = length if last < 0 else len(block) - last - 1
+        yield block
 
 
 def line_chunks(
