@@ -1,5 +1,6 @@
 """densekit fit: train a model on a table."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
@@ -194,7 +195,8 @@ def fit(
     if is_streamed and saved.path and interrupted:
         say(f"To go on from {saved.path}, repeat the command with --resume.", aside=json)
     elif is_streamed and saved.path:
-        saved.path.unlink(missing_ok=True)
+        with suppress(OSError):  # Another program may hold it open.
+            saved.path.unlink()
     if report and not interrupted:
         from densekit.report import write_fit_report
 

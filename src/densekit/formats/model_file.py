@@ -66,13 +66,16 @@ def read_record(path: PathLike) -> Record:
     try:
         with refusing(path):
             if file.exists() and not file.is_file():
-                raise ValueError("it is not a file")
+                raise ModelFileError(f"{path} is a folder or a device. Name a model file.")
             _check_size(file.stat().st_size)
             file.open("rb").close()  # safetensors reports every failure to open as a missing file.
             return _read(file)
     except OSError as error:
+        remedy = "Check the path."
+        if isinstance(error, PermissionError):  # On Windows, also for a file that is held open.
+            remedy = "Close it in any other program, and check that you may read it."
         raise ModelFileError(
-            f"{path} could not be read: {error.strerror or error}. Check the path."
+            f"{path} could not be read: {error.strerror or error}. {remedy}"
         ) from error
 
 

@@ -11,7 +11,7 @@ from densekit.formulas.losses import Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import MemberSummary
-from densekit.spec.editing import layers_of, rescaled
+from densekit.spec.editing import rescaled
 from densekit.spec.record import Member
 from densekit.tabular.blending import HeldOutOutputs, ValidationSet
 from densekit.tabular.features import InputLayout

@@ -91,6 +91,12 @@ def test_several_rows_of_labels_are_left_out(read_aloud):
     assert all(f"row {n}:" in said for n in (2, 3, 4))
 
 
+@pytest.mark.parametrize("mark", [":", "**", "…", "/"])
+def test_punctuation_alone_among_numbers_is_a_missing_value(read, mark):
+    frame = read(f"state,town,jobs,rate\n{TOWNS}OH,{mark},{mark},1.5\n")
+    assert frame.row(-1) == ("OH", mark, None, 1.5)
+
+
 def test_a_mark_among_numbers_is_named(read):
     with pytest.raises(InputError, match=r'row 2, column "jobs": "too few"'):
         read("state,town,jobs,rate\nOH,Alton,too few,too few\n" + TOWNS)

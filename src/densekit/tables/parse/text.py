@@ -23,6 +23,7 @@ MISSING = {
 NO_VALUE = MISSING | {
     *("none", "nil", "unknown", "not available", "not applicable", "no data", "n.d.", "k.a."),
     *("tbd", "blank", "empty", "0000-00-00", "0000-00-00 00:00:00"),
+    *(mark * count for mark in ":*._/?#†…·-–—" for count in (1, 2, 3)),  # Punctuation alone.
 }
 
 _PAIRS = (
