@@ -126,3 +126,9 @@ def test_a_cell_that_a_warning_quotes_is_not_saved(tmp_path):
         model = dk.TabularRegressor(**FAST).fit(tmp_path / "t.csv", "y")
     dk.save(model, tmp_path / "model.safetensors")
     assert b"llerova" not in (tmp_path / "model.safetensors").read_bytes()
+
+
+def test_a_lone_value_that_can_mean_no_value_becomes_a_gap():
+    frame = survey()[0].assign(answer=["none", *["fine", "good", "poor"] * 80][:240])
+    column = dk.TabularRegressor(**FAST).fit(frame, "y").record_.schema.columns[0]
+    assert (column.levels, column.complete) == (("fine", "good", "poor"), False)

@@ -159,7 +159,8 @@ def _check_rows(target: Target, rows: Array) -> None:
 def _without_private_levels(columns: Columns, table: Table, rows: Array) -> Columns:
     """Read again the columns that lose some of their levels."""
     schema = without_private_values(columns.schema, table, rows)
-    changed = {place for place, column in enumerate(schema.columns) if column.has_rare}
+    pairs = enumerate(zip(columns.schema.columns, schema.columns, strict=True))
+    changed = {place for place, (old, new) in pairs if old.levels != new.levels}
     if not changed:
         return replace(columns, schema=schema)
     again = read_columns(table, schema.only(changed)).values
