@@ -115,6 +115,8 @@ CASES = [
             pa.array(SPANS).dictionary_encode(),
         ),
         arrow(["a", None, "b"], pa.string_view()),
+        pa.table(pl.DataFrame({"v": ["a", None, "b"]}, {"v": pl.Categorical}))["v"].chunk(0),
+        pa.table(pl.DataFrame({"v": ["a", None, "b"]}, {"v": pl.Enum(["b", "a"])}))["v"].chunk(0),
         pc.run_end_encode(pa.array(["a", None, "b"])),
     ),
     *case(
@@ -206,3 +208,9 @@ def test_periods_in_parquet_from_pandas_start_when_pandas_says(frequency):
     periods.to_frame("v").to_parquet(file)
     found = as_frame(pl.read_parquet(file.getvalue())).frame["v"].to_numpy()
     np.testing.assert_array_equal(found, periods.dt.start_time)
+
+
+def test_pandas_still_has_the_private_method_that_makes_one_row_quick():
+    """If this fails, `cells.unpack` is right but slow, and needs the method's successor."""
+    X = pd.DataFrame({"a": [1.5], "b": ["x"], "c": pd.Categorical([7])})
+    assert [list(cells) for cells in X._iter_column_arrays()] == [[1.5], ["x"], [7]]

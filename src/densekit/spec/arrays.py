@@ -1,4 +1,4 @@
-"""The array types that every package passes around."""
+"""The array types that every package passes around, and the unit of the times in them."""
 
 from typing import Any
 
@@ -10,3 +10,9 @@ Shapes = dict[str, tuple[int, ...]]
 Parameters = dict[str, Array]
 
 FLOATS: tuple[np.dtype[Any], ...] = (np.dtype(np.float32), np.dtype(np.float64))
+DAY = 86_400  # Dates and durations are held in seconds.
+
+
+def is_sparse(X: object) -> bool:
+    """Whether X is one of SciPy's sparse matrices or arrays, without importing SciPy."""
+    return hasattr(type(X), "tocsr")

@@ -1,14 +1,16 @@
 """Any table taken apart into its columns, and any column into Python values.
 
-Nothing here converts a column or runs a polars query. So one record is taken apart in
+Nothing here runs a polars query. So one record is taken apart in
 microseconds, and all of it works in a forked process.
 """
 
 import datetime as dt
+import json
 import numbers
+import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -17,8 +19,7 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import listed, quoted
-from densekit.spec.arrays import Array
-from densekit.tables.arrow import plain_arrow, without_extension
+from densekit.spec.arrays import Array, is_sparse
 from densekit.tables.forks import polars_works, require_polars
 from densekit.tables.parse.text import factorise
 from densekit.tables.table import check_width, usable_name
@@ -27,6 +28,12 @@ from densekit.tables.table import check_width, usable_name
 Cells = Any
 
 _SCALARS = frozenset([str, float, int, bool, type(None)])
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+# Before pandas 2.2 some frequencies had other names.
+_NUMPY_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 class Unpacked(NamedTuple):
@@ -37,10 +44,10 @@ class Unpacked(NamedTuple):
 
 def unpack(X: Any) -> Unpacked:
     """A mapping of single values is one row."""
-    if isinstance(X, dict | Mapping) and not hasattr(X, "toarray"):  # One sparse format is a dict.
+    if isinstance(X, dict | Mapping) and not is_sparse(X):  # One sparse format is a dict.
         return _from_mapping(X)
     if is_from("pandas", X, "DataFrame"):
-        # The public way makes a Series of each column, which takes ten times as long.
+        # The public way makes a Series of each column, which takes thirty times as long.
         arrays = getattr(X, "_iter_column_arrays", lambda: (cells.array for _, cells in X.items()))
         return Unpacked(X.columns.tolist(), list(arrays()), len(X))
     if isinstance(X, pl.LazyFrame):
@@ -64,8 +71,7 @@ def unpack(X: Any) -> Unpacked:
 def is_one_row(X: Any) -> bool:
     """Whether X is plainly a single row: a record, a list of one row, or a table of one row."""
     if type(X) is dict:
-        values = X.values()
-        return bool(X) and (_SCALARS.issuperset(map(type, values)) or _is_record(list(values)))
+        return bool(X) and _is_record(X.values())
     if type(X) is list:
         return len(X) == 1
     n_rows, *_ = getattr(X, "shape", None) or [0]
@@ -73,17 +79,18 @@ def is_one_row(X: Any) -> bool:
 
 
 def _from_mapping(X: Mapping[Any, Any]) -> Unpacked:
-    values = X.values()
-    if _SCALARS.issuperset(map(type, values)) or _is_record(list(values)):
-        return Unpacked(list(X), [[value] for value in values], 1 if X else 0)
+    if _is_record(X.values()):
+        return Unpacked(list(X), [[value] for value in X.values()], 1 if X else 0)
     columns = [as_cells(cells, str(label)) for label, cells in X.items()]
     if len(set(map(len, columns))) > 1:
         raise InputError("The columns differ in length. Give each one value per row.")
     return Unpacked(list(X), columns, len(columns[0]))
 
 
-def _is_record(values: list[Any]) -> bool:
+def _is_record(values: Collection[Any]) -> bool:
     """A record may hold a few lists, as of tags. Columns with a stray single value are not one."""
+    if _SCALARS.issuperset(map(type, values)):
+        return True
     single = sum(isinstance(v, str | bytes | Mapping) or not hasattr(v, "__len__") for v in values)
     return 2 * single > len(values)
 
@@ -116,7 +123,7 @@ def column_names(labels: Sequence[Any] | None, width: int) -> tuple[list[str], b
 
 
 def as_matrix(X: Any) -> Array:
-    if hasattr(X, "toarray"):
+    if is_sparse(X):
         raise InputError("Sparse matrices are not supported for tables. Pass X.toarray().")
     matrix = as_array(X)
     if matrix.ndim != 2:
@@ -155,8 +162,7 @@ def is_from(library: str, value: Any, kind: str) -> bool:
 
 
 def is_pandas_array(cells: Cells) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(cells, pandas.api.extensions.ExtensionArray)
+    return is_from("pandas.api.extensions", cells, "ExtensionArray")
 
 
 def is_arrow_array(cells: Cells) -> bool:
@@ -235,3 +241,66 @@ def plain(value: Any) -> Any:
     if isinstance(value, numbers.Real):
         return float(value)
     return value.start_time if is_from("pandas", value, "Period") else value
+
+
+def plain_arrow(array: Any) -> Any:
+    """A pyarrow array without encodings and extensions, and with timestamps in microseconds."""
+    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
+
+    kind = array.type
+    if pa.types.is_run_end_encoded(kind):
+        return plain_arrow(pc.run_end_decode(array))
+    if pa.types.is_dictionary(kind):
+        # Arrow cannot decode the string views that polars' categories have.
+        values = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
+        return plain_arrow(array.cast(pa.dictionary(kind.index_type, values)).cast(values))
+    if isinstance(kind, pa.BaseExtensionType):
+        whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        if kind.extension_name.startswith("pandas."):
+            return without_extension(pl.Series(whole)).to_arrow()
+        if kind.extension_name == "arrow.uuid":
+            return pa.array([value and str(value) for value in whole.to_pylist()], pa.string())
+        return plain_arrow(whole.storage)
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        return array.cast(pa.timestamp("us", kind.tz), safe=False)
+    return array
+
+
+def without_extension(cells: pl.Series) -> pl.Series:
+    """A polars column of an extension type, as one of an ordinary type."""
+    dtype = cells.dtype
+    if not isinstance(dtype, pl.BaseExtension):
+        return cells
+    storage, metadata = cells.ext.storage(), dtype.ext_metadata() or "{}"
+    if dtype.ext_name() == "pandas.period":
+        ordinals = [_NOT_A_TIME if number is None else number for number in storage.to_list()]
+        return pl.Series(cells.name, _period_starts(np.array(ordinals, np.int64), metadata))
+    if dtype.ext_name() == "pandas.interval":
+        return pl.Series(cells.name, _interval_texts(storage.to_list(), metadata), pl.String)
+    return storage
+
+
+def _period_starts(ordinals: Array, metadata: str) -> Array:
+    """When pandas' periods start. It numbers them from the one that holds 1 January 1970."""
+    unit, _, anchor = re.sub("^[0-9]+", "", json.loads(metadata)["freq"]).partition("-")
+    if unit in ("Y", "A", "Q"):
+        months = ordinals * (3 if unit == "Q" else 12) + _MONTHS.index(anchor or "DEC") - 11
+        starts = months.astype("M8[M]")
+    elif unit == "W":
+        starts = (7 * ordinals + _WEEKDAYS.index(anchor or "SUN") - 10).astype("M8[D]")
+    else:
+        starts = ordinals.astype(f"M8[{_NUMPY_UNITS.get(unit, unit)}]")
+    missing = np.datetime64("NaT", "us")
+    return np.where(ordinals == _NOT_A_TIME, missing, starts).astype("M8[us]")
+
+
+def _interval_texts(ends: list[Any], metadata: str) -> list[str | None]:
+    """Intervals as pandas prints them."""
+    brackets = _BRACKETS[json.loads(metadata)["closed"]]
+    return [
+        None
+        if pair is None or pair["left"] is None
+        else f"{brackets[0]}{pair['left']}, {pair['right']}{brackets[1]}"
+        for pair in ends
+    ]
