@@ -20,6 +20,7 @@ class Notice:
 
     text: str
     risk: str = ""
+    column: str = ""  # Set where the chunks of a table would each say the same of one column.
 
 
 def warn_of(notices: Iterable[Notice]) -> None:

@@ -1,6 +1,6 @@
-"""A column of text read under each of two conventions, and what tells them apart."""
+"""A column of text read under each convention, and what tells them apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
@@ -8,31 +8,35 @@ import polars as pl
 
 @dataclass(frozen=True, eq=False)
 class ParseCandidates:
+    """Two rival readings of a column. Dates that may have the year first have a third, "ymd"."""
+
     by_convention: dict[str, pl.Series]  # Null where a cell makes no sense under that convention.
     unit: str = ""
     is_plain: bool = False  # Numbers as a program writes them, which say nothing of other files.
     zone: str = ""  # Of dates, as in `Column`.
-    first_year: int | None = None
+    first_years: dict[str, int] = field(default_factory=dict)  # By convention.
+
+    @property
+    def rivals(self) -> dict[str, pl.Series]:
+        return {name: values for name, values in self.by_convention.items() if name != "ymd"}
 
     @cached_property
     def either(self) -> pl.Series:
-        first, second = self.by_convention.values()
-        return first.zip_with(first.is_not_null(), second) if first.has_nulls() else first
+        """Each cell under the first convention that makes sense of it."""
+        values, *others = self.by_convention.values()
+        for other in others if values.has_nulls() else ():
+            values = values.zip_with(values.is_not_null(), other)
+        return values
 
     @cached_property
     def disputed(self) -> pl.Series:
-        """The rows that make sense under both conventions, with different values."""
-        first, second = self.by_convention.values()
+        """The rows that make sense under both rivals, with different values."""
+        first, second = self.rivals.values()
         return (first != second).arg_true()
 
     @cached_property
     def evidence(self) -> str:
-        """The convention that makes sense of more cells, if there is one."""
-        (first, a), (second, b) = self.by_convention.items()
+        """The rival that makes sense of more cells, if there is one."""
+        (first, a), (second, b) = self.rivals.items()
         lead = b.null_count() - a.null_count()
         return "" if lead == 0 else first if lead > 0 else second
-
-    @property
-    def hangs_on_one_cell(self) -> bool:
-        a, b = self.by_convention.values()
-        return abs(b.null_count() - a.null_count()) == 1 and len(self.disputed) >= 30

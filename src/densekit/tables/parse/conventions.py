@@ -5,12 +5,11 @@ The whole column, and if need be the whole table, decide. Prediction decides not
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from densekit.errors import InputError
 from densekit.messages import counted, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind
@@ -18,17 +17,13 @@ from densekit.tables.parse.candidates import ParseCandidates
 from densekit.tables.parse.dates import numbered_date, parse_date
 from densekit.tables.parse.durations import CLOCK
 from densekit.tables.parse.numbers import number_candidates
-from densekit.tables.parse.text import (
-    TRUTH,
-    as_text,
-    factorise,
-    null_missing,
-    per_row,
-    sample_evenly,
-    strip,
+from densekit.tables.parse.text import TRUTH, factorise, null_missing, per_row, sample_evenly, strip
+from densekit.tables.parse.times import (
+    are_regular_months,
+    date_candidates,
+    to_seconds,
+    year_first_ratio,
 )
-from densekit.tables.parse.times import are_regular_months, date_candidates, to_seconds
-from densekit.tables.parse.zones import parse_zone, zone_of
 from densekit.tables.table import Table
 
 PARSERS: dict[Kind, Callable[[pl.Series], ParseCandidates]] = {
@@ -37,6 +32,15 @@ PARSERS: dict[Kind, Callable[[pl.Series], ParseCandidates]] = {
 }
 # Stands in for the training column of a target, or of a model that recorded none.
 ANY_NUMBER = Column("", Kind.NUMBER, low=-np.inf, high=np.inf)
+# Each convention in words, and the option that asks for it.
+CONVENTIONS = {
+    ".": ("a decimal point", '--decimal point (decimal="." in read_table)'),
+    ",": ("a decimal comma", '--decimal comma (decimal="," in read_table)'),
+    "dmy": ("the day first", '--date-order dmy (date_order="dmy" in read_table)'),
+    "mdy": ("the month first", '--date-order mdy (date_order="mdy" in read_table)'),
+    "ymd": ("the year first", '--date-order ymd (date_order="ymd" in read_table)'),
+}
+_MANY_DISPUTED = 30  # One cell alone does not decide what this many others mean.
 _OVERRIDES = ", or name the column in --categorical or --ignore (categorical= or ignore= in Python)"
 
 
@@ -48,7 +52,7 @@ class Values:
     convention: str = ""
     unit: str = ""
     zone: str = ""
-    first_year: int | None = None
+    first_year: int = 0
 
 
 def is_text(cells: pl.Series) -> bool:
@@ -73,16 +77,12 @@ def read_values(table: Table, cells: pl.Series, kind: Kind, known: Column | None
         return _from_text(table, strip(cells), kind, known)
     if isinstance(cells.dtype, pl.Date | pl.Datetime):
         zone = getattr(cells.dtype, "time_zone", None) or ""
-        # polars may hold an offset, such as "+05:30", in place of a name.
-        if zone.startswith(("+", "-")) and (fixed := parse_zone(zone)):
-            zone = zone_of([(0, fixed)])
         return Values(pl.Series(to_seconds(cells)), zone=zone)
     if cells.dtype.is_temporal():
         return Values(pl.Series(to_seconds(cells)), unit=CLOCK)
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
         raise table.error(f"values of type {cells.dtype} are not {kind}s.", cells.name)
-    numbers = cells.cast(pl.Float64)
-    return Values(_dates_from_numbers(table, numbers, known) if kind is Kind.DATE else numbers)
+    return Values(cells.cast(pl.Float64))
 
 
 def settle(
@@ -90,18 +90,24 @@ def settle(
 ) -> Values:
     """The reading that the column, the user or the table show to be right."""
     choose = _decimal_mark if kind is Kind.NUMBER else _date_order
-    convention = choose(table, text, found) if len(found.disputed) else found.evidence
+    if _is_year_first(table, text, found):
+        convention = "ymd"
+    else:
+        found = replace(found, by_convention=found.rivals)
+        convention = choose(table, text, found) if len(found.disputed) else found.evidence
     values = found.by_convention[convention] if convention else found.either
     if values.null_count() > text.null_count():
         wrong = (values.is_null() & null_missing(text).is_not_null()).arg_true()
         if len(wrong):
             is_unlike = found.either[wrong[0]] is not None or bool(found.unit)
             expected = f"a {kind} like the others" if is_unlike else f"a {kind}"
-            raise _wrong_cells(table, text, wrong, expected, known)
+            problem = wrong_cell(text[wrong[0]], len(wrong), expected, "" if known else _OVERRIDES)
+            raise table.error(problem, text.name, wrong[0])
     # A frame holds plain numbers with no text at all, and must give the same model as its file.
     if found.is_plain and convention == ".":
         convention = ""
-    return Values(values, convention, found.unit, found.zone, found.first_year)
+    first_year = found.first_years.get(convention or "dmy", 0)
+    return Values(values, convention, found.unit, found.zone, first_year)
 
 
 def numbered_dates(numbers: pl.Series) -> tuple[set[str], pl.Series]:
@@ -115,28 +121,12 @@ def numbered_dates(numbers: pl.Series) -> tuple[set[str], pl.Series]:
 def _from_text(table: Table, text: pl.Series, kind: Kind, known: Column | None) -> Values:
     found = PARSERS[kind](text)
     if found.either.null_count() > text.null_count():
-        if kind is Kind.DATE and not found.either.count():
-            numbers = null_missing(text).str.replace(",", ".").cast(pl.Float64, strict=False)
-            if numbers.count() == null_missing(text).count():
-                return Values(_dates_from_numbers(table, numbers, known))
+        if kind is Kind.DATE and not found.either.count() and number_candidates(text).is_plain:
+            return _from_text(table, text, Kind.NUMBER, known)  # Years or steps, written as text.
         if kind is Kind.NUMBER and known is None:
             truths = text.str.to_lowercase().replace_strict(TRUTH, default=None).cast(pl.String)
             found = number_candidates(truths.zip_with(truths.is_not_null(), text))
     return settle(table, text, kind, found, known)
-
-
-def _dates_from_numbers(table: Table, numbers: pl.Series, known: Column | None) -> pl.Series:
-    _, seconds = numbered_dates(numbers)
-    if len(wrong := (seconds.is_null() & numbers.fill_nan(None).is_not_null()).arg_true()):
-        raise _wrong_cells(table, as_text(numbers), wrong, "a date", known)
-    return seconds
-
-
-def _wrong_cells(
-    table: Table, cells: pl.Series, rows: pl.Series, expected: str, known: Column | None
-) -> InputError:
-    problem = wrong_cell(cells[rows[0]], len(rows), expected, "" if known else _OVERRIDES)
-    return table.error(problem, cells.name, rows[0])
 
 
 def wrong_cell(cell: object, count: int, expected: str, other_remedy: str = "") -> str:
@@ -144,6 +134,12 @@ def wrong_cell(cell: object, count: int, expected: str, other_remedy: str = "") 
     more = f" (and {counted(count - 1, 'more cell')})" if count > 1 else ""
     remedy = f"Correct it or leave the cell empty{other_remedy}."
     return f"{quoted(cell)}{more} is not {expected}. {remedy}"
+
+
+def in_doubt(cell: str, *conventions: str) -> str:
+    """The problem with a cell that each of these conventions reads in its own way."""
+    meanings, options = zip(*map(CONVENTIONS.__getitem__, conventions), strict=True)
+    return f"{quoted(cell)} could have {' or '.join(meanings)}. Give {' or '.join(options)}."
 
 
 def unsure_number(cell: str, point: float, comma: float) -> str:
@@ -154,19 +150,25 @@ def unsure_number(cell: str, point: float, comma: float) -> str:
 
 
 def _decimal_mark(table: Table, text: pl.Series, found: ParseCandidates) -> str:
-    if mark := _shown(text, found) or table.decimal or _table_evidence(table, Kind.NUMBER):
+    if mark := _shown(text, found) or table.decimal:
         return mark
+    if len(marks := _shown_by_table(table, Kind.NUMBER)) == 1:
+        return min(marks)
     row = found.disputed[0]
     if "." in text[row] and table.separator != ";":
         return "."
-    point, comma = (values[row] for values in found.by_convention.values())
+    point, comma = (values[row] for values in found.rivals.values())
     raise table.error(unsure_number(text[row], point, comma), text.name, row)
 
 
 def _shown(text: pl.Series, found: ParseCandidates) -> str:
     """The convention that a column's own cells show beyond doubt."""
+    ratio, is_clear = year_first_ratio(found)
+    if ratio > 1:
+        return "ymd" if is_clear else ""
+    first, second = found.rivals.values()
     # One typo, such as 1,23 among 1,234 and 5,678, must not change what all the rest mean.
-    if found.evidence and not found.hangs_on_one_cell:
+    if abs(first.count() - second.count()) > (len(found.disputed) >= _MANY_DISPUTED):
         return found.evidence
     if len(found.disputed) and text.str.contains(r"^\D*[0-9]{3}\D*$").any():
         # Whatever writes 12.500 for twelve and a half writes 987.000, not 987.
@@ -177,7 +179,8 @@ def _shown(text: pl.Series, found: ParseCandidates) -> str:
 
 
 def _date_order(table: Table, text: pl.Series, found: ParseCandidates) -> str:
-    if order := table.date_order or found.evidence:
+    """Whether the day or the month comes first."""
+    if order := table.date_order if table.date_order in found.by_convention else found.evidence:
         return order
     row = found.disputed[0]
     if (date := parse_date(text[row])) and date.day.has_stops:
@@ -185,18 +188,27 @@ def _date_order(table: Table, text: pl.Series, found: ParseCandidates) -> str:
     for order, seconds in found.by_convention.items():
         if are_regular_months(seconds):  # As against the first twelve days of every January.
             return order
-    if order := _table_evidence(table, Kind.DATE):
-        return order
-    raise table.error(
-        f"{quoted(text[row])} could have the day or the month first. Give --date-order dmy "
-        'or --date-order mdy (date_order="dmy" or "mdy" in read_table).',
-        text.name,
-        row,
-    )
+    if len(orders := _shown_by_table(table, Kind.DATE) - {"ymd"}) == 1:
+        return min(orders)
+    raise table.error(in_doubt(text[row], "dmy", "mdy"), text.name, row)
 
 
-def _table_evidence(table: Table, kind: Kind) -> str:
-    """The convention that the table's columns show, if they agree."""
+def _is_year_first(table: Table, text: pl.Series, found: ParseCandidates) -> bool:
+    """Whether 24/03/05 is in 2024. Far more files have the year last, so that wins a tie."""
+    ratio, is_clear = year_first_ratio(found)
+    if table.date_order:
+        return ratio > 0 if table.date_order == "ymd" else ratio == np.inf
+    if is_clear:
+        return ratio > 1
+    shown = _shown_by_table(table, Kind.DATE)
+    if ratio > 1 and not shown:
+        row = found.by_convention["ymd"].is_not_null().arg_true()[0]
+        raise table.error(in_doubt(text[row], found.evidence or "dmy", "ymd"), text.name, row)
+    return "ymd" in shown
+
+
+def _shown_by_table(table: Table, kind: Kind) -> set[str]:
+    """The conventions that the table's columns show."""
     if kind not in table.memo:
         shown = set()
         for cells in table.memo.get("whole", table.frame):
@@ -207,6 +219,5 @@ def _table_evidence(table: Table, kind: Kind) -> str:
                     shown.add(_shown(sample, found))
             elif kind is Kind.NUMBER and cells.dtype.is_float():
                 shown.add("." if (sample_evenly(cells).fill_nan(0) % 1 != 0).any() else "")
-        shown.discard("")
-        table.memo[kind] = shown.pop() if len(shown) == 1 else ""
-    return str(table.memo[kind])
+        table.memo[kind] = shown - {""}
+    return set(table.memo[kind])

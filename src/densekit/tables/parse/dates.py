@@ -6,12 +6,11 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from densekit.tables.parse.durations import DAY, clock_microseconds, in_seconds
+from densekit.spec.arrays import DAY
+from densekit.tables.parse.durations import clock_microseconds, in_seconds
 from densekit.tables.parse.zones import EPOCH, offset_at, parse_zone
 
-ORDERS = ("dmy", "mdy")
-EPOCH_DAY = EPOCH.toordinal()
-
+_EPOCH_DAY = EPOCH.toordinal()
 _LONGEST = 100
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _TIME = re.compile(
@@ -70,13 +69,16 @@ _EITHER_WAY = (
     r"(?P<day>[0-9]{2})\.(?P<month>[0-9]{2})\.(?P<year>[0-9]{2})",
 )
 _FORMS = [(re.compile(form), form in _EITHER_WAY) for form in (*_ONE_WAY, *_EITHER_WAY)]
+# With dashes, a day needs two digits: 10-5-1 is a team's wins, losses and ties.
+_YEAR_FIRST = re.compile(rf"[0-9]{{2}}(?:/{_N}/{_N}|-{_N}-[0-9]{{2}}|(?:\.[0-9]{{2}}){{2}})")
 
 
 class WrittenDay(NamedTuple):
-    """A day under each order of day and month; None where there is no such day."""
+    """A day under each order of its fields; None where there is no such day."""
 
     dmy: dt.date | None
     mdy: dt.date | None
+    ymd: dt.date | None
     has_century: bool  # If not, these are in the years 2000 to 2099.
     has_stops: bool
 
@@ -88,12 +90,12 @@ class WrittenDate(NamedTuple):
 
     def local(self, order: str, first_year: int) -> float | None:
         """Seconds since 1970 on the writer's clock. A short year is `first_year` or later."""
-        day = self.day.dmy if order == "dmy" else self.day.mdy
+        day = getattr(self.day, order)
         if day is not None and not self.day.has_century:
             day = _date(first_year + (day.year - first_year) % 100, day.month, day.day)
         if day is None:
             return None
-        return in_seconds((day.toordinal() - EPOCH_DAY) * DAY * 10**6 + self.microseconds)
+        return in_seconds((day.toordinal() - _EPOCH_DAY) * DAY * 10**6 + self.microseconds)
 
     def seconds(self, order: str, first_year: int, zone: dt.tzinfo | None) -> float | None:
         """Seconds since 1970 in UTC. `zone` applies if the text names none."""
@@ -121,6 +123,10 @@ def parse_date(text: str) -> WrittenDate | None:
 @lru_cache(maxsize=2**15)
 def _parse_day(text: str) -> WrittenDay | None:
     text = _WEEKDAY.sub("", text.lower())
+    ymd = None
+    if _YEAR_FIRST.fullmatch(text):
+        year, month, day = map(int, re.split("[-/.]", text))
+        ymd = _date(2000 + year, month, day)
     for form, either_way in _FORMS:
         if (found := form.fullmatch(text)) is None:
             continue
@@ -131,8 +137,8 @@ def _parse_day(text: str) -> WrittenDay | None:
         if either_way:
             mdy = _date(year, int(fields["day"]), int(fields["month"]))
         if dmy or mdy:
-            return WrittenDay(dmy, mdy, has_century, "." in text)
-    return None
+            return WrittenDay(dmy, mdy, ymd if either_way else dmy, has_century, "." in text)
+    return WrittenDay(None, None, ymd, False, "." in text) if ymd else None
 
 
 def _start(year: int, fields: dict[str, str]) -> dt.date | None:
@@ -160,7 +166,7 @@ def _date(year: int, month: int, day: int) -> dt.date | None:
 
 def local_seconds(moment: dt.date) -> float:
     """Seconds since 1970 on the clock of a date or datetime, whatever its zone."""
-    midnight = float((moment.toordinal() - EPOCH_DAY) * DAY)
+    midnight = float((moment.toordinal() - _EPOCH_DAY) * DAY)
     if not isinstance(moment, dt.datetime):
         return midnight
     whole = midnight + 3600 * moment.hour + 60 * moment.minute + moment.second

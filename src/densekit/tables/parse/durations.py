@@ -3,9 +3,10 @@
 import datetime as dt
 import re
 
+from densekit.spec.arrays import DAY
+
 CLOCK = "h:mm"  # The unit of times of day and durations, which are read as seconds.
 LAP = "m:ss"  # The same, in a column where 1:23.4 shows that 1:23 is minutes and seconds.
-DAY = 86_400
 
 _UNITS = {
     7 * DAY: "w wk wks week weeks",

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, (12), $5, 25%, 3 kg, 1:30:00.
+"""Numbers as people write them: 1,234.5 and 1.234,5, (12), $5, 25%, 3 kg, 1.5M, 1:30:00.
 
 The rules look only at a cell's pattern, which is its text with the digits 2 to 9 turned into 1.
 A column has few patterns, so the same rules serve one cell in Python and a million in polars.
@@ -28,6 +28,8 @@ from densekit.tables.parse.durations import (
 from densekit.tables.parse.text import factorise, null_missing, per_row
 
 SURE_POINT = r"^[-+]?(?:0?|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$"
+# A number with a scale may be this many times the largest without. Beyond that, 12B is a code.
+LARGEST_LEAP = 100
 
 _LONGEST = 400  # Characters, which is enough for any float written in full.
 _SIGNS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0﷼"
@@ -35,12 +37,14 @@ _CURRENCY = rf"[A-Z]{{0,2}}[{_SIGNS}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DK
 _UNIT = rf"{_CURRENCY}|%|‰|°[CF]?|[kmcµμ]?[gm]|m?[sl]|min|h|lbs?|oz|ft|mph|km/h|kWh?|[KMGT]B"
 _ALIASES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _LETTER = r"[^\W\d_]"
+_SCALE_NAMES = {1e3: "k K thousand", 1e6: "M mn Mio million", 1e9: "B bn billion"}
+_SCALES = {name: factor for factor, names in _SCALE_NAMES.items() for name in names.split()}
 _WRITTEN = re.compile(
     rf"'?(?P<open>\()?(?P<before>[-+])? ?(?P<prefix>{_CURRENCY})? ?(?P<inner>[-+(])? ?"
     r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.])?(?:[eE][-+]?[0-9]+)?)(?P<after>[-)])?"
-    rf"(?: ?(?P<suffix>{_UNIT})| (?P<word>{_LETTER}(?:{_LETTER}|/){{0,11}}))?(?P<close>[-)])?"
+    rf"(?: ?(?P<suffix>{_UNIT})| ?(?P<scale>{'|'.join(_SCALES)})(?: (?P<money>{_CURRENCY}))?"
+    rf"| (?P<word>{_LETTER}(?:{_LETTER}|/){{0,11}}))?(?P<close>[-)])?"
 )
-_SCALES = {"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "Mio", "AM", "PM"}
 _WITH_EXPONENT = r"(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)[eE][-+]?[0-9]+"
 _WITH_POINT = re.compile(
     r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})"
@@ -63,7 +67,7 @@ class WrittenNumber(NamedTuple):
 
     point: float
     comma: float
-    unit: str = ""
+    unit: str = ""  # It may end in a scale, as "$ M" does, which is not yet applied.
 
 
 class WrittenNumbers(NamedTuple):
@@ -129,20 +133,18 @@ def _form(pattern: str) -> _Form:
     if len(pattern) > _LONGEST or (found := _WRITTEN.fullmatch(pattern)) is None:
         return _NO_FORM
     signs = "".join(filter(None, found.group("open", "before", "inner", "after", "close")))
-    units = [unit for unit in found.group("prefix", "suffix", "word") if unit]
-    if signs not in ("", "+", "-", "()") or _SCALES.intersection(units):
+    unit = next(filter(None, found.group("prefix", "suffix", "money", "word")), "")
+    word = found["word"] or ""
+    if signs not in ("", "+", "-", "()") or word in ("AM", "PM") or word.lower() in MONTH_NUMBERS:
         return _NO_FORM
-    if (found["word"] or "").lower() in MONTH_NUMBERS:
-        return _NO_FORM
-    if found["prefix"] and found["suffix"] == "m":  # As in "$5m", which is five million.
-        return _NO_FORM
+    scale = "M" if found["prefix"] and found["suffix"] == "m" else found["scale"]  # As in "$5m".
     digits, sign = found["digits"], -1.0 if signs in ("-", "()") else 1.0
     has_exponent = re.fullmatch(_WITH_EXPONENT, digits) is not None
     point_sign = sign if has_exponent or _WITH_POINT.fullmatch(digits) else math.nan
     comma_sign = sign if has_exponent or _WITH_COMMA.fullmatch(digits) else math.nan
     if math.isnan(point_sign) and math.isnan(comma_sign):
         return _NO_FORM
-    unit = _ALIASES.get(units[0], units[0]) if units else ""
+    unit = " ".join(filter(None, [_ALIASES.get(unit, unit), scale]))
     return _Form(found.start("digits"), len(digits), point_sign, comma_sign, unit, has_exponent)
 
 
@@ -197,6 +199,12 @@ def _one_by_one(text: pl.Series) -> WrittenNumbers:
     return WrittenNumbers(point, comma, positions, cells)
 
 
+def split_scale(unit: str) -> tuple[str, float]:
+    """A unit without its scale, and the scale's factor: "$ M" is "$" and a million."""
+    rest, _, last = unit.rpartition(" ")
+    return (rest, _SCALES[last]) if last in _SCALES else (unit, 1.0)
+
+
 def unit_key(unit: str) -> str:
     """The same for "month" and "months"."""
     return unit.removesuffix("s") if len(unit) > 2 else unit
@@ -223,7 +231,11 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
     """The column's unit, and the factor that brings each row into it: NaN if there is none."""
     sizes = np.abs(np.fmin(written.point, written.comma))
     counts = np.bincount(written.patterns[~np.isnan(sizes)], minlength=len(written.examples))
-    units = [parse_number(example).unit for example in written.examples]
+    split = [split_scale(parse_number(example).unit) for example in written.examples]
+    units, scales = [unit for unit, _ in split], per_row([x for _, x in split], written.patterns)
+    plain, scaled = sizes[(scales == 1) & (sizes > 0)], (sizes * scales)[scales > 1]
+    if len(plain) > len(scaled) > 0 and scaled.min() > LARGEST_LEAP * plain.max():
+        scales[scales > 1] = np.nan
     by_unit: Counter[str] = Counter()
     for unit, count in zip(units, counts.tolist(), strict=True):
         by_unit[unit] += count
@@ -232,12 +244,12 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
     keys = {unit_key(unit) for unit in by_unit}
     is_time = CLOCK in keys or (len(keys) > 1 and by_unit.keys() <= SECONDS.keys())
     if is_time and by_unit.total() > n_bare:
-        scales = [SECONDS.get(unit) for unit in units]
+        seconds = [SECONDS.get(unit) for unit in units]
         if not any(map(LAP_TIME.fullmatch, written.examples)):
-            return CLOCK, per_row(scales, written.patterns)
-        pairs = zip(written.examples, scales, strict=True)
-        scales = [1 / 60 if TWO_FIELDS.fullmatch(cell) else scale for cell, scale in pairs]
-        return LAP, per_row(scales, written.patterns)
+            return CLOCK, per_row(seconds, written.patterns)
+        pairs = zip(written.examples, seconds, strict=True)
+        seconds = [1 / 60 if TWO_FIELDS.fullmatch(cell) else length for cell, length in pairs]
+        return LAP, per_row(seconds, written.patterns)
     chosen = min(by_unit, key=lambda unit: (-by_unit[unit], unit), default="")
     # A word beside a few of the numbers is a typo or a remark, as in "3 approx".
     if chosen == CLOCK or (chosen.isalpha() and by_unit.total() <= n_bare):
@@ -248,5 +260,9 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
         if ((bare > 0) & (bare < 1)).all():
             # 0.3 beside 25% could be 30% or 0.3%, so the rarer form is taken for a typo.
             allowed = {""} if n_bare > by_unit.total() else {"%"}
-    factors = [1.0 if unit_key(unit) in allowed else None for unit in units]
-    return chosen, per_row(factors, written.patterns)
+    # Beside 1.2m, which is read as metres, 500k shows that something else is meant.
+    fits = [
+        unit_key(unit) in allowed and (unit or scale == 1 or not chosen.isalpha())
+        for unit, scale in split
+    ]
+    return chosen, scales * per_row([1.0 if fit else None for fit in fits], written.patterns)

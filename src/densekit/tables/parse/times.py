@@ -1,21 +1,28 @@
-"""Whole columns of dates, as seconds since 1970 in UTC, and their zone and century."""
+"""Whole columns of dates, as seconds since 1970 in UTC, and their order, zone and century."""
 
 import datetime as dt
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
 
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import DAY, Array
 from densekit.tables.parse.candidates import ParseCandidates
-from densekit.tables.parse.dates import ORDERS, WrittenDate, parse_date
-from densekit.tables.parse.durations import DAY, clock_microseconds
+from densekit.tables.parse.dates import WrittenDate, WrittenDay, parse_date
+from densekit.tables.parse.durations import clock_microseconds
 from densekit.tables.parse.text import factorise, null_missing, per_row, sample_evenly
 from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 
 _YEARS_AHEAD = 15  # A column of two-digit years begins less than this far in the future.
 _ZONE_SAMPLE = 500
 _MANY_CELLS = 200
+# What one step of a monthly or yearly series counts as, in days. Series on the first or last of
+# the month are a little likelier than runs of days, and those on another day a little less so.
+_STEP_AT_MONTH_EDGE, _STEP_WITHIN_MONTH = 0.9, 1.1
+_DAYS_AS_YEARS = 27 * 365  # The days of a month span at least this when they are taken for years.
+_TYPO_SHARE = 0.1  # A reading may fail on this share of the cells, and still be the right one.
+# A span is clearly shorter if it is so by this factor, with enough days to rule out chance.
+_CLEARLY_SHORTER, _FEWEST_DAYS, _ODDS_AGAINST_CHANCE = 1.5, 6, 1000
 _ISO_TEXT = (
     "^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}"
     r"(:[0-5][0-9](\.[0-9]+)?(Z| ?[-+][01][0-9](:?[0-5][0-9])?)?)?)?$"
@@ -30,23 +37,26 @@ _ISO = (
 
 
 def date_candidates(text: pl.Series) -> ParseCandidates:
-    """A stripped training column with the day first and with the month first."""
+    """A stripped training column with the day first, the month first and perhaps the year."""
     if len(text) > _MANY_CELLS and (moments := iso_moments(text)) is not None:
         sample = [date for cell in sample_evenly(text, _ZONE_SAMPLE) if (date := parse_date(cell))]
         seconds = pl.Series(to_seconds(moments)).fill_nan(None)
-        return ParseCandidates(dict.fromkeys(ORDERS, seconds), zone=_zone(sample, 0))
+        return ParseCandidates({"dmy": seconds, "mdy": seconds}, zone=_zone(sample, 0))
     text, clock = split_clock(text) or (text, 0.0)
     cells, positions = factorise(text)
     dates = list(map(parse_date, cells))
     found = [date for date in dates if date]
-    first_year = _first_year(found)
-    name = _zone(found, first_year or 0)
+    days = {date.day for date in found}
+    first_years = dict.fromkeys(["dmy", "mdy"], _first_year(days, lambda day: day.dmy or day.mdy))
+    if any(day.ymd and not day.ymd == day.dmy == day.mdy for day in days):
+        first_years["ymd"] = _first_year(days, lambda day: day.ymd)
+    name = _zone(found, first_years["dmy"])
     zone = named_zone(name)
     by_order = {}
-    for order in ORDERS:
-        values = [date and date.seconds(order, first_year or 0, zone) for date in dates]
+    for order, first_year in first_years.items():
+        values = [date and date.seconds(order, first_year, zone) for date in dates]
         by_order[order] = pl.Series(per_row(values, positions) + clock).fill_nan(None)
-    return ParseCandidates(by_order, zone=name, first_year=first_year)
+    return ParseCandidates(by_order, zone=name, first_years=first_years)
 
 
 def iso_moments(text: pl.Series) -> pl.Series | None:
@@ -86,20 +96,20 @@ def _zone(dates: Sequence[WrittenDate], first_year: int) -> str:
     sure = [d for d in zoned if d.day.dmy == d.day.mdy or None in (d.day.dmy, d.day.mdy)] or zoned
     times = []
     for date in sure[:: len(sure) // _ZONE_SAMPLE + 1]:
-        local = date.local("dmy" if date.day.dmy else "mdy", first_year)
+        local = date.local("dmy" if date.day.dmy else "mdy" if date.day.mdy else "ymd", first_year)
         if local is not None and date.zone is not None:
             times.append((local, date.zone))
-    return zone_of(times) if times else ""
+    return zone_of(times)
 
 
-def _first_year(dates: Sequence[WrittenDate]) -> int | None:
-    """The first of the hundred years in which two-digit years lie, if there are any."""
+def _first_year(days: set[WrittenDay], reading: Callable[[WrittenDay], dt.date | None]) -> int:
+    """The first of the hundred years in which two-digit years lie; 0 if there are none."""
     short: set[int] = set()
     full: set[int] = set()
-    for written in {date.day for date in dates}:
-        if day := written.dmy or written.mdy:
+    for written in days:
+        if day := reading(written):
             (full if written.has_century else short).add(day.year)
-    return choose_century(short, full, dt.date.today().year) if short else None
+    return choose_century(short, full, dt.date.today().year) if short else 0
 
 
 def choose_century(short: Collection[int], full: Collection[int], this_year: int) -> int:
@@ -161,9 +171,54 @@ def from_seconds(seconds: pl.Series, zone: str = "") -> pl.Series:
     return (whole.cast(pl.Int64) * 10**6 + fraction).cast(pl.Datetime("us", zone or None))
 
 
+def year_first_ratio(found: ParseCandidates) -> tuple[float, bool]:
+    """The column's span with the year last over that with the year first, and if that is clear.
+
+    Days that are taken for years scatter a column over thirty years. A reading that fails on more
+    cells than typos explain has an infinite span.
+    """
+    if "ymd" not in found.by_convention:
+        return 0, True
+    most = max(seconds.count() for seconds in found.by_convention.values())
+    spans, n_days = dict.fromkeys(["dmy", "mdy", "ymd"], np.inf), 0
+    for order, seconds in found.by_convention.items():
+        if seconds.count() >= max(most - max(_TYPO_SHARE * most, 1), 1):
+            days = _distinct_days(seconds)
+            spans[order], n_days = max(_calendar_span(days), 0.5), len(days)
+    ratio = min(spans["dmy"], spans["mdy"]) / spans["ymd"]
+    needed = np.inf
+    if n_days >= _FEWEST_DAYS:  # By chance, n days lie in a span r times shorter once in r^(n-1).
+        needed = max(_CLEARLY_SHORTER, _ODDS_AGAINST_CHANCE ** (1 / (n_days - 1)))
+    return ratio, not 1 / needed < ratio < needed
+
+
+def _distinct_days(seconds: pl.Series) -> Array:
+    return np.unique(seconds.drop_nulls().to_numpy() // DAY).astype("M8[D]")
+
+
+def _calendar_span(days: Array) -> float:
+    """How far sorted days reach: in days, or in steps if they are a monthly or yearly series.
+
+    In days alone, the year ends 31/12/01 to 31/12/20 would pass for three weeks of December 2031.
+    """
+    length = float(np.ptp(days).astype(int))
+    months = days.astype("M8[M]")
+    gaps = np.diff(months).astype(int)
+    if not gaps.any():
+        return length
+    # A second date in one month tells against a series as much as two missing months do.
+    steps = float(gaps.sum() / np.gcd.reduce(gaps) + 2 * np.count_nonzero(gaps == 0))
+    if (days == months).all() or (days + 1 == months + 1).all():
+        return _STEP_AT_MONTH_EDGE * steps
+    is_series = 2 < len(days) <= 2 * len(np.unique(months)) and steps <= 2 * len(days)
+    if is_series and length < _DAYS_AS_YEARS:
+        return min(_STEP_WITHIN_MONTH * steps, length)
+    return length
+
+
 def are_regular_months(seconds: pl.Series) -> bool:
     """Whether dates fall on one day of evenly spaced months, through the end of a year."""
-    days = np.unique(seconds.drop_nulls().to_numpy() // DAY).astype("M8[D]")
+    days = _distinct_days(seconds)
     months = days.astype("M8[M]")
     if len(days) < 3 or len(np.unique(days - months)) > 1:
         return False

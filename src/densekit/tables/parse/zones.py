@@ -107,6 +107,8 @@ def zone_of(times: Sequence[tuple[float, dt.tzinfo]]) -> str:
 
     Offsets that change with the seasons are matched with a zone that changes in the same way.
     """
+    if not times:
+        return ""
     [(commonest, _)] = Counter(zone for _, zone in times).most_common(1)
     if isinstance(commonest, ZoneInfo) and commonest.key:
         return commonest.key

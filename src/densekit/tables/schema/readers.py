@@ -5,19 +5,20 @@ distinct value at a time, or takes a shortcut that the tests hold to the same re
 """
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from densekit.errors import DensekitError
-from densekit.messages import Notice
+from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column
 from densekit.tables.cells import Cells, distinct, scalars
 from densekit.tables.forks import polars_works
-from densekit.tables.parse.conventions import wrong_cell
-from densekit.tables.series import CONVERSION_ERRORS, as_series, unreadable
+from densekit.tables.frames import CONVERSION_ERRORS, as_series, unreadable
+from densekit.tables.parse.conventions import CONVENTIONS, wrong_cell
 from densekit.tables.table import Table
 
 _FEW_ROWS = 16  # Up to here, nothing is quicker than reading each cell.
@@ -25,24 +26,36 @@ _MANY_ROWS = 200  # From here, a polars query pays for starting it.
 
 
 class BadCellError(Exception):
-    """What is wrong with a cell. `Reader.read` adds the place."""
+    """A cell's problem, or what it is not, such as "a number". `Reader.read` adds the place."""
+
+    def __init__(self, problem: str = "", expected: str = "") -> None:
+        self.problem, self.expected = problem, expected
 
 
-class WrongKindError(BadCellError):
-    """A cell that is not what the argument says, such as "a number"."""
+class Finding(Enum):
+    """What a reader notes of a cell. It can lead to a warning or an error, but changes no value."""
+
+    UNSEEN = auto()  # A category that training lacked.
+    ASSUMED = auto()  # The convention by which a cell with two readings was read.
+    SHOWN = auto()  # A convention that a cell points to by itself.
+    UNIT = auto()  # A unit, where training had none.
+    ZONE = auto()  # A time zone, where training had none.
+    FRACTION = auto()  # A small plain number, where training had percentages.
+    PERCENTAGE = auto()  # A larger one.
 
 
 @dataclass(slots=True)
-class Pass:
-    """One pass over a table: the user's answers, and what was met in the column being read.
-
-    What was met can lead to a warning or an error, but never changes a value.
-    """
+class ReadState:
+    """The table being read, which holds the user's options, and what has been found in it."""
 
     table: Table
-    met: dict[Any, Any] = field(default_factory=dict)
+    # In the present column: for each kind of finding, its subjects and the first example of each.
+    findings: dict[Finding, dict[str, str]] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
     unseen: dict[str, list[str]] = field(default_factory=dict)
+
+    def note(self, finding: Finding, subject: str = "", example: str = "") -> None:
+        self.findings.setdefault(finding, {}).setdefault(subject, example)
 
 
 class Reader:
@@ -53,65 +66,78 @@ class Reader:
     def __init__(self, column: Column) -> None:
         self.column = column
 
-    def cell(self, value: Any, this: Pass) -> float:
+    def cell(self, value: Any, state: ReadState) -> float:
         raise NotImplementedError
 
-    def shortcut(self, cells: Cells, this: Pass) -> Array | None:
+    def shortcut(self, cells: Cells, state: ReadState) -> Array | None:
         """The values of a long column, if there is a quicker way than one by one."""
         return None
 
-    def report(self, this: Pass, name: str) -> None:
-        """Turn what was met into notices, or into an error."""
+    def report(self, state: ReadState, name: str) -> None:
+        """Turn the findings into notices, or into an error."""
 
-    def read(self, cells: Cells, name: str, this: Pass) -> Array:
+    def warn(self, state: ReadState, risk: str, predicate: str) -> None:
+        name = self.column.name
+        state.notices.append(Notice(f"Column {quoted(name)} {predicate}", risk, name))
+
+    def warn_of_conventions(self, state: ReadState, risk: str) -> None:
+        """Warn if some cells were read by one convention and others point to another."""
+        for used, example in state.findings.get(Finding.ASSUMED, {}).items():
+            for other in sorted(state.findings.get(Finding.SHOWN, {}).keys() - {used}):
+                predicate = (
+                    f"has cells such as {quoted(example)} that can be read in two ways, and were "
+                    f"read with {CONVENTIONS[used][0]}. If that is wrong, give "
+                    f"{CONVENTIONS[other][1]}."
+                )
+                self.warn(state, risk, predicate)
+
+    def read(self, cells: Cells, name: str, state: ReadState) -> Array:
         """`name` is the column's in the table, which may differ a little from that in training."""
         try:
             if len(cells) <= _FEW_ROWS:
-                values = self.few(cells, this)
+                values = self.few(cells, state)
             else:
-                quick = self.shortcut(cells, this)
-                values = self.by_distinct_values(cells, this) if quick is None else quick
+                quick = self.shortcut(cells, state)
+                values = self.by_distinct_values(cells, state) if quick is None else quick
         except BadCellError:
-            raise self._first_error(cells, name, this) from None
+            raise self._first_error(cells, name, state) from None
         except DensekitError:
             raise
         except CONVERSION_ERRORS as error:
-            raise this.table.error(unreadable(cells, error), name) from error
-        if this.met:
-            self.report(this, name)
-            this.met = {}
+            raise state.table.error(unreadable(cells, error), name) from error
+        if state.findings:
+            self.report(state, name)
+            state.findings = {}
         return values
 
-    def few(self, cells: Cells, this: Pass) -> Array:
-        return np.array([self.cell(value, this) for value in scalars(cells)], self.dtype)
+    def few(self, cells: Cells, state: ReadState) -> Array:
+        return np.array([self.cell(value, state) for value in scalars(cells)], self.dtype)
 
-    def by_distinct_values(self, cells: Cells, this: Pass) -> Array:
+    def by_distinct_values(self, cells: Cells, state: ReadState) -> Array:
         values, positions = distinct(cells)
         if positions is None:
-            return np.array([self.cell(value, this) for value in values], self.dtype)
+            return np.array([self.cell(value, state) for value in values], self.dtype)
         # A pandas category keeps the values that its rows no longer have.
         used = np.zeros(len(values) + 1, bool)
         used[positions] = True
         results = [
-            self.cell(value if is_used else None, this)
+            self.cell(value if is_used else None, state)
             for value, is_used in zip([*values, None], used.tolist(), strict=True)
         ]
         return np.array(results, self.dtype).take(positions)
 
-    def _first_error(self, cells: Cells, name: str, this: Pass) -> Exception:
+    def _first_error(self, cells: Cells, name: str, state: ReadState) -> Exception:
         values = scalars(cells)
-        errors: list[tuple[int, BadCellError]] = []
+        wrong: dict[int, str] = {}
         for row, value in enumerate(values):
             try:
-                self.cell(value, this)
+                self.cell(value, state)
             except BadCellError as error:
-                errors.append((row, error.with_traceback(None)))
-                if not isinstance(errors[0][1], WrongKindError):
-                    break
-        row, first = errors[0]
-        if isinstance(first, WrongKindError):
-            return this.table.error(wrong_cell(values[row], len(errors), str(first)), name, row)
-        return this.table.error(str(first), name, row)
+                if error.problem and not wrong:
+                    return state.table.error(error.problem, name, row)
+                wrong[row] = error.expected
+        row = min(wrong)
+        return state.table.error(wrong_cell(values[row], len(wrong), wrong[row]), name, row)
 
 
 def long_series(cells: Cells) -> pl.Series | None:
