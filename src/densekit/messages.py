@@ -26,6 +26,7 @@ class Notice:
     text: str
     risk: str = ""
     redacted: str = ""  # What a model saves in its place, if the text quotes a cell.
+    column: str = ""  # Set where the chunks of a table would each say the same of one column.
 
 
 def warn_of(notices: Iterable[Notice]) -> None:
