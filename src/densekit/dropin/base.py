@@ -48,7 +48,7 @@ from densekit.formulas.losses import Loss
 from densekit.messages import warn
 from densekit.network import MLP
 from densekit.spec.architecture import Architecture, Network
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.details import DropInDetails
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.training.driver import Ending
@@ -227,7 +227,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         X, y = read_examples(self, *given[:2], reset=not hasattr(self, "n_features_in_"))
         weights = read_weights(given[2], X)
         loss, self.n_outputs_ = self._learn_target(y, incremental)
-        self._sparse_labels = hasattr(given[1], "toarray")
+        self._sparse_labels = is_sparse(given[1])
         targets, rng = self._encode(y), cache(lambda: check_random_state(self.random_state))
         network = self._starting_network(X, self.n_outputs_, rng)
         per_class = self._class_weights(targets, weights, incremental)

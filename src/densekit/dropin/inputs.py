@@ -8,7 +8,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.limits import MAX_CLASSES
 from densekit.validation import check_sample_weight, working_type
 
@@ -31,7 +31,7 @@ def read_examples(model: Any, X: Any, y: Any, *, reset: bool) -> tuple[Any, Arra
         require_finite(rows, "X", rows.dtype)
     else:
         rows, targets = validate_data(model, X, y, reset=reset, multi_output=True, **_FORMS)
-        targets = targets.toarray() if hasattr(targets, "toarray") else targets
+        targets = targets.toarray() if is_sparse(targets) else targets
     return rows, column_or_1d(targets, warn=True) if targets.shape[1:] == (1,) else targets
 
 

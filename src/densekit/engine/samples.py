@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.spec.arrays import FLOATS, Array
+from densekit.spec.arrays import FLOATS, Array, is_sparse
 
 
 class SparseRows(NamedTuple):
@@ -45,7 +45,7 @@ def as_inputs(X: Any, dtype: np.dtype[Any]) -> Inputs:
     """
     if isinstance(X, SparseRows):
         return X._replace(values=X.values.astype(dtype, copy=False))
-    if hasattr(X, "tocsr"):
+    if is_sparse(X):
         return SparseRows.of(X, dtype)
     return np.require(X, X.dtype if X.dtype in FLOATS else dtype, ["C", "A"])
 

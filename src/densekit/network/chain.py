@@ -12,7 +12,7 @@ from densekit.engine.samples import Samples
 from densekit.formulas.losses import GivenGradient, Link
 from densekit.network.data import checked_gradient
 from densekit.spec.architecture import Architecture, Layer, Network
-from densekit.spec.arrays import Array, Parameters
+from densekit.spec.arrays import Array, Parameters, is_sparse
 from densekit.spec.editing import by_layer, by_name
 from densekit.spec.record import Member
 from densekit.training.objective import BATCH_SIZE, Objective
@@ -117,7 +117,7 @@ class Chain:
         else:
             found = {name: np.zeros_like(v, runner.dtype) for name, v in network.parameters.items()}
         inputs, layers = None, by_layer(network.architecture, found)
-        if not hasattr(rows, "tocsr"):
+        if not is_sparse(rows):
             inputs = runner.input_gradient(rows, gradient, n_jobs).reshape(np.shape(X))
         weights, biases = (
             [each["weights"] for each in layers],
@@ -151,7 +151,7 @@ class Chain:
 
     def _as_rows(self, X: Any) -> tuple[Any, tuple[int, ...]]:
         """Return X in two dimensions, and the shape that its rows came in."""
-        if hasattr(X, "tocsr"):
+        if is_sparse(X):
             return X, X.shape[:1]
         array = numbers(X, "X")
         if array.ndim < 2 and self.n_inputs == 1:

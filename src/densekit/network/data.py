@@ -11,7 +11,7 @@ from densekit.formulas.activations import ACTIVATIONS, Logistic
 from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Loss, as_loss
 from densekit.network.options import LossOptions
 from densekit.spec.architecture import Architecture, Network
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Member
 from densekit.validation import (
     check_sample_weight,
@@ -65,7 +65,7 @@ def checked_samples(
 ) -> Samples:
     """Check rows against the network and its loss. Errors add `suffix` to X's and y's names."""
     n_inputs, n_outputs = network.architecture.n_inputs, network.architecture.n_outputs
-    if not hasattr(X, "tocsr"):
+    if not is_sparse(X):
         X = numbers(X, f"X{suffix}")
         X = X[:, None] if X.ndim == 1 and n_inputs == 1 else X
     if X.ndim != 2 or X.shape[1] != n_inputs or not X.shape[0]:

@@ -15,7 +15,7 @@ from densekit.messages import warn
 from densekit.network.data import check_targets, checked_gradient, checked_samples, loss_and_network
 from densekit.network.options import LossOptions, StepOptions
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import FLOATS, Array
+from densekit.spec.arrays import FLOATS, Array, is_sparse
 from densekit.spec.details import OptimizerState, Scaling
 from densekit.spec.record import Member
 from densekit.training.reuse import LiveOptimizer
@@ -120,7 +120,7 @@ class OnlineTrainer:
             seed = int(generator(random_state).integers(2**32))
             state = OptimizerState(solver, options.rate, options.rate, seed)
             optimizer = LiveOptimizer(state, _SPARE_TRAINERS)
-        sparse, device, n_jobs = hasattr(X, "tocsr"), options.device, options.n_jobs
+        sparse, device, n_jobs = is_sparse(X), options.device, options.n_jobs
         trainer = optimizer.trainer(
             network, recipe, n_rows, sparse=sparse, device=device, n_jobs=n_jobs
         )
@@ -171,7 +171,7 @@ class OnlineTrainer:
 
 def _checked_batch(network: Network, loss: Loss, X: Any, y: Array, weights: Any) -> Samples:
     architecture = network.architecture
-    X, y = X if hasattr(X, "tocsr") else numbers(X, "X"), np.atleast_1d(y)
+    X, y = X if is_sparse(X) else numbers(X, "X"), np.atleast_1d(y)
     if X.ndim == 0 or (X.ndim == 1 and architecture.n_inputs > 1):  # One row, as in a call.
         X, y = X.reshape(1, -1), y.reshape(1, -1)
     if isinstance(loss, GivenGradient):

@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from densekit.engine.cpu.encoder import Encoder
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import DAY, Array
 from densekit.spec.details import N_MADE_ROWS, Marginal
 from densekit.spec.features import Curve, Feature, PerLevel, Projected, columns_read
 from densekit.spec.record import Record
@@ -22,7 +22,7 @@ _LEVELS = (np.arange(N_MADE_ROWS) + 0.5) / N_MADE_ROWS  # Those of the quantiles
 _GROUP, _LEAST_GROUP = 5, 4  # Rows that are averaged. No saved number stands for fewer.
 _MOST_ROWS = 10_000  # Enough for the quantiles.
 _POWER_ITERATIONS = 2
-_HOUR, _DAY, _WEEK = 3_600.0, 86_400.0, 7 * 86_400.0
+_HOUR, _WEEK = DAY / 24, 7 * DAY
 
 
 def fit_marginals(
@@ -156,7 +156,7 @@ def _microaggregated(x: Array) -> Array:
 
 def _with_hours_of(seconds: Array, means: Array) -> Array:
     """Give means of dates the rows' hours and weekdays, which averaging has lost."""
-    period = next((p for p in (_WEEK, _DAY) if np.ptp(seconds) > 4 * p), None)
+    period = next((p for p in (_WEEK, DAY) if np.ptp(seconds) > 4 * p), None)
     if period is None:
         return means
     phases = np.resize(seconds % period // _HOUR * _HOUR, len(means))

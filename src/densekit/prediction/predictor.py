@@ -10,7 +10,7 @@ from densekit.engine.cpu.runner import Runner
 from densekit.engine.threads import share_blocks, thread_count
 from densekit.errors import InputError
 from densekit.prediction.intervals import IntervalPredictor
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Classes, Quantities, Record
 
 # A table is encoded and run in blocks of rows that stay in the cache. Those of a wide table are
@@ -84,7 +84,7 @@ class Predictor:
         """Only the results are held for all the rows, and not the inputs or the outputs."""
         record, runner = self.record, self._runner
         if record.schema is None:
-            return finish(runner(X if hasattr(X, "tocsr") else np.asarray(X), self.n_jobs))
+            return finish(runner(X if is_sparse(X) else np.asarray(X), self.n_jobs))
         from densekit.tables import read_columns  # Array models need no polars.
 
         columns = read_columns(X, record.schema)

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from densekit.formulas import Value, floor, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
 from densekit.prediction.marginals import fit_marginals
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import DAY, Array
 from densekit.spec.details import Marginal
 from densekit.spec.features import (
     Curve,
@@ -28,8 +28,7 @@ from densekit.tabular import portfolio
 from densekit.tabular.target_encoding import CategoryStats
 from densekit.tabular.text import BagEncoding
 
-_DAY = 86_400.0
-_CYCLES = (_DAY, 7 * _DAY, 365.2425 * _DAY)
+_CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 
 
 def _soft_clip(z: Value) -> Value:

@@ -143,7 +143,7 @@ class ParameterJacobian:
 
     def _forward(self, rows: slice) -> _Block:
         inputs, slopes, x = [], [], self._inputs[rows]
-        x = np.array((x.toarray() if hasattr(x, "toarray") else x).T, float, order="C")
+        x = np.array((x.toarray() if isinstance(x, csr_array) else x).T, float, order="C")
         for layer in self._arrays:
             z = layer.weights.T @ x
             if layer.has_bias:

@@ -15,7 +15,7 @@ from densekit.errors import InputError
 from densekit.messages import warn_of
 from densekit.network import MLP
 from densekit.prediction.inputs import InputReader
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Record
 from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
@@ -140,7 +140,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _is_table(X: Any) -> bool:
     records = isinstance(X, list) and X and isinstance(X[0], Mapping)
-    named = hasattr(X, "columns") or (isinstance(X, Mapping) and not hasattr(X, "toarray"))
+    named = hasattr(X, "columns") or (isinstance(X, Mapping) and not is_sparse(X))
     return bool(records or named)
 
 

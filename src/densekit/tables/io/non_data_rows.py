@@ -136,7 +136,7 @@ class _Tally:
                 yield Notice(f"Kept {_named(rows)}, which may be {kind}. {remedy}", DOUBTFUL_ROWS)
         if self.damage:
             text = f"The text {quoted(self.damage)} {LOOKS_DAMAGED}"
-            yield Notice(text, "damaged text", f"Some text {LOOKS_DAMAGED}")
+            yield Notice(text, "damaged text", redacted=f"Some text {LOOKS_DAMAGED}")
 
 
 def _named(rows: list[int]) -> str:

@@ -41,7 +41,10 @@ CONVENTIONS = {
     "ymd": ("the year first", '--date-order ymd (date_order="ymd" in read_table)'),
 }
 _MANY_DISPUTED = 30  # One cell alone does not decide what this many others mean.
-_OVERRIDES = ", or name the column in --categorical or --ignore (categorical= or ignore= in Python)"
+_OVERRIDES = (
+    ", give --na-values or --skip-rows (na_values= or skip_rows= in read_table), "
+    "or name the column in --categorical or --ignore (categorical= or ignore= in Python)"
+)
 
 
 @dataclass(frozen=True, eq=False)

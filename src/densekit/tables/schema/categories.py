@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import DAY, Array
 from densekit.spec.schema import (
     FIRST_LEVEL_CODE,
     MISSING_CODE,
@@ -34,7 +34,7 @@ from densekit.tables.parse.text import (
     strip,
     trimmed,
 )
-from densekit.tables.schema.readers import BadCellError, Pass, Reader
+from densekit.tables.schema.readers import BadCellError, Finding, Reader, ReadState
 
 _INTERVAL = re.compile(r"([(\[])(-?[0-9]+(?:\.[0-9]+)?), (-?[0-9]+(?:\.[0-9]+)?)([)\]])")
 
@@ -113,7 +113,7 @@ class CategoryReader(Reader):
         self._by_key: dict[Hashable, int] | None = None
         self._by_value: dict[Hashable, int] | None = None
 
-    def cell(self, value: Any, this: Pass) -> int:
+    def cell(self, value: Any, state: ReadState) -> int:
         if type(value) is str:
             if code := self._exact.get(value):
                 return code
@@ -129,11 +129,11 @@ class CategoryReader(Reader):
             # A pandas period, for one, may have been text in training.
             code = self._exact.get(str(value), UNSEEN_CODE)
             if code == UNSEEN_CODE:
-                this.met[text] = None
+                state.note(Finding.UNSEEN, str(text))
         return code
 
-    def report(self, this: Pass, name: str) -> None:
-        this.unseen[self.column.name] = sorted(this.met)
+    def report(self, state: ReadState, name: str) -> None:
+        state.unseen[self.column.name] = sorted(state.findings[Finding.UNSEEN])
 
     def code(self, text: str | None) -> int:
         if text is None:
@@ -190,7 +190,7 @@ def _meaning(text: str) -> Hashable:
     if unit == CLOCK:
         return "duration", point
     if text.endswith((" day", " days")) and point == point:
-        return "duration", point * 86_400
+        return "duration", point * DAY
     # Longer digit strings are codes, which may differ beyond what a float holds.
     if point == point and not unit and not (text.isdigit() and len(text) > 15):
         return point

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.schema import (
     FIRST_LEVEL_CODE,
     MISSING_CODE,
@@ -22,14 +22,13 @@ from densekit.spec.schema import (
     level_codes,
 )
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
-from densekit.tables.frames import Numbered, as_table
+from densekit.tables.frames import CONVERSION_ERRORS, Numbered, as_table
 from densekit.tables.schema.categories import CategoryReader
 from densekit.tables.schema.date_reader import DateReader
 from densekit.tables.schema.number_reader import NumberReader
-from densekit.tables.schema.readers import BadCellError, Pass, Reader
-from densekit.tables.schema.sparse import as_dense, is_sparse, read_sparse
+from densekit.tables.schema.readers import BadCellError, Reader, ReadState
+from densekit.tables.schema.sparse import as_dense, read_sparse
 from densekit.tables.schema.text import TextReader
-from densekit.tables.series import CONVERSION_ERRORS
 from densekit.tables.table import Table
 
 _MOST_UNSEEN = 100_000
@@ -89,8 +88,8 @@ class DriftTally:
         self._n_rows = 0
 
     def add(self, columns: Columns) -> "DriftTally":
-        for notice in columns.warnings:  # Each starts with its column, and then has examples.
-            self._warnings.setdefault((notice.risk, notice.text.partition(" has ")[0]), notice)
+        for notice in columns.warnings:
+            self._warnings.setdefault((notice.risk, notice.column), notice)
         self._n_rows += columns.n_rows
         for place, usual in _SchemaReader.of(columns.schema).usual_ranges.items():
             column, values = columns.schema.columns[place], columns.values[place]
@@ -232,12 +231,12 @@ def read_columns(X: Any, schema: Schema) -> Columns:
     else:
         labels, columns, n_rows = unpack(X)
         table, places = reader.match(labels, len(columns), schema)
-    this, names = Pass(table), table.names
+    state, names = ReadState(table), table.names
     values = [
-        None if own is None else own.read(columns[place], names[place], this)
+        None if own is None else own.read(columns[place], names[place], state)
         for own, place in zip(reader.readers, places, strict=True)
     ]
-    return Columns(values, n_rows, schema, this.unseen, this.notices)
+    return Columns(values, n_rows, schema, state.unseen, state.notices)
 
 
 def read_row(X: Any, schema: Schema) -> list[float | None] | None:
@@ -250,20 +249,20 @@ def read_row(X: Any, schema: Schema) -> list[float | None] | None:
         return None
     labels, columns, _ = unpack(X)
     table, places = reader.match(labels, len(columns), schema)
-    this = Pass(table)
+    state = ReadState(table)
     values: list[float | None] = [None] * len(places)
     try:
         for position, own, low, high, gap in reader.by_cell:
             [cell] = scalars(columns[places[position]])
-            values[position] = value = own.cell(cell, this)
-            if this.met:
-                own.report(this, table.names[places[position]])
-                this.met = {}
+            values[position] = value = own.cell(cell, state)
+            if state.findings:
+                own.report(state, table.names[places[position]])
+                state.findings = {}
             if value < low or value > high or (gap and gap(value)):
                 return None
     except (BadCellError, *CONVERSION_ERRORS):
         return None
-    return None if this.notices else values
+    return None if state.notices else values
 
 
 def _match(table: Table, schema: Schema) -> Sequence[int]:

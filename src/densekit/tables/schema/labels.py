@@ -11,10 +11,10 @@ from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CLASSES
 from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind
 from densekit.tables.cells import Cells, as_cells, is_arrow_array, is_arrow_backed, is_from, plain
+from densekit.tables.frames import as_series
 from densekit.tables.parse.conventions import finite, is_text
 from densekit.tables.parse.text import as_text, spelling, strip
 from densekit.tables.schema.categories import CategoryReader
-from densekit.tables.series import as_series
 from densekit.tables.table import Table
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice, quoted
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.schema import Kind, Schema
 from densekit.tables.frames import as_frame
 from densekit.tables.parse.text import as_text
@@ -27,7 +27,7 @@ from densekit.tables.schema.roles import (
     require_length,
     split_names,
 )
-from densekit.tables.schema.sparse import NARROW, as_compressed, as_dense, is_sparse, sparse_schema
+from densekit.tables.schema.sparse import NARROW, as_compressed, as_dense, sparse_schema
 from densekit.tables.schema.targets import Target, TaskName, read_target, target_columns
 from densekit.tables.table import Table
 

@@ -78,7 +78,7 @@ class Reader:
 
     def warn(self, state: ReadState, risk: str, predicate: str) -> None:
         name = self.column.name
-        state.notices.append(Notice(f"Column {quoted(name)} {predicate}", risk, name))
+        state.notices.append(Notice(f"Column {quoted(name)} {predicate}", risk, column=name))
 
     def warn_of_conventions(self, state: ReadState, risk: str) -> None:
         """Warn if some cells were read by one convention and others point to another."""

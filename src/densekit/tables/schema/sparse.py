@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.limits import MAX_SPARSE_COLUMNS
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.cells import as_array
@@ -15,10 +15,6 @@ from densekit.tables.table import check_width
 NARROW = 256  # Up to this many columns, a sparse matrix is read as a dense one.
 _FULL_SHARE = 0.5  # A column that is filled in this share of the rows is a number.
 _COMMON_SHARE, _MOST_COMMON = 0.1, 32  # So are a few that are filled less often.
-
-
-def is_sparse(X: Any) -> bool:
-    return hasattr(type(X), "tocsr")
 
 
 def as_dense(X: Any) -> Array:

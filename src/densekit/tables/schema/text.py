@@ -11,7 +11,7 @@ from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, 
 from densekit.tables.cells import Cells, distinct, plain, scalars
 from densekit.tables.parse.text import NO_VALUE, as_text, composed, sample_evenly, spelling, trimmed
 from densekit.tables.schema.categories import CategoryReader, describe_category
-from densekit.tables.schema.readers import BadCellError, Pass, Reader
+from densekit.tables.schema.readers import BadCellError, Reader, ReadState
 
 _FEWEST_FILLED = 20
 # A word has letters and no digit, or is an emoji. Without spaces, about two characters make one.
@@ -75,13 +75,13 @@ class TextReader(Reader):
         super().__init__(column)
         self._levels = CategoryReader(column) if column.levels else None
 
-    def cell(self, value: Any, this: Pass) -> TextCell:
+    def cell(self, value: Any, state: ReadState) -> TextCell:
         code, text = self._pair(value)
         cell = TextCell(code)
         cell.text = text
         return cell
 
-    def few(self, cells: Cells, this: Pass) -> Array:
+    def few(self, cells: Cells, state: ReadState) -> Array:
         return np.array(list(map(self._pair, scalars(cells))), TEXT)
 
     def _pair(self, value: Any) -> tuple[int, str]:
@@ -97,7 +97,7 @@ class TextReader(Reader):
             code = MISSING_CODE if word in NO_VALUE else UNSEEN_CODE
         return code, "" if code == MISSING_CODE else text
 
-    def by_distinct_values(self, cells: Cells, this: Pass) -> Array:
+    def by_distinct_values(self, cells: Cells, state: ReadState) -> Array:
         values, positions = distinct(cells) if self._levels else (scalars(cells), None)
         read = np.array(list(map(self._pair, (*values, None))), TEXT)
         return read[:-1] if positions is None else read[positions]

@@ -9,15 +9,14 @@ import numpy as np
 from densekit.formulas import Value, floor, maximum, minimum
 from densekit.formulas.expression import trace
 from densekit.messages import Notice, quoted
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import DAY, Array
 from densekit.spec.features import Scaled
 from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns
 from densekit.tabular import portfolio
 from densekit.tabular.features import Views
 
-_DAY = 86_400.0
-_MONTH, _YEAR = 365.2425 / 12 * _DAY, 365.2425 * _DAY
+_MONTH, _YEAR = 365.2425 / 12 * DAY, 365.2425 * DAY
 _COUNTED_PERIODS = 4, 7, 12, 24, 52  # Of a time that only counts its steps.
 _YEARS = 1_000, 3_000
 _SAMPLE_ROWS = 2_000
@@ -77,7 +76,7 @@ class Series:
         keys, is_unique = _keys(columns.take(some), column, numbers[some] // stride, with_keys)
         is_date = columns.schema.columns[column].kind is Kind.DATE
         if is_date:
-            periods = [_DAY, 7 * _DAY, _YEAR]
+            periods = [DAY, 7 * DAY, _YEAR]
         elif _YEARS[0] < moments[0] < _YEARS[1] and step < 0.6:
             periods = [1.0]
         else:
@@ -110,13 +109,13 @@ class Series:
         views = [self._view(_progress, self.start, max(span - present, self.step), 1.0)]
         for period in self.periods:
             if self.is_date and period == _YEAR:
-                views.append(self._view(_year_phase, -0.5, _DAY))
+                views.append(self._view(_year_phase, -0.5, DAY))
             else:
                 # A little early, so that no time lies where the phase wraps round.
                 early = -0.5 if self.is_date else self.start - self.step / 2
                 views.append(self._view(_phase, early, period))
-        if self.is_date and self.step < 1.5 * _DAY and span > portfolio.FEWEST_MONTHS * _MONTH:
-            views.append(self._view(_month_phase, -0.5, _DAY))
+        if self.is_date and self.step < 1.5 * DAY and span > portfolio.FEWEST_MONTHS * _MONTH:
+            views.append(self._view(_month_phase, -0.5, DAY))
         return views
 
     def _view(
