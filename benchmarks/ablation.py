@@ -15,16 +15,16 @@ import pandas as pd
 from accuracy import read, read_index
 from shapes import geometric_mean
 
-from densekit.engine.cpu.encoder import Encoder
-from densekit.tables.schema.preparation import read_more
-from densekit.tables.schema.roles import Roles
-from densekit.tabular import portfolio
-from densekit.tabular.data import TrainingData
-from densekit.tabular.ensemble import Ensemble
+from densekit.engine.cpu.inference.encoder import Encoder
+from densekit.tables.preparation.roles import Roles
+from densekit.tables.preparation.training_set import read_more
 from densekit.tabular.fit import prepare_table
+from densekit.tabular.members import portfolio
+from densekit.tabular.members.plan import choose_plan
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.plan import choose_plan
-from densekit.tabular.search import ModelSearch
+from densekit.tabular.search.data import TrainingData
+from densekit.tabular.search.ensemble import Ensemble
+from densekit.tabular.search.halving import ModelSearch
 
 portfolio.EFFORTS["all"] = portfolio.EFFORTS["default"]._replace(
     n_configs=len(portfolio.MEMBERS), trees=portfolio.TREES, final_rows=3_000, growth=0

@@ -16,7 +16,7 @@ from peers import use_cores
 from PIL import Image
 
 import densekit as dk
-from densekit.training.schedules import cosine
+from densekit.training.trainer import cosine
 
 SIDE, TARGET, RATE = 128, 40, 3e-3
 EPOCHS = [round(40 * 1.2**k) for k in range(14)]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from shapes import best_seconds
 
-from densekit.engine.cpu.bfloat16 import add_pair_products
-from densekit.engine.cpu.code import Code
-from densekit.engine.cpu.compiler import address_of
-from densekit.engine.cpu.target import Simd, current_target
-from densekit.engine.cpu.values import VOID
+from densekit.engine.cpu.compiler.bfloat16 import add_pair_products
+from densekit.engine.cpu.compiler.code import Code
+from densekit.engine.cpu.compiler.jit import address_of
+from densekit.engine.cpu.compiler.target import Simd, current_target
+from densekit.engine.cpu.compiler.values import VOID
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from shapes import Shape
 
 import densekit as dk
-from densekit.training.schedules import SCHEDULES
+from densekit.training.trainer import SCHEDULES
 
 
 class Job(NamedTuple):

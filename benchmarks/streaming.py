@@ -66,10 +66,10 @@ def fit(options, memory_limit):
 def preparation(options, n_rows):
     """The task, features and configs of a streamed fit, from a sample."""
     from densekit.tables import infer_schema, read_columns, read_target
-    from densekit.tabular.features import choose_features
+    from densekit.tabular.features.layout import choose_features
+    from densekit.tabular.members.plan import streamed_configs
     from densekit.tabular.options import TabularOptions
-    from densekit.tabular.plan import streamed_configs
-    from densekit.tabular.problem import choose_task
+    from densekit.tabular.problem.problem import choose_task
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
@@ -80,11 +80,11 @@ def preparation(options, n_rows):
 
 def in_memory(options, n_rows):
     """Read and encode everything once, then train with nothing else going on."""
-    from densekit.engine.cpu.encoder import Encoder
-    from densekit.engine.cpu.shuffling import shuffled
+    from densekit.engine.cpu.inference.encoder import Encoder
+    from densekit.engine.cpu.training.shuffling import shuffled
     from densekit.engine.samples import Samples
     from densekit.tables import read_columns
-    from densekit.tabular.member import initial_network, recipe_of
+    from densekit.tabular.members.network import initial_network, recipe_of
     from densekit.training.driver import run
     from densekit.training.loop import Fit
     from densekit.training.trainer import Trainer

@@ -14,7 +14,7 @@ from fitted_models import fitted, inputs, numbers_from
 from sklearn.exceptions import NotFittedError
 
 import densekit as dk
-from densekit.engine.cpu.bags import Projector
+from densekit.engine.cpu.inference.bags import Projector
 from densekit.errors import InputError, ModelFileError
 from densekit.formats.model_file import write_record
 from densekit.spec.details import DropInDetails, TabularDetails, Validation

@@ -14,8 +14,8 @@ from sklearn import metrics
 
 import densekit as dk
 from densekit.cli import main
+from densekit.tabular.finish.record import FitResult
 from densekit.tabular.in_memory import InMemoryFit
-from densekit.tabular.result import FitResult
 from densekit.training.driver import Ending
 
 ORDERS = orders(60)

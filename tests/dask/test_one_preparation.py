@@ -8,10 +8,10 @@ import pytest
 import densekit as dk
 from densekit.dask.training import chunks_of, preprocessor_of
 from densekit.tables.io.sources import open_source
-from densekit.tables.schema.roles import Roles
+from densekit.tables.preparation.roles import Roles
 from densekit.tabular.fit import prepare_source, prepare_table
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.splits import choose_folds
+from densekit.tabular.problem.splits import choose_folds
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 
@@ -58,7 +58,7 @@ def parts_of(table, folder):
 def dealt_in_memory(fit):
     """Return the rows that are learnt from, with the unit and the fold of each."""
     problem = fit.problem
-    folds = choose_folds(problem, "fast", np.random.default_rng(0))
+    folds = choose_folds(problem, 5, np.random.default_rng(0))
     numbers = np.full(len(problem.weights), -1)
     numbers[folds.rows] = folds.numbers
     numbers = numbers[problem.originals]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.cuda.jobs import JobBuilder
 from densekit.engine.learner import Setup
 from densekit.formulas.losses import LOSSES

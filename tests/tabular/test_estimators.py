@@ -10,8 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import densekit as dk
 from densekit.errors import InputError
-from densekit.tabular import in_memory, plan, portfolio
-from densekit.tabular.runs import CrossFittedCheckpoint
+from densekit.tabular import in_memory
+from densekit.tabular.members import plan, portfolio
+from densekit.tabular.members.training import CrossFittedCheckpoint
 
 QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 

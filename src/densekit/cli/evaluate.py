@@ -30,8 +30,8 @@ def evaluate(
     from densekit.prediction.evaluation import Evaluation, target_names
     from densekit.prediction.inputs import InputReader
     from densekit.tables.io.sources import Files
+    from densekit.tables.preparation.roles import column_names
     from densekit.tables.schema.columns import category_names
-    from densekit.tables.schema.roles import column_names
 
     record = read_record(model)
     files = Files.of(file, reading, category_names(record.schema))

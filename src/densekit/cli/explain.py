@@ -56,8 +56,8 @@ def explain(
     from densekit.prediction.shapley import Explainer
     from densekit.tables.io.sources import Files
     from densekit.tables.io.writing import output_format, write_table
+    from densekit.tables.preparation.roles import column_names
     from densekit.tables.schema.columns import category_names
-    from densekit.tables.schema.roles import column_names
 
     output_format(out)
     record = read_record(model)

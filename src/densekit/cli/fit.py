@@ -111,7 +111,7 @@ def fit(
     from densekit.cli import describe
     from densekit.formats.model_file import write_record
     from densekit.tables.io.sources import Files
-    from densekit.tables.schema.roles import Roles
+    from densekit.tables.preparation.roles import Roles
     from densekit.tabular.fit import prepare_source, train
     from densekit.tabular.options import TabularOptions
     from densekit.tabular.streaming.local import StreamedFit

@@ -14,8 +14,8 @@ from densekit.prediction.inputs import output_names
 from densekit.spec.details import SurrogateDetails
 from densekit.spec.record import Record
 from densekit.tables.io.sources import Files
+from densekit.tables.preparation.roles import Roles
 from densekit.tables.schema.columns import span
-from densekit.tables.schema.roles import Roles
 
 
 def refuse_options(**given: object) -> None:

@@ -19,12 +19,11 @@ from densekit.dask.prediction import require_frame
 from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import PathLike
 from densekit.tables import Table, as_frame, as_series
-from densekit.tables.schema.roles import Roles
+from densekit.tables.preparation.roles import Roles
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
-from densekit.tabular.finish import Finished
+from densekit.tabular.finish.record import Finished, FitResult
 from densekit.tabular.fit import train
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob

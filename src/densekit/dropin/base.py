@@ -39,7 +39,7 @@ from densekit.dropin.state import (
     traced_functions,
 )
 from densekit.dropin.stopping import History
-from densekit.engine.cpu.runner import Runners
+from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError

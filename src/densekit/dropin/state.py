@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from densekit.dropin._sklearn_compat import optimizer_of
-from densekit.engine.cpu.runner import Runners
+from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from densekit.dropin.problem import TrainingProblem
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.spec.architecture import Network
@@ -16,7 +16,7 @@ from densekit.spec.arrays import Array, Parameters
 from densekit.spec.record import Member
 from densekit.training.divergence import network_losses
 from densekit.training.driver import Work
-from densekit.training.stopping import BestCheckpoint
+from densekit.training.loop import BestCheckpoint
 from densekit.training.trainer import Trainer
 
 LEAST_RATE = 1e-6  # The adaptive schedule stops here.

@@ -1,6 +1,6 @@
 """Chooses the executor for a `device` argument."""
 
-from densekit.engine.cpu.learner import CpuLearner
+from densekit.engine.cpu.training.learner import CpuLearner
 from densekit.engine.learner import Learner, Setup
 from densekit.errors import InputError
 from densekit.spec.architecture import Network

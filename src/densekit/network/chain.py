@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runners
+from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import GivenGradient, Link
 from densekit.network.data import checked_gradient

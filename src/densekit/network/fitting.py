@@ -25,8 +25,7 @@ from densekit.training.divergence import beats_constant, check_against_constant,
 from densekit.training.driver import Ending
 from densekit.training.initialisers import spread_over_data
 from densekit.training.loop import Fit, TrainResult, epochs
-from densekit.training.schedules import SCHEDULES
-from densekit.training.trainer import Rows, Trainer
+from densekit.training.trainer import SCHEDULES, Rows, Trainer
 from densekit.validation import Seed, amount, choice, count, generator, has_validation_rows, numbers
 
 _LEAST_EPOCHS, _LEAST_STEPS = 20, 2000  # What `epochs=None` stands for.

@@ -7,7 +7,7 @@ from densekit.network.scaling import Standardisation
 from densekit.spec.architecture import Network
 from densekit.training.divergence import network_losses
 from densekit.training.driver import Work
-from densekit.training.stopping import BestCheckpoint, Snapshot
+from densekit.training.loop import BestCheckpoint, Snapshot
 from densekit.training.trainer import Rows, Trainer
 
 # Takes the network in the user's units and the two loss curves, and returns true to stop.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.errors import InputError
 from densekit.prediction.trend import trend_spreads, trend_values, with_trend, without_trend
 from densekit.spec.arrays import Array

@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from densekit.engine.cpu.encoder import Encoder
+from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.spec.arrays import DAY, Array
 from densekit.spec.details import N_MADE_ROWS, Marginal
 from densekit.spec.features import Curve, Feature, PerLevel, Projected, columns_read

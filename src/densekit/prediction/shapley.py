@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
-from densekit.engine.cpu.encoder import Encoder
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.encoder import Encoder
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.threads import share_blocks, thread_count
 from densekit.errors import InputError
 from densekit.prediction.marginals import made_rows

@@ -7,7 +7,7 @@ from densekit.formats.atomic import PathLike, replacing
 from densekit.prediction import Predictor
 from densekit.report.evidence import Basis, gather
 from densekit.report.page import page
-from densekit.tabular.result import FitResult
+from densekit.tabular.finish.record import FitResult
 
 
 def write_report(estimator: Any, X: Any, y: Any, path: PathLike) -> None:

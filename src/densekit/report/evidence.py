@@ -13,9 +13,9 @@ from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
 from densekit.tables.io.sources import is_source
-from densekit.tables.schema.preparation import read_more
-from densekit.tabular.problem import digest
-from densekit.tabular.result import HeldOut
+from densekit.tables.preparation.training_set import read_more
+from densekit.tabular.finish.record import HeldOut
+from densekit.tabular.problem.problem import digest
 
 _EXPLAINING_WORK = 2e11  # Multiply-adds in a few seconds.
 _FEWEST_EXPLAINED, _MOST_EXPLAINED = 50, 600

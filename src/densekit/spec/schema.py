@@ -85,6 +85,11 @@ class Schema:
     sparse_width: int = 0
     sparse_numbers: tuple[int, ...] = ()
 
+    @property
+    def bag_places(self) -> list[int]:
+        """The places of the text and sparse columns."""
+        return [p for p, c in enumerate(self.columns) if c.kind in (Kind.TEXT, Kind.SPARSE)]
+
     def only(self, places: Collection[int]) -> "Schema":
         """Return a schema that ignores every other column."""
         columns = (

@@ -2,10 +2,10 @@
 
 from densekit.tables.frames import as_frame, as_series
 from densekit.tables.io.typed import read_table
+from densekit.tables.preparation.leakage import find_giveaways
+from densekit.tables.preparation.targets import Target, read_target
 from densekit.tables.schema.columns import Columns, read_columns, read_row
 from densekit.tables.schema.inference import infer_schema
-from densekit.tables.schema.leakage import find_giveaways
-from densekit.tables.schema.targets import Target, read_target
 from densekit.tables.table import Table
 
 __all__ = [

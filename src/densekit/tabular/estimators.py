@@ -26,12 +26,12 @@ from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import read_row
 from densekit.tables.io.memory import Limit
 from densekit.tables.io.sources import is_source, open_source
-from densekit.tables.schema.roles import Roles, are_names
-from densekit.tables.schema.targets import TaskName, read_target
+from densekit.tables.preparation.roles import Roles, are_names
+from densekit.tables.preparation.targets import TaskName, read_target
 from densekit.tables.table import Selection
+from densekit.tabular.finish.record import FitResult
 from densekit.tabular.fit import prepare_source, prepare_table, train, with_validation_rows
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.training.driver import Ending
 from densekit.validation import Seed

@@ -12,13 +12,13 @@ from densekit.errors import InputError
 from densekit.messages import Notice, progress
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
-from densekit.tables.schema.preparation import prepare
-from densekit.tables.schema.roles import Roles
-from densekit.tables.schema.targets import TaskName
+from densekit.tables.preparation.roles import Roles
+from densekit.tables.preparation.targets import TaskName
+from densekit.tables.preparation.training_set import prepare
+from densekit.tabular.finish.record import FitResult
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.problem import Problem
-from densekit.tabular.result import FitResult
+from densekit.tabular.problem.problem import Problem
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.local import StreamedFit

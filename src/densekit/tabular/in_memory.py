@@ -8,20 +8,26 @@ import numpy as np
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.record import Record
-from densekit.tables.schema.preparation import TrainingSet
-from densekit.tabular import portfolio
-from densekit.tabular.data import TrainingData
-from densekit.tabular.distillation import TrainingRows
-from densekit.tabular.ensemble import Ensemble
-from densekit.tabular.finish import NO_TIME, Finished, SearchOutcome, finish_after
-from densekit.tabular.forecasting.backtest import Backtest, backtest
+from densekit.tables.preparation.training_set import TrainingSet
+from densekit.tabular.finish.distillation import TrainingRows
+from densekit.tabular.finish.record import (
+    FINISH_SHARE,
+    NO_TIME,
+    Finished,
+    FitResult,
+    HeldOut,
+    SearchOutcome,
+    finish_after,
+)
+from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest, backtest
 from densekit.tabular.forecasting.forecast import Forecast
+from densekit.tabular.members.plan import backtest_plan, choose_plan
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.plan import backtest_plan, choose_plan
-from densekit.tabular.problem import Problem, digest
-from densekit.tabular.result import FitResult, HeldOut
-from densekit.tabular.search import ModelSearch
-from densekit.tabular.splits import Folds, rolling_origins
+from densekit.tabular.problem.problem import Problem, digest
+from densekit.tabular.problem.splits import Folds, rolling_origins
+from densekit.tabular.search.data import TrainingData
+from densekit.tabular.search.ensemble import Ensemble
+from densekit.tabular.search.halving import ModelSearch
 from densekit.training.driver import Ending
 from densekit.validation import generator
 
@@ -46,7 +52,7 @@ class InMemoryFit:
         problem, rng = self.problem, generator(self.options.random_state)
         forecast = Forecast.of(problem, self.options)
         if forecast and problem.time is not None:
-            origins, share = rolling_origins(problem, problem.rows), portfolio.BACKTEST_SHARE
+            origins, share = rolling_origins(problem, problem.rows), BACKTEST_SHARE
             result, rows = self._fitted(forecast, resources.leaving(share), rng)
             if result.ending is not Ending.INTERRUPTED:
                 test = self.backtest(origins, resources.part(1 - share, 1), rng)
@@ -87,9 +93,9 @@ class InMemoryFit:
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
-        search = ModelSearch(data, plan, resources.leaving(portfolio.FINISH_SHARE), searching)
+        search = ModelSearch(data, plan, resources.leaving(FINISH_SHARE), searching)
         search.run()
-        rest = NO_TIME if is_quick else resources.part(1 - portfolio.FINISH_SHARE, 1)
+        rest = NO_TIME if is_quick else resources.part(1 - FINISH_SHARE, 1)
         result = finish_after(
             search.ending, lambda: self._outcome(data, search), self.options, rest, finishing
         )

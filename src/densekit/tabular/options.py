@@ -15,11 +15,11 @@ from densekit.messages import listed, quoted
 from densekit.spec.arrays import Array
 from densekit.tables import Target
 from densekit.tables.io.memory import Budget, Limit
-from densekit.tables.schema.labels import positions_among
+from densekit.tables.preparation.labels import positions_among
 from densekit.tables.table import Selection
-from densekit.tabular.portfolio import EFFORTS
 from densekit.validation import Seed, amount, choice, generator
 
+EFFORT_NAMES = ("fast", "default", "best")
 OVERRIDES = ("categorical", "numeric", "text", "ignore")
 LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "quantile")
 THRESHOLD_METRICS = ("f1", "balanced_accuracy")
@@ -47,7 +47,7 @@ class TabularOptions:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        choice(self.effort, "effort", EFFORTS)
+        choice(self.effort, "effort", EFFORT_NAMES)
         if self.time_limit is not None:
             amount(self.time_limit, "time_limit", zero=False)
         if self.memory_limit is not None:

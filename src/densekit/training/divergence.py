@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute

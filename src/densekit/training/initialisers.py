@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Inputs
 from densekit.formulas.activations import Identity, Sine
 from densekit.spec.architecture import Architecture, Layer, Network

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.engine.threads import thread_count
 from densekit.errors import InputError

@@ -1,12 +1,12 @@
 """One network in training: turns a recipe and an order of rows into the engine's steps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.shuffling import shuffled
+from densekit.engine.cpu.training.shuffling import shuffled
 from densekit.engine.devices import create_learner
 from densekit.engine.learner import STEP, Factors, Pending, Setup, batches
 from densekit.engine.samples import Samples
@@ -16,7 +16,25 @@ from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainerState
 from densekit.training.driver import Work
-from densekit.training.schedules import Schedule
+
+Schedule = Callable[[Array], Array]
+
+_WARM_UP = 0.05
+
+
+def cosine(done: Array) -> Array:
+    """A short warm-up, then half a cosine down to zero."""
+    falling = 0.5 + 0.5 * np.cos(np.pi * (done - _WARM_UP) / (1 - _WARM_UP))
+    return np.where(done < _WARM_UP, done / _WARM_UP, falling)
+
+
+def linear(done: Array) -> Array:
+    """A short warm-up, then a straight line down to zero."""
+    return np.where(done < _WARM_UP, done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+
+
+SCHEDULES: dict[str, Schedule | None] = {"constant": None, "cosine": cosine, "linear": linear}
+
 
 Rows = tuple[Samples, Array]  # Samples, and the int64 positions of the rows to use, in order.
 

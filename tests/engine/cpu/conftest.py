@@ -3,7 +3,7 @@ from dataclasses import replace
 import llvmlite.binding as llvm
 import pytest
 
-from densekit.engine.cpu import target as targets
+from densekit.engine.cpu.compiler import target as targets
 from densekit.errors import InputError
 
 

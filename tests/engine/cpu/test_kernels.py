@@ -5,7 +5,7 @@ import pytest
 import reference
 from scipy import sparse, special
 
-from densekit.engine.cpu.runner import Runner
+from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOGISTIC_LINK, LOSSES, SOFTMAX_LINK

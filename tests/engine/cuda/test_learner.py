@@ -18,11 +18,9 @@ from densekit.formulas.losses import LOSSES, Quantile, as_loss
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.training.driver import complete, run
-from densekit.training.loop import Fit, epochs
+from densekit.training.loop import BestCheckpoint, Fit, epochs
 from densekit.training.objective import Objective
-from densekit.training.schedules import cosine
-from densekit.training.stopping import BestCheckpoint
-from densekit.training.trainer import Recipe, Trainer
+from densekit.training.trainer import Recipe, Trainer, cosine
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

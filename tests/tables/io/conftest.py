@@ -4,7 +4,8 @@ import pytest
 
 from densekit import DensekitWarning
 from densekit.tables import read_table
-from densekit.tables.io import delimited, layout
+from densekit.tables.io.formats import delimited
+from densekit.tables.io.layout import top
 
 
 @pytest.fixture
@@ -34,4 +35,4 @@ def read_aloud(read):
 def as_if_large(monkeypatch):
     """polars then splits all but the shortest files."""
     monkeypatch.setattr(delimited, "SMALL_BYTES", 600)
-    monkeypatch.setattr(layout, "TOP_ROWS", 12)
+    monkeypatch.setattr(top, "TOP_ROWS", 12)

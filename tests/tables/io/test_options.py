@@ -3,8 +3,8 @@ import pytest
 from saved_tables import as_csv, as_parquet, as_workbook
 
 from densekit.errors import InputError
-from densekit.tables.io import delimited
 from densekit.tables.io.files import ReadOptions, read_chunks
+from densekit.tables.io.formats import delimited
 
 
 def test_the_separator_can_be_given(read):

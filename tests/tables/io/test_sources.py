@@ -8,8 +8,8 @@ from saved_tables import FILES, SHEETS, as_csv, cells, orders
 
 from densekit.errors import InputError
 from densekit.tables import infer_schema, read_columns
-from densekit.tables.io import delimited
 from densekit.tables.io.files import ReadOptions, load_table
+from densekit.tables.io.formats import delimited
 from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Files, open_source

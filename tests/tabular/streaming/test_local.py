@@ -8,8 +8,7 @@ from long_tables import houses, rmse, with_grades, write_parts
 
 import densekit as dk
 from densekit.tabular.streaming import checkpoint, local, preprocessor
-from densekit.tabular.streaming.shards import RoundSchedule, Shard
-from densekit.tabular.streaming.spill import spilling
+from densekit.tabular.streaming.shards import RoundSchedule, Shard, spilling
 
 SMALL = {"effort": "fast", "memory_limit": "1MB", "random_state": 0, "n_jobs": 1}
 TRAIN, TEST = houses(12_000), houses(4_000, seed=1)

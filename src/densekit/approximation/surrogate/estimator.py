@@ -19,7 +19,7 @@ from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Record
 from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
-from densekit.tables.schema.roles import Roles
+from densekit.tables.preparation.roles import Roles
 from densekit.validation import Seed
 
 

@@ -13,9 +13,9 @@ from densekit.tables import Table, infer_schema, read_columns
 from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
+from densekit.tables.preparation.roles import Roles
+from densekit.tables.preparation.training_set import prepare
 from densekit.tables.schema.inference import schema_notices
-from densekit.tables.schema.preparation import prepare
-from densekit.tables.schema.roles import Roles
 from densekit.tables.table import name_key
 
 MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100

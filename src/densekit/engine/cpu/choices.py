@@ -4,8 +4,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.memory import round_up
-from densekit.engine.cpu.target import Simd
 from densekit.engine.samples import Inputs, SparseRows
 from densekit.spec.operations import Operations, Pointwise, Product
 

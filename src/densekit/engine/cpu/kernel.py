@@ -17,11 +17,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.bfloat16 import Bfloat16Pointer
-from densekit.engine.cpu.code import Code
+from densekit.engine.cpu.compiler.bfloat16 import Bfloat16Pointer
+from densekit.engine.cpu.compiler.code import Code
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import DOUBLE, INT64, VOID, Number, Pointer
 from densekit.engine.cpu.memory import Matrix
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import DOUBLE, INT64, VOID, Number, Pointer
 from densekit.engine.learner import STEP
 from densekit.engine.samples import Inputs, SparseRows
 from densekit.spec.arrays import Array

@@ -12,13 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from densekit.engine.cpu.builtin import BuiltinCode, builtin
-from densekit.engine.cpu.code import Code
-from densekit.engine.cpu.compiler import address_of
+from densekit.engine.cpu.compiler.builtin import BuiltinCode, builtin
+from densekit.engine.cpu.compiler.code import Code
+from densekit.engine.cpu.compiler.jit import address_of
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import (
+    DOUBLE,
+    INT32,
+    INT64,
+    POINTER,
+    VOID,
+    Number,
+    Pointer,
+    call,
+)
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, step_word
 from densekit.engine.cpu.memory import aligned_zeros, round_up
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import DOUBLE, INT32, INT64, POINTER, VOID, Number, Pointer, call
 from densekit.engine.learner import STEP
 from densekit.engine.threads import share
 from densekit.spec.arrays import Array

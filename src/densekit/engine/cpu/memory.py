@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.cpu.target import Simd
+from densekit.engine.cpu.compiler.target import Simd
 from densekit.spec.arrays import Array
 
 BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such float, so arrays hold its bits.

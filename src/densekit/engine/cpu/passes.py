@@ -11,6 +11,7 @@ from densekit.engine.cpu.choices import (
     prefers_dots,
     skipping_pays,
 )
+from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.copies import ClearOddRow, Gather
@@ -23,7 +24,6 @@ from densekit.engine.cpu.kernels.products import (
 )
 from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import BFLOAT16, Matrix, round_up
-from densekit.engine.cpu.target import Simd
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace

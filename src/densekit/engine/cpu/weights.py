@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from math import prod
 from typing import NamedTuple
 
+from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels.copies import Convert, Pack, Transpose
 from densekit.engine.cpu.kernels.front import RampHeights
 from densekit.engine.cpu.memory import BFLOAT16, Matrix
-from densekit.engine.cpu.target import Simd
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Product

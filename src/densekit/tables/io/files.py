@@ -25,16 +25,16 @@ from densekit.errors import InputError
 from densekit.spec.limits import MAX_LINE_BYTES
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
-from densekit.tables.io import delimited
-from densekit.tables.io.delimited import AsText, DelimitedReader
-from densekit.tables.io.excel import read_sheet
+from densekit.tables.io.formats import delimited
+from densekit.tables.io.formats.delimited import AsText, DelimitedReader
+from densekit.tables.io.formats.excel import read_sheet
+from densekit.tables.io.formats.lines import Decoder, in_utf8, line_chunks, with_lines_checked
+from densekit.tables.io.formats.parquet import parquet_frames
+from densekit.tables.io.formats.records import JsonShape, read_json
 from densekit.tables.io.joining import appended
-from densekit.tables.io.layout import Layout
-from densekit.tables.io.layout import ReadOptions as ReadOptions
-from densekit.tables.io.lines import Decoder, in_utf8, line_chunks, with_lines_checked
-from densekit.tables.io.non_data_rows import data_rows, without_skipped
-from densekit.tables.io.parquet import parquet_frames
-from densekit.tables.io.records import JsonShape, read_json
+from densekit.tables.io.layout.non_data_rows import data_rows, without_skipped
+from densekit.tables.io.layout.top import Layout
+from densekit.tables.io.layout.top import ReadOptions as ReadOptions
 from densekit.tables.io.unpacking import BLOCK_BYTES, Content, blocks_of, size_of, unpacking
 from densekit.tables.parse.text import strip
 from densekit.tables.table import Table

@@ -18,7 +18,7 @@ from polars.io.plugins import register_io_source
 
 from densekit.errors import InputError
 from densekit.messages import quoted
-from densekit.tables.io.excel import clock_text
+from densekit.tables.io.formats.excel import clock_text
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson", ".xlsx", "")
 # polars holds a few row groups at a time, and 3.5 kB for each column of each until the end.

@@ -16,11 +16,12 @@ from densekit import metrics
 from densekit.prediction import Predictor
 from densekit.spec.arrays import Array
 from densekit.spec.record import Quantities, Record
-from densekit.tabular import portfolio
 from densekit.tabular.options import Resources
-from densekit.tabular.problem import Problem
-from densekit.tabular.splits import Folds
+from densekit.tabular.problem.problem import Problem
+from densekit.tabular.problem.splits import Folds
 
+BACKTEST_SHARE = 0.2
+_CHECKED_COVERAGE, _MOST_STRETCH = 0.9, 4
 QuickFit = Callable[[Problem, Resources], Record]
 
 
@@ -57,7 +58,7 @@ def backtest(
     if not parts:
         return None
     rows, predicted, constant, misses = map(np.concatenate, zip(*parts, strict=True))
-    stretch = np.clip(np.quantile(misses, portfolio.CHECKED_COVERAGE), 1, portfolio.MOST_STRETCH)
+    stretch = np.clip(np.quantile(misses, _CHECKED_COVERAGE), 1, _MOST_STRETCH)
     groups = None if problem.groups is None else problem.groups[rows]
     return Backtest(
         origins.method, rows, y[rows], weights[rows], groups, predicted, constant, float(stretch)
@@ -78,7 +79,7 @@ def _forecast(
     """Return the predictions, and how far each target lay from its interval's middle, in halves."""
     predictor, columns = Predictor(record, n_jobs), problem.columns.take(rows)
     predicted = predictor.predict(columns).reshape(len(rows), -1)
-    coverage, n_held = portfolio.CHECKED_COVERAGE, record.tabular.validation.rows
+    coverage, n_held = _CHECKED_COVERAGE, record.tabular.validation.rows
     if record.tabular.intervals is None or coverage > n_held / (n_held + 1):
         return predicted, np.ones_like(predicted)
     lower, upper = np.moveaxis(

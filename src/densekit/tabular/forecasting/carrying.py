@@ -17,7 +17,7 @@ from densekit.spec.details import Term, Trend
 from densekit.spec.editing import LayerArrays, layers_of, side_by_side, with_layers
 from densekit.spec.features import Curve, PerLevel
 from densekit.spec.record import Member, Quantities
-from densekit.tabular.regression import BOUNDED_EXP_LINK, BOUNDED_LINK
+from densekit.tabular.problem.regression import BOUNDED_EXP_LINK, BOUNDED_LINK
 
 _SQUARE = as_activation(lambda z: z * z)
 _LOG = as_activation(lambda z: log(maximum(z, 1e-30)))

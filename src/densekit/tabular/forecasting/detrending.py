@@ -12,13 +12,19 @@ from densekit.spec.features import PerLevel
 from densekit.spec.record import Quantities, Record
 from densekit.spec.schema import UNSEEN_CODE, Kind, Schema
 from densekit.tables import Columns
-from densekit.tabular import portfolio
 from densekit.tabular.forecasting.carrying import TrendCarrier
-from densekit.tabular.forecasting.series import Series, rank_correlation
+from densekit.tabular.forecasting.series import FEWEST_MOMENTS, UNIQUE_SHARE, Series
 from densekit.tabular.forecasting.trend import FittedTrend, TrendFitter
-from densekit.tabular.problem import Problem
-from densekit.tabular.transforms import linear_widths
+from densekit.tabular.problem.problem import Problem
+from densekit.tabular.problem.time_column import rank_correlation
+from densekit.tabular.problem.transforms import linear_widths
 from densekit.training.blas import blas_threads
+
+# Without `time`, a table gets a trend if it is a regular series or its target has the first rank
+# correlation with a date, and if the trend and the seasons then explain the second share.
+_CLEAR_TREND, _LEAST_TREND_SHARE = 0.3, 0.05
+_STRAY_SHARE = 0.02  # Of the times at each end, which may lie far from the others.
+_MOST_ZEROS, _LOG_GAIN = 0.2, 0.3  # For a trend that multiplies. The gain is per root of the rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +51,7 @@ class Detrending:
             multiplies = loss == "poisson" or bool(y.min() >= 0 and linear_widths(y).any())
             logs = _logs(fitter, y, multiplies)
             fits = [fitter.fit(each) for each in (y if logs is None else logs).T]
-            if series.others and max(fit.share for fit in fits) < portfolio.LEAST_TREND_SHARE:
+            if series.others and max(fit.share for fit in fits) < _LEAST_TREND_SHARE:
                 if not is_wanted:
                     return None
                 if logs is not None and not multiplies:  # Ratios would only reweigh the rows.
@@ -136,17 +142,17 @@ def _series(problem: Problem) -> tuple[Series, Array] | None:
     for place in dates if problem.time_column is None else [problem.time_column]:
         time = np.asarray(columns.values[place])
         rows = np.sort(problem.rows[~np.isnan(time[problem.rows])])
-        if len(rows) < portfolio.UNIQUE_SHARE * len(problem.rows):
+        if len(rows) < UNIQUE_SHARE * len(problem.rows):
             continue
         # A stray date, such as 1970 for none, would squeeze all the others into a few bins.
-        low, high = np.quantile(time[rows], [portfolio.STRAY_SHARE, 1 - portfolio.STRAY_SHARE])
+        low, high = np.quantile(time[rows], [_STRAY_SHARE, 1 - _STRAY_SHARE])
         rows = rows[abs(time[rows] - (low + high) / 2) <= high - low]
-        if len(np.unique(time[rows])) < portfolio.FEWEST_MOMENTS:
+        if len(np.unique(time[rows])) < FEWEST_MOMENTS:
             continue
         # A new group has no level of its own, so with groups no column is a key.
         series = Series.of(_taken(columns, rows), place, y[rows, 0], problem.groups is None)
         strength = max(abs(rank_correlation(time[rows], each)) for each in y[rows].T)
-        if is_wanted or series.is_regular or not series.others or strength > portfolio.CLEAR_TREND:
+        if is_wanted or series.is_regular or not series.others or strength > _CLEAR_TREND:
             found.append(((series.is_regular, strength), series, rows))
     return max(found, key=lambda each: each[0])[1:] if found else None
 
@@ -158,14 +164,14 @@ def _taken(columns: Columns, rows: Array) -> Columns:
 def _logs(fitter: TrendFitter, y: Array, is_needed: bool) -> Array | None:
     """Return the targets' logarithms, if their changes are likelier on that scale (Box and Cox)."""
     zeros = (y == 0).mean(axis=0)
-    if not is_needed and (y.min() < 0 or zeros.max() > portfolio.MOST_ZEROS):
+    if not is_needed and (y.min() < 0 or zeros.max() > _MOST_ZEROS):
         return None
     logs: Array = np.log(y + np.sqrt(zeros) * y.mean(axis=0) + (zeros == 1))
     plain, logged = (
         np.array([fitter.effects(each)[1] for each in x.T]) + 1e-300 for x in (y, logs)
     )
     gain = np.mean(np.log(plain) - np.log(logged) - logs.mean(axis=0))
-    return logs if is_needed or gain > portfolio.LOG_GAIN / len(y) ** 0.5 else None
+    return logs if is_needed or gain > _LOG_GAIN / len(y) ** 0.5 else None
 
 
 def _slowed(fit: FittedTrend, end: float) -> FittedTrend:

@@ -12,14 +12,14 @@ from densekit.prediction.trend import with_trend
 from densekit.spec.arrays import Array
 from densekit.spec.details import Validation
 from densekit.spec.record import Quantities
-from densekit.tabular.blending import ValidationSet
-from densekit.tabular.finish import NO_GAIN, Finished, no_gain
+from densekit.tabular.finish.record import NO_GAIN, Finished, no_gain
 from densekit.tabular.forecasting.backtest import Backtest
 from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.problem import Problem, choose_task
-from densekit.tabular.task import Task
-from densekit.tabular.transforms import linked
+from densekit.tabular.problem.problem import Problem, choose_task
+from densekit.tabular.problem.task import Task
+from densekit.tabular.problem.transforms import linked
+from densekit.tabular.search.blending import ValidationSet
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,16 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from densekit.spec.arrays import Array
-from densekit.tabular import portfolio
+from densekit.tabular.problem.splits import ORIGIN_SHARE
 
+_POOLED_SERIES = 64
+_DEVIATION_LIVES, _SLOPE_LIVES = (0.005, 0.04, 0.15), (0.01, 0.05, 0.3)  # In training ranges.
+_MOST_HARMONICS, _SEASON_LIFE = 26, 8  # The second is in cycles.
+_LIKELIHOOD_ROUNDS, _MM_POWER = 10, 0.75
+# A departure from the recent mean is halved if its square is so many variances. That sets in over
+# the first share of the training range, and the mean is over the second.
+_HEDGE, _HEDGE_ONSET, _RECENT_SHARE = 1, 0.04, 0.06
+_OUTLIER_ERRORS = 3.5
 _LEAST_NOISE = 1e-9  # As a share of the whole variance. It keeps the covariance invertible.
 
 
@@ -30,8 +38,8 @@ class TimeGrid:
         """Return (parts, lags), and how many of the first parts make up the trend."""
         lags = np.arange(self.ahead[-1] + 1)
         d = lags / self.n_bins
-        passing = [-np.expm1(-d / life) for life in portfolio.DEVIATION_LIVES]
-        fading = [d / life + np.expm1(-d / life) for life in portfolio.SLOPE_LIVES]
+        passing = [-np.expm1(-d / life) for life in _DEVIATION_LIVES]
+        fading = [d / life + np.expm1(-d / life) for life in _SLOPE_LIVES]
         trend = [*passing, d, *fading, d**2]
         seasons = [each for period in self.periods for each in self._seasons(lags, period)]
         parts = np.array(trend + seasons)
@@ -39,7 +47,7 @@ class TimeGrid:
 
     def _seasons(self, lags: Array, period: float) -> list[Array]:
         """A smooth season and a sharp one, each fixed and changing, as a bin's mean sees them."""
-        harmonics = np.arange(1, min(int(period / 2 + 0.01), portfolio.MOST_HARMONICS) + 1)
+        harmonics = np.arange(1, min(int(period / 2 + 0.01), _MOST_HARMONICS) + 1)
         left = (np.sinc(harmonics * self.steps / period) / np.sinc(harmonics / period)) ** 2
         cycles = lags * self.steps / period
         waves = np.cos(2 * np.pi * harmonics[:, None] * cycles)
@@ -47,7 +55,7 @@ class TimeGrid:
         for power in left / harmonics**4, left / harmonics:
             if power.sum() > 1e-4:
                 wave = power @ waves / power.sum()
-                parts += [1 - wave, 1 - wave * np.exp(-cycles / portfolio.SEASON_LIFE)]
+                parts += [1 - wave, 1 - wave * np.exp(-cycles / _SEASON_LIFE)]
         return [part for part in parts if part[: self.n_bins].max() > 1e-3]
 
 
@@ -68,7 +76,7 @@ def smooth(grid: TimeGrid, means: Array, counts: Array, hedged: bool = True) -> 
     filled = np.array([_filled(*pair) for pair in zip(means, seen, strict=True)])
     centres, scales = filled.mean(axis=1, keepdims=True), _scales(filled, seen)
     standard = (filled - centres) / scales
-    fullest = np.argsort(-seen.sum(axis=1), kind="stable")[: portfolio.POOLED_SERIES]
+    fullest = np.argsort(-seen.sum(axis=1), kind="stable")[:_POOLED_SERIES]
     fullest = fullest[seen[fullest].sum(axis=1) >= 0.8 * seen[fullest[0]].sum()]
     bins, noises = _observed(counts[fullest])
     typical = standard[fullest][:, bins]
@@ -112,7 +120,7 @@ def _hedged(
     The first steps are left alone, since the latest level is the best guide to those.
     """
     n_bins, ahead, bins = grid.n_bins, grid.ahead, kriging.bins
-    recent = np.arange(int((1 - portfolio.RECENT_SHARE) * n_bins), n_bins)
+    recent = np.arange(int((1 - _RECENT_SHARE) * n_bins), n_bins)
 
     def from_recent(others: Array) -> Array:
         return np.asarray(variogram[_lags(others, recent)].mean(axis=1))
@@ -120,8 +128,8 @@ def _hedged(
     across = from_recent(bins) - variogram[_lags(ahead, bins)]
     variance = 2 * from_recent(ahead) - from_recent(recent).mean()
     variance -= (across @ kriging.projection * across).sum(axis=1)
-    onset = np.minimum((ahead + 1 - n_bins) / (portfolio.HEDGE_ONSET * n_bins), 1)
-    doubt = portfolio.HEDGE * onset**2 * excess * variance.clip(0)
+    onset = np.minimum((ahead + 1 - n_bins) / (_HEDGE_ONSET * n_bins), 1)
+    doubt = _HEDGE * onset**2 * excess * variance.clip(0)
     departure = curve[:, n_bins:] - curve[:, recent].mean(axis=1, keepdims=True)
     return np.asarray(curve[:, n_bins:] - departure * doubt / (departure**2 + doubt + 1e-300))
 
@@ -147,7 +155,7 @@ class _Kriging:
             return values
         precision = self.projection.diagonal()
         scores = values @ self.projection / np.sqrt(precision)
-        limit = portfolio.OUTLIER_ERRORS * scores.std(axis=1, keepdims=True)
+        limit = _OUTLIER_ERRORS * scores.std(axis=1, keepdims=True)
         # An outlier also spoils the predictions of its neighbours, which are not to blame.
         sizes = np.pad(abs(scores), ((0, 0), (1, 1)))
         is_worst = sizes[:, 1:-1] >= np.maximum(sizes[:, :-2], sizes[:, 2:])
@@ -168,14 +176,14 @@ def _fitted_sizes(parts: Array, bins: Array, noises: Array, values: Array) -> tu
     lags = _lags(bins, bins).ravel()
     variance = values.var(axis=1).mean() + 1e-12
     sizes, noise = np.full(len(parts), variance / len(parts)), variance / len(parts)
-    for _ in range(portfolio.LIKELIHOOD_ROUNDS if len(bins) > 2 else 0):
+    for _ in range(_LIKELIHOOD_ROUNDS if len(bins) > 2 else 0):
         projection = _Kriging(sizes @ parts, bins, noise * noises).projection
         weights = values @ projection
         found, expected = (
             np.append(-parts @ np.bincount(lags, m.ravel(), parts.shape[1]), m.diagonal() @ noises)
             for m in (weights.T @ weights / len(weights), projection)
         )
-        growth = np.clip(found / np.maximum(expected, 1e-300), 1e-2, 1e2) ** portfolio.MM_POWER
+        growth = np.clip(found / np.maximum(expected, 1e-300), 1e-2, 1e2) ** _MM_POWER
         sizes = sizes * growth[:-1]
         noise = max(noise * growth[-1], _LEAST_NOISE * max(sizes.sum(), variance))
     return sizes, noise
@@ -189,7 +197,7 @@ def _excess_error(kriging: _Kriging, values: Array) -> float:
     """
     factor, count = kriging.factor, len(kriging.bins)
     surprises = solve_triangular(factor, values.T, lower=True)
-    recent = np.triu(factor, 1 - max(round(portfolio.ORIGIN_SHARE * count), 1))[count // 2 :]
+    recent = np.triu(factor, 1 - max(round(ORIGIN_SHARE * count), 1))[count // 2 :]
     ratios = (recent @ surprises) ** 2 / (recent**2).sum(axis=1, keepdims=True)
     return max(float(ratios.mean()), 1)
 

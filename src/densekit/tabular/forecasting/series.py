@@ -1,25 +1,27 @@
 """Finds the series in a table: its time, its step, its keys and its cycles."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from densekit.formulas import Value, floor, maximum, minimum
 from densekit.formulas.expression import trace
-from densekit.messages import Notice, quoted
 from densekit.spec.arrays import DAY, Array
 from densekit.spec.features import Scaled
-from densekit.spec.schema import Kind, Schema
+from densekit.spec.schema import Kind
 from densekit.tables import Columns
-from densekit.tabular import portfolio
-from densekit.tabular.features import Views
+from densekit.tabular.problem.problem import Views
+from densekit.tabular.problem.splits import ORIGIN_SHARE
 
+UNIQUE_SHARE, _REGULAR_SHARE = 0.95, 0.6  # Of a regular series' rows, and of its steps.
+FEWEST_MOMENTS, _FEWEST_CYCLES, _FEWEST_MONTHS = 6, 1.5, 12
+_MOST_KEYS, _MOST_SERIES, _EVEN_KEYS = 3, 20_000, 0.7
+_REPEAT_ERRORS = 3.5
 _MONTH, _YEAR = 365.2425 / 12 * DAY, 365.2425 * DAY
 _COUNTED_PERIODS = 4, 7, 12, 24, 52  # Of a time that only counts its steps.
 _YEARS = 1_000, 3_000
-_SAMPLE_ROWS = 2_000
 _KEY_ROWS, _KEY_MOMENTS = 20_000, 50
 
 
@@ -93,9 +95,9 @@ class Series:
             step,
             len(moments),
             keys,
-            bool(is_unique and is_usual.mean() > portfolio.REGULAR_SHARE),
+            bool(is_unique and is_usual.mean() > _REGULAR_SHARE),
             tuple(place for place in used if place != column and place not in keys),
-            tuple(p for p in periods if 1.9 * step < p < span / portfolio.FEWEST_CYCLES),
+            tuple(p for p in periods if 1.9 * step < p < span / _FEWEST_CYCLES),
         )
 
     def views(self) -> list[Views]:
@@ -105,7 +107,7 @@ class Series:
         that the networks were trained on.
         """
         span = self.end - self.start
-        present = max(*self.periods, self.step, 0 if self.others else portfolio.ORIGIN_SHARE * span)
+        present = max(*self.periods, self.step, 0 if self.others else ORIGIN_SHARE * span)
         views = [self._view(_progress, self.start, max(span - present, self.step), 1.0)]
         for period in self.periods:
             if self.is_date and period == _YEAR:
@@ -114,7 +116,7 @@ class Series:
                 # A little early, so that no time lies where the phase wraps round.
                 early = -0.5 if self.is_date else self.start - self.step / 2
                 views.append(self._view(_phase, early, period))
-        if self.is_date and self.step < 1.5 * DAY and span > portfolio.FEWEST_MONTHS * _MONTH:
+        if self.is_date and self.step < 1.5 * DAY and span > _FEWEST_MONTHS * _MONTH:
             views.append(self._view(_month_phase, -0.5, DAY))
         return views
 
@@ -126,51 +128,11 @@ class Series:
         return Views(centred, feature(trace(share), fill), centred)
 
 
-def with_time_marked(columns: Columns, time: Array | None) -> tuple[Columns, int | None]:
-    """Mark the columns that rise with `time`, and return the place of the closest."""
-    if time is None:
-        return columns, None
-    described, closeness = list(columns.schema.columns), {}
-    for place, (column, values) in enumerate(zip(described, columns.values, strict=True)):
-        if values is not None and column.kind in (Kind.NUMBER, Kind.DATE):
-            is_same = np.array_equal(values, time, equal_nan=True)
-            if (own := is_same + rank_correlation(values, time)) > portfolio.IS_TIME:
-                described[place], closeness[place] = replace(column, is_time=True), own
-    schema = replace(columns.schema, columns=tuple(described))
-    return replace(columns, schema=schema), max(closeness, key=closeness.__getitem__, default=None)
-
-
-def time_hint(schema: Schema, has_time: bool, is_quantity: bool) -> list[Notice]:
-    """Return a hint for a fit that has dates and no `time`, or a time that is in no column."""
-    if has_time:
-        text = (
-            "No column in use tells the time, so no trend can be carried on. Add one to forecast."
-        )
-        is_lost = is_quantity and not any(column.is_time for column in schema.columns)
-        return [Notice(text)] if is_lost else []
-    return [
-        Notice(
-            f"Column {quoted(column.name)} holds dates. To predict later dates, name it with "
-            "--time (time= in Python), so that the score is measured on the latest rows."
-        )
-        for column in schema.columns
-        if column.kind is Kind.DATE
-    ][:1]
-
-
-def rank_correlation(a: Array, b: Array) -> float:
-    """Spearman's, on a sample of the rows that have both values; 0 if either is constant."""
-    rows = np.flatnonzero(~np.isnan(a + b))
-    rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-    ranks = np.array([np.searchsorted(np.sort(x[rows]), x[rows]) for x in (a, b)])
-    return float(np.corrcoef(ranks)[0, 1]) if len(rows) and ranks.max(axis=1).all() else 0.0
-
-
 def _keys(
     columns: Columns, column: int, moments: Array, wanted: bool
 ) -> tuple[tuple[int, ...], bool]:
     """Return the fewest columns that tell a moment's rows apart, and whether anything does."""
-    enough, keys = portfolio.UNIQUE_SHARE * len(moments), list[int]()
+    enough, keys = UNIQUE_SHARE * len(moments), list[int]()
     candidates = dict(_possible_keys(columns, column)) if wanted and moments.max() < enough else {}
 
     def n_cells(places: Sequence[int], cells: Array = moments) -> int:
@@ -179,21 +141,21 @@ def _keys(
         return int(cells.max()) + 1
 
     while n_cells(keys) < enough:
-        if len(keys) == min(len(candidates), portfolio.MOST_KEYS):
+        if len(keys) == min(len(candidates), _MOST_KEYS):
             return (), False
         others = [place for place in candidates if place not in keys]
         keys.append(max(others, key=lambda p: (n_cells([*keys, p]), -candidates[p].max())))
     for key in keys[:-1]:  # A column of many random values looks like a key until the real ones.
         if n_cells(rest := [other for other in keys if other != key]) >= n_cells(keys):
             keys = rest
-    if n_cells(keys, 0 * moments) * portfolio.FEWEST_MOMENTS > len(moments):
+    if n_cells(keys, 0 * moments) * FEWEST_MOMENTS > len(moments):
         return (), False
     return tuple(keys), True
 
 
 def _possible_keys(columns: Columns, column: int) -> Iterator[tuple[int, Array]]:
     """Yield the categories with rows enough for each level, and whole numbers that number them."""
-    most = min(len(columns) // portfolio.FEWEST_MOMENTS, portfolio.MOST_SERIES)
+    most = min(len(columns) // FEWEST_MOMENTS, _MOST_SERIES)
     for place, (own, values) in enumerate(zip(columns.schema.columns, columns.values, strict=True)):
         if values is None or place == column:
             continue
@@ -201,7 +163,7 @@ def _possible_keys(columns: Columns, column: int) -> Iterator[tuple[int, Array]]
         if is_whole or own.kind is Kind.CATEGORY:
             _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
             # Numbered shops each have about as many rows, which amounts and counts do not.
-            is_even = np.median(counts) > portfolio.EVEN_KEYS * counts.max()
+            is_even = np.median(counts) > _EVEN_KEYS * counts.max()
             if 1 < len(counts) <= most and (is_even or not is_whole):
                 yield place, codes
 
@@ -215,4 +177,4 @@ def _counted_period(means: Array) -> list[int]:
         if 2 * lag <= len(changes)
     }
     best = max(repeats, key=repeats.__getitem__, default=0)
-    return [best] if best and repeats[best] > portfolio.REPEAT_ERRORS / len(changes) ** 0.5 else []
+    return [best] if best and repeats[best] > _REPEAT_ERRORS / len(changes) ** 0.5 else []

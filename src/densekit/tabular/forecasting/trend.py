@@ -11,10 +11,20 @@ from densekit.spec.details import Term
 from densekit.spec.features import Curve, PerLevel
 from densekit.spec.schema import Kind
 from densekit.tables import Columns
-from densekit.tabular import portfolio
 from densekit.tabular.forecasting.kriging import Smoothed, TimeGrid, smooth
-from densekit.tabular.forecasting.series import Series, rank_correlation
+from densekit.tabular.forecasting.series import Series
+from densekit.tabular.problem.splits import ORIGIN_SHARE
+from densekit.tabular.problem.time_column import rank_correlation
 
+_SPREAD_MARGIN = 1.25  # The trend's variance takes its parts' sizes as known, and they are not.
+_FOLLOWS_TIME = 0.9  # Rank correlations of a column with the time.
+_MOST_COVARIATES, _COVARIATE_LEVELS, _ROWS_PER_COVARIATE = 64, 16, 8
+_EFFECT_ROWS, _EFFECT_PENALTY = 50_000, 1.0
+_MOST_TIME_BINS, _KRIGING_WORK = 300, 3e9  # The second bounds series times bins cubed.
+_FEW_SERIES = 6
+_MOST_LEVERAGE = 1 - 1e-9
+_TREND_REACH = 5  # In training ranges. Beyond this, the trend is level.
+_MOST_FACTORS, _LEAST_FACTOR = (8, 3), 0.01  # Of a key's past and future; as a share of the noise.
 _N_AHEAD = 48
 _BACKFITTING_ROUNDS = 4
 
@@ -50,7 +60,7 @@ class TrendFitter:
             np.unique(np.asarray(columns.values[key]), return_inverse=True) for key in series.keys
         )
         n_series = max((len(values) for values, _ in levels), default=1)
-        most = min(portfolio.MOST_TIME_BINS, (portfolio.KRIGING_WORK / n_series) ** (1 / 3))
+        most = min(_MOST_TIME_BINS, (_KRIGING_WORK / n_series) ** (1 / 3))
         steps = np.ceil(((series.end - series.start) / series.step + 1) / most)
         periods = [period / series.step for period in series.periods]
         periods = [round(p) if abs(round(p) / p - 1) < 0.002 else p for p in periods]
@@ -58,7 +68,7 @@ class TrendFitter:
         steps = whole * np.ceil(steps / whole)  # A bin of whole weeks has no weekly season.
         back = (np.round((series.end - time) / series.step) // steps).astype(np.int64)
         bins, count = back.max() - back, int(back.max()) + 1
-        horizons = np.unique(np.geomspace(1, portfolio.TREND_REACH * count, _N_AHEAD).round())
+        horizons = np.unique(np.geomspace(1, _TREND_REACH * count, _N_AHEAD).round())
         ahead = count - 1 + horizons.astype(np.int64)
         seen = np.unique(bins)
         centres = np.bincount(bins, time - series.end)[seen] / np.bincount(bins)[seen]
@@ -80,11 +90,11 @@ class TrendFitter:
         for _, codes in self.levels:
             within &= np.diff(codes[order]) == 0
         pairs = np.flatnonzero(within)
-        pairs = pairs[:: len(pairs) // portfolio.EFFECT_ROWS + 1]
+        pairs = pairs[:: len(pairs) // _EFFECT_ROWS + 1]
         before, after = order[pairs], order[pairs + 1]
         changes, design = y[after] - y[before], self.covariates[after] - self.covariates[before]
         changes, design = changes - changes.mean(), design - design.mean(axis=0)
-        gram = design.T @ design + portfolio.EFFECT_PENALTY * np.eye(design.shape[1])
+        gram = design.T @ design + _EFFECT_PENALTY * np.eye(design.shape[1])
         slopes = np.linalg.solve(gram, design.T @ changes)
         return self.covariates @ slopes, float(abs(changes - design @ slopes).mean())
 
@@ -94,7 +104,7 @@ class TrendFitter:
         shared, spreads, terms = np.zeros(len(self.knots)), list[Term](), list[Term]()
         explained = np.zeros(len(y))
         # A few series may have nothing in common. Many are better known together.
-        if not self.levels or len(self.levels[0][0]) > portfolio.FEW_SERIES:
+        if not self.levels or len(self.levels[0][0]) > _FEW_SERIES:
             none = np.zeros(len(y), np.int64)
             smoothed, own = self._smoothed(left - self._key_means(left), none, 1)
             shared, explained = smoothed.trend[0], smoothed.fitted[0, self.bins]
@@ -137,12 +147,12 @@ class TrendFitter:
         means = self._means(y, cells, count * shape[1]).reshape(shape)
         totals = np.bincount(cells, self.weights, means.size).reshape(shape)
         # Many series are departures from a shared trend, which has been hedged already.
-        is_few = count <= portfolio.FEW_SERIES
+        is_few = count <= _FEW_SERIES
         pools = np.array_split(np.arange(count), count if is_few else 1)
         parts = [smooth(self.grid, means[pool], totals[pool], is_few) for pool in pools]
         smoothed = Smoothed(*map(np.concatenate, zip(*parts, strict=True)))
         leverage = smoothed.leverage.ravel()[cells] * self.weights / totals.ravel()[cells]
-        leverage = leverage.clip(0, portfolio.MOST_LEVERAGE)
+        leverage = leverage.clip(0, _MOST_LEVERAGE)
         return smoothed, smoothed.residuals.ravel()[cells] * leverage / (1 - leverage)
 
     def _factors(self, departures: Array, noise: float) -> Iterator[tuple[Array, Array]]:
@@ -152,14 +162,12 @@ class TrendFitter:
         yield present, np.ones(len(self.knots))
         # The bins nearest the present matter most, and each product must be worth its units.
         away = abs(np.append(range(count), self.grid.ahead) - count + 1) / count
-        importance = 1 / (1 + away / portfolio.ORIGIN_SHARE)
+        importance = 1 / (1 + away / ORIGIN_SHARE)
         is_past = np.arange(len(away)) < count
-        for side, most in zip((is_past, ~is_past), portfolio.MOST_FACTORS, strict=True):
+        for side, most in zip((is_past, ~is_past), _MOST_FACTORS, strict=True):
             changes = (departures - present[:, None]) * side
             vectors, sizes, _ = np.linalg.svd(changes * importance, full_matrices=False)
-            worth = (
-                sizes**2 / (len(changes) * importance**2 @ side) > portfolio.LEAST_FACTOR * noise
-            )
+            worth = sizes**2 / (len(changes) * importance**2 @ side) > _LEAST_FACTOR * noise
             for vector in vectors.T[worth & (sizes > 1e-9 * sizes[0])][:most]:
                 yield vector, vector @ changes
 
@@ -167,7 +175,7 @@ class TrendFitter:
         self, key: int, values: Array, variance: Array, departures: Array
     ) -> list[Term]:
         """Return each level's uncertainty. A new level may be like any of the others."""
-        near = np.searchsorted(self.grid.ahead, (1 + portfolio.ORIGIN_SHARE) * self.grid.n_bins)
+        near = np.searchsorted(self.grid.ahead, (1 + ORIGIN_SHARE) * self.grid.n_bins)
         sizes = variance[:, near] + 1e-300
         shape = (variance / sizes[:, None]).mean(axis=0)
         unknown = float(departures[:, self.grid.n_bins - 1].std())
@@ -187,7 +195,7 @@ class TrendFitter:
         """Zero over the training range, and growing away from it on both sides."""
         start, end = self.series.start, self.series.end
         away = self.knots[self.grid.n_bins :] - end
-        spread = portfolio.SPREAD_MARGIN * np.sqrt(variance)
+        spread = _SPREAD_MARGIN * np.sqrt(variance)
         knots = np.concatenate([start - away[::-1], [start, end], end + away])
         values = np.concatenate([spread[::-1], [0, 0], spread])
         return Curve(self.series.column, knots, values, float(np.interp(end - start, away, spread)))
@@ -213,13 +221,13 @@ def _covariates(series: Series, columns: Columns, time: Array) -> Array:
     for place in series.others:
         kind, x = columns.schema.columns[place].kind, np.asarray(columns.values[place])
         is_number = kind is Kind.NUMBER and not np.isnan(x).all()
-        if len(found) >= min(portfolio.MOST_COVARIATES, len(time) / portfolio.ROWS_PER_COVARIATE):
+        if len(found) >= min(_MOST_COVARIATES, len(time) / _ROWS_PER_COVARIATE):
             break
         if kind is Kind.CATEGORY:
             counts = np.bincount(x)
-            common = np.argsort(-counts, kind="stable")[1 : portfolio.COVARIATE_LEVELS]
-            found += [x == code for code in common if counts[code] >= portfolio.ROWS_PER_COVARIATE]
-        elif is_number and abs(rank_correlation(x, time)) < portfolio.FOLLOWS_TIME:
+            common = np.argsort(-counts, kind="stable")[1:_COVARIATE_LEVELS]
+            found += [x == code for code in common if counts[code] >= _ROWS_PER_COVARIATE]
+        elif is_number and abs(rank_correlation(x, time)) < _FOLLOWS_TIME:
             low, middle, high = np.nanquantile(x, [0.001, 0.5, 0.999])
             found.append(np.nan_to_num(x - middle).clip(low - middle, high - middle))
     standard = [((x - x.mean()) / x.std()).astype(np.float32) for x in found if x.std() > 0]

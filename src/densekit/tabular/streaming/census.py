@@ -12,13 +12,11 @@ from densekit.spec.schema import Kind, Schema
 from densekit.tables import Columns, Table, read_columns
 from densekit.tables.parse.text import as_text
 from densekit.tables.schema.categories import codes_of, extended
-from densekit.tabular import portfolio
-from densekit.tabular.bags import bag_places, bag_sizes
-from densekit.tabular.privacy import Support, factorised, with_shared_values
+from densekit.tabular.features.target_encoding import CategoryStats
+from densekit.tabular.features.text import FEWEST_BAG_ROWS, MOST_BAG_ROWS, Labelled, bag_sizes
+from densekit.tabular.problem.privacy import Support, factorised, with_shared_values
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.splits import N_FOLDS, LabelledChunk, SplitPlan
-from densekit.tabular.target_encoding import CategoryStats
-from densekit.tabular.text import Labelled
 
 _FEWEST_LEVELS, _MOST_LEVELS = 5_000, 200_000
 _ENTRIES_PER_CHUNK_BYTE = 0.5  # Learning takes about 20 bytes for each entry of a bag.
@@ -92,7 +90,7 @@ class TextSample(NamedTuple):
 
     @classmethod
     def of(cls, split: SplitPlan, chunk: LabelledChunk, number: int) -> "TextSample":
-        places = bag_places(split.schema)
+        places = split.schema.bag_places
         columns = read_columns(chunk.table, split.schema)
         sizes = np.sum([bag_sizes(columns.values[place]) for place in places], axis=0)
         sizes += _ROW_ENTRIES + len(columns.values)
@@ -109,10 +107,10 @@ class TextSample(NamedTuple):
         ]
         columns = Columns(values, len(keys), split.schema)
         rows = Labelled(columns, *map(np.concatenate, arrays))
-        order = np.argsort(keys)[: portfolio.MOST_BAG_ROWS]
+        order = np.argsort(keys)[:MOST_BAG_ROWS]
         most = max(_ENTRIES_PER_CHUNK_BYTE * split.job.chunk_bytes, _FEWEST_ENTRIES)
         count = int(np.searchsorted(np.cumsum(sizes[order]), most))
-        kept = order[: max(count, portfolio.FEWEST_BAG_ROWS)]
+        kept = order[: max(count, FEWEST_BAG_ROWS)]
         return cls(rows.take(kept), keys[kept], sizes[kept])
 
 
@@ -126,7 +124,7 @@ class Census:
     @classmethod
     def of(cls, split: SplitPlan, chunk: Table, number: int) -> "Census":
         labelled = split.read(chunk, number)
-        texts = TextSample.of(split, labelled, number) if bag_places(split.schema) else None
+        texts = TextSample.of(split, labelled, number) if split.schema.bag_places else None
         return cls(count_levels(split, labelled), texts)
 
     @classmethod
@@ -137,4 +135,4 @@ class Census:
 
 
 def needs_census(split: SplitPlan) -> bool:
-    return bool(category_places(split) or bag_places(split.schema))
+    return bool(category_places(split) or split.schema.bag_places)

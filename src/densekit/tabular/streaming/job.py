@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from densekit.tables.io.memory import Budget
-from densekit.tables.schema.roles import Roles
-from densekit.tables.schema.targets import TaskName
+from densekit.tables.preparation.roles import Roles
+from densekit.tables.preparation.targets import TaskName
 from densekit.tabular.options import TabularOptions
 from densekit.validation import generator
 

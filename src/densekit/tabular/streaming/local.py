@@ -10,9 +10,8 @@ from densekit.spec.arrays import Array
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
-from densekit.tabular.finish import Finished
+from densekit.tabular.finish.record import Finished, FitResult
 from densekit.tabular.options import Resources
-from densekit.tabular.result import FitResult
 from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
@@ -25,8 +24,7 @@ from densekit.tabular.streaming.rounds import (
 )
 from densekit.tabular.streaming.sample import ReservoirSample
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
-from densekit.tabular.streaming.shards import Shard
-from densekit.tabular.streaming.spill import Spill, spilling
+from densekit.tabular.streaming.shards import Shard, Spill, spilling
 from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
 
 

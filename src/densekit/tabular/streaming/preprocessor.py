@@ -5,20 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.engine.cpu.encoder import Encoder
+from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns
-from densekit.tabular import portfolio
-from densekit.tabular.features import ChosenFeatures, InputLayout, choose_features, relevance
+from densekit.tabular.features.layout import (
+    RELEVANCE_ROWS,
+    ChosenFeatures,
+    InputLayout,
+    choose_features,
+    relevance,
+)
+from densekit.tabular.features.text import learn_bags
 from densekit.tabular.forecasting.backtest import Backtest
-from densekit.tabular.member import architecture_of
-from densekit.tabular.plan import Configs, streamed_configs
+from densekit.tabular.members.network import architecture_of
+from densekit.tabular.members.plan import STUDENT_VIEWS, Configs, streamed_configs
 from densekit.tabular.streaming.census import Census, settled
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.shards import Shard
 from densekit.tabular.streaming.splits import N_FOLDS, SampledProblem, SplitPlan
-from densekit.tabular.text import learn_bags
 
 
 class RowTotals(NamedTuple):
@@ -66,7 +71,7 @@ class Preprocessor:
         layout, task = chosen.layout, split.task
         configs = streamed_configs(split.job.options.effort, layout, task, split.n_rows)
 
-        rows = sample.rows[: portfolio.RELEVANCE_ROWS]
+        rows = sample.rows[:RELEVANCE_ROWS]
         some = columns.take(rows)
         inputs = Encoder(layout.features)(some.values, range(len(some)), np.dtype(np.float32))
         targets = task.encoding_targets(task.values(sample.problem.target.values[rows]))
@@ -75,9 +80,7 @@ class Preprocessor:
         blocks = [block for each in configs for block in architecture_of(each, layout, 1).front]
         width = max(block.start + block.count for block in blocks)
         n_views = max((width - layout.start("scaled")) // max(layout.n_numbers, 1), 1)
-        layout, _ = layout.narrowed(
-            max(n_views, portfolio.STUDENT_VIEWS), range(layout.n_numbers), ()
-        )
+        layout, _ = layout.narrowed(max(n_views, STUDENT_VIEWS), range(layout.n_numbers), ())
         chosen, hints = chosen._replace(layout=layout), hints[: layout.n_inputs]
         return cls(split, schema, chosen, configs, hints, sample.backtest(split.job))
 

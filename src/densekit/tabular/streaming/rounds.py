@@ -8,20 +8,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from densekit.engine.cpu.shuffling import shuffled
+from densekit.engine.cpu.training.shuffling import shuffled
 from densekit.engine.samples import Samples
 from densekit.engine.threads import thread_count
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.details import TrainerState
-from densekit.tabular.member import architecture_of, initial_network, recipe_of
+from densekit.tabular.members.network import architecture_of, initial_network, recipe_of
+from densekit.tabular.members.portfolio import MemberConfig
 from densekit.tabular.options import Resources
-from densekit.tabular.portfolio import MemberConfig
+from densekit.tabular.problem.transforms import TargetTransform
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
-from densekit.tabular.transforms import TargetTransform
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
 from densekit.training.reuse import TrainerCache

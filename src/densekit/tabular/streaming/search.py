@@ -14,11 +14,10 @@ from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainingState
 from densekit.spec.record import Record
-from densekit.tabular.finish import NO_TIME, Finished
+from densekit.tabular.finish.record import FINISH_SHARE, NO_TIME, Finished, FitResult
+from densekit.tabular.members.portfolio import N_ROUNDS
 from densekit.tabular.options import Resources
-from densekit.tabular.portfolio import FINISH_SHARE, MONITORING_ROWS, N_ROUNDS
-from densekit.tabular.problem import class_factors
-from densekit.tabular.result import FitResult
+from densekit.tabular.problem.problem import class_factors
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
@@ -26,6 +25,8 @@ from densekit.tabular.streaming.rounds import RoundRequest, RoundResult
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
 from densekit.tabular.streaming.state import after_round, finished, starting_state
 from densekit.training.driver import Ending
+
+_MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
 
 
 class Executor(Protocol):
@@ -122,5 +123,5 @@ def monitoring_rows(held: Shard, replica: int, n_replicas: int) -> Shard:
     """Return a replica's part of the held-out rows that follow the training."""
     if not len(held):
         raise InputError("No row could be held out, as there are so few. Fit the table in memory.")
-    spaced = np.arange(0, len(held), -(-len(held) // MONITORING_ROWS))
+    spaced = np.arange(0, len(held), -(-len(held) // _MONITORING_ROWS))
     return held.take(spaced[replica::n_replicas])

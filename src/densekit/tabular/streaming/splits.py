@@ -10,23 +10,58 @@ import numpy as np
 
 from densekit.errors import InputError
 from densekit.messages import Notice
+from densekit.prediction.trend import trend_values, without_trend
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Schema
-from densekit.tables import Table
-from densekit.tables.schema.preparation import TargetReader, TrainingSet, prepare
-from densekit.tables.schema.roles import Role, RoleReader
-from densekit.tabular import portfolio
-from densekit.tabular.copies import CopyFinder, row_hashes
-from densekit.tabular.forecasting.backtest import Backtest
+from densekit.tables import Table, read_columns
+from densekit.tables.preparation.roles import Role, RoleReader
+from densekit.tables.preparation.training_set import TargetReader, TrainingSet, prepare
+from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest
+from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.forecasting.forecast import Forecast
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources
-from densekit.tabular.problem import Problem, choose_task, digest
-from densekit.tabular.splits import IN_TIME, ROWS_PER_CASE, most_held, rolling_origins
+from densekit.tabular.problem.copies import CopyFinder, row_hashes
+from densekit.tabular.problem.problem import Problem, choose_task, digest
+from densekit.tabular.problem.splits import IN_TIME, ROWS_PER_CASE, most_held, rolling_origins
+from densekit.tabular.problem.task import Task
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 from densekit.tabular.streaming.sample import ReservoirSample
-from densekit.tabular.streaming.trend import ChunkTrend
-from densekit.tabular.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class ChunkTrend:
+    """The sample's own rows are recognised in the chunks, and get the trend without themselves."""
+
+    detrending: Detrending
+    schema: Schema  # Reads only the time and the keys.
+    marks: Array  # Of the rows that the trend was fitted to, in rising order.
+    own: Array  # How far each of those moved it.
+
+    @classmethod
+    def of(cls, detrending: Detrending, sample: Problem) -> "ChunkTrend":
+        series, rows = detrending.series, detrending.rows
+        schema = sample.columns.schema.only((series.column, *series.keys))
+        values = sample.columns.take(rows).values
+        offsets = trend_values(detrending.trend, values)
+        marks = _marks(np.asarray(values[series.column]), sample.target.values[rows], offsets)
+        order = np.argsort(marks)
+        return cls(detrending, schema, marks[order], detrending.own[order])
+
+    def removed(self, chunk: Table, targets: Array) -> tuple[Array, Array]:
+        """Return what the trend leaves of the chunk's targets, and the trend."""
+        trend, values = self.detrending.trend, read_columns(chunk, self.schema).values
+        offsets = trend_values(trend, values)
+        marks = _marks(np.asarray(values[self.detrending.series.column]), targets, offsets)
+        places = np.searchsorted(self.marks, marks).clip(0, len(self.marks) - 1)
+        offsets -= self.own[places] * (self.marks[places] == marks)[:, None]
+        return without_trend(trend, offsets, targets), offsets
+
+
+def _marks(time: Array, targets: Array, offsets: Array) -> Array:
+    """Tell rows apart by two numbers. Complex numbers sort by one part and then by the other."""
+    return np.asarray(time + 1j * (targets - offsets).sum(axis=1))
+
 
 N_FOLDS = 6  # Fold 0 is held out. The others keep a row's own target out of its level's mean.
 _HELD_SHARE, _ENOUGH_HELD = 0.1, 50_000
@@ -78,7 +113,7 @@ class SampledProblem:
         """Score a forecast on the sample, since the whole table would be read for each origin."""
         if self.forecast is None or self.given.time is None:
             return None
-        seconds = portfolio.BACKTEST_SHARE * (job.options.time_limit or math.inf)
+        seconds = BACKTEST_SHARE * (job.options.time_limit or math.inf)
         resources = Resources(n_jobs=job.options.n_jobs, deadline=time.monotonic() + seconds)
         origins, rng = rolling_origins(self.given, self.rows), job.rng(RngStream.BACKTEST)
         return InMemoryFit(self.given, job.options, self.data).backtest(origins, resources, rng)

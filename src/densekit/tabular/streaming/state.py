@@ -9,13 +9,13 @@ from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainerState, TrainingState
-from densekit.tabular.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.distillation import TrainingRows
-from densekit.tabular.ensemble import Candidate, Ensemble
-from densekit.tabular.finish import Finished, SearchOutcome, finish_after
-from densekit.tabular.groups import cross_fitting_folds, in_row_order
+from densekit.tabular.finish.distillation import TrainingRows
+from densekit.tabular.finish.record import Finished, SearchOutcome, finish_after
+from densekit.tabular.members.training import raw_outputs
 from densekit.tabular.options import Resources
-from densekit.tabular.runs import raw_outputs
+from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
+from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
+from densekit.tabular.search.ensemble import Candidate, Ensemble
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
 from densekit.tabular.streaming.rounds import DIVERGED, RoundResult, first_states, members_of

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from densekit.engine.cpu.compiler.values import BYTE, DOUBLE, FLOAT, Number, Pointer, transposed
 from densekit.engine.cpu.kernel import Double, Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.kernels.tile import Prefetch
-from densekit.engine.cpu.values import BYTE, DOUBLE, FLOAT, Number, Pointer, transposed
 
 _LINES_AHEAD, _MOST_ROWS_AHEAD = 64, 8  # How far ahead a gather fetches.
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from densekit.engine.cpu.compiler.values import DOUBLE, FLOAT, INT64, Number, Pointer
 from densekit.engine.cpu.kernel import IoBinding, Kernel, KernelCode
-from densekit.engine.cpu.values import DOUBLE, FLOAT, INT64, Number, Pointer
 from densekit.formulas.expression import Formula
 from densekit.spec.arrays import Array
 from densekit.spec.features import Curve, Pair, slopes_of

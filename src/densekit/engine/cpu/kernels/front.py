@@ -7,8 +7,8 @@ next one overwrites that, and each row ends in a spare vector.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from densekit.engine.cpu.compiler.values import INT64, Number, Pointer
 from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
-from densekit.engine.cpu.values import INT64, Number, Pointer
 from densekit.formulas.expression import Formula
 from densekit.spec.operations import WAVE, WAVE_AND_SLOPES
 

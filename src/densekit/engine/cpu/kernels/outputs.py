@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import DOUBLE, Number, Pointer, transposed
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.kernels.copies import vectors_of_row
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import DOUBLE, Number, Pointer, transposed
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.functions import exp, log
 

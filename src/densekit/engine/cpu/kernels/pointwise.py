@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from densekit.engine.cpu.compiler.values import INT32, Number, Pointer
 from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
-from densekit.engine.cpu.values import INT32, Number, Pointer
 from densekit.formulas.expression import Formula
 
 

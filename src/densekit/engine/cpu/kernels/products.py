@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import Number, Pointer
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
 from densekit.engine.cpu.kernels import skipping
 from densekit.engine.cpu.kernels.copies import (
@@ -15,8 +17,6 @@ from densekit.engine.cpu.kernels.copies import (
 )
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Updater
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import Number, Pointer
 from densekit.formulas.expression import Formula
 
 

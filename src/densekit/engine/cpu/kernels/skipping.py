@@ -12,13 +12,13 @@ once. That changes the order of a row's sum by what its partner holds, so only t
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from densekit.engine.cpu import bfloat16
-from densekit.engine.cpu.code import Variable
+from densekit.engine.cpu.compiler import bfloat16
+from densekit.engine.cpu.compiler.code import Variable
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import INT32, INT64, Number, Pointer
 from densekit.engine.cpu.kernel import KernelCode
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch
 from densekit.engine.cpu.memory import round_up
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import INT32, INT64, Number, Pointer
 
 _STRIP_VECTORS = 8  # Of the right operand, as it is stored.
 _MOST_VECTORS = 10  # The last strip may be wider, as a sliver would be bound by latency.

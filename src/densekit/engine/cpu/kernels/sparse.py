@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from densekit.engine.cpu.code import Variable
+from densekit.engine.cpu.compiler.code import Variable
+from densekit.engine.cpu.compiler.target import Simd
+from densekit.engine.cpu.compiler.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.memory import round_up
-from densekit.engine.cpu.target import Simd
-from densekit.engine.cpu.values import DOUBLE, FLOAT, INT32, INT64, Number, Pointer
 from densekit.formulas.expression import Formula
 
 _LEAST_SUMS = 4  # Independent sums hide the multiplier's latency.

@@ -9,12 +9,12 @@ rows are split.
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from densekit.engine.cpu import bfloat16
-from densekit.engine.cpu.code import Code, Variable
+from densekit.engine.cpu.compiler import bfloat16
+from densekit.engine.cpu.compiler.code import Code, Variable
+from densekit.engine.cpu.compiler.target import TILE_ROWS, Simd
+from densekit.engine.cpu.compiler.values import Number, Pointer
 from densekit.engine.cpu.kernel import Grid, KernelCode
 from densekit.engine.cpu.memory import round_up
-from densekit.engine.cpu.target import TILE_ROWS, Simd
-from densekit.engine.cpu.values import Number, Pointer
 
 _UNROLL = 4
 _VALUES_AHEAD = 1024

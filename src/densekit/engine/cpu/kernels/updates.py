@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from densekit.engine.cpu.code import Variable
+from densekit.engine.cpu.compiler.code import Variable
+from densekit.engine.cpu.compiler.values import DOUBLE, Number, Pointer
 from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
-from densekit.engine.cpu.values import DOUBLE, Number, Pointer
 from densekit.formulas.expression import Formula
 from densekit.formulas.optimizers import N_COEFFICIENTS
 

@@ -1,0 +1,1 @@
+"""From Python functions that emit LLVM IR to machine code that can be called."""

@@ -1,0 +1,1 @@
+"""Running fitted models on the processor: features, then networks."""

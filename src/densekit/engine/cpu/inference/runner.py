@@ -1,0 +1,256 @@
+"""Runs fitted networks on rows: predictions and Jacobians."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from densekit.engine.cpu.choices import LEAST_SAMPLED_ROWS, InputKind, block_rows, kind_of
+from densekit.engine.cpu.compiler.target import Simd, current_target
+from densekit.engine.cpu.inference.shortcut import Shortcut
+from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
+from densekit.engine.cpu.kernels.copies import Scatter
+from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
+from densekit.engine.cpu.loops import RowLoop
+from densekit.engine.cpu.passes import Buffers, NetworkPass
+from densekit.engine.cpu.weights import PackedParameters
+from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
+from densekit.engine.threads import share_blocks, thread_count
+from densekit.errors import InputError
+from densekit.formulas.losses import IDENTITY_LINK
+from densekit.spec.arrays import Array
+from densekit.spec.operations import operations_of
+from densekit.spec.record import Member
+from densekit.validation import working_type
+
+_FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.
+_WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
+_WORK_PER_THREAD = 1e7
+
+
+class _Purpose(Enum):
+    """What a plan is for, if not for many rows of some InputKind."""
+
+    FEW_ROWS = auto()
+    JACOBIAN = auto()
+    INPUT_GRADIENT = auto()
+
+
+def _no_shortcut(X: Any) -> None:
+    """Stands in until a few rows have first been run."""
+
+
+class Runner:
+    """Computes Σ weight · link(network(X)) over members, in `dtype`. It is safe across threads.
+
+    It reads the members' own C-contiguous arrays on every call, so it sees changes made in place.
+    `frozen` promises that there will be none, which saves packing them again.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], dtype: np.dtype[Any], *, frozen: bool = False
+    ) -> None:
+        self.dtype = dtype
+        self._members, self._frozen = members, frozen
+        architecture = members[0].network.architecture
+        self.n_inputs, self.n_outputs = architecture.n_inputs, architecture.n_outputs
+        for member in members:
+            own = member.network.architecture
+            arrays = member.network.parameters.values()
+            if (own.n_inputs, own.n_outputs) != (self.n_inputs, self.n_outputs) or not all(
+                values.flags.c_contiguous for values in arrays
+            ):
+                raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
+        self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
+        self._simd = Simd(current_target(), dtype)
+        self._block_rows = block_rows(self._simd)
+        self._idle: dict[_Purpose | InputKind, list[RowLoop]] = {
+            purpose: [] for purpose in (*_Purpose, *InputKind)
+        }
+        self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
+        self._idle_for_dense = self._idle[InputKind.IN_PLACE]
+        self._run_shortcut: Callable[[Any], Array | None] = _no_shortcut
+        self._shortcuts: list[Shortcut] = []  # Two threads may each make one, and both must last.
+        # A small job has too few rows to look for zeros in, and too little work to share.
+        unshared = int(2 * _WORK_PER_THREAD / self._work_per_row)
+        self._most_small_rows = max(_FEW_ROWS, min(unshared, LEAST_SAMPLED_ROWS - 1))
+
+    def __call__(self, X: Any, n_jobs: int | None = None) -> Array:
+        """X is a 2-D array or a sparse matrix. A value that is not finite is an error."""
+        out = self._run_shortcut(X)
+        if out is not None:
+            return out
+        if type(X) is np.ndarray and X.dtype is self.dtype and X.ndim == 2 and X.flags.carray:
+            n_rows, n_inputs = X.shape
+            if n_rows <= self._most_small_rows and n_inputs == self.n_inputs:
+                return self._run_small(X)
+        inputs = self._checked(X)
+        n_rows = inputs.shape[0]
+        if n_rows <= _FEW_ROWS and not isinstance(inputs, SparseRows):
+            require_finite(inputs, "X", self.dtype)
+            return self(np.array(inputs, self.dtype.type, order="C").view(self.dtype))
+        out = np.empty((n_rows, self.n_outputs), self.dtype)
+        kind = kind_of(inputs)
+        if kind is InputKind.DENSE and np.asarray(inputs).dtype == self.dtype:
+            kind = InputKind.IN_PLACE
+        return self._run(kind, inputs, out, n_jobs)
+
+    def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
+        """Return (rows, outputs, inputs) for one member with no front, before its link."""
+        inputs = self._checked(X)
+        if isinstance(inputs, SparseRows):
+            raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
+        out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
+        return self._run(_Purpose.JACOBIAN, inputs, out, n_jobs)
+
+    def input_gradient(self, X: Array, G: Array, n_jobs: int | None = None) -> Array:
+        """Return G · jacobian, as (rows, inputs), in one pass backwards. G is (rows, outputs)."""
+        inputs, seeds = self._checked(X), np.require(G, self.dtype, ["C", "A"])
+        if isinstance(inputs, SparseRows) or seeds.shape != (len(inputs), self.n_outputs):
+            raise ValueError("The rows must be dense, with one gradient for each output.")
+        out = np.empty(inputs.shape, self.dtype)
+        return self._run(_Purpose.INPUT_GRADIENT, inputs, out, n_jobs, seeds)
+
+    def _run_small(self, X: Array) -> Array:
+        """A small job is a matter of microseconds, so it takes no locks and shares no work."""
+        n_rows = len(X)
+        few = n_rows <= _FEW_ROWS
+        idle = self._idle_for_few if few else self._idle_for_dense
+        try:
+            loop = idle.pop()
+        except IndexError:
+            loop = self._plan(_Purpose.FEW_ROWS if few else InputKind.IN_PLACE)
+        out = np.empty((n_rows, self.n_outputs), self.dtype)
+        not_finite = loop.run(X, out, 0, n_rows)
+        if few and not self._shortcuts:
+            shortcut = Shortcut(self._simd, loop, (self.n_inputs, self.n_outputs), _FEW_ROWS)
+            self._shortcuts.append(shortcut)
+            self._run_shortcut = shortcut.run
+        else:
+            idle.append(loop)
+        if not_finite:
+            require_finite(X, "X", self.dtype)
+        return out
+
+    def _checked(self, X: Any) -> Inputs:
+        if len(X.shape) != 2 or X.shape[1] != self.n_inputs:
+            raise InputError(
+                f"X has shape {X.shape}, but the network takes {self.n_inputs} inputs. "
+                f"Pass an array of shape (rows, {self.n_inputs})."
+            )
+        return as_inputs(X, self.dtype)
+
+    def _run(
+        self,
+        purpose: _Purpose | InputKind,
+        inputs: Inputs,
+        out: Array,
+        n_jobs: int | None,
+        seeds: Array | None = None,
+    ) -> Array:
+        n_rows = len(out)
+        per_row = self._work_per_row * (self.n_outputs if purpose is _Purpose.JACOBIAN else 1)
+        useful = int(n_rows * per_row / _WORK_PER_THREAD)
+        n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
+        size = min(
+            _WORK_PER_CALL / per_row,
+            n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
+        )
+        size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
+        doubtful = threading.Event()
+
+        def work(starts: Iterator[int]) -> None:
+            try:
+                loop = self._idle[purpose].pop()
+            except IndexError:
+                loop = self._plan(purpose)
+            values = bind_inputs(loop.binding, inputs)
+            if seeds is not None:
+                loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
+            for start in starts:
+                if loop.run(values, out, start, min(start + size, n_rows)):
+                    doubtful.set()
+                loop.use_prologue(False)
+            loop.use_prologue(not self._frozen)
+            loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize  # As small jobs expect.
+            self._idle[purpose].append(loop)
+
+        share_blocks(range(0, n_rows, size), work, n_threads)
+        if doubtful.is_set() and not isinstance(inputs, SparseRows):
+            require_finite(inputs, "X", self.dtype)
+        return out
+
+    def _plan(self, purpose: _Purpose | InputKind) -> RowLoop:
+        simd = self._simd
+        tables = [operations_of(member.network.architecture) for member in self._members]
+        n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
+        kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
+        buffers = Buffers(simd, n_rows)
+        slopes = purpose in (_Purpose.JACOBIAN, _Purpose.INPUT_GRADIENT)
+        prologue: list[KernelCall] = []
+        calls: list[KernelCall] = []
+        for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
+            network = member.network
+            packed = PackedParameters(network.architecture, simd, 1)
+            direct = {}
+            for depth, (product, _) in enumerate(operations.layers):
+                if purpose is _Purpose.FEW_ROWS or (purpose is InputKind.SPARSE and depth == 0):
+                    weights = network.parameters[product.weights]
+                    direct[product.weights] = weights, product.n_outputs, weights.itemsize
+                else:
+                    packed.add_weights(product)
+            forward = NetworkPass(
+                operations, packed, buffers, slopes, kind, direct, repeated=slopes
+            )
+            calls += forward.calls
+            calls += (
+                self._slopes(forward, purpose) if slopes else self._predictions(forward, number)
+            )
+            prologue += packed.packing_calls(network.parameters)
+            prologue += packed.deriving_calls(forward.copies)
+        loop = RowLoop(simd, prologue, calls, n_rows)
+        loop.binding[IoBinding.INPUT_BYTES] = self.dtype.itemsize
+        if self._frozen:
+            loop.run_prologue()
+            loop.use_prologue(False)
+        return loop
+
+    def _predictions(self, forward: NetworkPass, number: int) -> Iterator[KernelCall]:
+        member, outputs, width = self._members[number], forward.outputs, self.n_outputs
+        if member.link != IDENTITY_LINK:
+            link = ApplyLink(member.link.formula, member.link.normalised)
+            yield link(outputs=outputs, width=width)
+        place = {"width": width, "stride": width, "offset": 0}
+        yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
+
+    def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
+        width, n_outputs = self.n_inputs, self.n_outputs
+        gradient = forward.buffers.get("input gradient", width)
+        backward = forward.backward(gradient)
+        if purpose is _Purpose.INPUT_GRADIENT:
+            yield SeedGiven()(deltas=forward.stages[-1].deltas, width=n_outputs)
+            yield from backward
+            yield Scatter()(source=gradient, factor=1, add=0, width=width, stride=width, offset=0)
+            return
+        for output in range(n_outputs):
+            yield SeedJacobian()(deltas=forward.stages[-1].deltas, width=n_outputs, chosen=output)
+            yield from backward
+            place = {"width": width, "stride": n_outputs * width, "offset": output * width}
+            yield Scatter()(source=gradient, factor=1, add=0, **place)
+
+
+class Runners(dict[np.dtype[Any], Runner]):
+    """One member's runners by the dtype of X, each made when it is first looked up.
+
+    They work in the wider of X's type and the network's or, if `own_type`, in the network's.
+    """
+
+    def __init__(self, member: Member, *, own_type: bool = False) -> None:
+        self.member, self._own_type = member, own_type
+
+    def __missing__(self, dtype: np.dtype[Any]) -> Runner:
+        own = self.member.network.dtype
+        self[dtype] = Runner([self.member], working_type(own, own if self._own_type else dtype))
+        return self[dtype]

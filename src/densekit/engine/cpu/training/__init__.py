@@ -1,0 +1,1 @@
+"""Training on the processor: networks' steps, shuffles and trees."""

@@ -1,0 +1,1 @@
+"""Which rows of a sheet or a text file are its header, its data, and neither."""

@@ -1,0 +1,299 @@
+"""Where the table starts in a sheet or text file: below titles and notes, at its header."""
+
+import re
+from collections import Counter
+from itertools import accumulate, pairwise
+
+from densekit.messages import Notice
+from densekit.tables.io.layout.top import (
+    COLUMNS_JUDGED,
+    ROWS_LEFT_OUT,
+    Layout,
+    ReadOptions,
+    Row,
+    is_value,
+    is_withheld,
+    shape,
+)
+from densekit.tables.parse.text import NO_VALUE, trimmed
+from densekit.tables.table import UNNAMED, check_width
+
+_MOST_LABEL_ROWS = 4
+_LONGEST_UNIT = 6
+_SYMBOL = re.compile(r"[%‰°/²³=$€£¥₹]|^[(\[]?[a-zµμ][a-zA-Z][23]?[)\]]?$")  # As in "m/s" and "kg".
+# Statistical offices also write a letter for a value that they withhold, mostly as (D) or [c].
+_ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[abd-wA-W]\]")
+_LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
+# What survey tools write below a question that has one answer.
+_RESPONSE = ("Response", "Open-Ended Response")
+
+
+def find_layout(top: list[Row], options: ReadOptions) -> Layout:
+    check_width(max(map(len, top), default=0))
+    numbers = [n for n in range(1, len(top) + 1) if n not in options.skip_rows]
+    rows = [[trimmed(cell) for cell in top[n - 1]] for n in numbers]
+    marked = [options.with_gaps_marked(row) for row in rows]
+    if (start := options.header_row) is None:
+        headings, start, notes = _guess(rows, marked, [*numbers, len(top) + 1])
+    else:
+        headings, notes = list(map(trimmed, top[start - 1])) if 0 < start <= len(top) else [], []
+    sample = [row for n, row in zip(numbers, marked, strict=True) if n > start and any(row)]
+    return Layout(headings, start, sample, tuple(notes))
+
+
+def _guess(rows: list[Row], marked: list[Row], numbers: list[int]) -> tuple[Row, int, list[Notice]]:
+    """The headings, the number of the row above the data, and what was left out on the way."""
+    sketch = _Sketch([row[:COLUMNS_JUDGED] for row in marked])
+    if not sketch.wide:
+        return [], 0, []
+    header = sketch.header()
+    if header is None:
+        first = sketch.first_data()
+        unnamed = Notice(f"Found no header, so the columns are {UNNAMED}1, {UNNAMED}2 and so on.")
+        return [], numbers[first] - 1, [*sketch.skipped(first, numbers), unnamed]
+    header += sketch.continues_header(header + 1)
+    headings = _with_merged_headings(rows, header)
+    notes = sketch.skipped(header - (headings != rows[header]), numbers)
+    last = header
+    while last < header + _MOST_LABEL_ROWS and sketch.holds_labels(last + 1, last > header):
+        last += 1
+        notes.append(Notice(f"Left out row {numbers[last]}: it holds units.", ROWS_LEFT_OUT))
+    # NumPy writes its header as a comment.
+    return [re.sub(r"^# (?!of\b)", "", headings[0]), *headings[1:]], numbers[last], notes
+
+
+def _with_merged_headings(rows: list[Row], header: int) -> Row:
+    """A heading that spans two rows is stored in the upper one, and one over several columns in
+    the first. Where the lower headings alone do not tell the columns apart, both are used."""
+    above, below = rows[header - 1] if header else [], rows[header]
+    if len(above) > len(below) or sum(map(bool, above)) < 2 or above[0].endswith(":"):
+        return below
+    padded = above + [""] * (len(below) - len(above))
+    groups = list(accumulate(padded, _own_or_left))
+    both = [
+        upper if lower in ("", *_RESPONSE) else f"{group} {lower}".strip()
+        for upper, group, lower in zip(padded, groups, below, strict=True)
+    ]
+    has_groups = _repeats(below) and ("" in padded or _repeats(above))
+    if (any(cell in _RESPONSE for cell in below) and not below[0]) or (
+        has_groups and not _repeats(both)
+    ):
+        return [name or lower for name, lower in zip(both, below, strict=True)]
+    if len(above) < len(below):
+        return below
+    return [lower or upper for upper, lower in zip(above, below, strict=True)]
+
+
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
+
+
+def _look(cell: str) -> tuple[str, bool, bool]:
+    """Whether it is a word or a code, in lower case, and a sentence."""
+    return shape(cell.partition(" ")[0]), cell[:1].islower(), cell.count(" ") > 2
+
+
+def _is_mark(cell: str) -> bool:
+    return is_withheld(cell) and not _ONE_LETTER.fullmatch(cell)
+
+
+def _are_units(words: list[str], may_be_long: bool) -> bool:
+    """Whether the words in a row with a name are units, and not remarks such as "too few"."""
+    if all(map(is_withheld, words)) or any(_is_mark(word) or is_value(word) for word in words):
+        return False
+    is_short = max(map(len, words)) <= _LONGEST_UNIT
+    return all(map(_SYMBOL.search, words)) or (len(set(words)) > 1 and (may_be_long or is_short))
+
+
+def _repeats(row: Row) -> bool:
+    return len(set(row) - {""}) < sum(map(bool, row))
+
+
+def _wide_rows(rows: list[Row]) -> list[int]:
+    """The rows that fill most of the table's width, as titles and comments do not."""
+    usual = Counter(len(row) for row in rows if any(row)).most_common(1)
+    sizes = {}
+    for r, row in enumerate(rows):
+        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0]):
+            corner = len(row) == 2 and not row[0]  # Above an index column.
+            sizes[r] = sum(map(bool, row)) + corner
+    return [r for r, size in sizes.items() if 2 * size > max(sizes.values())]
+
+
+class _Sketch:
+    """Which cells of the top rows hold values (numbers and dates), and which hold words."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+        self.wide = _wide_rows(rows)
+        body = self.wide[len(self.wide) // 2 :]
+        self.filled = [{n for n, cell in enumerate(row) if cell} for row in rows]
+        # "100m" is a value above "200m", but a heading above "9.58".
+        lettered = [{n for n, cell in enumerate(row) if _LETTER.search(cell)} for row in rows]
+        spelt = set().union(*(lettered[r] for r in body if r != self.wide[0]))
+        self.values = [
+            {n for n, cell in enumerate(row) if is_value(cell)} - (letters - spelt)
+            for row, letters in zip(rows, lettered, strict=True)
+        ]
+        self.words = [
+            {n for n in filled - values if row[n].lower() not in NO_VALUE}
+            for row, filled, values in zip(rows, self.filled, self.values, strict=True)
+        ]
+        balance = Counter(n for r in body for n in self.values[r])
+        balance.subtract(n for r in body for n in self.words[r])
+        self.measured = {n for n, lead in balance.items() if lead > 0}
+        used = Counter(n for r in body for n in self.filled[r])
+        self.usual = {n for n, count in used.items() if 2 * count > len(body)}
+
+    def header(self) -> int | None:
+        if not self.measured:
+            return self._header_of_words()
+        # Data starts where two rows running have values; one such row may be "Exported, 5 May".
+        is_data = [self._is_data(r) for r in self.wide]
+        start = next(
+            (n for n, pair in enumerate(pairwise([*is_data, True])) if all(pair)), len(is_data)
+        )
+        candidates = [r for n, r in enumerate(self.wide[:start]) if not is_data[n]]
+        if start < len(self.wide) and self._is_numbered_header(self.wide[start:]):
+            candidates.append(self.wide[start])
+        # Below a header, a row with marks in place of its values is the first row of data.
+        for n, r in enumerate(candidates[1:], start=1):
+            if self._has_marks_only(r) and self.measured - {0} <= self.words[candidates[n - 1]]:
+                candidates = candidates[: n if self._is_near(candidates[n - 1], r) else None]
+                break
+        return max(candidates, key=self._merit) if candidates else None
+
+    def first_data(self) -> int:
+        """With no header, data may start in rows that are mostly empty."""
+        first = self.wide[0]
+        while first and self._may_be_data(first - 1) and not self.words[first - 1] & self.measured:
+            first -= 1
+        return first
+
+    def skipped(self, first: int, numbers: list[int]) -> list[Notice]:
+        """Titles are merely worth knowing of. Rows with a value where data has one are a risk."""
+        if not any(self.filled[:first]):
+            return []
+        row = numbers[first]
+        if any(r in self.wide and self._may_be_data(r) for r in range(first)):
+            text = f"Left out the rows above row {row}. If they are data, give --header-row."
+            return [Notice(text, ROWS_LEFT_OUT)]
+        return [Notice(f"Skipped the text above row {row}.")]
+
+    def continues_header(self, r: int) -> bool:
+        """Whether the row below a header is its second row, as surveys and merged cells have."""
+        if r >= self.wide[-1] or self.values[r] & self.measured:
+            return False
+        below = [cell for row in self.rows[r + 1 :] for cell in row]
+        responses = set(_RESPONSE).intersection(self.rows[r]).difference(below)
+        if responses and not self.rows[r][0]:
+            return True
+        unnamed = self.usual - self.filled[r - 1] - {0}
+        always = set.intersection(*(self.filled[n] for n in self.wide if n > r))
+        has_gaps = bool(always & self.filled[r - 1] - self.filled[r])
+        is_marked = bool(self.filled[r] & self.measured) and self._has_marks_only(r)
+        is_new = not is_marked and not self._recurs(r)
+        return bool(unnamed) and unnamed <= self.words[r] and has_gaps and is_new
+
+    def holds_labels(self, r: int, follows_labels: bool) -> bool:
+        """Whether a row has words, such as units, above the numbers, and nothing that data has."""
+        if r >= self.wide[-1] or self.values[r] & self.measured:
+            return False
+        row, below = self.rows[r], [self.rows[n] for n in self.wide if n > r]
+        data = [other for other in below if any(map(is_value, other))]
+        columns = {n: {other[n] for other in data if n < len(other)} for n in self.filled[r]}
+        if any(row[n] in columns[n] for n in self.words[r]):
+            return False
+        words = [row[n] for n in self.words[r] & self.measured]
+        names = [n for n in self.words[r] - self.measured if row[n][0] not in "(["]
+        if names or self.values[r]:
+            is_unlike = any(_look(row[n]) not in map(_look, columns[n]) for n in names)
+            return (is_unlike or len(words) == len(self.measured)) and _are_units(words, is_unlike)
+        if self.usual - self.measured - self.filled[r]:  # Data has a name or a category here.
+            is_rule = set("".join(row)) == {"-"} and row not in below
+            return is_rule or (self.words[r] != {0} and not all(map(_is_mark, words)))
+        if all(map(_is_mark, words)) and len(set(words)) < 3:
+            return False
+        has_more = follows_labels or len(set(words)) > 1 or not self.usual <= self.words[r]
+        return any(map(_SYMBOL.search, words)) or (has_more and self.words[r] != {0})
+
+    def _header_of_words(self) -> int:
+        """The first row that names every column, unless it is like the data below it."""
+        full = (r for r in self.wide if not self.usual - self.filled[r] - {0})
+        first = next(full, self.wide[0])
+        is_apart = not self._is_near(self.wide[0], first)
+        is_second = first == self.wide[0] + 1 and bool(self.filled[first - 1] - self.filled[first])
+        if first == self.wide[0] or is_apart:
+            return first
+        names_most = 4 * len(self.filled[self.wide[0]]) >= 3 * len(self.usual)
+        return first if is_second or not (names_most or self._recurs(first)) else self.wide[0]
+
+    def _is_near(self, upper: int, lower: int) -> bool:
+        return all(self.filled[upper:lower])
+
+    def _recurs(self, r: int) -> bool:
+        """Whether half of a row's words are found again further down their columns."""
+        row, below = self.rows[r], self.rows[r + 1 :]
+        again = [any(other[n : n + 1] == [row[n]] for other in below) for n in self.words[r]]
+        return 2 * sum(again) >= len(again) > 0
+
+    def _has_marks_only(self, r: int) -> bool:
+        cells = [self.rows[r][n] for n in self.filled[r] & self.measured]
+        is_one_remark = len(cells) > 1 and len(set(cells)) == 1
+        is_lettered = len(set(cells)) > 1 and all(len(c) == 1 and c.isalpha() for c in cells)
+        return is_one_remark or (all(map(is_withheld, cells)) and not is_lettered)
+
+    def _may_be_data(self, r: int) -> bool:
+        is_as_long = len(self.rows[r]) == len(self.rows[self.wide[-1]])
+        return is_as_long and bool(self.values[r] & self.measured) and self._is_data(r)
+
+    def _is_data(self, r: int) -> bool:
+        is_narrow = len(self.filled[r]) < len(self.usual) or len(self.filled[r]) <= 2
+        if is_narrow and (self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# ")):
+            like = sum(
+                self.rows[n][0][-1:] == ":" or self.rows[n][0][:2] == "# " for n in self.wide
+            )
+            if 2 * like <= len(self.wide) and not self._follows_header(r):
+                return False
+        values, words = self.values[r] & self.measured, self.words[r] & self.measured
+        return len(values) > len(words)
+
+    def _follows_header(self, r: int) -> bool:
+        return r > 0 and self.measured <= self.words[r - 1] and self.rows[r - 1][0][-1:] != ":"
+
+    def _merit(self, r: int) -> tuple[int, bool, int]:
+        """Many different headings; then, a gap above it; then, coming first."""
+        row = self.rows[r]
+        headings = {row[n] for n in self.filled[r] if not row[n].endswith(":") or n}
+        if self.usual - self.filled[r] == {0}:
+            headings.add("")  # An index needs no heading.
+        names_all = self.measured <= self.words[r]
+        if self.words[r] & self.measured and not self.values[r]:
+            headings = max(headings, set(_with_merged_headings(self.rows, r)) - {""}, key=len)
+        elif not names_all and not self._is_data(r):
+            headings -= {row[n] for n in self.filled[r] - self.words[r]}
+        return len(headings), names_all and r > 0 and not self.filled[r - 1], -r
+
+    def _is_numbered_header(self, wide: list[int]) -> bool:
+        """Headings such as 0, 1, 2 or years or wavelengths rise along the row, unlike the data."""
+        first, *below = wide
+        if any(self.rows[first][n][-1:].isalpha() for n in self.words[first] & self.measured):
+            row, words = self.rows[first], self.words[first] & self.measured
+            names_index = words == {0} and not is_withheld(row[0]) and not _repeats(row)
+            return len(words) > 1 or names_index or self._rises(first, 2)
+        cells = [self.rows[first][n] for n in sorted(self.values[first])]
+        counts = cells == [str(n) for n in range(len(cells))] and (
+            cells[2:] or not self.words[first]
+        )
+        years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
+        like_data = below and all(self._also_rises(r) for r in below[:5])
+        return self._rises(first, 2 if years or counts else 8) and not like_data
+
+    def _also_rises(self, r: int) -> bool:
+        years = {self.rows[r][n][:2] for n in self.values[r]} <= {"19", "20"}
+        return self._rises(r, 2 if years else 8)
+
+    def _rises(self, r: int, fewest: int) -> bool:
+        cells = [self.rows[r][n] for n in sorted(self.values[r])]
+        keys = [tuple(map(int, re.findall(r"\d{1,18}", cell))) for cell in cells]
+        return len(keys) >= fewest and all(a < b for a, b in pairwise(keys))

@@ -1,0 +1,264 @@
+"""What a sheet holds besides data: blank rows and columns, repeated headers, notes and totals.
+
+A decision rests on the layout, on the row itself, on the last rows of the file, or on a separate
+pass over all of it. So the result is the same wherever the file is cut into chunks.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from densekit.messages import Notice, counted, listed, quoted
+from densekit.spec.arrays import Array
+from densekit.tables.io.joining import appended
+from densekit.tables.io.layout.remarks import find_comments, find_footer, find_repeated_headers
+from densekit.tables.io.layout.top import (
+    COLUMNS_JUDGED,
+    DOUBTFUL_ROWS,
+    END_ROWS,
+    ROWS_LEFT_OUT,
+    Layout,
+    ReadOptions,
+)
+from densekit.tables.io.layout.totals import ROWS_SEARCHED, Amounts, Totals
+from densekit.tables.parse.text import strip
+from densekit.tables.table import DAMAGED_TEXT, LOOKS_DAMAGED, Table, damaged_word
+
+# Searching all the text of a large file would take as long as reading it.
+_ROWS_PROOFREAD = 100_000
+_CELLS_HELD = 1_000_000  # Of the top of a file, while it is searched for totals.
+
+# Starts a pass over the file: its chunks of rows below the header, and its layout.
+Reader = Callable[[], tuple[Iterable[Table], Layout]]
+
+
+class _Extra(StrEnum):
+    """The kinds of row that are not data."""
+
+    NOTE = "a note"
+    HEADER = "a repeated header"
+    TOTAL = "totals"
+
+
+def data_rows(read: Reader, options: ReadOptions) -> Iterator[Table]:
+    """Yield at least one chunk. The last carries the notices of what was left out."""
+    tables, layout = read()
+    sheet, tally = _Sheet(read, layout, options), _Tally(layout.start)
+    top, chunks = _with_top(sheet.without_remarks(tables, tally))
+    amounts = Amounts.of(layout, sheet.positions if top.frame.width > 1 else {})
+
+    def add_up(anywhere: bool) -> Totals:
+        again = sheet.without_remarks(read()[0], _Tally(0))
+        return amounts.find_totals((chunk for chunk, _ in again), anywhere)
+
+    totals = None
+    if not amounts.marks:
+        totals = Totals([], [])
+    elif len(top) <= _n_searched(top):
+        totals = amounts.find_totals([top], anywhere=True)
+    elif amounts.start_with_totals(top.frame):
+        totals = add_up(anywhere=True)
+    del top  # It keeps the whole first chunk in memory.
+    for table, is_end in chunks:
+        if totals is None and is_end and amounts.end_with_totals(table.frame):
+            totals = add_up(anywhere=False)
+        if totals and totals.sure:
+            table = tally.leave_out(table, np.isin(table.row_numbers, totals.sure), _Extra.TOTAL)
+        tally.keep(table)
+        if is_end:
+            said = tally.notices(totals.doubts if totals else [], options.skip_rows)
+            table = replace(table, notes=(*layout.notes, *sheet.notes, *table.notes, *said))
+        yield table
+
+
+def without_skipped(table: Table, options: ReadOptions) -> Table:
+    skipped = list(options.skip_rows)
+    return _without_rows(table, np.isin(table.row_numbers, skipped)) if skipped else table
+
+
+def _n_searched(table: Table) -> int:
+    return max(min(ROWS_SEARCHED, _CELLS_HELD // table.frame.width), END_ROWS)
+
+
+def _with_top(chunks: Iterator[tuple[Table, bool]]) -> tuple[Table, Iterator[tuple[Table, bool]]]:
+    """The rows that are searched for totals and one more, and all the chunks."""
+    held = [next(chunks)]
+    n_rows = _n_searched(held[0][0]) + 1
+    while not held[-1][1] and sum(len(table) for table, _ in held) < n_rows:
+        held.append(next(chunks))
+    top = appended([table for table, _ in held])
+    top = replace(top, frame=top.frame.head(n_rows), rows=top.row_numbers[:n_rows])
+    return top, chain(iter(held), chunks)
+
+
+@dataclass
+class _Tally:
+    """What one pass has kept and left out, to be told once at its end."""
+
+    start: int  # The number of the row above the data.
+    n_kept: int = 0
+    last_kept: int = 0
+    left_out: dict[_Extra, list[Array]] = field(default_factory=dict)
+    doubtful_notes: list[int] = field(default_factory=list)
+    damage: str = ""  # The first word that looks damaged.
+
+    def leave_out(self, table: Table, rows: Array, what: _Extra) -> Table:
+        """`rows` are positions or a mask."""
+        if not len(numbers := table.row_numbers[rows]):
+            return table
+        self.left_out.setdefault(what, []).append(numbers)
+        return _without_rows(table, rows)
+
+    def keep(self, table: Table) -> None:
+        if not self.damage and self.n_kept < _ROWS_PROOFREAD:
+            self.damage = _first_damage(table.frame.head(_ROWS_PROOFREAD - self.n_kept))
+        if len(table):
+            self.n_kept, self.last_kept = self.n_kept + len(table), table.row_number(len(table) - 1)
+
+    def notices(self, doubtful_totals: list[int], skipped: Iterable[int]) -> Iterator[Notice]:
+        # Blank rows among the data are counted too, as they shift the rows of the output.
+        n_blank = self.last_kept - self.start - self.n_kept
+        n_blank -= sum(self.start < row < self.last_kept for row in skipped)
+        for what, parts in sorted(self.left_out.items()):
+            numbers = np.sort(np.concatenate(parts))
+            n_blank -= int(np.count_nonzero(numbers < self.last_kept))
+            yield Notice(f"Left out {_named(numbers.tolist())}: {what}.", ROWS_LEFT_OUT)
+        if n_blank > 0:
+            yield Notice(f"Left out {counted(n_blank, 'blank row')}.", ROWS_LEFT_OUT)
+        for kind, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
+            if rows:
+                remedy = "If so, name it in --skip-rows (skip_rows= in read_table)."
+                yield Notice(f"Kept {_named(rows)}, which may be {kind}. {remedy}", DOUBTFUL_ROWS)
+        if self.damage:
+            text = f"The text {quoted(self.damage)} {LOOKS_DAMAGED}"
+            yield Notice(text, "damaged text", redacted=f"Some text {LOOKS_DAMAGED}")
+
+
+def _named(rows: list[int]) -> str:
+    more = f" and {counted(len(rows) - 1, 'more row')}" if len(rows) > 1 else ""
+    return f"row {rows[0]}{more}"
+
+
+def _without_rows(table: Table, rows: Array) -> Table:
+    if not len(rows):
+        return table
+    kept = np.ones(len(table), dtype=bool)
+    kept[rows] = False
+    return table if kept.all() else table.take(kept)
+
+
+def _first_damage(frame: pl.DataFrame) -> str:
+    if damaged := damaged_word(" ".join(frame.columns)):
+        return damaged
+    found = [
+        (rows[0], cells[rows[0]])
+        for cells in frame[:, :COLUMNS_JUDGED]
+        if cells.dtype == pl.String and (cells.str.len_bytes() > cells.str.len_chars()).any()
+        if len(rows := cells.str.contains(DAMAGED_TEXT).arg_true())
+    ]
+    return damaged_word(min(found)[1]) if found else ""
+
+
+@dataclass
+class _Sheet:
+    """The columns of a file that are kept, which its first chunk settles."""
+
+    read: Reader
+    layout: Layout
+    options: ReadOptions
+    positions: dict[str, int] = field(default_factory=dict)
+    notes: list[Notice] = field(default_factory=list)
+
+    def without_remarks(
+        self, tables: Iterable[Table], tally: _Tally
+    ) -> Iterator[tuple[Table, bool]]:
+        """Yield each chunk with all but totals left out, and whether it is the last."""
+        above = self.layout.start
+        for table, is_end in _with_long_end(self._without_lines(t, tally) for t in tables):
+            if table.frame.width == 1:
+                table = _with_blank_rows(table, above)
+                above += len(table)
+            elif is_end:
+                notes, tally.doubtful_notes = find_footer(table, self.options)
+                table = tally.leave_out(table, notes, _Extra.NOTE)
+            yield table, is_end
+
+    def _without_lines(self, table: Table, tally: _Tally) -> Table:
+        """Without the rows that can be judged one by one."""
+        table = without_skipped(table, self.options)
+        self.positions = self.positions or self._find_columns(table)
+        if len(self.positions) < table.frame.width:
+            table = replace(table, frame=pl.DataFrame([table.frame[n] for n in self.positions]))
+        if table.frame.width == 1:
+            return _without_rows(table, table.frame.to_series().is_null().to_numpy())
+        table = _without_rows(table, _blank_rows(table.frame))
+        headers = find_repeated_headers(table.frame, self.layout, self.positions)
+        table = tally.leave_out(table, headers, _Extra.HEADER)
+        return tally.leave_out(table, find_comments(table.frame, self.layout), _Extra.NOTE)
+
+    def _find_columns(self, first: Table) -> dict[str, int]:
+        """All but the margins: columns with no heading and nothing, or next to nothing, below."""
+        headings, n_sampled = self.layout.headings, len(self.layout.sample)
+        sampled = Counter(n for row in self.layout.sample for n, cell in enumerate(row) if cell)
+        counts = {
+            name: 0
+            for number, name in enumerate(first.names)
+            if not any(headings[number : number + 1]) and 10 * sampled[number] < max(n_sampled, 1)
+        }
+        n_rows = 0
+        for table in self.read()[0] if counts else ():
+            n_rows += len(table)
+            for cells in without_skipped(table, self.options).frame:
+                if cells.name in counts and cells.count():
+                    counts[cells.name] += len(cells) - int(_is_blank(cells).sum())
+        remarks = [name for name, n in counts.items() if headings and 0 < 10 * n < n_rows]
+        if remarks:
+            self.notes.append(Notice(f"Left out {listed(remarks)}: no heading, and almost empty."))
+        margins = {*remarks, *(name for name, n in counts.items() if not n)}
+        if len(margins) == len(first.names):
+            raise first.error("the file is empty. Check that the export finished.")
+        return {name: n for n, name in enumerate(first.names) if name not in margins}
+
+
+def _with_long_end(tables: Iterable[Table]) -> Iterator[tuple[Table, bool]]:
+    """Yield chunks, each with whether it is the last, which has `END_ROWS` if the file does."""
+    held: list[Table] = []
+    coming: list[Table] = []
+    for table in tables:
+        coming.append(table)
+        if sum(map(len, coming)) >= END_ROWS:
+            if held:
+                yield appended(held), False
+            held, coming = coming, []
+    yield appended(held + coming), True
+
+
+def _with_blank_rows(table: Table, above: int) -> Table:
+    """In a single column a blank line is a missing value, and its row must get a prediction."""
+    numbers = table.row_numbers
+    if not len(numbers) or numbers[-1] - above == len(numbers):
+        return table
+    places = pl.repeat(None, int(numbers[-1]) - above, dtype=pl.Int64, eager=True)
+    places = places.scatter(numbers - above - 1, np.arange(len(numbers)))
+    frame = table.frame.to_series().gather(places).to_frame()
+    return replace(table, frame=frame, rows=np.arange(above + 1, numbers[-1] + 1))
+
+
+def _is_blank(cells: pl.Series) -> pl.Series:
+    return (strip(cells) if cells.dtype == pl.String else cells).is_null()
+
+
+def _blank_rows(frame: pl.DataFrame) -> Array:
+    """Each column is asked only about the rows that are still blank, the quickest first."""
+    first, *others = sorted(frame.get_columns(), key=lambda cells: cells.dtype == pl.String)
+    rows = _is_blank(first).arg_true()
+    for cells in others:
+        if not len(rows):
+            break
+        rows = rows.filter(_is_blank(cells.gather(rows)))
+    return rows.to_numpy()

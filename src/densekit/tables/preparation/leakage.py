@@ -1,0 +1,52 @@
+"""Columns that alone predict the target almost perfectly, and so were probably made from it."""
+
+import numpy as np
+
+from densekit.messages import quoted
+from densekit.spec.arrays import Array
+from densekit.spec.schema import Kind, Schema
+from densekit.tables.preparation.targets import Target
+from densekit.tables.schema.columns import Columns
+
+_FEWEST_ROWS, _MOST_ROWS = 30, 5_000
+_LARGEST_ERROR = 0.005  # As a share of the error between rows paired at random.
+
+
+def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str]:
+    """One sentence for each such column. Both arguments cover the same rows."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))[:_MOST_ROWS]
+    if len(rows) < _FEWEST_ROWS:
+        return []
+    labelled = target.labels is not None
+    # Ranks, so that a few huge targets decide nothing.
+    outcomes = [target.values[rows]] if labelled else [_ranks(y) for y in target.values[rows].T]
+    return [
+        f"Column {quoted(column.name)} alone gives the target away. If it will not be known when "
+        "you predict, leave it out with --ignore (ignore= in Python)."
+        for column, values in zip(schema.columns, columns.values, strict=True)
+        if values is not None
+        # A series follows its own time closely, and that is known for every forecast.
+        and not (column.is_time or (column.kind is Kind.DATE and not labelled))
+        and any(_predicts(values[rows], y, column.kind, labelled) for y in outcomes)
+    ]
+
+
+def _ranks(values: Array) -> Array:
+    return np.searchsorted(np.sort(values), values).astype(np.float64)
+
+
+def _predicts(values: Array, outcomes: Array, kind: Kind, labelled: bool) -> bool:
+    """Whether rows that are neighbours in this column have nearly the same target."""
+    order = np.argsort(values, kind="stable")
+    ordered, steps = values[order], np.diff(outcomes[order])
+    if kind is Kind.CATEGORY:
+        steps = steps[ordered[1:] == ordered[:-1]]
+    chance = np.diff(outcomes)
+    if labelled:
+        steps, chance = steps != 0, chance != 0
+    if 2 * len(steps) < len(values) or np.count_nonzero(chance) < 10:
+        return False
+    error = np.square(steps, dtype=np.float64).sum()
+    if labelled and kind is not Kind.CATEGORY:
+        error -= len(np.unique(outcomes)) - 1  # The steps from each class to the next.
+    return bool(error / len(steps) <= _LARGEST_ERROR * np.square(chance, dtype=np.float64).mean())

@@ -1,0 +1,180 @@
+"""What a model is to predict: labels or numbers, and which rows have one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from densekit.errors import InputError
+from densekit.messages import Notice, quoted
+from densekit.spec.arrays import Array
+from densekit.spec.schema import Kind
+from densekit.tables.cells import Cells, as_array, as_cells, is_arrow_array, unpack
+from densekit.tables.frames import as_frame, as_series
+from densekit.tables.parse.conventions import ANY_NUMBER, finite, read_values
+from densekit.tables.parse.text import find_levels, null_missing, strip
+from densekit.tables.parse.times import from_seconds
+from densekit.tables.preparation.labels import encode_labels, positions_among
+from densekit.tables.schema.recognition import recognise
+from densekit.tables.table import Table
+
+TaskName = Literal["classification", "regression"]
+_MOST_NUMBERED_CLASSES = 10
+_MOST_DOUBTFUL_VALUES = 30  # A target with more whole numbers is plainly a quantity.
+_PLAIN_INTEGER = r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$"
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """For labels, `values` has int32 codes, -1 if missing; for numbers, (rows, targets) float64."""
+
+    values: Array
+    present: Array  # Whether each row has every target.
+    labels: Array | None
+    names: tuple[str, ...] = ()
+    flat: bool = True
+    notices: tuple[Notice, ...] = ()  # Choices made where the values left a doubt.
+
+    @property
+    def task(self) -> TaskName:
+        return "regression" if self.labels is None else "classification"
+
+    def take(self, rows: Array) -> "Target":
+        return replace(self, values=self.values[rows], present=self.present[rows])
+
+    def recoded(self, labels: Array) -> tuple["Target", list[Any]]:
+        """This target with the codes of known `labels`, and those of its own that they lack.
+
+        A row with such a label gets the code -1, as a missing one does, but stays `present`.
+        """
+        assert self.labels is not None
+        positions = positions_among(self.labels, labels)
+        occurs = np.bincount(self.values[self.present], minlength=len(positions)) > 0
+        unknown = self.labels[occurs & (positions < 0)]
+        values = np.append(positions, np.int32(-1))[self.values]
+        own = list(unknown) if unknown.dtype.kind in "mM" else unknown.tolist()
+        return replace(self, values=values, labels=labels), own
+
+
+def read_target(y: Any, task: TaskName | None = None) -> Target:
+    """Labels are taken as they are given. If `task` is None, the values decide it."""
+    if isinstance(y, Target):
+        return y
+    table, flat, given = _as_table(y)
+    names = tuple(table.names) if table.named else ()
+    columns = table.frame.get_columns()
+    if not columns:
+        raise table.error("the target has no columns.")
+    if (task or _infer_task(columns)) == "regression":
+        values = np.column_stack([_quantities(table, cells) for cells in columns])
+        target = Target(values, ~np.isnan(values).any(axis=1), None, names, flat)
+    elif len(columns) > 1:
+        raise table.error(
+            f"classification takes one target, but y has shape {table.shape}. Fit a model for each."
+        )
+    else:
+        codes, labels = encode_labels(table, columns[0], given)
+        target = Target(codes, codes >= 0, labels, names, flat)
+    if len(table) and not target.present.any():
+        raise table.error("no row has a target: every value is missing or NaN.", table.names[0])
+    return target if task else replace(target, notices=_task_notices(columns, target.task))
+
+
+def target_columns(table: Table, names: list[str], task: TaskName | None) -> Table:
+    """A table's target columns. In CSV and workbooks, text becomes numbers or labels spelt one way.
+
+    Labels from anywhere else stay exactly as they are.
+    """
+    given = replace(table, frame=table.frame[names])
+    if table.typed and task == "classification":
+        return given
+    columns = []
+    for cells in given.frame:
+        if cells.dtype == pl.String:
+            cells = _from_text(table, strip(cells), task).alias(cells.name)
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None)
+            if ((cells % 1 == 0) & (cells.abs() < 2**53)).all():
+                cells = cells.cast(pl.Int64)  # So that a class is 1, not 1.0.
+        columns.append(cells)
+    are_labels = table.typed and (task or _infer_task(columns)) == "classification"
+    return given if are_labels else replace(table, frame=pl.DataFrame(columns))
+
+
+def _from_text(table: Table, text: pl.Series, task: TaskName | None) -> pl.Series:
+    if task is None and (found := recognise(table, text)):
+        kind, values = found
+        return from_seconds(values.series, values.zone) if kind is Kind.DATE else values.series
+    if task == "regression" or null_missing(text).str.contains(_PLAIN_INTEGER).all():
+        return read_values(table, text, Kind.NUMBER, ANY_NUMBER).series
+    return text.replace_strict(
+        find_levels(text, zeros_matter=True), default=None, return_dtype=pl.String
+    )
+
+
+def _as_table(y: Any) -> tuple[Table, bool, Cells]:
+    """The target as a table, whether it is flat, and its first column as it was given."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, Table):
+        return y, len(y.names) == 1, y.frame.to_series() if y.names else None
+    name = getattr(y, "name", None)
+    is_frame = isinstance(y, Mapping | pl.LazyFrame) or hasattr(y, "columns")
+    if not (is_frame or hasattr(y, "isna") or isinstance(y, pl.Series) or is_arrow_array(y)):
+        y = as_array(y)
+    if not is_frame and getattr(y, "ndim", 1) == 1:
+        named = isinstance(name, str) and name != ""
+        cells = as_cells(y, "y")
+        return Table(as_series(cells, str(name) if named else "y").to_frame(), named), True, cells
+    y = y.collect() if isinstance(y, pl.LazyFrame) else y
+    table, columns = as_frame(y), unpack(y).columns
+    if len(columns) == 1:  # Numbered labels stay numbers, even if declared as a category.
+        table = replace(table, frame=as_series(columns[0], table.names[0]).to_frame())
+    return table, False, columns[0] if columns else None
+
+
+def _infer_task(columns: list[pl.Series]) -> TaskName:
+    """Whole numbers are classes if there are two, or a few that count up from 0 or 1."""
+    cells = columns[0]
+    if len(columns) > 1 or cells.dtype.is_temporal():
+        return "regression"
+    if not cells.dtype.is_numeric():
+        return "classification"
+    numbers = cells.cast(pl.Float64).drop_nulls().drop_nans()
+    values = numbers.unique().sort().to_numpy()
+    if not 1 < len(values) <= _MOST_NUMBERED_CLASSES or (values != np.round(values)).any():
+        return "regression"
+    numbered = values[0] in (-1, 0, 1) and (np.diff(values) == 1).all()
+    repeated = len(numbers) >= 2 * len(values)
+    return "classification" if (len(values) == 2 or numbered) and repeated else "regression"
+
+
+def _task_notices(columns: list[pl.Series], task: TaskName) -> tuple[Notice, ...]:
+    """A few whole numbers may be counts or classes, whichever they were taken for."""
+    cells = columns[0]
+    if len(columns) > 1 or not (cells.dtype.is_numeric() or cells.dtype == pl.String):
+        return ()
+    numbers = cells.drop_nulls().cast(pl.Float64, strict=False).drop_nans()
+    values = numbers.unique()
+    if values.has_nulls() or (values % 1 != 0).any():
+        return ()
+    if task == "classification":
+        is_doubtful = len(values) > 2 or not values.is_in([-1.0, 0.0, 1.0]).all()
+        choice, other = "classes", "a count or another quantity, give --task regression"
+    else:
+        is_doubtful = 1 < len(values) <= min(_MOST_DOUBTFUL_VALUES, len(numbers) / 2)
+        choice, other = "a quantity", "classes, give --task classification"
+    text = (
+        f"The target {quoted(cells.name)} has {len(values):,} different whole numbers, which were "
+        f"taken as {choice}. If they are {other}."
+    )
+    return (Notice(text),) if is_doubtful else ()
+
+
+def _quantities(table: Table, cells: pl.Series) -> Array:
+    if isinstance(cells.dtype, pl.Date | pl.Datetime):
+        raise table.error("dates cannot be a target. Predict a number of days.", cells.name)
+    values = read_values(table, cells, Kind.NUMBER, ANY_NUMBER).series
+    return finite(table, cells.name, values.to_numpy())

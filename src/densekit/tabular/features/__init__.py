@@ -1,0 +1,1 @@
+"""The inputs that all the members share."""

@@ -1,0 +1,206 @@
+"""Learns what `prediction.intervals` needs from the held-out errors."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from densekit import metrics
+from densekit.engine.cpu.inference.encoder import Encoder
+from densekit.engine.cpu.inference.runner import Runner
+from densekit.engine.samples import Samples
+from densekit.formulas.losses import IDENTITY_LINK, Quantile
+from densekit.prediction.intervals import (
+    compressed,
+    error_origins,
+    sides,
+    usual_errors,
+    with_outputs,
+)
+from densekit.spec.architecture import Network
+from densekit.spec.arrays import Array
+from densekit.spec.details import ErrorProfile, Intervals
+from densekit.spec.record import Member
+from densekit.spec.schema import Schema
+from densekit.tables.schema.columns import empty_values
+from densekit.tabular.features.layout import InputLayout
+from densekit.tabular.members.network import constant_network
+from densekit.tabular.members.plan import interval_config
+from densekit.tabular.members.training import MemberRun, RunSpec, train_runs
+from densekit.tabular.options import Resources
+from densekit.tabular.problem.regression import Regression
+from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
+from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.search.blending import ValidationSet
+from densekit.training.driver import Ending
+
+_ERROR_LEVELS = 0.05, 0.5, 0.95
+_INTERVAL_FOLDS, _FEWEST_INTERVAL_ROWS = 4, 100
+_LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
+_GAP_GROUPS = 100
+_INTERVAL_LEVELS, _ROWS_PER_BIN, _MOST_BINS = 1001, 150, 25
+_PILE_MARGIN = 1.0  # In usual errors.
+
+
+def farther(truth: Array, held_out: Array, own: Array) -> Array:
+    """Return, for each row, whichever of two predictions misses by more.
+
+    The teacher's `held_out` outputs show the error on new rows. The returned network's `own` are
+    flattered by its training, but show where it fails to follow the teacher.
+    """
+    return np.where(abs(own - truth) > abs(held_out - truth), own, held_out)
+
+
+def fit_intervals(
+    validation: ValidationSet,
+    outputs: Array,
+    inputs: Array,
+    layout: InputLayout,
+    resources: Resources,
+    rng: np.random.Generator,
+) -> Intervals:
+    """`outputs` and `inputs` are those of the held-out rows. No row can be read back from it.
+
+    If a target spans orders of magnitude, the predictions for its small rows may be mostly noise.
+    So its own quantiles are learnt as well as those of its errors, and the better are kept.
+    """
+    task, weights = validation.task, validation.weights
+    assert isinstance(task, Regression)
+    target, widths = task.target, task.linear_widths
+    predicted, truth, low, high = (
+        compressed(target.centre + target.scale * shares, widths)
+        for shares in (outputs, validation.values, 0, 1)
+    )
+    outputs = (predicted - target.centre) / target.scale
+    spreads = outputs.std(axis=0)
+    margins, moves = _spread_piles(validation, task.values(0 * low), rng)
+    blank = Intervals(
+        (),
+        centres=outputs.mean(axis=0),
+        spreads=np.where(spreads > 0, spreads, 1),
+        linear_widths=widths,
+        zero_margins=margins,
+        upper_bounds=task.upper_bounds,
+    )
+    rows = with_outputs(inputs, outputs, blank)
+
+    def fitted(intervals: Intervals, own: Resources) -> tuple[float, Intervals]:
+        """Return the held-out pinball loss of the compressed targets, and the intervals."""
+        origins = error_origins(intervals, predicted)
+        pairs = zip(origins.T, (truth - origins).T, strict=True)
+        profiles = tuple(_usual_errors(*pair, weights) for pair in pairs)
+        usual = usual_errors(replace(intervals, profiles=profiles), origins)
+        errors = (truth - origins) / usual + moves
+        networks, quantiles = _error_quantiles(rows, errors, validation, layout, own, rng)
+        profiles = _calibrated(profiles, errors, quantiles, weights)
+        found = origins + usual * np.stack(np.hsplit(quantiles, len(_ERROR_LEVELS)))
+        misses = (found.clip(low, high) - truth)[..., widths > 0]
+        losses = metrics.pinball_losses(misses.T, np.array(_ERROR_LEVELS))
+        intervals = replace(intervals, profiles=profiles, networks=networks)
+        return losses.sum(axis=(0, 2)) @ weights, intervals
+
+    if not widths.any():
+        return fitted(blank, resources)[1]
+    loss, from_predictions = fitted(blank, resources.part(0, 0.5))
+    other_loss, from_zero = fitted(replace(blank, from_zero=True), resources.part(0.5, 1))
+    return from_zero if other_loss < loss else from_predictions
+
+
+def _spread_piles(
+    validation: ValidationSet, zero: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return each target's `zero_margins`, and what to add to each row's error. `zero` is a share.
+
+    A learnt quantile never lands exactly on a value that many targets share, so half of the
+    intervals would just miss it. Such rows are spread over a margin, which prediction folds back
+    onto the value: beyond a bound, or around zero if most targets are zero and it is no bound.
+    """
+    shares, depths = validation.values, rng.random(validation.values.shape)
+    outwards = (shares >= 1).astype(float) - (shares <= 0)
+    is_zero = (shares == zero) & (outwards == 0)
+    margins = _PILE_MARGIN * (np.average(is_zero, axis=0, weights=validation.weights) > 0.5)
+    around_zero = np.where(is_zero, 2 * depths - 1, np.sign(shares - zero))
+    return margins, _PILE_MARGIN * outwards * depths + margins * around_zero
+
+
+def _calibrated(
+    profiles: Sequence[ErrorProfile], errors: Array, quantiles: Array, weights: Array
+) -> tuple[ErrorProfile, ...]:
+    """Add the quantiles of the conformity scores: the stretch that each row needed."""
+    middle, below, above = sides(quantiles)
+    scores = np.maximum((middle - errors) / below, (errors - middle) / above)
+    # Of n scores, a new row's is below the k-th with probability k / (n + 1).
+    levels = np.minimum(np.linspace(0, 1, _INTERVAL_LEVELS) * (1 + 1 / len(scores)), 1)
+    return tuple(
+        replace(own, quantiles=np.quantile(each, levels, weights=weights, method="inverted_cdf"))
+        for own, each in zip(profiles, scores.T, strict=True)
+    )
+
+
+def _usual_errors(predicted: Array, errors: Array, weights: Array) -> ErrorProfile:
+    """Measure the mean error along the predictions, which leaves the networks little to learn."""
+    n_bins = int(np.clip(len(errors) // _ROWS_PER_BIN, 1, _MOST_BINS))
+    bins = np.array_split(np.argsort(predicted, kind="stable"), n_bins)
+    knots = np.array([predicted[rows].mean() for rows in bins])
+    usual = np.array([np.average(np.abs(errors[rows]), weights=weights[rows]) for rows in bins])
+    least = max(_LEAST_USUAL_ERROR * usual.mean(), np.finfo(np.float32).tiny)
+    return ErrorProfile(knots, usual + least, np.empty(0))
+
+
+def _error_quantiles(
+    rows: Array,
+    errors: Array,
+    validation: ValidationSet,
+    layout: InputLayout,
+    resources: Resources,
+    rng: np.random.Generator,
+) -> tuple[tuple[Network, ...], Array]:
+    """Return a network for each fold, and each row's quantiles from the one that never saw it."""
+    levels = np.repeat(_ERROR_LEVELS, errors.shape[1])
+    usual = np.quantile(errors, _ERROR_LEVELS, axis=0).ravel()
+    transform = TargetTransform(Quantile(tuple(levels.tolist())), IDENTITY_LINK, usual)
+    weights = validation.weights / validation.weights.mean()
+    samples = Samples.of(rows, np.tile(errors, 3), weights, rows.dtype)
+    layout = layout.with_extra(errors.shape[1])
+    config = interval_config(layout, len(rows))
+    folds = cross_fitting_folds(len(rows), _INTERVAL_FOLDS, validation.groups)
+
+    def run_for(held: Array) -> MemberRun:
+        spec = RunSpec(config, layout, transform, int(rng.integers(2**32)), device=resources.device)
+        return MemberRun(spec, samples, partial(validation.split, held), np.asarray)
+
+    runs = list(map(run_for, folds)) if len(rows) >= _FEWEST_INTERVAL_ROWS else []
+    if time.monotonic() < resources.deadline and train_runs(runs, resources) is Ending.INTERRUPTED:
+        raise KeyboardInterrupt
+    models = [run.result for run in runs if run.result]
+    if models and len(models) == len(runs):
+        networks = tuple(m.model for m in models if isinstance(m.model, Network))
+        return networks, in_row_order(folds, [m.outputs for m in models])
+    # With few rows or no time, every row gets the same quantiles. Those of few rows would flatter
+    # their own scores, so they are symmetric.
+    if not runs:
+        usual = np.repeat([-1.0, 0.0, 1.0], errors.shape[1])
+    constant = constant_network(layout, replace(transform, start=usual))
+    return (constant,), np.tile(usual, (len(rows), 1))
+
+
+def gap_errors(
+    members: Sequence[Member], inputs: Array, layout: InputLayout, schema: Schema
+) -> Array:
+    """Return (columns, outputs): the root mean square move when a complete column is emptied.
+
+    On a wide table, columns are emptied in groups, and share the group's variance.
+    """
+    [empty] = Encoder(layout.features)(empty_values(schema), range(1), inputs.dtype)
+    runner, by_column = Runner(members, inputs.dtype, frozen=True), layout.inputs_by_column()
+    before = runner(inputs, 1)
+    errors = np.zeros((len(schema.columns), before.shape[1]))
+    complete = [place for place in by_column if schema.columns[place].complete]
+    for start in range(min(len(complete), _GAP_GROUPS)):
+        group = complete[start::_GAP_GROUPS]
+        places, changed = np.concatenate([by_column[column] for column in group]), inputs.copy()
+        changed[:, places] = empty[places]
+        errors[group] = np.sqrt(np.mean((runner(changed, 1) - before) ** 2, axis=0) / len(group))
+    return errors

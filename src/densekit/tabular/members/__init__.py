@@ -1,0 +1,1 @@
+"""The kinds of model in the ensemble, and the training of one."""

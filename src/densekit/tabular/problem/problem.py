@@ -1,0 +1,212 @@
+"""A prepared table as a problem to learn: columns, a target, and the rows to learn from."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densekit.errors import InputError
+from densekit.messages import Notice, quoted
+from densekit.spec.arrays import Array
+from densekit.spec.features import Feature
+from densekit.spec.record import Classes
+from densekit.tables import Columns, Table, Target, find_giveaways, read_columns
+from densekit.tables.preparation.training_set import TrainingSet, read_more
+from densekit.tables.schema.columns import with_completeness
+from densekit.tables.schema.inference import schema_notices
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem.copies import CopyFinder, comparable, row_hashes
+from densekit.tabular.problem.privacy import without_private_values
+from densekit.tabular.problem.regression import (
+    MeanRegression,
+    PoissonRegression,
+    QuantileRegression,
+)
+from densekit.tabular.problem.task import Classification, Task
+from densekit.tabular.problem.time_column import time_hint, with_time_kept, with_time_marked
+from densekit.validation import class_weights
+
+_ALL_NINES = re.compile(r"9{3,}(\.9+)?")
+_PLACEHOLDER_FACTOR = 1_000
+_DIGEST_ROWS = 2_000
+
+
+class Views(NamedTuple):
+    """One number as the networks may see it."""
+
+    scaled: Feature  # Centred on the median, with far values pulled in.
+    position: Feature  # From 0 to 1, spreading out both the rows and the distinct values.
+    normal: Feature  # Its rank, as a normal score.
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A table to learn from.
+
+    The arrays cover the table's rows, and then the validation rows if the user gave any.
+    """
+
+    columns: Columns
+    target: Target
+    weights: Array  # Copies have none, and the row that stands for them has theirs.
+    rows: Array  # Those to learn from, in random order.
+    notices: tuple[Notice, ...]
+    class_factors: Array  # The class weights, which `weights` include. One value for quantities.
+    copies: CopyFinder
+    originals: Array  # The row that stands for each: itself, unless it is a copy.
+    groups: Array | None = None
+    time: Array | None = None
+    time_column: int | None = None  # The column that tells `time` best, if any does.
+    given: Array | None = None  # The positions of the validation rows.
+    given_columns: Columns | None = None
+    views: Mapping[int, Sequence[Views]] = field(default_factory=dict)  # In place of the usual.
+
+    @classmethod
+    def of(cls, data: TrainingSet, options: TabularOptions) -> "Problem":
+        target, (weights, groups, times) = data.target, data.roles
+        options.check_suits(target)
+        if target.labels is None:
+            _check_quantities(data.features, target, options.loss)
+        factors = class_factors(target.labels, class_totals(target, weights), options.class_weight)
+        weights = weights if target.labels is None else weights * factors[target.values]
+        rows = np.flatnonzero(weights)
+        _check_rows(target, rows)
+
+        schema = data.schema
+        schema = schema if times is None else with_time_kept(schema, data.features, times)
+        columns = data.columns(schema)
+        codes = None if groups is None else groups.rank("dense").fill_null(0).to_numpy()
+        used = columns if len(rows) == len(columns) else columns.take(rows)
+        copies = CopyFinder.of(used, target.values[rows])
+        others = [each[rows] for each in (codes, times) if each is not None]
+        kept, firsts = copies.merged(used, target.values[rows], others)
+        originals = np.arange(len(weights))
+        originals[rows] = rows[firsts]
+        if codes is not None:  # A row with no group is a group of its own.
+            codes = np.where(codes > 0, codes, len(codes) + 1 + originals)
+        weights = np.bincount(originals, weights, len(weights))
+
+        columns = _without_private_levels(columns, data.features, rows[kept])
+        columns, time_column = with_time_marked(with_completeness(columns), times)
+        plain = columns.without_bags()
+        notices = (
+            *data.notices,
+            *schema_notices(columns.schema),
+            *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
+            *time_hint(columns.schema, times is not None, target.labels is None),
+        )
+
+        return cls(
+            columns,
+            target,
+            weights,
+            rows[kept],
+            notices,
+            factors,
+            copies,
+            originals,
+            codes,
+            times,
+            time_column,
+        )
+
+    def with_validation(self, X: Any, y: Any) -> "Problem":
+        """Append the user's validation rows, which every split then holds out."""
+        if self.groups is not None or self.time is not None:
+            raise InputError(
+                "X_val, groups and time each choose the validation rows. Leave one out."
+            )
+        own = self.target
+        n_targets = own.values[0].size
+        columns, target = read_more(X, y, self.columns.schema, own.labels, n_targets, "y_val")
+        weights = np.ones(len(columns)) if own.labels is None else self.class_factors[target.values]
+        values = np.concatenate([own.values, target.values])
+        return replace(
+            self,
+            target=replace(own, values=values, present=np.ones(len(values), bool)),
+            weights=np.concatenate([self.weights, weights * self.weights[self.rows].mean()]),
+            given=len(self.weights) + np.flatnonzero(weights),
+            given_columns=columns,
+        )
+
+
+def digest(columns: Columns, targets: Array) -> str:
+    """Tell one table from another by some of its rows, in their order."""
+    sample = slice(None, None, -(-len(columns) // _DIGEST_ROWS))
+    features = row_hashes(list(comparable(columns.take(sample)).values()))
+    return hashlib.sha256(features.tobytes() + targets[sample].tobytes()).hexdigest()
+
+
+def class_totals(target: Target, weights: Array) -> Array:
+    """Return the weight of each class. Quantities count as all of one class."""
+    if target.labels is None:
+        return np.array([weights.sum()])
+    return np.bincount(target.values, weights, len(target.labels))
+
+
+def class_factors(labels: Array | None, totals: Array, class_weight: Any) -> Array:
+    """Return the weight of a row of each class."""
+    if labels is None or class_weight is None:
+        return np.ones(len(totals))
+    return class_weights(class_weight, labels, totals)
+
+
+def _check_rows(target: Target, rows: Array) -> None:
+    if len(rows) < 2:
+        raise InputError(
+            f"Found {len(rows)} sample(s) with a target and a weight above zero. Give 2 or more."
+        )
+    if target.labels is not None and np.ptp(target.values[rows]) == 0:
+        raise InputError(
+            f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
+            "Give rows of at least two classes."
+        )
+
+
+def _without_private_levels(columns: Columns, table: Table, rows: Array) -> Columns:
+    """Read again the columns that lose some of their levels."""
+    schema = without_private_values(columns.schema, table, rows)
+    pairs = enumerate(zip(columns.schema.columns, schema.columns, strict=True))
+    changed = {place for place, (old, new) in pairs if old.levels != new.levels}
+    if not changed:
+        return replace(columns, schema=schema)
+    again = read_columns(table, schema.only(changed)).values
+    values = [again[place] if place in changed else own for place, own in enumerate(columns.values)]
+    return replace(columns, values=values, schema=schema)
+
+
+def _check_quantities(table: Table, target: Target, loss: str) -> None:
+    """Refuse a placeholder such as 999999, and targets that the loss cannot take."""
+    for number, y in enumerate(target.values.T):
+        name, sizes = "".join(target.names[number : number + 1]), np.abs(y)
+        if loss == "poisson" and (y < 0).any():
+            row = int(np.argmax(y < 0))
+            problem = f"the target is {y[row]:g}, but the Poisson loss needs 0 or more."
+            raise table.error(f"{problem} Correct it, or use another loss.", name, row)
+        largest = np.unique(sizes)[::-1].tolist()
+        usual = next((size for size in largest if not _ALL_NINES.fullmatch(f"{size:.15g}")), 0)
+        if 0 < _PLACEHOLDER_FACTOR * usual < largest[0]:
+            row = int(np.argmax(sizes))
+            problem = (
+                f"the target {y[row]:.15g} is all nines and over {_PLACEHOLDER_FACTOR:,} times "
+                "every other, so it probably stands for a missing value. Leave such cells empty."
+            )
+            raise table.error(problem, name, row)
+
+
+def choose_task(
+    target: Target, rows: Array, weights: Array, earlier: Array | bool, options: TabularOptions
+) -> Task:
+    """`weights` and `earlier` follow `rows`. Only earlier rows decide the constant guess."""
+    values, known = target.values[rows], weights * earlier
+    if target.labels is not None:
+        return Classification(Classes(target.labels, name="".join(target.names)), values, known)
+    if options.loss == "absolute_error":
+        return QuantileRegression(target, values, weights, known, 0.5, "mae")
+    if options.loss == "quantile":
+        return QuantileRegression(target, values, weights, known, options.levels, "pinball_loss")
+    kind = PoissonRegression if options.loss == "poisson" else MeanRegression
+    return kind(target, values, weights, known)

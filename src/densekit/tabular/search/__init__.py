@@ -1,0 +1,1 @@
+"""The search for the best blend of members, on a table in memory."""

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from sklearn.metrics import r2_score
+
+import densekit as dk
+from densekit.engine.samples import Samples
+from densekit.tables.preparation.roles import Roles
+from densekit.tabular.finish import record
+from densekit.tabular.fit import prepare_table
+from densekit.tabular.members import plan
+from densekit.tabular.members.mixing import cut_mix, mix_rows
+from densekit.tabular.members.training import is_overfitting
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.search.data import TrainingData
+
+X = np.random.default_rng(0).uniform(-1, 1, (1200, 4))
+MEAN = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2]
+Y = MEAN + np.random.default_rng(1).normal(0, 0.2, len(X))
+
+
+def fitted():
+    return dk.TabularRegressor(effort="fast", random_state=0, n_jobs=1).fit(X[:600], Y[:600])
+
+
+@pytest.fixture(scope="module")
+def data():
+    options = TabularOptions()
+    problem = prepare_table(X, Roles.of(Y, {}), "regression", options).problem
+    return TrainingData.of(problem, options, np.random.default_rng(0))
+
+
+def test_the_model_is_one_network_that_keeps_the_teachers_score():
+    model = fitted()
+    assert len(model.record_.members) == 1
+    error = np.sqrt(np.mean((model.predict(X[600:]) - Y[600:]) ** 2))
+    assert error < 1.1 * model.validation_["score"]
+    assert r2_score(MEAN[600:], model.predict(X[600:])) > 0.97
+
+
+def test_the_teachers_networks_are_kept_if_the_student_cannot_follow(monkeypatch):
+    distil = record.distil
+
+    def poorly(*arguments):
+        student, ending = distil(*arguments)
+        return student._replace(excess_loss=1.0), ending
+
+    monkeypatch.setattr(record, "distil", poorly)
+    model = fitted()
+    assert len(model.record_.members) > 1
+    assert r2_score(MEAN[600:], model.predict(X[600:])) > 0.95
+
+
+def test_all_of_a_columns_inputs_come_from_one_row(data):
+    own, other = np.arange(500), np.arange(500, 1000)
+    mixed = mix_rows(data.layout, data.inputs, (own, other), [0.3], np.random.default_rng(0))
+    for column, places in data.layout.inputs_by_column().items():
+        rows = np.where(mixed.columns[:, column], other, own)
+        np.testing.assert_array_equal(mixed.inputs[:, places], data.inputs[rows][:, places])
+    assert mixed.columns.mean() == pytest.approx(0.3, abs=0.04)
+
+
+def test_a_mixed_target_follows_the_relevant_column_and_only_the_given_rows(data):
+    first = data.layout.inputs_by_column()[0]
+    relevance = np.isin(np.arange(data.layout.n_inputs), first) * 1.0
+    rows, targets = np.arange(600), data.inputs[:, first[:1]].copy()
+    targets[600:] = 1e6
+    samples = Samples.of(data.inputs, targets, None, data.inputs.dtype)
+    mixed = cut_mix(data.layout, samples, rows, relevance, np.random.default_rng(0))
+    assert len(np.unique(mixed.inputs, axis=0)) > 5 * len(rows)
+    np.testing.assert_allclose(mixed.targets, mixed.inputs[:, first[:1]], atol=0.01)
+
+
+def test_a_member_stops_only_when_its_loss_has_long_risen():
+    rising = [1.0, *np.linspace(1.1, 1.5, 5)]
+    assert is_overfitting(rising)
+    assert not is_overfitting(rising[:-1])
+    assert not is_overfitting([1.0, *rising[:0:-1]])
+    assert not is_overfitting([1.0, *np.linspace(1.001, 1.01, 10)])
+
+
+def test_the_student_of_a_wide_table_reads_the_numbers_that_matter(monkeypatch):
+    monkeypatch.setattr(plan, "STUDENT_NUMBERS", 50)
+    wide = np.hstack([np.random.default_rng(2).normal(size=(600, 116)), X[:600]])
+    model = dk.TabularRegressor(effort="fast", random_state=0).fit(wide[:200], MEAN[:200])
+    read = {feature.column for feature in model.record_.features if hasattr(feature, "column")}
+    assert len(read) == 50 and 116 in read
+    assert model.score(wide[200:], MEAN[200:600]) > 0.6
