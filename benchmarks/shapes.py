@@ -1,6 +1,5 @@
-"""The network shapes that speed is measured on, and the tools that the benchmarks share."""
+"""The network shapes that speed is measured on."""
 
-import time
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -35,7 +34,6 @@ SHAPES = [
     Shape("images", (784, 256, 128, 10), 128),
     Shape("wide", (512, 1024, 1024, 10), 512),
 ]
-LARGE = ("tabular", "images", "wide")
 
 
 def random_shapes(count, seed):
@@ -51,18 +49,5 @@ def random_shapes(count, seed):
         yield Shape(f"{'-'.join(map(str, sizes))}/{batch}", sizes, batch)
 
 
-def best_seconds(contenders, rounds=5):
-    """Time named functions in turns, after one call to warm each, and return each one's best."""
-    for function in contenders.values():
-        function()
-    best = dict.fromkeys(contenders, np.inf)
-    for _ in range(rounds):
-        for name, function in contenders.items():
-            start = time.perf_counter()
-            function()
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
-
-
-def geometric_mean(ratios):
-    return float(np.exp(np.mean(np.log(list(ratios)))))
+def chosen_shapes(n_random, seed):
+    return list(random_shapes(n_random, seed)) or SHAPES

@@ -1,9 +1,5 @@
-"""Time read_table beside polars.read_csv on clean CSV files, which are made in a given folder.
+"""Time read_table beside polars.read_csv on clean CSV files, which are made in a given folder."""
 
-python benchmarks/reading.py FOLDER [--megabytes 1000]
-"""
-
-import argparse
 import datetime as dt
 import time
 from pathlib import Path
@@ -51,23 +47,14 @@ def seconds(read, path: Path) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--megabytes", type=int, default=1000)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+def main(folder: Path, *, megabytes: int = 1000, repeats: int = 3):
+    folder.mkdir(parents=True, exist_ok=True)
     print(f"{'file':20}{'polars, s':>10}{'densekit, s':>13}{'ratio':>7}")
     for make in (numbers, mixed):
-        path = options.folder / f"{make.__name__}-{options.megabytes}.csv"
+        path = folder / f"{make.__name__}-{megabytes}.csv"
         if not path.exists():
-            write(path, make, options.megabytes * 10**6)
+            write(path, make, megabytes * 10**6)
         readers = pl.read_csv, dk.read_table
-        times = [[seconds(read, path) for read in readers] for _ in range(options.repeats)]
+        times = [[seconds(read, path) for read in readers] for _ in range(repeats)]
         peer, ours = np.min(times, axis=0)
         print(f"{path.name:20}{peer:10.2f}{ours:13.2f}{ours / peer:7.2f}")
-
-
-if __name__ == "__main__":
-    main()

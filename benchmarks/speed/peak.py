@@ -4,8 +4,8 @@ import ctypes
 from dataclasses import dataclass
 
 import numpy as np
-from shapes import best_seconds
 
+from benchmarks.timing import best_seconds
 from densekit.engine.cpu.compiler.bfloat16 import add_pair_products
 from densekit.engine.cpu.compiler.code import Code
 from densekit.engine.cpu.compiler.jit import address_of
@@ -50,7 +50,7 @@ def processor_name():
     return current_target().cpu
 
 
-if __name__ == "__main__":
+def main():
     print(f"{processor_name()}: {peak_gflops():.0f} GFLOP/s in float32")
     if current_target().has_bfloat16:
         print(f"{peak_gflops(bfloat16=True):.0f} GFLOP/s in bfloat16")

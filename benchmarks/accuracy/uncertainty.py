@@ -1,21 +1,22 @@
 """Intervals, quantiles and totals on the regression tables, with one thread each.
 
-    python benchmarks/uncertainty.py FOLDER [--models intervals quantiles catboost] [--known A.csv]
-
-FOLDER is as for accuracy.py. `catboost` trains one model for each quantile. `--known` takes the
-`--out` files of earlier runs: CatBoost's losses, or another release's intervals to compare with.
+`catboost` trains one model for each quantile. `--known` takes the `--out` files of earlier runs:
+CatBoost's losses, or another release's intervals to compare with.
 Made-up targets follow the real tables, and `--tables` takes their names too.
 """
 
-import argparse
-import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from accuracy import prepare, read, read_index
-from shapes import geometric_mean
+from scipy.stats import gmean
 from sklearn.metrics import mean_pinball_loss
+
+from benchmarks.accuracy.accuracy import prepare
+from benchmarks.options import NOWHERE, ResultsFile, TableFolder, TableNames
+from benchmarks.table_folder import read, read_index
 
 COVERAGE = 0.9
 LEVELS = 0.1, 0.5, 0.9
@@ -46,18 +47,18 @@ def made_up(target, seed):
     return X, np.asarray(target(X, rng)), np.arange(count) < TRAINING_ROWS
 
 
-def tables(options):
-    for table in read_index(options.folder, options.tables):
+def regression_tables(folder, names, seed):
+    for table in read_index(folder, names):
         if table["task"] == "regression":
-            yield table["name"], read(options.folder, table)
+            yield table["name"], read(folder, table)
     for name, target in MADE_UP.items():
-        if not options.tables or name in options.tables:
-            yield name, made_up(target, options.seed)
+        if not names or name in names:
+            yield name, made_up(target, seed)
 
 
-def intervals(X, y, training, options):
+def intervals(X, y, training, effort, seed):
     """The interval score (Gneiting and Raftery, 2007) is the width, plus a charge for a miss."""
-    model, X = prepare(options.effort, X, training, True, options.seed, {})
+    model, X = prepare(effort, X, training, True, seed, {})
     model.fit(X[training], y[training])
     (lower, upper), truth = model.predict_interval(X[~training], COVERAGE).T, y[~training]
     misses = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
@@ -66,17 +67,17 @@ def intervals(X, y, training, options):
     yield "total", model.predict(X[training]).sum() / y[training].sum()
 
 
-def quantiles(X, y, training, options):
+def quantiles(X, y, training, effort, seed):
     settings = {"loss": "quantile", "quantile": list(LEVELS)}
-    model, X = prepare(options.effort, X, training, True, options.seed, settings)
+    model, X = prepare(effort, X, training, True, seed, settings)
     predicted = model.fit(X[training], y[training]).predict(X[~training])
     for level, own in zip(LEVELS, predicted.T, strict=True):
         yield f"pinball {level}", mean_pinball_loss(y[~training], own, alpha=level)
 
 
-def catboost(X, y, training, options):
+def catboost(X, y, training, effort, seed):
     for level in LEVELS:
-        model, table = prepare("catboost", X, training, True, options.seed, {})
+        model, table = prepare("catboost", X, training, True, seed, {})
         model.set_params(loss_function=f"Quantile:alpha={level}").fit(table[training], y[training])
         own = model.predict(table[~training])
         yield f"catboost {level}", mean_pinball_loss(y[~training], own, alpha=level)
@@ -97,34 +98,30 @@ def summarise(results, known):
         print(f"Predicted totals are within {worst:.2%} of the training totals")
         if "interval score" in known:
             ratios = (results["interval score"] / known["interval score"]).dropna()
-            print(f"Interval score over the earlier run's: {geometric_mean(ratios):.3f}")
+            print(f"Interval score over the earlier run's: {gmean(ratios):.3f}")
     results = results.combine_first(known).loc[results.index]
     for level in LEVELS:
         if {f"pinball {level}", f"catboost {level}"} <= set(results):
             ratios = results[f"pinball {level}"] / results[f"catboost {level}"]
             print(
-                f"Pinball loss at {level}: {geometric_mean(ratios):.3f} of CatBoost's, lower on "
+                f"Pinball loss at {level}: {gmean(ratios):.3f} of CatBoost's, lower on "
                 f"{(ratios < 1).sum()} of {len(ratios)}"
             )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--tables", nargs="+", help="names; all by default")
-    parser.add_argument("--effort", default="default")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--known", type=Path, nargs="+", default=[])
-    parser.add_argument("--out", type=Path, default=os.devnull, help="a CSV file for the results")
-    options = parser.parse_args()
+def main(
+    folder: TableFolder,
+    *,
+    models: Sequence[Literal[*MODELS]] = tuple(MODELS),
+    tables: TableNames = (),
+    effort: str = "default",
+    seed: int = 0,
+    known: Sequence[Path] = (),
+    out: ResultsFile = NOWHERE,
+):
     rows = {}
-    for table, data in tables(options):
-        rows[table] = dict(pair for name in options.models for pair in MODELS[name](*data, options))
-        pd.DataFrame(rows).T.to_csv(options.out)
-    known = [pd.read_csv(path, index_col=0) for path in options.known]
+    for table, data in regression_tables(folder, tables, seed):
+        rows[table] = dict(pair for name in models for pair in MODELS[name](*data, effort, seed))
+        pd.DataFrame(rows).T.to_csv(out)
+    known = [pd.read_csv(path, index_col=0) for path in known]
     summarise(pd.DataFrame(rows).T, pd.concat([pd.DataFrame(), *known], axis=1))
-
-
-if __name__ == "__main__":
-    main()

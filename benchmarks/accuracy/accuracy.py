@@ -1,49 +1,31 @@
 """Test loss and fit time on real tables, beside CatBoost and RealMLP, with one thread each.
 
-    python benchmarks/accuracy.py FOLDER [--models default fast catboost realmlp] [--workers 2]
-
-FOLDER holds index.json, a Parquet file per table with a `fold` column, and peers.csv. Models train
-on folds 1-4 and are tested on fold 0. A peer that is not run takes its loss from peers.csv; times
-are CPU seconds, and are compared only between models of the same run.
+Models train on folds 1-4 and are tested on fold 0. A peer that is not run takes its loss from
+peers.csv. Times are CPU seconds, and are compared only between models of the same run.
 """
 
-import argparse
 import csv
-import json
-import multiprocessing
-import os
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from pathlib import Path
-
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
-from shapes import geometric_mean
+from scipy.stats import gmean
 from sklearn.base import clone
 from sklearn.metrics import f1_score, log_loss, root_mean_squared_error
 
 import densekit as dk
+from benchmarks.options import NOWHERE, ResultsFile, TableFolder, TableNames
+from benchmarks.processes import process_pool
+from benchmarks.table_folder import read, read_index
 
 EFFORTS = ("fast", "default", "best")
 PEERS = ("catboost", "realmlp")
 PACE = {"fast": 1, "default": 3, "catboost": 7, "best": 25, "realmlp": 30}  # To order the work.
 FIELDS = "table", "model", "loss", "seconds", "claimed", "networks", "covered", "f1", "claimed_f1"
-
-
-def read_index(folder, names=None):
-    tables = json.loads((folder / "index.json").read_text())
-    return [table for table in tables if not names or table["name"] in names]
-
-
-def read(folder, table, tuning=False):
-    """Return X, y and which rows train. In tuning, fold 1 is the test and fold 0 is left out."""
-    frame = pd.read_parquet(folder / f"{table['name']}.parquet")
-    frame = frame[frame["fold"] >= tuning]
-    training, y = frame.pop("fold") > tuning, frame.pop(table["target"])
-    return frame, y.to_numpy(float if table["task"] == "regression" else None), training
 
 
 def prepare(name, X, training, regression, seed, settings):
@@ -112,14 +94,12 @@ def promises(model, task, X, y, training_y):
     return found
 
 
-def run(options, tables):
+def run(folder, tables, models, workers, seed, tuning):
     """Yield each result as it ends."""
-    jobs = [(table, name) for table in tables for name in options.models]
+    jobs = [(table, name) for table in tables for name in models]
     jobs.sort(key=lambda job: -PACE[job[1]] * job[0]["rows"])
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        futures = [
-            pool.submit(measure, options.folder, *job, options.seed, options.tuning) for job in jobs
-        ]
+    with process_pool(workers) as pool:
+        futures = [pool.submit(measure, folder, *job, seed, tuning) for job in jobs]
         for future in as_completed(futures):
             yield future.result()
 
@@ -140,7 +120,7 @@ def summarise(results, known):
         for peer in peers:
             print(f"  loss over {peer}'s: {compared(losses[effort], losses[peer])}")
             if peer in seconds:
-                ratio = geometric_mean(seconds[effort] / seconds[peer])
+                ratio = gmean(seconds[effort] / seconds[peer])
                 print(f"  time over {peer}'s: {ratio:.3f}")
         print(f"  one network on {(own['networks'] == 1).sum()} of {len(own)}")
         print(f"  own score over test loss: median {(own['claimed'] / own['loss']).median():.3f}")
@@ -152,35 +132,28 @@ def compared(losses, others):
     ratios = (losses / others).dropna()
     return (
         f"median {ratios.median():.3f}, lower on {(ratios < 1).sum()} of {len(ratios)}, at worst "
-        f"{ratios.max():.3f}, geometric mean {geometric_mean(ratios):.3f}"
+        f"{ratios.max():.3f}, geometric mean {gmean(ratios):.3f}"
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--models", nargs="+", choices=PACE, default=["default"])
-    parser.add_argument("--tables", nargs="+", help="names; all by default")
-    parser.add_argument("--workers", type=int, default=1, help="fits that run at once")
-    parser.add_argument("--tuning", action="store_true", help="train on folds 2-4, test on fold 1")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=os.devnull, help="a CSV file for the results")
-    options = parser.parse_args()
-    tables = read_index(options.folder, options.tables)
+def main(
+    folder: TableFolder,
+    *,
+    models: Sequence[Literal[*PACE]] = ("default",),
+    tables: TableNames = (),
+    workers: Annotated[int, "fits that run at once"] = 1,
+    tuning: Annotated[bool, "train on folds 2-4, test on fold 1"] = False,
+    seed: int = 0,
+    out: ResultsFile = NOWHERE,
+):
     results = []
-    with options.out.open("w", newline="", buffering=1) as file:
+    with out.open("w", newline="", buffering=1) as file:
         writer = csv.DictWriter(file, FIELDS)
         writer.writeheader()
-        for result in run(options, tables):
+        for result in run(folder, read_index(folder, tables), models, workers, seed, tuning):
             results.append(result)
             writer.writerow(result)
             print("{table:14} {model:9} {loss:11.5g} {seconds:8.1f} s".format(**result), flush=True)
-    known = pd.read_csv(options.folder / "peers.csv")
+    known = pd.read_csv(folder / "peers.csv")
     known = known.pivot(index="table", columns="model", values="value")
-    summarise(
-        pd.DataFrame(results, columns=FIELDS), known.iloc[:0, :0] if options.tuning else known
-    )
-
-
-if __name__ == "__main__":
-    main()
+    summarise(pd.DataFrame(results, columns=FIELDS), known.iloc[:0, :0] if tuning else known)

@@ -1,43 +1,38 @@
 """Learning from text: test loss beside skrub's default pipeline, speed, and growth with length.
 
-    python benchmarks/text.py FOLDER [--parts accuracy speed scaling sparse] [--effort default]
-
-FOLDER is laid out as for accuracy.py, and its peers.csv has skrub's losses. All on one thread.
+The folder's peers.csv has skrub's losses. All on one thread.
 """
 
-import argparse
-import json
 import time
 import tracemalloc
-from pathlib import Path
+from collections.abc import Sequence
 from timeit import repeat
+from typing import Literal
 
-import accuracy  # First, since it limits the libraries' threads.
 import numpy as np
 import pandas as pd
-from shapes import geometric_mean
+from scipy.stats import gmean
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 
 import densekit as dk
+from benchmarks.accuracy.accuracy import EFFORTS, measure
+from benchmarks.options import TableFolder
+from benchmarks.table_folder import read_index
+
+PARTS = "accuracy", "speed", "scaling", "sparse"
 
 
 def compare_losses(folder, tables, effort):
     peers = pd.read_csv(folder / "peers.csv").set_index(["model", "table"])["value"]["skrub"]
     ratios = []
     for table in tables:
-        result = accuracy.measure(folder, table, effort, seed=0)
+        result = measure(folder, table, effort, seed=0)
         ratios.append(result["loss"] / peers[table["name"]])
-        print(
-            "{table:18} loss {loss:9.4g}, claimed {claimed:9.4g}, {seconds:5.1f} s".format(
-                **result
-            ),
-            f"{ratios[-1]:.3f} of skrub's loss",
-            sep=", ",
-            flush=True,
-        )
-    print(f"Geometric mean {geometric_mean(ratios):.3f}, at worst {max(ratios):.3f}")
+        line = "{table:18} loss {loss:9.4g}, claimed {claimed:9.4g}, {seconds:5.1f} s"
+        print(f"{line.format(**result)}, {ratios[-1]:.3f} of skrub's loss", flush=True)
+    print(f"Geometric mean {gmean(ratios):.3f}, at worst {max(ratios):.3f}")
 
 
 def longest_text(folder, tables):
@@ -100,24 +95,19 @@ def compare_sparse(texts, y, training, effort):
         print(f"{type(model).__name__} on {X.shape}: log loss {loss:.4f} in {seconds:.1f} s")
 
 
-def main():
-    parts = "accuracy", "speed", "scaling", "sparse"
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--effort", choices=accuracy.EFFORTS, default="default")
-    options = parser.parse_args()
-    tables = json.loads((options.folder / "index.json").read_text())
-    texts, y, training = longest_text(options.folder, tables)
-    if "accuracy" in options.parts:
-        compare_losses(options.folder, tables, options.effort)
-    if "speed" in options.parts:
+def main(
+    folder: TableFolder,
+    *,
+    parts: Sequence[Literal[*PARTS]] = PARTS,
+    effort: Literal[*EFFORTS] = "default",
+):
+    tables = read_index(folder)
+    texts, y, training = longest_text(folder, tables)
+    if "accuracy" in parts:
+        compare_losses(folder, tables, effort)
+    if "speed" in parts:
         compare_speed(texts, y, training)
-    if "scaling" in options.parts:
+    if "scaling" in parts:
         grow_texts(texts, y)
-    if "sparse" in options.parts:
-        compare_sparse(texts, y, training, options.effort)
-
-
-if __name__ == "__main__":
-    main()
+    if "sparse" in parts:
+        compare_sparse(texts, y, training, effort)

@@ -1,21 +1,20 @@
 """The time to fit a 128 × 128 photograph to 40 dB with a network of sines, beside PyTorch.
 
-Usage: python benchmarks/image.py [--sizes 2 64 64 64 64 64 1] [--batches 128 256 512]
 densekit has its default initialisation, batch size and rate. PyTorch starts from the very same
 weights, with the same schedule and fused Adam, and is tried at each batch size. Each gets the
 shortest schedule that reaches the target, in steps of a fifth. All run on one core.
 """
 
-import argparse
 import copy
 import time
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import cbook
-from peers import use_cores
 from PIL import Image
 
 import densekit as dk
+from benchmarks.processes import use_cores
 from densekit.training.trainer import cosine
 
 SIDE, TARGET, RATE = 128, 40, 3e-3
@@ -87,25 +86,19 @@ def shortest(train, y, least):
     return epochs, seconds, quality
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[2, 64, 64, 64, 64, 64, 1])
-    parser.add_argument("--batches", type=int, nargs="+", default=[128, 256, 512])
-    options = parser.parse_args()
+def main(
+    *, sizes: Sequence[int] = (2, 64, 64, 64, 64, 64, 1), batches: Sequence[int] = (128, 256, 512)
+):
     use_cores(1)
     X, y = photograph()
-    epochs, ours, quality = shortest(with_densekit(options.sizes, X, y), y, 0)
+    epochs, ours, quality = shortest(with_densekit(sizes, X, y), y, 0)
     print(f"densekit            {epochs:4} epochs {ours:6.2f} s {quality:5.1f} dB", flush=True)
-    for batch in sorted(options.batches):
+    for batch in sorted(batches):
         # A larger batch never needs much fewer epochs, so the search goes on from the last.
-        train = with_torch(options.sizes, X, y, batch)
+        train = with_torch(sizes, X, y, batch)
         epochs, seconds, quality = shortest(train, y, epochs / 1.25)
         print(
             f"PyTorch, batch {batch:<5}{epochs:4} epochs {seconds:6.2f} s {quality:5.1f} dB"
             f"{seconds / ours:6.1f} times as long",
             flush=True,
         )
-
-
-if __name__ == "__main__":
-    main()

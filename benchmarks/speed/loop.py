@@ -1,16 +1,16 @@
 """A forward pass and an Adam update from a Python loop, beside PyTorch and a jitted JAX step.
 
-Usage: python benchmarks/loop.py [--sizes 6 64 64 2] [--rows 64]
 Each step takes a new NumPy batch, as one from a simulator would be. All run on one core.
 """
 
-import argparse
+from collections.abc import Sequence
 
 import numpy as np
-from peers import use_cores
-from shapes import best_seconds
 
 import densekit as dk
+from benchmarks.processes import use_cores
+from benchmarks.speed.peers import jax_adam, jax_forward, jax_start
+from benchmarks.timing import best_seconds
 
 STEPS, RATE = 500, 1e-3
 
@@ -62,51 +62,32 @@ def with_torch(start, batches):
 def with_jax(start, batches):
     """The forward pass, the loss and the update are one compiled call."""
     import jax
-    import jax.numpy as jnp
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-    def forward(layers, x):
-        for number, (weights, bias) in enumerate(layers):
-            x = (jax.nn.relu(x) if number else x) @ weights + bias
-        return x
-
     def step(state, X, y):
-        layers, means, squares, count = state
-        outputs, pull_back = jax.vjp(lambda layers: forward(layers, X), layers)
+        outputs, pull_back = jax.vjp(lambda layers: jax_forward(layers, X), state[0])
         [gradients] = pull_back((outputs - y) / len(X))
-        means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
-        squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradients)
-        rate = RATE * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-        layers = jax.tree.map(
-            lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), layers, means, squares
-        )
-        return (layers, means, squares, count + 1), outputs
+        return jax_adam(state, gradients, RATE), outputs
 
-    compiled, layers = jax.jit(step, donate_argnums=0), [(a.weights, a.bias) for a in start]
-    makers = jnp.array, jnp.zeros_like, jnp.zeros_like
-    state = *(jax.tree.map(make, layers) for make in makers), jnp.float32(1)
+    compiled, state = jax.jit(step, donate_argnums=0), jax_start(start)
 
     def run():
         nonlocal state
         for X, y in batches:
             state, outputs = compiled(state, X, y)
             np.asarray(outputs)
-        return np.asarray(forward(state[0], X))
+        return np.asarray(jax_forward(state[0], X))
 
     return run
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[6, 64, 64, 2])
-    parser.add_argument("--rows", type=int, default=64)
-    options = parser.parse_args()
+def main(*, sizes: Sequence[int] = (6, 64, 64, 2), rows: int = 64):
     use_cores(1)
-    inputs = np.random.default_rng(0).standard_normal((STEPS, options.rows, options.sizes[0]), "f4")
-    teacher = dk.MLP([options.sizes[0], 16, options.sizes[-1]], "tanh", random_state=1)
+    inputs = np.random.default_rng(0).standard_normal((STEPS, rows, sizes[0]), "f4")
+    teacher = dk.MLP([sizes[0], 16, sizes[-1]], "tanh", random_state=1)
     batches = [(X, teacher(X)) for X in inputs]
-    start = dk.MLP(options.sizes, random_state=0).layers
+    start = dk.MLP(sizes, random_state=0).layers
     makers = {
         "densekit, output_gradient": with_gradient,
         "densekit, targets": with_targets,
@@ -122,7 +103,3 @@ def main():
             f"{name:28}{taken / STEPS * 1e6:10.1f}{seconds['PyTorch'] / taken:11.1f}"
             f"{seconds['JAX'] / taken:8.1f}  {errors[name]:.2e}"
         )
-
-
-if __name__ == "__main__":
-    main()

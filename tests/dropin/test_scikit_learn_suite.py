@@ -1,8 +1,6 @@
-"""Runs the installed scikit-learn's own test_mlp.py with densekit's two classes swapped in.
+"""The installed scikit-learn's own test_mlp.py passes with densekit's two classes swapped in."""
 
-python benchmarks/scikit_learn_suite.py [pytest options]
-"""
-
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,7 +23,13 @@ class Swap:
         assert all(item.module.MLPClassifier is densekit.MLPClassifier for item in items)
 
 
+@pytest.mark.slow
+def test_scikit_learns_own_tests_pass():
+    """They run in another process, so that no other test sees the swap."""
+    subprocess.run([sys.executable, __file__], check=True)
+
+
 if __name__ == "__main__":
     tests = Path(neural_network.__file__).parent / "tests" / "test_mlp.py"
-    options = ["-q", "-p", "no:cacheprovider", "-k", f"not {LEFT_OUT}", *sys.argv[1:]]
+    options = ["-q", "-p", "no:cacheprovider", "-k", f"not {LEFT_OUT}"]
     sys.exit(pytest.main([str(tests), *options], plugins=[Swap()]))

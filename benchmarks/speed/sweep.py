@@ -4,30 +4,34 @@ It is for finding the worst gap: each line should be near its neighbours, and a 
 times larger should cost no more per row.
 """
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
 from timeit import timeit
+from typing import Annotated
 
 import numpy as np
 import polars as pl
 from matplotlib import pyplot
-from peers import use_cores
 from scipy import sparse
-from shapes import best_seconds
 
 import densekit as dk
+from benchmarks.processes import use_cores
+from benchmarks.timing import best_seconds
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOSSES
 
 RNG = np.random.default_rng(0)
 SIZES = [50, 120, 90, 7]
+MOST_ROWS = 1_000_000
+TOLERANCES = 1e-2, 1e-4, 1e-6
+PLOTTED_WIDTHS = 10, 1000
 Y, DAY = pl.col("y"), pl.col("day").cast(pl.Int32)
 
 
@@ -38,12 +42,16 @@ def show(label, n_rows, work, rounds=2):
     print(f"{label:48}{n_rows:>10,} rows{times}", flush=True)
 
 
+def row_counts(*counts):
+    return sorted({min(count, MOST_ROWS) for count in counts})
+
+
 def normal(*shape):
     return RNG.standard_normal(shape, np.float32)
 
 
 def training(folder):
-    for n_rows in (100, 50_000):
+    for n_rows in row_counts(100, 50_000):
         X, y = normal(n_rows, SIZES[0]), RNG.dirichlet(np.ones(SIZES[-1]), n_rows)
 
         def fit(label, net, X=X, y=y, **options):
@@ -66,7 +74,7 @@ def training(folder):
 
 
 def networks(folder):
-    for n_rows in (1, 16, 100_000):
+    for n_rows in row_counts(1, 16, 100_000):
         X = normal(n_rows, SIZES[0])
         for name in ACTIVATIONS:
             show(f"net(X), {name}", n_rows, partial(dk.MLP(SIZES, name), X), 5)
@@ -83,7 +91,7 @@ def networks(folder):
 
 
 def drop_ins(folder):
-    for n_rows in (100, 50_000):
+    for n_rows in row_counts(100, 50_000):
         X = normal(n_rows, SIZES[0])
         for kind, y in ((dk.MLPRegressor, X[:, 0]), (dk.MLPClassifier, X[:, :7].argmax(axis=1))):
             name, model = kind.__name__, kind(hidden_layer_sizes=SIZES[1:-1], max_iter=5)
@@ -114,7 +122,7 @@ def reviews(n_rows):
 def fitting(folder):
     regressor = partial(dk.TabularRegressor, effort="fast", random_state=0)
     classifier = partial(dk.TabularClassifier, effort="fast", random_state=0)
-    for n_rows in (500, 5000, 50_000):
+    for n_rows in row_counts(500, 5000, 50_000):
         frame = table(n_rows)
         frame.write_parquet(folder / "table.parquet")
         jobs = {
@@ -138,7 +146,7 @@ def serving(folder):
     reader = dk.TabularClassifier(effort="fast", random_state=0).fit(reviews(1000), "y")
     for name, fitted, make in (("tabular", model, table), ("text", reader, reviews)):
         show(f"{name} predict, a record", 1, partial(fitted.predict, make(1).row(0, named=True)), 5)
-    for n_rows in (1, 1000, 1_000_000):
+    for n_rows in row_counts(1, 1000, 1_000_000):
         frame, rounds = table(n_rows), 1 if n_rows > 1000 else 5
         show("tabular predict, polars", n_rows, partial(model.predict, frame), rounds)
         show("tabular predict, pandas", n_rows, partial(model.predict, frame.to_pandas()), rounds)
@@ -156,12 +164,11 @@ def files(folder):
         show(f"save, {name}", 1, partial(dk.save, saved, folder / "model.safetensors"))
         show(f"load, {name}", 1, partial(dk.load, folder / "model.safetensors"))
         for suffix in ("onnx", "c"):
-            show(
-                f"export to {suffix}, {name}", 1, partial(dk.export, saved, folder / f"m.{suffix}")
-            )
+            path = folder / f"m.{suffix}"
+            show(f"export to {suffix}, {name}", 1, partial(dk.export, saved, path))
     formats = {"csv": "csv", "parquet": "parquet", "jsonl": "ndjson", "xlsx": "excel"}
     for suffix, name in formats.items():
-        for n_rows in (1, 1000, 20_000 if suffix == "xlsx" else 1_000_000):
+        for n_rows in row_counts(1, 1000, 20_000 if suffix == "xlsx" else 1_000_000):
             getattr(table(n_rows), f"write_{name}")(path := folder / f"table.{suffix}")
             show(f"read_table, {suffix}", n_rows, partial(dk.read_table, path))
             show(f"  polars.read_{name}", n_rows, partial(getattr(pl, f"read_{name}"), path))
@@ -174,16 +181,16 @@ def approximation(folder):
     def surface(X):
         return np.sin(3 * X[:, 0]) * np.exp(X[:, 1]) + (X[:, 2:] ** 2).sum(axis=1)
 
-    for n_rows in (10, 1000, 100_000):
+    for n_rows in row_counts(10, 1000, 100_000):
         x = RNG.uniform(-6, 6, n_rows)
         show("interpolate", n_rows, partial(dk.interpolate, x, curve(x)))
-    for tol in (1e-2, 1e-4, 1e-6):
+    for tol in TOLERANCES:
         for name in ("relu", "tanh"):
             work = partial(dk.approximate, curve, (-6, 6), tol, activation=name)
             show(f"approximate a curve to {tol:g}, {name}", 1, work, 1)
         work = partial(dk.approximate, surface, [(0, 1)] * 2, tol)
         show(f"approximate a surface to {tol:g}", 1, work, 1)
-    for n_rows in (30, 300, 3000):
+    for n_rows in row_counts(30, 300, 3000):
         X, model = RNG.random((n_rows, 4)), dk.SurrogateRegressor(random_state=0)
         show("surrogate fit", n_rows, partial(model.fit, X, surface(X)), int(n_rows == 30))
         for new in (X[:1], RNG.random((10_000, 4))):
@@ -197,12 +204,12 @@ def plots(folder):
         pyplot.close("all")
 
     model = dk.TabularRegressor(effort="fast", random_state=0).fit(table(1000), "y")
-    for n_rows in (10, 2000):
+    for n_rows in row_counts(10, 2000):
         found = model.explain(table(n_rows))
         show("plots.explanation", n_rows, partial(draw, dk.plots.explanation, found))
         show("plots.importances", n_rows, partial(draw, dk.plots.importances, found))
         show("plots.effect", n_rows, partial(draw, dk.plots.effect, found, "x0"))
-    for width in (10, 1000):
+    for width in PLOTTED_WIDTHS:
         x = RNG.uniform(-6, 6, 500)
         net = dk.MLP([1, width, 1]).fit(x, np.sin(x))
         for plot in (dk.plots.diagram, dk.plots.ramps, dk.plots.loss_curves):
@@ -230,7 +237,7 @@ def commands(folder):
     for line in ("--help", "inspect model.safetensors", "export model.safetensors --out m.onnx"):
         command(line)
     command("approximate sin(x)+0.3x --domain 0:6 --out curve.c")
-    for n_rows in (1, 1000, 1_000_000):
+    for n_rows in row_counts(1, 1000, 1_000_000):
         table(n_rows).write_csv(folder / "new.csv")
         command("predict model.safetensors new.csv --out out.csv", n_rows)
         command("evaluate model.safetensors new.csv", n_rows)
@@ -238,18 +245,13 @@ def commands(folder):
             command("explain model.safetensors new.csv --out out.csv", n_rows)
 
 
-def main():
-    every = training, networks, drop_ins, fitting, serving, files, approximation, plots, commands
-    parts = {part.__name__: part for part in every}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
-    chosen = parser.parse_args().parts or parts
+EVERY = training, networks, drop_ins, fitting, serving, files, approximation, plots, commands
+PARTS = {part.__name__: part for part in EVERY}
+
+
+def main(parts: Annotated[Sequence[str], f"any of {', '.join(PARTS)}"] = tuple(PARTS)):
     use_cores(1)
     warnings.filterwarnings("ignore", "Training ended|Stochastic Optimizer")  # The fits are short.
     with tempfile.TemporaryDirectory() as folder:
-        for name in chosen:
-            parts[name](Path(folder))
-
-
-if __name__ == "__main__":
-    main()
+        for name in parts:
+            PARTS[name](Path(folder))

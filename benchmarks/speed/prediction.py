@@ -1,16 +1,18 @@
 """One row and many rows through `net(X)`, beside ONNX Runtime, on one thread in float32."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from peak import peak_gflops
-from peers import use_cores
-from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
+from scipy.stats import gmean
 
 import densekit as dk
+from benchmarks.options import RandomShapes
+from benchmarks.processes import use_cores
+from benchmarks.shapes import chosen_shapes
+from benchmarks.speed.peak import peak_gflops
+from benchmarks.timing import best_seconds
 
 
 def session_for(net):
@@ -47,17 +49,13 @@ def measure(shape):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def main(*, random: RandomShapes = 0, seed: int = 0):
     use_cores(1)
     peak = peak_gflops()
     print(f"{'':26}{'one row, µs':>20}{'':10}{'bulk, GFLOP/s':>20}")
     print(f"{'shape':26}" + "  densekit      ONNX  speed-up" * 2 + "  of peak")
     ratios = []
-    for shape in random_shapes(options.random, options.seed) if options.random else SHAPES:
+    for shape in chosen_shapes(random, seed):
         one, peer_one, bulk, peer_bulk = measure(shape)
         ratios.append((peer_one / one, peer_bulk / bulk))
         rate, peer_rate = (2 * shape.n_weights / seconds / 1e9 for seconds in (bulk, peer_bulk))
@@ -65,12 +63,5 @@ def main():
             f"{shape.name:26}{one * 1e6:10.1f}{peer_one * 1e6:10.1f}{ratios[-1][0]:9.2f}x"
             f"{rate:10.0f}{peer_rate:10.0f}{ratios[-1][1]:9.2f}x{rate / peak:9.0%}"
         )
-    print(
-        "Geometric mean: one row {:.2f}x, bulk {:.2f}x".format(
-            *map(geometric_mean, zip(*ratios, strict=True))
-        )
-    )
-
-
-if __name__ == "__main__":
-    main()
+    one, bulk = gmean(ratios)
+    print(f"Geometric mean: one row {one:.2f}x, bulk {bulk:.2f}x")

@@ -1,26 +1,29 @@
 """Times MLPClassifier and MLPRegressor beside scikit-learn's, on one thread.
 
-    python benchmarks/scikit_learn.py [float32] [float64] [row] [others] [--random N] [--epochs N]
-
 Both sides get the same arguments and data, and every timing is of the whole public call.
 """
 
-import argparse
 import warnings
+from collections.abc import Sequence
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
+from scipy.stats import gmean
 from sklearn import neural_network
 from sklearn.datasets import load_digits, load_iris
-from threadpoolctl import threadpool_limits
 
 import densekit
+from benchmarks.options import RandomShapes
+from benchmarks.shapes import SHAPES, chosen_shapes
+from benchmarks.timing import seconds_per_call
 
 EPOCH_FLOPS = 8e9
 MOST_STEPS = 300  # In an epoch.
+MANY_ROWS, SPARSE_COLUMNS = 1_000_000, 50_000
+PARTS = "float32", "float64", "row", "others"
 
 
 def pair(name, **options):
@@ -31,13 +34,8 @@ def pair(name, **options):
 
 def compare(label, models, work, calls=1, rounds=3):
     """Print both sides' time for `work(model)`, and return the ratio."""
-
-    def repeat(model):
-        for _ in range(calls):
-            work(model)
-
-    contenders = {side: partial(repeat, model) for side, model in enumerate(models)}
-    theirs, ours = (seconds / calls for seconds in best_seconds(contenders, rounds).values())
+    contenders = {side: partial(work, model) for side, model in enumerate(models)}
+    theirs, ours = seconds_per_call(contenders, calls, rounds).values()
     print(f"{label:44}{theirs * 1e3:14.4f}{ours * 1e3:14.4f}{theirs / ours:9.1f}x", flush=True)
     return theirs / ours
 
@@ -58,7 +56,7 @@ def fit_shapes(shapes, dtype, epochs):
             max_iter=epochs,
         )
         ratios.append(compare_fits(f"fit {dtype}, {shape.name}", models, X, y.squeeze()))
-    print(f"{f'fit {dtype}, geometric mean':72}{geometric_mean(ratios):9.1f}x\n")
+    print(f"{f'fit {dtype}, geometric mean':72}{gmean(ratios):9.1f}x\n")
 
 
 def other_fits():
@@ -70,14 +68,14 @@ def other_fits():
     compare_fits("adam, 150 rows", pair("MLPClassifier"), *iris)
     models = pair("MLPRegressor", early_stopping=True)
     compare_fits("adam, 150 rows, early stopping", models, *iris)
-    wide = sparse.random_array((1000, 50_000), density=0.01, format="csr", rng=0)
+    wide = sparse.random_array((1000, SPARSE_COLUMNS), density=0.01, format="csr", rng=0)
     models = pair("MLPClassifier", max_iter=2)
-    compare_fits("sparse, 1,000 x 50,000, 1% dense", models, wide, y[:1000])
+    compare_fits(f"sparse, 1,000 x {SPARSE_COLUMNS:,}, 1% dense", models, wide, y[:1000])
 
 
 def predictions():
     shape = SHAPES[1]
-    X, scores = shape.data(1_000_000, np.float64)
+    X, scores = shape.data(MANY_ROWS, np.float64)
     y, row = scores.argmax(axis=1), X[:1]
 
     def fitted(X, y):
@@ -91,7 +89,7 @@ def predictions():
     frame = pd.DataFrame(X[:500]).add_prefix("x")
     first = frame[:1]
     quick("predict_proba, 1 row of a frame", fitted(frame, y), lambda m: m.predict_proba(first))
-    compare("predict, 1,000,000 rows", models, lambda model: model.predict(X), rounds=2)
+    compare(f"predict, {MANY_ROWS:,} rows", models, lambda model: model.predict(X), rounds=2)
 
 
 def one_row(shapes, dtype):
@@ -103,28 +101,23 @@ def one_row(shapes, dtype):
         models = [model.fit(X, y) for model in models]
         label, row = f"predict_proba, 1 row, {dtype}, {shape.name}", X[:1]
         ratios.append(compare(label, models, lambda m, row=row: m.predict_proba(row), 200, 10))
-    print(f"{f'predict_proba, 1 row, {dtype}, geometric mean':72}{geometric_mean(ratios):9.1f}x\n")
+    print(f"{f'predict_proba, 1 row, {dtype}, geometric mean':72}{gmean(ratios):9.1f}x\n")
 
 
-def main():
-    parts = {
-        "float32": lambda shapes: fit_shapes(shapes, "float32", arguments.epochs),
-        "float64": lambda shapes: fit_shapes(shapes, "float64", arguments.epochs),
-        "row": lambda shapes: [one_row(shapes, dtype) for dtype in ("float32", "float64")],
-        "others": lambda shapes: (other_fits(), predictions()),
+def main(
+    parts: Annotated[Sequence[str], f"any of {', '.join(PARTS)}"] = PARTS,
+    *,
+    random: RandomShapes = 0,
+    epochs: Annotated[int, "in each fit of a shape"] = 20,
+):
+    shapes = chosen_shapes(random, seed=0)
+    work = {
+        "float32": lambda: fit_shapes(shapes, "float32", epochs),
+        "float64": lambda: fit_shapes(shapes, "float64", epochs),
+        "row": lambda: [one_row(shapes, dtype) for dtype in ("float32", "float64")],
+        "others": lambda: (other_fits(), predictions()),
     }
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
-    parser.add_argument("--random", type=int, metavar="N", help="draw N awkward shapes instead")
-    parser.add_argument("--epochs", type=int, default=20, help="in each fit of a shape")
-    arguments = parser.parse_args()
-    shapes = list(random_shapes(arguments.random, seed=0)) if arguments.random else SHAPES
     warnings.simplefilter("ignore")
     print(f"{'milliseconds':44}{'scikit-learn':>14}{'densekit':>14}{'ratio':>10}")
-    with threadpool_limits(1):
-        for name in arguments.parts or parts:
-            parts[name](shapes)
-
-
-if __name__ == "__main__":
-    main()
+    for name in parts:
+        work[name]()

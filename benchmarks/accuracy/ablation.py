@@ -1,41 +1,45 @@
 """What each member adds to the teacher: its test loss alone, and the blend's without it.
 
-    python benchmarks/ablation.py FOLDER [--tables NAME...]
-
-FOLDER is as for accuracy.py. Members train on folds 2-4 and are tested on fold 1, at the default
-effort's length. Losses are multiples of that of the blend of all the members.
+Members train on folds 2-4 and are tested on fold 1, at the default effort's length.
+Losses are multiples of that of the blend of all the members.
 """
 
-import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import read, read_index
-from shapes import geometric_mean
+from scipy.stats import gmean
 
+from benchmarks.options import TableFolder, TableNames
+from benchmarks.table_folder import read, read_index
 from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.training_set import read_more
 from densekit.tabular.fit import prepare_table
-from densekit.tabular.members import portfolio
 from densekit.tabular.members.plan import choose_plan
+from densekit.tabular.members.portfolio import EFFORTS, N_ROUNDS, TreeConfig
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
 
-portfolio.EFFORTS["all"] = portfolio.EFFORTS["default"]._replace(
-    n_configs=len(portfolio.MEMBERS), trees=portfolio.TREES, final_rows=3_000, growth=0
-)
+HELD_OUT_ROWS = 3_000  # Enough to weigh the members.
 
 
-class Screening(ModelSearch):
-    """A search that drops no member."""
+def plans(data):
+    """Return a plan for each member, since a search of several would drop the weaker ones."""
+    every = choose_plan("best", data.layout, data.task, data.folds)
+    share = EFFORTS["default"].length / EFFORTS["best"].length
+    n_folds = round(HELD_OUT_ROWS / (len(data.folds.split(0).held) * data.folds.worth))
+    n_folds = int(np.clip(n_folds, 1, data.folds.n_distinct))
+    plan = replace(every, n_screening_folds=n_folds, n_folds=n_folds, growth=0, n_refits=0)
+    return [replace(plan, configs=(shortened(config, share),)) for config in every.configs]
 
-    def _remaining_folds(self):
-        return []
+
+def shortened(config, share):
+    if isinstance(config, TreeConfig):
+        return config
+    return replace(config, n_steps=N_ROUNDS * round(share * config.n_steps / N_ROUNDS))
 
 
 def ablate(X, y, training, task):
@@ -43,11 +47,12 @@ def ablate(X, y, training, task):
     options = TabularOptions()
     problem = prepare_table(X[training], Roles.of(y[training], {}), task, options).problem
     data = TrainingData.of(problem, options, np.random.default_rng(0))
-    plan = choose_plan("all", data.layout, data.task, data.folds)
-    data = data.with_interactions(problem, plan.n_folds)
-    plan = replace(plan, n_screening_folds=plan.n_folds)
-    search = Screening(data, plan, Resources(n_jobs=1), 0)
-    search.run()
+    single_plans, every = plans(data), []
+    data = data.with_interactions(problem, single_plans[0].n_folds)
+    for seed, plan in enumerate(single_plans):
+        search = ModelSearch(data, plan, Resources(n_jobs=1), seed)
+        search.run()
+        every += search.candidates()
     schema, labels = problem.columns.schema, problem.target.labels
     columns, target = read_more(X[~training], y[~training], schema, labels, 1, "y")
     inputs = Encoder(data.layout.features)(columns.values, range(len(columns)), np.dtype("f4"))
@@ -56,26 +61,17 @@ def ablate(X, y, training, task):
         outputs = Ensemble(data.layout, search.validation(), candidates).teacher(1)(inputs)
         return data.task.score(outputs, data.task.values(target.values), np.ones(len(inputs)))
 
-    every = search.candidates()
     whole = loss(every)
     for own in every:
         others = [each for each in every if each is not own]
         yield own.name, loss([own]) / whole, loss(others) / whole
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tables", nargs="+", help="names; all by default")
-    options = parser.parse_args()
+def main(folder: TableFolder, *, tables: TableNames = ()):
     rows = []
-    for table in read_index(options.folder, options.tables):
+    for table in read_index(folder, tables):
         task = "regression" if table["task"] == "regression" else "classification"
-        rows += ablate(*read(options.folder, table, tuning=True), task)
+        rows += ablate(*read(folder, table, tuning=True), task)
     results = pd.DataFrame(rows, columns=["member", "alone", "without"])
-    summary = {"alone": ["count", "median"], "without": [geometric_mean, "max"]}
+    summary = {"alone": ["count", "median"], "without": [gmean, "max"]}
     print(results.groupby("member", sort=False).agg(summary).round(3).to_string())
-
-
-if __name__ == "__main__":
-    main()

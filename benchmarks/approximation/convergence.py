@@ -1,20 +1,16 @@
 """Is `converged` true? Runs `approximate` on small budgets and tests each claim.
 
-Usage: python benchmarks/convergence.py [--runs 210] [--seed 0]
-
 Runs go through the budgets in turn. Each draws a function, and a tolerance between 0.1% and 50% of
 its range. A third are curves, with ReLU or tanh. The true error is the largest on 50,000 points,
 which include corners, edges and faces, after climbing from the worst of them.
 """
 
-import argparse
 from collections import Counter
 
 import numpy as np
-from functions import STANDARD, VARIED, classic
-from threadpoolctl import threadpool_limits
 
 import densekit as dk
+from benchmarks.approximation.functions import STANDARD, VARIED, classic
 
 BUDGETS = (64, 100, 150, 250, 500, 1000, 2000)
 CURVES = {
@@ -66,18 +62,14 @@ def trial(number, rng):
     return found.converged, error / tol
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=210)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def main(*, runs: int = 210, seed: int = 0):
     print("function      inputs   kind budget  used checked converged  reported      true (/ tol)")
-    with threadpool_limits(1):
-        results = [trial(i, np.random.default_rng([options.seed, i])) for i in range(options.runs)]
+    results = [trial(i, np.random.default_rng([seed, i])) for i in range(runs)]
     claims = np.array([ratio for converged, ratio in results if converged])
     counts = Counter((converged, ratio <= 1) for converged, ratio in results)
+    worst = claims.max(initial=0)
     print(
         f"{len(claims)} of {len(results)} runs claimed convergence. Of those, {(claims > 1).sum()} "
-        f"exceed tol and {(claims > 2).sum()} twice tol; the worst is {claims.max():.2f} tol.\n"
+        f"exceed tol and {(claims > 2).sum()} twice tol; the worst is {worst:.2f} tol.\n"
         f"{counts[False, True]} met tol without claiming it."
     )

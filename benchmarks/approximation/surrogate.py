@@ -1,8 +1,5 @@
 """SurrogateRegressor beside Gaussian processes, on one core: test error, time and coverage.
 
-Usage: python benchmarks/surrogate.py [standard] [varied] [unseen] [FUNCTION …] [--seed 0]
-                                      [--runs N] [--peers processes kriging]
-
 Each function is sampled by Latin hypercubes of 10 runs per input, of 200, and of 200 with noise of
 3% of its standard deviation; or of --runs alone. Errors are RMSE against the true function on 2,000
 random points, and coverage is that of mean ± 1.96 std, against noisy values if the runs were noisy.
@@ -13,19 +10,18 @@ for each, and they are then fitted to all. Kriging is SMT's KRG, which estimates
 where there is some.
 """
 
-import argparse
 import time
 import warnings
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
-import functions
 import numpy as np
 from scipy.stats import gmean, qmc
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
-from threadpoolctl import threadpool_limits
 
 import densekit as dk
+from benchmarks.approximation import functions
 
 MOST_TUNED = 400
 
@@ -120,17 +116,15 @@ def compare(chosen, peers, n_runs, seed):
         )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["standard"], help="sets or functions")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["processes"])
-    options = parser.parse_args()
+def main(
+    names: Annotated[Sequence[str], "sets or functions"] = ("standard",),
+    *,
+    seed: int = 0,
+    runs: int | None = None,
+    peers: Sequence[Literal[*PEERS]] = ("processes",),
+):
     everything = functions.STANDARD | functions.VARIED | functions.UNSEEN
-    names = [each for name in options.names for each in SETS.get(name, [name])]
+    names = [each for name in names for each in SETS.get(name, [name])]
     warnings.simplefilter("ignore")  # The peers warn of lengths that reach their bounds.
-    with threadpool_limits(1):
-        ours(problem_of(*functions.STANDARD["borehole"], 20, 0, 0))  # Loads the kernels.
-        chosen = {name: everything[name] for name in names}
-        compare(chosen, options.peers, options.runs, options.seed)
+    ours(problem_of(*functions.STANDARD["borehole"], 20, 0, 0))  # Loads the kernels.
+    compare({name: everything[name] for name in names}, peers, runs, seed)

@@ -1,8 +1,5 @@
 """How exact and how fast `explain` is, beside shap's permutation explainer and CatBoost.
 
-python benchmarks/explanations.py FOLDER [--rows 4000] [--no-catboost] [NAME ...]
-
-FOLDER holds Parquet files with a `fold` column, and an index.json that names their targets.
 Each model learns a table's first ten columns. The error is the root mean square of the differences
 from exact enumeration, over that of the exact values. Times are processor time, on one thread.
 
@@ -10,17 +7,17 @@ shap gets the same model and background, as numbers that need no parsing. It is 
 permutations that still leave its error above that of `explain`, so the ratio is a lower bound.
 """
 
-import argparse
-import json
 import time
+from collections.abc import Sequence
 from math import comb
-from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
-import shap
 
 import densekit as dk
+from benchmarks.options import TableFolder
+from benchmarks.table_folder import read_index
 from densekit.prediction import Predictor
 from densekit.prediction.shapley import Explainer
 from densekit.tables import Columns, read_columns
@@ -80,10 +77,12 @@ def catboost_seconds(X, y, rows, is_regression):
     return seconds / len(rows)
 
 
-def compare(frame, entry, options):
+def compare(frame, entry, n_rows, no_catboost):
+    import shap
+
     frame = frame.sample(frac=1, random_state=0)
     X, y = frame.drop(columns=[entry["target"], "fold"]).iloc[:, :N_COLUMNS], frame[entry["target"]]
-    new, X, y = X[:N_TIMED], X[N_TIMED:][: options.rows], y[N_TIMED:][: options.rows]
+    new, X, y = X[:N_TIMED], X[N_TIMED:][:n_rows], y[N_TIMED:][:n_rows]
     is_regression = entry["task"] == "regression"
     kind = dk.TabularRegressor if is_regression else dk.TabularClassifier
     model = kind(random_state=0, n_jobs=1).fit(X, y)
@@ -112,7 +111,7 @@ def compare(frame, entry, options):
             break
         trials.append((count, error(result.values), spent / len(rows)))
     count, peer_error, peer_seconds = trials[-1]
-    trees = np.nan if options.no_catboost else catboost_seconds(X, y, new, is_regression)
+    trees = np.nan if no_catboost else catboost_seconds(X, y, new, is_regression)
     print(
         f"{entry['name']:14} {own_error:6.2%} {1e3 * seconds / len(new):7.2f} {count:13} "
         f"{peer_error:6.2%} {1e3 * peer_seconds:7.1f} {peer_seconds * len(new) / seconds:6.1f} "
@@ -121,19 +120,15 @@ def compare(frame, entry, options):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=TABLES, help="binary or regression tables")
-    parser.add_argument("--rows", type=int, default=4_000, help="to train on")
-    parser.add_argument("--no-catboost", action="store_true")
-    options = parser.parse_args()
-    index = {e["name"]: e for e in json.loads((options.folder / "index.json").read_text())}
+def main(
+    folder: TableFolder,
+    names: Annotated[Sequence[str], "binary or regression tables"] = TABLES,
+    *,
+    rows: Annotated[int, "to train on"] = 4_000,
+    no_catboost: bool = False,
+):
+    index = {entry["name"]: entry for entry in read_index(folder)}
     print(f"{'':15}{'explain':>14}{'shap':>29}")
     print("table           error  ms/row  permutations  error  ms/row  ratio  CatBoost ms/row")
-    for name in options.names:
-        compare(pd.read_parquet(options.folder / f"{name}.parquet"), index[name], options)
-
-
-if __name__ == "__main__":
-    main()
+    for name in names:
+        compare(pd.read_parquet(folder / f"{name}.parquet"), index[name], rows, no_catboost)

@@ -1,22 +1,22 @@
 """Training on a GPU: speed beside PyTorch and JAX, or the tabular losses beside the CPU's.
 
-    python benchmarks/gpu.py [--networks 1 32] [--shapes NAME ... | --random COUNT]
-    python benchmarks/gpu.py --tables FOLDER
-
-FOLDER is as in accuracy.py. `--peers` offers two more variants, which are slower.
+`--peers` offers two more variants, which are slower.
 """
 
-import argparse
-import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
-from gpu_peers import STEPS_AT_ONCE, densekit_job, jax_job, torch_job
-from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
+from scipy.stats import gmean
 
+from benchmarks.options import RandomShapes
+from benchmarks.processes import limit_threads, process_pool
+from benchmarks.shapes import SHAPES, random_shapes
+from benchmarks.speed.gpu_peers import STEPS_AT_ONCE, densekit_job, jax_job, torch_job
+from benchmarks.table_folder import read_index
+from benchmarks.timing import best_seconds
 from densekit.engine.cuda.gpu import current_gpu
 
 PEERS = {
@@ -51,18 +51,19 @@ def compare_speed(shapes, jobs, n_networks):
         ours, *others = times = measure(shape, jobs, n_networks).values()
         ratios.append(min(others, default=ours) / ours)
         print(f"{shape.name:26}", *(f"{t:12.1f}" for t in times), f"{ratios[-1]:7.2f}x", flush=True)
-    mean = geometric_mean(ratios)
+    mean = gmean(ratios)
     print(f"Geometric mean {mean:.2f}x the fastest peer; least {min(ratios):.2f}x")
 
 
 def compare_tables(folder, seed):
     """The CPU's fits run side by side, with one thread each."""
-    from accuracy import measure
+    limit_threads()
+    from benchmarks.accuracy.accuracy import measure
 
-    tables = json.loads((folder / "index.json").read_text())
+    tables = read_index(folder)
     print(f"{'table':16}{'CPU loss':>12}{'GPU loss':>12}   ratio  CPU s  GPU s")
     ratios = []
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    with process_pool() as pool:
         futures = [pool.submit(measure, folder, table, "default", seed) for table in tables]
         fitted = [measure(folder, table, "default", seed, device="cuda") for table in tables]
         for gpu, future in zip(fitted, futures, strict=True):
@@ -72,29 +73,22 @@ def compare_tables(folder, seed):
                 f"{gpu['table']:16}{cpu['loss']:12.5g}{gpu['loss']:12.5g}{ratios[-1]:8.4f}"
                 f"{cpu['seconds']:7.1f}{gpu['seconds']:7.1f}"
             )
-    print(f"The GPU's loss is {geometric_mean(ratios):.4f} of the CPU's in geometric mean")
+    print(f"The GPU's loss is {gmean(ratios):.4f} of the CPU's in geometric mean")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--networks", type=int, nargs="+", default=[1, 32], help="numbers of networks"
-    )
-    parser.add_argument("--shapes", nargs="+", default=[shape.name for shape in SHAPES])
-    parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
-    parser.add_argument("--peers", nargs="*", default=["torch", "jax"], choices=PEERS)
-    parser.add_argument("--tables", type=Path, help="compare losses on this folder's tables")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if options.tables:
-        return compare_tables(options.tables, options.seed)
-    shapes = list(random_shapes(options.random, options.seed))
-    shapes = shapes or [shape for shape in SHAPES if shape.name in options.shapes]
-    jobs = {"densekit": densekit_job} | {name: PEERS[name] for name in options.peers}
-    for n_networks in options.networks:
-        compare_speed(shapes, jobs, n_networks)
+def main(
+    *,
+    networks: Annotated[Sequence[int], "numbers of networks"] = (1, 32),
+    shapes: Sequence[str] = tuple(shape.name for shape in SHAPES),
+    random: RandomShapes = 0,
+    peers: Sequence[Literal[*PEERS]] = ("torch", "jax"),
+    tables: Annotated[Path | None, "compare losses on this folder's tables"] = None,
+    seed: int = 0,
+):
+    if tables:
+        return compare_tables(tables, seed)
+    chosen = list(random_shapes(random, seed)) or [each for each in SHAPES if each.name in shapes]
+    jobs = {"densekit": densekit_job} | {name: PEERS[name] for name in peers}
+    for n_networks in networks:
+        compare_speed(chosen, jobs, n_networks)
     return None
-
-
-if __name__ == "__main__":
-    main()

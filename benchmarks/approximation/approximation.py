@@ -1,8 +1,5 @@
 """Function approximation on one core: units and time in one dimension, and error in several.
 
-Usage: python benchmarks/approximation.py [curves] [float32] [franke] [ishigami] [borehole]
-                                          [--seconds 60]
-
 float32 exports the classic curve as C, compiles it with gcc and measures the compiled code.
 
 Errors in several dimensions are the largest on 100,000 random points, in standard deviations of f.
@@ -10,20 +7,20 @@ The peer is scikit-learn's network of two layers of 24 tanh units, fitted by L-B
 points until it stops by itself. densekit is given a tolerance out of reach, and stops at the limit.
 """
 
-import argparse
 import ctypes
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from functions import STANDARD, VARIED, classic
 from scipy.stats import gmean, qmc
 from sklearn.neural_network import MLPRegressor
-from threadpoolctl import threadpool_limits
 
 import densekit as dk
+from benchmarks.approximation.functions import STANDARD, VARIED, classic
 
 TWO_TURNS = (-2 * np.pi, 2 * np.pi)
 CURVES = [
@@ -33,6 +30,7 @@ CURVES = [
     ("√x", np.sqrt, (0, 1), 1e-4, "relu"),
     ("sin(x) + 0.3x", classic, TWO_TURNS, 1e-9, "tanh"),
 ]
+PEER_ITERATIONS = 10_000
 SURFACES = {name: (STANDARD | VARIED)[name] for name in ("franke", "ishigami", "borehole")}
 
 
@@ -90,7 +88,7 @@ def peer(f, low, high, X):
         solver="lbfgs",
         alpha=0,
         tol=0,
-        max_iter=10_000,
+        max_iter=PEER_ITERATIONS,
         random_state=0,
     ).fit(2 * units - 1, (y - y.mean()) / y.std())
     return model.predict(2 * (X - low) / (high - low) - 1) * y.std() + y.mean()
@@ -120,18 +118,17 @@ def surfaces(names, limit):
     print(f"geometric mean of the ratios: {gmean(ratios):,.0f}")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help=f"curves, float32, or any of {', '.join(SURFACES)}"
-    )
-    parser.add_argument("--seconds", type=float, default=60, help="the limit for each surface")
-    options = parser.parse_args()
-    parts = options.parts or ["curves", "float32", *SURFACES]
-    with threadpool_limits(1):
-        if "curves" in parts:
-            curves()
-        if "float32" in parts:
-            float32()
-        if names := [part for part in parts if part in SURFACES]:
-            surfaces(names, options.seconds)
+PARTS = "curves", "float32", *SURFACES
+
+
+def main(
+    parts: Annotated[Sequence[str], f"any of {', '.join(PARTS)}"] = PARTS,
+    *,
+    seconds: Annotated[float, "the limit for each surface"] = 60,
+):
+    if "curves" in parts:
+        curves()
+    if "float32" in parts:
+        float32()
+    if names := [part for part in parts if part in SURFACES]:
+        surfaces(names, seconds)

@@ -5,15 +5,16 @@ every time and gives back a predictor. Compilation happens in its first call.
 """
 
 import copy
-import os
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from shapes import Shape
 
 import densekit as dk
+from benchmarks.shapes import Shape
 from densekit.training.trainer import SCHEDULES
 
 
@@ -36,14 +37,6 @@ class Job(NamedTuple):
         done = (np.arange(self.epochs * per_epoch) + 0.5) / (self.epochs * per_epoch)
         schedule = SCHEDULES[self.schedule] or np.ones_like
         return (self.rate * schedule(done)).reshape(self.epochs, per_epoch)
-
-
-def use_cores(count):
-    """Confine the process, before any library starts its threads. JAX has no other control."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
-    os.environ["OMP_NUM_THREADS"] = str(count)
-    if count == 1:
-        os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
 
 def with_densekit(job, bfloat16=False):
@@ -104,50 +97,67 @@ def with_torch(job, bfloat16=False):
     return train
 
 
+def jax_forward(layers, x, kind="float32"):
+    """`kind` is the type of the products' factors."""
+    import jax
+
+    for number, (weights, bias) in enumerate(layers):
+        x = (jax.nn.relu(x) if number else x).astype(kind)
+        x = jax.numpy.dot(x, weights.astype(kind), preferred_element_type="float32") + bias
+    return x
+
+
+def jax_start(layers):
+    """Return Adam's state: the weights and biases, their two moments, and the step's number."""
+    import jax
+    import jax.numpy as jnp
+
+    arrays = [(layer.weights, layer.bias) for layer in layers]
+    makers = jnp.array, jnp.zeros_like, jnp.zeros_like
+    return *(jax.tree.map(make, arrays) for make in makers), jnp.float32(1)
+
+
+def jax_adam(state, gradients, rate):
+    import jax
+    import jax.numpy as jnp
+
+    layers, means, squares, count = state
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
+    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradients)
+    rate *= jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+    layers = jax.tree.map(
+        lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), layers, means, squares
+    )
+    return layers, means, squares, count + 1
+
+
 def with_jax(job, bfloat16=False):
     """A whole epoch is one compiled scan."""
     import jax
     import jax.numpy as jnp
 
-    kind = jnp.bfloat16 if bfloat16 else jnp.float32
-
-    def forward(layers, x):
-        for number, (weights, bias) in enumerate(layers):
-            x = (jax.nn.relu(x) if number else x).astype(kind)
-            x = jnp.dot(x, weights.astype(kind), preferred_element_type=jnp.float32) + bias
-        return x
+    forward = partial(jax_forward, kind=jnp.bfloat16 if bfloat16 else jnp.float32)
 
     def loss(layers, x, y):
+        outputs = forward(layers, x)
         if job.classifies:
-            return -jnp.take_along_axis(
-                jax.nn.log_softmax(forward(layers, x)), y[:, None], 1
-            ).mean()
-        return 0.5 * ((forward(layers, x) - y) ** 2).sum(axis=1).mean()
+            return -jnp.take_along_axis(jax.nn.log_softmax(outputs), y[:, None], 1).mean()
+        return 0.5 * ((outputs - y) ** 2).sum(axis=1).mean()
 
     def epoch(state, inputs, targets, batches, rates):
         def step(state, given):
-            (layers, means, squares, count), (rows, rate) = state, given
-            gradients = jax.grad(loss)(layers, inputs[rows], targets[rows])
-            means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
-            squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradients)
-            rate *= jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-            layers = jax.tree.map(
-                lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), layers, means, squares
-            )
-            return (layers, means, squares, count + 1), None
+            rows, rate = given
+            gradients = jax.grad(loss)(state[0], inputs[rows], targets[rows])
+            return jax_adam(state, gradients, rate), None
 
         return jax.lax.scan(step, state, (batches, rates))[0]
 
-    start = [
-        (layer.weights, layer.bias) for layer in dk.MLP(job.shape.sizes, random_state=0).layers
-    ]
+    start = dk.MLP(job.shape.sizes, random_state=0).layers
     compiled = jax.jit(epoch, donate_argnums=0)
     inputs, targets, batch = jnp.asarray(job.X), jnp.asarray(job.y), job.shape.batch
 
     def train():
-        rng = np.random.default_rng(0)
-        makers = jnp.array, jnp.zeros_like, jnp.zeros_like
-        state = *(jax.tree.map(make, start) for make in makers), jnp.float32(1)
+        rng, state = np.random.default_rng(0), jax_start(start)
         for rates in job.rates(len(inputs) // batch).astype(np.float32):
             order = rng.permutation(len(inputs)).astype(np.int32)[: len(rates) * batch]
             state = compiled(state, inputs, targets, order.reshape(-1, batch), rates)
@@ -158,3 +168,4 @@ def with_jax(job, bfloat16=False):
 
 
 PEERS = {"sklearn": with_sklearn, "torch": with_torch, "jax": with_jax}
+PeerNames = Sequence[Literal[*PEERS]]

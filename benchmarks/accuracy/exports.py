@@ -1,32 +1,29 @@
-"""How fast exported models answer, and how closely they match `predict` on real tables.
+"""How fast exported models answer, and how closely they match `predict` on real tables."""
 
-python benchmarks/exports.py speed
-python benchmarks/exports.py tables FOLDER [--rows 400] [--effort fast] [NAME ...]
-
-FOLDER holds Parquet files with a `fold` column, and an index.json that names their targets.
-"""
-
-import argparse
-import json
 import sys
 import tempfile
 import warnings
 from functools import partial
 from itertools import cycle, repeat
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
-from shapes import SHAPES, best_seconds
 
 import densekit as dk
+from benchmarks.options import TableFolder, TableNames
+from benchmarks.shapes import SHAPES
+from benchmarks.table_folder import read_index
+from benchmarks.timing import seconds_per_call
 from densekit.spec.schema import Kind
 from densekit.tables import infer_schema
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from exported import Compiled, onnx_session, relative_error, run_onnx
 
 NATIVE = ("-O3", "-march=native")
+ROUNDS = 40
 
 
 def peer_session(net):
@@ -40,15 +37,6 @@ def peer_session(net):
     peer.coefs_ = [layer.weights for layer in net.layers]
     peer.intercepts_ = [layer.bias for layer in net.layers]
     return onnx_session(to_onnx(peer, X).SerializeToString())
-
-
-def seconds_per_call(contenders, calls):
-    def repeat(function):
-        for _ in range(calls):
-            function()
-
-    repeated = {name: partial(repeat, function) for name, function in contenders.items()}
-    return {name: seconds / calls for name, seconds in best_seconds(repeated, 40).items()}
 
 
 def speed(folder):
@@ -68,8 +56,8 @@ def speed(folder):
         predict, out = model.library[f"{model.prefix}_predict"], np.ctypeslib.as_ctypes(y)
         # The C code skips zeros, so a repeated row would flatter it.
         one["c"] = partial(next, map(predict, cycle(map(np.ctypeslib.as_ctypes, X)), repeat(out)))
-        row = seconds_per_call(one, max(10, 10**7 // (shape.n_weights + 50_000)))
-        many = seconds_per_call(bulk, max(1, 10**5 // shape.n_weights))
+        row = seconds_per_call(one, max(10, 10**7 // (shape.n_weights + 50_000)), ROUNDS)
+        many = seconds_per_call(bulk, max(1, 10**5 // shape.n_weights), ROUNDS)
         predict(np.ctypeslib.as_ctypes(X[0]), out)
         assert relative_error(y, one["peer"]()[0].ravel()) < 1e-5
         print(
@@ -103,20 +91,18 @@ def as_inputs(frame, session):
     return inputs
 
 
-def tables(folder, options):
+def tables(folder, source_folder, names, n_rows, effort):
     print("table          networks  ONNX error  C error  ONNX MB  C MB")
-    for entry in json.loads((options.folder / "index.json").read_text()):
+    for entry in read_index(source_folder, names):
         name = entry["name"]
-        if options.names and name not in options.names:
-            continue
-        frame = pl.read_parquet(options.folder / f"{name}.parquet")
+        frame = pl.read_parquet(source_folder / f"{name}.parquet")
         dates = [c.name for c in infer_schema(frame).columns if c.kind is Kind.DATE]
         frame = frame.drop(dates).sample(fraction=1, shuffle=True, seed=0)
-        train = frame.filter(pl.col("fold") != 0).head(options.rows)
+        train = frame.filter(pl.col("fold") != 0).head(n_rows)
         test = roughened(frame.filter(fold=0).head(300).drop("fold", entry["target"]), False)
         numeric = entry["task"] == "regression"
         kind = dk.TabularRegressor if numeric else dk.TabularClassifier
-        model = kind(random_state=0, **({"effort": options.effort} if options.effort else {}))
+        model = kind(effort=effort, random_state=0)
         # ONNX cannot hash text, so every column of strings is a category.
         model.set_params(categorical=test.select(pl.col(pl.String)).columns)
         model.fit(roughened(train.drop("fold", entry["target"]), True), train[entry["target"]])
@@ -128,29 +114,25 @@ def tables(folder, options):
         from_onnx = run_onnx(graph, inputs)["prediction" if numeric else "probabilities"]
         from_c = Compiled(source, NATIVE).predict(inputs)[0].reshape(expected.shape)
         print(
-            f"{name:15}{len(model._to_record().members):8}"
+            f"{name:15}{len(model.record_.members):8}"
             f"{relative_error(from_onnx, expected):12.1e}{relative_error(from_c, expected):9.1e}"
             f"{graph.stat().st_size / 1e6:9.1f}{source.stat().st_size / 1e6:6.1f}",
             flush=True,
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    jobs = parser.add_subparsers(dest="job", required=True)
-    jobs.add_parser("speed")
-    matching = jobs.add_parser("tables")
-    matching.add_argument("folder", type=Path)
-    matching.add_argument("names", nargs="*")
-    matching.add_argument("--rows", type=int, default=400, help="how many rows to train on")
-    matching.add_argument("--effort")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if options.job == "speed":
-            speed(Path(folder))
+def main(
+    job: Annotated[Literal["speed", "tables"], "the job; the second needs a folder"],
+    folder: TableFolder | None = None,
+    names: TableNames = (),
+    *,
+    rows: Annotated[int, "how many rows to train on"] = 400,
+    effort: str = "default",
+):
+    with tempfile.TemporaryDirectory() as temporary:
+        if job == "speed":
+            speed(Path(temporary))
+        elif folder:
+            tables(Path(temporary), folder, names, rows, effort)
         else:
-            tables(Path(folder), options)
-
-
-if __name__ == "__main__":
-    main()
+            sys.exit('Give a folder of tables after "tables".')

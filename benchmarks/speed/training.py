@@ -1,12 +1,17 @@
 """Microseconds per training step through `MLP.fit`, beside scikit-learn, PyTorch and JAX."""
 
-import argparse
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from peak import peak_gflops, processor_name
-from peers import PEERS, Job, use_cores, with_densekit
-from shapes import SHAPES, best_seconds, geometric_mean, random_shapes
+from scipy.stats import gmean
+
+from benchmarks.options import RandomShapes
+from benchmarks.processes import use_cores
+from benchmarks.shapes import chosen_shapes
+from benchmarks.speed.peak import peak_gflops, processor_name
+from benchmarks.speed.peers import PEERS, Job, PeerNames, with_densekit
+from benchmarks.timing import best_seconds
 
 
 def measure(shape, jobs, threads, activation):
@@ -56,32 +61,32 @@ def draw(results, path):
     figure.savefig(path, dpi=100)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--random", type=int, default=0, help="use this many random shapes instead")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
-    parser.add_argument("--bfloat16", action="store_true", help="time bfloat16 too, on each side")
-    parser.add_argument("--chart", type=Path, help="also draw the figures in this PNG file")
-    parser.add_argument("--activation", default="relu", help="any other is timed without peers")
-    options = parser.parse_args()
-    use_cores(options.threads)
-    peers = options.peers if options.activation == "relu" else []
+def main(
+    *,
+    threads: int = 1,
+    random: RandomShapes = 0,
+    seed: int = 0,
+    peers: PeerNames = tuple(PEERS),
+    bfloat16: Annotated[bool, "time bfloat16 too, on each side"] = False,
+    chart: Annotated[Path | None, "also draw the figures in this PNG file"] = None,
+    activation: Annotated[str, "any other is timed without peers"] = "relu",
+):
+    use_cores(threads)
+    peers = peers if activation == "relu" else []
     jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in peers}
-    if options.bfloat16:
+    if bfloat16:
         jobs |= {
             f"{name} bf16": partial(jobs[name], bfloat16=True)
             for name in ("densekit", "torch", "jax")
             if name in jobs
         }
 
-    peak = peak_gflops() * options.threads
-    print(f"{processor_name()}, {options.threads} thread(s), peak {peak:.0f} GFLOP/s; µs per step")
+    peak = peak_gflops() * threads
+    print(f"{processor_name()}, {threads} thread(s), peak {peak:.0f} GFLOP/s; µs per step")
     print(f"{'shape':26}", *(f"{name:>13}" for name in jobs), " of peak  float32     best")
     results = {}
-    for shape in random_shapes(options.random, options.seed) if options.random else SHAPES:
-        seconds = results[shape.name] = measure(shape, jobs, options.threads, options.activation)
+    for shape in chosen_shapes(random, seed):
+        seconds = results[shape.name] = measure(shape, jobs, threads, activation)
         times = (f"{value * 1e6:13.2f}" for value in seconds.values())
         share = shape.step_flops / seconds["densekit"] / 1e9 / peak
         ratios = (f"{speed_up(row):7.2f}x" for row in (in_float32(seconds), seconds))
@@ -89,10 +94,6 @@ def main():
     float32 = {name: in_float32(seconds) for name, seconds in results.items()}
     for title, rows in {"In float32": float32, "Each side at its best": results}.items():
         ratios = [speed_up(seconds) for seconds in rows.values()]
-        print(f"{title}: geometric mean {geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
-    if options.chart:
-        draw(float32, options.chart)
-
-
-if __name__ == "__main__":
-    main()
+        print(f"{title}: geometric mean {gmean(ratios):.2f}x, least {min(ratios):.2f}x")
+    if chart:
+        draw(float32, chart)

@@ -1,44 +1,42 @@
 """Prediction speed and file size on real tables, beside CatBoost at its defaults, on one thread.
 
-    python benchmarks/serving.py FOLDER --models DIR [--tables NAME ...] [--fit-only]
-
-FOLDER is that of accuracy.py. Both models train on folds 1-4, and are kept in DIR so that a second
-run fits nothing. The long frame repeats fold 0's rows in random order. Each library gets a record
-in the form that it takes most quickly: a dictionary for densekit and a list for CatBoost.
+Both models train on folds 1-4, and are kept in the folder --models so that a second run fits
+nothing. The long frame repeats fold 0's rows in random order. Each library gets a record in the
+form that it takes most quickly: a dictionary for densekit and a list for CatBoost.
 """
 
-import argparse
-import json
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from accuracy import np, pd, prepare  # It limits the threads before NumPy loads.
-from shapes import best_seconds, geometric_mean
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
 
 import densekit as dk
+from benchmarks.accuracy.accuracy import prepare
+from benchmarks.options import TableFolder, TableNames
+from benchmarks.table_folder import read, read_index
+from benchmarks.timing import best_seconds
 
 N_ROWS, N_SINGLE_ROWS = 100_000, 100
 CASES = "100,000 rows", "one-row frame", "one record"
 
 
-def fitted(name, table, frame, models):
+def fitted(name, folder, table, models):
     """Return the model as it loads from its file, that file's size, and fold 0 as it needs it."""
-    X = frame.drop(columns=["fold", table["target"]])
-    training, regression = frame["fold"] > 0, table["task"] == "regression"
+    (X, y, training), regression = read(folder, table), table["task"] == "regression"
     model, X = prepare(name, X, training, regression, 0, {})
     is_own = name == "default"
     path = models / f"{table['name']}.{'safetensors' if is_own else 'cbm'}"
     if not path.exists():
-        model.fit(X[training], frame[table["target"]][training].to_numpy())
+        model.fit(X[training], y[training])
         dk.save(model, path) if is_own else model.save_model(str(path))
     model = dk.load(path).set_params(n_jobs=1) if is_own else model.load_model(str(path))
     predict = model.predict if regression else model.predict_proba
-    return (
-        predict if is_own else partial(predict, thread_count=1),
-        path.stat().st_size,
-        X[~training],
-    )
+    predict = predict if is_own else partial(predict, thread_count=1)
+    return predict, path.stat().st_size, X[~training]
 
 
 def jobs(predict, X, as_record):
@@ -73,31 +71,24 @@ def measure(table, own, peer, rounds):
     return ratios
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--models", type=Path, required=True, help="a folder for the fitted models")
-    parser.add_argument("--tables", nargs="+", help="names; all by default")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--fit-only", action="store_true")
-    options = parser.parse_args()
-    tables = json.loads((options.folder / "index.json").read_text())
-    tables = [table for table in tables if table["name"] in (options.tables or [table["name"]])]
-    options.models.mkdir(parents=True, exist_ok=True)
+def main(
+    folder: TableFolder,
+    *,
+    models: Annotated[Path, "a folder for the fitted models"],
+    tables: TableNames = (),
+    rounds: int = 3,
+    fit_only: bool = False,
+):
+    models.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", dk.DensekitWarning)
     print(f"{'table':16} columns {CASES[0]:>18} {CASES[1]:>18} {CASES[2]:>18} {'file':>17}")
     results = []
-    for table in tables:
-        frame = pd.read_parquet(options.folder / f"{table['name']}.parquet")
-        own, peer = (fitted(name, table, frame, options.models) for name in ("default", "catboost"))
-        if not options.fit_only:
-            results.append(measure(table, own, peer, options.rounds))
+    for table in read_index(folder, tables):
+        own, peer = (fitted(name, folder, table, models) for name in ("default", "catboost"))
+        if not fit_only:
+            results.append(measure(table, own, peer, rounds))
     for case, ratios in pd.DataFrame(results).items():
         print(
-            f"{case}: geometric mean {geometric_mean(ratios):.2f}, median {ratios.median():.2f}, "
+            f"{case}: geometric mean {gmean(ratios):.2f}, median {ratios.median():.2f}, "
             f"from {ratios.min():.2f} to {ratios.max():.2f}"
         )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""Benchmarks of speed, accuracy and approximation. `python -m benchmarks` lists them."""
