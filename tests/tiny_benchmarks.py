@@ -41,7 +41,7 @@ RUNS = [
     Run("accuracy tables --models catboost --tables amounts", r"amounts +catboost +\d", "catboost"),
     Run(
         "approximation curves float32 franke --seconds 0.5",
-        r"(?s)x² .* relu +True .* ratios: \d",
+        r"(?s)x² .*\nrelu .* ratios: \d",
         smaller={"PEER_ITERATIONS": 3, "CURVES": [("x²", np.square, (0, 1), 1e-2, "relu")]},
     ),
     Run(
@@ -81,13 +81,14 @@ RUNS = [
         {"N_ROWS": 200},
     ),
     Run(
-        "streaming parts memory scikit-learn loss --rows 2000 --effort fast --threads 1",
-        r"(?s)of its rate.*float32.*streamed is [+-]\d",
+        "streaming parts memory scikit-learn loss --rows 2000 --limit 1MB --effort fast",
+        r"(?s)held out at random.*of its rate.*float32.*streamed is [+-]\d",
         smaller={"apart": call},
     ),
     Run("surrogate ishigami --runs 15", r"Over processes: RMSE \d"),
     sweep("training networks drop_ins", "MLPClassifier.predict"),
-    sweep("fitting serving files", "polars.read_excel", "onnx fastexcel"),
+    sweep("fitting serving", "a list of records"),
+    sweep("files", "polars.read_excel", "onnx fastexcel"),
     sweep("approximation plots", "plots.loss_curves"),
     sweep("commands", "densekit explain", "onnx"),
     Run("text texts --effort fast", r"LogisticRegressionCV on .* log loss \d"),
