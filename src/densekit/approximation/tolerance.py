@@ -17,7 +17,7 @@ _MARGIN, _MARGIN_POWER, _MOST_DIMENSIONS = 14.0, 0.6, 10
 def margin(n_checked: int, dimensions: int) -> float:
     """Return by how much the true largest error may well exceed that on so many fresh points.
 
-    benchmarks/convergence.py tests the claims that this allows against the true errors.
+    `python -m benchmarks convergence` tests the claims that this allows against the true errors.
     """
     if not n_checked:
         return math.inf

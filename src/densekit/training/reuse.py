@@ -55,6 +55,11 @@ class LiveOptimizer:
         self._trainer: Trainer | None = None
         self._spare = TrainerCache(n_spare)
 
+    @property
+    def learning_rate(self) -> float:
+        """scikit-learn's optimisers have this attribute, and its own tests read it."""
+        return self.settings.learning_rate
+
     def trainer(self, network: Network, recipe: Recipe, n_rows: int, **options: Any) -> Trainer:
         """Return a trainer with this state, for `n_rows` at a time. Its weights may be stale."""
         last = self._trainer
