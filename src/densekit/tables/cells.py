@@ -32,7 +32,7 @@ _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT",
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 # Before pandas 2.2 some frequencies had other names.
 _NUMPY_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
-_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+_INTERVALS = {"left": "[{}, {})", "right": "({}, {}]", "both": "[{}, {}]", "neither": "({}, {})"}
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -64,7 +64,16 @@ def unpack(X: Any) -> Unpacked:
         return _from_mapping({name: X[name] for name in X.dtype.names})
     if not isinstance(X, np.ndarray | list | tuple) and (frame := _from_library(X)) is not None:
         return unpack(frame)
-    matrix = as_matrix(X)
+    if is_sparse(X):
+        raise InputError("Sparse matrices are not supported for tables. Pass X.toarray().")
+    matrix = as_array(X)
+    if matrix.ndim != 2:
+        raise InputError(
+            f"Expected a table or a 2D array, got {type(X).__name__} of shape {matrix.shape}. "
+            "Give every row the same length. Reshape your data with X.reshape(-1, 1) if it is "
+            "one column or X.reshape(1, -1) if it is one row. Read a file with read_table."
+        )
+    check_width(matrix.shape[1])
     return Unpacked(None, list(matrix.T), len(matrix))
 
 
@@ -120,20 +129,6 @@ def column_names(labels: Sequence[Any] | None, width: int) -> tuple[list[str], b
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise InputError(f"More than one column is called {listed(repeated)}. Rename or drop one.")
     return names, True
-
-
-def as_matrix(X: Any) -> Array:
-    if is_sparse(X):
-        raise InputError("Sparse matrices are not supported for tables. Pass X.toarray().")
-    matrix = as_array(X)
-    if matrix.ndim != 2:
-        raise InputError(
-            f"Expected a table or a 2D array, got {type(X).__name__} of shape {matrix.shape}. "
-            "Give every row the same length. Reshape your data with X.reshape(-1, 1) if it is "
-            "one column or X.reshape(1, -1) if it is one row. Read a file with read_table."
-        )
-    check_width(matrix.shape[1])
-    return matrix
 
 
 def as_array(values: Any) -> Array:
@@ -277,7 +272,10 @@ def without_extension(cells: pl.Series) -> pl.Series:
         ordinals = [_NOT_A_TIME if number is None else number for number in storage.to_list()]
         return pl.Series(cells.name, _period_starts(np.array(ordinals, np.int64), metadata))
     if dtype.ext_name() == "pandas.interval":
-        return pl.Series(cells.name, _interval_texts(storage.to_list(), metadata), pl.String)
+        form = _INTERVALS[json.loads(metadata)["closed"]]
+        ends = (pair or {"left": None} for pair in storage.to_list())
+        texts = [None if pair["left"] is None else form.format(*pair.values()) for pair in ends]
+        return pl.Series(cells.name, texts, pl.String)
     return storage
 
 
@@ -293,14 +291,3 @@ def _period_starts(ordinals: Array, metadata: str) -> Array:
         starts = ordinals.astype(f"M8[{_NUMPY_UNITS.get(unit, unit)}]")
     missing = np.datetime64("NaT", "us")
     return np.where(ordinals == _NOT_A_TIME, missing, starts).astype("M8[us]")
-
-
-def _interval_texts(ends: list[Any], metadata: str) -> list[str | None]:
-    """Intervals as pandas prints them."""
-    brackets = _BRACKETS[json.loads(metadata)["closed"]]
-    return [
-        None
-        if pair is None or pair["left"] is None
-        else f"{brackets[0]}{pair['left']}, {pair['right']}{brackets[1]}"
-        for pair in ends
-    ]

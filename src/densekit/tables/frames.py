@@ -2,8 +2,6 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,11 +35,6 @@ CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, NotImplementedError, 
 _CONTAINERS = (list, dict, set, np.ndarray)
 
 
-@dataclass(frozen=True, eq=False)
-class Numbered(Table):
-    """A frame whose columns have pandas' default labels 0, 1, 2..., which count as no names."""
-
-
 def as_frame(X: Any) -> Table:
     """Columns without names are called x0, x1, and so on."""
     if isinstance(X, Table):
@@ -53,33 +46,20 @@ def as_frame(X: Any) -> Table:
     if is_ready and not any(isinstance(dtype, pl.BaseExtension) for dtype in X.dtypes):
         return Table(X)
     frame = pl.DataFrame([_column(*pair) for pair in zip(columns, names, strict=True)])
-    return as_table(frame, labels, named)
-
-
-def as_table(frame: pl.DataFrame, labels: Sequence[Any] | None, named: bool) -> Table:
-    return Numbered(frame, False) if labels and not named else Table(frame, named)
+    return Table(frame, named, numbered=bool(labels) and not named)
 
 
 def _column(cells: Cells, name: str) -> pl.Series:
     """A declared category is a category, even if its values look like numbers."""
-    if is_from("pandas", cells, "Categorical") and _are_times(cells.categories):
-        cells = cells.rename_categories(str)  # As they print, which is what an export is given.
+    if is_category := is_from("pandas", cells, "Categorical"):
+        if cells.categories.dtype.kind == "m" or is_from("pandas", cells.categories, "PeriodIndex"):
+            cells = cells.rename_categories(str)  # As they print, which is what an export is given.
+    elif is_arrow_array(array := cells.__arrow_array__() if is_arrow_backed(cells) else cells):
+        is_category = is_from("pyarrow", array.type, "DictionaryType")
     series = as_series(cells, name)
-    if _is_declared_category(cells) and not (series.dtype.is_nested() or series.dtype == pl.Object):
+    if is_category and not (series.dtype.is_nested() or series.dtype == pl.Object):
         return as_text(series).cast(pl.Categorical)
     return series
-
-
-def _are_times(index: Any) -> bool:
-    return index.dtype.kind == "m" or is_from("pandas", index, "PeriodIndex")
-
-
-def _is_declared_category(cells: Cells) -> bool:
-    if is_arrow_backed(cells):
-        cells = cells.__arrow_array__()
-    if is_arrow_array(cells):
-        return is_from("pyarrow", cells.type, "DictionaryType")
-    return is_from("pandas", cells, "Categorical")
 
 
 def as_series(values: Any, name: str = "") -> pl.Series:
@@ -118,9 +98,8 @@ def _from_numpy(array: Array) -> pl.Series:
     if kind in "mM":
         return pl.Series(array.astype(f"{kind}8[us]"))
     if kind == "f":
-        return pl.Series(
-            array.astype(np.float32 if array.itemsize <= 4 else np.float64, copy=False)
-        )
+        wide = np.float32 if array.itemsize <= 4 else np.float64
+        return pl.Series(array.astype(wide, copy=False))
     if kind in "biu":
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
     return _from_objects(array.tolist())
@@ -156,9 +135,9 @@ def _from_arrow(array: Any) -> pl.Series:
         return pl.Series(dtype=pl.List(pl.Null)).clear(len(array))
     if pa.types.is_interval(kind):
         raise TypeError("a month has no fixed length")
-    if pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return pl.Series(array)
-    if pa.types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision:
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    is_decimal = pa.types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision
+    if pa.types.is_primitive(kind) or is_text or is_decimal:
         return pl.Series(array)
     return _from_objects(array.to_pylist())  # polars panics at some of the other types.
 

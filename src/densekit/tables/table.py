@@ -17,6 +17,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CELLS_PER_VALUE, MAX_COLUMNS, MAX_SPARSE_CELLS
 
 UNNAMED = "column_"  # With its number, the name of a file's column that has no heading.
+PER_SOURCE = 2**40
 Selection = Iterable[str | int] | str | int | None
 
 # In Windows-1252, the bytes that continue a letter in UTF-8.
@@ -43,6 +44,9 @@ class Table:
     notes: tuple[Notice, ...] = ()  # What was left out of the file.
     # False if the cells come from CSV or a workbook, whose text is still to be interpreted.
     typed: bool = True
+    # Of a table joined from several. Each of `rows` then has its source's position times 2⁴⁰ added.
+    sources: tuple[str, ...] = ()
+    numbered: bool = False  # It had pandas' default labels 0, 1, 2..., which count as no names.
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -80,45 +84,40 @@ class Table:
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def row_number(self, row: int) -> int:
-        return row if self.rows is None else int(self.rows[row])
+        return row if self.rows is None else int(self.rows[row]) % PER_SOURCE
 
     def error(self, problem: str, column: str = "", row: int | None = None) -> InputError:
-        parts = [
-            self.source,
-            "" if row is None else f"row {self.row_number(row)}",
-            f"column {quoted(column)}" if column else "",
-        ]
-        place = ", ".join(filter(None, parts))
+        source, number = self.source, "" if row is None else f"row {self.row_number(row)}"
+        if self.sources and row is not None:
+            source = self.sources[self.row_numbers[row] // PER_SOURCE]
+        place = ", ".join(filter(None, [source, number, column and f"column {quoted(column)}"]))
         if damaged := damaged_word(problem):
             problem += f" The text {quoted(damaged)} {LOOKS_DAMAGED}"
-        if not self.source:
-            place = place[:1].upper() + place[1:]
-        return InputError(f"{place}: {problem}" if place else problem[0].upper() + problem[1:])
+        text = f"{place}: {problem}" if place else problem
+        return InputError(text if source else text[0].upper() + text[1:])
 
     def find(self, name: str) -> str | None:
         """The column of this name, whatever its case and spacing."""
-        if name in self._exact_names:
-            return name
         matches = self._names_by_key.get(name_key(name), [])
+        if name in matches:
+            return name
         if len(matches) > 1:
             raise self.error(f"{listed(matches)} could each be {quoted(name)}. Rename one of them.")
         return matches[0] if matches else None
 
     def require(self, name: str | int, purpose: str) -> str:
         """The column of this name or position, or an error that says what it was wanted for."""
-        if not isinstance(name, str):
-            if not -len(self.names) <= name < len(self.names):
-                raise self.error(f"there is no column {name} {purpose}, of {len(self.names)}.")
+        if not isinstance(name, str) and -len(self.names) <= name < len(self.names):
             return self.names[name]
+        if not isinstance(name, str) and str(name) not in self.names:
+            raise self.error(f"there is no column {name} {purpose}, of {len(self.names)}.")
+        name = str(name)  # A number that is too large for a position is a label, such as 2019.
         if (found := self.find(name)) is None:
             raise self.error(f"there is no column {quoted(name)} {purpose}. {self.hint(name)}")
         return found
 
     def select(self, selection: Selection, purpose: str) -> list[str]:
-        if selection is None:
-            return []
-        wanted = [selection] if isinstance(selection, str | int) else selection
-        return [self.require(name, purpose) for name in wanted]
+        return [self.require(name, purpose) for name in as_names(selection)]
 
     def hint(self, name: str) -> str:
         close = difflib.get_close_matches(name, self.names, n=1, cutoff=0.75)
@@ -126,15 +125,17 @@ class Table:
         return f"{guess}The columns are {listed(self.names, 12)}."
 
     @cached_property
-    def _exact_names(self) -> set[str]:
-        return set(self.names)
-
-    @cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
         for name in self.names:
             names.setdefault(name_key(name), []).append(name)
         return names
+
+
+def as_names(selection: Selection) -> tuple[str | int, ...]:
+    if selection is None:
+        return ()
+    return (selection,) if isinstance(selection, str | int) else tuple(selection)
 
 
 def damaged_word(text: str) -> str:

@@ -7,8 +7,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import cache
 from itertools import chain
@@ -26,11 +25,11 @@ from densekit.spec.limits import MAX_LINE_BYTES
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
 from densekit.tables.io.formats import delimited
-from densekit.tables.io.formats.delimited import AsText, DelimitedReader
+from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.excel import read_sheet
 from densekit.tables.io.formats.lines import Decoder, in_utf8, line_chunks, with_lines_checked
 from densekit.tables.io.formats.parquet import parquet_frames
-from densekit.tables.io.formats.records import JsonShape, read_json
+from densekit.tables.io.formats.records import json_frames
 from densekit.tables.io.joining import appended
 from densekit.tables.io.layout.non_data_rows import data_rows, without_skipped
 from densekit.tables.io.layout.top import Layout
@@ -56,6 +55,11 @@ class Format(Enum):
     DELIMITED = b""
 
 
+_OPTION_FORMATS = {
+    "sheet": [Format.WORKBOOK],
+    "separator": [Format.DELIMITED],
+    "header_row": [Format.DELIMITED, Format.WORKBOOK],
+}
 _NOT_READ = {
     "Weka's ARFF": rb"(?i)(?:\s|\xef\xbb\xbf|%.*)*+@relation\s",
     "SPSS": rb"\$FL[23]@",
@@ -94,15 +98,25 @@ def read_chunks(
     """
     require_polars()
     name = os.fspath(path)
-    origin = Table(
-        pl.DataFrame(),
-        source=title_of(name),
-        decimal=options.decimal,
-        date_order=options.date_order,
-    )
-    with _blaming(origin):
+    origin = Table(pl.DataFrame(), source=title_of(name))
+    origin = replace(origin, decimal=options.decimal, date_order=options.date_order)
+    try:
         for table in _read(_content(name), origin, options, as_text, size):
             yield _with_nulls(without_skipped(table, options), options.na_values)
+    except InputError as error:
+        if str(error).startswith(origin.source):
+            raise
+        raise InputError(f"{origin.source}: {error}") from error
+    except PermissionError as error:
+        remedy = "Close it in Excel or any other program, and check that you may read it."
+        raise origin.error(f"the file cannot be opened. {remedy}") from error
+    except FileNotFoundError as error:
+        raise origin.error("there is no such file. Check the name and the folder.") from error
+    except DuplicateError as error:
+        raise origin.error(f"two columns have one name ({error}). Rename one.") from error
+    except _DAMAGE + _BAD_PACKING as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
 
 
 def title_of(name: str) -> str:
@@ -114,6 +128,12 @@ def _read(
 ) -> Iterator[Table]:
     with unpacking(content) as (file, member):
         form = _format(file.read(2**16))
+    for option, forms in _OPTION_FORMATS.items():
+        if getattr(options, option) is not None and form not in forms and not options.is_shared:
+            flag = option.replace("_", "-")
+            raise origin.error(
+                f"its format has no use for --{flag} ({option}= in Python). Leave it out."
+            )
     origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
     is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
     text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
@@ -126,13 +146,36 @@ def _read(
             content = whole.getvalue()
         elif is_lines and size_of(content) > MAX_LINE_BYTES:
             deque(blocks, maxlen=0)  # Only to check the lines.
+
+    def chunks() -> tuple[Iterable[Content], Decoder]:
+        if text_size is None:
+            return [content], Decoder(origin, options.encoding)
+        blocks = in_utf8(content, min(text_size // 4, BLOCK_BYTES), options.encoding, origin)
+        return line_chunks(blocks, text_size, options.n_top, form is Format.DELIMITED), Decoder(
+            origin
+        )
+
+    def rows() -> tuple[Iterable[Table], Layout]:
+        if form is Format.WORKBOOK:
+            return read_sheet(content, origin, options)
+        parts, decoder = chunks()
+        reader = delimited.DelimitedReader(decoder, options, as_text)
+        tables = reader.tables(parts)
+        # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
+        rest = chain(iter([next(tables)]), tables)
+        return rest if text_size else list(rest), reader.dialect.layout
+
+    if form in (Format.DELIMITED, Format.WORKBOOK):
+        return data_rows(rows if text_size else cache(rows), options)
     if form is Format.PARQUET:
         return _numbered(parquet_frames(content, origin, size), origin)
-    if form is Format.WORKBOOK:
-        table, layout = read_sheet(content, origin, options)
-        return data_rows(lambda: ([table], layout), options)
-    text = _TextFile(content, origin, options, text_size)
-    return text.delimited(as_text) if form is Format.DELIMITED else text.records()
+    parts, decoder = chunks()
+    frames = json_frames(map(decoder.decode, parts), origin)
+    if text_size:  # A key may first appear on any line.
+        names = dict.fromkeys(name for frame in frames for name in frame.columns)
+        again = json_frames(map(decoder.decode, chunks()[0]), origin, is_checked=True)
+        frames = (_with_all(names, frame) for frame in again)
+    return map(decoder.noted, _numbered(frames, origin))
 
 
 def _format(start: bytes) -> Format:
@@ -156,27 +199,6 @@ def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:
     return replace(table, frame=pl.DataFrame(columns))
 
 
-@contextmanager
-def _blaming(origin: Table) -> Iterator[None]:
-    """Name the file in whatever goes wrong."""
-    try:
-        yield
-    except InputError as error:
-        if str(error).startswith(origin.source):
-            raise
-        raise InputError(f"{origin.source}: {error}") from error
-    except PermissionError as error:
-        remedy = "Close it in Excel or any other program, and check that you may read it."
-        raise origin.error(f"the file cannot be opened. {remedy}") from error
-    except FileNotFoundError as error:
-        raise origin.error("there is no such file. Check the name and the folder.") from error
-    except DuplicateError as error:
-        raise origin.error(f"two columns have one name ({error}). Rename one.") from error
-    except _DAMAGE + _BAD_PACKING as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
-
-
 def _content(name: str) -> Content:
     if name == STANDARD_INPUT:
         return sys.stdin.buffer.read()
@@ -193,51 +215,6 @@ def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
         rows = np.arange(above + 1, above + frame.height + 1)
         yield replace(origin, frame=as_frame(frame).frame, rows=rows)
         above += frame.height
-
-
-@dataclass(frozen=True)
-class _TextFile:
-    content: Content
-    origin: Table
-    options: ReadOptions
-    size: int | None  # Of a chunk of text, if the file is not read whole.
-
-    def delimited(self, as_text: AsText) -> Iterator[Table]:
-        def read() -> tuple[Iterable[Table], Layout]:
-            chunks, decoder = self._chunks(has_quotes=True)
-            reader = DelimitedReader(decoder, self.options, as_text)
-            tables = reader.tables(chunks)
-            # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
-            rest = chain(iter([next(tables)]), tables)
-            return list(rest) if self.size is None else rest, reader.dialect.layout
-
-        return data_rows(cache(read) if self.size is None else read, self.options)
-
-    def records(self) -> Iterator[Table]:
-        chunks, decoder = self._chunks()
-        frames = self._json_frames(chunks, decoder, JsonShape(self.origin))
-        if self.size is not None:
-            # A key may first appear on any line.
-            names = dict.fromkeys(name for frame in frames for name in frame.columns)
-            frames = (_with_all(names, f) for f in self._json_frames(*self._chunks(), None))
-        return map(decoder.noted, _numbered(frames, self.origin))
-
-    def _json_frames(
-        self, chunks: Iterable[Content], decoder: Decoder, shape: JsonShape | None
-    ) -> Iterator[pl.DataFrame]:
-        n_lines = 0
-        for text in map(decoder.decode, chunks):
-            if shape is not None:
-                shape.check(text)
-            yield read_json(text, self.origin, n_lines)
-            n_lines += text.count("\n")
-
-    def _chunks(self, has_quotes: bool = False) -> tuple[Iterable[Content], Decoder]:
-        encoding = self.options.encoding
-        if self.size is None:
-            return [self.content], Decoder(self.origin, encoding)
-        blocks = in_utf8(self.content, min(self.size // 4, BLOCK_BYTES), encoding, self.origin)
-        return line_chunks(blocks, self.size, self.options.n_top, has_quotes), Decoder(self.origin)
 
 
 def _with_all(names: Iterable[str], frame: pl.DataFrame) -> pl.DataFrame:

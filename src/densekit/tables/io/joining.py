@@ -1,36 +1,18 @@
 """Tables from several places as one, whose errors still name each row's own file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from densekit.errors import InputError
 from densekit.messages import Notice, listed
 from densekit.spec.arrays import Array
 from densekit.tables.parse.text import as_text
-from densekit.tables.table import Table
+from densekit.tables.table import PER_SOURCE, Table
 
-_PER_SOURCE = 2**40
 _MOST_NOTES = 10
 _MORE = Notice("There are more such notes.")
-
-
-@dataclass(frozen=True, eq=False)
-class Joined(Table):
-    """Each of `rows` is its source's position times 2⁴⁰, plus its number there."""
-
-    sources: tuple[str, ...] = ()
-
-    def row_number(self, row: int) -> int:
-        return super().row_number(row) % _PER_SOURCE
-
-    def error(self, problem: str, column: str = "", row: int | None = None) -> InputError:
-        if row is None:
-            return super().error(problem, column)
-        source = self.sources[super().row_number(row) // _PER_SOURCE]
-        return Table.error(replace(self, source=source), problem, column, row)
 
 
 def with_columns_of(first: Table, table: Table) -> Table:
@@ -42,9 +24,7 @@ def with_columns_of(first: Table, table: Table) -> Table:
         raise table.error(f"it lacks {listed(lacking)}, unlike {first.source}. Mend or move it.")
     if extra := [name for name in table.names if name not in found]:
         raise table.error(f"it has {listed(extra)}, unlike {first.source}. Mend or move one.")
-    cells = [
-        table.frame[str(own)].alias(name) for name, own in zip(first.names, found, strict=True)
-    ]
+    cells = {name: table.frame[str(own)] for name, own in zip(first.names, found, strict=True)}
     return replace(table, frame=pl.DataFrame(cells))
 
 
@@ -53,23 +33,13 @@ def joined(tables: Sequence[Table], name: str) -> Table:
     places: dict[str, int] = {}
     rows: list[Array] = []
     for table in tables:
-        sources = table.sources if isinstance(table, Joined) else (table.source,)
+        sources = table.sources or (table.source,)
         own = np.array([places.setdefault(source, len(places)) for source in sources])
         numbers = table.row_numbers.astype(np.int64)
-        rows.append(own[numbers // _PER_SOURCE] * _PER_SOURCE + numbers % _PER_SOURCE)
-    first = tables[0]
-    return Joined(
-        stacked([table.frame for table in tables]),
-        first.named,
-        name,
-        np.concatenate(rows),
-        first.separator,
-        first.decimal,
-        first.date_order,
-        few_notes([note for table in tables for note in table.notes]),
-        all(table.typed for table in tables),
-        tuple(places),
-    )
+        rows.append(own[numbers // PER_SOURCE] * PER_SOURCE + numbers % PER_SOURCE)
+    whole = replace(tables[0], source=name, sources=tuple(places), rows=np.concatenate(rows))
+    notes = few_notes([note for table in tables for note in table.notes])
+    return replace(whole, frame=_stacked(tables), notes=notes, typed=all(t.typed for t in tables))
 
 
 def appended(tables: Sequence[Table]) -> Table:
@@ -79,11 +49,11 @@ def appended(tables: Sequence[Table]) -> Table:
     if not others:
         return replace(first, notes=notes)
     rows = np.concatenate([table.row_numbers for table in (first, *others)])
-    frame = stacked([table.frame for table in (first, *others)])
-    return replace(first, frame=frame, rows=rows, notes=notes)
+    return replace(first, frame=_stacked([first, *others]), rows=rows, notes=notes)
 
 
-def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def _stacked(tables: Sequence[Table]) -> pl.DataFrame:
+    frames = [table.frame for table in tables]
     if all(frame.schema == frames[0].schema for frame in frames):
         return pl.concat(frames, rechunk=True)
     columns = zip(*(frame.get_columns() for frame in frames), strict=True)

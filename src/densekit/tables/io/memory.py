@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from densekit.errors import InputError
@@ -14,7 +15,7 @@ _DEFAULT_SHARE = 0.5
 _LIBRARIES = 480_000_000  # For Python and the libraries, with what their allocators hold back.
 _LEAST_SPARE = 100_000_000  # With less, starting on each chunk would take most of the time.
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_GROUPS = Path("/sys/fs/cgroup")
+_LIMIT_FILES = ("", "memory.max"), ("memory", "memory.limit_in_bytes")  # Of cgroup 2 and 1.
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,10 @@ def usable_memory() -> int:
     import psutil
 
     limits = [int(psutil.virtual_memory().total)]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip(os.sep))
-            for folder in (group, *group.parents):
-                limits += _read_limit(_GROUPS / folder / "memory.max")
-                limits += _read_limit(_GROUPS / "memory" / folder / "memory.limit_in_bytes")
+    own = Path("/proc/self/cgroup")
+    for line in own.read_text().splitlines() if os.access(own, os.R_OK) else ():
+        group = Path(line.split(":", 2)[2].lstrip(os.sep))
+        for folder, (root, name) in product((group, *group.parents), _LIMIT_FILES):
+            with suppress(OSError, ValueError):  # No limit is written "max".
+                limits.append(int(Path("/sys/fs/cgroup", root, folder, name).read_text()))
     return min(limits)
-
-
-def _read_limit(path: Path) -> list[int]:
-    with suppress(OSError, ValueError):  # No limit is written "max".
-        return [int(path.read_text())]
-    return []

@@ -23,12 +23,7 @@ from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.parquet import is_plain_scan, rows_per_chunk, slices
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.memory import Budget
-from densekit.tables.io.unpacking import (
-    PARQUET_SUFFIXES,
-    TABLE_SUFFIXES,
-    has_table_suffix,
-    is_hidden,
-)
+from densekit.tables.io.unpacking import PARQUET_SUFFIXES, TABLE_SUFFIXES, is_hidden, is_table
 from densekit.tables.table import Table, name_key
 
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
@@ -101,18 +96,18 @@ class Files(Source):
             return name_key(name) in keys
 
         if self.name == STANDARD_INPUT:
-            yield load_table(self.name, self.options, as_text)
-        elif self.paths == [Path(self.name).expanduser()]:
-            yield from read_chunks(self.paths[0], self.options, as_text, size)
-        else:
-            yield from _without_strays(self._read_several(as_text, size))
+            return iter([load_table(self.name, self.options, as_text)])
+        if self.paths == [Path(self.name).expanduser()]:
+            return read_chunks(self.paths[0], self.options, as_text, size)
+        return _without_strays(self._read_several(as_text, size))
 
     def _read_several(self, as_text: AsText, size: int) -> Iterator[Table]:
+        options = replace(self.options, is_shared=len(self.paths) > 1)
         for path in self.paths:
             # An export can have empty parts of text, but a Parquet file always holds something.
             if path.is_file() and not path.stat().st_size and path.suffix not in PARQUET_SUFFIXES:
                 continue
-            for chunk in read_chunks(path, self.options, as_text, size):
+            for chunk in read_chunks(path, options, as_text, size):
                 notes = tuple(replace(note, text=f"{path}: {note.text}") for note in chunk.notes)
                 yield replace(_with_folder_columns(chunk, path, self.name), notes=notes)
 
@@ -173,7 +168,7 @@ def _find_files(name: str) -> list[Path]:
 
 
 def _tables_in(folder: Path) -> set[Path]:
-    files = (file for file in folder.rglob("*") if has_table_suffix(file.name))
+    files = (file for file in folder.rglob("*") if is_table(file.name))
     return {file for file in files if not is_hidden(file.relative_to(folder)) and not file.is_dir()}
 
 

@@ -70,7 +70,7 @@ def read_table(
 
 def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
     if asked is Kind.NUMBER:
-        return read_values(table, cells, asked).series.fill_nan(None).alias(cells.name)
+        return read_values(table, cells).series.fill_nan(None).alias(cells.name)
     if cells.dtype != pl.String and asked is None:
         return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
     if asked is None and len(cells) > _MANY_ROWS and (clean := _if_clean(cells)) is not None:

@@ -74,13 +74,14 @@ def is_hidden(path: PurePath) -> bool:
     return any(part.startswith(("_", ".", "~$")) for part in path.parts)
 
 
-def has_table_suffix(name: str) -> bool:
+def is_table(name: str) -> bool:
+    """Whether a file's name has the suffix of a table."""
     return name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)
 
 
 def _only_table(members: list[str]) -> str:
     names = [name for name in members if not is_hidden(PurePath(name))] or members
-    names = list(filter(has_table_suffix, names)) or names  # Not the notes beside a table.
+    names = list(filter(is_table, names)) or names  # Not the notes beside a table.
     if len(names) != 1:
         held = listed(names, 12) or "no file"
         raise InputError(f"the archive holds {held}. Unpack it, and name a table or the folder.")

@@ -23,6 +23,7 @@ from densekit.tables.io.formats.excel import clock_text
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson", ".xlsx", "")
 # polars holds a few row groups at a time, and 3.5 kB for each column of each until the end.
 _ROW_GROUP_BYTES, _MOST_GROUP_ROWS = 40_000_000, 2**17
+_NOT_JSON = r"^Duration|\b(Binary|Object)\b"  # JSON has no durations, and no bytes at any depth.
 _FORMULA = r"^\s*[-+=@]"
 # A spreadsheet computes nothing from a signed number or a lone sign.
 _NUMBER = r"^\s*[-+]+\s*$|^[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
@@ -65,7 +66,8 @@ def write_table(
         for number, frame in enumerate(frames):
             text = io.BytesIO()  # Written by Python, a closed pipe ends a command quietly.
             if suffix in (".jsonl", ".ndjson"):
-                pl.DataFrame([_for_json(cells) for cells in frame]).write_ndjson(text)
+                own = [_as_cells(c) if re.search(_NOT_JSON, str(c.dtype)) else c for c in frame]
+                pl.DataFrame(own).write_ndjson(text)
             else:
                 safe = pl.DataFrame([_as_inert(_as_cells(c), c.name in kept) for c in frame])
                 safe.columns = _as_inert(pl.Series(frame.columns), False).to_list()
@@ -99,22 +101,18 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes], path: Path) 
             for frame in chain([first], second, frames):
                 if relay.failures:
                     return
-                if frame.dtypes == list(schema.values()):
-                    yield frame
-                else:
-                    yield pl.DataFrame([_as_type(c, schema[c.name], path) for c in frame])
+                yield pl.DataFrame([_as_type(cells, schema[cells.name], path) for cells in frame])
         except BaseException as error:
             relay.failures.append(error)
 
     query = register_io_source(chunks, schema=schema) if second else first.lazy()
     row_bytes = max(first.estimated_size() // max(first.height, 1), 1)
     n_rows = min(max(int(_ROW_GROUP_BYTES // row_bytes), first.height, 1), _MOST_GROUP_ROWS)
+    sink = cast("IO[bytes]", relay)
     # Python acts on a signal only in the main thread, so that one must not be held by polars.
     with ThreadPoolExecutor(1, "densekit-writer") as writer:
         try:
-            writer.submit(
-                query.sink_parquet, cast("IO[bytes]", relay), row_group_size=n_rows
-            ).result()
+            writer.submit(query.sink_parquet, sink, row_group_size=n_rows).result()
         except BaseException as error:
             relay.failures.append(error)
     if relay.failures:
@@ -123,8 +121,8 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes], path: Path) 
 
 def _as_type(cells: pl.Series, dtype: pl.DataType, path: Path) -> pl.Series:
     with suppress(pl.exceptions.PolarsError):
-        if cells.dtype == dtype or (other := cells.cast(dtype)).cast(cells.dtype).equals(cells):
-            return cells if cells.dtype == dtype else other
+        if cells.dtype == dtype or cells.cast(dtype).cast(cells.dtype).equals(cells):
+            return cells.cast(dtype)
     raise InputError(
         f'{path}: column "{cells.name}" is {dtype} in some files and {cells.dtype} in others. '
         "Write CSV instead."
@@ -138,12 +136,6 @@ def _as_cells(cells: pl.Series) -> pl.Series:
         texts = [None if value is None else spell(value) for value in cells.to_list()]
         return pl.Series(cells.name, texts, dtype=pl.String)
     return cells
-
-
-def _for_json(cells: pl.Series) -> pl.Series:
-    """JSON has no bytes, at any depth, and no durations."""
-    is_foreign = cells.dtype == pl.Duration or re.search(r"\b(Binary|Object)\b", str(cells.dtype))
-    return _as_cells(cells) if is_foreign else cells
 
 
 def _as_inert(cells: pl.Series, identifiers: bool) -> pl.Series:

@@ -14,10 +14,10 @@ from densekit.messages import counted, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind
 from densekit.tables.parse.candidates import ParseCandidates
-from densekit.tables.parse.dates import numbered_date, parse_date
+from densekit.tables.parse.dates import parse_date
 from densekit.tables.parse.durations import CLOCK
 from densekit.tables.parse.numbers import number_candidates
-from densekit.tables.parse.text import TRUTH, factorise, null_missing, per_row, sample_evenly, strip
+from densekit.tables.parse.text import TRUTH, null_missing, sample_evenly, strip
 from densekit.tables.parse.times import (
     are_regular_months,
     date_candidates,
@@ -71,25 +71,26 @@ def finite(table: Table, name: str, values: Array) -> Array:
     return values
 
 
-def read_values(table: Table, cells: pl.Series, kind: Kind, known: Column | None = None) -> Values:
-    """Cells of any type as numbers, or as dates in seconds.
-
-    `known` is ANY_NUMBER for a column that can be neither ignored nor a category, as a target.
-    """
+def read_values(table: Table, cells: pl.Series, is_target: bool = False) -> Values:
+    """Cells of any type as numbers. Typed dates and times become seconds."""
     if is_text(cells):
-        return _from_text(table, strip(cells), kind, known)
+        found = number_candidates(text := strip(cells))
+        if not is_target and found.either.null_count() > text.null_count():
+            truths = text.str.to_lowercase().replace_strict(TRUTH, default=None).cast(pl.String)
+            found = number_candidates(truths.zip_with(truths.is_not_null(), text))
+        return settle(table, text, Kind.NUMBER, found, is_target)
     if isinstance(cells.dtype, pl.Date | pl.Datetime):
         zone = getattr(cells.dtype, "time_zone", None) or ""
         return Values(pl.Series(to_seconds(cells)), zone=zone)
     if cells.dtype.is_temporal():
         return Values(pl.Series(to_seconds(cells)), unit=CLOCK)
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
-        raise table.error(f"values of type {cells.dtype} are not {kind}s.", cells.name)
+        raise table.error(f"values of type {cells.dtype} are not numbers.", cells.name)
     return Values(cells.cast(pl.Float64))
 
 
 def settle(
-    table: Table, text: pl.Series, kind: Kind, found: ParseCandidates, known: Column | None = None
+    table: Table, text: pl.Series, kind: Kind, found: ParseCandidates, is_target: bool = False
 ) -> Values:
     """The reading that the column, the user or the table show to be right."""
     choose = _decimal_mark if kind is Kind.NUMBER else _date_order
@@ -104,32 +105,14 @@ def settle(
         if len(wrong):
             is_unlike = found.either[wrong[0]] is not None or bool(found.unit)
             expected = f"a {kind} like the others" if is_unlike else f"a {kind}"
-            problem = wrong_cell(text[wrong[0]], len(wrong), expected, "" if known else _OVERRIDES)
+            remedy = "" if is_target else _OVERRIDES  # A target is no category, and is not ignored.
+            problem = wrong_cell(text[wrong[0]], len(wrong), expected, remedy)
             raise table.error(problem, text.name, wrong[0])
     # A frame holds plain numbers with no text at all, and must give the same model as its file.
     if found.is_plain and convention == ".":
         convention = ""
     first_year = found.first_years.get(convention or "dmy", 0)
     return Values(values, convention, found.unit, found.zone, first_year)
-
-
-def numbered_dates(numbers: pl.Series) -> tuple[set[str], pl.Series]:
-    """The ways in which these numbers number dates, and their seconds: null for no date."""
-    distinct, positions = factorise(numbers.fill_nan(None))
-    dates = list(map(numbered_date, distinct))
-    seconds = per_row([date[1] if date else None for date in dates], positions)
-    return {date[0] if date else "" for date in dates}, pl.Series(seconds).fill_nan(None)
-
-
-def _from_text(table: Table, text: pl.Series, kind: Kind, known: Column | None) -> Values:
-    found = PARSERS[kind](text)
-    if found.either.null_count() > text.null_count():
-        if kind is Kind.DATE and not found.either.count() and number_candidates(text).is_plain:
-            return _from_text(table, text, Kind.NUMBER, known)  # Years or steps, written as text.
-        if kind is Kind.NUMBER and known is None:
-            truths = text.str.to_lowercase().replace_strict(TRUTH, default=None).cast(pl.String)
-            found = number_candidates(truths.zip_with(truths.is_not_null(), text))
-    return settle(table, text, kind, found, known)
 
 
 def wrong_cell(cell: object, count: int, expected: str, other_remedy: str = "") -> str:

@@ -32,22 +32,23 @@ _PAIRS = (
 TRUTH = {word: value for pair in _PAIRS.split() for value, word in enumerate(pair.split("/"))}
 TRUTH |= {"si": 1, "sí": 1, "sì": 1}
 
+# A look-up among these is several times quicker than changing the case of a column.
+_STYLES = str.lower, str.upper, str.title, str.capitalize
+_NO_VALUE_SPELLINGS = [
+    *{f(word) for word in NO_VALUE for f in _STYLES},
+    "NaN",
+    "NaT",
+    "n/A",
+    "k.A.",
+]
+_DISTINCT_BY_HAND = 200  # Up to this many cells, a dictionary is quicker than starting a query.
+
 
 def strip(cells: pl.Series) -> pl.Series:
     """Text without padding, with null for blank cells."""
     text = cells.cast(pl.String).str.strip_chars(_PADDING)
     blank = text == ""
     return text.set(blank, None) if blank.any() else text
-
-
-def _in_any_case(words: set[str]) -> list[str]:
-    """A look-up among these is several times quicker than changing the case of a column."""
-    styles = str.lower, str.upper, str.title, str.capitalize
-    return [*{style(word) for word in words for style in styles}, "NaN", "NaT", "n/A", "k.A."]
-
-
-_NO_VALUE_SPELLINGS = _in_any_case(NO_VALUE)
-_DISTINCT_BY_HAND = 200  # Up to this many cells, a dictionary is quicker than starting a query.
 
 
 def null_missing(text: pl.Series) -> pl.Series:

@@ -19,7 +19,8 @@ def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str
         return []
     labelled = target.labels is not None
     # Ranks, so that a few huge targets decide nothing.
-    outcomes = [target.values[rows]] if labelled else [_ranks(y) for y in target.values[rows].T]
+    ranks = (np.searchsorted(np.sort(y), y) for y in target.values[rows].T)
+    outcomes = [target.values[rows]] if labelled else list(ranks)
     return [
         f"Column {quoted(column.name)} alone gives the target away. If it will not be known when "
         "you predict, leave it out with --ignore (ignore= in Python)."
@@ -29,10 +30,6 @@ def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str
         and not (column.is_time or (column.kind is Kind.DATE and not labelled))
         and any(_predicts(values[rows], y, column.kind, labelled) for y in outcomes)
     ]
-
-
-def _ranks(values: Array) -> Array:
-    return np.searchsorted(np.sort(values), values).astype(np.float64)
 
 
 def _predicts(values: Array, outcomes: Array, kind: Kind, labelled: bool) -> bool:

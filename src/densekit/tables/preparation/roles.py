@@ -23,7 +23,7 @@ from densekit.tables.parse.text import (
 )
 from densekit.tables.schema.columns import read_columns
 from densekit.tables.schema.inference import describe_column
-from densekit.tables.table import Selection, Table
+from densekit.tables.table import Selection, Table, as_names
 from densekit.validation import check_sample_weight
 
 _GROUP_SAMPLE = 20_000  # Cells enough to show whether case or "NA" matters in a column of groups.
@@ -53,7 +53,7 @@ class Roles:
     @classmethod
     def of(cls, target: Any, overrides: Mapping[str, Selection], **others: Any) -> "Roles":
         """`others` are sample_weight, groups and time."""
-        listed = {option: _listed(names) for option, names in overrides.items()}
+        listed = {option: as_names(names) for option, names in overrides.items()}
         return cls(target, listed, {Role(k): v for k, v in others.items() if v is not None})
 
     def option(self, role: str) -> str:
@@ -61,7 +61,7 @@ class Roles:
         return f"--{getattr(role, 'name', role).lower()}" if self.is_command else str(role)
 
     def targets_in(self, table: Table) -> list[str]:
-        return column_names(table, _listed(self.target), self.option("target"))
+        return column_names(table, as_names(self.target), self.option("target"))
 
     def require_names(self) -> None:
         """A table that is read from elsewhere has no rows yet to give values for."""
@@ -76,7 +76,7 @@ class Roles:
         """The columns of a file whose cells must be kept as they were written."""
         self.require_names()
         asked = (name for kind in ("categorical", "text") for name in self.overrides.get(kind, ()))
-        names = *_listed(self.target), *asked, self.others.get(Role.GROUP)
+        names = *as_names(self.target), *asked, self.others.get(Role.GROUP)
         return [name for name in names if isinstance(name, str)]
 
     def columns(self, table: Table, rows: Array) -> dict[Role, Table]:
@@ -119,12 +119,6 @@ def require_length(found: int, n_rows: int, name: str) -> None:
         raise InputError(f"The table has {n_rows} rows but {name} has {found}. Give one per row.")
 
 
-def _listed(selection: Selection) -> tuple[str | int, ...]:
-    if selection is None:
-        return ()
-    return (selection,) if isinstance(selection, str | int) else tuple(selection)
-
-
 class RoleValues(NamedTuple):
     """Each row's weight, group and time. A group is a text, or null for a row that has none."""
 
@@ -146,7 +140,11 @@ class RoleReader:
         """`rows` is a mask of those that have a target."""
         columns = roles.columns(table, rows)
         groups = columns.pop(Role.GROUP, None)
-        measures = {role: _describe_measure(own) for role, own in columns.items()}
+        measures = {}
+        for role, own in columns.items():
+            measures[role] = describe_column(own, cells := own.frame.to_series(), None)
+            if measures[role].kind is not Kind.DATE:
+                measures[role] = describe_column(own, cells, Kind.NUMBER)
         return cls(roles, measures, {} if groups is None else _group_keys(groups.frame.to_series()))
 
     def read(self, table: Table, rows: Array) -> RoleValues:
@@ -180,12 +178,6 @@ class RoleReader:
         others = text.filter(~text.str.contains(_PLAIN_KEY) | lower.is_in(MISSING)).unique()
         keys = {cell: None if cell.lower() in MISSING else level_key(cell) for cell in others}
         return text.replace_strict(keys | dict(self.group_keys), default=lower)
-
-
-def _describe_measure(table: Table) -> Column:
-    cells = table.frame.to_series()
-    column = describe_column(table, cells, None)
-    return column if column.kind is Kind.DATE else describe_column(table, cells, Kind.NUMBER)
 
 
 def _group_keys(cells: pl.Series) -> dict[str, str]:

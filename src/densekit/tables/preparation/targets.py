@@ -13,7 +13,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.schema import Kind
 from densekit.tables.cells import Cells, as_array, as_cells, is_arrow_array, unpack
 from densekit.tables.frames import as_frame, as_series
-from densekit.tables.parse.conventions import ANY_NUMBER, finite, read_values
+from densekit.tables.parse.conventions import finite, read_values
 from densekit.tables.parse.text import find_levels, null_missing, strip
 from densekit.tables.parse.times import from_seconds
 from densekit.tables.preparation.labels import encode_labels, positions_among
@@ -108,7 +108,7 @@ def _from_text(table: Table, text: pl.Series, task: TaskName | None) -> pl.Serie
         kind, values = found
         return from_seconds(values.series, values.zone) if kind is Kind.DATE else values.series
     if task == "regression" or null_missing(text).str.contains(_PLAIN_INTEGER).all():
-        return read_values(table, text, Kind.NUMBER, ANY_NUMBER).series
+        return read_values(table, text, is_target=True).series
     return text.replace_strict(
         find_levels(text, zeros_matter=True), default=None, return_dtype=pl.String
     )
@@ -176,5 +176,5 @@ def _task_notices(columns: list[pl.Series], task: TaskName) -> tuple[Notice, ...
 def _quantities(table: Table, cells: pl.Series) -> Array:
     if isinstance(cells.dtype, pl.Date | pl.Datetime):
         raise table.error("dates cannot be a target. Predict a number of days.", cells.name)
-    values = read_values(table, cells, Kind.NUMBER, ANY_NUMBER).series
+    values = read_values(table, cells, is_target=True).series
     return finite(table, cells.name, values.to_numpy())

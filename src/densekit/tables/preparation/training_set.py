@@ -168,9 +168,8 @@ class TargetReader:
         """`data` is the prepared sample, which has a row for each spelling of a label."""
         targets = [sample.frame[name] for name in data.target.names]
         if data.target.labels is None:
-            return cls(
-                Schema(tuple(describe_column(sample, y, Kind.NUMBER) for y in targets)), None
-            )
+            quantities = tuple(describe_column(sample, y, Kind.NUMBER) for y in targets)
+            return cls(Schema(quantities), None)
         codes = np.full(len(sample), -1)
         codes[data.present] = data.target.values
         spelt = dict(zip(as_text(targets[0]).fill_null(""), codes.tolist(), strict=True))

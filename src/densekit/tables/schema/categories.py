@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,6 @@ class CategoryReader(Reader):
         self._exact = {level: code for code, level in enumerate(column.levels, FIRST_LEVEL_CODE)}
         if column.normalises:
             self._exact = {composed(text): code for text, code in self._exact.items()} | self._exact
-        # Most tables never need these two.
-        self._by_key: dict[Hashable, int] | None = None
-        self._by_value: dict[Hashable, int] | None = None
 
     def cell(self, value: Any, state: ReadState) -> int:
         if type(value) is str:
@@ -124,12 +122,11 @@ class CategoryReader(Reader):
             raise BadCellError(f"a {type(value).__name__} is not a category. Give a single value.")
         else:
             text = spelling(plain(value))
-        code = self.code(text)
-        if code == UNSEEN_CODE:
+        if (code := self.code(text)) == UNSEEN_CODE:
             # A pandas period, for one, may have been text in training.
             code = self._exact.get(str(value), UNSEEN_CODE)
-            if code == UNSEEN_CODE:
-                state.note(Finding.UNSEEN, str(text))
+        if code == UNSEEN_CODE:
+            state.note(Finding.UNSEEN, str(text))
         return code
 
     def report(self, state: ReadState, name: str) -> None:
@@ -143,20 +140,17 @@ class CategoryReader(Reader):
         normalises = self.column.normalises
         if code := self._exact.get(text := trimmed(composed(text) if normalises else text)):
             return code
-        if self._by_key is None:
-            self._by_key = self._index_by_key()
         if code := self._by_key.get(level_key(text, normalises)):
             return code
         if text.lower() in NO_VALUE:
             return MISSING_CODE
         if (value := _meaning(text)) is None:
             return UNSEEN_CODE
-        if self._by_value is None:
-            self._by_value = self._index_by_value()
         rounded = _in_float32(value) if isinstance(value, float) else value
         return self._by_value.get(value) or self._by_value.get(rounded, UNSEEN_CODE)
 
-    def _index_by_key(self) -> dict[Hashable, int]:
+    @cached_property
+    def _by_key(self) -> dict[Hashable, int]:
         normalises = self.column.normalises
         codes = _index((level_key(text, normalises), code) for text, code in self._exact.items())
         if codes.keys() <= TRUTH.keys():
@@ -165,7 +159,8 @@ class CategoryReader(Reader):
             return {**words, **codes}  # type: ignore[dict-item]
         return codes
 
-    def _index_by_value(self) -> dict[Hashable, int]:
+    @cached_property
+    def _by_value(self) -> dict[Hashable, int]:
         """A float is also known by what it becomes in float32."""
         values = [(_meaning(level), code) for level, code in self._exact.items()]
         singles = ((_in_float32(v), code) for v, code in values if isinstance(v, float))

@@ -11,18 +11,9 @@ import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array, is_sparse
-from densekit.spec.schema import (
-    FIRST_LEVEL_CODE,
-    MISSING_CODE,
-    TEXT,
-    UNSEEN_CODE,
-    Column,
-    Kind,
-    Schema,
-    level_codes,
-)
+from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Schema, level_codes
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
-from densekit.tables.frames import CONVERSION_ERRORS, Numbered, as_table
+from densekit.tables.frames import CONVERSION_ERRORS
 from densekit.tables.schema.categories import CategoryReader
 from densekit.tables.schema.date_reader import DateReader
 from densekit.tables.schema.number_reader import NumberReader
@@ -94,8 +85,8 @@ class DriftTally:
         for place, usual in _SchemaReader.of(columns.schema).usual_ranges.items():
             column, values = columns.schema.columns[place], columns.values[place]
             assert values is not None
-            if column.kind is Kind.TEXT:  # A new text is nothing unusual, so only gaps count.
-                values = np.where(values["code"] == UNSEEN_CODE, FIRST_LEVEL_CODE, values["code"])
+            if column.kind is Kind.TEXT:
+                values = values["code"]
             if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
                 value = values.item()
                 count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
@@ -106,7 +97,7 @@ class DriftTally:
                 n_gaps = column.complete and np.count_nonzero(_is_gap(values, usual))
             if n_gaps:
                 self._gaps[column.name] = self._gaps.get(column.name, 0) + int(n_gaps)
-            if count:
+            if count and column.kind is not Kind.TEXT:  # A new text is nothing unusual.
                 _, before, known = self._found.get(column.name, (column, 0, []))
                 if len(known) < _MOST_UNSEEN:
                     known = sorted({*known, *columns.unseen.get(column.name, ())})
@@ -170,14 +161,11 @@ def _is_gap(values: Any, usual: tuple[float, float] | None) -> Any:
 
 def with_completeness(columns: Columns) -> Columns:
     """Return training's columns, with a schema that says which of them have no gaps."""
-    described = (
-        replace(
-            column,
-            complete=column.kind not in (Kind.IGNORED, Kind.SPARSE)
-            and not _is_gap(level_codes(values), _usual_range(column)).any(),
-        )
-        for column, values in zip(columns.schema.columns, columns.values, strict=True)
-    )
+    described = []
+    for column, values in zip(columns.schema.columns, columns.values, strict=True):
+        is_read = column.kind not in (Kind.IGNORED, Kind.SPARSE)
+        complete = is_read and not _is_gap(level_codes(values), _usual_range(column)).any()
+        described.append(replace(column, complete=complete))
     return replace(columns, schema=replace(columns.schema, columns=tuple(described)))
 
 
@@ -245,9 +233,9 @@ def read_row(X: Any, schema: Schema) -> list[float | None] | None:
     Return None for any other X, and for a row that calls for an error or a warning. Those are for
     `read_columns`, which has the words for them.
     """
-    if not is_one_row(X) or (reader := _SchemaReader.of(schema)).by_cell is None:
+    if not is_one_row(X) or schema.sparse_width:
         return None
-    labels, columns, _ = unpack(X)
+    reader, (labels, columns, _) = _SchemaReader.of(schema), unpack(X)
     table, places = reader.match(labels, len(columns), schema)
     state = ReadState(table)
     values: list[float | None] = [None] * len(places)
@@ -273,7 +261,7 @@ def _match(table: Table, schema: Schema) -> Sequence[int]:
     if schema.numbered and sorted(table.names) == sorted(defaults):
         trained = defaults
     elif schema.named and not table.named and len(table.names) == len(trained):
-        is_reordered = isinstance(table, Numbered) and sorted(trained) == sorted(defaults)
+        is_reordered = table.numbered and sorted(trained) == sorted(defaults)
         return list(map(int, trained)) if is_reordered else range(len(trained))
     elif not (table.named and schema.named):
         if len(table.names) != len(trained):
@@ -318,21 +306,16 @@ class _SchemaReader:
             if _varies(column)
         }
         # For `read_row`: each column's position, reader, usual range and test for a new gap.
-        self.by_cell: list[tuple[int, Reader, float, float, Any]] | None = None
-        if not schema.sparse_width:
-            self.by_cell = [
-                (place, own, *self._limits(place, schema.columns[place]))
-                for place, own in enumerate(self.readers)
-                if own is not None
-            ]
+        self.by_cell: list[tuple[int, Reader, float, float, Any]] = []
+        for place, own in enumerate(self.readers):
+            if own is not None:
+                usual, had_gaps = self.usual_ranges.get(place), not own.column.complete
+                is_gap = math.isnan if usual else MISSING_CODE.__eq__
+                is_new_gap = None if had_gaps or place not in self.usual_ranges else is_gap
+                self.by_cell.append((place, own, *(usual or _ANY_RANGE), is_new_gap))
         plain = all(isinstance(r, NumberReader) and r.takes_numbers_as_given for r in self.readers)
         self.plain_shape = (len(schema.columns),) if plain else None
         self._matches: dict[object, tuple[Table, Sequence[int]]] = {}
-
-    def _limits(self, place: int, column: Column) -> tuple[float, float, Any]:
-        usual = self.usual_ranges.get(place)
-        is_gap = math.isnan if usual else MISSING_CODE.__eq__
-        return *(usual or _ANY_RANGE), column.complete and place in self.usual_ranges and is_gap
 
     @classmethod
     def of(cls, schema: Schema) -> "_SchemaReader":
@@ -349,7 +332,8 @@ class _SchemaReader:
         key = width if labels is None else tuple(labels)
         if (found := self._matches.get(key)) is None:
             names, named = column_names(labels, width)
-            header = as_table(pl.DataFrame([pl.Series(name, []) for name in names]), labels, named)
+            frame = pl.DataFrame([pl.Series(name, []) for name in names])
+            header = Table(frame, named, numbered=bool(labels) and not named)
             if len(self._matches) >= _MOST_HEADERS:
                 self._matches.clear()
             found = self._matches[key] = header, _match(header, schema)

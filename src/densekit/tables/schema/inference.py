@@ -9,10 +9,17 @@ import polars as pl
 
 from densekit.messages import Notice, quoted
 from densekit.spec.schema import Column, Kind, Note, Schema
-from densekit.tables.frames import Numbered, as_frame
-from densekit.tables.parse.conventions import Values, finite, is_text, numbered_dates, read_values
+from densekit.tables.frames import as_frame
+from densekit.tables.parse.conventions import Values, finite, is_text, read_values
+from densekit.tables.parse.dates import numbered_date
 from densekit.tables.parse.durations import CLOCK
-from densekit.tables.parse.text import as_text, sample_evenly, strip, without_missing
+from densekit.tables.parse.text import (
+    as_text,
+    factorise,
+    per_row,
+    strip,
+    without_missing,
+)
 from densekit.tables.parse.times import century_around, year_of
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.identifiers import (
@@ -22,8 +29,7 @@ from densekit.tables.schema.identifiers import (
     is_personal,
     words_of,
 )
-from densekit.tables.schema.recognition import has_leading_zeros
-from densekit.tables.schema.recognition import recognise as recognise
+from densekit.tables.schema.recognition import has_leading_zeros, recognise
 from densekit.tables.schema.text import describe_text, reads_as_text
 from densekit.tables.table import UNNAMED, Selection, Table
 
@@ -49,19 +55,14 @@ def infer_schema(
     if not len(table):
         raise table.error(f"the table is empty (shape={table.shape}). Give at least one row.")
     asked = overrides(table, categorical, numeric, ignore, text)
-    columns = []
-    for cells in table.frame:
-        key = cells.name, asked.get(cells.name)
-        if key not in table.memo:
-            table.memo[key] = describe_column(table, cells, asked.get(cells.name))
-        columns.append(table.memo[key])
+    columns = [describe_column(table, cells, asked.get(cells.name)) for cells in table.frame]
     if all(column.kind is Kind.IGNORED for column in columns):
         reasons = "; ".join(f"{column.name}: {column.note}" for column in columns[:5])
         raise table.error(
             f"no column is left to learn from ({reasons}). Name one in --categorical, --numeric "
             "or --text (categorical=, numeric= or text= in Python), or add columns."
         )
-    return Schema(tuple(columns), table.named, isinstance(table, Numbered))
+    return Schema(tuple(columns), table.named, table.numbered)
 
 
 def overrides(
@@ -78,23 +79,10 @@ def overrides(
         (text, Kind.TEXT, "to treat as text"),
         (ignore, Kind.IGNORED, "to ignore"),
     ):
-        for name in table.select(_by_label(table, selection), purpose):
+        for name in table.select(selection, purpose):
             if asked.setdefault(name, kind) is not kind:
                 raise table.error("choose just one of categorical, numeric, text and ignore.", name)
     return asked
-
-
-def _by_label(table: Table, selection: Selection) -> Selection:
-    """A number is a position, unless it is too large for one and is a label, such as 2019."""
-    if selection is None:
-        return None
-    wanted = [selection] if isinstance(selection, str | int) else selection
-    return [
-        str(name)
-        if not isinstance(name, str) and name >= len(table.names) and str(name) in table.names
-        else name
-        for name in wanted
-    ]
 
 
 def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Column:
@@ -102,7 +90,7 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
     if asked is Kind.IGNORED:
         return Column(name, asked, Note.ASKED)
     if asked is Kind.NUMBER:
-        return _measured(table, name, asked, read_values(table, cells, asked), Note.ASKED)
+        return _measured(table, name, asked, read_values(table, cells), Note.ASKED)
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
         return Column(name, Kind.IGNORED, Note.NESTED)
     if asked is Kind.CATEGORY:
@@ -118,7 +106,7 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
         is_identifier = note and is_text(cells) and len(cells) >= 20
         return Column(name, Kind.IGNORED, note) if is_identifier else describe_category(cells)
     kind = Kind.DATE if isinstance(cells.dtype, pl.Date | pl.Datetime) else Kind.NUMBER
-    return _describe_values(table, cells, kind, read_values(table, cells, kind))
+    return _describe_values(table, cells, kind, read_values(table, cells))
 
 
 def _describe_text(table: Table, cells: pl.Series) -> Column:
@@ -127,16 +115,13 @@ def _describe_text(table: Table, cells: pl.Series) -> Column:
         return _describe_values(table, cells, *found)
     # As in a frame, where the missing cells are null.
     present = without_missing(text).drop_nulls()
-    n_filled, n_distinct = len(present), present.n_unique()
     if note := identifier_note(table, present):
         return Column(name, Kind.IGNORED, note)
     if reads_as_text(present):
         return describe_text(cells, present)
-    if n_filled >= 20 and 2 * n_distinct > n_filled:
-        length = float(sample_evenly(present).str.count_matches(r"\S+").to_numpy().mean())
-        if length >= 4 or n_distinct > 0.95 * n_filled:
-            note = Note.PADDED_IDENTIFIER if has_leading_zeros(text) else Note.IDENTIFIER
-            return Column(name, Kind.IGNORED, note)
+    if len(present) >= 20 and present.n_unique() > 0.95 * len(present):
+        note = Note.PADDED_IDENTIFIER if has_leading_zeros(text) else Note.IDENTIFIER
+        return Column(name, Kind.IGNORED, note)
     return describe_category(cells, Note.PADDED_CODES if has_leading_zeros(text) else Note.NONE)
 
 
@@ -147,9 +132,11 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
     if column.kind is not Kind.NUMBER or column.unit:
         return column
     if _DATE_NAME.search(words) and column.low >= 1e4 and column.high <= 2.2e7:
-        ways, seconds = numbered_dates(values.series)
-        if ways in ({Note.DAY_NUMBERS}, {Note.YYYYMMDD}):
-            return _measured(table, name, Kind.DATE, Values(seconds), Note(ways.pop()))
+        distinct, positions = factorise(values.series.fill_nan(None))
+        ways, seconds = zip(*(numbered_date(n) or ("", None) for n in distinct), strict=True)
+        if set(ways) in ({Note.DAY_NUMBERS}, {Note.YYYYMMDD}):
+            dates = Values(pl.Series(per_row(seconds, positions)))
+            return _measured(table, name, Kind.DATE, dates, Note(ways[0]))
     is_first = name == f"{UNNAMED}1"
     hinted = has_identifier_name(name) or CODE_NAME.search(words) or is_first
     if hinted and column.whole and column.low >= 0:

@@ -4,6 +4,7 @@ Each reader has one method, `cell`, that holds its rules. A long column goes thr
 distinct value at a time, or takes a shortcut that the tests hold to the same results.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar
@@ -95,7 +96,7 @@ class Reader:
         """`name` is the column's in the table, which may differ a little from that in training."""
         try:
             if len(cells) <= _FEW_ROWS:
-                values = self.few(cells, state)
+                values = self.each(scalars(cells), state)
             else:
                 quick = self.shortcut(cells, state)
                 values = self.by_distinct_values(cells, state) if quick is None else quick
@@ -110,21 +111,18 @@ class Reader:
             state.findings = {}
         return values
 
-    def few(self, cells: Cells, state: ReadState) -> Array:
-        return np.array([self.cell(value, state) for value in scalars(cells)], self.dtype)
+    def each(self, values: Iterable[Any], state: ReadState) -> Array:
+        return np.array([self.cell(value, state) for value in values], self.dtype)
 
     def by_distinct_values(self, cells: Cells, state: ReadState) -> Array:
         values, positions = distinct(cells)
         if positions is None:
-            return np.array([self.cell(value, state) for value in values], self.dtype)
+            return self.each(values, state)
         # A pandas category keeps the values that its rows no longer have.
         used = np.zeros(len(values) + 1, bool)
         used[positions] = True
-        results = [
-            self.cell(value if is_used else None, state)
-            for value, is_used in zip([*values, None], used.tolist(), strict=True)
-        ]
-        return np.array(results, self.dtype).take(positions)
+        pairs = zip([*values, None], used.tolist(), strict=True)
+        return self.each((v if is_used else None for v, is_used in pairs), state).take(positions)
 
     def _first_error(self, cells: Cells, name: str, state: ReadState) -> Exception:
         values = scalars(cells)

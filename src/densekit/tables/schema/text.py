@@ -1,5 +1,6 @@
 """Columns of text, such as titles, names and reviews: which they are, and how they are read."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from densekit.spec.arrays import Array
 from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Note
-from densekit.tables.cells import Cells, distinct, plain, scalars
+from densekit.tables.cells import Cells, plain, scalars
 from densekit.tables.parse.text import NO_VALUE, as_text, composed, sample_evenly, spelling, trimmed
 from densekit.tables.schema.categories import CategoryReader, describe_category
 from densekit.tables.schema.readers import BadCellError, Reader, ReadState
@@ -81,8 +82,11 @@ class TextReader(Reader):
         cell.text = text
         return cell
 
-    def few(self, cells: Cells, state: ReadState) -> Array:
-        return np.array(list(map(self._pair, scalars(cells))), TEXT)
+    def each(self, values: Iterable[Any], state: ReadState) -> Array:
+        return np.array(list(map(self._pair, values)), TEXT)
+
+    def shortcut(self, cells: Cells, state: ReadState) -> Array | None:
+        return None if self._levels else self.each(scalars(cells), state)  # Few cells repeat.
 
     def _pair(self, value: Any) -> tuple[int, str]:
         text = value
@@ -96,8 +100,3 @@ class TextReader(Reader):
             word = trimmed(composed(text) if self.column.normalises else text).lower()
             code = MISSING_CODE if word in NO_VALUE else UNSEEN_CODE
         return code, "" if code == MISSING_CODE else text
-
-    def by_distinct_values(self, cells: Cells, state: ReadState) -> Array:
-        values, positions = distinct(cells) if self._levels else (scalars(cells), None)
-        read = np.array(list(map(self._pair, (*values, None))), TEXT)
-        return read[:-1] if positions is None else read[positions]

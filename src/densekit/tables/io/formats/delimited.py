@@ -16,7 +16,7 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.messages import counted
 from densekit.spec.limits import MAX_LINE_BYTES
-from densekit.tables.io.formats.lines import Decoder
+from densekit.tables.io.formats.lines import WINDOWS, Decoder
 from densekit.tables.io.layout.header import find_layout
 from densekit.tables.io.layout.top import TOP_ROWS, Layout, ReadOptions, Row
 from densekit.tables.io.unpacking import Content, opened
@@ -106,22 +106,21 @@ class DelimitedReader:
         yield end
 
     def _table(self, content: Content) -> Table:
-        frame = self._regular(content) if self.decoder.may_be_utf8 else None
-        if frame is not None:
-            self.decoder.saw_utf8(content)
-        else:
-            text = self.decoder.decode(content).replace("\r\n", "\n")
+        decoder = self.decoder
+        frame = None if decoder.encoding or decoder.found == WINDOWS else self._regular(content)
+        if frame is not None and isinstance(content, bytes) and not content.isascii():
+            decoder.found = decoder.found or "utf-8"  # No later chunk may be read in another way.
+        elif frame is None:
+            text = decoder.decode(content).replace("\r\n", "\n")
             # Among line feeds, a carriage return is a cell's own, which pandas does not quote.
             text = text.replace("\r", "\n" if text.count("\r") >= text.count("\n") else " ")
             frame = self._regular(text.encode())
             frame = self._irregular(text) if frame is None else frame
         above = self._n_rows or self.dialect.layout.start
         self._n_rows = above + frame.height
-        rows = np.arange(
-            above + 1, self._n_rows + 1, dtype=np.int32 if self._n_rows < 2**30 else int
-        )
-        origin, separator = self.decoder.origin, self.dialect.separator
-        return replace(origin, frame=frame, rows=rows, separator=separator, typed=False)
+        rows = np.arange(above + 1, self._n_rows + 1, dtype=np.int32 if above < 2**30 else int)
+        separator = self.dialect.separator
+        return replace(decoder.origin, frame=frame, rows=rows, separator=separator, typed=False)
 
     def _dialect_of(self, top: str) -> Dialect:
         if self._n_rows is None:
@@ -143,9 +142,8 @@ class DelimitedReader:
             text = top.decode("utf-8-sig")
         except UnicodeError:
             return None
-        if "\0" in text or re.search(r"\r(?!\n)", text):
-            return None
-        if ' "' in text and re.search(r'[,;|\t] +"', text):
+        has_padded_quotes = ' "' in text and re.search(r'[,;|\t] +"', text)
+        if "\0" in text or re.search(r"\r(?!\n)", text) or has_padded_quotes:
             return None
         return _read_with_polars(content, self._dialect_of(text), self.as_text)
 
@@ -258,12 +256,10 @@ def _read_with_polars(content: Content, dialect: Dialect, as_text: AsText) -> pl
             )
         return None
 
-    frame = split(plain)
-    if frame is None:
-        frame = split({})
-    elif doubtful := {name for name in plain if _may_have_lost_zeros(frame[name], sample[name])}:
-        frame = split({name: dtype for name, dtype in plain.items() if name not in doubtful})
-    return frame
+    if (frame := split(plain)) is None:
+        return split({})
+    sure = {n: t for n, t in plain.items() if not _may_have_lost_zeros(frame[n], sample[n])}
+    return frame if sure == plain else split(sure)
 
 
 def _plain_type(sample: tuple[str, ...]) -> pl.DataType:

@@ -174,15 +174,22 @@ def _attribute(element: ElementTree.Element, name: str) -> str:
     return next((value for key, value in element.items() if key.endswith(f"}}{name}")), "")
 
 
-def read_sheet(content: Content, origin: Table, options: ReadOptions) -> tuple[Table, Layout]:
-    """The rows below the header."""
+def read_sheet(content: Content, origin: Table, options: ReadOptions) -> tuple[list[Table], Layout]:
+    """The rows below the header, as one chunk."""
     try:
         with opened(content) as file:
             scans = _scan_sheets(file)
             file.seek(0)
             book = CalamineWorkbook.from_filelike(file)
-        name = _largest_or_first(book, scans) if options.sheet is None else options.sheet
-        name = _sheet_name(book.sheet_names, name, origin)
+        known = {str(number): name for number, name in enumerate(book.sheet_names, start=1)}
+        known |= {name.casefold().strip(): name for name in book.sheet_names}
+        if options.sheet is None:
+            name = _largest_or_first(book, scans)
+        elif not (name := known.get(str(options.sheet).casefold().strip(), "")):
+            sheets = listed(book.sheet_names, 12)
+            raise origin.error(
+                f"there is no sheet {quoted(options.sheet)}. The sheets are {sheets}."
+            )
         if (n_sheets := len(book.sheet_names)) > 1:
             origin = replace(origin, source=f"{origin.source}, sheet {quoted(name)}")
             note = f"Read sheet {quoted(name)} of {n_sheets}. Give --sheet for another."
@@ -204,16 +211,7 @@ def read_sheet(content: Content, origin: Table, options: ReadOptions) -> tuple[T
     frame = cells.slice(layout.start)
     frame.columns = layout.names(frame.width)
     rows = np.arange(frame.height) + layout.start + 1
-    return replace(origin, frame=frame, rows=rows, typed=False), layout
-
-
-def _sheet_name(names: list[str], sheet: str | int, origin: Table) -> str:
-    known = {str(number): name for number, name in enumerate(names, start=1)}
-    known |= {name.casefold().strip(): name for name in names}
-    if (name := known.get(str(sheet).casefold().strip())) is None:
-        problem = f"there is no sheet {quoted(sheet)}. The sheets are {listed(names, 12)}."
-        raise origin.error(problem)
-    return name
+    return [replace(origin, frame=frame, rows=rows, typed=False)], layout
 
 
 def _largest_or_first(book: CalamineWorkbook, scans: dict[str, _SheetScan]) -> str:
@@ -255,18 +253,14 @@ def _as_text(values: Sequence[Any], commas: bool) -> pl.Series:
             exponent = "e0" if commas and "." in digits and "e" not in digits else ""
             return f"{digits}{exponent}{'%' if is_percentage else ''}"
         if has_times and isinstance(value, dt.date) and value.year in (1900, 1904):
-            value = _since_day_zero(dt.datetime(*value.timetuple()[:6]))
+            # A time of 24 hours or more comes as a date. Excel counts a 29 February in 1900.
+            extra = dt.timedelta(0 if value.year == 1904 else 1 + (value.month > 2))
+            value = dt.datetime(*value.timetuple()[:6]) - dt.datetime(value.year, 1, 1) + extra
         return clock_text(value) if isinstance(value, dt.timedelta) else spelling(value)
 
     return pl.Series(list(map(text, values)), dtype=pl.String).str.replace(
         _ISO_DURATION, "${1}${2}:${3}:${4}"
     )
-
-
-def _since_day_zero(moment: dt.datetime) -> dt.timedelta:
-    """A time of 24 hours or more comes as a date. Excel counts a 29 February in 1900."""
-    extra_days = 0 if moment.year == 1904 else 1 + (moment.month > 2)
-    return moment - dt.datetime(moment.year, 1, 1) + dt.timedelta(extra_days)
 
 
 def clock_text(duration: dt.timedelta) -> str:

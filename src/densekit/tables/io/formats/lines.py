@@ -15,8 +15,7 @@ _LINES_SEARCHED = 10_000
 # Among many numbers, a few accents are too little for a guess between one-byte encodings.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _WIDE_ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_WINDOWS = "Windows-1252"
-_REMEDY = "Save it as CSV in UTF-8, or name its encoding with --encoding (encoding= in Python)."
+WINDOWS = "Windows-1252"
 
 
 def with_lines_checked(blocks: Iterable[bytes], origin: Table) -> Iterator[bytes]:
@@ -112,24 +111,15 @@ class Decoder:
             encoding = self.found = guess["encoding"] or "utf-8"
         with _decoding(self.origin):
             text = data.decode(encoding).removeprefix("\ufeff")
-        if self.found == _WINDOWS and (mixed := re.search(MOJIBAKE, text)):
+        if self.found == WINDOWS and (mixed := re.search(MOJIBAKE, text)):
             around = text[max(mixed.start() - 15, 0) : mixed.end() + 15]
             raise self.origin.error(
                 f"its text is damaged, or in more than one encoding, near {quoted(around)}."
             )
         return text
 
-    @property
-    def may_be_utf8(self) -> bool:
-        return self.encoding is None and self.found != _WINDOWS
-
-    def saw_utf8(self, content: Content) -> None:
-        """Record that polars decoded a chunk, so that no later one is read in another way."""
-        if isinstance(content, bytes) and self.found is None and not content.isascii():
-            self.found = "utf-8"
-
     def noted(self, table: Table) -> Table:
-        if self.found != _WINDOWS:
+        if self.found != WINDOWS:
             return table
         return table.noting("Read as Windows-1252. If letters look wrong, give --encoding.")
 
@@ -140,6 +130,6 @@ def _decoding(origin: Table) -> Iterator[None]:
         yield
     except (UnicodeError, LookupError) as error:
         raise origin.error(
-            f"this is not a table in a known format, or its text cannot be decoded ({error}). "
-            + _REMEDY
+            f"this is not a table in a known format, or its text cannot be decoded ({error}). Save "
+            "it as CSV in UTF-8, or name its encoding with --encoding (encoding= in Python)."
         ) from error

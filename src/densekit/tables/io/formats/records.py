@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +21,7 @@ _MANY_KEYS = 1000
 
 
 @dataclass
-class JsonShape:
+class _Shape:
     """What has been seen of a file so far. Each key becomes a column as long as the table."""
 
     origin: Table
@@ -69,24 +70,29 @@ class JsonShape:
         )
 
 
-def read_json(text: str, origin: Table, lines_above: int = 0) -> pl.DataFrame:
-    """One object a line, or a list of objects."""
-    try:
-        read = pl.read_json if _is_list(text) else pl.read_ndjson
-        return read(text.encode(), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        # polars does not say where, and takes neither NaN nor columns of mixed types.
-        records = _parsed(text, origin, lines_above)
-    if not all(isinstance(record, dict) for record in records):
-        raise origin.error("not every JSON value is an object. Write one object for each row.")
-    return as_frame(records).frame if records else pl.DataFrame()
+def json_frames(
+    texts: Iterable[str], origin: Table, is_checked: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Each text has one object a line, or is a list of objects."""
+    shape, n_lines = _Shape(origin), 0
+    for text in texts:
+        if not is_checked:
+            shape.check(text)
+        try:
+            read = pl.read_json if _is_list(text) else pl.read_ndjson
+            frame = read(text.encode(), infer_schema_length=None)
+        except pl.exceptions.PolarsError:
+            # polars does not say where, and takes neither NaN nor columns of mixed types.
+            frame = _parsed(text, origin, n_lines)
+        yield frame
+        n_lines += text.count("\n")
 
 
 def _is_list(text: str) -> bool:
     return re.match(r"\s*\[", text) is not None
 
 
-def _parsed(text: str, origin: Table, lines_above: int) -> list[object]:
+def _parsed(text: str, origin: Table, lines_above: int) -> pl.DataFrame:
     is_list, values = _is_list(text), []
     for number, line in enumerate([text] if is_list else io.StringIO(text, newline=None), 1):
         try:
@@ -97,4 +103,7 @@ def _parsed(text: str, origin: Table, lines_above: int) -> list[object]:
                 f"{origin.source}, line {lines_above + own}: this is not JSON "
                 f"({getattr(error, 'msg', error)}). Write one whole object on each line."
             ) from error
-    return list(values[0]) if is_list else values
+    records = values[0] if is_list else values
+    if not all(isinstance(record, dict) for record in records):
+        raise origin.error("not every JSON value is an object. Write one object for each row.")
+    return as_frame(records).frame if records else pl.DataFrame()

@@ -20,6 +20,7 @@ from densekit.tables.table import UNNAMED, check_width
 
 _MOST_LABEL_ROWS = 4
 _LONGEST_UNIT = 6
+_MANY_RISING = 8  # So many numbers seldom rise along a row by chance.
 _SYMBOL = re.compile(r"[%‰°/²³=$€£¥₹]|^[(\[]?[a-zµμ][a-zA-Z][23]?[)\]]?$")  # As in "m/s" and "kg".
 # Statistical offices also write a letter for a value that they withhold, mostly as (D) or [c].
 _ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[abd-wA-W]\]")
@@ -69,7 +70,7 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
     if len(above) > len(below) or sum(map(bool, above)) < 2 or above[0].endswith(":"):
         return below
     padded = above + [""] * (len(below) - len(above))
-    groups = list(accumulate(padded, _own_or_left))
+    groups = list(accumulate(padded, lambda left, cell: cell or left))
     both = [
         upper if lower in ("", *_RESPONSE) else f"{group} {lower}".strip()
         for upper, group, lower in zip(padded, groups, below, strict=True)
@@ -84,10 +85,6 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
     return [lower or upper for upper, lower in zip(above, below, strict=True)]
 
 
-def _own_or_left(left: str, cell: str) -> str:
-    return cell or left
-
-
 def _look(cell: str) -> tuple[str, bool, bool]:
     """Whether it is a word or a code, in lower case, and a sentence."""
     return shape(cell.partition(" ")[0]), cell[:1].islower(), cell.count(" ") > 2
@@ -97,14 +94,6 @@ def _is_mark(cell: str) -> bool:
     return is_withheld(cell) and not _ONE_LETTER.fullmatch(cell)
 
 
-def _are_units(words: list[str], may_be_long: bool) -> bool:
-    """Whether the words in a row with a name are units, and not remarks such as "too few"."""
-    if all(map(is_withheld, words)) or any(_is_mark(word) or is_value(word) for word in words):
-        return False
-    is_short = max(map(len, words)) <= _LONGEST_UNIT
-    return all(map(_SYMBOL.search, words)) or (len(set(words)) > 1 and (may_be_long or is_short))
-
-
 def _repeats(row: Row) -> bool:
     return len(set(row) - {""}) < sum(map(bool, row))
 
@@ -112,11 +101,11 @@ def _repeats(row: Row) -> bool:
 def _wide_rows(rows: list[Row]) -> list[int]:
     """The rows that fill most of the table's width, as titles and comments do not."""
     usual = Counter(len(row) for row in rows if any(row)).most_common(1)
-    sizes = {}
-    for r, row in enumerate(rows):
-        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0]):
-            corner = len(row) == 2 and not row[0]  # Above an index column.
-            sizes[r] = sum(map(bool, row)) + corner
+    sizes = {
+        r: sum(map(bool, row)) + (len(row) == 2 and not row[0])  # An index needs no heading.
+        for r, row in enumerate(rows)
+        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0])
+    }
     return [r for r, size in sizes.items() if 2 * size > max(sizes.values())]
 
 
@@ -157,11 +146,11 @@ class _Sketch:
         if start < len(self.wide) and self._is_numbered_header(self.wide[start:]):
             candidates.append(self.wide[start])
         # Below a header, a row with marks in place of its values is the first row of data.
-        for n, r in enumerate(candidates[1:], start=1):
-            if self._has_marks_only(r) and self.measured - {0} <= self.words[candidates[n - 1]]:
-                candidates = candidates[: n if self._is_near(candidates[n - 1], r) else None]
-                break
-        return max(candidates, key=self._merit) if candidates else None
+        for n, (upper, r) in enumerate(pairwise(candidates), start=1):
+            is_below_header = self.measured - {0} <= self.words[upper] and all(self.filled[upper:r])
+            if is_below_header and self._has_marks_only(r):
+                return max(candidates[:n], key=self._merit)
+        return max(candidates, key=self._merit, default=None)
 
     def first_data(self) -> int:
         """With no header, data may start in rows that are mostly empty."""
@@ -199,18 +188,21 @@ class _Sketch:
         """Whether a row has words, such as units, above the numbers, and nothing that data has."""
         if r >= self.wide[-1] or self.values[r] & self.measured:
             return False
-        row, below = self.rows[r], [self.rows[n] for n in self.wide if n > r]
-        data = [other for other in below if any(map(is_value, other))]
-        columns = {n: {other[n] for other in data if n < len(other)} for n in self.filled[r]}
-        if any(row[n] in columns[n] for n in self.words[r]):
+        row, data = self.rows[r], [self.rows[n] for n in self.wide if n > r and self.values[n]]
+        below = {n: {other[n] for other in data if n < len(other)} for n in self.words[r]}
+        if any(row[n] in cells for n, cells in below.items()):
             return False
         words = [row[n] for n in self.words[r] & self.measured]
-        names = [n for n in self.words[r] - self.measured if row[n][0] not in "(["]
-        if names or self.values[r]:
-            is_unlike = any(_look(row[n]) not in map(_look, columns[n]) for n in names)
-            return (is_unlike or len(words) == len(self.measured)) and _are_units(words, is_unlike)
+        names = {n for n in self.words[r] - self.measured if row[n][0] not in "(["}
+        if names or self.values[r]:  # Then "too few" is a remark in a row of data, and "kg" a unit.
+            if all(map(is_withheld, words)) or any(_is_mark(w) or is_value(w) for w in words):
+                return False
+            is_unlike = any(_look(row[n]) not in map(_look, below[n]) for n in names)
+            may_be_units = is_unlike or max(map(len, words)) <= _LONGEST_UNIT
+            are_units = all(map(_SYMBOL.search, words)) or (may_be_units and len(set(words)) > 1)
+            return are_units and (is_unlike or len(words) == len(self.measured))
         if self.usual - self.measured - self.filled[r]:  # Data has a name or a category here.
-            is_rule = set("".join(row)) == {"-"} and row not in below
+            is_rule = set("".join(row)) == {"-"} and row not in self.rows[r + 1 :]
             return is_rule or (self.words[r] != {0} and not all(map(_is_mark, words)))
         if all(map(_is_mark, words)) and len(set(words)) < 3:
             return False
@@ -219,17 +211,11 @@ class _Sketch:
 
     def _header_of_words(self) -> int:
         """The first row that names every column, unless it is like the data below it."""
-        full = (r for r in self.wide if not self.usual - self.filled[r] - {0})
-        first = next(full, self.wide[0])
-        is_apart = not self._is_near(self.wide[0], first)
-        is_second = first == self.wide[0] + 1 and bool(self.filled[first - 1] - self.filled[first])
-        if first == self.wide[0] or is_apart:
-            return first
-        names_most = 4 * len(self.filled[self.wide[0]]) >= 3 * len(self.usual)
-        return first if is_second or not (names_most or self._recurs(first)) else self.wide[0]
-
-    def _is_near(self, upper: int, lower: int) -> bool:
-        return all(self.filled[upper:lower])
+        top = self.wide[0]
+        full = next((r for r in self.wide if self.usual - {0} <= self.filled[r]), top)
+        is_apart = not all(self.filled[top:full])
+        names_most = 4 * len(self.filled[top]) >= 3 * len(self.usual)
+        return full if is_apart or not (names_most or self._recurs(full)) else top
 
     def _recurs(self, r: int) -> bool:
         """Whether half of a row's words are found again further down their columns."""
@@ -248,18 +234,11 @@ class _Sketch:
         return is_as_long and bool(self.values[r] & self.measured) and self._is_data(r)
 
     def _is_data(self, r: int) -> bool:
+        """Whether a row has more values than words, and is no setting such as "Gain:,2"."""
         is_narrow = len(self.filled[r]) < len(self.usual) or len(self.filled[r]) <= 2
         if is_narrow and (self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# ")):
-            like = sum(
-                self.rows[n][0][-1:] == ":" or self.rows[n][0][:2] == "# " for n in self.wide
-            )
-            if 2 * like <= len(self.wide) and not self._follows_header(r):
-                return False
-        values, words = self.values[r] & self.measured, self.words[r] & self.measured
-        return len(values) > len(words)
-
-    def _follows_header(self, r: int) -> bool:
-        return r > 0 and self.measured <= self.words[r - 1] and self.rows[r - 1][0][-1:] != ":"
+            return False
+        return len(self.values[r] & self.measured) > len(self.words[r] & self.measured)
 
     def _merit(self, r: int) -> tuple[int, bool, int]:
         """Many different headings; then, a gap above it; then, coming first."""
@@ -282,18 +261,14 @@ class _Sketch:
             names_index = words == {0} and not is_withheld(row[0]) and not _repeats(row)
             return len(words) > 1 or names_index or self._rises(first, 2)
         cells = [self.rows[first][n] for n in sorted(self.values[first])]
-        counts = cells == [str(n) for n in range(len(cells))] and (
-            cells[2:] or not self.words[first]
-        )
-        years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
-        like_data = below and all(self._also_rises(r) for r in below[:5])
-        return self._rises(first, 2 if years or counts else 8) and not like_data
+        counts = cells == [str(n) for n in range(len(cells))]
+        counts &= len(cells) > 2 or not self.words[first]
+        is_like_data = below and all(map(self._rises, below[:5]))
+        return self._rises(first, 2 if counts else _MANY_RISING) and not is_like_data
 
-    def _also_rises(self, r: int) -> bool:
-        years = {self.rows[r][n][:2] for n in self.values[r]} <= {"19", "20"}
-        return self._rises(r, 2 if years else 8)
-
-    def _rises(self, r: int, fewest: int) -> bool:
+    def _rises(self, r: int, fewest: int = _MANY_RISING) -> bool:
+        """Whether at least `fewest` values rise along a row, or two years."""
         cells = [self.rows[r][n] for n in sorted(self.values[r])]
+        are_years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
         keys = [tuple(map(int, re.findall(r"\d{1,18}", cell))) for cell in cells]
-        return len(keys) >= fewest and all(a < b for a, b in pairwise(keys))
+        return len(keys) >= (2 if are_years else fewest) and all(a < b for a, b in pairwise(keys))

@@ -16,7 +16,7 @@ import polars as pl
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array
 from densekit.tables.io.joining import appended
-from densekit.tables.io.layout.remarks import find_comments, find_footer, find_repeated_headers
+from densekit.tables.io.layout.remarks import _cells_of, _find_footer, _find_repeated_headers
 from densekit.tables.io.layout.top import (
     COLUMNS_JUDGED,
     DOUBTFUL_ROWS,
@@ -34,7 +34,7 @@ _ROWS_PROOFREAD = 100_000
 _CELLS_HELD = 1_000_000  # Of the top of a file, while it is searched for totals.
 
 # Starts a pass over the file: its chunks of rows below the header, and its layout.
-Reader = Callable[[], tuple[Iterable[Table], Layout]]
+StartPass = Callable[[], tuple[Iterable[Table], Layout]]
 
 
 class _Extra(StrEnum):
@@ -45,33 +45,31 @@ class _Extra(StrEnum):
     TOTAL = "totals"
 
 
-def data_rows(read: Reader, options: ReadOptions) -> Iterator[Table]:
+def data_rows(read: StartPass, options: ReadOptions) -> Iterator[Table]:
     """Yield at least one chunk. The last carries the notices of what was left out."""
     tables, layout = read()
-    sheet, tally = _Sheet(read, layout, options), _Tally(layout.start)
-    top, chunks = _with_top(sheet.without_remarks(tables, tally))
-    amounts = Amounts.of(layout, sheet.positions if top.frame.width > 1 else {})
+    sheet = _Sheet(read, layout, options)
+    top, chunks = _with_top(sheet.without_remarks(tables))
+    amounts = Amounts(layout, sheet.positions if top.frame.width > 1 else {})
 
     def add_up(anywhere: bool) -> Totals:
-        again = sheet.without_remarks(read()[0], _Tally(0))
+        again = _Sheet(read, layout, options, sheet.positions).without_remarks(read()[0])
         return amounts.find_totals((chunk for chunk, _ in again), anywhere)
 
-    totals = None
-    if not amounts.marks:
-        totals = Totals([], [])
-    elif len(top) <= _n_searched(top):
+    totals = None if amounts.marks else Totals([], [])
+    if totals is None and len(top) <= _n_searched(top):
         totals = amounts.find_totals([top], anywhere=True)
-    elif amounts.start_with_totals(top.frame):
+    elif totals is None and amounts.start_with_totals(top.frame):
         totals = add_up(anywhere=True)
     del top  # It keeps the whole first chunk in memory.
     for table, is_end in chunks:
         if totals is None and is_end and amounts.end_with_totals(table.frame):
             totals = add_up(anywhere=False)
         if totals and totals.sure:
-            table = tally.leave_out(table, np.isin(table.row_numbers, totals.sure), _Extra.TOTAL)
-        tally.keep(table)
+            table = sheet.leave_out(table, np.isin(table.row_numbers, totals.sure), _Extra.TOTAL)
+        sheet.keep(table)
         if is_end:
-            said = tally.notices(totals.doubts if totals else [], options.skip_rows)
+            said = sheet.notices(totals.doubts if totals else [])
             table = replace(table, notes=(*layout.notes, *sheet.notes, *table.notes, *said))
         yield table
 
@@ -97,98 +95,34 @@ def _with_top(chunks: Iterator[tuple[Table, bool]]) -> tuple[Table, Iterator[tup
 
 
 @dataclass
-class _Tally:
-    """What one pass has kept and left out, to be told once at its end."""
+class _Sheet:
+    """One pass over a file. What it keeps and leaves out is told once, at its end."""
 
-    start: int  # The number of the row above the data.
+    read: StartPass
+    layout: Layout
+    options: ReadOptions
+    # The columns that are kept, which the first chunk settles.
+    positions: dict[str, int] = field(default_factory=dict)
+    notes: list[Notice] = field(default_factory=list)
     n_kept: int = 0
     last_kept: int = 0
-    left_out: dict[_Extra, list[Array]] = field(default_factory=dict)
+    left_out: dict[_Extra, list[int]] = field(default_factory=dict)
     doubtful_notes: list[int] = field(default_factory=list)
     damage: str = ""  # The first word that looks damaged.
 
-    def leave_out(self, table: Table, rows: Array, what: _Extra) -> Table:
-        """`rows` are positions or a mask."""
-        if not len(numbers := table.row_numbers[rows]):
-            return table
-        self.left_out.setdefault(what, []).append(numbers)
-        return _without_rows(table, rows)
-
-    def keep(self, table: Table) -> None:
-        if not self.damage and self.n_kept < _ROWS_PROOFREAD:
-            self.damage = _first_damage(table.frame.head(_ROWS_PROOFREAD - self.n_kept))
-        if len(table):
-            self.n_kept, self.last_kept = self.n_kept + len(table), table.row_number(len(table) - 1)
-
-    def notices(self, doubtful_totals: list[int], skipped: Iterable[int]) -> Iterator[Notice]:
-        # Blank rows among the data are counted too, as they shift the rows of the output.
-        n_blank = self.last_kept - self.start - self.n_kept
-        n_blank -= sum(self.start < row < self.last_kept for row in skipped)
-        for what, parts in sorted(self.left_out.items()):
-            numbers = np.sort(np.concatenate(parts))
-            n_blank -= int(np.count_nonzero(numbers < self.last_kept))
-            yield Notice(f"Left out {_named(numbers.tolist())}: {what}.", ROWS_LEFT_OUT)
-        if n_blank > 0:
-            yield Notice(f"Left out {counted(n_blank, 'blank row')}.", ROWS_LEFT_OUT)
-        for kind, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
-            if rows:
-                remedy = "If so, name it in --skip-rows (skip_rows= in read_table)."
-                yield Notice(f"Kept {_named(rows)}, which may be {kind}. {remedy}", DOUBTFUL_ROWS)
-        if self.damage:
-            text = f"The text {quoted(self.damage)} {LOOKS_DAMAGED}"
-            yield Notice(text, "damaged text", redacted=f"Some text {LOOKS_DAMAGED}")
-
-
-def _named(rows: list[int]) -> str:
-    more = f" and {counted(len(rows) - 1, 'more row')}" if len(rows) > 1 else ""
-    return f"row {rows[0]}{more}"
-
-
-def _without_rows(table: Table, rows: Array) -> Table:
-    if not len(rows):
-        return table
-    kept = np.ones(len(table), dtype=bool)
-    kept[rows] = False
-    return table if kept.all() else table.take(kept)
-
-
-def _first_damage(frame: pl.DataFrame) -> str:
-    if damaged := damaged_word(" ".join(frame.columns)):
-        return damaged
-    found = [
-        (rows[0], cells[rows[0]])
-        for cells in frame[:, :COLUMNS_JUDGED]
-        if cells.dtype == pl.String and (cells.str.len_bytes() > cells.str.len_chars()).any()
-        if len(rows := cells.str.contains(DAMAGED_TEXT).arg_true())
-    ]
-    return damaged_word(min(found)[1]) if found else ""
-
-
-@dataclass
-class _Sheet:
-    """The columns of a file that are kept, which its first chunk settles."""
-
-    read: Reader
-    layout: Layout
-    options: ReadOptions
-    positions: dict[str, int] = field(default_factory=dict)
-    notes: list[Notice] = field(default_factory=list)
-
-    def without_remarks(
-        self, tables: Iterable[Table], tally: _Tally
-    ) -> Iterator[tuple[Table, bool]]:
+    def without_remarks(self, tables: Iterable[Table]) -> Iterator[tuple[Table, bool]]:
         """Yield each chunk with all but totals left out, and whether it is the last."""
         above = self.layout.start
-        for table, is_end in _with_long_end(self._without_lines(t, tally) for t in tables):
+        for table, is_end in _with_long_end(map(self._without_lines, tables)):
             if table.frame.width == 1:
                 table = _with_blank_rows(table, above)
                 above += len(table)
             elif is_end:
-                notes, tally.doubtful_notes = find_footer(table, self.options)
-                table = tally.leave_out(table, notes, _Extra.NOTE)
+                notes, self.doubtful_notes = _find_footer(table, self.options)
+                table = self.leave_out(table, notes, _Extra.NOTE)
             yield table, is_end
 
-    def _without_lines(self, table: Table, tally: _Tally) -> Table:
+    def _without_lines(self, table: Table) -> Table:
         """Without the rows that can be judged one by one."""
         table = without_skipped(table, self.options)
         self.positions = self.positions or self._find_columns(table)
@@ -197,9 +131,14 @@ class _Sheet:
         if table.frame.width == 1:
             return _without_rows(table, table.frame.to_series().is_null().to_numpy())
         table = _without_rows(table, _blank_rows(table.frame))
-        headers = find_repeated_headers(table.frame, self.layout, self.positions)
-        table = tally.leave_out(table, headers, _Extra.HEADER)
-        return tally.leave_out(table, find_comments(table.frame, self.layout), _Extra.NOTE)
+        headers = _find_repeated_headers(table.frame, self.layout, self.positions)
+        table = self.leave_out(table, headers, _Extra.HEADER)
+        first = table.frame.to_series(0)
+        if first.dtype != pl.String or self.layout.has_hashes:
+            return table
+        marked = first.str.starts_with("# ").arg_true()
+        comments = [row for row in marked if self.layout.is_comment(_cells_of(table.frame, row))]
+        return self.leave_out(table, np.array(comments, dtype=int), _Extra.NOTE)
 
     def _find_columns(self, first: Table) -> dict[str, int]:
         """All but the margins: columns with no heading and nothing, or next to nothing, below."""
@@ -223,6 +162,60 @@ class _Sheet:
         if len(margins) == len(first.names):
             raise first.error("the file is empty. Check that the export finished.")
         return {name: n for n, name in enumerate(first.names) if name not in margins}
+
+    def leave_out(self, table: Table, rows: Array, what: _Extra) -> Table:
+        """`rows` are positions or a mask."""
+        if numbers := table.row_numbers[rows].tolist():
+            self.left_out.setdefault(what, []).extend(numbers)
+        return _without_rows(table, rows)
+
+    def keep(self, table: Table) -> None:
+        if not self.damage and self.n_kept < _ROWS_PROOFREAD:
+            self.damage = _first_damage(table.frame.head(_ROWS_PROOFREAD - self.n_kept))
+        if len(table):
+            self.n_kept, self.last_kept = self.n_kept + len(table), table.row_number(len(table) - 1)
+
+    def notices(self, doubtful_totals: list[int]) -> Iterator[Notice]:
+        # Blank rows among the data are counted too, as they shift the rows of the output.
+        n_blank = self.last_kept - self.layout.start - self.n_kept
+        n_blank -= sum(self.layout.start < row < self.last_kept for row in self.options.skip_rows)
+        for what, numbers in sorted(self.left_out.items()):
+            n_blank -= sum(number < self.last_kept for number in numbers)
+            yield Notice(f"Left out {_named(numbers)}: {what}.", ROWS_LEFT_OUT)
+        if n_blank > 0:
+            yield Notice(f"Left out {counted(n_blank, 'blank row')}.", ROWS_LEFT_OUT)
+        for kind, rows in ("a total", doubtful_totals), ("a note", self.doubtful_notes):
+            if rows:
+                remedy = "If so, name it in --skip-rows (skip_rows= in read_table)."
+                yield Notice(f"Kept {_named(rows)}, which may be {kind}. {remedy}", DOUBTFUL_ROWS)
+        if self.damage:
+            text = f"The text {quoted(self.damage)} {LOOKS_DAMAGED}"
+            yield Notice(text, "damaged text", redacted=f"Some text {LOOKS_DAMAGED}")
+
+
+def _named(rows: list[int]) -> str:
+    more = f" and {counted(len(rows) - 1, 'more row')}" if len(rows) > 1 else ""
+    return f"row {min(rows)}{more}"
+
+
+def _without_rows(table: Table, rows: Array) -> Table:
+    if not len(rows):
+        return table
+    kept = np.ones(len(table), dtype=bool)
+    kept[rows] = False
+    return table if kept.all() else table.take(kept)
+
+
+def _first_damage(frame: pl.DataFrame) -> str:
+    if damaged := damaged_word(" ".join(frame.columns)):
+        return damaged
+    found = [
+        (rows[0], cells[rows[0]])
+        for cells in frame[:, :COLUMNS_JUDGED]
+        if cells.dtype == pl.String and (cells.str.len_bytes() > cells.str.len_chars()).any()
+        if len(rows := cells.str.contains(DAMAGED_TEXT).arg_true())
+    ]
+    return damaged_word(min(found)[1]) if found else ""
 
 
 def _with_long_end(tables: Iterable[Table]) -> Iterator[tuple[Table, bool]]:

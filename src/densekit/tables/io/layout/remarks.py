@@ -1,7 +1,6 @@
 """Rows of text alone in a sheet: comments, repeated headers, and the notes below the data."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -29,20 +28,11 @@ _NOTE = re.compile(
 _LIKE_VALUE = r"^[^\w#]{0,4}\d"
 
 
-def cells_of(frame: pl.DataFrame, row: int) -> Row:
+def _cells_of(frame: pl.DataFrame, row: int) -> Row:
     return ["" if cell is None else trimmed(str(cell)) for cell in frame.row(row)]
 
 
-def find_comments(frame: pl.DataFrame, layout: Layout) -> Array:
-    """The positions of the rows that start with "# " and have text alone."""
-    first = frame.to_series(0)
-    if first.dtype != pl.String or layout.has_hashes:
-        return np.arange(0)
-    marked = first.str.starts_with("# ").arg_true()
-    return np.array([row for row in marked if layout.is_comment(cells_of(frame, row))], dtype=int)
-
-
-def find_repeated_headers(frame: pl.DataFrame, layout: Layout, positions: dict[str, int]) -> Array:
+def _find_repeated_headers(frame: pl.DataFrame, layout: Layout, positions: dict[str, int]) -> Array:
     """The positions of the rows that say what the header says, some of it perhaps in other words.
 
     `positions` gives each column's place in the layout.
@@ -87,25 +77,29 @@ def _equals(cells: pl.Series, heading: str) -> Array:
     return same.fill_null(False).to_numpy()
 
 
-def find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
+def _find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
     """The positions of the notes that end a table, and the numbers of rows that may be notes."""
     frame = table.frame
-    if len(table) < 2 or not _is_sparse(cells_of(frame, -1)):
+    if len(table) < 2 or not _is_sparse(_cells_of(frame, -1)):
         return np.arange(0), []
     first = max(len(table) - END_ROWS, 0)
-    rows = [options.with_gaps_marked(cells_of(frame, row)) for row in range(first, len(table))]
+    rows = [options.with_gaps_marked(_cells_of(frame, row)) for row in range(first, len(table))]
     numbers = table.row_numbers[first:].tolist()
     start = len(rows)
     while start > max(len(rows) - _MOST_NOTES, 1) and _is_text_alone(rows[start - 1]):
         start -= 1
-    data = _Data(rows[:start], numbers[:start], len(rows) - start)
-    start = 1 + max((n for n in range(start, len(rows)) if data.has(rows[n])), default=start - 1)
-    for n in range(start, len(rows)):
-        if data.ends_before(rows[n], numbers[n] > numbers[n - 1] + 1):
-            break
-    else:
-        n = len(rows)
-    return np.arange(first + n, len(table)), [] if data.has_bare_rows else numbers[start:n]
+    data, measured = rows[:start], measured_columns(rows[:start])
+    end = max(
+        (n + 1 for n in range(start, len(rows)) if _is_like(rows[n], data, measured)), default=start
+    )
+    has_gaps = 5 * np.count_nonzero(np.diff(numbers[:start]) > 1) > start
+    # Whether rows without numbers are nothing unusual here.
+    has_bare_rows = not measured or len(rows) > 2 * start or any(map(_is_text_alone, data))
+    for n in range(end, len(rows)):
+        follows_gap = numbers[n] > numbers[n - 1] + 1 and not has_gaps
+        if _is_note(rows[n], data, measured, follows_gap, has_bare_rows):
+            return np.arange(first + n, len(table)), [] if has_bare_rows else numbers[end:n]
+    return np.arange(0), [] if has_bare_rows else numbers[end:]
 
 
 def _is_sparse(row: Row) -> bool:
@@ -117,44 +111,27 @@ def _is_text_alone(row: Row) -> bool:
     return _is_sparse(row) and not values
 
 
-class _Data:
-    """The last rows of data, as a standard for the rows of text below them."""
-
-    def __init__(self, rows: Sequence[Row], numbers: Sequence[int], n_below: int) -> None:
-        self.rows = rows
-        self.measured = measured_columns(rows)
-        self.labels = {
-            n for n in range(len(rows[0])) if n not in self.measured and all(r[n] for r in rows)
-        }
-        self.has_gaps = 5 * int(np.count_nonzero(np.diff(numbers) > 1)) > len(rows)
-        # Whether rows without numbers are nothing unusual here.
-        self.has_bare_rows = (
-            not self.measured or n_below > len(rows) or any(map(_is_text_alone, rows))
-        )
-
-    def has(self, row: Row) -> bool:
-        """Whether a cell is one that data has: a known category, a code or a missing value."""
-        if all(row) and not self.measured:
+def _is_like(row: Row, data: list[Row], measured: set[int]) -> bool:
+    """Whether a cell is one that data has: a known category, a code or a missing value."""
+    for n, cell in enumerate(row):
+        above = [other[n] for other in data] if cell else []
+        is_code = "9" in shape(cell) and shape(cell) in map(shape, above)
+        if cell in above or is_code or (n in measured and is_withheld(cell)):
             return True
-        for n, cell in enumerate(row):
-            if cell and n in self.measured and is_withheld(cell):
-                return True
-            above = [other[n] for other in self.rows] if cell else []
-            if cell in above or ("9" in shape(cell) and shape(cell) in map(shape, above)):
-                return True
-        return False
+    return all(row) and not measured
 
-    def ends_before(self, row: Row, follows_gap: bool) -> bool:
-        used = [n for n, cell in enumerate(row) if cell]
-        lacks_labels = not self.labels or not self.labels <= set(used)
-        if not lacks_labels and not self.measured:
-            return False
-        above = [other[used[0]] for other in self.rows]
-        is_marked = bool(_NOTE.match(row[used[0]])) and not any(map(_NOTE.match, above))
-        most_words = max(len(cell.split()) for cell in above)
-        is_sentence = len(used) == 1 and len(row[used[0]].split()) > 2 * max(most_words, 1)
-        if is_marked or (follows_gap and not self.has_gaps):
-            return True
-        if self.has_bare_rows:
-            return is_sentence and used == [0]
-        return is_sentence or (lacks_labels and len(set(used) - self.measured) <= 1)
+
+def _is_note(
+    row: Row, data: list[Row], measured: set[int], is_apart: bool, has_bare_rows: bool
+) -> bool:
+    """Whether a row of text is marked as a note, is a sentence, or lacks the data's labels."""
+    used = [n for n, cell in enumerate(row) if cell]
+    labels = {n for n in range(len(row)) if n not in measured and all(other[n] for other in data)}
+    lacks_labels = not labels or not labels <= set(used)
+    text, above = row[used[0]], [other[used[0]] for other in data]
+    is_marked = is_apart or (bool(_NOTE.match(text)) and not any(map(_NOTE.match, above)))
+    most_words = max(1, *(len(cell.split()) for cell in above))
+    is_sentence = len(used) == 1 and len(text.split()) > 2 * most_words
+    if has_bare_rows:
+        return (lacks_labels or bool(measured)) and (is_marked or (is_sentence and used == [0]))
+    return is_marked or is_sentence or (lacks_labels and len(set(used) - measured) <= 1)

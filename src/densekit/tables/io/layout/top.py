@@ -39,6 +39,7 @@ class ReadOptions:
     separator: str | None = None
     na_values: tuple[str, ...] = ()
     skip_rows: frozenset[int] = frozenset()
+    is_shared: bool = False  # By several files, whose formats may differ.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -5,7 +5,6 @@ numbers have few digits, so rows that add up by chance stay.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -76,15 +75,11 @@ class _Sums(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
 class Amounts:
     """The columns of a file that may be added up, each with its decimal mark."""
 
-    marks: dict[str, str]
-
-    @classmethod
-    def of(cls, layout: Layout, positions: dict[str, int]) -> "Amounts":
-        marks = {}
+    def __init__(self, layout: Layout, positions: dict[str, int]) -> None:
+        self.marks: dict[str, str] = {}
         for name, number in list(positions.items())[:COLUMNS_JUDGED]:
             both = [parse_number(cell)[:2] for cell in layout.column(number)[:20]]
             # The mark that reads more cells, and then the one that makes 1.200 a thousand.
@@ -93,8 +88,7 @@ class Amounts:
                 for sizes in np.abs(np.reshape(both, (-1, 2))).T
             )
             if 2 * max(point, comma)[0] >= len(both):
-                marks[name] = "," if comma > point else "."
-        return cls(marks)
+                self.marks[name] = "," if comma > point else "."
 
     def read(self, frame: pl.DataFrame) -> Array:
         """(rows, amounts), with NaN for a cell that is no number."""
