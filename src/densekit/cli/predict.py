@@ -47,8 +47,8 @@ def predict(
     from densekit.prediction.inputs import InputReader
     from densekit.tables.io.sources import Files
     from densekit.tables.io.writing import output_format, write_table
-    from densekit.tables.preparation.labels import as_column
     from densekit.tables.preparation.roles import column_names
+    from densekit.tables.preparation.targets import as_column
     from densekit.tables.schema.columns import category_names
 
     if out != _STANDARD_OUTPUT:

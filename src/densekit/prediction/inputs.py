@@ -12,11 +12,11 @@ from densekit.spec.details import DropInDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
 from densekit.spec.schema import Schema
 from densekit.tables import Columns, Table, read_columns
-from densekit.tables.io.joining import few_notes
 from densekit.tables.io.memory import Budget, Limit
 from densekit.tables.io.sources import Source, ahead, is_source, open_source
 from densekit.tables.parse.conventions import ANY_NUMBER
 from densekit.tables.schema.columns import DriftTally, category_names
+from densekit.tables.table import few_notes
 
 _BYTES_PER_OUTPUT = 32  # An output is held in several forms before it is written.
 

@@ -15,7 +15,7 @@ from densekit.messages import listed, quoted
 from densekit.spec.arrays import Array
 from densekit.tables import Target
 from densekit.tables.io.memory import Budget, Limit
-from densekit.tables.preparation.labels import positions_among
+from densekit.tables.preparation.targets import positions_among
 from densekit.tables.table import Selection
 from densekit.validation import Seed, amount, choice, generator
 

@@ -3,9 +3,8 @@ import warnings
 import pytest
 
 from densekit import DensekitWarning
-from densekit.tables import read_table
+from densekit.tables import read_table, table
 from densekit.tables.io.formats import delimited
-from densekit.tables.io.layout import top
 
 
 @pytest.fixture
@@ -35,4 +34,4 @@ def read_aloud(read):
 def as_if_large(monkeypatch):
     """polars then splits all but the shortest files."""
     monkeypatch.setattr(delimited, "SMALL_BYTES", 600)
-    monkeypatch.setattr(top, "TOP_ROWS", 12)
+    monkeypatch.setattr(table, "TOP_ROWS", 12)

@@ -11,8 +11,8 @@ from saved_tables import as_ods, as_workbook
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES
 from densekit.tables import Table
+from densekit.tables.io.content import with_lines_checked
 from densekit.tables.io.files import ReadOptions, read_chunks
-from densekit.tables.io.formats.lines import with_lines_checked
 
 
 def with_stray(cell, sheets=1, value="x"):

@@ -10,9 +10,9 @@ from densekit.errors import InputError
 from densekit.tables import infer_schema, read_columns
 from densekit.tables.io.files import ReadOptions, load_table
 from densekit.tables.io.formats import delimited
-from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Files, open_source
+from densekit.tables.table import joined
 
 ORDERS = orders(700)
 SAVED = {name: lambda f, rows=rows: as_csv(rows(f)) for name, rows in SHEETS.items()} | FILES

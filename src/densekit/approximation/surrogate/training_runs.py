@@ -10,13 +10,12 @@ from densekit.messages import Notice, counted, left_out, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind, Note, Schema
 from densekit.tables import Table, infer_schema, read_columns
-from densekit.tables.io.joining import joined
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.training_set import prepare
 from densekit.tables.schema.inference import schema_notices
-from densekit.tables.table import name_key
+from densekit.tables.table import joined, name_key
 
 MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100
 _RUN_NAMES = {

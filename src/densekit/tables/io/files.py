@@ -1,16 +1,13 @@
 """A file of any supported format as a table of cells, whole or in chunks of bounded size."""
 
-import io
 import os
 import re
 import sys
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import Enum
-from functools import cache
-from itertools import chain
+from functools import cache, partial
 from lzma import LZMAError
 from pathlib import Path
 from tarfile import TarError
@@ -21,22 +18,18 @@ import polars as pl
 from polars.exceptions import DuplicateError, PanicException, PolarsError
 
 from densekit.errors import InputError
-from densekit.spec.limits import MAX_LINE_BYTES
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
+from densekit.tables.io.content import Content, TextFile, size_of, unpacking, whole
 from densekit.tables.io.formats import delimited
 from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.excel import read_sheet
-from densekit.tables.io.formats.lines import Decoder, in_utf8, line_chunks, with_lines_checked
 from densekit.tables.io.formats.parquet import parquet_frames
 from densekit.tables.io.formats.records import json_frames
-from densekit.tables.io.joining import appended
 from densekit.tables.io.layout.non_data_rows import data_rows, without_skipped
-from densekit.tables.io.layout.top import Layout
-from densekit.tables.io.layout.top import ReadOptions as ReadOptions
-from densekit.tables.io.unpacking import BLOCK_BYTES, Content, blocks_of, size_of, unpacking
 from densekit.tables.parse.text import strip
-from densekit.tables.table import Table
+from densekit.tables.table import ReadOptions as ReadOptions
+from densekit.tables.table import Table, appended
 
 STANDARD_INPUT = "-"
 _SWELLING = 6  # Text takes about this many times its size while it is parsed.
@@ -135,47 +128,20 @@ def _read(
                 f"its format has no use for --{flag} ({option}= in Python). Leave it out."
             )
     origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
-    is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
+    is_lines = form in (Format.DELIMITED, Format.JSON_LINES)
     text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
-    if not (is_lines and text_size and (is_packed or size_of(content) > text_size)):
-        text_size = None
-        blocks = blocks_of(content, BLOCK_BYTES)
-        blocks = with_lines_checked(blocks, origin) if is_lines else blocks
-        if is_packed:
-            (whole := io.BytesIO()).writelines(blocks)
-            content = whole.getvalue()
-        elif is_lines and size_of(content) > MAX_LINE_BYTES:
-            deque(blocks, maxlen=0)  # Only to check the lines.
-
-    def chunks() -> tuple[Iterable[Content], Decoder]:
-        if text_size is None:
-            return [content], Decoder(origin, options.encoding)
-        blocks = in_utf8(content, min(text_size // 4, BLOCK_BYTES), options.encoding, origin)
-        return line_chunks(blocks, text_size, options.n_top, form is Format.DELIMITED), Decoder(
-            origin
-        )
-
-    def rows() -> tuple[Iterable[Table], Layout]:
-        if form is Format.WORKBOOK:
-            return read_sheet(content, origin, options)
-        parts, decoder = chunks()
-        reader = delimited.DelimitedReader(decoder, options, as_text)
-        tables = reader.tables(parts)
-        # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
-        rest = chain(iter([next(tables)]), tables)
-        return rest if text_size else list(rest), reader.dialect.layout
-
-    if form in (Format.DELIMITED, Format.WORKBOOK):
-        return data_rows(rows if text_size else cache(rows), options)
+    if not (is_lines and text_size and (member is not None or size_of(content) > text_size)):
+        content, text_size = whole(content, origin, member is not None, is_lines), None
     if form is Format.PARQUET:
         return _numbered(parquet_frames(content, origin, size), origin)
-    parts, decoder = chunks()
-    frames = json_frames(map(decoder.decode, parts), origin)
-    if text_size:  # A key may first appear on any line.
-        names = dict.fromkeys(name for frame in frames for name in frame.columns)
-        again = json_frames(map(decoder.decode, chunks()[0]), origin, is_checked=True)
-        frames = (_with_all(names, frame) for frame in again)
-    return map(decoder.noted, _numbered(frames, origin))
+    if form is Format.WORKBOOK:
+        sheet = read_sheet(content, origin, options)
+        return data_rows(lambda: sheet, options)
+    text = TextFile(content, origin, options, text_size)
+    if form is Format.DELIMITED:
+        read = partial(delimited.read_delimited, text, as_text)
+        return data_rows(read if text_size else cache(read), options)
+    return map(text.noted, _numbered(json_frames(text), origin))
 
 
 def _format(start: bytes) -> Format:
@@ -215,8 +181,3 @@ def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
         rows = np.arange(above + 1, above + frame.height + 1)
         yield replace(origin, frame=as_frame(frame).frame, rows=rows)
         above += frame.height
-
-
-def _with_all(names: Iterable[str], frame: pl.DataFrame) -> pl.DataFrame:
-    empty = pl.Series([None] * frame.height)
-    return pl.DataFrame([frame.get_column(name, default=empty.alias(name)) for name in names])

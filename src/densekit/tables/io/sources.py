@@ -18,13 +18,12 @@ from densekit.errors import InputError
 from densekit.messages import Notice
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
+from densekit.tables.io.content import PARQUET_SUFFIXES, TABLE_SUFFIXES, is_hidden, is_table
 from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, read_chunks, title_of
 from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.parquet import is_plain_scan, rows_per_chunk, slices
-from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.memory import Budget
-from densekit.tables.io.unpacking import PARQUET_SUFFIXES, TABLE_SUFFIXES, is_hidden, is_table
-from densekit.tables.table import Table, name_key
+from densekit.tables.table import Table, joined, name_key, with_columns_of
 
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 

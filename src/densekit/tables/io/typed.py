@@ -13,7 +13,7 @@ from densekit.messages import warn_of
 from densekit.spec.schema import Kind
 from densekit.tables.io.files import ReadOptions, load_table
 from densekit.tables.parse.conventions import PARSERS, Values, read_values
-from densekit.tables.parse.durations import CLOCK
+from densekit.tables.parse.numbers import CLOCK
 from densekit.tables.parse.text import as_text, null_missing, sample_evenly, strip, without_missing
 from densekit.tables.parse.times import from_seconds
 from densekit.tables.schema.inference import overrides, recognise

@@ -15,8 +15,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.schema import Column, Kind
 from densekit.tables.parse.candidates import ParseCandidates
 from densekit.tables.parse.dates import parse_date
-from densekit.tables.parse.durations import CLOCK
-from densekit.tables.parse.numbers import number_candidates
+from densekit.tables.parse.numbers import CLOCK, number_candidates
 from densekit.tables.parse.text import TRUTH, null_missing, sample_evenly, strip
 from densekit.tables.parse.times import (
     are_regular_months,

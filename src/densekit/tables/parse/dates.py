@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from densekit.spec.arrays import DAY
-from densekit.tables.parse.durations import clock_microseconds, in_seconds
+from densekit.tables.parse.numbers import clock_microseconds, in_seconds
+from densekit.tables.parse.text import MONTH_NUMBERS
 from densekit.tables.parse.zones import EPOCH, offset_at, parse_zone
 
 _EPOCH_DAY = EPOCH.toordinal()
@@ -21,18 +22,6 @@ _TIME = re.compile(
 )
 _ONE_DIGIT = re.compile(":(?=[0-9](?![0-9]))")  # As in 8:5:3.
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
-_MONTHS = (
-    "jan january januar janv janvier ene enero|feb february februar févr février febrero|"
-    "mar march mär märz mrz mars marzo|apr april avr avril abr abril|may mai mayo|"
-    "jun june juni juin junio|jul july juli juil juillet julio|aug august août ago agosto|"
-    "sep sept september septembre septiembre|oct october okt oktober octobre octubre|"
-    "nov november novembre noviembre|dec december dez dezember déc décembre dic diciembre"
-)
-MONTH_NUMBERS = {
-    name: number
-    for number, names in enumerate(_MONTHS.split("|"), start=1)
-    for name in names.split()
-}
 _N, _WORD, _GAP = "[0-9]{1,2}", r"[^\W\d_]{3,10}", r"(?:[-/., ]{1,3}(?:de |of )?)"
 _DAY, _YEAR = rf"(?P<day>{_N})(?:st|nd|rd|th)?", "(?P<year>[0-9]{4}|[0-9]{2})"
 _LONG_YEAR = "(?P<year>[0-9]{4})"

@@ -1,4 +1,4 @@
-"""Text cells: the ways of writing nothing, true and false, and one category."""
+"""Text cells: the ways of writing nothing, true and false, a month, and one category."""
 
 import math
 import re
@@ -31,6 +31,19 @@ _PAIRS = (
 )
 TRUTH = {word: value for pair in _PAIRS.split() for value, word in enumerate(pair.split("/"))}
 TRUTH |= {"si": 1, "sí": 1, "sì": 1}
+
+_MONTHS = (
+    "jan january januar janv janvier ene enero|feb february februar févr février febrero|"
+    "mar march mär märz mrz mars marzo|apr april avr avril abr abril|may mai mayo|"
+    "jun june juni juin junio|jul july juli juil juillet julio|aug august août ago agosto|"
+    "sep sept september septembre septiembre|oct october okt oktober octobre octubre|"
+    "nov november novembre noviembre|dec december dez dezember déc décembre dic diciembre"
+)
+MONTH_NUMBERS = {
+    name: number
+    for number, names in enumerate(_MONTHS.split("|"), start=1)
+    for name in names.split()
+}
 
 # A look-up among these is several times quicker than changing the case of a column.
 _STYLES = str.lower, str.upper, str.title, str.capitalize

@@ -9,7 +9,7 @@ import polars as pl
 from densekit.spec.arrays import DAY, Array
 from densekit.tables.parse.candidates import ParseCandidates
 from densekit.tables.parse.dates import WrittenDate, WrittenDay, parse_date
-from densekit.tables.parse.durations import clock_microseconds
+from densekit.tables.parse.numbers import clock_microseconds
 from densekit.tables.parse.text import factorise, null_missing, per_row, sample_evenly
 from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 

@@ -14,12 +14,10 @@ from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Schema, level_codes
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
 from densekit.tables.frames import CONVERSION_ERRORS
-from densekit.tables.schema.categories import CategoryReader
-from densekit.tables.schema.date_reader import DateReader
-from densekit.tables.schema.number_reader import NumberReader
+from densekit.tables.schema.categories import CategoryReader, TextReader
 from densekit.tables.schema.readers import BadCellError, Reader, ReadState
 from densekit.tables.schema.sparse import as_dense, read_sparse
-from densekit.tables.schema.text import TextReader
+from densekit.tables.schema.value_readers import DateReader, NumberReader
 from densekit.tables.table import Table
 
 _MOST_UNSEEN = 100_000

@@ -16,8 +16,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.schema import FIRST_LEVEL_CODE, UNSEEN_CODE, Column, Kind, Note, Schema
 from densekit.tables import Table
 from densekit.tables.parse.text import as_text, composed
-from densekit.tables.schema.categories import codes_of
-from densekit.tables.schema.text import LONGEST_LEVEL, RARE_COUNT
+from densekit.tables.schema.categories import LONGEST_LEVEL, RARE_COUNT, codes_of
 
 
 class Support(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 from densekit.spec.arrays import Array
 from densekit.tables import Table
-from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
+from densekit.tables.table import joined, with_columns_of
 from densekit.tabular.finish.record import Finished, FitResult
 from densekit.tabular.options import Resources
 from densekit.tabular.streaming.census import Census, needs_census

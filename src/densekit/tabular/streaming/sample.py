@@ -10,8 +10,8 @@ import polars as pl
 from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CLASSES
 from densekit.tables import Table
-from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.parse.text import strip
+from densekit.tables.table import joined, with_columns_of
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000

@@ -2,9 +2,9 @@ import pytest
 
 from densekit.errors import InputError
 from densekit.tables import as_frame
+from densekit.tables.io.content import line_chunks
 from densekit.tables.io.files import ReadOptions, read_chunks
 from densekit.tables.io.formats import delimited
-from densekit.tables.io.formats.lines import line_chunks
 
 ROWS = "".join(f"York,{n}\n" for n in range(900)).encode()
 

@@ -16,12 +16,10 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.messages import counted
 from densekit.spec.limits import MAX_LINE_BYTES
-from densekit.tables.io.formats.lines import WINDOWS, Decoder
-from densekit.tables.io.layout.header import find_layout
-from densekit.tables.io.layout.top import TOP_ROWS, Layout, ReadOptions, Row
-from densekit.tables.io.unpacking import Content, opened
+from densekit.tables.io.content import Content, TextFile, opened
+from densekit.tables.io.layout.header import Layout, Row, find_layout
 from densekit.tables.parse.numbers import SURE_POINT
-from densekit.tables.table import Table, check_width
+from densekit.tables.table import TOP_ROWS, ReadOptions, Table, check_width
 
 AsText = Callable[[str], bool]
 
@@ -67,21 +65,29 @@ class _OpenQuoteError(InputError):
     n_lines = 0  # Of the unfinished row.
 
 
+def read_delimited(file: TextFile, as_text: AsText) -> tuple[Iterable[Table], Layout]:
+    """Start a pass over the rows below the header."""
+    splitter = _Splitter(file, as_text)
+    tables = splitter.tables()
+    # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
+    rest = chain(iter([next(tables)]), tables)
+    return rest if file.size else list(rest), splitter.dialect.layout
+
+
 @dataclass
-class DelimitedReader:
+class _Splitter:
     """One pass over a file. Its first chunk sets the `dialect`."""
 
-    decoder: Decoder
-    options: ReadOptions
+    file: TextFile
     as_text: AsText
     dialect: Dialect = field(init=False)
     _n_rows: int | None = None  # Those already read, counted from the top of the file.
     _short_rows: list[int] = field(default_factory=list)
 
-    def tables(self, chunks: Iterable[Content]) -> Iterator[Table]:
+    def tables(self) -> Iterator[Table]:
         """Yield the rows below the header, then a table of no rows with the notices."""
         rest, failure = b"", None
-        for chunk in chunks:
+        for chunk in self.file.chunks(has_quotes=True):
             content = rest + chunk if rest and isinstance(chunk, bytes) else chunk
             try:
                 table, rest, failure = self._table(content), b"", None
@@ -97,7 +103,7 @@ class DelimitedReader:
             yield table
         if failure is not None:
             raise failure
-        end = self.decoder.noted(table.take(np.arange(0)))
+        end = self.file.noted(table.take(np.arange(0)))
         if short := self._short_rows:
             end = end.noting(
                 f"Found too few cells in {counted(len(short), 'row')}, first in row {short[0]}, "
@@ -106,12 +112,11 @@ class DelimitedReader:
         yield end
 
     def _table(self, content: Content) -> Table:
-        decoder = self.decoder
-        frame = None if decoder.encoding or decoder.found == WINDOWS else self._regular(content)
+        frame = self._regular(content) if self.file.encoding in (None, "utf-8") else None
         if frame is not None and isinstance(content, bytes) and not content.isascii():
-            decoder.found = decoder.found or "utf-8"  # No later chunk may be read in another way.
+            self.file.found = "utf-8"  # No later chunk may be read in another way.
         elif frame is None:
-            text = decoder.decode(content).replace("\r\n", "\n")
+            text = self.file.decode(content).replace("\r\n", "\n")
             # Among line feeds, a carriage return is a cell's own, which pandas does not quote.
             text = text.replace("\r", "\n" if text.count("\r") >= text.count("\n") else " ")
             frame = self._regular(text.encode())
@@ -120,18 +125,18 @@ class DelimitedReader:
         self._n_rows = above + frame.height
         rows = np.arange(above + 1, self._n_rows + 1, dtype=np.int32 if above < 2**30 else int)
         separator = self.dialect.separator
-        return replace(decoder.origin, frame=frame, rows=rows, separator=separator, typed=False)
+        return replace(self.file.origin, frame=frame, rows=rows, separator=separator, typed=False)
 
     def _dialect_of(self, top: str) -> Dialect:
         if self._n_rows is None:
-            lines = list(islice(io.StringIO(top), 9 * TOP_ROWS + self.options.n_top))
-            self.dialect = _find_dialect(lines, self.decoder.origin.source, self.options)
+            lines = list(islice(io.StringIO(top), 9 * TOP_ROWS + self.file.options.n_top))
+            self.dialect = _find_dialect(lines, self.file.origin.source, self.file.options)
             return self.dialect
         return replace(self.dialect, skip_lines=0)
 
     def _top(self, content: Content) -> bytes:
         with opened(content) as file:
-            return file.read(SMALL_BYTES) + b"".join(islice(file, self.options.n_top))
+            return file.read(SMALL_BYTES) + b"".join(islice(file, self.file.options.n_top))
 
     def _regular(self, content: Content) -> pl.DataFrame | None:
         """None unless the file is long or wide, in UTF-8, and quoted by the book."""
@@ -160,7 +165,7 @@ class DelimitedReader:
 
     def _checked_rows(self, lines: list[str], short: list[int]) -> Iterator[list[Any]]:
         """Rows of exactly the header's width. The numbers of the padded ones join `short`."""
-        dialect, source = self.dialect, self.decoder.origin.source
+        dialect, source = self.dialect, self.file.origin.source
         width, separator = dialect.width, dialect.separator
         # After the last line comes a blank one, which a quote that is never closed will swallow.
         reader = _split_rows([*lines, "\n"], separator)
@@ -175,7 +180,7 @@ class DelimitedReader:
                     error = _OpenQuoteError(f"{source}, row {number}: {problem}")
                     error.n_lines = len(lines) - start
                     raise (error if end > len(lines) else InputError(str(error))) from None
-            row = [] if number in self.options.skip_rows else row
+            row = [] if number in self.file.options.skip_rows else row
             if len(row) != width:
                 if len(row) > width and row[0].startswith("# ") and not dialect.layout.has_hashes:
                     row = [separator.join(row)]

@@ -23,11 +23,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from densekit.errors import InputError
 from densekit.messages import listed, quoted
 from densekit.spec.arrays import Array
-from densekit.tables.io.layout.header import find_layout
-from densekit.tables.io.layout.top import Layout, ReadOptions
-from densekit.tables.io.unpacking import BLOCK_BYTES, Content, opened
+from densekit.tables.io.content import BLOCK_BYTES, Content, opened
+from densekit.tables.io.layout.header import Layout, find_layout
 from densekit.tables.parse.text import spelling
-from densekit.tables.table import SPARSE_LIMIT, Table, is_too_sparse
+from densekit.tables.table import SPARSE_LIMIT, ReadOptions, Table, is_too_sparse
 
 _LITERALS = r'"[^"]*"|[\\_*].|\[[^\]]*\]'  # In a number format. The sign in 0"%" is only text.
 # The tag that opens a row or a cell, and the start of the closing one if the cell is empty.

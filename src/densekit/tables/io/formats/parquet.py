@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import polars as pl
 
-from densekit.tables.io.unpacking import Content
+from densekit.tables.io.content import Content
 from densekit.tables.parse.zones import zone_of_offset
 from densekit.tables.table import Table, check_width
 

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_COLUMNS, MAX_JSON_DEPTH
 from densekit.tables.frames import as_frame
-from densekit.tables.io.unpacking import BLOCK_BYTES
+from densekit.tables.io.content import BLOCK_BYTES, TextFile
 from densekit.tables.table import SPARSE_LIMIT, Table, is_too_sparse
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
@@ -70,20 +70,29 @@ class _Shape:
         )
 
 
-def json_frames(
-    texts: Iterable[str], origin: Table, is_checked: bool = False
-) -> Iterator[pl.DataFrame]:
-    """Each text has one object a line, or is a list of objects."""
-    shape, n_lines = _Shape(origin), 0
-    for text in texts:
-        if not is_checked:
+def json_frames(file: TextFile) -> Iterator[pl.DataFrame]:
+    """One object a line, or a list of objects. Every frame has every key of the file."""
+    frames = _frames(file, _Shape(file.origin))
+    if file.size is None:
+        yield from frames
+        return
+    names = dict.fromkeys(name for frame in frames for name in frame.columns)
+    for frame in _frames(file, None):
+        empty = pl.Series([None] * frame.height)
+        yield pl.DataFrame({name: frame.get_column(name, default=empty) for name in names})
+
+
+def _frames(file: TextFile, shape: _Shape | None) -> Iterator[pl.DataFrame]:
+    n_lines = 0
+    for text in map(file.decode, file.chunks()):
+        if shape is not None:
             shape.check(text)
         try:
             read = pl.read_json if _is_list(text) else pl.read_ndjson
             frame = read(text.encode(), infer_schema_length=None)
         except pl.exceptions.PolarsError:
             # polars does not say where, and takes neither NaN nor columns of mixed types.
-            frame = _parsed(text, origin, n_lines)
+            frame = _parsed(text, file.origin, n_lines)
         yield frame
         n_lines += text.count("\n")
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from densekit.spec.arrays import Array
-from densekit.tables.io.layout.top import COLUMNS_JUDGED, END_ROWS, Layout
+from densekit.tables.io.layout.header import COLUMNS_JUDGED, END_ROWS, Layout
 from densekit.tables.parse.numbers import number_candidates, parse_number
 from densekit.tables.parse.text import as_text, null_missing, strip
 from densekit.tables.table import Table
