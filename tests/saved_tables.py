@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 import polars as pl
+import pytest
 import xlsxwriter
 
 
@@ -148,3 +149,9 @@ FILES = {
         about=[["Notes"], ["None"]], data=[f.columns, *f.rows()]
     ),
 }
+
+
+def quick(cases, step):
+    """Every `step`th case for `make test`, and the others marked slow."""
+    marks = [[] if n % step == 0 else pytest.mark.slow for n in range(len(cases))]
+    return [pytest.param(case, marks=mark) for case, mark in zip(cases, marks, strict=True)]

@@ -85,6 +85,7 @@ DOORS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from([1, 2, 5, 17, 250, 2500]), st.integers(0, 999), st.sampled_from([*DOORS]))
 def test_any_rows_in_any_order_through_any_door(model, expected, count, seed, door):
@@ -118,12 +119,14 @@ def export_inputs(model):
     }
 
 
+@pytest.mark.slow
 def test_onnx_agrees_on_every_training_row(model, expected, tmp_path):
     dk.export(model, tmp_path / "model.onnx")
     found = run_onnx(tmp_path / "model.onnx", export_inputs(model))["prediction"]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_c_agrees_on_every_training_row(model, expected, tmp_path):
     dk.export(model, tmp_path / "model.c")

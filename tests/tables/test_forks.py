@@ -63,6 +63,7 @@ def run(code, folder):
     return subprocess.check_output(command, cwd=folder, text=True).split()
 
 
+@pytest.mark.slow
 def test_a_forked_child_predicts_from_memory_and_refuses_the_rest(tmp_path):
     assert run(PREDICT, tmp_path) == ["600", "1", "600", "1", "600", "1", "600", *["True"] * 3]
 

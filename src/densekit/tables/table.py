@@ -186,12 +186,13 @@ def _damaged_word(text: str) -> str:
     return found[0] if found else ""
 
 
-def first_damage(frame: pl.DataFrame) -> str:
+def first_damage(frame: pl.DataFrame, n_columns: int) -> str:
+    """The first damaged word in the names, or else in the first `n_columns` columns."""
     if damaged := _damaged_word(" ".join(frame.columns)):
         return damaged
     found = [
         (rows[0], cells[rows[0]])
-        for cells in frame
+        for cells in frame[:, :n_columns]
         if cells.dtype == pl.String and (cells.str.len_bytes() > cells.str.len_chars()).any()
         if len(rows := cells.str.contains(_DAMAGED_TEXT).arg_true())
     ]

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 from polars.testing import assert_frame_equal
-from saved_tables import as_csv, as_parquet, as_workbook, cells, orders
+from saved_tables import as_csv, as_parquet, as_workbook, cells, orders, quick
 
 from densekit.errors import InputError
 from densekit.tables.io.files import ReadOptions, read_chunks
@@ -43,7 +43,7 @@ PACKERS = {
 }
 
 
-@pytest.mark.parametrize("packer", PACKERS)
+@pytest.mark.parametrize("packer", quick(PACKERS, 2))
 @pytest.mark.parametrize(
     "table", [CSV, as_parquet(ORDERS), as_workbook(s=cells(ORDERS))], ids=["csv", "parquet", "xlsx"]
 )

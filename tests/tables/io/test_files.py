@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from saved_tables import FILES, SHEETS, as_csv, as_parquet, as_workbook, cells, orders
+from saved_tables import FILES, SHEETS, as_csv, as_parquet, as_workbook, cells, orders, quick
 
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_COLUMNS
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 
 
 @pytest.mark.parametrize("way", SHEETS)
-@pytest.mark.parametrize("form", ["csv", "large csv", "workbook"])
+@pytest.mark.parametrize("form", quick(["csv", "large csv", "workbook"], 3))
 def test_every_way_of_filling_a_sheet_gives_the_clean_table(read, request, way, form):
     rows = SHEETS[way](ORDERS)
     if form == "large csv":
@@ -30,7 +30,7 @@ def test_every_way_of_filling_a_sheet_gives_the_clean_table(read, request, way, 
 
 
 @pytest.mark.parametrize("way", FILES)
-@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("large", quick([False, True], 2))
 def test_every_way_of_saving_gives_the_clean_table(read, request, way, large):
     if large:
         request.getfixturevalue("as_if_large")
@@ -180,6 +180,7 @@ def test_spaces_separate_only_where_nothing_else_does(tmp_path, separator):
 PIECES = [*'\n\n\n,,,;\t"1205.- ', "a", "Total", "NA", "\r", "1/2/2024", "%", "é", "#", "e9", ":"]
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(pieces=st.lists(st.sampled_from(PIECES), max_size=40))
 def test_any_text_is_read_or_refused_but_never_crashes(tmp_path_factory, pieces):

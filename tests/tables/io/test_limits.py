@@ -6,7 +6,7 @@ import zipfile
 import polars as pl
 import pytest
 import xlsxwriter
-from saved_tables import as_ods, as_workbook
+from saved_tables import as_ods, as_workbook, quick
 
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES
@@ -60,8 +60,8 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("name", REFUSED)
-@pytest.mark.parametrize("size", [None, 2**20])
+@pytest.mark.parametrize("name", quick(REFUSED, 3))
+@pytest.mark.parametrize("size", quick([None, 2**20], 2))
 def test_input_past_a_limit_is_refused_by_name(tmp_path, name, size):
     make, message = REFUSED[name]
     (path := tmp_path / "table").write_bytes(make())
@@ -69,6 +69,7 @@ def test_input_past_a_limit_is_refused_by_name(tmp_path, name, size):
         list(read_chunks(path, ReadOptions(), lambda _: False, size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "n_rows"),
     [

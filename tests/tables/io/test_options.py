@@ -5,6 +5,7 @@ from saved_tables import as_csv, as_parquet, as_workbook
 from densekit.errors import InputError
 from densekit.tables.io.files import ReadOptions, read_chunks
 from densekit.tables.io.formats import delimited
+from densekit.tables.io.sources import Files
 
 
 def test_the_separator_can_be_given(read):
@@ -55,3 +56,24 @@ def test_the_options_hold_in_every_chunk(tmp_path, monkeypatch, size):
 def test_a_wrong_option_is_named(read, option):
     with pytest.raises(InputError, match=next(iter(option))):
         read("a,b\n1,2\n", **option)
+
+
+@pytest.mark.parametrize(
+    ("save", "option"),
+    [
+        (as_csv, {"sheet": 1}),
+        (lambda rows: as_workbook(s=rows), {"separator": ";"}),
+        (lambda _: as_parquet(pl.DataFrame({"a": [1]})), {"header_row": 0}),
+        (lambda _: '{"a": 1}', {"separator": ";"}),
+    ],
+)
+def test_an_option_that_a_format_cannot_use_is_refused(read, save, option):
+    with pytest.raises(InputError, match=f"no use for .*{next(iter(option))}="):
+        read(save([["a"], [1]]), **option)
+
+
+def test_several_files_each_take_the_options_that_they_can_use(tmp_path):
+    (tmp_path / "1.csv").write_text("a^b\n1^2\n")
+    (tmp_path / "2.xlsx").write_bytes(as_workbook(x=[["c"], [0]], y=[["a", "b"], [3, 4]]))
+    files = Files.of(str(tmp_path), ReadOptions(sheet="y", separator="^"), ())
+    assert [chunk.frame.row(0) for chunk in files.chunks(10**6)] == [("1", "2"), ("3", "4")]

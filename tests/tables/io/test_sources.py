@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from saved_tables import FILES, SHEETS, as_csv, cells, orders
+from saved_tables import FILES, SHEETS, as_csv, cells, orders, quick
 
 from densekit.errors import InputError
 from densekit.tables import infer_schema, read_columns
@@ -28,7 +28,7 @@ def read(name, size=1):
     return list(Files.of(str(name), ReadOptions(), ()).chunks(size))
 
 
-@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("name", quick(SAVED, 9))
 def test_a_file_in_chunks_has_the_rows_of_the_whole(name, tmp_path):
     (path := tmp_path / "orders.csv").write_bytes(SAVED[name](ORDERS))
     whole, parts = load_table(path, ReadOptions()), read(path)

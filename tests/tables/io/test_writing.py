@@ -80,6 +80,7 @@ def test_a_full_disk_is_reported_as_such(capfd, suffix, n_chunks):
     assert caught.value.errno == errno.ENOSPC and not capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_sigterm_ends_a_long_parquet_write_and_leaves_nothing(tmp_path):
     script = """

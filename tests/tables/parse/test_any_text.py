@@ -9,6 +9,7 @@ import random
 import numpy as np
 import polars as pl
 import pytest
+from saved_tables import quick
 
 from densekit.errors import InputError
 from densekit.spec.schema import Column, Kind, Schema
@@ -51,7 +52,7 @@ def cells_from(seeds, seed, count):
     return [mutated(chance, seeds) for _ in range(count)]
 
 
-@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize("seed", quick(ROUNDS, 2))
 def test_a_column_of_numbers_is_parsed_as_its_cells_are(seed):
     text = strip(pl.Series(cells_from(NUMBERS, seed, 3000)))
     written = parse_numbers(text)
@@ -68,7 +69,7 @@ LENIENT = [
 ]
 
 
-@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize("seed", quick(ROUNDS, 2))
 def test_the_shortcut_for_iso_dates_agrees_with_the_rules(seed):
     for cell in strip(pl.Series(LENIENT + cells_from(ISO, seed, 60))).drop_nulls():
         for first in ISO:
@@ -88,7 +89,7 @@ COLUMNS = [
 ]
 
 
-@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize("seed", quick(ROUNDS, 2))
 @pytest.mark.parametrize("column", COLUMNS)
 def test_a_cell_is_the_same_alone_and_among_thousands(column, seed):
     schema, by_unit = Schema((column,)), {}
@@ -107,7 +108,7 @@ def test_a_cell_is_the_same_alone_and_among_thousands(column, seed):
         np.testing.assert_array_equal(found, list(alone.values()) * repeats)
 
 
-@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize("seed", quick(ROUNDS, 2))
 def test_training_reads_its_own_rows_as_prediction_does(seed):
     chance = random.Random(seed)
     for _ in range(40):

@@ -3,6 +3,7 @@ import datetime as dt
 import numpy as np
 import pandas as pd
 import pytest
+from saved_tables import quick
 
 from densekit.errors import InputError
 from densekit.tables import infer_schema, read_columns, read_table
@@ -128,7 +129,9 @@ def test_twelve_days_or_twelve_months_is_asked():
 HOURS = pd.Series(pd.date_range("2023-01-01", periods=400, freq="23h", tz="UTC"))
 
 
-@pytest.mark.parametrize("zone", ["America/Chicago", "Europe/Berlin", "+05:30", "-08:00", "UTC"])
+@pytest.mark.parametrize(
+    "zone", quick(["America/Chicago", "Europe/Berlin", "+05:30", "-08:00", "UTC"], 5)
+)
 @pytest.mark.parametrize("rows", [slice(None), slice(None, None, 50)])
 def test_times_without_a_zone_are_in_that_of_training(zone, rows):
     times = HOURS.dt.tz_convert(zone)
@@ -164,3 +167,8 @@ def test_a_zone_that_training_lacked_brings_a_warning(n_rows):
         found = read_columns({"v": HOURS[:n_rows].dt.tz_convert(zone)}, schema)
         np.testing.assert_array_equal(found.values[0], seconds(HOURS[:n_rows]))
         assert [notice.risk for notice in found.notices()] == risks
+
+
+def test_dates_are_refused_where_training_had_numbers():
+    with pytest.raises(InputError, match="holds dates, but held numbers"):
+        read([1.7e12, 1.8e12], [dt.datetime(2024, 1, 1)])

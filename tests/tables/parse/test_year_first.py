@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from saved_tables import quick
 
 from densekit.errors import InputError
 from densekit.tables import Table, infer_schema, read_columns
@@ -39,7 +40,7 @@ SERIES = {
 }
 
 
-@pytest.mark.parametrize("name", SERIES)
+@pytest.mark.parametrize("name", quick(SERIES, 3))
 @pytest.mark.parametrize("form", ["%y/%m/%d", "%y-%m-%d", "%y.%m.%d", "%d/%m/%y", "%m/%d/%y"])
 def test_the_span_of_a_column_tells_where_the_year_is(name, form):
     days = SERIES[name]

@@ -61,6 +61,7 @@ def test_labels_keep_their_type_and_order_through_a_file(given, tmp_path):
         assert type(labels[0]) is type(np.asarray(given)[0])
 
 
+@pytest.mark.slow
 def test_a_classifier_predicts_and_scores_labels_of_any_type():
     X = np.linspace(-1, 1, 60)[:, None] + np.random.default_rng(0).normal(0, 0.2, (60, 2))
     y = pd.cut(pd.Series(np.linspace(-1, 1, 60)), [-2, 0, 2])

@@ -133,6 +133,7 @@ def test_pandas_categories_and_time_zones_are_respected():
     assert (grade.levels, moment.kind, moment.high) == (("1", "2"), "date", 0)
 
 
+@pytest.mark.slow
 def test_pandas_frames_need_no_pyarrow():
     code = (
         "import sys; sys.modules['pyarrow'] = None\n"

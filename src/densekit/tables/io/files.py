@@ -120,13 +120,7 @@ def _read(
     content: Content, origin: Table, options: ReadOptions, as_text: AsText, size: int | None
 ) -> Iterator[Table]:
     with unpacking(content) as (file, member):
-        form = _format(file.read(2**16))
-    for option, forms in _OPTION_FORMATS.items():
-        if getattr(options, option) is not None and form not in forms and not options.is_shared:
-            flag = option.replace("_", "-")
-            raise origin.error(
-                f"its format has no use for --{flag} ({option}= in Python). Leave it out."
-            )
+        form = _format(file.read(2**16), options)
     origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
     is_lines = form in (Format.DELIMITED, Format.JSON_LINES)
     text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
@@ -144,11 +138,16 @@ def _read(
     return map(text.noted, _numbered(json_frames(text), origin))
 
 
-def _format(start: bytes) -> Format:
+def _format(start: bytes, options: ReadOptions) -> Format:
     for name, mark in _NOT_READ.items():
         if re.match(mark, start):
             raise InputError(f"its format is {name}, which is not read. Save it as CSV or Parquet.")
-    return next(form for form in Format if re.match(form.value, start))
+    form = next(form for form in Format if re.match(form.value, start))
+    for name, forms in _OPTION_FORMATS.items():
+        if getattr(options, name) is not None and form not in forms and not options.is_shared:
+            option = f"--{name.replace('_', '-')} ({name}= in read_table)"
+            raise InputError(f"a file of this format has no use for {option}. Leave it out.")
+    return form
 
 
 def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:

@@ -67,19 +67,15 @@ def identifier_note(table: Table, present: pl.Series) -> Note:
     if not has_identifier_name(name):
         return Note.NONE
     # In a sample of one row in ten, a value is about a tenth as likely to come again.
-    n_distinct = n_filled - (n_filled - present.n_unique()) * _rows_per_row(table)
+    steps = np.diff(table.row_numbers)
+    steps = steps[(steps > 0) & (steps < 2**32)]  # Not those from one file to the next.
+    thinning = float(steps.mean()) if len(steps) and np.median(steps) > 1 else 1.0
+    n_distinct = n_filled - (n_filled - present.n_unique()) * thinning
     if n_filled > 1 and n_distinct > 0.95 * n_filled:
         return Note.IDENTIFIER if n_distinct == n_filled else Note.REPEATED_IDENTIFIER
     mostly_unique = n_filled >= _FEWEST_TO_JUDGE and 2 * n_distinct > n_filled
     is_sure = mostly_unique and _SURE_NAME.search(words_of(name))
     return Note.REPEATED_IDENTIFIER if is_sure else Note.NONE
-
-
-def _rows_per_row(table: Table) -> float:
-    """How many rows of a file each of the table's stands for. 1 unless it is a sample."""
-    steps = np.diff(table.rows) if table.rows is not None else np.arange(0)
-    steps = steps[(steps > 0) & (steps < 2**32)]  # Not those from one file to the next.
-    return float(steps.mean()) if len(steps) and np.median(steps) > 1 else 1.0
 
 
 def looks_personal(sample: pl.Series) -> bool:

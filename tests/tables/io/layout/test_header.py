@@ -1,4 +1,5 @@
 import pytest
+from saved_tables import quick
 
 from densekit.errors import InputError
 
@@ -7,7 +8,7 @@ NUMBERS = "".join(f"{n}0,{n}.5\n" for n in range(1, 6))
 MARKS = ["**,**", "(D),(D)", "(D),(S)", "x,x", ":,:", "m,m", "[c],[x]", "suppressed,withheld"]
 
 
-@pytest.mark.parametrize("marks", [*MARKS, "too few,too few", "**,"])
+@pytest.mark.parametrize("marks", quick([*MARKS, "too few,too few", "**,"], 2))
 @pytest.mark.parametrize(
     ("above", "rows"),
     [

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from saved_tables import as_csv, as_workbook
+from saved_tables import as_csv, as_workbook, quick
 
 from densekit.tables.io.files import ReadOptions, load_table, read_chunks
 from densekit.tables.io.formats import delimited
@@ -43,7 +43,7 @@ def random_table(random, n_rows):
     return [list(map(str, row)) for row in zip(*columns, strict=True)]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", quick(SEEDS, 3))
 def test_no_row_of_data_is_lost_whatever_its_labels(tmp_path, seed):
     random = np.random.default_rng(seed)
     rows = random_table(random, random.choice([6, 12, 40, 200]))
@@ -54,7 +54,7 @@ def test_no_row_of_data_is_lost_whatever_its_labels(tmp_path, seed):
     assert table.rows.tolist() == list(range(2, len(rows) + 1))
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+@pytest.mark.parametrize("seed", quick(SEEDS[: len(SEEDS) // 4], 10))
 def test_the_rows_and_notices_do_not_depend_on_the_chunks(tmp_path, monkeypatch, seed):
     random = np.random.default_rng(seed)
     header, *data = random_table(random, 900)

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from saved_tables import as_csv, as_parquet, as_workbook, cells, orders, totals
+from saved_tables import as_csv, as_parquet, as_workbook, cells, orders, quick, totals
 
 from densekit.tables.io.files import ReadOptions, read_chunks
 
@@ -79,7 +79,7 @@ def test_ordinary_rows_stay_in_silence(read_aloud, text):
     assert (frame.height, said) == (text.count("\n") - 1, "")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", quick(range(6), 3))
 @pytest.mark.parametrize("save", [as_csv, lambda rows: as_workbook(s=rows)])
 def test_a_category_called_total_among_small_numbers_stays(read_aloud, seed, save):
     random = np.random.default_rng(seed)
@@ -100,7 +100,7 @@ def test_rows_near_the_mean_above_a_total_stay(read_aloud):
     assert read_aloud(as_csv(rows))[0]["age"].to_list() == ages
 
 
-@pytest.mark.parametrize("size", [None, 1])
+@pytest.mark.parametrize("size", quick([None, 1], 2))
 @pytest.mark.parametrize("kind", ["first", "last", "mean", "subtotals"])
 def test_totals_are_found_in_a_long_file(tmp_path, kind, size):
     sales = np.random.default_rng(0).integers(1, 10**6, 30_000).tolist()

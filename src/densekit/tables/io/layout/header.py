@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -141,7 +141,7 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
     if len(above) > len(below) or sum(map(bool, above)) < 2 or above[0].endswith(":"):
         return below
     padded = above + [""] * (len(below) - len(above))
-    groups = list(accumulate(padded, lambda left, cell: cell or left))
+    groups: Iterable[str] = accumulate(padded, lambda left, cell: cell or left)
     both = [
         upper if lower in ("", *_RESPONSE) else f"{group} {lower}".strip()
         for upper, group, lower in zip(padded, groups, below, strict=True)

@@ -181,9 +181,8 @@ class _Sheet:
 
     def keep(self, table: Table) -> None:
         if not self.damage and self.n_kept < _ROWS_PROOFREAD:
-            self.damage = first_damage(
-                table.frame[: _ROWS_PROOFREAD - self.n_kept, :COLUMNS_JUDGED]
-            )
+            top = table.frame.head(_ROWS_PROOFREAD - self.n_kept)
+            self.damage = first_damage(top, COLUMNS_JUDGED)
         if len(table):
             self.n_kept, self.last_kept = self.n_kept + len(table), table.row_number(len(table) - 1)
 
@@ -236,10 +235,9 @@ def _with_blank_rows(table: Table, above: int) -> Table:
     numbers = table.row_numbers
     if not len(numbers) or numbers[-1] - above == len(numbers):
         return table
-    places = pl.repeat(None, int(numbers[-1]) - above, dtype=pl.Int64, eager=True)
-    places = places.scatter(numbers - above - 1, np.arange(len(numbers)))
-    frame = table.frame.to_series().gather(places).to_frame()
-    return replace(table, frame=frame, rows=np.arange(above + 1, numbers[-1] + 1))
+    cells, rows = table.frame.to_series(), np.arange(above + 1, numbers[-1] + 1)
+    cells = cells.clear(len(rows)).scatter(numbers - above - 1, cells)
+    return replace(table, frame=cells.to_frame(), rows=rows)
 
 
 def _is_blank(cells: pl.Series) -> pl.Series:
@@ -281,9 +279,9 @@ def _find_repeated_headers(frame: pl.DataFrame, layout: Layout, positions: dict[
         cells = frame[name] if len(rows) == len(frame) else frame[name].gather(rows)
         if not len(rows := rows.filter(_may_be_heading(cells, headings[name]))):
             return np.arange(0)
-    same = sum(
-        (_equals(frame[n].gather(rows), h) for n, h in headings.items()), np.zeros(len(rows))
-    )
+    same = np.zeros(len(rows))
+    for name, heading in headings.items():
+        same += _equals(frame[name].gather(rows), heading)
     has_words = not all(is_value(headings[name]) for name in measured)
     return rows.to_numpy()[same >= (1 if has_words else max(2, (len(headings) + 1) / 2))]
 
@@ -309,7 +307,7 @@ def _equals(cells: pl.Series, heading: str) -> Array:
 def _find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
     """The positions of the notes that end a table, and the numbers of rows that may be notes."""
     frame = table.frame
-    if len(table) < 2 or not _is_sparse(_cells_of(frame, -1)):
+    if len(table) < 2 or not _is_text_alone(options.with_gaps_marked(_cells_of(frame, -1))):
         return np.arange(0), []
     first = max(len(table) - END_ROWS, 0)
     rows = [options.with_gaps_marked(_cells_of(frame, row)) for row in range(first, len(table))]
@@ -318,9 +316,8 @@ def _find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
     while start > max(len(rows) - _MOST_NOTES, 1) and _is_text_alone(rows[start - 1]):
         start -= 1
     data, measured = rows[:start], measured_columns(rows[:start])
-    end = max(
-        (n + 1 for n in range(start, len(rows)) if _is_like(rows[n], data, measured)), default=start
-    )
+    like_data = (n for n in range(start, len(rows)) if _is_like(rows[n], data, measured))
+    end = max(like_data, default=start - 1) + 1
     has_gaps = 5 * np.count_nonzero(np.diff(numbers[:start]) > 1) > start
     # Whether rows without numbers are nothing unusual here.
     has_bare_rows = not measured or len(rows) > 2 * start or any(map(_is_text_alone, data))
@@ -331,13 +328,9 @@ def _find_footer(table: Table, options: ReadOptions) -> tuple[Array, list[int]]:
     return np.arange(0), [] if has_bare_rows else numbers[end:]
 
 
-def _is_sparse(row: Row) -> bool:
-    return sum(map(bool, row)) <= max(2, len(row) / 2)
-
-
 def _is_text_alone(row: Row) -> bool:
-    values = [cell for cell in row if is_value(cell) and not _NOTE.match(cell)]
-    return _is_sparse(row) and not values
+    is_sparse = sum(map(bool, row)) <= max(2, len(row) / 2)
+    return is_sparse and not any(is_value(cell) and not _NOTE.match(cell) for cell in row)
 
 
 def _is_like(row: Row, data: list[Row], measured: set[int]) -> bool:
