@@ -147,9 +147,8 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
         for upper, group, lower in zip(padded, groups, below, strict=True)
     ]
     has_groups = _repeats(below) and ("" in padded or _repeats(above))
-    if (any(cell in _RESPONSE for cell in below) and not below[0]) or (
-        has_groups and not _repeats(both)
-    ):
+    is_survey = any(cell in _RESPONSE for cell in below) and not below[0]
+    if is_survey or (has_groups and not _repeats(both)):
         return [name or lower for name, lower in zip(both, below, strict=True)]
     if len(above) < len(below):
         return below
@@ -163,6 +162,10 @@ def _look(cell: str) -> tuple[str, bool, bool]:
 
 def _is_mark(cell: str) -> bool:
     return is_withheld(cell) and not _ONE_LETTER.fullmatch(cell)
+
+
+def _is_setting(row: Row) -> bool:
+    return row[0].endswith(":") or row[0].startswith("# ")
 
 
 def _repeats(row: Row) -> bool:
@@ -204,15 +207,14 @@ class _Sketch:
         self.measured = {n for n, lead in balance.items() if lead > 0}
         used = Counter(n for r in body for n in self.filled[r])
         self.usual = {n for n, count in used.items() if 2 * count > len(body)}
+        self.n_settings = sum(_is_setting(rows[r]) for r in self.wide)
 
     def header(self) -> int | None:
         if not self.measured:
             return self._header_of_words()
         # Data starts where two rows running have values; one such row may be "Exported, 5 May".
         is_data = [self._is_data(r) for r in self.wide]
-        start = next(
-            (n for n, pair in enumerate(pairwise([*is_data, True])) if all(pair)), len(is_data)
-        )
+        start = [*pairwise([*is_data, True, True])].index((True, True))
         candidates = [r for n, r in enumerate(self.wide[:start]) if not is_data[n]]
         if start < len(self.wide) and self._is_numbered_header(self.wide[start:]):
             candidates.append(self.wide[start])
@@ -307,7 +309,7 @@ class _Sketch:
     def _is_data(self, r: int) -> bool:
         """Whether a row has more values than words, and is no setting such as "Gain:,2"."""
         is_narrow = len(self.filled[r]) < len(self.usual) or len(self.filled[r]) <= 2
-        if is_narrow and (self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# ")):
+        if is_narrow and _is_setting(self.rows[r]) and 2 * self.n_settings <= len(self.wide):
             return False
         return len(self.values[r] & self.measured) > len(self.words[r] & self.measured)
 
