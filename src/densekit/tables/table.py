@@ -33,7 +33,6 @@ LOOKS_DAMAGED = (
     "looks damaged by a wrong encoding. Export the table again as UTF-8, or name the file's "
     "encoding with --encoding (encoding= in Python)."
 )
-
 _MOST_NOTES = 10
 _MORE = Notice("There are more such notes.")
 
@@ -102,6 +101,10 @@ class Table:
     def names(self) -> list[str]:
         return self.frame.columns
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
     def take(self, rows: Array) -> "Table":
         """The rows at these positions, or where this mask is true."""
         positions = np.flatnonzero(rows) if rows.dtype == bool else rows
@@ -118,8 +121,8 @@ class Table:
         rest.memo["whole"] = self.memo.get("whole", self.frame)
         return rest
 
-    def noting(self, *notes: str, risk: str = "") -> "Table":
-        return replace(self, notes=(*self.notes, *(Notice(note, risk) for note in notes)))
+    def noting(self, note: str) -> "Table":
+        return replace(self, notes=(*self.notes, Notice(note)))
 
     @property
     def row_numbers(self) -> Array:
@@ -140,9 +143,9 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column of this name, whatever its case and spacing."""
-        matches = self._names_by_key.get(name_key(name), [])
-        if name in matches:
+        if name in self.places:
             return name
+        matches = self._names_by_key.get(name_key(name), [])
         if len(matches) > 1:
             raise self.error(f"{listed(matches)} could each be {quoted(name)}. Rename one of them.")
         return matches[0] if matches else None

@@ -282,8 +282,7 @@ def _match(table: Table, schema: Schema) -> Sequence[int]:
         raise table.error(
             f"the model needs {listed(absent, 8)}, which the table lacks. {table.hint(absent[0])}"
         )
-    places = {name: place for place, name in enumerate(table.names)}
-    return [-1 if name is None else places[name] for name in found]
+    return [-1 if name is None else table.places[name] for name in found]
 
 
 class _SchemaReader:

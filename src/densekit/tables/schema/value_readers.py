@@ -37,7 +37,6 @@ from densekit.tables.schema.readers import BadCellError, Finding, Reader, ReadSt
 _LARGEST_FRACTION = 2  # Training that stays within this may have held shares, as 0.25 for 25%.
 _FLOAT32_ROUNDING = 1e-7
 _LARGEST_FLOAT = sys.float_info.max
-
 _YEAR = 366 * DAY
 
 
