@@ -1,17 +1,13 @@
 """A file of any supported format as a table of cells, whole or in chunks of bounded size."""
 
-import io
 import os
 import re
 import sys
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
-from functools import cache
-from itertools import chain
+from functools import cache, partial
 from lzma import LZMAError
 from pathlib import Path
 from tarfile import TarError
@@ -22,22 +18,18 @@ import polars as pl
 from polars.exceptions import DuplicateError, PanicException, PolarsError
 
 from densekit.errors import InputError
-from densekit.spec.limits import MAX_LINE_BYTES
 from densekit.tables.forks import require_polars
 from densekit.tables.frames import as_frame
+from densekit.tables.io.content import Content, TextFile, size_of, unpacking, whole
 from densekit.tables.io.formats import delimited
-from densekit.tables.io.formats.delimited import AsText, DelimitedReader
+from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.excel import read_sheet
-from densekit.tables.io.formats.lines import Decoder, in_utf8, line_chunks, with_lines_checked
 from densekit.tables.io.formats.parquet import parquet_frames
-from densekit.tables.io.formats.records import JsonShape, read_json
-from densekit.tables.io.joining import appended
+from densekit.tables.io.formats.records import json_frames
 from densekit.tables.io.layout.non_data_rows import data_rows, without_skipped
-from densekit.tables.io.layout.top import Layout
-from densekit.tables.io.layout.top import ReadOptions as ReadOptions
-from densekit.tables.io.unpacking import BLOCK_BYTES, Content, blocks_of, size_of, unpacking
 from densekit.tables.parse.text import strip
-from densekit.tables.table import Table
+from densekit.tables.table import ReadOptions as ReadOptions
+from densekit.tables.table import Table, appended
 
 STANDARD_INPUT = "-"
 _SWELLING = 6  # Text takes about this many times its size while it is parsed.
@@ -56,6 +48,11 @@ class Format(Enum):
     DELIMITED = b""
 
 
+_OPTION_FORMATS = {
+    "sheet": [Format.WORKBOOK],
+    "separator": [Format.DELIMITED],
+    "header_row": [Format.DELIMITED, Format.WORKBOOK],
+}
 _NOT_READ = {
     "Weka's ARFF": rb"(?i)(?:\s|\xef\xbb\xbf|%.*)*+@relation\s",
     "SPSS": rb"\$FL[23]@",
@@ -94,73 +91,11 @@ def read_chunks(
     """
     require_polars()
     name = os.fspath(path)
-    origin = Table(
-        pl.DataFrame(),
-        source=title_of(name),
-        decimal=options.decimal,
-        date_order=options.date_order,
-    )
-    with _blaming(origin):
+    origin = Table(pl.DataFrame(), source=title_of(name))
+    origin = replace(origin, decimal=options.decimal, date_order=options.date_order)
+    try:
         for table in _read(_content(name), origin, options, as_text, size):
             yield _with_nulls(without_skipped(table, options), options.na_values)
-
-
-def title_of(name: str) -> str:
-    return "Standard input" if name == STANDARD_INPUT else name
-
-
-def _read(
-    content: Content, origin: Table, options: ReadOptions, as_text: AsText, size: int | None
-) -> Iterator[Table]:
-    with unpacking(content) as (file, member):
-        form = _format(file.read(2**16))
-    origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
-    is_packed, is_lines = member is not None, form in (Format.DELIMITED, Format.JSON_LINES)
-    text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
-    if not (is_lines and text_size and (is_packed or size_of(content) > text_size)):
-        text_size = None
-        blocks = blocks_of(content, BLOCK_BYTES)
-        blocks = with_lines_checked(blocks, origin) if is_lines else blocks
-        if is_packed:
-            (whole := io.BytesIO()).writelines(blocks)
-            content = whole.getvalue()
-        elif is_lines and size_of(content) > MAX_LINE_BYTES:
-            deque(blocks, maxlen=0)  # Only to check the lines.
-    if form is Format.PARQUET:
-        return _numbered(parquet_frames(content, origin, size), origin)
-    if form is Format.WORKBOOK:
-        table, layout = read_sheet(content, origin, options)
-        return data_rows(lambda: ([table], layout), options)
-    text = _TextFile(content, origin, options, text_size)
-    return text.delimited(as_text) if form is Format.DELIMITED else text.records()
-
-
-def _format(start: bytes) -> Format:
-    for name, mark in _NOT_READ.items():
-        if re.match(mark, start):
-            raise InputError(f"its format is {name}, which is not read. Save it as CSV or Parquet.")
-    return next(form for form in Format if re.match(form.value, start))
-
-
-def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:
-    """A number among `na_values` matches however it is written: -999 is also -999.0."""
-    if not na_values:
-        return table
-    numbers = pl.Series(na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
-    columns = table.frame.get_columns()
-    for position, cells in enumerate(columns):
-        if cells.dtype in (pl.String, pl.Categorical, pl.Enum) or cells.dtype.is_numeric():
-            text = strip(cells)
-            absent = text.is_in(na_values) | text.cast(float, strict=False).is_in(numbers)
-            columns[position] = cells.zip_with(~absent.fill_null(False), cells.clear(len(cells)))
-    return replace(table, frame=pl.DataFrame(columns))
-
-
-@contextmanager
-def _blaming(origin: Table) -> Iterator[None]:
-    """Name the file in whatever goes wrong."""
-    try:
-        yield
     except InputError as error:
         if str(error).startswith(origin.source):
             raise
@@ -175,6 +110,58 @@ def _blaming(origin: Table) -> Iterator[None]:
     except _DAMAGE + _BAD_PACKING as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise origin.error(f"the file cannot be read ({cause}). Check that it is whole.") from error
+
+
+def title_of(name: str) -> str:
+    return "Standard input" if name == STANDARD_INPUT else name
+
+
+def _read(
+    content: Content, origin: Table, options: ReadOptions, as_text: AsText, size: int | None
+) -> Iterator[Table]:
+    with unpacking(content) as (file, member):
+        form = _format(file.read(2**16), options)
+    origin = replace(origin, source=f"{origin.source}/{member}") if member else origin
+    is_lines = form in (Format.DELIMITED, Format.JSON_LINES)
+    text_size = size and max(size // _SWELLING, delimited.SMALL_BYTES)
+    if not (is_lines and text_size and (member is not None or size_of(content) > text_size)):
+        content, text_size = whole(content, origin, member is not None, is_lines), None
+    if form is Format.PARQUET:
+        return _numbered(parquet_frames(content, origin, size), origin)
+    if form is Format.WORKBOOK:
+        sheet = read_sheet(content, origin, options)
+        return data_rows(lambda: sheet, options)
+    text = TextFile(content, origin, options, text_size)
+    if form is Format.DELIMITED:
+        read = partial(delimited.read_delimited, text, as_text)
+        return data_rows(read if text_size else cache(read), options)
+    return map(text.noted, _numbered(json_frames(text), origin))
+
+
+def _format(start: bytes, options: ReadOptions) -> Format:
+    for name, mark in _NOT_READ.items():
+        if re.match(mark, start):
+            raise InputError(f"its format is {name}, which is not read. Save it as CSV or Parquet.")
+    form = next(form for form in Format if re.match(form.value, start))
+    for name, forms in _OPTION_FORMATS.items():
+        if getattr(options, name) is not None and form not in forms and not options.is_shared:
+            option = f"--{name.replace('_', '-')} ({name}= in read_table)"
+            raise InputError(f"a file of this format has no use for {option}. Leave it out.")
+    return form
+
+
+def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:
+    """A number among `na_values` matches however it is written: -999 is also -999.0."""
+    if not na_values:
+        return table
+    numbers = pl.Series(na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
+    columns = table.frame.get_columns()
+    for position, cells in enumerate(columns):
+        if cells.dtype in (pl.String, pl.Categorical, pl.Enum) or cells.dtype.is_numeric():
+            text = strip(cells)
+            absent = text.is_in(na_values) | text.cast(float, strict=False).is_in(numbers)
+            columns[position] = cells.zip_with(~absent.fill_null(False), cells.clear(len(cells)))
+    return replace(table, frame=pl.DataFrame(columns))
 
 
 def _content(name: str) -> Content:
@@ -193,53 +180,3 @@ def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
         rows = np.arange(above + 1, above + frame.height + 1)
         yield replace(origin, frame=as_frame(frame).frame, rows=rows)
         above += frame.height
-
-
-@dataclass(frozen=True)
-class _TextFile:
-    content: Content
-    origin: Table
-    options: ReadOptions
-    size: int | None  # Of a chunk of text, if the file is not read whole.
-
-    def delimited(self, as_text: AsText) -> Iterator[Table]:
-        def read() -> tuple[Iterable[Table], Layout]:
-            chunks, decoder = self._chunks(has_quotes=True)
-            reader = DelimitedReader(decoder, self.options, as_text)
-            tables = reader.tables(chunks)
-            # The first chunk sets the layout. A spent iterator lets go of it, unlike a list.
-            rest = chain(iter([next(tables)]), tables)
-            return list(rest) if self.size is None else rest, reader.dialect.layout
-
-        return data_rows(cache(read) if self.size is None else read, self.options)
-
-    def records(self) -> Iterator[Table]:
-        chunks, decoder = self._chunks()
-        frames = self._json_frames(chunks, decoder, JsonShape(self.origin))
-        if self.size is not None:
-            # A key may first appear on any line.
-            names = dict.fromkeys(name for frame in frames for name in frame.columns)
-            frames = (_with_all(names, f) for f in self._json_frames(*self._chunks(), None))
-        return map(decoder.noted, _numbered(frames, self.origin))
-
-    def _json_frames(
-        self, chunks: Iterable[Content], decoder: Decoder, shape: JsonShape | None
-    ) -> Iterator[pl.DataFrame]:
-        n_lines = 0
-        for text in map(decoder.decode, chunks):
-            if shape is not None:
-                shape.check(text)
-            yield read_json(text, self.origin, n_lines)
-            n_lines += text.count("\n")
-
-    def _chunks(self, has_quotes: bool = False) -> tuple[Iterable[Content], Decoder]:
-        encoding = self.options.encoding
-        if self.size is None:
-            return [self.content], Decoder(self.origin, encoding)
-        blocks = in_utf8(self.content, min(self.size // 4, BLOCK_BYTES), encoding, self.origin)
-        return line_chunks(blocks, self.size, self.options.n_top, has_quotes), Decoder(self.origin)
-
-
-def _with_all(names: Iterable[str], frame: pl.DataFrame) -> pl.DataFrame:
-    empty = pl.Series([None] * frame.height)
-    return pl.DataFrame([frame.get_column(name, default=empty.alias(name)) for name in names])

@@ -13,7 +13,7 @@ from densekit.messages import warn_of
 from densekit.spec.schema import Kind
 from densekit.tables.io.files import ReadOptions, load_table
 from densekit.tables.parse.conventions import PARSERS, Values, read_values
-from densekit.tables.parse.durations import CLOCK
+from densekit.tables.parse.numbers import CLOCK
 from densekit.tables.parse.text import as_text, null_missing, sample_evenly, strip, without_missing
 from densekit.tables.parse.times import from_seconds
 from densekit.tables.schema.inference import overrides, recognise
@@ -70,7 +70,7 @@ def read_table(
 
 def _typed(table: Table, cells: pl.Series, asked: Kind | None) -> pl.Series:
     if asked is Kind.NUMBER:
-        return read_values(table, cells, asked).series.fill_nan(None).alias(cells.name)
+        return read_values(table, cells).series.fill_nan(None).alias(cells.name)
     if cells.dtype != pl.String and asked is None:
         return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
     if asked is None and len(cells) > _MANY_ROWS and (clean := _if_clean(cells)) is not None:

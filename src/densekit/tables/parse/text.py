@@ -1,4 +1,4 @@
-"""Text cells: the ways of writing nothing, true and false, and one category."""
+"""Text cells: the ways of writing nothing, true and false, a month, and one category."""
 
 import math
 import re
@@ -32,22 +32,36 @@ _PAIRS = (
 TRUTH = {word: value for pair in _PAIRS.split() for value, word in enumerate(pair.split("/"))}
 TRUTH |= {"si": 1, "sí": 1, "sì": 1}
 
+_MONTHS = (
+    "jan january januar janv janvier ene enero|feb february februar févr février febrero|"
+    "mar march mär märz mrz mars marzo|apr april avr avril abr abril|may mai mayo|"
+    "jun june juni juin junio|jul july juli juil juillet julio|aug august août ago agosto|"
+    "sep sept september septembre septiembre|oct october okt oktober octobre octubre|"
+    "nov november novembre noviembre|dec december dez dezember déc décembre dic diciembre"
+)
+MONTH_NUMBERS = {
+    name: number
+    for number, names in enumerate(_MONTHS.split("|"), start=1)
+    for name in names.split()
+}
+
+# A look-up among these is several times quicker than changing the case of a column.
+_STYLES = str.lower, str.upper, str.title, str.capitalize
+_NO_VALUE_SPELLINGS = [
+    *{f(word) for word in NO_VALUE for f in _STYLES},
+    "NaN",
+    "NaT",
+    "n/A",
+    "k.A.",
+]
+_DISTINCT_BY_HAND = 200  # Up to this many cells, a dictionary is quicker than starting a query.
+
 
 def strip(cells: pl.Series) -> pl.Series:
     """Text without padding, with null for blank cells."""
     text = cells.cast(pl.String).str.strip_chars(_PADDING)
     blank = text == ""
     return text.set(blank, None) if blank.any() else text
-
-
-def _in_any_case(words: set[str]) -> list[str]:
-    """A look-up among these is several times quicker than changing the case of a column."""
-    styles = str.lower, str.upper, str.title, str.capitalize
-    return [*{style(word) for word in words for style in styles}, "NaN", "NaT", "n/A", "k.A."]
-
-
-_NO_VALUE_SPELLINGS = _in_any_case(NO_VALUE)
-_DISTINCT_BY_HAND = 200  # Up to this many cells, a dictionary is quicker than starting a query.
 
 
 def null_missing(text: pl.Series) -> pl.Series:

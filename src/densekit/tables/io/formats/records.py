@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 from densekit.errors import InputError
 from densekit.spec.limits import MAX_COLUMNS, MAX_JSON_DEPTH
 from densekit.tables.frames import as_frame
-from densekit.tables.io.unpacking import BLOCK_BYTES
+from densekit.tables.io.content import BLOCK_BYTES, TextFile
 from densekit.tables.table import SPARSE_LIMIT, Table, is_too_sparse
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
@@ -20,7 +21,7 @@ _MANY_KEYS = 1000
 
 
 @dataclass
-class JsonShape:
+class _Shape:
     """What has been seen of a file so far. Each key becomes a column as long as the table."""
 
     origin: Table
@@ -69,24 +70,38 @@ class JsonShape:
         )
 
 
-def read_json(text: str, origin: Table, lines_above: int = 0) -> pl.DataFrame:
-    """One object a line, or a list of objects."""
-    try:
-        read = pl.read_json if _is_list(text) else pl.read_ndjson
-        return read(text.encode(), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        # polars does not say where, and takes neither NaN nor columns of mixed types.
-        records = _parsed(text, origin, lines_above)
-    if not all(isinstance(record, dict) for record in records):
-        raise origin.error("not every JSON value is an object. Write one object for each row.")
-    return as_frame(records).frame if records else pl.DataFrame()
+def json_frames(file: TextFile) -> Iterator[pl.DataFrame]:
+    """One object a line, or a list of objects. Every frame has every key of the file."""
+    frames = _frames(file, _Shape(file.origin))
+    if file.size is None:
+        yield from frames
+        return
+    names = dict.fromkeys(name for frame in frames for name in frame.columns)
+    for frame in _frames(file, None):
+        empty = pl.Series([None] * frame.height)
+        yield pl.DataFrame({name: frame.get_column(name, default=empty) for name in names})
+
+
+def _frames(file: TextFile, shape: _Shape | None) -> Iterator[pl.DataFrame]:
+    n_lines = 0
+    for text in map(file.decode, file.chunks()):
+        if shape is not None:
+            shape.check(text)
+        try:
+            read = pl.read_json if _is_list(text) else pl.read_ndjson
+            frame = read(text.encode(), infer_schema_length=None)
+        except pl.exceptions.PolarsError:
+            # polars does not say where, and takes neither NaN nor columns of mixed types.
+            frame = _parsed(text, file.origin, n_lines)
+        yield frame
+        n_lines += text.count("\n")
 
 
 def _is_list(text: str) -> bool:
     return re.match(r"\s*\[", text) is not None
 
 
-def _parsed(text: str, origin: Table, lines_above: int) -> list[object]:
+def _parsed(text: str, origin: Table, lines_above: int) -> pl.DataFrame:
     is_list, values = _is_list(text), []
     for number, line in enumerate([text] if is_list else io.StringIO(text, newline=None), 1):
         try:
@@ -97,4 +112,7 @@ def _parsed(text: str, origin: Table, lines_above: int) -> list[object]:
                 f"{origin.source}, line {lines_above + own}: this is not JSON "
                 f"({getattr(error, 'msg', error)}). Write one whole object on each line."
             ) from error
-    return list(values[0]) if is_list else values
+    records = values[0] if is_list else values
+    if not all(isinstance(record, dict) for record in records):
+        raise origin.error("not every JSON value is an object. Write one object for each row.")
+    return as_frame(records).frame if records else pl.DataFrame()

@@ -1,31 +1,103 @@
-"""Where the table starts in a sheet or text file: below titles and notes, at its header."""
+"""What the top of a sheet or text file shows: its header, below any titles, and its data."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 from densekit.messages import Notice
-from densekit.tables.io.layout.top import (
-    COLUMNS_JUDGED,
-    ROWS_LEFT_OUT,
-    Layout,
-    ReadOptions,
-    Row,
-    is_value,
-    is_withheld,
-    shape,
-)
 from densekit.tables.parse.text import NO_VALUE, trimmed
-from densekit.tables.table import UNNAMED, check_width
+from densekit.tables.table import UNNAMED, ReadOptions, check_width, usable_name
+
+Row = list[str]
+END_ROWS = 150  # The last rows of a file: its notes, and the data that they are compared with.
+COLUMNS_JUDGED = 200
+ROWS_LEFT_OUT = "rows left out"  # The two risks of telling data from the rest.
+DOUBTFUL_ROWS = "rows that may not be data"
+
+# A number or a date, with a few signs and letters around it. "2020=100" is the base of an index.
+VALUE = re.compile(r"(?!.*\d ?= ?\d)[^\w#]{0,4}\d(?:[\W\d]*[^\W\d_]){0,4}[\W\d]*")
+_WITHHELD = re.compile(
+    r"(?i)[^\w%‰°$€£¥₹]{1,2}|\*{3}"
+    r"|[(\[]?(?:[a-z]|x+|n[./]?[acdprs]\.?|suppressed|withheld|confidential|redacted)[)\]]?"
+)
 
 _MOST_LABEL_ROWS = 4
 _LONGEST_UNIT = 6
+_MANY_RISING = 8  # So many numbers seldom rise along a row by chance.
 _SYMBOL = re.compile(r"[%‰°/²³=$€£¥₹]|^[(\[]?[a-zµμ][a-zA-Z][23]?[)\]]?$")  # As in "m/s" and "kg".
 # Statistical offices also write a letter for a value that they withhold, mostly as (D) or [c].
 _ONE_LETTER = re.compile(r"[a-wA-W]|\([a-w]\)|\[[abd-wA-W]\]")
 _LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
 # What survey tools write below a question that has one answer.
 _RESPONSE = ("Response", "Open-Ended Response")
+
+
+def is_value(cell: str) -> bool:
+    return len(cell) < 100 and VALUE.fullmatch(cell) is not None
+
+
+def is_withheld(cell: str) -> bool:
+    """Whether a cell is a mark that data has in place of a value, such as "n/a", "**" or "(D)"."""
+    return bool(cell) and (cell.lower() in NO_VALUE or _WITHHELD.fullmatch(cell) is not None)
+
+
+def shape(cell: str) -> str:
+    """The same for "P7" and "Q30", and for "3 May 2024" and "14 June 2023"."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", cell))
+
+
+def measured_columns(rows: Sequence[Row]) -> set[int]:
+    """The positions of the columns that hold more numbers and dates than words."""
+    lead: Counter[int] = Counter()
+    for row in rows:
+        for number, cell in enumerate(row[:COLUMNS_JUDGED]):
+            if cell and cell.lower() not in NO_VALUE:
+                lead[number] += 1 if is_value(cell) else -1
+    return {number for number, count in lead.items() if count > 0}
+
+
+@dataclass(frozen=True)
+class Layout:
+    headings: Row  # One for each cell of the header row; empty if there is no such row.
+    start: int  # The position of the first row of data.
+    sample: Sequence[Row] = ()  # The first rows from there on that are not blank.
+    notes: tuple[Notice, ...] = ()
+
+    def names(self, width: int) -> list[str]:
+        """A different name for each column."""
+        names: dict[str, None] = {}
+        repeats: Counter[str] = Counter()
+        for number, heading in enumerate([*self.headings, *[""] * width][:width], start=1):
+            name = stem = usable_name(" ".join(heading.split()) or f"{UNNAMED}{number}")
+            while name in names:
+                repeats[stem] += 1
+                name = f"{stem}_{repeats[stem] + 1}"
+            names[name] = None
+        return list(names)
+
+    @cached_property
+    def measured(self) -> set[int]:
+        return measured_columns([row for row in self.sample if row != self.headings])
+
+    def column(self, number: int) -> list[str]:
+        """A column's filled cells in the sample."""
+        return [row[number] for row in self.sample if number < len(row) and row[number]]
+
+    def is_comment(self, row: Row) -> bool:
+        """Whether a row that starts with "# " has text alone."""
+        is_short = len(row) > len(self.headings) > 0 or 2 * sum(map(bool, row)) <= max(len(row), 2)
+        return not any(map(is_value, row[1:])) and (is_short or bool(self.measured))
+
+    @cached_property
+    def has_hashes(self) -> bool:
+        """Whether rows of data start with "# ", as the flat "# 12" does."""
+        return any(
+            row[0].startswith("# ") and len(row) <= len(self.headings) and not self.is_comment(row)
+            for row in self.sample
+        )
 
 
 def find_layout(top: list[Row], options: ReadOptions) -> Layout:
@@ -69,23 +141,18 @@ def _with_merged_headings(rows: list[Row], header: int) -> Row:
     if len(above) > len(below) or sum(map(bool, above)) < 2 or above[0].endswith(":"):
         return below
     padded = above + [""] * (len(below) - len(above))
-    groups = list(accumulate(padded, _own_or_left))
+    groups: Iterable[str] = accumulate(padded, lambda left, cell: cell or left)
     both = [
         upper if lower in ("", *_RESPONSE) else f"{group} {lower}".strip()
         for upper, group, lower in zip(padded, groups, below, strict=True)
     ]
     has_groups = _repeats(below) and ("" in padded or _repeats(above))
-    if (any(cell in _RESPONSE for cell in below) and not below[0]) or (
-        has_groups and not _repeats(both)
-    ):
+    is_survey = any(cell in _RESPONSE for cell in below) and not below[0]
+    if is_survey or (has_groups and not _repeats(both)):
         return [name or lower for name, lower in zip(both, below, strict=True)]
     if len(above) < len(below):
         return below
     return [lower or upper for upper, lower in zip(above, below, strict=True)]
-
-
-def _own_or_left(left: str, cell: str) -> str:
-    return cell or left
 
 
 def _look(cell: str) -> tuple[str, bool, bool]:
@@ -97,12 +164,8 @@ def _is_mark(cell: str) -> bool:
     return is_withheld(cell) and not _ONE_LETTER.fullmatch(cell)
 
 
-def _are_units(words: list[str], may_be_long: bool) -> bool:
-    """Whether the words in a row with a name are units, and not remarks such as "too few"."""
-    if all(map(is_withheld, words)) or any(_is_mark(word) or is_value(word) for word in words):
-        return False
-    is_short = max(map(len, words)) <= _LONGEST_UNIT
-    return all(map(_SYMBOL.search, words)) or (len(set(words)) > 1 and (may_be_long or is_short))
+def _is_setting(row: Row) -> bool:
+    return row[0].endswith(":") or row[0].startswith("# ")
 
 
 def _repeats(row: Row) -> bool:
@@ -112,11 +175,11 @@ def _repeats(row: Row) -> bool:
 def _wide_rows(rows: list[Row]) -> list[int]:
     """The rows that fill most of the table's width, as titles and comments do not."""
     usual = Counter(len(row) for row in rows if any(row)).most_common(1)
-    sizes = {}
-    for r, row in enumerate(rows):
-        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0]):
-            corner = len(row) == 2 and not row[0]  # Above an index column.
-            sizes[r] = sum(map(bool, row)) + corner
+    sizes = {
+        r: sum(map(bool, row)) + (len(row) == 2 and not row[0])  # An index needs no heading.
+        for r, row in enumerate(rows)
+        if any(row) and not (row[0].startswith(("#", "//", "```")) and len(row) != usual[0][0])
+    }
     return [r for r, size in sizes.items() if 2 * size > max(sizes.values())]
 
 
@@ -144,24 +207,23 @@ class _Sketch:
         self.measured = {n for n, lead in balance.items() if lead > 0}
         used = Counter(n for r in body for n in self.filled[r])
         self.usual = {n for n, count in used.items() if 2 * count > len(body)}
+        self.n_settings = sum(_is_setting(rows[r]) for r in self.wide)
 
     def header(self) -> int | None:
         if not self.measured:
             return self._header_of_words()
         # Data starts where two rows running have values; one such row may be "Exported, 5 May".
         is_data = [self._is_data(r) for r in self.wide]
-        start = next(
-            (n for n, pair in enumerate(pairwise([*is_data, True])) if all(pair)), len(is_data)
-        )
+        start = [*pairwise([*is_data, True, True])].index((True, True))
         candidates = [r for n, r in enumerate(self.wide[:start]) if not is_data[n]]
         if start < len(self.wide) and self._is_numbered_header(self.wide[start:]):
             candidates.append(self.wide[start])
         # Below a header, a row with marks in place of its values is the first row of data.
-        for n, r in enumerate(candidates[1:], start=1):
-            if self._has_marks_only(r) and self.measured - {0} <= self.words[candidates[n - 1]]:
-                candidates = candidates[: n if self._is_near(candidates[n - 1], r) else None]
-                break
-        return max(candidates, key=self._merit) if candidates else None
+        for n, (upper, r) in enumerate(pairwise(candidates), start=1):
+            is_below_header = self.measured - {0} <= self.words[upper] and all(self.filled[upper:r])
+            if is_below_header and self._has_marks_only(r):
+                return max(candidates[:n], key=self._merit)
+        return max(candidates, key=self._merit, default=None)
 
     def first_data(self) -> int:
         """With no header, data may start in rows that are mostly empty."""
@@ -199,18 +261,21 @@ class _Sketch:
         """Whether a row has words, such as units, above the numbers, and nothing that data has."""
         if r >= self.wide[-1] or self.values[r] & self.measured:
             return False
-        row, below = self.rows[r], [self.rows[n] for n in self.wide if n > r]
-        data = [other for other in below if any(map(is_value, other))]
-        columns = {n: {other[n] for other in data if n < len(other)} for n in self.filled[r]}
-        if any(row[n] in columns[n] for n in self.words[r]):
+        row, data = self.rows[r], [self.rows[n] for n in self.wide if n > r and self.values[n]]
+        below = {n: {other[n] for other in data if n < len(other)} for n in self.words[r]}
+        if any(row[n] in cells for n, cells in below.items()):
             return False
         words = [row[n] for n in self.words[r] & self.measured]
-        names = [n for n in self.words[r] - self.measured if row[n][0] not in "(["]
-        if names or self.values[r]:
-            is_unlike = any(_look(row[n]) not in map(_look, columns[n]) for n in names)
-            return (is_unlike or len(words) == len(self.measured)) and _are_units(words, is_unlike)
+        names = {n for n in self.words[r] - self.measured if row[n][0] not in "(["}
+        if names or self.values[r]:  # Then "too few" is a remark in a row of data, and "kg" a unit.
+            if all(map(is_withheld, words)) or any(_is_mark(w) or is_value(w) for w in words):
+                return False
+            is_unlike = any(_look(row[n]) not in map(_look, below[n]) for n in names)
+            may_be_units = is_unlike or max(map(len, words)) <= _LONGEST_UNIT
+            are_units = all(map(_SYMBOL.search, words)) or (may_be_units and len(set(words)) > 1)
+            return are_units and (is_unlike or len(words) == len(self.measured))
         if self.usual - self.measured - self.filled[r]:  # Data has a name or a category here.
-            is_rule = set("".join(row)) == {"-"} and row not in below
+            is_rule = set("".join(row)) == {"-"} and row not in self.rows[r + 1 :]
             return is_rule or (self.words[r] != {0} and not all(map(_is_mark, words)))
         if all(map(_is_mark, words)) and len(set(words)) < 3:
             return False
@@ -219,17 +284,11 @@ class _Sketch:
 
     def _header_of_words(self) -> int:
         """The first row that names every column, unless it is like the data below it."""
-        full = (r for r in self.wide if not self.usual - self.filled[r] - {0})
-        first = next(full, self.wide[0])
-        is_apart = not self._is_near(self.wide[0], first)
-        is_second = first == self.wide[0] + 1 and bool(self.filled[first - 1] - self.filled[first])
-        if first == self.wide[0] or is_apart:
-            return first
-        names_most = 4 * len(self.filled[self.wide[0]]) >= 3 * len(self.usual)
-        return first if is_second or not (names_most or self._recurs(first)) else self.wide[0]
-
-    def _is_near(self, upper: int, lower: int) -> bool:
-        return all(self.filled[upper:lower])
+        top = self.wide[0]
+        full = next((r for r in self.wide if self.usual - {0} <= self.filled[r]), top)
+        is_apart = not all(self.filled[top:full])
+        names_most = 4 * len(self.filled[top]) >= 3 * len(self.usual)
+        return full if is_apart or not (names_most or self._recurs(full)) else top
 
     def _recurs(self, r: int) -> bool:
         """Whether half of a row's words are found again further down their columns."""
@@ -248,18 +307,11 @@ class _Sketch:
         return is_as_long and bool(self.values[r] & self.measured) and self._is_data(r)
 
     def _is_data(self, r: int) -> bool:
+        """Whether a row has more values than words, and is no setting such as "Gain:,2"."""
         is_narrow = len(self.filled[r]) < len(self.usual) or len(self.filled[r]) <= 2
-        if is_narrow and (self.rows[r][0].endswith(":") or self.rows[r][0].startswith("# ")):
-            like = sum(
-                self.rows[n][0][-1:] == ":" or self.rows[n][0][:2] == "# " for n in self.wide
-            )
-            if 2 * like <= len(self.wide) and not self._follows_header(r):
-                return False
-        values, words = self.values[r] & self.measured, self.words[r] & self.measured
-        return len(values) > len(words)
-
-    def _follows_header(self, r: int) -> bool:
-        return r > 0 and self.measured <= self.words[r - 1] and self.rows[r - 1][0][-1:] != ":"
+        if is_narrow and _is_setting(self.rows[r]) and 2 * self.n_settings <= len(self.wide):
+            return False
+        return len(self.values[r] & self.measured) > len(self.words[r] & self.measured)
 
     def _merit(self, r: int) -> tuple[int, bool, int]:
         """Many different headings; then, a gap above it; then, coming first."""
@@ -282,18 +334,14 @@ class _Sketch:
             names_index = words == {0} and not is_withheld(row[0]) and not _repeats(row)
             return len(words) > 1 or names_index or self._rises(first, 2)
         cells = [self.rows[first][n] for n in sorted(self.values[first])]
-        counts = cells == [str(n) for n in range(len(cells))] and (
-            cells[2:] or not self.words[first]
-        )
-        years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
-        like_data = below and all(self._also_rises(r) for r in below[:5])
-        return self._rises(first, 2 if years or counts else 8) and not like_data
+        counts = cells == [str(n) for n in range(len(cells))]
+        counts &= len(cells) > 2 or not self.words[first]
+        is_like_data = below and all(map(self._rises, below[:5]))
+        return self._rises(first, 2 if counts else _MANY_RISING) and not is_like_data
 
-    def _also_rises(self, r: int) -> bool:
-        years = {self.rows[r][n][:2] for n in self.values[r]} <= {"19", "20"}
-        return self._rises(r, 2 if years else 8)
-
-    def _rises(self, r: int, fewest: int) -> bool:
+    def _rises(self, r: int, fewest: int = _MANY_RISING) -> bool:
+        """Whether at least `fewest` values rise along a row, or two years."""
         cells = [self.rows[r][n] for n in sorted(self.values[r])]
+        are_years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
         keys = [tuple(map(int, re.findall(r"\d{1,18}", cell))) for cell in cells]
-        return len(keys) >= fewest and all(a < b for a, b in pairwise(keys))
+        return len(keys) >= (2 if are_years else fewest) and all(a < b for a, b in pairwise(keys))
