@@ -60,14 +60,14 @@ def export_file(model: PathLike, path: PathLike, *, prefix: str | None = None) -
 
 
 def _exported(record: Record, path: PathLike, prefix: str | None) -> list[Path]:
-    from densekit.formats.export.files import export_record
+    from densekit.formats.export import export_record
 
     spellings = {}
     if record.schema:  # Array models need no polars.
         from densekit.tables.schema.categories import export_spellings
 
         spellings = export_spellings(record.schema)
-    return export_record(record, path, prefix, spellings)
+    return export_record(record, Path(path), prefix, spellings)
 
 
 def _record_of(model: object) -> Record:

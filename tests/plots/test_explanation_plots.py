@@ -5,7 +5,7 @@ from matplotlib import pyplot
 
 import densekit as dk
 from densekit.errors import InputError
-from densekit.plots.numbers import plain_number
+from densekit.plots.canvas import plain_number
 
 AWKWARD = r"cost in $ \oops_ $"
 

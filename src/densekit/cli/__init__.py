@@ -14,6 +14,7 @@ from densekit.cli.explain import explain
 from densekit.cli.export import export
 from densekit.cli.fit import fit
 from densekit.cli.inspect import inspect
+from densekit.cli.options import as_command
 from densekit.cli.output import warn
 from densekit.cli.predict import predict
 from densekit.errors import DensekitError
@@ -26,12 +27,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fit, predict, evaluate, explain, inspect, export):
-    app.command()(command)
+for function in (fit, predict, evaluate, explain, inspect, export):
+    app.command()(as_command(function))
 # An expression may start with a minus sign, and "-sinh(x)" must not be read as holding -h.
-app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
-    approximate
-)
+_NO_SHORT_OPTIONS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+app.command(context_settings=_NO_SHORT_OPTIONS)(as_command(approximate))
 
 
 def _print_version(wanted: bool) -> None:

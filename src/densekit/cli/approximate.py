@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from densekit.cli.options import Jobs, Json
-from densekit.cli.output import check_output, say, say_json, say_rows, warn
+from densekit.cli.options import Jobs, option
+from densekit.cli.output import PICTURES, Outcome, check_output, check_picture, say, say_rows, warn
 from densekit.errors import InputError
 
 if TYPE_CHECKING:
     from densekit.approximation import Approximation
-    from densekit.approximation.expression import Expression
 
-_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _EXPORTS = (".onnx", ".c")
 _USUAL_TOL = "0.001"
 
@@ -37,60 +35,44 @@ def approximate(
     ],
     domain: Annotated[
         list[str],
-        typer.Option(
-            metavar="LOW:HIGH",
-            help="Such as 0:2*pi. Repeat it for y and z, or name the variables: t=0:1.",
-        ),
+        option("LOW:HIGH", "Such as 0:2*pi. Repeat it for y and z, or name the variables: t=0:1."),
     ],
     tol: Annotated[
         str | None,
-        typer.Option(
-            metavar="ERROR",
-            help="The largest absolute error, or one for each output: 0.1,1e-6.  "
+        option(
+            "ERROR",
+            "The largest absolute error, or one for each output: 0.1,1e-6.  "
             f"[default: {_USUAL_TOL}, unless there is --rtol or --max-width]",
         ),
     ] = None,
     rtol: Annotated[
-        str | None,
-        typer.Option(metavar="SHARE", help="The largest relative error. It adds to --tol."),
+        str | None, option("SHARE", "The largest relative error. It adds to --tol.")
     ] = None,
     dtype: Annotated[
-        str, typer.Option(metavar="NAME", help="The network's precision: float64 or float32.")
+        str, option("NAME", "The network's precision: float64 or float32.")
     ] = "float64",
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A model file, or NAME.onnx or NAME.c.")
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"A picture: {', '.join(_PICTURES)}.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "A model file, or NAME.onnx or NAME.c.")] = None,
+    plot: Annotated[Path | None, option("FILE", f"A picture: {', '.join(PICTURES)}.")] = None,
     activation: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="[default: relu for one variable, otherwise tanh]"),
+        str | None, option("NAME", "[default: relu for one variable, otherwise tanh]")
     ] = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="When to give up.")] = 60,
-    max_evaluations: Annotated[
-        int | None, typer.Option(metavar="N", help="The most points to evaluate.")
-    ] = None,
-    max_width: Annotated[
-        int | None, typer.Option(metavar="N", help="The most units in a layer.")
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the random choices.")] = 0,
+    time_limit: Annotated[float, option("SECONDS", "When to give up.")] = 60,
+    max_evaluations: Annotated[int | None, option("N", "The most points to evaluate.")] = None,
+    max_width: Annotated[int | None, option("N", "The most units in a layer.")] = None,
+    seed: Annotated[int, option("N", "Seeds the random choices.")] = 0,
     jobs: Jobs = None,
-    as_json: Json = False,
-) -> None:
+) -> Outcome:
     """Build a small network that matches a formula to a tolerance.
 
     If the tolerance is not met, the best network is still written, and the exit status is 1.
     """
-    from densekit import approximation
+    from densekit import approximation, storage
     from densekit.approximation.expression import Expression, parse_domain
 
     if out:
         check_output(out, "--out")
     if plot:
-        check_output(plot, "--plot", *[out] if out else [])
-        if plot.suffix.lower() not in _PICTURES:
-            raise InputError(f"--plot {plot} must end in one of {', '.join(_PICTURES)}.")
+        check_picture(plot, *[out] if out else [])
     if tol is None and rtol is None and max_width is None:
         tol = _USUAL_TOL
     pairs, variables = parse_domain(domain)
@@ -108,14 +90,23 @@ def approximate(
         random_state=seed,
         n_jobs=jobs,
     )
-    files = _write_network(found, out) if out else []
+    files = [out] if out else []
+    if out and out.suffix.lower() in _EXPORTS:
+        files = storage.export(found.network, out)
+    elif out:
+        storage.save(found.network, out)
     if plot:
-        _write_picture(f, found, expression, [names[0] for names in variables], plot)
+        from densekit import plots
+
+        names = [spellings[0] for spellings in variables]
+        if len(names) == 1:
+            figure = plots.approximation(f, found, title=expression)
+            figure.axes[-1].set_xlabel(names[0], parse_math=False)
+        else:
+            figure = plots.error_map(f, found, names=names, title=expression)
+        plots.canvas.save(figure, plot, dpi=120)
         files.append(plot)
-    _print(found, files, as_json)
-    if not found.converged:
-        warn(found.message, "Error")
-        raise typer.Exit(1)
+    return _say_results(found, files)
 
 
 def _numbers(text: str | None, option: str) -> float | list[float] | None:
@@ -130,41 +121,8 @@ def _numbers(text: str | None, option: str) -> float | list[float] | None:
     return values if values[1:] else values[0]
 
 
-def _write_network(found: "Approximation", path: Path) -> list[Path]:
-    from densekit import storage
-
-    if path.suffix.lower() in _EXPORTS:
-        return storage.export(found.network, path)
-    storage.save(found.network, path)
-    return [path]
-
-
-def _write_picture(
-    f: "Expression", found: "Approximation", title: str, names: list[str], path: Path
-) -> None:
-    from matplotlib import pyplot
-
-    from densekit import plots
-    from densekit.formats.atomic import replacing
-
-    if len(names) == 1:
-        figure = plots.approximation(f, found, title=title)
-        figure.axes[-1].set_xlabel(names[0], parse_math=False)
-    else:
-        figure = plots.error_map(f, found, names=names, title=title)
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=120)
-    pyplot.close(figure)
-
-
-def _print(found: "Approximation", files: list[Path], as_json: bool) -> None:
+def _say_results(found: "Approximation", files: list[Path]) -> Outcome:
     network = found.network
-    if as_json:
-        errors = "max_error", "max_errors", "max_relative_errors", "tol", "rtol", "worst_point"
-        fields = "converged", *errors, "n_evaluations", "n_checked", "message", "activation"
-        results = {name: getattr(found, name) for name in fields}
-        say_json({**results, "dtype": network.dtype, "widths": network.widths, "files": files})
-        return
     sizes = " → ".join(f"{size:,}" for size in [network.n_inputs, *network.widths])
     parameters = f"{network.n_parameters:,} parameters in {network.dtype}"
     say(f"Network: {sizes}, {found.activation}, {parameters}.")
@@ -176,3 +134,10 @@ def _print(found: "Approximation", files: list[Path], as_json: bool) -> None:
         say(found.message)
     if files:
         say(f"Wrote {', '.join(map(str, files))}.")
+    if not found.converged:
+        warn(found.message, "Error")
+    errors = "max_error", "max_errors", "max_relative_errors", "tol", "rtol", "worst_point"
+    fields = "converged", *errors, "n_evaluations", "n_checked", "message", "activation"
+    facts = {name: getattr(found, name) for name in fields}
+    facts |= {"dtype": network.dtype, "widths": network.widths, "files": files}
+    return Outcome(facts, 0 if found.converged else 1)

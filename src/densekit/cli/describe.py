@@ -1,42 +1,126 @@
-"""A schema and a validation result in words, as `fit` and `inspect` print them."""
+"""A model in words. Each function prints a part of it, and returns the same as facts for JSON."""
 
+from collections import Counter
 from typing import Any
 
 from densekit import metrics
 from densekit.cli.output import figure, say, say_rows
-from densekit.messages import counted, listed
-from densekit.spec.details import Validation
+from densekit.messages import counted, listed, quoted
+from densekit.prediction.inputs import input_names, output_names
+from densekit.spec.architecture import Architecture
+from densekit.spec.details import SurrogateDetails, Validation
+from densekit.spec.record import Classes, Quantities, Record
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables.schema.columns import span
 from densekit.tables.schema.inference import remark_on
 
+Facts = dict[str, Any]
 
-def column_facts(schema: Schema) -> list[dict[str, Any]]:
-    facts = []
-    for column in schema.columns:
-        fact: dict[str, Any] = {
-            "name": column.name,
-            "kind": column.kind.value,
-            "note": remark_on(column),
-        }
-        if column.kind in (Kind.CATEGORY, Kind.TEXT):
-            fact["levels"] = len(column.levels)
-        elif column.kind in (Kind.NUMBER, Kind.DATE):
-            fact |= {"low": column.low, "high": column.high}
-        facts.append(fact)
+# Each held-out metric's loss, as --loss spells it.
+_LOSSES = {
+    "log_loss": "log_loss",
+    "rmse": "squared_error",
+    "mae": "absolute_error",
+    "poisson_deviance": "poisson",
+    "pinball_loss": "quantile",
+}
+
+
+def say_model(title: str, record: Record) -> Facts:
+    target, names = record.target, output_names(record)
+    architectures = [member.network.architecture for member in record.members]
+    facts: Facts = {
+        "kind": record.kind,
+        "target": names,
+        "classes": target.labels.tolist() if isinstance(target, Classes) else None,
+        "parameters": record.n_parameters,
+        "dtype": record.dtype.name,
+        "networks": [_layers(architecture) for architecture in architectures],
+        "input_names": input_names(record),
+        "validation": None,
+        "loss": _LOSSES[record.tabular.validation.metric] if record.schema else None,
+        "quantiles": target.quantiles if isinstance(target, Quantities) else (),
+        "columns": None,
+    }
+    say(f"{title}: {record.kind}, {counted(record.n_parameters, 'parameter')} in {record.dtype}.")
+    if isinstance(target, Classes):
+        say(f"Predicts {listed(names) or 'a class'}, among {listed(facts['classes'], 10)}.")
+    else:
+        say(f"Predicts {listed(names, 5) or counted(record.n_outputs, 'output')}.")
+    if facts["loss"]:
+        levels = ", ".join(f"{level:g}" for level in facts["quantiles"])
+        say(f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] == 'quantile')}.")
+    facts |= say_decision(record)
+    if record.schema:
+        facts |= say_validation(record.tabular.validation) | say_columns(record.schema)
+    elif isinstance(record.details, SurrogateDetails):
+        facts |= say_surrogate(record)
+    elif facts["input_names"]:
+        say(f"Inputs: {listed(facts['input_names'], 30)}.")
+    say()
+    say("Networks:")
+    say_rows([(f"{count} ×", layers) for layers, count in Counter(facts["networks"]).items()])
     return facts
 
 
-def say_columns(schema: Schema, *, aside: bool = False) -> None:
-    say("Columns:", aside=aside)
-    say_rows([(c.name, c.kind.value, _remarks(c)) for c in schema.columns], aside=aside)
+def say_decision(record: Record) -> Facts:
+    """Only a model of two classes has a positive label and a threshold."""
+    target = record.target
+    if not isinstance(target, Classes) or target.multilabel or len(target.labels) != 2:
+        return {}
+    name, threshold = target.texts[target.positive], target.threshold
+    say(f"The positive class, {quoted(name)}, is predicted above a threshold of {threshold:.4g}.")
+    return {"positive": name, "threshold": threshold}
 
 
-def say_validation(validation: Validation, *, aside: bool = False) -> None:
+def say_validation(validation: Validation) -> Facts:
     score, constant = figure(validation.score), figure(validation.constant)
     metric = metrics.NAMES[validation.metric]
-    say(f"Held-out {metric}: {score}, against {constant} for a constant guess.", aside=aside)
-    say(f"Measured {validation.method}, on {counted(validation.rows, 'row')}.", aside=aside)
+    say(f"Held-out {metric}: {score}, against {constant} for a constant guess.")
+    say(f"Measured {validation.method}, on {counted(validation.rows, 'row')}.")
+    return {"validation": vars(validation)}
+
+
+def say_columns(schema: Schema) -> Facts:
+    say("\nColumns:")
+    say_rows([(column.name, column.kind, _remarks(column)) for column in schema.columns])
+    return {"columns": list(map(_column_facts, schema.columns))}
+
+
+def say_surrogate(record: Record) -> Facts:
+    """Print which inputs matter, and each output's noise and held-out error."""
+    details = record.details
+    assert isinstance(details, SurrogateDetails)
+    inputs = list(zip(details.inputs.columns, details.importances, strict=True))
+    rows = [(column.name, span(column), f"{share:.1%}") for column, share in inputs]
+    say()
+    say_rows([("Input", "Range", "Importance"), *rows])
+
+    names = output_names(record) or [str(number) for number in range(record.n_outputs)]
+    outputs = [["Output", "Noise"]]
+    outputs += [[name, figure(noise)] for name, noise in zip(names, details.noise, strict=True)]
+    if details.validations:
+        outputs[0] += ["Held-out RMSE", "Constant guess"]
+        for row, validation in zip(outputs[1:], details.validations, strict=False):
+            row += [figure(validation.score), figure(validation.constant)]
+    say()
+    say_rows(outputs)
+    for validation in details.validations[:1]:
+        say(f"Measured {validation.method}, on {counted(validation.rows, 'run')}.")
+    return {
+        "rows": details.n_runs,
+        "columns": [_column_facts(column) | {"importance": share} for column, share in inputs],
+        "noise_std": details.noise,
+        "validation": list(map(vars, details.validations)) or None,
+        "notices": details.notices,
+    }
+
+
+def _column_facts(column: Column) -> Facts:
+    facts: Facts = {"name": column.name, "kind": column.kind, "note": remark_on(column)}
+    if column.has_codes:
+        return facts | {"levels": len(column.levels)}
+    return facts | {"low": column.low, "high": column.high} if column.is_measure else facts
 
 
 def _remarks(column: Column) -> str:
@@ -51,3 +135,12 @@ def _remarks(column: Column) -> str:
     else:
         contents = span(column)
     return f"{contents} ({remark})" if (remark := remark_on(column)) else contents
+
+
+def _layers(architecture: Architecture) -> str:
+    steps = [str(architecture.n_inputs)]
+    if blocks := sorted({type(block).__name__.lower() for block in architecture.front} - {"copy"}):
+        steps.append(f"{architecture.layers[0].n_inputs} {'+'.join(blocks)}")
+    for layer in architecture.layers:
+        steps.append(f"{layer.n_outputs} {layer.activation.name}".removesuffix(" identity"))
+    return " → ".join(steps)

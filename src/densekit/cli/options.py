@@ -1,30 +1,26 @@
 """Arguments and options that several commands share."""
 
+import sys
 from collections.abc import Callable
-from enum import StrEnum
+from contextlib import redirect_stdout
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import typer
+
+from densekit.cli.output import Outcome, say_json
 
 if TYPE_CHECKING:
     from densekit.tables.io.files import ReadOptions
 
 
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
+def option(metavar: str, text: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, **limits)
 
 
-class Order(StrEnum):
-    DMY = "dmy"
-    MDY = "mdy"
-    YMD = "ymd"
-
-
-Reading: TypeAlias = "ReadOptions"  # See `reads_tables`.
+Reading: TypeAlias = "ReadOptions"  # See `as_command`.
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", readable=False)]
 File = Annotated[
     str,
@@ -35,45 +31,36 @@ File = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-Keep = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Copy to the output; repeatable.")
-]
-Jobs = Annotated[
-    int | None, typer.Option(metavar="N", help="Threads to use.  [default: every core]")
-]
+Keep = Annotated[list[str] | None, option("COLUMN", "Copy to the output; repeatable.")]
+Jobs = Annotated[int | None, option("N", "Threads to use.  [default: every core]")]
 MemoryLimit = Annotated[
     str | None,
-    typer.Option(
-        metavar="SIZE", help="Read in chunks to stay under this, like 2GB.  [default: half of all]"
-    ),
+    option("SIZE", "Read in chunks to stay under this, like 2GB.  [default: half of all]"),
 ]
 
 
 def _reading_options(
-    sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The sheet's name or number.")
-    ] = None,
+    sheet: Annotated[str | None, option("NAME", "The sheet's name or number.")] = None,
     header_row: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="The row of column names; 0 for none.")
+        int | None, option("N", "The row of column names; 0 for none.", min=0)
     ] = None,
     skip_rows: Annotated[
-        list[str] | None, typer.Option(metavar="N,N", help="Rows to leave out, counted from 1.")
+        list[str] | None, option("N,N", "Rows to leave out, counted from 1.")
     ] = None,
-    separator: Annotated[
-        str | None, typer.Option(metavar="CHAR", help="The character between cells, or tab.")
-    ] = None,
+    separator: Annotated[str | None, option("CHAR", "The character between cells, or tab.")] = None,
     na_values: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Means a missing value; repeatable.")
+        list[str] | None, option("TEXT", "Means a missing value; repeatable.")
     ] = None,
     decimal: Annotated[
-        DecimalMark | None, typer.Option(help="The decimal mark, where 1,234 could mean either.")
+        Literal["point", "comma"] | None,
+        typer.Option(help="The decimal mark, where 1,234 could mean either."),
     ] = None,
     date_order: Annotated[
-        Order | None, typer.Option(help="Whether 01/02/03 has the day, month or year first.")
+        Literal["dmy", "mdy", "ymd"] | None,
+        typer.Option(help="Whether 01/02/03 has the day, month or year first."),
     ] = None,
     encoding: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="For text in neither Unicode nor Windows-1252."),
+        str | None, option("NAME", "For text in neither Unicode nor Windows-1252.")
     ] = None,
 ) -> "ReadOptions":
     from densekit.tables.io.files import ReadOptions
@@ -84,8 +71,8 @@ def _reading_options(
     return ReadOptions(
         sheet,
         header_row,
-        {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal],
-        date_order and date_order.value,
+        {"point": ".", "comma": ",", None: None}[decimal],
+        date_order,
         encoding,
         "\t" if separator in ("tab", r"\t") else separator,
         tuple(map(str.strip, na_values or [])),
@@ -93,16 +80,27 @@ def _reading_options(
     )
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the reading options, which it receives as one argument, `reading`."""
-    own, group = (dict(signature(f).parameters) for f in (command, _reading_options))
-    del own["reading"]
+def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
+    """Give a function --json, which prints its facts and moves all else to standard error.
 
-    @wraps(command)
-    def with_options(**given: Any) -> None:
-        command(reading=_reading_options(**{name: given.pop(name) for name in group}), **given)
+    If it takes `reading`, it also gets the reading options, as that one argument.
+    """
+    own = dict(signature(function).parameters)
+    group = dict(signature(_reading_options).parameters) if own.pop("reading", None) else {}
 
-    parameters = own | group
-    with_options.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    with_options.__annotations__ = {name: p.annotation for name, p in parameters.items()}
-    return with_options
+    @wraps(function)
+    def command(**given: Any) -> None:
+        json = given["json"] if "json" in own else given.pop("json")
+        if group:
+            given["reading"] = _reading_options(**{name: given.pop(name) for name in group})
+        with redirect_stdout(sys.stderr if json else sys.stdout):
+            outcome = function(**given)
+        if json:
+            say_json(outcome.facts)
+        raise typer.Exit(outcome.status)
+
+    flag = Parameter("json", Parameter.POSITIONAL_OR_KEYWORD, default=False, annotation=Json)
+    parameters = own | {"json": flag} | group
+    command.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    command.__annotations__ = {name: p.annotation for name, p in parameters.items()}
+    return command

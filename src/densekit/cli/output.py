@@ -8,10 +8,19 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from densekit.errors import InputError
 from densekit.messages import Notice
+
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+class Outcome(NamedTuple):
+    """What a command returns: the facts that --json prints, and its exit status."""
+
+    facts: Mapping[str, Any]
+    status: int = 0
 
 
 def printable(text: str) -> str:
@@ -23,20 +32,19 @@ def warn(message: str, label: str = "Warning") -> None:
     print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
-def say(line: str = "", *, aside: bool = False) -> None:
-    """`aside` is for when standard output carries JSON or a table."""
-    print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+def say(line: str = "") -> None:
+    print(printable(line), flush=True)
 
 
-def say_notices(notices: Iterable[Notice], *, aside: bool = False) -> None:
+def say_notices(notices: Iterable[Notice]) -> None:
     for notice in notices:
         if notice.risk:
             warn(notice.text)
         else:
-            say(notice.text, aside=aside)
+            say(notice.text)
 
 
-def say_rows(rows: Sequence[Sequence[str]], *, aside: bool = False) -> None:
+def say_rows(rows: Sequence[Sequence[str]]) -> None:
     """Rows of cells, in aligned columns."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(_width, column)), 40) for column in zip(*cells, strict=True)]
@@ -44,7 +52,7 @@ def say_rows(rows: Sequence[Sequence[str]], *, aside: bool = False) -> None:
         padded = (
             cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
         )
-        say(f"  {'  '.join(padded)}".rstrip(), aside=aside)
+        say(f"  {'  '.join(padded)}".rstrip())
 
 
 def say_json(results: Mapping[str, Any]) -> None:
@@ -69,6 +77,12 @@ def check_output(path: Path, option: str, *inputs: str | Path) -> None:
         raise InputError(f"{option} {path}: there is no folder {path.parent}. Create it first.")
     if not os.access(path if path.exists() else folder, os.W_OK):
         raise InputError(f"{option} {path} cannot be written. Choose a writable place.")
+
+
+def check_picture(path: Path, *inputs: str | Path) -> None:
+    check_output(path, "--plot", *inputs)
+    if path.suffix.lower() not in PICTURES:
+        raise InputError(f"--plot {path} must end in one of {', '.join(PICTURES)}.")
 
 
 def _same_file(path: Path, other: str | Path) -> bool:

@@ -5,20 +5,7 @@ A class's defaults are always today's. What older files need in their place is l
 
 from typing import Any
 
-from densekit.formats.names import NAMES
-from densekit.spec.details import (
-    DropInDetails,
-    ErrorProfile,
-    Intervals,
-    MemberSummary,
-    NetworkDetails,
-    OptimizerState,
-    ResumePoint,
-    TabularDetails,
-    TrainerState,
-    TrainingState,
-    Validation,
-)
+from densekit.formats.names import CLASSES
 from densekit.spec.schema import Note
 
 Fields = dict[str, Any]
@@ -55,18 +42,18 @@ def migrated(version: int, name: str, fields: Fields) -> Fields:
 def _typed_details(kind: str, old: Fields) -> Any:
     """Version 1 kept a record's details in one dictionary with no types."""
     if kind == "MLP":
-        return _built(NetworkDetails, **_with_tuples(old))
+        return _built("NetworkDetails", **_with_tuples(old))
     if kind in ("MLPClassifier", "MLPRegressor"):
         parameters, optimizer = old.pop("parameters"), old.pop("optimizer", None)
-        state = None if optimizer is None else _built(OptimizerState, **_with_tuples(optimizer))
-        return _built(DropInDetails, parameters=parameters, attributes=old, optimizer=state)
+        state = None if optimizer is None else _built("OptimizerState", **_with_tuples(optimizer))
+        return _built("DropInDetails", parameters=parameters, attributes=old, optimizer=state)
     if kind in ("TabularClassifier", "TabularRegressor"):
-        profiles = tuple(_built(ErrorProfile, **errors) for errors in old.get("errors", ()))
+        profiles = tuple(_built("ErrorProfile", **errors) for errors in old.get("errors", ()))
         return _built(
-            TabularDetails,
-            validation=_built(Validation, **old["validation"]),
-            intervals=_built(Intervals, profiles=profiles) if profiles else None,
-            members=tuple(_built(MemberSummary, **_with_tuples(each)) for each in old["designs"]),
+            "TabularDetails",
+            validation=_built("Validation", **old["validation"]),
+            intervals=_built("Intervals", profiles=profiles) if profiles else None,
+            members=tuple(_built("MemberSummary", **_with_tuples(each)) for each in old["designs"]),
             notices=tuple(old.get("notices", ())),
             options=old.get("options", {}),
             resume=_resume_point(old["checkpoint"]) if "checkpoint" in old else None,
@@ -74,16 +61,18 @@ def _typed_details(kind: str, old: Fields) -> Any:
     return None
 
 
-def _resume_point(old: Fields) -> ResumePoint:
+def _resume_point(old: Fields) -> Any:
     progress = _with_tuples(old["progress"])
     progress["states"] = tuple(
-        TrainerState(slots[0], slots[1:], step) for slots, step in progress["states"]
+        _built("TrainerState", parameters=slots[0], moments=slots[1:], step=step)
+        for slots, step in progress["states"]
     )
-    return ResumePoint(TrainingState(**progress), old["fingerprint"], old["seed"])
+    state = _built("TrainingState", **progress)
+    return _built("ResumePoint", state=state, fingerprint=old["fingerprint"], seed=old["seed"])
 
 
-def _built(cls: type, **fields: Any) -> Any:
-    return cls(**migrated(1, NAMES[cls], fields))
+def _built(name: str, /, **fields: Any) -> Any:
+    return CLASSES[name](**migrated(1, name, fields))
 
 
 def _with_tuples(fields: Fields) -> Fields:

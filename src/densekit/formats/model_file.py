@@ -19,23 +19,13 @@ from densekit.formats.serialisation import Tensors, UnknownNameError, decode, en
 from densekit.formulas.activations import CustomActivation
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.losses import Link
-from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.details import (
-    N_MADE_ROWS,
-    ErrorProfile,
-    Intervals,
-    Marginal,
-    OptimizerState,
-    Remainder,
-    TabularDetails,
-    TrainerState,
-)
+from densekit.spec.details import ErrorProfile, Intervals, Marginal, Remainder
 from densekit.spec.features import Feature, Pair, Scaled
 from densekit.spec.limits import MAX_CLASSES, MAX_COLUMNS, MAX_MODEL_FILE_BYTES, MAX_PARAMETERS
 from densekit.spec.record import Classes, Member, Quantities, Record
-from densekit.spec.schema import Column, Kind
+from densekit.spec.schema import Column
 
 METADATA_KEY = "densekit"
 CHECKSUM_KEY = "sha256"
@@ -45,7 +35,6 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 # Predictions and explanations are computed from these. A loss curve, for one, may hold NaN.
 _FINITE = Member | Network | Feature | Quantities | Intervals | ErrorProfile | Remainder | Marginal
 _CHECKED = frozenset(filter(is_dataclass, NAMES)) - {Formula, Column}
-_N_MOMENTS = {"adam": Adam.n_states, "sgd": Sgd.n_states}
 
 
 def write_record(record: Record, path: PathLike) -> None:
@@ -53,7 +42,8 @@ def write_record(record: Record, path: PathLike) -> None:
     text = json.dumps({"version": VERSION, "objects": objects}, separators=(",", ":"))
     try:
         check_record(decode(json.loads(text)["objects"], tensors))  # A saved file always opens.
-        _check_size(len(text) + sum(tensor.nbytes for tensor in tensors.values()))
+        size = len(text) + sum(tensor.nbytes for tensor in tensors.values())
+        _check_limit(size, "bytes", MAX_MODEL_FILE_BYTES)
         content = save({**tensors, CHECKSUM_KEY: _checksum(text, tensors)}, {METADATA_KEY: text})
     except (ValueError, SafetensorError) as error:
         raise InputError(f"The model cannot be saved to {path}: {_sentence(error)}") from error
@@ -67,7 +57,7 @@ def read_record(path: PathLike) -> Record:
         with refusing(path):
             if file.exists() and not file.is_file():
                 raise ModelFileError(f"{path} is a folder or a device. Name a model file.")
-            _check_size(file.stat().st_size)
+            _check_limit(file.stat().st_size, "bytes", MAX_MODEL_FILE_BYTES)
             file.open("rb").close()  # safetensors reports every failure to open as a missing file.
             return _read(file)
     except OSError as error:
@@ -86,6 +76,11 @@ def refusing(path: PathLike) -> Iterator[None]:
         yield
     except ModelFileError:
         raise
+    except UnknownNameError as error:
+        raise ModelFileError(
+            f"{path} is whole, but holds {error}, which this release does not know. "
+            "Upgrade densekit."
+        ) from error
     except (*_MALFORMED, SafetensorError) as error:
         raise ModelFileError(
             f"{path} is not a whole densekit model: {_sentence(error)} "
@@ -114,13 +109,7 @@ def _read(path: Path) -> Record:
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
         raise ValueError("its contents do not match its checksum")
-    try:
-        record = decode(document["objects"], tensors, document["version"])
-    except UnknownNameError as error:
-        raise ModelFileError(
-            f"{path} is whole, but holds {error}, which this release does not know. "
-            "Upgrade densekit."
-        ) from error
+    record = decode(document["objects"], tensors, document["version"])
     check_record(record)
     return record
 
@@ -133,35 +122,25 @@ def _checksum(text: str, tensors: Tensors) -> Array:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-def _check_size(n_bytes: int) -> None:
-    if n_bytes > MAX_MODEL_FILE_BYTES:
-        raise ValueError(f"it has {n_bytes:,} bytes and the limit is {MAX_MODEL_FILE_BYTES:,}")
+def _check_limit(count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
 
 
 def check_record(record: Record) -> None:
-    """Check what the record's classes leave to those who build them."""
-    n_classes = len(record.target.labels) if isinstance(record.target, Classes) else 0
-    n_columns = len(record.schema.columns) if record.schema else 0
-    for what, count, limit in (
-        ("classes", n_classes, MAX_CLASSES),
-        ("columns", n_columns, MAX_COLUMNS),
-        ("inputs", record.n_inputs, MAX_PARAMETERS),
-    ):
-        if count > limit:
-            raise ValueError(f"it has {count:,} {what} and the limit is {limit:,}")
+    """Check what the record's classes leave to those who build them.
+
+    A part that has a `check` method is given the record, once the parts that it holds have passed.
+    """
+    if isinstance(record.target, Classes):
+        _check_limit(len(record.target.labels), "classes", MAX_CLASSES)
+    _check_limit(len(record.columns), "columns", MAX_COLUMNS)
+    _check_limit(record.n_inputs, "inputs", MAX_PARAMETERS)
     parts = {id(part): part for part in _parts(record)}.values()
     for part in parts:
         _check_numbers(part)
-        if isinstance(part, Intervals):
-            _check_intervals(part, record, n_columns)
-        elif isinstance(part, TabularDetails):
-            _check_marginals(record)
-        elif isinstance(part, OptimizerState | TrainerState):
-            n_moments = _N_MOMENTS[getattr(part, "solver", "adam")]  # Streamed fits use Adam.
-            if len(part.moments) not in (0, n_moments):
-                raise ValueError(
-                    f"its optimiser needs {n_moments} moments, not {len(part.moments)}"
-                )
+        if hasattr(part, "check"):
+            part.check(record)
     for formula, n_inputs in {
         (part.formula, 2 if isinstance(part, Pair) else 1)
         for part in parts
@@ -192,63 +171,3 @@ def _check_numbers(part: Any) -> None:
             is_numbers = isinstance(numbers, int | float | np.ndarray)
             if is_numbers and (np.iscomplexobj(numbers) or not np.isfinite(numbers).all()):
                 raise ValueError(f"{name} holds a value that is not finite")
-
-
-def _check_intervals(intervals: Intervals, record: Record, n_columns: int) -> None:
-    n_targets, gaps = record.n_outputs, intervals.gap_errors
-    fits = [len(intervals.profiles) == n_targets]
-    fits.append(intervals.stretch > 0)
-    fits.append(gaps is None or gaps.shape == (n_columns, n_targets))
-    by_target = intervals.linear_widths, intervals.zero_margins, intervals.upper_bounds
-    fits += [each is None or each.shape == (n_targets,) for each in by_target]
-    for profile in intervals.profiles:
-        fits.append(profile.predictions.shape == profile.errors.shape)
-        fits += [values.ndim == 1 and len(values) > 0 for values in vars(profile).values()]
-    n_inputs = record.n_inputs
-    if remainder := intervals.remainder:
-        n_inputs -= remainder.trend.n_features
-        fits.append(bool(intervals.networks) and _remainder_fits(remainder, record))
-    for network in intervals.networks:
-        ends = network.architecture.n_inputs, network.architecture.n_outputs
-        fits.append(ends == (n_inputs + n_targets, 3 * n_targets))
-    if intervals.networks:
-        scaling = intervals.centres, intervals.spreads
-        fits += [each is not None and each.shape == (n_targets,) for each in scaling]
-        fits.append(intervals.spreads is not None and bool(intervals.spreads.all()))
-    if not all(fits):
-        raise ValueError("its intervals do not fit its columns and targets")
-
-
-def _check_marginals(record: Record) -> None:
-    columns, details = record.schema.columns if record.schema else (), record.tabular
-    fits = [marginal.column in range(record.n_inputs) for marginal in details.projected_marginals]
-    for marginal in (*details.marginals, *details.projected_marginals):
-        values = marginal.values
-        is_numbers = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "if"
-        fits.append(is_numbers and 0 <= marginal.missing <= 1)
-        ranks = marginal.ranks
-        fits.append(ranks is None or np.array_equal(np.sort(ranks), range(N_MADE_ROWS)))
-    if (mean := details.mean_outputs) is not None:
-        fits.append(mean.shape == (record.n_outputs,) and bool(np.isfinite(mean).all()))
-    for marginal in details.marginals if all(fits) else ():
-        column = columns[marginal.column] if marginal.column in range(len(columns)) else None
-        if column and column.kind in (Kind.CATEGORY, Kind.TEXT):
-            fits.append(0 <= marginal.values.min() <= marginal.values.max() < column.n_codes)
-        else:
-            fits.append(column is not None and column.kind in (Kind.NUMBER, Kind.DATE))
-    if not all(fits):
-        raise ValueError("its marginals do not fit its columns")
-
-
-def _remainder_fits(remainder: Remainder, record: Record) -> bool:
-    trend, n_targets = remainder.trend, record.n_outputs
-    features = [
-        each for own in trend.terms + trend.spreads for term in own for each in term.factors
-    ]
-    return (
-        remainder.centre.shape == remainder.scale.shape == (n_targets,)
-        and bool(remainder.scale.all())
-        and len(trend.terms) == len(trend.spreads) == n_targets
-        and all(trend.terms + trend.spreads)
-        and all(record.feature_fits(f, f.column) for f in features)
-    )

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from enum import Enum, EnumType
 from functools import cache
+from operator import call
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -154,86 +155,72 @@ def decode(objects: Objects, tensors: Tensors, version: int = VERSION) -> Record
         if name not in CLASSES:
             raise UnknownNameError(repr(name))
         values = {key: decoder.value(value) for key, value in fields.items()}
-        decoder.build(CLASSES[name], migrated(version, name, values))
+        decoder.built.append(_built(CLASSES[name], migrated(version, name, values)))
     record = decoder.built[-1]
     if not isinstance(record, Record):
         raise ValueError("it holds no record")
     return record
 
 
-def _part_of(tensors: Tensors, start: int, stop: int, pool: str = POOL) -> Array:
-    return tensors[pool][start:stop]
+def _built(cls: Any, fields: dict[str, Any]) -> object:
+    if isinstance(cls, EnumType):
+        if fields["name"] not in cls.__members__:
+            raise UnknownNameError(f"{NAMES[cls]}.{fields['name']}")
+        return cls[fields["name"]]
+    for name, value in fields.items():
+        if name not in _field_types(cls):
+            raise UnknownNameError(f"{NAMES[cls]}.{name}")
+        if not _test_for(_field_types(cls)[name])(value):
+            raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
+    if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
+        raise ValueError("a formula has too many inputs")
+    return cls(**fields)
 
 
 class _Decoder:
     def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
         self.built: list[object] = []
         self.expanded_bytes = 0
-        self.tags: dict[str, Callable[[Any], Any]] = {
-            "object": self.built.__getitem__,
-            "tensor": tensors.__getitem__,
-            "part": lambda content: _part_of(tensors, *content),
-            "widened": lambda part: self._widened(self.value(part)),
-            "sparse": lambda content: self._sparse(*map(self.value, content)),
-            "float": float,
-            "list": lambda items: list(map(self.value, items)),
-            "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
-            "label": lambda parts: label_from(*self.value(parts)),
-            "times": lambda content: self._times(*content),
-            "array": lambda content: self._array(*content),
-        }
-
-    def build(self, cls: Any, fields: dict[str, Any]) -> None:
-        if isinstance(cls, EnumType):
-            if fields["name"] not in cls.__members__:
-                raise UnknownNameError(f"{NAMES[cls]}.{fields['name']}")
-            self.built.append(cls[fields["name"]])
-            return
-        for name, value in fields.items():
-            if name not in _field_types(cls):
-                raise UnknownNameError(f"{NAMES[cls]}.{name}")
-            if not _test_for(_field_types(cls)[name])(value):
-                raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
-        if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
-            raise ValueError("a formula has too many inputs")
-        self.built.append(cls(**fields))
 
     def value(self, value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(self.value, value))
-        if isinstance(value, dict):
-            [(tag, content)] = value.items()
-            return self.tags[tag](content)
-        return value
+        if not isinstance(value, dict):
+            return value
+        [(tag, content)] = value.items()
+        match tag, self.value(content):
+            case "object", position:
+                return self.built[position]
+            case "tensor", name:
+                return self.tensors[name]
+            case "part", (start, stop, *pool):
+                return self.tensors[pool[0] if pool else POOL][start:stop]
+            case "widened", vector:
+                self._reserve(2 * vector.nbytes)
+                return vector.astype(np.float64)
+            case "sparse", (length, common, bits, others):
+                self._reserve(length * others.itemsize)
+                vector = np.full(length, common, others.dtype)
+                vector[np.unpackbits(bits, count=length).view(bool)] = others
+                return vector
+            case "float" | "list" | "dict", items:
+                return {"float": float, "list": list, "dict": dict}[tag](items)
+            case "label", parts:
+                return label_from(*parts)
+            case "times", (dtype, counts) if np.dtype(dtype).kind in "Mm":
+                return np.asarray(counts, np.int64).view(dtype)
+            case "array", (dtype, shape, items) if np.dtype(dtype).kind in "UOT":
+                self._reserve(np.dtype(dtype).itemsize * len(items))
+                if np.dtype(dtype).kind != "O" and not all(isinstance(i, str) for i in items):
+                    raise ValueError("an array of strings holds something else")
+                return np.fromiter(items, object).astype(dtype).reshape(shape)
+        raise ValueError(f"it has an unknown kind of {tag!r} value")
 
     def _reserve(self, n_bytes: int) -> None:
         self.expanded_bytes += n_bytes
         if n_bytes < 0 or self.expanded_bytes > MAX_EXPANDED_BYTES:
             raise ValueError("its arrays are too large")
-
-    def _widened(self, vector: Array) -> Array:
-        self._reserve(2 * vector.nbytes)
-        return vector.astype(np.float64)
-
-    def _sparse(self, length: int, common: float, bits: Array, others: Array) -> Array:
-        self._reserve(length * others.itemsize)
-        vector = np.full(length, common, others.dtype)
-        vector[np.unpackbits(bits, count=length).view(bool)] = others
-        return vector
-
-    def _times(self, dtype: str, counts: Any) -> Array:
-        if np.dtype(dtype).kind not in "Mm":
-            raise ValueError(f"{dtype} is not a type of time")
-        return np.asarray(self.value(counts), np.int64).view(dtype)
-
-    def _array(self, dtype: str, shape: list[int], items: list[Any]) -> Array:
-        if np.dtype(dtype).kind not in "UOT":
-            raise ValueError(f"an array has the unknown type {dtype}")
-        self._reserve(np.dtype(dtype).itemsize * len(items))
-        values = np.fromiter(map(self.value, items), object)
-        if np.dtype(dtype).kind != "O" and not all(isinstance(item, str) for item in values):
-            raise ValueError("an array of strings holds something else")
-        return values.astype(dtype).reshape(shape)
 
 
 @cache
@@ -254,15 +241,10 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
     if origin in (Union, UnionType):
         return lambda value: any(test(value) for test in tests)
     if origin in (Mapping, dict):
-        return lambda value: (
-            isinstance(value, dict)
-            and all(map(tests[0], value))
-            and all(map(tests[1], value.values()))
-        )
+        is_pair = _test_for(tuple[arguments])  # type: ignore[valid-type]
+        return lambda value: isinstance(value, dict) and all(map(is_pair, value.items()))
     if origin is tuple and ... not in arguments:
         return lambda value: (
-            isinstance(value, tuple)
-            and len(value) == len(tests)
-            and all(test(item) for test, item in zip(tests, value, strict=True))
+            isinstance(value, tuple) and len(value) == len(tests) and all(map(call, tests, value))
         )
     return lambda value: isinstance(value, origin) and all(map(tests[0], value))

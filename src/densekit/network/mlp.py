@@ -349,7 +349,6 @@ class MLP(Chain):
         net = cls._from_network(member.network, member.link)
         if not isinstance(details, NetworkDetails):
             raise ValueError("it lacks the details of an MLP")
-        details.check(member.network.architecture.shapes)
         net.loss_curve_ = list(details.loss_curve)
         net.validation_loss_curve_ = list(details.validation_loss_curve)
         net.layers[0]._input_scaling = details.input_scaling

@@ -1,7 +1,6 @@
 """Pictures of a tabular model's reasons: one row's, the columns' importance, a column's effect."""
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,15 @@ from matplotlib.ticker import FuncFormatter
 from densekit.errors import InputError
 from densekit.messages import counted, listed, quoted
 from densekit.plots import canvas
-from densekit.plots.canvas import BLUE, GREY, ORANGE
-from densekit.plots.numbers import percentage, plain_number, plain_ticks, short_name
+from densekit.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    percentage,
+    plain_number,
+    plain_ticks,
+    short_name,
+)
 from densekit.prediction.explanation import MISSING, Explanation, Importances, model_importances
 from densekit.spec.arrays import Array
 from densekit.validation import count
@@ -115,19 +121,6 @@ def effect(
     plain_ticks(measured, 100 if found.is_probability else 1)
     ax.spines[["top", "right"]].set_visible(False)
     return canvas.figure_of(ax)
-
-
-def save_summary(source: Explanation | Importances, path: Path) -> None:
-    """Write the picture of `densekit explain --plot`, without opening a window."""
-    figure = Figure(figsize=(_WIDTH, 5), layout="constrained")
-    if isinstance(source, Importances):
-        importances(source, ax=figure.add_subplot())
-    else:  # Of several classes, the likeliest is the one to account for.
-        totals = source.base_values.ravel() + source.by_output[0].sum(axis=0)
-        output = int(totals.argmax()) if source.is_probability else 0
-        explanation(source, output=output, ax=figure.add_subplot())
-    figure.set_size_inches(*_size(len(figure.axes[0].get_yticks())))
-    figure.savefig(path, dpi=150)
 
 
 def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:

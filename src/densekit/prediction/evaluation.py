@@ -17,11 +17,14 @@ from densekit.spec.schema import Schema
 from densekit.tables import Table, read_columns, read_target
 from densekit.tables.parse.conventions import ANY_NUMBER
 from densekit.tables.parse.text import as_text, strip, without_missing
+from densekit.tables.preparation.roles import column_names
 
 _MOST_UNSEEN = 10_000
 
 
-def target_names(record: Record, table: Table) -> list[str]:
+def target_names(record: Record, table: Table, given: list[str] | None) -> list[str]:
+    if given:
+        return column_names(table, given, "--target")
     if not (names := output_names(record)):
         raise table.error("the model does not know its target's name. Give --target.")
     return table.select(names, "with the true values (--target names another)")

@@ -91,6 +91,15 @@ class Explanation:
             cells[:, place] = self.cells(place)
         return cells
 
+    def columns(self) -> dict[str, Array]:
+        """Return a table with a line for each row and output, as `densekit explain` writes it."""
+        outputs, bases = self.output_names, self.base_values.ravel()
+        effects = self.by_output.swapaxes(1, 2).reshape(len(bases), len(self.feature_names))
+        columns = {"output": np.tile(outputs, len(self.values))} if outputs[1:] else {}
+        columns["prediction" if outputs[1:] else outputs[0]] = bases + effects.sum(axis=1)
+        names = (f"effect_{name}" for name in self.feature_names)
+        return columns | {"base_value": bases} | dict(zip(names, effects.T, strict=True))
+
     def is_drawable(self, place: int) -> bool:
         """Whether a column's cells can lie along an axis, as text and ignored ones cannot."""
         kind = self._chunks[0].schema.columns[place].kind

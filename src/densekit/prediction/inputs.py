@@ -41,10 +41,11 @@ class InputReader:
             self._drift.add(columns)
             yield columns
 
-    def tables(self, source: Source) -> Iterator[Table]:
+    def tables(self, source: Source, most_rows: int | None = None) -> Iterator[Table]:
         """Yield the rows in order, so few at a time that their outputs keep to the limit too."""
         size = Budget.of(self._memory_limit).chunk
-        most_rows = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
+        fitting = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
+        most_rows = min(most_rows or fitting, fitting)
         for table in ahead(source.chunks(size)):
             self._notes = few_notes([*self._notes, *table.notes])
             self.n_rows += len(table)

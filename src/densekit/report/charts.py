@@ -1,18 +1,16 @@
-"""The report's pictures, as SVG."""
+"""The report's pictures. Those with a caption are returned as HTML figures."""
 
+import base64
 import io
-import warnings
-from collections.abc import Callable
-from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from densekit.metrics import ThresholdCurves
-from densekit.plots.canvas import BLUE, GREY, ORANGE
-from densekit.plots.numbers import plain_ticks
+from densekit.plots.canvas import BLUE, GREY, ORANGE, figure_of, plain_ticks
+from densekit.report.markup import tag
 from densekit.spec.arrays import Array
 
 _MOST_POINTS = 1_500
@@ -20,85 +18,109 @@ _BINS = 10
 _PANEL = 4.7, 3.3  # In inches.
 _LEAST_SELECTED = 0.02  # The lift of fewer rows is mostly noise.
 _WILD_SHARE = 0.005  # At each end of a histogram, gathered into the last bar.
-# The browser draws the text, so it needs no font of matplotlib's, and can be in any script.
-_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "densekit", "text.usetex": False}
-
-Drawing = Callable[[Axes], object]
+_TOP_SHARE = 0.1  # Of the rows, whose lift is put in words.
 
 
-def svg(draw: Drawing, size: tuple[float, float] = _PANEL) -> bytes:
-    buffer = io.BytesIO()
-    with rc_context(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=size, layout="constrained")
-        draw(figure.add_subplot())
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return buffer.getvalue()
+def new_axes(size: tuple[float, float] = _PANEL) -> Axes:
+    return Figure(figsize=size, layout="constrained").add_subplot()
 
 
-def roc(ax: Axes, curves: ThresholdCurves, selected: float | None) -> None:
+def picture(ax: Axes, description: str) -> Element:
+    """As an image, an SVG can neither run a script nor fetch anything."""
+    svg = io.BytesIO()
+    figure_of(ax).savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return tag("img", src=source, alt=description)
+
+
+def figure(ax: Axes, description: str, caption: str = "") -> Element:
+    return tag("figure", picture(ax, description), tag("figcaption", caption))
+
+
+def roc(curves: ThresholdCurves, selected: float | None) -> Element:
     """`selected` is the share of the rows that the model's threshold selects."""
-    _label(ax, "Other rows flagged by mistake", "Cases found (recall)", 100, "%")
+    ax = _labelled("Other rows flagged by mistake", "Cases found (recall)", 100, "%")
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="Chance")
     ax.plot([0, curves.false_positive_rate[0]], [0, curves.recall[0]], color=BLUE)
     _curve(ax, curves, curves.false_positive_rate, curves.recall, selected)
+    words = "A lower threshold finds more cases, and flags more rows by mistake."
+    return figure(ax, "ROC curve", f"ROC curve. {words}")
 
 
-def precision_recall(ax: Axes, curves: ThresholdCurves, selected: float | None) -> None:
-    _label(ax, "Cases found (recall)", "Flags that are right (precision)", 100, "%")
+def precision_recall(curves: ThresholdCurves, selected: float | None) -> Element:
+    ax = _labelled("Cases found (recall)", "Flags that are right (precision)", 100, "%")
     ax.axhline(curves.precision[-1], linestyle="--", color=GREY, linewidth=1, label="Chance")
     ax.set(xlim=(-0.02, 1.02), ylim=(0, 1.03))
     _curve(ax, curves, curves.recall, curves.precision, selected)
+    words = "How many of the flags are right, for each share of the cases that is found."
+    return figure(ax, "Precision-recall curve", f"Precision-recall curve. {words}")
 
 
-def lift(ax: Axes, curves: ThresholdCurves, selected: float | None) -> None:
-    _label(ax, "Rows flagged, likeliest first", "Lift over chance", 100, "%")
+def lift(curves: ThresholdCurves, selected: float | None) -> Element:
+    ax = _labelled("Rows flagged, likeliest first", "Lift over chance", 100, "%")
     plain_ticks(ax.yaxis, 1, "×")
     ax.axhline(1, linestyle="--", color=GREY, linewidth=1, label="Chance")
     lifts = np.where(curves.selected >= min(_LEAST_SELECTED, selected or 1), curves.lift, np.nan)
     _curve(ax, curves, curves.selected, lifts, selected)
     ax.set(xlim=(0, 1.02), ylim=(0, None))
+    found = float(np.interp(_TOP_SHARE, [0, *curves.selected], [0, *curves.recall]))
+    words = (
+        f"Lift curve. The likeliest {_TOP_SHARE:.0%} of the rows hold {found:.0%} of the cases, "
+        f"{found / _TOP_SHARE:.1f} times as many as rows picked at random."
+    )
+    return figure(ax, "Lift curve", words)
 
 
-def calibration(ax: Axes, chances: Array, happened: Array, weights: Array) -> None:
-    _label(ax, "Predicted probability", "How often it was so", 100, "%")
+def calibration(chances: Array, happened: Array, weights: Array) -> Element:
+    ax = _labelled("Predicted probability", "How often it was so", 100, "%")
     _diagonal(ax, _binned_means(ax, chances, happened, weights, BLUE))
+    words = "Calibration. Near the dashed line, a probability means what it says."
+    return figure(ax, "Calibration", words)
 
 
-def predictions(ax: Axes, predicted: Array, truth: Array, weights: Array | None) -> None:
-    """With `weights`, also the mean outcome in bins of the prediction."""
-    _label(ax, "Predicted", "Actual")
+def predictions(predicted: Array, truth: Array, weights: Array, level: float | None) -> Element:
+    """`level` is that of a predicted quantile. For a mean, the mean outcomes are drawn too."""
+    ax, words = _labelled("Predicted", "Actual"), "Each blue dot is a row."
     rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
     ax.plot(predicted[rows], truth[rows], ".", color=BLUE, alpha=0.3, markersize=4)
-    if weights is not None:
+    if level is None:
         _binned_means(ax, predicted, truth, weights, ORANGE)
+    else:
+        words += f" {100 * level:g}% of the dots should lie on or below the line."
     _diagonal(ax, predicted[rows])
+    return figure(ax, "Actual against predicted", words)
 
 
-def errors(ax: Axes, predicted: Array, truth: Array) -> None:
-    _label(ax, "Actual − predicted", "Rows")
-    misses = truth - predicted
+def errors(predicted: Array, truth: Array) -> Element:
+    ax, misses = _labelled("Actual − predicted", "Rows"), truth - predicted
     ax.hist(misses.clip(*np.quantile(misses, [_WILD_SHARE, 1 - _WILD_SHARE])), 40, color=BLUE)
     ax.locator_params("x", nbins=4)
     ax.axvline(0, color="black", linestyle="--", linewidth=1)
+    words = "To the right, the model guessed too low. The end bars include all beyond them."
+    return figure(ax, "Errors", words)
 
 
-def quantile_band(ax: Axes, low: Array, high: Array, truth: Array) -> None:
-    _label(ax, "A sample of the rows, in order of prediction", "Value")
+def quantile_band(predicted: Array, truth: Array) -> Element:
+    ax = _labelled("A sample of the rows, in order of prediction", "Value")
+    low, high = predicted.min(axis=1), predicted.max(axis=1)
     rows = np.random.default_rng(0).permutation(len(truth))[: _MOST_POINTS // 10]
     rows, places = rows[np.argsort(low[rows] + high[rows])], np.arange(len(rows))
     ax.vlines(places, low[rows], high[rows], BLUE, alpha=0.45, label="Predicted range")
     ax.plot(places, truth[rows], ".", color=ORANGE, markersize=4, label="Actual")
     ax.set_xticks([])
     ax.legend(frameon=False)
+    words = "Each line runs from a row's lowest quantile to its highest."
+    return figure(ax, "Predicted ranges", words)
 
 
-def _label(ax: Axes, across: str, up: str, factor: float = 1, suffix: str = "") -> None:
+def _labelled(across: str, up: str, factor: float = 1, suffix: str = "") -> Axes:
+    ax = new_axes()
     ax.set(xlabel=across, ylabel=up)
     ax.spines[["top", "right"]].set_visible(False)
     ax.locator_params(nbins=5, steps=[1, 2, 2.5, 5, 10])
     for axis in ax.xaxis, ax.yaxis:
         plain_ticks(axis, factor, suffix)
+    return ax
 
 
 def _curve(ax: Axes, curves: ThresholdCurves, x: Array, y: Array, selected: float | None) -> None:

@@ -51,7 +51,7 @@ def gather(
     predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any, basis: Basis
 ) -> Evidence:
     """`basis` says what the rows are, if they are not those of `held_out`."""
-    record, target, rng = predictor.record, predictor.record.target, np.random.default_rng(0)
+    record, target = predictor.record, predictor.record.target
     assert record.schema is not None and target is not None
     if is_source(X):
         raise InputError("A report needs a frame or an array. Read a file with dk.read_table.")
@@ -74,10 +74,11 @@ def gather(
             record = replace(record, target=replace(target, positive=focus))
     else:
         predicted = predictor.predictions_from(outputs).reshape(outputs.shape)
-    explainer = Explainer(
-        Predictor(record, predictor.n_jobs), min(background_size(record), _MOST_BACKGROUND)
-    )
-    sample = rng.permutation(len(columns))[: _n_explained(explainer)]
+    size = min(background_size(record), _MOST_BACKGROUND)
+    explainer = Explainer(Predictor(record, predictor.n_jobs), size)
+    work = 2 * size * len(used_columns(record)) * record.n_parameters  # For each row.
+    n_explained = int(np.clip(_EXPLAINING_WORK / work, _FEWEST_EXPLAINED, _MOST_EXPLAINED))
+    sample = np.random.default_rng(0).permutation(len(columns))[:n_explained]
     explanation = Explanation.of(explainer, [columns.take(sample)])
     return Evidence(record, basis, predicted, truth.values[rows], weights, explanation, focus)
 
@@ -90,10 +91,3 @@ def _focus(record: Record, target: Classes, codes: Array) -> int:
     counts = np.bincount(codes, minlength=len(target.labels))
     enough = 1 if len(counts) == 2 else min(_FEWEST_RARE, counts.max())
     return int(min(np.flatnonzero(counts >= enough)[::-1], key=counts.__getitem__))
-
-
-def _n_explained(explainer: Explainer) -> int:
-    record = explainer.predictor.record
-    n_parameters = sum(member.network.architecture.n_parameters for member in record.members)
-    work = 2 * len(explainer.background) * len(used_columns(record)) * n_parameters
-    return int(np.clip(_EXPLAINING_WORK / work, _FEWEST_EXPLAINED, _MOST_EXPLAINED))

@@ -1,11 +1,10 @@
 """The report's HTML elements. The page is a tree, so names and labels can only ever be text."""
 
-import base64
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
 from densekit import metrics
-from densekit.plots.numbers import percentage, plain_number
+from densekit.plots.canvas import percentage, plain_number
 
 # {} stands for the class that the page is about.
 _MEANINGS = {
@@ -54,17 +53,7 @@ def tag(name: str, /, *content: Element | str, **attributes: str) -> Element:
     return element
 
 
-def picture(svg: bytes, description: str) -> Element:
-    """As an image, an SVG can neither run a script nor fetch anything."""
-    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    return tag("img", src=source, alt=description)
-
-
-def figure(svg: bytes, description: str, caption: str = "") -> Element:
-    return tag("figure", picture(svg, description), tag("figcaption", caption))
-
-
-def side_by_side(figures: Iterable[Element]) -> Element:
+def side_by_side(*figures: Element) -> Element:
     return tag("div", *figures, class_="figures")
 
 

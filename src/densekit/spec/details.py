@@ -1,18 +1,35 @@
 """What each kind of model keeps beside its networks: scores, curves, options and training state.
 
-Fields of type `Any` hold JSON values, with arrays and formulas allowed at any depth.
+Fields of type `Any` hold JSON values, with arrays and formulas allowed at any depth. A `check`
+method raises a ValueError unless its object suits the record, as that of a damaged file may not.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array, Parameters, Shapes
+from densekit.spec.arrays import Array, Parameters
 from densekit.spec.features import Curve, PerLevel
 from densekit.spec.schema import Schema
 
+if TYPE_CHECKING:
+    from densekit.spec.record import Record
+
 N_MADE_ROWS = 256  # That a model's marginals make for explanations.
+
+
+def _require(what: str, *conditions: Any) -> None:
+    if not all(conditions):
+        raise ValueError(f"its {what} do not fit the rest of it")
+
+
+def _check_moments(moments: tuple[Parameters, ...], solver: str) -> None:
+    if len(moments) not in (0, needed := {"adam": Adam.n_states, "sgd": Sgd.n_states}[solver]):
+        raise ValueError(f"its optimiser needs {needed} moments, not {len(moments)}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +39,9 @@ class TrainerState:
     parameters: Parameters
     moments: tuple[Parameters, ...] = ()
     step: int = 0
+
+    def check(self, record: "Record") -> None:
+        _check_moments(self.moments, "adam")  # Only streamed fits save one, and they use Adam.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +73,14 @@ class NetworkDetails:
     input_scaling: Scaling | None = None  # For training only: the weights include it.
     optimizer: "OptimizerState | None" = None  # That of `partial_fit`.
 
-    def check(self, shapes: Shapes) -> None:
-        """Raise an error unless these details suit a network with such parameters."""
-        scaling, inputs = self.input_scaling, shapes["layer0.weights"][:1]
-        if scaling and not (
-            scaling.centre.shape == scaling.scale.shape == inputs and (scaling.scale > 0).all()
-        ):
-            raise ValueError("its scaling does not fit its inputs")
+    def check(self, record: "Record") -> None:
+        architecture = record.members[0].network.architecture
+        if scaling := self.input_scaling:
+            fits = scaling.centre.shape == scaling.scale.shape == (record.n_inputs,)
+            _require("scaling's arrays", fits and (scaling.scale > 0).all())
         for moment in self.optimizer.moments if self.optimizer else ():
-            if {name: values.shape for name, values in moment.items()} != shapes:
-                raise ValueError("its optimiser does not fit its network")
+            shapes = {name: values.shape for name, values in moment.items()}
+            _require("optimiser's moments", shapes == architecture.shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +93,9 @@ class OptimizerState:
     seed: int | None = None  # For dropout.
     step: int = 0
     moments: tuple[Parameters, ...] = ()
+
+    def check(self, record: "Record") -> None:
+        _check_moments(self.moments, self.solver)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +156,10 @@ class ErrorProfile:
     errors: Array
     quantiles: Array
 
+    def check(self, record: "Record") -> None:
+        are_vectors = all(values.ndim == 1 and len(values) for values in vars(self).values())
+        _require("intervals", are_vectors, self.predictions.shape == self.errors.shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -173,6 +198,16 @@ class Remainder:
     centre: Array
     scale: Array
 
+    def check(self, record: "Record") -> None:
+        trend, n_targets = self.trend, record.n_outputs
+        sums = trend.terms + trend.spreads
+        _require(
+            "intervals",
+            self.centre.shape == self.scale.shape == (n_targets,) and self.scale.all(),
+            len(trend.terms) == len(trend.spreads) == n_targets and all(sums),
+            *(record.feature_fits(f, f.column) for own in sums for t in own for f in t.factors),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
@@ -200,6 +235,22 @@ class Intervals:
     # The targets' upper bounds, which their centre + scale may miss by a rounding error.
     upper_bounds: Array | None = None
 
+    def check(self, record: "Record") -> None:
+        n_targets, gaps, remainder = record.n_outputs, self.gap_errors, self.remainder
+        n_inputs = record.n_inputs + n_targets - (remainder.trend.n_features if remainder else 0)
+        optional = self.linear_widths, self.zero_margins, self.upper_bounds
+        needed = (self.centres, self.spreads) if self.networks else ()
+        shapes = [network.architecture for network in self.networks]
+        _require(
+            "intervals",
+            len(self.profiles) == n_targets and self.stretch > 0,
+            gaps is None or gaps.shape == (len(record.columns), n_targets),
+            *(each is None or each.shape == (n_targets,) for each in optional),
+            *(each is not None and each.shape == (n_targets,) for each in needed),
+            *((own.n_inputs, own.n_outputs) == (n_inputs, 3 * n_targets) for own in shapes),
+            np.all(np.asarray(self.spreads)) if self.networks else remainder is None,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
@@ -209,6 +260,12 @@ class Marginal:
     values: Array
     missing: float = 0.0
     ranks: Array | None = None  # Each made-up row's, gaps last. Without them it is independent.
+
+    def check(self, record: "Record") -> None:
+        values, ranks = self.values, self.ranks
+        is_numbers = values.ndim == 1 and len(values) and values.dtype.kind in "if"
+        is_order = ranks is None or np.array_equal(np.sort(ranks), range(N_MADE_ROWS))
+        _require("marginals", is_numbers, is_order, 0 <= self.missing <= 1)
 
 
 @dataclass(frozen=True)
@@ -256,6 +313,16 @@ class TabularDetails:
     marginals: tuple[Marginal, ...] = ()  # A model of version 1 has none.
     projected_marginals: tuple[Marginal, ...] = ()  # Here, `column` is the place of an input.
     mean_outputs: Array | None = None  # Over the training rows: the base value of explanations.
+
+    def check(self, record: "Record") -> None:
+        _require("marginals", *(own.column < record.n_inputs for own in self.projected_marginals))
+        if (mean := self.mean_outputs) is not None:
+            _require("marginals", mean.shape == (record.n_outputs,), np.isfinite(mean).all())
+        for marginal in self.marginals:
+            _require("marginals", marginal.column < len(record.columns))
+            column, values = record.columns[marginal.column], marginal.values
+            are_codes = column.has_codes and 0 <= values.min() <= values.max() < column.n_codes
+            _require("marginals", are_codes or column.is_measure)
 
 
 @dataclass(frozen=True, eq=False)

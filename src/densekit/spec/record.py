@@ -4,6 +4,9 @@ inputs → features (tables only) → each member's network → its link → wei
 """
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK, Link
@@ -11,7 +14,7 @@ from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Details, TabularDetails
 from densekit.spec.features import Cross, Feature, PerLevel, Projected, columns_read
-from densekit.spec.schema import Kind, Schema
+from densekit.spec.schema import Column, Kind, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,19 @@ class Record:
         return self.members[0].network.architecture.n_outputs
 
     @property
+    def columns(self) -> tuple[Column, ...]:
+        """The schema's columns. A model of arrays has none."""
+        return self.schema.columns if self.schema else ()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.members[0].network.dtype
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(member.network.architecture.n_parameters for member in self.members)
+
+    @property
     def tabular(self) -> TabularDetails:
         """The details of a model that must be a tabular one."""
         if not isinstance(self.details, TabularDetails):
@@ -107,14 +123,11 @@ class Record:
         return True
 
     def feature_fits(self, feature: Feature, place: int) -> bool:
-        if self.schema is None or not 0 <= place < len(self.schema.columns):
+        if not 0 <= place < len(self.columns):
             return False
-        column = self.schema.columns[place]
+        column = self.columns[place]
         if isinstance(feature, Projected):
             return column.kind is (Kind.TEXT if feature.projection.columns is None else Kind.SPARSE)
-        has_codes = column.kind in (Kind.CATEGORY, Kind.TEXT)
-        if isinstance(feature, Cross):
-            return has_codes
         if isinstance(feature, PerLevel):
-            return has_codes and feature.values.shape == (column.n_codes,)
-        return column.kind in (Kind.NUMBER, Kind.DATE)
+            return column.has_codes and feature.values.shape == (column.n_codes,)
+        return column.has_codes if isinstance(feature, Cross) else column.is_measure

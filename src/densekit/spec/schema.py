@@ -75,6 +75,15 @@ class Column:
     def n_codes(self) -> int:
         return FIRST_LEVEL_CODE + len(self.levels)
 
+    @property
+    def has_codes(self) -> bool:
+        return self.kind in (Kind.CATEGORY, Kind.TEXT)
+
+    @property
+    def is_measure(self) -> bool:
+        """Whether the column is read as one float64 for each row."""
+        return self.kind in (Kind.NUMBER, Kind.DATE)
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -1,1 +1,46 @@
 """A fitted record as an ONNX graph or as C source."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+from densekit.errors import InputError, UnavailableError
+from densekit.formats.atomic import replacing
+from densekit.formats.export.c_model import c_files
+from densekit.formats.export.common import Spellings
+from densekit.formats.model_file import check_record
+from densekit.spec.record import Record
+
+
+def export_record(
+    record: Record, path: Path, prefix: str | None, spellings: Spellings
+) -> list[Path]:
+    """Write the format that the suffix names, and return the files: all whole, or none."""
+    try:
+        check_record(record)
+    except ValueError as error:
+        raise InputError(f"The model cannot be exported: {error}.") from error
+    if record.schema and record.schema.sparse_width:
+        raise InputError(
+            "A model of a wide sparse matrix cannot be exported. If the matrix comes from text, "
+            "fit on the text itself, and export that model as C."
+        )
+    if path.suffix.lower() == ".c":
+        contents = c_files(record, path, prefix, spellings)
+    elif path.suffix.lower() != ".onnx":
+        raise InputError(f"{path} names no format to export to. End it with .onnx or .c.")
+    elif prefix is not None:
+        raise InputError("prefix is for the symbols of C code. Leave it out for ONNX.")
+    elif find_spec("onnx") is None:
+        raise UnavailableError(
+            "Exporting to ONNX needs the onnx extra. In densekit's source folder, run: "
+            'pip install ".[onnx]"'
+        )
+    else:
+        from densekit.formats.export.onnx_model import onnx_bytes
+
+        contents = {path: onnx_bytes(record, spellings)}
+    with ExitStack() as stack:
+        for file, content in contents.items():
+            stack.enter_context(replacing(file)).write_bytes(content)
+    return list(contents)

@@ -3,17 +3,17 @@
 Features are entries of constant arrays, so the code to compile does not grow with the columns.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from densekit.formats.export.c_source import Source, c_type, loop, table, text
+from densekit.formats.export.c_source import CFile, c_type, loop, table, text
 from densekit.formats.export.c_text import text_lines
-from densekit.formats.export.common import Spellings, columns_of, feature_groups, starts_of
+from densekit.formats.export.common import Spellings, feature_groups, starts_of
 from densekit.spec.features import Cross, Missing, Pair, PerLevel, Projected, Scaled, columns_read
 from densekit.spec.record import Record
-from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind
+from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE
 
 _CODE = f"""\
 if (!cell) return {MISSING_CODE};
@@ -41,38 +41,32 @@ const double slope = (values[high] - values[low]) / (knots[high] - knots[low]);
 return values[low] + slope * (x - knots[low]);"""
 
 
-_CURVE_SIGNATURE = (
-    "double @(double x, const double *knots, const double *values, long low, long end)"
-)
-
-
-def feature_lines(source: Source, record: Record, spellings: Spellings) -> list[str]:
+def feature_lines(source: CFile, record: Record, spellings: Spellings) -> list[str]:
     """Return statements that declare x and fill it from `numbers` and `categories`."""
-    real = c_type(record.members[0].network.dtype)
-    measures = columns_of(record, Kind.NUMBER, Kind.DATE)
-    categories = columns_of(record, Kind.CATEGORY, Kind.TEXT)
+    real = c_type(record.dtype)
+    measures = [i for i, column in enumerate(record.columns) if column.is_measure]
+    categories = [i for i, column in enumerate(record.columns) if column.has_codes]
     slots = {column: slot for group in (measures, categories) for slot, column in enumerate(group)}
     lines = [f"{real} x[{record.n_inputs}];", "(void)numbers, (void)categories;"]
     if any(isinstance(feature, PerLevel | Cross | Projected) for feature in record.features):
         lines += _code_lines(source, [spellings[column] for column in categories])
-    for positions in feature_groups(record):
-        features = [record.features[position] for position in positions]
-        operands = zip(*map(columns_read, features), strict=True)
-        own = [_integers(source, "slots", (slots[c] for c in each)) + "[i]" for each in operands]
+    for group in feature_groups(record):
+        operands = zip(*map(columns_read, features := list(group.values())), strict=True)
+        own = [source.integers("slots", (slots[c] for c in each)) + "[i]" for each in operands]
         value = _value(source, features, own)
-        place = _integers(source, "inputs", positions)
+        place = source.integers("inputs", group)
         lines.append(loop("i", len(features), f"x[{place}[i]] = ({real})({value});"))
     return lines + text_lines(source, record, slots, real)
 
 
-def _code_lines(source: Source, columns: Sequence[dict[str, int]]) -> list[str]:
+def _code_lines(source: CFile, columns: Sequence[dict[str, int]]) -> list[str]:
     """Bisect each category's spellings. Python sorts text as C sorts its UTF-8 bytes."""
     ordered = [sorted(pair for pair in known.items() if "\0" not in pair[0]) for known in columns]
     pairs = [pair for column in ordered for pair in column]
     spellings = table("static const char *const @", [text(cell) for cell, _ in pairs], 4)
     arguments = [
         source.define("spellings", spellings),
-        _integers(source, "codes", (code for _, code in pairs)),
+        source.integers("codes", (code for _, code in pairs)),
         _span(source, ordered),
     ]
     signature = (
@@ -83,17 +77,17 @@ def _code_lines(source: Source, columns: Sequence[dict[str, int]]) -> list[str]:
     return [f"long codes[{len(columns)}];", loop("i", len(columns), f"codes[i] = {call};")]
 
 
-def _value(source: Source, features: Sequence[Any], slots: Sequence[str]) -> str:
+def _value(source: CFile, features: Sequence[Any], slots: Sequence[str]) -> str:
     """Return an expression for feature i, of features that are all of one kind."""
 
     def field(name: str) -> str:
         values = np.hstack([getattr(feature, name) for feature in features])
-        is_table = name == "values" and values.dtype == np.float32
+        is_table = isinstance(features[0], PerLevel | Cross) and values.dtype == np.float32
         return source.array(name, values if is_table else values.astype(np.float64))
 
     first, x = features[0], f"numbers[{slots[0]}]"
     if isinstance(first, PerLevel | Cross):
-        start = _integers(source, "starts", starts_of([f.values for f in features]))
+        start = source.integers("starts", starts_of([f.values for f in features]))
         cell = _cell(source, features, slots) if isinstance(first, Cross) else f"codes[{slots[0]}]"
         return f"{field('values')}[{start}[i] + {cell}]"
     if isinstance(first, Missing):
@@ -106,31 +100,25 @@ def _value(source: Source, features: Sequence[Any], slots: Sequence[str]) -> str
     if isinstance(first, Pair):
         x = f"{source.formula('pair', first.formula, 'double')}({x}, numbers[{slots[1]}])"
         absent = f"!isfinite({x})"
-    knots, values = (
-        source.array(name, np.hstack([getattr(f, name) for f in features], dtype=np.float64))
-        for name in ("knots", "values")
-    )
-    curve = source.function("curve", _CURVE_SIGNATURE, _CURVE)
+    knots, values = field("knots"), field("values")
+    signature = "double @(double x, const double *knots, const double *values, long low, long end)"
+    curve = source.function("curve", signature, _CURVE)
     span = _span(source, [feature.knots for feature in features])
     return f"{absent} ? {field('fill')}[i]\n    : {curve}({x}, {knots}, {values}, {span})"
 
 
-def _cell(source: Source, crosses: Sequence[Cross], slots: Sequence[str]) -> str:
+def _cell(source: CFile, crosses: Sequence[Cross], slots: Sequence[str]) -> str:
     """Return an expression for the cell of cross i. A long may have only 32 bits."""
     multipliers = zip(*(cross.multipliers for cross in crosses), strict=True)
     terms = [
-        f"(long long){_integers(source, 'multipliers', each)}[i] * codes[{slot}]"
+        f"(long long){source.integers('multipliers', each)}[i] * codes[{slot}]"
         for each, slot in zip(multipliers, slots, strict=True)
     ]
-    sizes = _integers(source, "sizes", (len(cross.values) for cross in crosses))
+    sizes = source.integers("sizes", (len(cross.values) for cross in crosses))
     return "(" + "\n    + ".join(terms) + f") % {sizes}[i]"
 
 
-def _span(source: Source, parts: Sequence[Any]) -> str:
+def _span(source: CFile, parts: Sequence[Any]) -> str:
     """Return two arguments: where part i starts and ends, when the parts are laid end to end."""
-    bounds = _integers(source, "bounds", [*starts_of(parts), sum(map(len, parts))])
+    bounds = source.integers("bounds", [*starts_of(parts), sum(map(len, parts))])
     return f"{bounds}[i], {bounds}[i + 1]"
-
-
-def _integers(source: Source, role: str, values: Iterable[int]) -> str:
-    return source.define(role, table("static const long @", list(map(str, values)), 16))

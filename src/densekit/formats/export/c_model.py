@@ -8,33 +8,35 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.formats.export.c_features import feature_lines
 from densekit.formats.export.c_network import NetworkCode
-from densekit.formats.export.c_source import (
-    FLASH,
-    PORTABILITY,
-    Source,
-    block,
-    c_type,
-    double_check,
-    loop,
-    table,
-    text,
-)
-from densekit.formats.export.common import (
-    Spellings,
-    columns_of,
-    final_map,
-    n_results,
-    result_dtype,
-    result_names,
-)
+from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop, table, text
+from densekit.formats.export.common import Spellings, final_map, n_results, result_dtype
 from densekit.formulas.expression import trace
 from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Link
-from densekit.spec.details import MeasuredAccuracy, NetworkDetails, SurrogateDetails
-from densekit.spec.record import Classes, Quantities, Record
-from densekit.spec.schema import Kind
+from densekit.spec.details import NetworkDetails, SurrogateDetails
+from densekit.spec.record import Classes, Record
 
 _BANNER = "/* A model exported by densekit: C99, with no heap and no state. */"
+
+_PORTABILITY = f"""\
+#if defined _MSC_VER && !defined restrict
+#define restrict __restrict
+#endif
+
+#if defined __FLASH && !defined __STRICT_ANSI__
+#define {FLASH} __flash
+#elif defined __AVR__
+#error "Compile as GNU C, such as with -std=gnu99, which keeps the weights in flash."
+#else
+#define {FLASH}
+#endif"""
+
+# This stops a compiler whose double is too short, as an AVR's is by default.
+_DOUBLE_CHECK = """\
+#include <float.h>
+#if DBL_MANT_DIG < 53 && !defined {override}
+#error "This model needs a 64-bit double. Export a float32 one, or define {override}."
+#endif"""
 
 _TABLE_COMMENT = """\
    The arguments follow the lists of columns above; one whose list is absent may be NULL.
@@ -54,9 +56,9 @@ def c_files(
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
         raise InputError(f"prefix={prefix!r} must be a letter, then letters, digits or _.")
     model = _Model(record, prefix, spellings)
-    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', PORTABILITY]
+    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', _PORTABILITY]
     if model.result == "double":
-        source.append(double_check(prefix))
+        source.append(_DOUBLE_CHECK.format(override=f"{prefix.upper()}_ALLOW_SHORT_DOUBLE"))
     source += model.source.definitions
     guard = f"DENSEKIT_{prefix}_H"
     declarations = [
@@ -77,8 +79,15 @@ def c_files(
 def _domain_comments(record: Record) -> list[str]:
     """Return a comment on where the model holds and how well, if it has a domain."""
     details = record.details
-    if isinstance(details, NetworkDetails) and details.accuracy:
-        lines = _measured(details.accuracy, record.members[0].network.dtype.name)
+    if isinstance(details, NetworkDetails) and (accuracy := details.accuracy):
+        lines = ["The domain, outside which the network is not meant to be used:"]
+        for i, (low, high) in enumerate(zip(accuracy.low, accuracy.high, strict=True)):
+            lines.append(f"  {_range(i, low, high)}")
+        points = f"{accuracy.n_checked:d} fresh points"
+        lines.append(f"The largest error measured in {record.dtype}, on {points}:")
+        relative = [f", and {error:.3g} of the value" for error in accuracy.relative_errors]
+        for i, error in enumerate(accuracy.errors):
+            lines.append(f"  y[{i}]: {error:.3g}{relative[i] if i < len(relative) else ''}")
     elif isinstance(details, SurrogateDetails):
         lines = [f"Fitted to {details.n_runs} runs, and not meant for use outside their ranges:"]
         for i, column in enumerate(details.inputs.columns):
@@ -89,17 +98,6 @@ def _domain_comments(record: Record) -> list[str]:
     else:
         return []
     return ["/* " + "\n   ".join(lines) + " */"]
-
-
-def _measured(accuracy: MeasuredAccuracy, dtype: str) -> list[str]:
-    lines = ["The domain, outside which the network is not meant to be used:"]
-    for i, (low, high) in enumerate(zip(accuracy.low, accuracy.high, strict=True)):
-        lines.append(f"  {_range(i, low, high)}")
-    lines.append(f"The largest error measured in {dtype}, on {accuracy.n_checked:d} fresh points:")
-    relative = [f", and {error:.3g} of the value" for error in accuracy.relative_errors]
-    for i, error in enumerate(accuracy.errors):
-        lines.append(f"  y[{i}]: {error:.3g}{relative[i] if i < len(relative) else ''}")
-    return lines
 
 
 def _range(position: int, low: float, high: float) -> str:
@@ -120,9 +118,9 @@ class _Model:
     def __init__(self, record: Record, prefix: str, spellings: Spellings) -> None:
         self.record = record
         self.prefix = prefix
-        self.source = Source(prefix)
+        self.source = CFile(prefix)
         self.declarations: list[str] = []
-        self.real = c_type(record.members[0].network.dtype)
+        self.real = c_type(record.dtype)
         self.result = c_type(result_dtype(record))
         self.networks = [NetworkCode(self.source, member.network) for member in record.members]
         self._describe()
@@ -133,20 +131,22 @@ class _Model:
     def _describe(self) -> None:
         record, target = self.record, self.record.target
         if record.schema:
-            for what, plural, kinds in (
-                ("number", "NUMBERS", (Kind.NUMBER, Kind.DATE)),
-                ("category", "CATEGORIES", (Kind.CATEGORY, Kind.TEXT)),
-            ):
-                names = [record.schema.columns[i].name for i in columns_of(record, *kinds)]
-                self._count(plural, len(names))
-                self._names(f"{what}_columns", names)
+            numbers = [column.name for column in record.columns if column.is_measure]
+            categories = [column.name for column in record.columns if column.has_codes]
+            self._count("NUMBERS", len(numbers))
+            self._names("number_columns", numbers)
+            self._count("CATEGORIES", len(categories))
+            self._names("category_columns", categories)
         else:
             self._count("INPUTS", record.n_inputs)
         self._count("OUTPUTS", n_results(record))
         if isinstance(target, Classes):
             self._names("labels", target.texts)
-        elif isinstance(target, Quantities):
-            self._names("output_names", result_names(target))
+        elif target and len(target.quantiles) > 1:
+            stems = target.names or ["quantile"]
+            self._names("output_names", [f"{stem}_{q}" for stem in stems for q in target.quantiles])
+        elif target:
+            self._names("output_names", list(target.names))
 
     def _count(self, what: str, count: int) -> None:
         self.declarations.append(f"#define {self.prefix.upper()}_N_{what} {count}")
@@ -195,24 +195,14 @@ class _Model:
     def _sum_lines(self) -> list[str]:
         """Leave the members' weighted sum in `total`."""
         members, width = self.record.members, self.record.n_outputs
-        shares = self.source.array(
-            "shares", np.array([member.weight for member in members], result_dtype(self.record))
-        )
         lines = [f"{self.real} z[{width}];", f"{self.result} total[{width}] = {{0}};"]
-        for number, (member, network) in enumerate(zip(members, self.networks, strict=True)):
-            lines += [
-                f"{network.forward()}({network.weights}, x, z);",
-                f"{self._adder(member.link)}(z, {shares}[{number}], total);",
-            ]
+        for member, network in zip(members, self.networks, strict=True):
+            link = self.source.formula("link", member.link.formula, self.real)
+            share = f"({self.result}){float(member.weight)!r}"
+            add = loop("j", width, f"total[j] += {share} * ({self.result}){link}(z[j]);")
+            run = f"{network.forward()}({network.weights}, x, z);"
+            lines.append(block("", [run, *self._normalising_lines(member.link), add]).lstrip())
         return lines
-
-    def _adder(self, link: Link) -> str:
-        """Return the name of a function that adds a member's share to the total."""
-        formula = self.source.formula("link", link.formula, self.real)
-        add = f"total[j] += share * ({self.result}){formula}(z[j]);"
-        signature = f"void @({self.real} *z, {self.result} share, {self.result} *total)"
-        body = [*self._normalising_lines(link), loop("j", self.record.n_outputs, add)]
-        return self.source.function("add", signature, *body)
 
     def _normalising_lines(self, link: Link) -> list[str]:
         if not link.normalised:

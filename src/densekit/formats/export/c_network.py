@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from densekit.formats.export.c_source import FLASH, Source, block, c_type, loop
+from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.formulas.expression import trace
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
-from densekit.spec.arrays import Array
 from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
 
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
@@ -21,7 +20,7 @@ _KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endi
 class NetworkCode:
     """Generated code calls the weights `w`, and the inputs `x`."""
 
-    def __init__(self, source: Source, network: Network) -> None:
+    def __init__(self, source: CFile, network: Network) -> None:
         self.source = source
         self.operations = operations_of(network.architecture)
         self.real = c_type(network.dtype)
@@ -33,23 +32,19 @@ class NetworkCode:
             if isinstance(embed.block, Ramps):
                 arrays[embed.prefix + "starts"] = ramp_starts(arrays[embed.prefix + "increments"])
         # Each array starts on a vector boundary. The zeros at the end let a product overshoot.
-        padded: list[Array] = [
-            np.pad(a.ravel(), (0, -a.size % self.lanes)) for a in arrays.values()
-        ]
-        self.at = {
-            name: f"(w + {start})" for name, start in zip(arrays, starts_of(padded), strict=True)
-        }
-        self.weights = source.array(
-            "weights", np.pad(np.concatenate(padded), (0, self.lanes)), FLASH
-        )
+        padded = [np.pad(a.ravel(), (0, -a.size % self.lanes)) for a in arrays.values()]
+        starts = zip(arrays, starts_of(padded), strict=True)
+        self.at = {name: f"(w + {start})" for name, start in starts}
+        weights = np.pad(np.concatenate(padded), (0, self.lanes))
+        self.weights = source.array("weights", weights, FLASH)
 
     def forward(self) -> str:
         """Return the name of a function that writes the network's outputs to y."""
-        real = self.real
-        signature = (
-            f"void @({self.stored} *restrict w, const {real} *restrict x, {real} *restrict y)"
-        )
-        return self.source.function("network", signature, *self.forward_lines("y"))
+        return self._function("network", "y", self.forward_lines("y"))
+
+    def _function(self, role: str, out: str, body: list[str]) -> str:
+        arrays = f"{self.stored} *restrict w, const {self.real} *restrict x"
+        return self.source.function(role, f"void @({arrays}, {self.real} *restrict {out})", *body)
 
     @property
     def is_differentiable(self) -> bool:
@@ -108,14 +103,10 @@ class NetworkCode:
 
         def columns(first: str, count: int) -> list[str]:
             summed = count + -count % self.lanes
+            add = loop("j", summed, f"sums[j] += x[i] * w[i * {width} + {first} + j];")
             return [
                 f"{real} sums[{summed}] = {{0}};",
-                loop(
-                    "i",
-                    n_inputs,
-                    *[_KEEP_LOOP] * (summed <= 16),
-                    loop("j", summed, f"sums[j] += x[i] * w[i * {width} + {first} + j];"),
-                ),
+                loop("i", n_inputs, *[_KEEP_LOOP] * (summed <= 16), add),
                 loop("j", count, f"z[{first} + j] = sums[j];"),
             ]
 
@@ -130,14 +121,10 @@ class NetworkCode:
             body = [f"z[0] = {self._dot(n_inputs)}(w, x);"]
         else:
             tiles, rest = divmod(width, self.tile)
-            body = (
-                [loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))] if tiles else []
-            )
+            tile = loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))
+            body = [tile] if tiles else []
             body += columns(str(width - rest), rest) if rest else []
-        signature = (
-            f"void @({self.stored} *restrict w, const {real} *restrict x, {real} *restrict z)"
-        )
-        return self.source.function("product", signature, *body)
+        return self._function("product", "z", body)
 
     def _dot(self, length: int) -> str:
         whole, rest = divmod(length, _DOT_LANES)
@@ -150,9 +137,8 @@ class NetworkCode:
                 loop("j", _DOT_LANES, "total += sums[j];"),
             ]
         if rest:
-            body.append(
-                loop("j", rest, f"total += a[{length - rest} + j] * b[{length - rest} + j];")
-            )
+            place = f"{length - rest} + j"
+            body.append(loop("j", rest, f"total += a[{place}] * b[{place}];"))
         signature = f"{self.real} @({self.stored} *a, const {self.real} *b)"
         return self.source.function("dot", signature, *body, "return total;")
 

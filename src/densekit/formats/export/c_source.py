@@ -17,30 +17,11 @@ _PER_LINE = 8
 
 # Qualifies the weights, and pointers to them. An AVR copies all other constants to its RAM.
 FLASH = "DENSEKIT_FLASH"
-PORTABILITY = f"""\
-#if defined _MSC_VER && !defined restrict
-#define restrict __restrict
-#endif
-
-#if defined __FLASH && !defined __STRICT_ANSI__
-#define {FLASH} __flash
-#elif defined __AVR__
-#error "Compile as GNU C, such as with -std=gnu99, which keeps the weights in flash."
-#else
-#define {FLASH}
-#endif"""
 _FALLBACKS = {"erf": fallbacks.erf, "log1p": fallbacks.log1p}  # avr-libc has neither.
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
     return "float" if dtype == np.float32 else "double"
-
-
-def numbers(values: Array) -> list[str]:
-    """Return literals that read back as the same floats."""
-    if values.dtype == np.float32:
-        return list(map("{:#.9g}f".format, values.ravel().tolist()))
-    return list(map(repr, values.astype(float).ravel().tolist()))
 
 
 def text(value: str) -> str:
@@ -65,17 +46,7 @@ def loop(index: str, count: int | str, *body: str) -> str:
     return block(f"for (long {index} = 0; {index} < {count}; {index}++)", body)
 
 
-def double_check(prefix: str) -> str:
-    """Return lines that stop a compiler whose double is too short, as an AVR's is by default."""
-    override = f"{prefix.upper()}_ALLOW_SHORT_DOUBLE"
-    return (
-        f"#include <float.h>\n#if DBL_MANT_DIG < 53 && !defined {override}\n"
-        f'#error "This model needs a 64-bit double. Export a float32 one, or define {override}."\n'
-        "#endif"
-    )
-
-
-class Source:
+class CFile:
     """A file's definitions, in order. Every name starts with the prefix."""
 
     def __init__(self, prefix: str) -> None:
@@ -95,21 +66,24 @@ class Source:
 
     def array(self, role: str, values: Array, qualifier: str = "") -> str:
         kind = f"{qualifier} {c_type(values.dtype)}".lstrip()
-        return self.define(role, table(f"static const {kind} @", numbers(values)))
+        # Either kind of literal reads back as the same float.
+        literal = "{:#.9g}f".format if values.dtype == np.float32 else repr
+        literals = list(map(literal, values.astype(float).ravel().tolist()))
+        return self.define(role, table(f"static const {kind} @", literals))
+
+    def integers(self, role: str, values: Iterable[int], kind: str = "long") -> str:
+        return self.define(role, table(f"static const {kind} @", list(map(str, values)), 24))
 
     def formula(self, role: str, formula: Formula, real: str) -> str:
         for operation in sorted(_FALLBACKS.keys() & {step.operation for step in formula.steps}):
-            self._fallback(operation, real)
+            # On an AVR, the C library's name for the function stands for one written here.
+            name = operation + "f" * (real == "float")
+            own = f"{self.prefix}_{name}"
+            code = self._formula(trace(_FALLBACKS[operation]), real).replace("@", own, 1)
+            self.define(
+                name, f"#ifdef __AVR__\n{code}\n#undef {name}\n#define {name} {own}\n#endif"
+            )
         return self.define(role, self._formula(formula, real))
-
-    def _fallback(self, operation: str, real: str) -> None:
-        """On an AVR, make the C library's name for the function stand for one written here."""
-        name = operation + "f" * (real == "float")
-        own = f"{self.prefix}_{name}"
-        function = self._formula(trace(_FALLBACKS[operation]), real).replace("@", own, 1)
-        self.define(
-            name, f"#ifdef __AVR__\n{function}\n#undef {name}\n#define {name} {own}\n#endif"
-        )
 
     def _formula(self, formula: Formula, real: str) -> str:
         inputs = [f"x{i}" for i in range(formula.n_inputs)]

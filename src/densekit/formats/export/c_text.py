@@ -1,13 +1,13 @@
 """Text, as a C argument, turned into its `Projected` features. `spec.ngrams` has the rules."""
 
 from collections.abc import Mapping
+from itertools import chain
 from unicodedata import is_normalized
 
 import numpy as np
 
-from densekit.formats.export.c_source import Source, block, loop, table
+from densekit.formats.export.c_source import CFile, block, loop
 from densekit.spec import ngrams
-from densekit.spec.arrays import Array
 from densekit.spec.features import Projection, projection_groups
 from densekit.spec.record import Record
 from densekit.spec.schema import MISSING_CODE
@@ -77,7 +77,7 @@ do {{
 _LAST_CASED = 0x1FFFF
 
 
-def text_lines(source: Source, record: Record, slots: Mapping[int, int], real: str) -> list[str]:
+def text_lines(source: CFile, record: Record, slots: Mapping[int, int], real: str) -> list[str]:
     """Return statements that fill the text's inputs in x, from `categories` and `codes`."""
     lines = []
     for (column, projection), pairs in projection_groups(record.features).items():
@@ -92,12 +92,12 @@ def text_lines(source: Source, record: Record, slots: Mapping[int, int], real: s
     return lines
 
 
-def _projector(source: Source, projection: Projection) -> str:
+def _projector(source: CFile, projection: Projection) -> str:
     """Return the name of a function that writes a text's components to zeroed sums."""
     bag, scan = _scanner(source, projection.normalises)
     n_buckets, width = projection.weights.shape
     gains = source.array("gains", projection.gains.astype(np.float32))
-    weights = _integers(source, "signed char", projection.weights)
+    weights = source.integers("table", projection.weights.ravel().tolist(), "signed char")
     scales, centres = (source.array("text", a) for a in (projection.scales, projection.centres))
     body = [
         f"unsigned char seen[{n_buckets // 8}] = {{0}};",
@@ -109,7 +109,7 @@ def _projector(source: Source, projection: Projection) -> str:
     return source.function("project", "void @(const char *text, double *sums)", *body)
 
 
-def _scanner(source: Source, normalises: bool) -> tuple[str, str]:
+def _scanner(source: CFile, normalises: bool) -> tuple[str, str]:
     """Return the type of a bag, and the name of a function that adds a text's n-grams to one."""
     source.define("include", "#include <stdint.h>")
     bag = f"struct {source.define('bag', _BAG)}"
@@ -133,7 +133,7 @@ def _scanner(source: Source, normalises: bool) -> tuple[str, str]:
     scan = _SCAN.format(
         next=source.function("next", "long @(const unsigned char **text)", _NEXT_CHARACTER),
         take=source.function("take", f"void @({bag} *bag, long point)", take),
-        cases=_integers(source, "int32_t", np.array([*cases, (-1, -1)])),
+        cases=source.integers("cases", chain(*cases, (-1, -1)), "int32_t"),
         n_cases=len(cases),
     )
     return bag, source.function("scan", f"void @({bag} *bag, const unsigned char *text)", scan)
@@ -146,11 +146,11 @@ def _case_pairs() -> list[tuple[int, int]]:
     return [(ord(c), ord(own)) for c, folded in pairs if folded != c for own in folded]
 
 
-def _folder(source: Source) -> str:
+def _folder(source: CFile) -> str:
     def within(span: range) -> str:
         return f"point >= {span.start:#x} && point < {span.stop:#x}"
 
-    folding = _integers(source, "short", ngrams.folding())
+    folding = source.integers("folding", ngrams.folding().tolist(), "short")
     return source.function(
         "fold",
         "long @(long point)",
@@ -159,8 +159,3 @@ def _folder(source: Source) -> str:
         *(f"if ({within(span)}) return {ngrams.NOTHING};" for span in ngrams.INVISIBLE),
         f"return point == {ngrams.WIDE_SPACE:#x} ? {ngrams.SPACE} : -point;",
     )
-
-
-def _integers(source: Source, kind: str, values: Array) -> str:
-    items = list(map(str, values.ravel().tolist()))
-    return source.define("table", table(f"static const {kind} @", items, 24))

@@ -9,25 +9,18 @@ import numpy as np
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, columns_read
 from densekit.spec.record import Classes, Quantities, Record
-from densekit.spec.schema import Kind
 
 # For the position of each category in the schema, the code of each text that it recognises.
 Spellings = Mapping[int, dict[str, int]]
 
 
-def columns_of(record: Record, *kinds: Kind) -> list[int]:
-    """Return the positions in the schema of the columns of these kinds."""
-    columns = record.schema.columns if record.schema else ()
-    return [position for position, column in enumerate(columns) if column.kind in kinds]
-
-
-def feature_groups(record: Record) -> list[list[int]]:
-    """Return the positions of features, besides text's, that one piece of code can compute."""
-    groups: dict[object, list[int]] = {}
+def feature_groups(record: Record) -> list[dict[int, Any]]:
+    """Return groups of features, by position, that one piece of code can compute; not text's."""
+    groups: dict[object, dict[int, Any]] = {}
     for position, feature in enumerate(record.features):
         key = type(feature), getattr(feature, "formula", None), len(columns_read(feature))
         if not isinstance(feature, Projected):
-            groups.setdefault(key, []).append(position)
+            groups.setdefault(key, {})[position] = feature
     return list(groups.values())
 
 
@@ -53,17 +46,10 @@ def n_results(record: Record) -> int:
     return len(record.target.labels) if isinstance(record.target, Classes) else record.n_outputs
 
 
-def result_names(target: Quantities) -> list[str]:
-    """Return the targets' names, or with several quantiles a name for each, such as price_0.9."""
-    if len(target.quantiles) < 2:
-        return list(target.names)
-    return [f"{name}_{q}" for name in target.names or ["quantile"] for q in target.quantiles]
-
-
 def result_dtype(record: Record) -> np.dtype[Any]:
     """A scaled target needs float64: near 1e9, float32 steps are 64 apart."""
     scaled = isinstance(record.target, Quantities) and final_map(record) is not None
-    return np.dtype(np.float64) if scaled or record.schema else record.members[0].network.dtype
+    return np.dtype(np.float64) if scaled or record.schema else record.dtype
 
 
 def ramp_starts(increments: Array) -> Array:

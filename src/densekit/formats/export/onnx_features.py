@@ -10,18 +10,7 @@ import numpy as np
 
 from densekit.formats.export.common import Spellings, feature_groups, starts_of
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
-from densekit.spec.arrays import Array
-from densekit.spec.features import (
-    Cross,
-    Curve,
-    Feature,
-    Missing,
-    Pair,
-    PerLevel,
-    Scaled,
-    columns_read,
-    slopes_of,
-)
+from densekit.spec.features import Cross, Missing, Pair, PerLevel, Scaled, columns_read, slopes_of
 from densekit.spec.record import Record
 from densekit.spec.schema import UNSEEN_CODE
 
@@ -32,12 +21,10 @@ def table_inputs(
     """Declare an input for each column in `names`, and return the features in float64."""
     columns = {i: _column(graph, name, spellings.get(i)) for i, name in names.items()}
     groups, parts = feature_groups(record), []
-    for positions in groups:
-        features = [record.features[position] for position in positions]
-        operands = zip(*map(columns_read, features), strict=True)
+    for group in groups:
+        operands = zip(*map(columns_read, features := list(group.values())), strict=True)
         parts.append(_features(features, *(join([columns[c] for c in each]) for each in operands)))
-    order = np.argsort(np.concatenate(groups))
-    return join(parts).pick(order, axis=1)
+    return join(parts).pick(np.argsort([position for group in groups for position in group]), 1)
 
 
 def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
@@ -57,16 +44,15 @@ def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
 
 def _features(features: Sequence[Any], x: Tensor, *others: Tensor) -> Tensor:
     """`x` holds each feature's first column, and `others` any further ones."""
-    first: Feature = features[0]
+    first = features[0]
     if isinstance(first, PerLevel | Cross):
         tables = [f.values for f in features]
         cells = _cells([x, *others], features) if isinstance(first, Cross) else x
-        return _stacked(x, tables).pick(cells + starts_of(tables))
+        return x.graph.constant(np.concatenate(tables), np.float64).pick(cells + starts_of(tables))
     if isinstance(first, Pair):
         x = x.through(first.formula, *others)
-        missing = (x - x).then("IsNaN", gives=bool)  # True of infinities too.
-        return _curves(x.where(missing, 0), features).where(missing, [f.fill for f in features])
-    missing = x.then("IsNaN", gives=bool)
+    # Where a pair is infinite, x − x is NaN too.
+    missing = (x - x if isinstance(first, Pair) else x).then("IsNaN", gives=bool)
     if isinstance(first, Missing):
         return missing.cast(np.float64)
     if isinstance(first, Scaled):
@@ -83,11 +69,11 @@ def _cells(codes: Sequence[Tensor], crosses: Sequence[Cross]) -> Tensor:
     return sum(others, first).then("Mod", [len(cross.values) for cross in crosses])
 
 
-def _curves(x: Tensor, curves: Sequence[Curve | Pair]) -> Tensor:
+def _curves(x: Tensor, curves: Sequence[Any]) -> Tensor:
     """Bisect for the last knot at or below x, in all the curves' knots laid end to end."""
-    knots = _stacked(x, [curve.knots for curve in curves])
-    values = _stacked(x, [curve.values for curve in curves])
-    slopes = _stacked(x, [slopes_of(curve) for curve in curves])
+    knots = x.like(np.concatenate([curve.knots for curve in curves]))
+    values = x.like(np.concatenate([curve.values for curve in curves]))
+    slopes = x.like(np.concatenate([slopes_of(curve) for curve in curves]))
     lengths = np.array([len(curve.knots) for curve in curves])
     found = x.graph.constant(starts_of([curve.knots for curve in curves]), np.int64)
     last = np.cumsum(lengths) - 1
@@ -96,7 +82,3 @@ def _curves(x: Tensor, curves: Sequence[Curve | Pair]) -> Tensor:
         ahead = (found + 2**power).then("Min", last)
         found = ahead.where(x < knots.pick(ahead), found)
     return (x - knots.pick(found)) * slopes.pick(found) + values.pick(found)
-
-
-def _stacked(x: Tensor, arrays: Sequence[Array]) -> Tensor:
-    return x.graph.constant(np.concatenate(arrays), np.float64)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
+from onnx import helper
 
 from densekit.formulas import fallbacks, sin
 from densekit.formulas.activations import ACTIVATIONS, LeakyRelu
@@ -35,8 +36,12 @@ class Tensor:
         self, operator: str, *others: Operand, gives: DTypeLike | None = None, **attributes: Any
     ) -> Tensor:
         """Apply an operator to this tensor and `others`. It `gives` this dtype unless told."""
-        dtype = self.dtype if gives is None else np.dtype(gives)
-        return self.graph.node(operator, [self, *map(self.like, others)], dtype, attributes)
+        graph, names = self.graph, [self.like(operand).name for operand in (self, *others)]
+        key = (operator, *names, repr(attributes))
+        if key not in graph.made:
+            result = graph.new(key, self.dtype if gives is None else np.dtype(gives)).name
+            graph.model.graph.node.append(helper.make_node(operator, names, [result], **attributes))
+        return graph.made[key]
 
     def like(self, other: Operand) -> Tensor:
         return other if isinstance(other, Tensor) else self.graph.constant(other, self.dtype)
@@ -93,43 +98,28 @@ class Graph:
         self.model.graph.name = "densekit"
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Tensor:
-        self.model.graph.input.append(onnx.helper.make_tensor_value_info(name, _code(dtype), shape))
+        self.model.graph.input.append(helper.make_tensor_value_info(name, _code(dtype), shape))
         return Tensor(self, name, np.dtype(dtype))
 
     def output(self, name: str, tensor: Tensor, shape: Shape) -> None:
         graph = self.model.graph
-        graph.node.append(onnx.helper.make_node("Identity", [tensor.name], [name]))
-        graph.output.append(onnx.helper.make_tensor_value_info(name, _code(tensor.dtype), shape))
+        graph.node.append(helper.make_node("Identity", [tensor.name], [name]))
+        graph.output.append(helper.make_tensor_value_info(name, _code(tensor.dtype), shape))
 
     def constant(self, values: Any, dtype: DTypeLike) -> Tensor:
         array = np.asarray(values, dtype)
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self.made:
-            name = self._new(key, array.dtype).name
+            name = self.new(key, array.dtype).name
             self.model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         return self.made[key]
 
-    def node(
-        self,
-        operator: str,
-        operands: Sequence[Tensor],
-        dtype: np.dtype[Any],
-        attributes: dict[str, Any],
-    ) -> Tensor:
-        names = [operand.name for operand in operands]
-        key = (operator, *names, repr(attributes))
-        if key not in self.made:
-            result = self._new(key, dtype).name
-            node = onnx.helper.make_node(operator, names, [result], **attributes)
-            self.model.graph.node.append(node)
-        return self.made[key]
-
-    def finish(self) -> onnx.ModelProto:
+    def serialised(self) -> bytes:
         for domain in sorted({node.domain for node in self.model.graph.node}):
             self.model.opset_import.add(domain=domain, version=OPSETS[domain])
-        return self.model
+        return bytes(self.model.SerializeToString())
 
-    def _new(self, key: object, dtype: np.dtype[Any]) -> Tensor:
+    def new(self, key: object, dtype: np.dtype[Any]) -> Tensor:
         name = f"t{len(self.made)}"
         while name in self.reserved:
             name += "_"
@@ -143,7 +133,7 @@ def join(parts: Sequence[Tensor]) -> Tensor:
 
 
 def _code(dtype: DTypeLike) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 @cache

@@ -1,20 +1,11 @@
 """A record as an ONNX model."""
 
-import operator
 from collections.abc import Mapping
-from functools import reduce
 
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.formats.export.common import (
-    Spellings,
-    columns_of,
-    final_map,
-    n_results,
-    ramp_starts,
-    result_dtype,
-)
+from densekit.formats.export import common
 from densekit.formats.export.onnx_features import table_inputs
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
 from densekit.formulas.expression import trace
@@ -25,23 +16,20 @@ from densekit.spec.arrays import Array
 from densekit.spec.features import projection_groups
 from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
 from densekit.spec.record import Classes, Quantities, Record
-from densekit.spec.schema import Kind
 
 OUTPUTS = ("prediction", "probabilities")
 MAX_WEIGHT_BYTES = 2 * 10**9  # One ONNX file holds less than 2 GiB.
 
 
-def onnx_bytes(record: Record, spellings: Spellings) -> bytes:
-    networks = [member.network for member in record.members]
-    dtype = networks[0].dtype
-    size = sum(network.architecture.n_parameters for network in networks) * dtype.itemsize
+def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
+    size = record.n_parameters * record.dtype.itemsize
     if size > MAX_WEIGHT_BYTES:
         raise InputError(
             f"The model has {size:,} bytes of weights and the limit for ONNX is "
             f"{MAX_WEIGHT_BYTES:,}. Use densekit.save, or a smaller network."
         )
-    if record.schema and (texts := projection_groups(record.features)):
-        named = listed([record.schema.columns[column].name for column, _ in texts])
+    if texts := projection_groups(record.features):
+        named = listed([record.columns[column].name for column, _ in texts])
         raise InputError(
             f"ONNX has no way to hash text, and the model learns from that in {named}. Export it "
             "as C, or fit it again with such columns in ignore= or categorical= (--ignore or "
@@ -50,29 +38,24 @@ def onnx_bytes(record: Record, spellings: Spellings) -> bytes:
     names = _input_names(record)
     graph = Graph(reserved=names.values())
     if record.schema:
-        x = table_inputs(graph, record, names, spellings).cast(dtype)
+        x = table_inputs(graph, record, names, spellings).cast(record.dtype)
     else:
-        x = graph.input("X", dtype, ["rows", record.n_inputs])
+        x = graph.input("X", record.dtype, ["rows", record.n_inputs])
     shares = []
     for member in record.members:
-        linked = _link(_network(x, member.network), member.link).cast(result_dtype(record))
+        linked = _link(_network(x, member.network), member.link).cast(common.result_dtype(record))
         shares.append(linked if member.weight == 1 else linked * member.weight)
-    _outputs(reduce(operator.add, shares), record)
-    content: bytes = graph.finish().SerializeToString()
-    return content
+    _outputs(sum(shares[1:], shares[0]), record)
+    return graph.serialised()
 
 
 def _input_names(record: Record) -> dict[int, str]:
     """Return each used column's name, with "_" added while ONNX cannot take it as it is."""
-    columns = record.schema.columns if record.schema else ()
-    taken = {column.name for column in columns}
-    names = {}
-    for position in columns_of(record, Kind.NUMBER, Kind.DATE, Kind.CATEGORY, Kind.TEXT):
-        name = columns[position].name
-        if name in ("", *OUTPUTS):
-            while name in taken:
-                name += "_"
-        names[position] = name
+    taken = {column.name for column in record.columns}
+    names = {i: c.name for i, c in enumerate(record.columns) if c.is_measure or c.has_codes}
+    for position, name in names.items():
+        while name in ("", *OUTPUTS) and names[position] in taken:
+            names[position] += "_"
     return names
 
 
@@ -94,10 +77,8 @@ def _network(x: Tensor, network: Network) -> Tensor:
 
 
 def _block(inputs: Tensor, block: Block, parameters: Mapping[str, Array]) -> Tensor:
-    bounds = (
-        inputs.graph.constant([n], np.int64) for n in (block.start, block.start + block.count, 1)
-    )
-    x = inputs.then("Slice", *bounds)
+    ends = [block.start], [block.start + block.count], [1]  # The last is the axis.
+    x = inputs.then("Slice", *(inputs.graph.constant(each, np.int64) for each in ends))
     if isinstance(block, Lookup):
         rows = x.then("Clip", 0, block.levels - 1).cast(np.int64)
         return x.like(parameters["table"]).pick(rows).then("Flatten")
@@ -121,7 +102,7 @@ def _ramps(x: Tensor, block: Ramps, increments: Array) -> Tensor:
     rows = piece.cast(np.int64) * block.count + np.arange(block.count)
     start, rise = (
         x.like(table.reshape(-1, block.size)).pick(rows)
-        for table in (ramp_starts(increments), increments)
+        for table in (common.ramp_starts(increments), increments)
     )
     return start + rise * (position - piece).expand(2)
 
@@ -138,10 +119,10 @@ def _outputs(results: Tensor, record: Record) -> None:
     graph, target = results.graph, record.target
     if isinstance(target, Classes) and record.members[1:]:
         results = results.then("Min", 1)  # The shares' sum may round to above 1.
-    if mapped := final_map(record):
+    if mapped := common.final_map(record):
         centre, scale = mapped
         results = results * scale + centre
-    matrix: list[int | str] = ["rows", n_results(record)]
+    matrix: list[int | str] = ["rows", common.n_results(record)]
     if isinstance(target, Classes):
         if target.multilabel:
             graph.output("prediction", (results.like(0.5) < results).cast(np.int64), matrix)
