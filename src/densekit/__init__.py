@@ -26,23 +26,17 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 # Each name is imported on first use, which keeps `import densekit` instant.
-_HOMES = {
-    "Dense": "network",
-    "DensekitError": "errors",
-    "DensekitWarning": "errors",
-    "MLP": "network",
-    "MLPClassifier": "dropin.estimators",
-    "MLPRegressor": "dropin.estimators",
-    "SurrogateRegressor": "approximation.surrogate.estimator",
-    "TabularClassifier": "tabular.estimators",
-    "TabularRegressor": "tabular.estimators",
-    "approximate": "approximation",
-    "export": "storage",
-    "interpolate": "approximation",
-    "load": "storage",
-    "read_table": "tables",
-    "save": "storage",
+_EXPORTS = {
+    "approximation": ("approximate", "interpolate"),
+    "approximation.surrogate.estimator": ("SurrogateRegressor",),
+    "dropin.estimators": ("MLPClassifier", "MLPRegressor"),
+    "errors": ("DensekitError", "DensekitWarning"),
+    "network": ("Dense", "MLP"),
+    "storage": ("export", "load", "save"),
+    "tables": ("read_table",),
+    "tabular.estimators": ("TabularClassifier", "TabularRegressor"),
 }
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 _MODULES = ("formulas", "plots")
 __all__ = [*_HOMES, *_MODULES]  # Without "dask", which needs an extra.
 

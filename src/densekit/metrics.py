@@ -115,28 +115,6 @@ class ThresholdCurves(NamedTuple):
     precision: Array
     false_positive_rate: Array
 
-    @classmethod
-    def of(cls, histogram: Histogram) -> "ThresholdCurves":
-        """`histogram` counts the negative and the positive rows at each probability."""
-        false, true = histogram.counts[:, ::-1].cumsum(axis=1)
-        every = false + true
-        return cls(every / every[-1], true / true[-1], true / every, false / false[-1])
-
-    @property
-    def roc_auc(self) -> float:
-        return float(
-            np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate))
-        )
-
-    @property
-    def average_precision(self) -> float:
-        return float(np.diff(self.recall, prepend=0) @ self.precision)
-
-    @property
-    def lift(self) -> Array:
-        """How many times commoner the positive class is among the selected rows than among all."""
-        return np.asarray(self.precision / self.precision[-1])
-
 
 class ClassTally:
     """Running scores of predicted classes, beside those of the best constant guess.
@@ -175,7 +153,9 @@ class ClassTally:
             constant["log_loss"] = float(-shares @ np.log(shares)) + 0.0
         if (curves := self.curves()) and (own := self._positive) is not None:
             share, (precisions, recalls) = float(curves.precision[-1]), self.by_class()
-            model |= {"roc_auc": curves.roc_auc, "average_precision": curves.average_precision}
+            recall, mistaken = np.append(0, curves.recall), np.append(0, curves.false_positive_rate)
+            model["roc_auc"] = float(np.trapezoid(recall, mistaken))
+            model["average_precision"] = float(np.diff(recall) @ curves.precision)
             model |= {"precision": float(precisions[own]), "recall": float(recalls[own])}
             constant |= {"roc_auc": 0.5, "average_precision": share}
             constant |= {"precision": share * bool(is_guess[own]), "recall": float(is_guess[own])}
@@ -189,8 +169,11 @@ class ClassTally:
 
     def curves(self) -> ThresholdCurves | None:
         """There are none unless both the positive class and another have occurred."""
-        has_both = self._chances.counts.sum(axis=1).all()
-        return ThresholdCurves.of(self._chances) if has_both else None
+        if not self._chances.counts.sum(axis=1).all():
+            return None
+        false, true = self._chances.counts[:, ::-1].cumsum(axis=1)
+        every = false + true
+        return ThresholdCurves(every / every[-1], true / true[-1], true / every, false / false[-1])
 
     def _accuracies(self, right: Array) -> dict[str, float]:
         seen = self._rows > 0

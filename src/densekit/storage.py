@@ -29,10 +29,7 @@ def save(model: object, path: PathLike) -> None:
 
 def load(path: PathLike) -> Any:
     """Return the model that `save` wrote. The file is checked in full, and none of it is run."""
-    return _model_of(read_record(path), path)
-
-
-def _model_of(record: Record, path: PathLike) -> Any:
+    record = read_record(path)
     with refusing(path):
         if record.kind == "Pipeline":
             from densekit.dropin.pipelines import pipeline_from
@@ -48,21 +45,9 @@ def export(model: object, path: PathLike, *, prefix: str | None = None) -> list[
 
     `prefix` starts every symbol of the C code. By default it is made from the file's name.
     """
-    return _exported(_record_of(model), path, prefix)
-
-
-def export_file(model: PathLike, path: PathLike, *, prefix: str | None = None) -> list[Path]:
-    """Export a saved model. A tabular one is not loaded, which spares importing scikit-learn."""
-    record = read_record(model)
-    return _exported(
-        record if record.schema else _record_of(_model_of(record, model)), path, prefix
-    )
-
-
-def _exported(record: Record, path: PathLike, prefix: str | None) -> list[Path]:
     from densekit.formats.export import export_record
 
-    spellings = {}
+    record, spellings = _record_of(model), {}
     if record.schema:  # Array models need no polars.
         from densekit.tables.schema.categories import export_spellings
 
@@ -71,6 +56,8 @@ def _exported(record: Record, path: PathLike, prefix: str | None) -> list[Path]:
 
 
 def _record_of(model: object) -> Record:
+    if isinstance(model, Record):
+        return model
     pipelines = sys.modules.get("sklearn.pipeline")  # Without it, the model is no pipeline.
     if pipelines and type(model) is pipelines.Pipeline:
         from densekit.dropin.pipelines import pipeline_record

@@ -9,14 +9,11 @@ import typer
 
 import densekit
 from densekit.cli.approximate import approximate
-from densekit.cli.evaluate import evaluate
-from densekit.cli.explain import explain
-from densekit.cli.export import export
 from densekit.cli.fit import fit
-from densekit.cli.inspect import inspect
 from densekit.cli.options import as_command
 from densekit.cli.output import warn
-from densekit.cli.predict import predict
+from densekit.cli.prediction import evaluate, explain, predict
+from densekit.cli.saved_model import export, inspect
 from densekit.errors import DensekitError
 
 app = typer.Typer(
@@ -34,23 +31,20 @@ _NO_SHORT_OPTIONS = {"ignore_unknown_options": True, "help_option_names": ["--he
 app.command(context_settings=_NO_SHORT_OPTIONS)(as_command(approximate))
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True, subcommand_metavar="COMMAND [ARGS]...")
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Train and use fully connected neural networks."""
+    if version:
         print(f"densekit {densekit.__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Train and use fully connected neural networks."""
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 on bad input, 2 on bad usage and 130 on Ctrl-C."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = ["--help" if word == "-h" else word for word in arguments]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

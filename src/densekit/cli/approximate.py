@@ -1,37 +1,20 @@
 """densekit approximate: a formula as a small network."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from densekit.cli.options import Jobs, option
+from densekit.cli.options import Jobs, numbers, option
 from densekit.cli.output import PICTURES, Outcome, check_output, check_picture, say, say_rows, warn
-from densekit.errors import InputError
-
-if TYPE_CHECKING:
-    from densekit.approximation import Approximation
 
 _EXPORTS = (".onnx", ".c")
 _USUAL_TOL = "0.001"
 
 
-def _short_help(context: typer.Context, expression: str) -> str:
-    if expression == "-h":
-        say(context.get_help())
-        raise typer.Exit
-    return expression
-
-
 def approximate(
     expression: Annotated[
-        str,
-        typer.Argument(
-            metavar="EXPRESSION",
-            help='Such as "sin(x) + 0.3x" or "x*exp(-y^2)".',
-            callback=_short_help,
-            is_eager=True,
-        ),
+        str, typer.Argument(metavar="EXPRESSION", help='Such as "sin(x) + 0.3x" or "x*exp(-y^2)".')
     ],
     domain: Annotated[
         list[str],
@@ -80,8 +63,8 @@ def approximate(
     found = approximation.approximate(
         f,
         pairs,
-        _numbers(tol, "--tol"),
-        rtol=_numbers(rtol, "--rtol") or 0,
+        numbers(tol, "--tol"),
+        rtol=numbers(rtol, "--rtol") or 0,
         dtype=dtype,
         activation=activation,
         time_limit=time_limit,
@@ -106,22 +89,7 @@ def approximate(
             figure = plots.error_map(f, found, names=names, title=expression)
         plots.canvas.save(figure, plot, dpi=120)
         files.append(plot)
-    return _say_results(found, files)
 
-
-def _numbers(text: str | None, option: str) -> float | list[float] | None:
-    if text is None:
-        return None
-    try:
-        values = [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"{option} {text} is not valid. Give a number, or one for each output: 0.1,1e-6."
-        ) from None
-    return values if values[1:] else values[0]
-
-
-def _say_results(found: "Approximation", files: list[Path]) -> Outcome:
     network = found.network
     sizes = " → ".join(f"{size:,}" for size in [network.n_inputs, *network.widths])
     parameters = f"{network.n_parameters:,} parameters in {network.dtype}"

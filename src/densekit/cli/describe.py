@@ -28,14 +28,14 @@ _LOSSES = {
 
 def say_model(title: str, record: Record) -> Facts:
     target, names = record.target, output_names(record)
-    architectures = [member.network.architecture for member in record.members]
+    networks = [_layers(member.network.architecture) for member in record.members]
     facts: Facts = {
         "kind": record.kind,
         "target": names,
         "classes": target.labels.tolist() if isinstance(target, Classes) else None,
         "parameters": record.n_parameters,
         "dtype": record.dtype.name,
-        "networks": [_layers(architecture) for architecture in architectures],
+        "networks": networks,
         "input_names": input_names(record),
         "validation": None,
         "loss": _LOSSES[record.tabular.validation.metric] if record.schema else None,
@@ -59,7 +59,7 @@ def say_model(title: str, record: Record) -> Facts:
         say(f"Inputs: {listed(facts['input_names'], 30)}.")
     say()
     say("Networks:")
-    say_rows([(f"{count} ×", layers) for layers, count in Counter(facts["networks"]).items()])
+    say_rows([(f"{count} ×", layers) for layers, count in Counter(networks).items()])
     return facts
 
 

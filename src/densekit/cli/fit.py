@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from densekit.cli import options
-from densekit.cli.options import option
+from densekit.cli.options import numbers, option
 from densekit.cli.output import Outcome, check_output, say, say_notices
 from densekit.errors import InputError
 from densekit.messages import counted, listed
@@ -18,7 +18,6 @@ from densekit.messages import counted, listed
 if TYPE_CHECKING:
     from densekit.tables.io.sources import Files
     from densekit.tables.preparation.roles import Roles
-    from densekit.tabular.streaming.checkpoint import Checkpoint
 
 Task = Literal["classification", "regression"]
 Effort = Literal["fast", "default", "best"]
@@ -87,26 +86,39 @@ def fit(
     from densekit.tables.preparation.roles import Roles
     from densekit.tabular.fit import prepare_source, train
     from densekit.tabular.options import TabularOptions
+    from densekit.tabular.streaming.checkpoint import Checkpoint
     from densekit.tabular.streaming.local import StreamedFit
     from densekit.training.driver import Ending
 
     started = monotonic()
     if str(out) == "-":
         raise InputError("--out must name a file, such as model.safetensors.")
-    overrides: dict[str, Any] = {
-        "categorical": categorical,
-        "numeric": numeric,
-        "text": text,
-        "ignore": ignore,
-    }
-    roles = Roles.of(
-        list(dict.fromkeys(target)), overrides, sample_weight=weight, groups=group, time=time
+    if surrogate:
+        _refuse_tabular_options(context)
+    settings = TabularOptions(
+        effort=effort,
+        loss=loss or ("quantile" if quantile else "squared_error"),
+        quantile=numbers(quantile, "--quantile") if quantile else 0.5,
+        threshold=threshold if threshold[:1].isalpha() else numbers(threshold, "--threshold"),
+        pos_label=positive,
+        class_weight=class_weight,
+        time_limit=time_limit,
+        memory_limit=memory_limit,
+        categorical=categorical,
+        numeric=numeric,
+        text=text,
+        ignore=ignore,
+        random_state=seed,
+        n_jobs=jobs,
+        device=device,
+        verbose=True,
     )
+    others = {"sample_weight": weight, "groups": group, "time": time}
+    roles = Roles.of(list(dict.fromkeys(target)), settings.overrides, **others)
     roles = replace(roles, is_command=True)
     files = Files.of(file, reading, roles.texts)
     check_output(out, "--out", file, *files.paths)
     if surrogate:
-        _refuse_tabular_options(context)
         return _fit_surrogate(files, roles, out, time_limit, seed, jobs)
     if report:
         check_output(report, "--report", file, *files.paths, out)
@@ -114,22 +126,12 @@ def fit(
         check_output(checkpoint, "--checkpoint", *files.paths, out, report or out)
         if not files.repeatable:
             raise InputError(f"{files.title} can be read only once. Give --checkpoint with files.")
-    settings = TabularOptions(
-        effort=effort,
-        loss=loss or ("quantile" if quantile else "squared_error"),
-        quantile=_levels(quantile) if quantile else 0.5,
-        threshold=_number_or_word(threshold),
-        pos_label=positive,
-        class_weight=class_weight,
-        time_limit=time_limit,
-        memory_limit=memory_limit,
-        random_state=seed,
-        n_jobs=jobs,
-        device=device,
-        verbose=True,
-        **overrides,
-    )
-    saved = _checkpoint(checkpoint, out, resume)
+    # A device such as /dev/stdout has no folder to keep a checkpoint in.
+    beside = out.with_name(f"{out.name}.checkpoint") if out.is_file() or not out.exists() else None
+    path = checkpoint or beside
+    saved = Checkpoint(path, resume and bool(path), optional=not checkpoint)
+    if resume and path and not saved.is_resumed:
+        say(f"There is no checkpoint {path}, so training starts afresh.")
     if task is None and (loss or quantile):
         task = "regression"
     elif task is None and (positive or class_weight or settings.threshold != 0.5):
@@ -203,27 +205,3 @@ def _fit_surrogate(
     facts = {"model": out, "target": runs.output_names, **say_surrogate(record)}
     say(f"\nSaved the model to {out} after {monotonic() - started:.1f} s.")
     return Outcome(facts | {"seconds": monotonic() - started})
-
-
-def _number_or_word(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
-def _levels(text: str) -> Any:
-    levels = [_number_or_word(part) for part in text.split(",")]
-    return levels if len(levels) > 1 else levels[0]
-
-
-def _checkpoint(given: Path | None, out: Path, resume: bool) -> "Checkpoint":
-    from densekit.tabular.streaming.checkpoint import Checkpoint
-
-    if not given and out.exists() and not out.is_file():
-        return Checkpoint(None, False)  # A device such as /dev/stdout has no folder to keep one in.
-    path = given or out.with_name(f"{out.name}.checkpoint")
-    checkpoint = Checkpoint(path, resume, optional=not given)
-    if resume and not checkpoint.is_resumed:
-        say(f"There is no checkpoint {path}, so training starts afresh.")
-    return checkpoint

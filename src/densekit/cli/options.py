@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 import typer
 
 from densekit.cli.output import Outcome, say_json
+from densekit.errors import InputError
 
 if TYPE_CHECKING:
     from densekit.tables.io.files import ReadOptions
@@ -37,6 +38,19 @@ MemoryLimit = Annotated[
     str | None,
     option("SIZE", "Read in chunks to stay under this, like 2GB.  [default: half of all]"),
 ]
+
+
+def numbers(text: str | None, name: str) -> Any:
+    """Return an option's one number, or its list of several."""
+    if text is None:
+        return None
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{name} {text} is not valid. Give a number, or several: 0.1,0.5."
+        ) from None
+    return values if values[1:] else values[0]
 
 
 def _reading_options(

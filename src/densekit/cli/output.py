@@ -1,11 +1,9 @@
 """What commands print, and where they may write."""
 
 import json
-import math
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,17 +44,19 @@ def say_notices(notices: Iterable[Notice]) -> None:
 
 def say_rows(rows: Sequence[Sequence[str]]) -> None:
     """Rows of cells, in aligned columns."""
+    from rich.cells import cell_len
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(_width, column)), 40) for column in zip(*cells, strict=True)]
+    widths = [min(max(map(cell_len, column)), 40) for column in zip(*cells, strict=True)]
     for row in cells:
-        padded = (
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        say(f"  {'  '.join(padded)}".rstrip())
+        pairs = zip(row, widths, strict=True)
+        say("".join(f"  {cell}{' ' * (width - cell_len(cell))}" for cell, width in pairs).rstrip())
 
 
 def say_json(results: Mapping[str, Any]) -> None:
-    print(json.dumps(_plain(results), indent=2))
+    """Print arrays as lists, NaN and infinities as null, and what else JSON lacks as text."""
+    text = json.dumps(results, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
 def figure(value: float) -> str:
@@ -91,20 +91,3 @@ def _same_file(path: Path, other: str | Path) -> bool:
         return path.is_file() and os.path.samestat(path.stat(), status)
     except OSError:
         return path.resolve() == Path(other).expanduser().resolve()
-
-
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
-    return len(text) + wide - sum(unicodedata.combining(char) > 0 for char in text)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no arrays of NumPy's and no NaN."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -42,10 +42,10 @@ def migrated(version: int, name: str, fields: Fields) -> Fields:
 def _typed_details(kind: str, old: Fields) -> Any:
     """Version 1 kept a record's details in one dictionary with no types."""
     if kind == "MLP":
-        return _built("NetworkDetails", **_with_tuples(old))
+        return _built("NetworkDetails", **old)
     if kind in ("MLPClassifier", "MLPRegressor"):
         parameters, optimizer = old.pop("parameters"), old.pop("optimizer", None)
-        state = None if optimizer is None else _built("OptimizerState", **_with_tuples(optimizer))
+        state = None if optimizer is None else _built("OptimizerState", **optimizer)
         return _built("DropInDetails", parameters=parameters, attributes=old, optimizer=state)
     if kind in ("TabularClassifier", "TabularRegressor"):
         profiles = tuple(_built("ErrorProfile", **errors) for errors in old.get("errors", ()))
@@ -53,7 +53,7 @@ def _typed_details(kind: str, old: Fields) -> Any:
             "TabularDetails",
             validation=_built("Validation", **old["validation"]),
             intervals=_built("Intervals", profiles=profiles) if profiles else None,
-            members=tuple(_built("MemberSummary", **_with_tuples(each)) for each in old["designs"]),
+            members=tuple(_built("MemberSummary", **each) for each in old["designs"]),
             notices=tuple(old.get("notices", ())),
             options=old.get("options", {}),
             resume=_resume_point(old["checkpoint"]) if "checkpoint" in old else None,
@@ -62,18 +62,15 @@ def _typed_details(kind: str, old: Fields) -> Any:
 
 
 def _resume_point(old: Fields) -> Any:
-    progress = _with_tuples(old["progress"])
-    progress["states"] = tuple(
+    states = [
         _built("TrainerState", parameters=slots[0], moments=slots[1:], step=step)
-        for slots, step in progress["states"]
-    )
-    state = _built("TrainingState", **progress)
+        for slots, step in old["progress"]["states"]
+    ]
+    state = _built("TrainingState", **old["progress"] | {"states": states})
     return _built("ResumePoint", state=state, fingerprint=old["fingerprint"], seed=old["seed"])
 
 
 def _built(name: str, /, **fields: Any) -> Any:
+    """Version 1 had lists where the classes have tuples."""
+    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
     return CLASSES[name](**migrated(1, name, fields))
-
-
-def _with_tuples(fields: Fields) -> Fields:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}

@@ -5,20 +5,24 @@ listed once. A value is a JSON scalar, a JSON array for a tuple, or {tag: conten
 """
 
 import dataclasses
+import datetime as dt
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from enum import Enum, EnumType
 from functools import cache
+from importlib import import_module
 from operator import call
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from densekit.errors import InputError
-from densekit.formats.labels import label_from, label_parts
+from densekit.errors import InputError, UnavailableError
 from densekit.formats.migration import migrated
 from densekit.formats.names import CLASSES, NAMES, VERSION
 from densekit.formulas.activations import Activation, CustomActivation
@@ -90,7 +94,7 @@ class _Encoder:
                 [self.value(k, place), self.value(v, f"{place}{k}.")] for k, v in value.items()
             ]
             return {"dict": pairs}
-        if (parts := label_parts(value)) is not None:
+        if (parts := _label_parts(value)) is not None:
             return {"label": self.value(parts, place)}
         raise InputError(
             f"The model's {place[:-1]} is a {type(value).__name__}, which a model file cannot "
@@ -207,7 +211,7 @@ class _Decoder:
             case "float" | "list" | "dict", items:
                 return {"float": float, "list": list, "dict": dict}[tag](items)
             case "label", parts:
-                return label_from(*parts)
+                return _label_from(*parts)
             case "times", (dtype, counts) if np.dtype(dtype).kind in "Mm":
                 return np.asarray(counts, np.int64).view(dtype)
             case "array", (dtype, shape, items) if np.dtype(dtype).kind in "UOT":
@@ -235,8 +239,6 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
         return lambda value: type(value) in (int, hint)
     if origin is None:
         return lambda value: isinstance(value, hint)
-    if origin is Literal:
-        return lambda value: isinstance(value, int | str) and value in arguments
     tests = [_test_for(argument) for argument in arguments if argument is not ...]
     if origin in (Union, UnionType):
         return lambda value: any(test(value) for test in tests)
@@ -248,3 +250,52 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
             isinstance(value, tuple) and len(value) == len(tests) and all(map(call, tests, value))
         )
     return lambda value: isinstance(value, origin) and all(map(tests[0], value))
+
+
+def _label_parts(label: Any) -> tuple[Any, ...] | None:
+    """Return a class label that JSON has no type for as a kind and plain parts, or else None."""
+    kind = type(label).__name__ if type(label).__module__.startswith("pandas") else ""
+    if kind == "Interval":
+        return kind, label.left, label.right, label.closed
+    if kind == "Period":
+        return kind, label.ordinal, label.freqstr
+    if kind == "Timedelta":
+        return kind, label.isoformat()
+    if isinstance(label, dt.datetime):  # A pandas Timestamp is one too.
+        return kind or "datetime", label.isoformat(), getattr(label.tzinfo, "key", None) or ""
+    if isinstance(label, dt.date | dt.time):
+        return "date" if isinstance(label, dt.date) else "time", label.isoformat()
+    if isinstance(label, dt.timedelta):
+        return "timedelta", label.days, label.seconds, label.microseconds
+    if isinstance(label, Decimal | UUID):
+        return "Decimal" if isinstance(label, Decimal) else "UUID", str(label)
+    return ("bytes", label.hex()) if isinstance(label, bytes) else None
+
+
+def _label_from(kind: str, *parts: Any) -> Any:
+    if kind in ("datetime", "Timestamp"):
+        text, zone = parts
+        parse = dt.datetime.fromisoformat if kind == "datetime" else _pandas().Timestamp
+        moment = parse(text)
+        return moment.astimezone(ZoneInfo(zone)) if zone else moment
+    if kind == "Period":
+        ordinal, frequency = parts
+        return _pandas().Period(ordinal=ordinal, freq=frequency)
+    if kind in ("Interval", "Timedelta"):
+        return getattr(_pandas(), kind)(*parts)
+    builders: dict[str, Any] = {
+        "date": dt.date.fromisoformat,
+        "time": dt.time.fromisoformat,
+        "timedelta": dt.timedelta,
+        "Decimal": Decimal,
+        "UUID": UUID,
+        "bytes": bytes.fromhex,
+    }
+    return builders[kind](*parts)
+
+
+def _pandas() -> Any:
+    try:
+        return import_module("pandas")
+    except ImportError as error:
+        raise UnavailableError("This model's labels are pandas objects. Install pandas.") from error

@@ -1,8 +1,14 @@
 """Pictures of functions, networks and explanations. Each function returns a matplotlib `Figure`."""
 
-from densekit.plots.errors import approximation, error_by_width, error_map
 from densekit.plots.explanations import effect, explanation, importances
-from densekit.plots.networks import diagram, loss_curves, ramps
+from densekit.plots.networks import (
+    approximation,
+    diagram,
+    error_by_width,
+    error_map,
+    loss_curves,
+    ramps,
+)
 
 __all__ = [
     "approximation",

@@ -105,9 +105,13 @@ def effect(
     title: str | None = None,
 ) -> Figure:
     """Draw each row's Shapley value for one column against the row's cell, with their mean."""
-    output, place = _checked_output(found, output), _column(found, column)
+    output, names = _checked_output(found, output), found.feature_names
+    if isinstance(column, str) and column not in names:
+        raise InputError(f"There is no column {quoted(column)}. Use one of {listed(names, 8)}.")
+    place = names.index(column) if isinstance(column, str) else column
+    place = canvas.position(place, "column", len(names))
     cells, values = found.cells(place), found.by_output[:, place, output]
-    name = short_name(found.feature_names[place], 40)
+    name = short_name(names[place], 40)
     if not found.is_drawable(place):
         raise InputError(f"{quoted(name)} is not a number, a date or a category. Draw another.")
     ax = canvas.single_axes(ax, title)
@@ -212,12 +216,3 @@ def _checked_output(found: Any, output: Any) -> int:
     if not isinstance(found, Explanation) or not len(found.values):
         raise InputError("Give the result of a tabular model's explain, for one row or more.")
     return canvas.position(output, "output", len(found.output_names))
-
-
-def _column(found: Explanation, column: str | int) -> int:
-    names = found.feature_names
-    if not isinstance(column, str):
-        return canvas.position(column, "column", len(names))
-    if column not in names:
-        raise InputError(f"There is no column {quoted(column)}. Use one of {listed(names, 8)}.")
-    return names.index(column)

@@ -1,6 +1,5 @@
 """A model's scores on known targets, beside those of the best constant guess."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,14 +42,14 @@ class Evaluation:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, target = predictor, predictor.record.target
         self._classes = target if isinstance(target, Classes) and not target.multilabel else None
-        self._tallies: Sequence[ClassTally | NumberTally]
-        if not isinstance(target, Classes):
-            self._tallies = number_tallies(predictor.record)
-        elif target.multilabel:
+        self._tallies: list[Any]  # All of classes, or all of numbers.
+        if self._classes:
+            count = len(self._classes.labels)
+            self._tallies = [ClassTally(count, self._classes.positive if count == 2 else None)]
+        elif isinstance(target, Classes):
             self._tallies = [ClassTally(2, positive=1) for _ in target.labels]
         else:
-            count = len(target.labels)
-            self._tallies = [ClassTally(count, target.positive if count == 2 else None)]
+            self._tallies = number_tallies(predictor.record)
         self._names: list[str] = []
         self._unseen: set[str] = set()
         self._n_unseen = self.n_rows = 0
@@ -88,9 +87,7 @@ class Evaluation:
         is_unseen &= without_missing(texts).is_not_null().to_numpy()
         present = is_unseen | (target.values >= 0)
         chances = self._predictor.probabilities(X)[present]
-        [tally] = self._tallies
-        assert isinstance(tally, ClassTally)
-        tally.add(target.values[present], chances, decide(classes, chances))
+        self._tallies[0].add(target.values[present], chances, decide(classes, chances))
         self.n_rows += len(chances)
         self._n_unseen += int(is_unseen.sum())
         if len(self._unseen) < _MOST_UNSEEN:
@@ -99,10 +96,8 @@ class Evaluation:
     def by_target(self, source: str) -> dict[str, Result]:
         if self.n_rows == self._n_unseen:
             problem = "no row has a target: every value is missing or NaN."
-            if self._classes:
-                problem = (
-                    f"no row has one of the model's classes, {listed(self._classes.texts, 5)}."
-                )
+            if classes := self._classes:
+                problem = f"no row has one of the model's classes, {listed(classes.texts, 5)}."
             raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
         return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
 

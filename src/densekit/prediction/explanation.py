@@ -49,11 +49,10 @@ class Explanation:
         bases, target = np.tile(explainer.base_values, (len(values), 1)), record.target
         if target.flat if isinstance(target, Quantities) else values.shape[2] == 1:
             values, bases = values[..., 0], bases[..., 0]
-        names = [column.name for column in record.schema.columns]
-        outputs = column_names(
-            record, "probability" if isinstance(target, Classes) else "prediction"
-        )
-        return cls(values, bases, names, _explained(record, outputs), record, chunks)
+        names = [column.name for column in record.columns]
+        stem = "probability" if isinstance(target, Classes) else "prediction"
+        outputs = _explained(record, column_names(record, stem))
+        return cls(values, bases, names, outputs, record, chunks)
 
     @property
     def by_output(self) -> Array:
@@ -102,12 +101,12 @@ class Explanation:
 
     def is_drawable(self, place: int) -> bool:
         """Whether a column's cells can lie along an axis, as text and ignored ones cannot."""
-        kind = self._chunks[0].schema.columns[place].kind
+        kind = self._record.columns[place].kind
         return kind in (Kind.NUMBER, Kind.DATE, Kind.CATEGORY)
 
     def cells(self, place: int) -> Array:
         """Return one column as float64, as datetime64, or as objects for any other kind."""
-        column, n_rows = self._chunks[0].schema.columns[place], len(self.values)
+        column, n_rows = self._record.columns[place], len(self.values)
         if column.kind in (Kind.IGNORED, Kind.SPARSE):
             return np.full(n_rows, None)
         cells = np.concatenate([np.asarray(own.values[place]) for own in self._chunks])
@@ -135,9 +134,7 @@ class ImportanceTally:
     """Running importances. The margins allow for the choice of rows, by the delta method."""
 
     def __init__(self, record: Record) -> None:
-        assert record.schema is not None
-        self._names = [column.name for column in record.schema.columns]
-        target = record.target
+        self._names, target = [column.name for column in record.columns], record.target
         # Each target counts by its own range, whatever its unit.
         self._units = target.scale if isinstance(target, Quantities) else 1.0
         self._sums, self._squares, self._products = np.zeros((3, len(self._names)))

@@ -57,9 +57,24 @@ class InputReader:
 
     def inputs(self, table: Table, extras: Sequence[str] = ()) -> Columns | Array:
         """Return what a `Predictor` takes. `extras` are columns wanted for something else."""
-        columns = _model_columns(self._record, table, extras)
-        self._drift.add(columns)
-        return columns if self._record.schema else _matrix(self._record, table, columns)
+        schema = self._record.schema or _array_schema(self._record)
+        if not schema.named:
+            table = table if len(table.names) == len(schema.columns) else table.without(extras)
+            if len(table.names) != len(schema.columns):
+                raise table.error(
+                    f"the model takes {counted(len(schema.columns), 'column')} by position, and "
+                    f"the table has {len(table.names)}. Give those of training, in the same order."
+                )
+        self._drift.add(columns := read_columns(table, schema))
+        if self._record.schema:
+            return columns
+        matrix = np.array(columns.values).T
+        if len(gaps := np.argwhere(np.isnan(matrix))):
+            row, position = gaps[0].tolist()
+            name = schema.columns[position].name if schema.named else table.names[position]
+            problem = f"the value is missing, and this {self._record.kind} needs all."
+            raise table.error(problem, name, row)
+        return matrix
 
     def notices(self) -> list[Notice]:
         return [*self._notes, *self._drift.notices()]
@@ -76,27 +91,6 @@ def joined(results: list[Array]) -> Array:
         out[end - len(last) : end] = last
         end -= len(last)
     return out
-
-
-def _model_columns(record: Record, table: Table, extras: Sequence[str]) -> Columns:
-    schema = record.schema or _array_schema(record)
-    if not schema.named:
-        table = table if len(table.names) == len(schema.columns) else table.without(extras)
-        if len(table.names) != len(schema.columns):
-            raise table.error(
-                f"the model takes {counted(len(schema.columns), 'column')} by position, and the "
-                f"table has {len(table.names)}. Give the columns of training, in the same order."
-            )
-    return read_columns(table, schema)
-
-
-def _matrix(record: Record, table: Table, columns: Columns) -> Array:
-    matrix, schema = np.array(columns.values).T, columns.schema
-    if len(gaps := np.argwhere(np.isnan(matrix))):
-        row, position = map(int, gaps[0])
-        name = schema.columns[position].name if schema.named else table.names[position]
-        raise table.error(f"the value is missing, and this {record.kind} needs all.", name, row)
-    return matrix
 
 
 def input_names(record: Record) -> list[str]:

@@ -17,9 +17,9 @@ from densekit.engine.cpu.inference.runner import Runner
 from densekit.errors import InputError
 from densekit.prediction.trend import trend_spreads, trend_values, with_trend, without_trend
 from densekit.spec.arrays import Array
-from densekit.spec.details import Intervals, TabularDetails
+from densekit.spec.details import Intervals
 from densekit.spec.record import Member, Quantities, Record
-from densekit.spec.schema import MISSING_CODE, Kind, level_codes
+from densekit.spec.schema import MISSING_CODE, level_codes
 
 _LEAST_SIDE = 0.05  # As a share of both sides, so that no score is a division by zero.
 _LEAST_WIDTH = 0.05  # In usual errors.
@@ -31,30 +31,21 @@ class IntervalPredictor:
     """Gives the bounds that hold a share of a tabular regressor's targets."""
 
     def __init__(self, record: Record) -> None:
-        target, details = record.target, record.details
+        target, intervals = record.target, record.tabular.intervals if record.schema else None
         if isinstance(target, Quantities) and len(target.quantiles) > 1:
             raise InputError("This model predicts several quantiles. Take two of them as bounds.")
-        if not (
-            isinstance(target, Quantities)
-            and isinstance(details, TabularDetails)
-            and details.intervals
-        ):
+        if not (isinstance(target, Quantities) and intervals):
             raise InputError("Only a tabular model that predicts numbers has intervals.")
-        self._record, self._target, self._intervals = record, target, details.intervals
-        members = [
-            Member(n, weight=1 / len(details.intervals.networks))
-            for n in details.intervals.networks
-        ]
+        self._record, self._target, self._intervals = record, target, intervals
+        members = [Member(n, weight=1 / len(intervals.networks)) for n in intervals.networks]
         self._runner = Runner(members, np.dtype(np.float32), frozen=True) if members else None
 
     def check(self, coverage: Any) -> None:
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise InputError(f"coverage={coverage!r} must lie between 0 and 1, such as 0.9.")
-        if float(coverage) > (n_rows := self._record.tabular.validation.rows) / (n_rows + 1):
-            most, needed = (
-                math.floor(1e4 * n_rows / (n_rows + 1)) / 1e4,
-                1 / (1 - float(coverage)) - 1,
-            )
+        share, n_rows = float(coverage), self._record.tabular.validation.rows
+        if share > n_rows / (n_rows + 1):
+            most, needed = math.floor(1e4 * n_rows / (n_rows + 1)) / 1e4, 1 / (1 - share) - 1
             raise InputError(
                 f"coverage={coverage!r} needs {math.ceil(needed - 1e-9):,} held-out rows, and this "
                 f"model had {n_rows:,}. Ask for {most:g} or less, or train on more rows."
@@ -75,13 +66,12 @@ class IntervalPredictor:
             moves = _SIGNS * errors * trend_spreads(trend, columns)
             sizes = np.hypot(sizes, with_trend(trend, moves, predicted) - predicted)
         bounds = middle + _SIGNS * intervals.stretch * sizes
-        bounds = np.stack(
-            list(with_trend(trend, offsets, bounds) if remainder else bounds), axis=-1
-        )
+        low, high = with_trend(trend, offsets, bounds) if remainder else bounds
+        bounds = np.stack([low, high], axis=-1)
         if self._runner:
-            high = intervals.upper_bounds
-            high = target.centre + target.scale if high is None else high
-            bounds = bounds.clip(target.centre[:, None], high[:, None])
+            top = intervals.upper_bounds
+            top = target.centre + target.scale if top is None else top
+            bounds = bounds.clip(target.centre[:, None], top[:, None])
         return bounds[:, 0] if target.flat else bounds
 
     def _sides(self, inputs: Array, predicted: Array, coverage: float) -> tuple[Array, Array]:
@@ -107,13 +97,13 @@ class IntervalPredictor:
 
     def _gap_errors(self, columns: list[Any], shape: tuple[int, ...]) -> Array:
         """Return the spread that each row's newly empty cells add."""
-        variance, errors, schema = np.zeros(shape), self._intervals.gap_errors, self._record.schema
-        if errors is not None and schema is not None:
+        variance, errors = np.zeros(shape), self._intervals.gap_errors
+        if errors is not None:
             for place in np.flatnonzero(errors.any(axis=1)):
-                has_codes = schema.columns[place].kind in (Kind.CATEGORY, Kind.TEXT)
-                values = level_codes(columns[place])
-                empty = values == MISSING_CODE if has_codes else np.isnan(values)
-                variance[empty] += errors[place] ** 2
+                x, column = level_codes(columns[place]), self._record.columns[place]
+                variance[x == MISSING_CODE if column.has_codes else np.isnan(x)] += (
+                    errors[place] ** 2
+                )
         return np.sqrt(variance)
 
 
@@ -154,8 +144,7 @@ def with_outputs(inputs: Array, outputs: Array, intervals: Intervals) -> Array:
 
 def sides(quantiles: Array) -> tuple[Array, Array, Array]:
     """Turn (rows, 3 · targets) quantiles into the middle one, and the distances below and above."""
-    low, middle, high = np.sort(
-        quantiles.astype(np.float64).reshape(len(quantiles), 3, quantiles.shape[1] // 3), axis=1
-    ).transpose(1, 0, 2)
+    by_level = quantiles.astype(np.float64).reshape(len(quantiles), 3, quantiles.shape[1] // 3)
+    low, middle, high = np.sort(by_level, axis=1).transpose(1, 0, 2)
     least = _LEAST_SIDE * np.maximum(high - low, _LEAST_WIDTH)
     return middle, np.maximum(middle - low, least), np.maximum(high - middle, least)

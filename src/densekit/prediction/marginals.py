@@ -42,7 +42,7 @@ def fit_marginals(
             codes = _quantiles(np.arange(column.n_codes), counts[place])
             ranks = _level_ranks(level_codes(cells)[rows[groups]], codes)
             marginals.append(Marginal(place, codes, ranks=ranks))
-        elif cells is not None and column.kind in (Kind.NUMBER, Kind.DATE):
+        elif cells is not None and column.is_measure:
             x = cells[rows]
             if len(known := x[~np.isnan(x)]):
                 means = _microaggregated(known)
@@ -67,8 +67,7 @@ def made_rows(record: Record, rows: Array) -> tuple[Columns, Array]:
     columns = Columns(empty_values(schema), 1, schema).take(np.zeros(len(rows), np.intp))
     for marginal in details.marginals or _inferred_marginals(record):
         _draw(marginal, marginal.column, rows, level_codes(columns.values[marginal.column]))
-    dtype = record.members[0].network.dtype
-    inputs = Encoder(record.features)(columns.values, range(len(rows)), dtype)
+    inputs = Encoder(record.features)(columns.values, range(len(rows)), record.dtype)
     for marginal in details.projected_marginals:
         source = columns_read(record.features[marginal.column])[0]
         _draw(marginal, source, rows, inputs[:, marginal.column])
@@ -167,9 +166,8 @@ def _with_hours_of(seconds: Array, means: Array) -> Array:
 
 def _inferred_marginals(record: Record) -> Iterator[Marginal]:
     """Estimate the marginals that a file of version 1 lacks, from each column's last feature."""
-    assert record.schema is not None
     ranking = {f.column: f for f in record.features if isinstance(f, Curve | PerLevel)}
-    for place, column in enumerate(record.schema.columns):
+    for place, column in enumerate(record.columns):
         feature = ranking.get(place)
         if column.kind is Kind.CATEGORY:
             shares: Array = np.arange(column.n_codes) >= min(FIRST_LEVEL_CODE, column.n_codes - 1)
@@ -180,5 +178,5 @@ def _inferred_marginals(record: Record) -> Iterator[Marginal]:
             ranks = feature.values
             ranks = np.vectorize(NormalDist().cdf)(ranks) if ranks.min() < 0 else ranks
             yield Marginal(place, np.interp(_LEVELS, ranks, feature.knots))
-        elif column.kind in (Kind.NUMBER, Kind.DATE):
+        elif column.is_measure:
             yield Marginal(place, np.array([column.low, column.high]))

@@ -29,12 +29,16 @@ class Predictor:
     def __init__(self, record: Record, n_jobs: int | None = None) -> None:
         self.record = record
         self.n_jobs = n_jobs
-        self._runner = Runner(record.members, record.members[0].network.dtype, frozen=True)
+        self.runner = Runner(record.members, record.dtype, frozen=True)
         self._intervals: IntervalPredictor | None = None
         self._encoder = Encoder(record.features)
         width = record.n_inputs + _VALUES_PER_OUTPUT * record.n_outputs
         n_rows = -(-_BLOCK_VALUES // (width * _BLOCK_ROWS)) * _BLOCK_ROWS
         self._block_rows = max(min(n_rows, _MOST_BLOCK_VALUES // width), 1)
+
+    def inputs(self, columns: Any) -> Array:
+        """Return the networks' inputs for the result of `tables.read_columns`."""
+        return self._encoder(columns.values, range(len(columns)), self.runner.dtype)
 
     def outputs(self, X: Any) -> Array:
         """Return the members' weighted sum, (rows, outputs), before the target is applied."""
@@ -42,7 +46,7 @@ class Predictor:
 
     def row_outputs(self, values: Sequence[Any]) -> Array:
         """Return (1, outputs) for the result of `tables.read_row`."""
-        return self._runner(self._encoder.one_row(values, self._runner.dtype))
+        return self.runner(self._encoder.one_row(values, self.runner.dtype))
 
     def predict(self, X: Any) -> Array:
         return self._by_blocks(X, self.predictions_from)
@@ -61,8 +65,7 @@ class Predictor:
         columns, parts = read_columns(X, self.record.schema), []
         for start in range(0, max(len(columns), 1), size := self._block_rows):
             some = columns.take(slice(start, start + size))
-            inputs = self._encoder(some.values, range(len(some)), self._runner.dtype)
-            outputs = self._runner(inputs, self.n_jobs)
+            outputs = self.runner(inputs := self.inputs(some), self.n_jobs)
             parts.append(intervals.bounds(inputs, outputs, some.values, coverage))
         return np.concatenate(parts)
 
@@ -82,7 +85,7 @@ class Predictor:
 
     def _by_blocks(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """Only the results are held for all the rows, and not the inputs or the outputs."""
-        record, runner = self.record, self._runner
+        record, runner = self.record, self.runner
         if record.schema is None:
             return finish(runner(X if is_sparse(X) else np.asarray(X), self.n_jobs))
         from densekit.tables import read_columns  # Array models need no polars.

@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 
 from densekit.engine.cpu.inference.encoder import Encoder
-from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.threads import share_blocks, thread_count
 from densekit.errors import InputError
 from densekit.prediction.marginals import made_rows
@@ -44,10 +43,7 @@ class Explainer:
         self, predictor: Predictor, n_background: int = 0, given: Iterable[Any] | None = None
     ) -> None:
         self.predictor, record = predictor, predictor.record
-        self._dtype = record.members[0].network.dtype
-        self._runner = Runner(record.members, self._dtype, frozen=True)
-        self._encoder = Encoder(record.features)
-        self._used = used_columns(record)
+        self._runner, self._dtype, self._used = predictor.runner, record.dtype, used_columns(record)
         size = n_background or background_size(record)
         self.background, self._others, self.weights = (
             self._made_background(size)
@@ -98,7 +94,7 @@ class Explainer:
             for start in starts:
                 rows = slice(start, start + size)
                 some = columns.take(rows)
-                own = self._inputs(some) if inputs is None else inputs[rows]
+                own = self.predictor.inputs(some) if inputs is None else inputs[rows]
                 values[rows, self._used] = self._values(some, own, predictions[rows])
 
         share_blocks(range(0, len(columns), size), work, n_threads)
@@ -130,7 +126,7 @@ class Explainer:
             weights = np.repeat([1 / size, 1 / n_rows], [size, len(extremes)])
             weights = _calibrated(weights, outputs[rows] - outputs.mean(axis=0), _GIVEN_PENALTY)
         columns = columns.take(rows)
-        return columns, self._inputs(columns), weights
+        return columns, self.predictor.inputs(columns), weights
 
     def _values(self, columns: Columns, inputs: Array, predictions: Array) -> Array:
         n_rows, (n_walks, n_used) = len(columns), self._turns.shape
@@ -181,9 +177,6 @@ class Explainer:
                 places[is_mixed, place] = offset + states[is_mixed]
                 offset += joint.n_states
             yield steps, places
-
-    def _inputs(self, columns: Columns) -> Array:
-        return self._encoder(columns.values, range(len(columns)), self._dtype)
 
     def _explained(self, outputs: Array) -> Array:
         """Turn the network's outputs into the numbers that are explained, (rows, outputs)."""

@@ -60,7 +60,8 @@ def lift(curves: ThresholdCurves, selected: float | None) -> Element:
     ax = _labelled("Rows flagged, likeliest first", "Lift over chance", 100, "%")
     plain_ticks(ax.yaxis, 1, "×")
     ax.axhline(1, linestyle="--", color=GREY, linewidth=1, label="Chance")
-    lifts = np.where(curves.selected >= min(_LEAST_SELECTED, selected or 1), curves.lift, np.nan)
+    lifts = curves.precision / curves.precision[-1]
+    lifts[curves.selected < min(_LEAST_SELECTED, selected or 1)] = np.nan
     _curve(ax, curves, curves.selected, lifts, selected)
     ax.set(xlim=(0, 1.02), ylim=(0, None))
     found = float(np.interp(_TOP_SHARE, [0, *curves.selected], [0, *curves.recall]))

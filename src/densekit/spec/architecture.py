@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -110,10 +110,7 @@ class Lookup:
     start: int
     levels: int
     size: int
-
-    @property
-    def count(self) -> int:
-        return 1
+    count: ClassVar[int] = 1
 
     @property
     def width(self) -> int:

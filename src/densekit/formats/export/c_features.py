@@ -16,29 +16,34 @@ from densekit.spec.record import Record
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE
 
 _CODE = f"""\
-if (!cell) return {MISSING_CODE};
-while (first < end) {{
-    const long middle = first + (end - first) / 2;
-    const unsigned char *a = (const unsigned char *)cell;
-    const unsigned char *b = (const unsigned char *)spellings[middle];
-    while (*a && *a == *b) a++, b++;
-    if (*a == *b) return codes[middle];
-    if (*a < *b) end = middle;
-    else first = middle + 1;
-}}
-return {UNSEEN_CODE};"""
+static long @(const char *cell, const char *const *spellings, const long *codes,
+    long first, long end) {{
+    if (!cell) return {MISSING_CODE};
+    while (first < end) {{
+        const long middle = first + (end - first) / 2;
+        const unsigned char *a = (const unsigned char *)cell;
+        const unsigned char *b = (const unsigned char *)spellings[middle];
+        while (*a && *a == *b) a++, b++;
+        if (*a == *b) return codes[middle];
+        if (*a < *b) end = middle;
+        else first = middle + 1;
+    }}
+    return {UNSEEN_CODE};
+}}"""
 
 _CURVE = """\
-long high = end - 1;
-if (x <= knots[low]) return values[low];
-if (x >= knots[high]) return values[high];
-while (high - low > 1) {
-    const long middle = low + (high - low) / 2;
-    if (x < knots[middle]) high = middle;
-    else low = middle;
-}
-const double slope = (values[high] - values[low]) / (knots[high] - knots[low]);
-return values[low] + slope * (x - knots[low]);"""
+static double @(double x, const double *knots, const double *values, long low, long end) {
+    long high = end - 1;
+    if (x <= knots[low]) return values[low];
+    if (x >= knots[high]) return values[high];
+    while (high - low > 1) {
+        const long middle = low + (high - low) / 2;
+        if (x < knots[middle]) high = middle;
+        else low = middle;
+    }
+    const double slope = (values[high] - values[low]) / (knots[high] - knots[low]);
+    return values[low] + slope * (x - knots[low]);
+}"""
 
 
 def feature_lines(source: CFile, record: Record, spellings: Spellings) -> list[str]:
@@ -69,11 +74,7 @@ def _code_lines(source: CFile, columns: Sequence[dict[str, int]]) -> list[str]:
         source.integers("codes", (code for _, code in pairs)),
         _span(source, ordered),
     ]
-    signature = (
-        "long @(const char *cell, const char *const *spellings, const long *codes, "
-        "long first, long end)"
-    )
-    call = f"{source.function('code', signature, _CODE)}(categories[i], {', '.join(arguments)})"
+    call = f"{source.define('code', _CODE)}(categories[i], {', '.join(arguments)})"
     return [f"long codes[{len(columns)}];", loop("i", len(columns), f"codes[i] = {call};")]
 
 
@@ -92,19 +93,17 @@ def _value(source: CFile, features: Sequence[Any], slots: Sequence[str]) -> str:
         return f"{field('values')}[{start}[i] + {cell}]"
     if isinstance(first, Missing):
         return f"isnan({x}) ? 1 : 0"
-    if isinstance(first, Scaled):
-        formula = source.formula("scaled", first.formula, "double")
-        present = f"{formula}(({x} - {field('centre')}[i]) / {field('scale')}[i])"
-        return f"isnan({x}) ? {field('fill')}[i]\n    : {present}"
     absent = f"isnan({x})"
     if isinstance(first, Pair):
         x = f"{source.formula('pair', first.formula, 'double')}({x}, numbers[{slots[1]}])"
         absent = f"!isfinite({x})"
-    knots, values = field("knots"), field("values")
-    signature = "double @(double x, const double *knots, const double *values, long low, long end)"
-    curve = source.function("curve", signature, _CURVE)
-    span = _span(source, [feature.knots for feature in features])
-    return f"{absent} ? {field('fill')}[i]\n    : {curve}({x}, {knots}, {values}, {span})"
+    if isinstance(first, Scaled):
+        formula = source.formula("scaled", first.formula, "double")
+        present = f"{formula}(({x} - {field('centre')}[i]) / {field('scale')}[i])"
+    else:
+        curve, span = source.define("curve", _CURVE), _span(source, [f.knots for f in features])
+        present = f"{curve}({x}, {field('knots')}, {field('values')}, {span})"
+    return f"{absent} ? {field('fill')}[i]\n    : {present}"
 
 
 def _cell(source: CFile, crosses: Sequence[Cross], slots: Sequence[str]) -> str:

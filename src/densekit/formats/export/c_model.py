@@ -174,11 +174,9 @@ class _Model:
             # The shares' sum may round to above 1.
             body.append(loop("j", record.n_outputs, "if (total[j] > 1) total[j] = 1;"))
         count, returned, comment = n_results(record), "void", "Writes one row's prediction to y."
-        value = "total[j]"
+        value, dtype = "total[j]", result_dtype(record)
         if mapped := final_map(record):
-            centre, scale = (
-                self.source.array("final", a.astype(result_dtype(record))) for a in mapped
-            )
+            centre, scale = (self.source.array("final", each.astype(dtype)) for each in mapped)
             value = f"{centre}[j] + {scale}[j] * total[j % {record.n_outputs}]"
         body.append(loop("j", count, f"y[j] = {value};"))
         if isinstance(target, Classes):

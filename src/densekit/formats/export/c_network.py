@@ -4,9 +4,8 @@ import numpy as np
 
 from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
-from densekit.formulas.expression import trace
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
-from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
+from densekit.spec.operations import WAVE, Pointwise, Product, operations_of, unknown_operation
 
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
 _VECTOR_BYTES = 32
@@ -176,7 +175,7 @@ class NetworkCode:
             ]
             return [loop("j", count, *each)]
         if isinstance(block, Cosine):
-            wave = self.source.formula("wave", trace(block.wave, 3), real)
+            wave = self.source.formula("wave", WAVE, real)
             mix = f"mix[(i * {block.size} + k) * {count} + j]"
             each = [
                 f"const long at = i * {count} + j;",

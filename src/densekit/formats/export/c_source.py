@@ -13,7 +13,6 @@ from densekit.formulas.source import statements
 from densekit.spec.arrays import Array
 
 _LONGEST_STRING = 4095  # All that C99 promises to compile.
-_PER_LINE = 8
 
 # Qualifies the weights, and pointers to them. An AVR copies all other constants to its RAM.
 FLASH = "DENSEKIT_FLASH"
@@ -33,7 +32,7 @@ def text(value: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def table(declaration: str, items: Sequence[str], per_line: int = _PER_LINE) -> str:
+def table(declaration: str, items: Sequence[str], per_line: int = 8) -> str:
     rows = (", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
     return f"{declaration}[{len(items)}] = {{\n    " + ",\n    ".join(rows) + "\n};"
 
@@ -88,9 +87,6 @@ class CFile:
     def _formula(self, formula: Formula, real: str) -> str:
         inputs = [f"x{i}" for i in range(formula.n_inputs)]
         lines, [result, *_] = statements(formula, real, *inputs)
-        words = set(re.findall(r"\w+", " ".join([*lines, result])))
-        unused = [f"(void){name};" for name in inputs if name not in words]
+        uses = [f"(void){name};" for name in inputs]  # A formula may ignore an input.
         parameters = ", ".join(f"{real} {name}" for name in inputs)
-        return block(
-            f"static inline {real} @({parameters})", [*unused, *lines, f"return {result};"]
-        )
+        return block(f"static inline {real} @({parameters})", [*uses, *lines, f"return {result};"])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -79,10 +79,11 @@ class Tensor:
 
     def through(self, formula: Formula, *others: Operand) -> Tensor:
         """Apply a formula element by element."""
-        if not any(step.operation == "input" for step in formula.steps):
-            return self * 0 + _evaluate(formula, self)  # A constant still has the rows' shape.
-        shortcut = _shortcuts(self.dtype).get(formula)
-        return shortcut(self) if shortcut else _evaluate(formula, self, *map(self.like, others))
+        if shortcut := _shortcuts(self.dtype).get(formula):
+            return shortcut(self)
+        result = formula.evaluate(_Nodes(self), self, *map(self.like, others))[0]
+        is_constant = not any(step.operation == "input" for step in formula.steps)
+        return self * 0 + result if is_constant else result  # It still needs the rows' shape.
 
 
 Operand = Tensor | Array | Sequence[float] | float
@@ -153,23 +154,14 @@ def _shortcuts(dtype: np.dtype[Any]) -> dict[Formula, Callable[[Tensor], Tensor]
     return {trace(ACTIVATIONS[name].value): build for name, build in by_name.items()}
 
 
-_RENAMED = {
-    "negate": "Neg",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "minimum": "Min",
-    "maximum": "Max",
-}
+# ONNX keeps the first three letters of these primitives' names, and all of the others'.
+_SHORTENED = ("negate", "subtract", "multiply", "divide", "minimum", "maximum")
 
 
-def _evaluate(formula: Formula, *inputs: Tensor) -> Tensor:
-    return formula.evaluate(_Nodes(inputs[0]), *inputs)[0]
+class _Nodes(NamedTuple):
+    """Evaluates formulas as nodes, in the dtype of an example."""
 
-
-class _Nodes:
-    def __init__(self, example: Tensor) -> None:
-        self.example = example
+    example: Tensor
 
     def constant(self, number: float) -> Tensor:
         return self.example.like(number)
@@ -177,12 +169,14 @@ class _Nodes:
     def apply(self, operation: str, *operands: Tensor) -> Tensor:
         first, *others = operands
         if spelled := _spelled_out(self.example.dtype).get(operation):
-            return _evaluate(spelled, first)
+            return spelled.evaluate(self, first)[0]
         if operation == "less":
             return first < others[0]
         if operation == "select":
             return others[1].where(first, others[0])
-        return first.then(_RENAMED.get(operation, operation.title()), *others)
+        return first.then(
+            (operation[:3] if operation in _SHORTENED else operation).title(), *others
+        )
 
 
 @cache

@@ -1,21 +1,30 @@
 """A record as an ONNX model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from densekit.errors import InputError
 from densekit.formats.export import common
-from densekit.formats.export.onnx_features import table_inputs
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
-from densekit.formulas.expression import trace
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.messages import listed
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
 from densekit.spec.arrays import Array
-from densekit.spec.features import projection_groups
-from densekit.spec.operations import Pointwise, Product, operations_of, unknown_operation
+from densekit.spec.features import (
+    Cross,
+    Missing,
+    Pair,
+    PerLevel,
+    Scaled,
+    columns_read,
+    projection_groups,
+    slopes_of,
+)
+from densekit.spec.operations import WAVE, Pointwise, Product, operations_of, unknown_operation
 from densekit.spec.record import Classes, Quantities, Record
+from densekit.spec.schema import UNSEEN_CODE
 
 OUTPUTS = ("prediction", "probabilities")
 MAX_WEIGHT_BYTES = 2 * 10**9  # One ONNX file holds less than 2 GiB.
@@ -38,7 +47,7 @@ def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
     names = _input_names(record)
     graph = Graph(reserved=names.values())
     if record.schema:
-        x = table_inputs(graph, record, names, spellings).cast(record.dtype)
+        x = _table_inputs(graph, record, names, spellings).cast(record.dtype)
     else:
         x = graph.input("X", record.dtype, ["rows", record.n_inputs])
     shares = []
@@ -57,6 +66,75 @@ def _input_names(record: Record) -> dict[int, str]:
         while name in ("", *OUTPUTS) and names[position] in taken:
             names[position] += "_"
     return names
+
+
+def _table_inputs(
+    graph: Graph, record: Record, names: dict[int, str], spellings: common.Spellings
+) -> Tensor:
+    """Declare an input for each column in `names`, and return the features in float64.
+
+    Features of one kind are computed together, so the graph's size grows little with the columns.
+    """
+    columns = {i: _column(graph, name, spellings.get(i)).expand(1) for i, name in names.items()}
+    groups, parts = common.feature_groups(record), []
+    for group in groups:
+        operands = zip(*map(columns_read, features := list(group.values())), strict=True)
+        parts.append(_features(features, *(join([columns[c] for c in each]) for each in operands)))
+    return join(parts).pick(np.argsort([position for group in groups for position in group]), 1)
+
+
+def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
+    """Return numbers, or a category's codes, with shape (rows,)."""
+    if codes is None:
+        return graph.input(name, np.float64, ["rows"])
+    return graph.input(name, object, ["rows"]).then(
+        "LabelEncoder",
+        gives=np.int64,
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=UNSEEN_CODE,
+    )
+
+
+def _features(features: Sequence[Any], x: Tensor, *others: Tensor) -> Tensor:
+    """`x` holds each feature's first column, and `others` any further ones."""
+    first = features[0]
+    if isinstance(first, PerLevel | Cross):
+        tables = [f.values for f in features]
+        if isinstance(first, Cross):
+            multipliers = zip(*(cross.multipliers for cross in features), strict=True)
+            terms = [codes * own for codes, own in zip([x, *others], multipliers, strict=True)]
+            x = sum(terms[1:], terms[0]).then("Mod", list(map(len, tables)))
+        values = x.graph.constant(np.concatenate(tables), np.float64)
+        return values.pick(x + common.starts_of(tables))
+    if isinstance(first, Pair):
+        x = x.through(first.formula, *others)
+    # Where a pair is infinite, x − x is NaN too.
+    missing = (x - x if isinstance(first, Pair) else x).then("IsNaN", gives=bool)
+    if isinstance(first, Missing):
+        return missing.cast(np.float64)
+    if isinstance(first, Scaled):
+        scaled = (x - [f.centre for f in features]) / [f.scale for f in features]
+        present = scaled.through(first.formula)
+    else:
+        present = _curves(x.where(missing, 0), features)
+    return present.where(missing, [f.fill for f in features])
+
+
+def _curves(x: Tensor, curves: Sequence[Any]) -> Tensor:
+    """Bisect for the last knot at or below x, in all the curves' knots laid end to end."""
+    knots = x.like(np.concatenate([curve.knots for curve in curves]))
+    values = x.like(np.concatenate([curve.values for curve in curves]))
+    slopes = x.like(np.concatenate([slopes_of(curve) for curve in curves]))
+    lengths = np.array([len(curve.knots) for curve in curves])
+    found = x.graph.constant(common.starts_of([curve.knots for curve in curves]), np.int64)
+    last = np.cumsum(lengths) - 1
+    x = x.then("Max", [c.knots[0] for c in curves]).then("Min", [c.knots[-1] for c in curves])
+    for power in reversed(range(int(lengths.max() - 1).bit_length())):
+        ahead = (found + 2**power).then("Min", last)
+        found = ahead.where(x < knots.pick(ahead), found)
+    return (x - knots.pick(found)) * slopes.pick(found) + values.pick(found)
 
 
 def _network(x: Tensor, network: Network) -> Tensor:
@@ -87,7 +165,7 @@ def _block(inputs: Tensor, block: Block, parameters: Mapping[str, Array]) -> Ten
     if isinstance(block, Cosine):
         frequency, phase = (parameters[name].T[:, None] for name in ("frequency", "phase"))
         columns = x.then("Transpose").expand(2)
-        waves = columns.through(trace(block.wave, 3), frequency, phase)  # (count, rows, waves)
+        waves = columns.through(WAVE, frequency, phase)  # (count, rows, waves)
         mixed = waves.then("MatMul", parameters["mix"].transpose(2, 0, 1))
         return mixed.then("Transpose", perm=[1, 2, 0]).then("Flatten")
     if isinstance(block, Copy):

@@ -1,10 +1,18 @@
-"""densekit export: a model file as ONNX or C."""
+"""densekit inspect and densekit export: the commands that take only a model file."""
 
 from pathlib import Path
 from typing import Annotated
 
 from densekit.cli.options import Model, option
 from densekit.cli.output import Outcome, check_output, say
+
+
+def inspect(model: Model) -> Outcome:
+    """Describe a model: its target, loss, columns, networks and score."""
+    from densekit.cli.describe import say_model
+    from densekit.formats.model_file import read_record
+
+    return Outcome(say_model(str(model), read_record(model)))
 
 
 def export(
@@ -17,8 +25,10 @@ def export(
 ) -> Outcome:
     """Write a model as ONNX, or as C99 that needs only libm."""
     from densekit import storage
+    from densekit.formats.model_file import read_record
 
     check_output(out, "--out", model)
-    files = storage.export_file(model, out, prefix=prefix)
+    record = read_record(model)  # A tabular model is not loaded, which spares scikit-learn.
+    files = storage.export(record if record.schema else storage.load(model), out, prefix=prefix)
     say(f"Wrote {' and '.join(map(str, files))}.")
     return Outcome({"files": files})
