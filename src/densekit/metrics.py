@@ -16,26 +16,14 @@ Result = dict[str, dict[str, float]]  # "model" and "constant", each with its me
 _MOST_POINTS = 2**20
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
-NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "log_loss": "log loss",
-    "roc_auc": "ROC AUC",
-    "average_precision": "average precision",
-    "precision": "precision",
-    "recall": "recall",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "pinball_loss": "pinball loss",
-    "poisson_deviance": "Poisson deviance",
-    "r2": "R²",
-}
+_SPELLINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC"}
 _COVERAGE = "coverage_"  # With a quantile's level: the share of the targets at or below it.
 
 
 def name_of(metric: str) -> str:
     """Return a key of a `Result` in words."""
-    return NAMES.get(metric) or f"share at or below quantile {metric.removeprefix(_COVERAGE)}"
+    words = metric.replace(_COVERAGE, "share at or below quantile ").replace("poisson", "Poisson")
+    return _SPELLINGS.get(metric, words.replace("_", " "))
 
 
 def log_losses(true_probabilities: Array) -> Array:

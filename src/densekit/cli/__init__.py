@@ -43,8 +43,8 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 on bad input, 2 on bad usage and 130 on Ctrl-C."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    arguments = ["--help" if word == "-h" else word for word in arguments]
+    given = sys.argv[1:] if arguments is None else arguments
+    arguments = ["--help" if word == "-h" else word for word in given]  # See `_NO_SHORT_OPTIONS`.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -95,8 +95,8 @@ def approximate(
     parameters = f"{network.n_parameters:,} parameters in {network.dtype}"
     say(f"Network: {sizes}, {found.activation}, {parameters}.")
     if not found.tolerance.is_uniform:
-        pairs = enumerate(zip(found.max_errors, found.max_relative_errors, strict=True))
-        rows = [(str(i), f"{error:.3g}", f"{relative:.3g}") for i, (error, relative) in pairs]
+        each = enumerate(zip(found.max_errors, found.max_relative_errors, strict=True))
+        rows = [(str(i), f"{error:.3g}", f"{relative:.3g}") for i, (error, relative) in each]
         say_rows([("Output", "Largest error", "Largest relative error"), *rows])
     if found.converged:
         say(found.message)

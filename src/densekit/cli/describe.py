@@ -6,7 +6,7 @@ from typing import Any
 from densekit import metrics
 from densekit.cli.output import figure, say, say_rows
 from densekit.messages import counted, listed, quoted
-from densekit.prediction.inputs import input_names, output_names
+from densekit.prediction.inputs import array_schema, output_names
 from densekit.spec.architecture import Architecture
 from densekit.spec.details import SurrogateDetails, Validation
 from densekit.spec.record import Classes, Quantities, Record
@@ -27,7 +27,7 @@ _LOSSES = {
 
 
 def say_model(title: str, record: Record) -> Facts:
-    target, names = record.target, output_names(record)
+    target, names, inputs = record.target, output_names(record), array_schema(record)
     networks = [_layers(member.network.architecture) for member in record.members]
     facts: Facts = {
         "kind": record.kind,
@@ -36,7 +36,7 @@ def say_model(title: str, record: Record) -> Facts:
         "parameters": record.n_parameters,
         "dtype": record.dtype.name,
         "networks": networks,
-        "input_names": input_names(record),
+        "input_names": [column.name for column in inputs.columns] if inputs.named else [],
         "validation": None,
         "loss": _LOSSES[record.tabular.validation.metric] if record.schema else None,
         "quantiles": target.quantiles if isinstance(target, Quantities) else (),
@@ -75,7 +75,7 @@ def say_decision(record: Record) -> Facts:
 
 def say_validation(validation: Validation) -> Facts:
     score, constant = figure(validation.score), figure(validation.constant)
-    metric = metrics.NAMES[validation.metric]
+    metric = metrics.name_of(validation.metric)
     say(f"Held-out {metric}: {score}, against {constant} for a constant guess.")
     say(f"Measured {validation.method}, on {counted(validation.rows, 'row')}.")
     return {"validation": vars(validation)}

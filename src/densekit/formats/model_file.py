@@ -52,30 +52,41 @@ def write_record(record: Record, path: PathLike) -> None:
 
 
 def read_record(path: PathLike) -> Record:
-    file = Path(path).expanduser()
-    try:
-        with refusing(path):
-            if file.exists() and not file.is_file():
-                raise ModelFileError(f"{path} is a folder or a device. Name a model file.")
-            _check_limit(file.stat().st_size, "bytes", MAX_MODEL_FILE_BYTES)
-            file.open("rb").close()  # safetensors reports every failure to open as a missing file.
-            return _read(file)
-    except OSError as error:
-        remedy = "Check the path."
-        if isinstance(error, PermissionError):  # On Windows, also for a file that is held open.
-            remedy = "Close it in any other program, and check that you may read it."
-        raise ModelFileError(
-            f"{path} could not be read: {error.strerror or error}. {remedy}"
-        ) from error
+    with refusing(path):
+        if (found := Path(path).expanduser()).exists() and not found.is_file():
+            raise ModelFileError(f"{path} is a folder or a device. Name a model file.")
+        _check_limit(found.stat().st_size, "bytes", MAX_MODEL_FILE_BYTES)
+        found.open("rb").close()  # safetensors reports every failure to open as a missing file.
+        with safe_open(found, framework="numpy") as file:
+            text = (file.metadata() or {}).get(METADATA_KEY)
+            if text is None:
+                raise ValueError("another program wrote it")
+            document = json.loads(text)
+            if document["version"] not in range(1, VERSION + 1):
+                raise ModelFileError(
+                    f"{path} has format version {int(document['version'])} and this densekit "
+                    f"reads versions up to {VERSION}. Upgrade densekit."
+                )
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
+            raise ValueError("its contents do not match its checksum")
+        record = decode(document["objects"], tensors, document["version"])
+        check_record(record)
+        return record
 
 
 @contextmanager
 def refusing(path: PathLike) -> Iterator[None]:
-    """Report whatever goes wrong in building from a file's contents as that file's fault."""
+    """Report whatever goes wrong in reading a file or building from it as that file's fault."""
     try:
         yield
     except ModelFileError:
         raise
+    except OSError as error:
+        cause, remedy = error.strerror or error, "Check the path."
+        if isinstance(error, PermissionError):  # On Windows, also for a file that is held open.
+            remedy = "Close it in any other program, and check that you may read it."
+        raise ModelFileError(f"{path} could not be read: {cause}. {remedy}") from error
     except UnknownNameError as error:
         raise ModelFileError(
             f"{path} is whole, but holds {error}, which this release does not know. "
@@ -93,25 +104,6 @@ def _sentence(error: Exception) -> str:
         return "it is cut short, damaged or another kind of file."
     cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
     return cause[:300].rstrip(".") + "."
-
-
-def _read(path: Path) -> Record:
-    with safe_open(path, framework="numpy") as file:
-        text = (file.metadata() or {}).get(METADATA_KEY)
-        if text is None:
-            raise ValueError("another program wrote it")
-        document = json.loads(text)
-        if document["version"] not in range(1, VERSION + 1):
-            raise ModelFileError(
-                f"{path} has format version {int(document['version'])} and this densekit reads "
-                f"versions up to {VERSION}. Upgrade densekit."
-            )
-        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-    if not np.array_equal(tensors.pop(CHECKSUM_KEY), _checksum(text, tensors)):
-        raise ValueError("its contents do not match its checksum")
-    record = decode(document["objects"], tensors, document["version"])
-    check_record(record)
-    return record
 
 
 def _checksum(text: str, tensors: Tensors) -> Array:
@@ -141,11 +133,8 @@ def check_record(record: Record) -> None:
         _check_numbers(part)
         if hasattr(part, "check"):
             part.check(record)
-    for formula, n_inputs in {
-        (part.formula, 2 if isinstance(part, Pair) else 1)
-        for part in parts
-        if isinstance(part, Scaled | Pair | Link | CustomActivation)
-    }:
+    holders = (p for p in parts if isinstance(p, Scaled | Pair | Link | CustomActivation))
+    for formula, n_inputs in {(p.formula, 2 if isinstance(p, Pair) else 1) for p in holders}:
         if (formula.n_inputs, len(formula.outputs)) != (n_inputs, 1):
             raise ValueError("a formula does not map one value to one")
         trace(formula, n_inputs)  # Raises if it is nested too deeply to be compiled.

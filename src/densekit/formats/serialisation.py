@@ -60,16 +60,15 @@ def encode(record: Record) -> tuple[Objects, Tensors]:
     encoder.value(record, "")
     for name, vectors in encoder.pools.items():
         encoder.tensors[name] = np.concatenate(vectors)
-    return encoder.objects, encoder.tensors
+    return list(map(json.loads, encoder.by_text)), encoder.tensors
 
 
 class _Encoder:
     def __init__(self) -> None:
-        self.objects: Objects = []
         self.tensors: Tensors = {}
         self.pools: dict[str, list[Array]] = {}
         self.pooled: Counter[str] = Counter()
-        self.by_text: dict[str, int] = {}
+        self.by_text: dict[str, int] = {}  # Each object as JSON, and its position.
         self.by_identity: dict[int, tuple[int, object]] = {}  # Kept alive, so that ids stay unique.
 
     def value(self, value: Any, place: str) -> Any:
@@ -106,10 +105,7 @@ class _Encoder:
             cls: Any = type(value)
             names = ["name"] if isinstance(value, Enum) else _field_types(cls)
             fields = {name: self.value(getattr(value, name), f"{place}{name}.") for name in names}
-            entry = (NAMES[cls], fields)
-            position = self.by_text.setdefault(json.dumps(entry), len(self.objects))
-            if position == len(self.objects):
-                self.objects.append(entry)
+            position = self.by_text.setdefault(json.dumps([NAMES[cls], fields]), len(self.by_text))
             self.by_identity[id(value)] = (position, value)
         return self.by_identity[id(value)][0]
 

@@ -85,10 +85,7 @@ class Explanation:
     @property
     def data(self) -> Array:
         """The cells as the model read them, (rows, columns). Unread columns hold None."""
-        cells = np.empty(self.values.shape[:2], object)
-        for place in range(len(self.feature_names)):
-            cells[:, place] = self.cells(place)
-        return cells
+        return np.column_stack([self.cells(p).astype(object) for p in range(self.values.shape[1])])
 
     def columns(self) -> dict[str, Array]:
         """Return a table with a line for each row and output, as `densekit explain` writes it."""

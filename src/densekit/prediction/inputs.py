@@ -37,8 +37,7 @@ class InputReader:
         if is_source(X):
             yield from map(self.inputs, self.tables(open_source(X, category_names(schema))))
         else:
-            columns = read_columns(X, schema)
-            self._drift.add(columns)
+            self._drift.add(columns := read_columns(X, schema))
             yield columns
 
     def tables(self, source: Source, most_rows: int | None = None) -> Iterator[Table]:
@@ -49,15 +48,14 @@ class InputReader:
         for table in ahead(source.chunks(size)):
             self._notes = few_notes([*self._notes, *table.notes])
             self.n_rows += len(table)
-            if len(table) <= most_rows:
-                yield table
-            else:
-                n_parts = -(-len(table) // most_rows)
+            if (n_parts := -(-len(table) // most_rows)) > 1:
                 yield from map(table.take, np.array_split(np.arange(len(table)), n_parts))
+            else:
+                yield table
 
     def inputs(self, table: Table, extras: Sequence[str] = ()) -> Columns | Array:
         """Return what a `Predictor` takes. `extras` are columns wanted for something else."""
-        schema = self._record.schema or _array_schema(self._record)
+        schema = self._record.schema or array_schema(self._record)
         if not schema.named:
             table = table if len(table.names) == len(schema.columns) else table.without(extras)
             if len(table.names) != len(schema.columns):
@@ -93,14 +91,6 @@ def joined(results: list[Array]) -> Array:
     return out
 
 
-def input_names(record: Record) -> list[str]:
-    """The column names that a model of arrays was fitted with, if it was fitted on a frame."""
-    if isinstance(record.details, SurrogateDetails) and record.details.inputs.named:
-        return [column.name for column in record.details.inputs.columns]
-    attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
-    return [str(name) for name in attributes.get("feature_names_in_", ())]
-
-
 def output_names(record: Record) -> list[str]:
     """The names of the training targets, if they had any."""
     target = record.target
@@ -108,9 +98,10 @@ def output_names(record: Record) -> list[str]:
     return [name for name in names if name]
 
 
-def _array_schema(record: Record) -> Schema:
+def array_schema(record: Record) -> Schema:
+    """The columns of a model of arrays. They are named if it was fitted on a frame."""
     if isinstance(record.details, SurrogateDetails):
         return record.details.inputs
-    names = input_names(record)
-    columns = [replace(ANY_NUMBER, name=name) for name in names or [""] * record.n_inputs]
-    return Schema(tuple(columns), named=bool(names))
+    attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
+    named = [replace(ANY_NUMBER, name=str(n)) for n in attributes.get("feature_names_in_", ())]
+    return Schema(tuple(named or [replace(ANY_NUMBER, name="")] * record.n_inputs), bool(named))

@@ -82,9 +82,8 @@ class IntervalPredictor:
         if self._runner:
             outputs = (predicted - units.centre) / units.scale
             middle, below, above = sides(self._runner(with_outputs(inputs, outputs, intervals), 1))
-        factors = [
-            p.quantiles[math.ceil(coverage * (len(p.quantiles) - 1))] for p in intervals.profiles
-        ]
+        quantiles = (profile.quantiles for profile in intervals.profiles)
+        factors = [own[math.ceil(coverage * (len(own) - 1))] for own in quantiles]
         origins = error_origins(intervals, predicted)
         usual = usual_errors(intervals, origins)
         middle = origins + usual * middle

@@ -43,7 +43,7 @@ class Explainer:
         self, predictor: Predictor, n_background: int = 0, given: Iterable[Any] | None = None
     ) -> None:
         self.predictor, record = predictor, predictor.record
-        self._runner, self._dtype, self._used = predictor.runner, record.dtype, used_columns(record)
+        self._runner, self._used = predictor.runner, used_columns(record)
         size = n_background or background_size(record)
         self.background, self._others, self.weights = (
             self._made_background(size)
@@ -132,12 +132,12 @@ class Explainer:
         n_rows, (n_walks, n_used) = len(columns), self._turns.shape
         # Every input that a row's walks meet: its own, the background's, then the mixed ones.
         others = np.broadcast_to(self._others.ravel(), (n_rows, self._others.size))
-        mixed = [joint.states(columns, self._dtype) for joint in self._joints.values()]
+        mixed = [joint.states(columns, self._runner.dtype) for joint in self._joints.values()]
         pools = np.hstack([inputs, others, *mixed])
         # (rows, walks, turns). A cell that equals the background's moves nothing, and is skipped.
         moves = self._differs(columns).reshape(n_rows, -1).take(self._cells, axis=1)
         is_run = moves[..., :-1].reshape(n_rows, self._n_steps)
-        no_outputs = np.empty((0, self._runner.n_outputs), self._dtype)
+        no_outputs = np.empty((0, self._runner.n_outputs), self._runner.dtype)
         outputs: list[list[Array]] = [[no_outputs] for _ in range(n_rows)]
         for steps, places in self._kept_places or self._places():
             for pool, chosen, own in zip(pools, is_run, outputs, strict=True):

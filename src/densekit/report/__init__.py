@@ -81,7 +81,7 @@ def _basis(evidence: Evidence) -> str:
     if evidence.basis is Basis.GIVEN:
         return (
             f"Measured on the {rows} given for this report. If the model was trained on them, "
-            f"these figures flatter it. In training, its {metrics.NAMES[validation.metric]} "
+            f"these figures flatter it. In training, its {metrics.name_of(validation.metric)} "
             f"measured {validation.method} was {plain_number(validation.score)}."
         )
     if evidence.basis is Basis.SET_ASIDE:

@@ -149,9 +149,8 @@ class NetworkCode:
             names = [*embed.parameters, *(["starts"] if isinstance(block, Ramps) else [])]
             parameters = "".join(f"{self.stored} *{name}, " for name in names)
             signature = f"void @({parameters}const {self.real} *x, {self.real} *restrict y)"
-            function = self.source.function(
-                type(block).__name__.lower(), signature, *self._block(block)
-            )
+            role = type(block).__name__.lower()
+            function = self.source.function(role, signature, *self._block(block))
             arguments = "".join(f"{self.at[embed.prefix + name]}, " for name in names)
             lines.append(f"{function}({arguments}x + {block.start}, front + {embed.offset});")
         return lines

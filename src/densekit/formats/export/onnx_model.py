@@ -44,7 +44,11 @@ def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
             "as C, or fit it again with such columns in ignore= or categorical= (--ignore or "
             "--categorical)."
         )
-    names = _input_names(record)
+    taken = {column.name for column in record.columns}
+    names = {i: c.name for i, c in enumerate(record.columns) if c.is_measure or c.has_codes}
+    for position, name in names.items():
+        while name in ("", *OUTPUTS) and names[position] in taken:  # ONNX cannot take it as it is.
+            names[position] += "_"
     graph = Graph(reserved=names.values())
     if record.schema:
         x = _table_inputs(graph, record, names, spellings).cast(record.dtype)
@@ -56,16 +60,6 @@ def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
         shares.append(linked if member.weight == 1 else linked * member.weight)
     _outputs(sum(shares[1:], shares[0]), record)
     return graph.serialised()
-
-
-def _input_names(record: Record) -> dict[int, str]:
-    """Return each used column's name, with "_" added while ONNX cannot take it as it is."""
-    taken = {column.name for column in record.columns}
-    names = {i: c.name for i, c in enumerate(record.columns) if c.is_measure or c.has_codes}
-    for position, name in names.items():
-        while name in ("", *OUTPUTS) and names[position] in taken:
-            names[position] += "_"
-    return names
 
 
 def _table_inputs(
