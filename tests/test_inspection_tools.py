@@ -17,7 +17,7 @@ TABLE = NUMBERS.assign(town=rng.choice(["Leeds", "York", "Hull"], 120))
 Y = 3 * NUMBERS["signal"]
 
 
-@pytest.fixture(scope="module", params=["MLP", "Tabular"])
+@pytest.fixture(scope="module", params=["MLP", pytest.param("Tabular", marks=pytest.mark.slow)])
 def family(request):
     """Return a way to make an estimator of this family, and the table that it takes."""
     small = {"hidden_layer_sizes": (8,), "learning_rate_init": 0.05}
@@ -41,6 +41,7 @@ def test_partial_dependence_recovers_the_slope(regression):
     np.testing.assert_allclose(found.average[0], 3 * found.grid_values[0], atol=0.3)
 
 
+@pytest.mark.slow
 def test_shap_credits_the_signal(regression):
     shap = pytest.importorskip("shap")
     model, X = regression

@@ -27,6 +27,7 @@ def test_the_network_and_the_picture_are_written(run, tmp_path):
     assert (tmp_path / "net.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_several_variables_export_to_c(run):
     code, out, _ = run("r*x2", "--domain=r=0:1,0:1", "--out=net.c", "--plot=net.svg", "--json")
     results = json.loads(out)
@@ -34,6 +35,7 @@ def test_several_variables_export_to_c(run):
     assert results["files"] == ["net.c", "net.h", "net.svg"]
 
 
+@pytest.mark.slow
 def test_the_usual_tolerance_gives_way_to_a_relative_one(run, tmp_path):
     arguments = "--domain=0:20", "--rtol=0.01,1e-3", "--dtype=float32", "--plot=net.png"
     code, out, _ = run("exp(-x), 1 + x^2", *arguments, "--out=net")
@@ -42,6 +44,7 @@ def test_the_usual_tolerance_gives_way_to_a_relative_one(run, tmp_path):
     assert (abs(network(x) / np.hstack([np.exp(-x), 1 + x**2]) - 1) <= [0.01, 1e-3]).all()
 
 
+@pytest.mark.slow
 def test_a_width_alone_gives_the_best_network_of_that_width(run):
     code, out, _ = run("x^2", "--domain=0:1", "--max-width=50", "--plot=net.png", "--json")
     results = json.loads(out)

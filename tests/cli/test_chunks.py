@@ -49,6 +49,7 @@ def test_the_reading_options_reach_the_file(run, model, tmp_path):
     assert "--skip-rows" in run("predict", model, path, "--skip-rows", "x", code=2).err
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_is_held_open_does_not_end_a_fit(folder, model, tmp_path, monkeypatch):
     def refuse(source, target, real=os.replace):
         if target.name == "held":
@@ -64,6 +65,7 @@ def test_a_checkpoint_that_is_held_open_does_not_end_a_fit(folder, model, tmp_pa
     np.testing.assert_array_equal(fitted.predict(HOUSES), dk.load(model).predict(HOUSES))
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_resumes_to_the_same_model(run, folder, model, tmp_path, monkeypatch):
     train, out = local.train_round, tmp_path / "model"
 
@@ -91,6 +93,7 @@ def test_a_folders_predictions_come_in_its_order(name, run, folder, model, tmp_p
     np.testing.assert_allclose(found["prediction"], dk.load(model).predict(HOUSES), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["1MB", "1GB"])
 def test_rows_without_a_target_are_noted_in_the_model(limit, run, tmp_path):
     HOUSES.with_columns(price=pl.when(pl.col("id") >= 7).then("price")).write_csv(

@@ -94,6 +94,7 @@ def test_fit_as_json_counts_rows_without_a_target_and_points_out_a_giveaway(clas
     assert '"[b]low"' in run("inspect", classification.model).out
 
 
+@pytest.mark.slow
 def test_a_messy_workbook_trains_the_same_model_as_the_clean_file(regression, tmp_path):
     rows = [["Orders"], [], *SHEETS["euros"](ORDERS), SHEETS["totals"](ORDERS)[-1]]
     messy = fitted(tmp_path, as_workbook(s=rows), "revenue")
@@ -255,6 +256,7 @@ def test_help_loads_nothing_heavy():
     assert not loaded & {"llvmlite", "matplotlib", "polars", "sklearn"}
 
 
+@pytest.mark.slow
 def test_export_writes_what_python_does_and_loads_no_scikit_learn(regression, tmp_path):
     _, loaded = run_apart("export", regression.model, "--out", tmp_path / "model.c")
     assert "sklearn" not in loaded
@@ -263,6 +265,7 @@ def test_export_writes_what_python_does_and_loads_no_scikit_learn(regression, tm
     assert written == (tmp_path / "model.c").read_text()
 
 
+@pytest.mark.slow
 def test_predict_reads_standard_input_and_loads_no_scikit_learn(regression):
     text, loaded = run_apart("predict", regression.model, "-", given=FILES["gzip"](ORDERS))
     assert text.splitlines() == run("predict", regression.model, regression.data).out.splitlines()

@@ -109,6 +109,7 @@ def test_evaluate_tells_missing_labels_from_new_ones_and_from_other_spellings(ru
     assert "no row has one of the model's classes" in run(classifier, "evaluate model odd.csv", 1)
 
 
+@pytest.mark.slow
 def test_evaluate_and_inspect_follow_the_loss(run, quantiles):
     scores = run(quantiles, "evaluate model rows.csv --json")["targets"]["claims"]["model"]
     pairs = zip(quantiles.predict(X).T, [0.9, 0.2], strict=True)

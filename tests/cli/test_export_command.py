@@ -28,8 +28,9 @@ def test_onnx_is_written_and_named(export):
 
 
 def test_c_takes_a_prefix(export, tmp_path):
-    _, output, _ = export("model.safetensors", "--out", "net.c", "--prefix", "pump", "--json")
+    _, output, aside = export("model.safetensors", "--out", "net.c", "--prefix", "pump", "--json")
     assert json.loads(output) == {"files": ["net.c", "net.h"]}
+    assert aside == "Wrote net.c and net.h.\n"
     assert "void pump_predict(" in (tmp_path / "net.h").read_text()
 
 

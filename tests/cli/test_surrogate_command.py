@@ -73,7 +73,14 @@ def test_exports_agree_and_the_header_names_the_inputs(folder):
 
 
 @pytest.mark.parametrize(
-    "option", [["--weight", "speed"], ["--task", "classification"], ["--device", "cuda"]]
+    "option",
+    [
+        ["--weight", "speed"],
+        ["--task", "classification"],
+        ["--device", "cuda"],
+        ["--resume"],
+        ["--text", "speed"],
+    ],
 )
 def test_options_of_tabular_models_are_refused_by_name(folder, capsys, option):
     arguments = folder / "runs.csv", "--target", "drag", "--surrogate", "--out", folder / "other"

@@ -33,7 +33,10 @@ from densekit.spec.details import (
     Intervals,
     NetworkDetails,
     OptimizerState,
+    Remainder,
+    Scaling,
     TabularDetails,
+    Trend,
     Validation,
 )
 from densekit.spec.features import Cross
@@ -156,6 +159,7 @@ def holding(value):
     return DropInDetails({"value": value}, {})
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=60)
 @given(details)
 def test_details_come_back_equal(saved, value):
@@ -226,6 +230,8 @@ def test_unusable_tensors_are_refused(saved, name, change, message):
         (["Classes", {"labels": {"array": ["<U500000000", [1], ["a"]]}}], "too large"),
         (["Cross", {"values": {"sparse": [10**12, 0, *[{"part": [0, 1]}] * 2]}}], "too large"),
         (["Formula", {"n_inputs": 10**18, "steps": [], "outputs": []}], "too many inputs"),
+        (["Classes", {"labels": {"times": ["<f8", [1]]}}], "unknown kind of 'times'"),
+        (["Classes", {"labels": {"array": ["V8", [1], ["a"]]}}], "unknown kind of 'array'"),
     ],
 )
 def test_foreign_classes_and_huge_sizes_are_refused(saved, entry, message):
@@ -260,6 +266,7 @@ INTERVALS = Intervals(
         {"networks": (random_network([14, 3]),)},
         {"networks": (random_network([15, 2]),)},
         {"centres": None},
+        {"remainder": Remainder(Trend((), ()), np.zeros(1), np.ones(1))},
         {"spreads": np.zeros(1)},
         {"gap_errors": np.zeros((6, 1))},
         {"gap_errors": np.full((5, 1), np.nan)},
@@ -340,6 +347,8 @@ def test_what_is_not_a_model_is_refused_by_name(path, make):
         (NetworkDetails(optimizer=OptimizerState("sgd", 1, 1, moments=({}, {}))), "not 2"),
         (DropInDetails({}, {}, OptimizerState("adam", 1, 1, moments=({},))), "not 1"),
         (DropInDetails({}, {}, OptimizerState("other", 1, 1)), "other.* unknown"),
+        (NetworkDetails(optimizer=OptimizerState("sgd", 1, 1, moments=({},))), "moments do not"),
+        (NetworkDetails(input_scaling=Scaling(np.zeros(14), np.zeros(14))), "scaling"),
     ],
 )
 def test_impossible_counts_are_refused(saved, details, message):

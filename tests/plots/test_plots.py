@@ -109,6 +109,7 @@ def test_the_wrong_kind_of_model_is_explained(draw, words):
         draw()
 
 
+@pytest.mark.slow
 def test_the_classic_example_draws_its_picture(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "picture.png")])
     runpy.run_path(str(Path(__file__).parents[2] / "examples/classic_picture.py"))

@@ -118,6 +118,7 @@ def test_the_positive_class_is_explained_and_with_more_classes_each():
     np.testing.assert_allclose(model.explain(X[:1], X).base_values[0], chances.mean(axis=0), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_text_column_gets_the_credit_for_its_words(tmp_path):
     words = [f"{a}{b}x" for a in "abcdefgh" for b in "aeiou"]
     is_good = rng.random(400) < 0.5
@@ -186,6 +187,7 @@ def related_table(kind, n=400):
     return pd.DataFrame(table).assign(noise=rng.normal(size=n)), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ratio", "difference", "regions", "gaps"])
 def test_related_columns_are_explained_as_against_the_training_rows(kind):
     table, y = related_table(kind)
@@ -200,6 +202,7 @@ def test_related_columns_are_explained_as_against_the_training_rows(kind):
     assert found.importances.shares[2] < 0.05
 
 
+@pytest.mark.slow
 def test_a_forecasts_base_value_includes_its_trend():
     days = pd.DataFrame({"day": pd.date_range("2022-01-01", periods=300)})
     y = np.exp(np.arange(300) / 100 + rng.normal(0, 0.05, 300))
@@ -224,6 +227,7 @@ def test_made_up_rows_keep_towns_in_their_regions_and_gaps_together():
     np.testing.assert_array_equal(np.isnan(made[3]), np.isnan(made[4]))
 
 
+@pytest.mark.slow
 def test_no_made_up_row_follows_a_real_one():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 60))).add_prefix("x")
     real, made = made_from(table.rename(columns={"x0": "noise"}))

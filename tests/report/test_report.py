@@ -73,11 +73,13 @@ def test_the_training_table_is_scored_out_of_fold_and_other_rows_as_they_are(tmp
     assert page.number_after("RMSE") == pytest.approx(actual, rel=1e-2)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_says_that_its_training_rows_would_flatter_it(tmp_path):
     dk.save(dk.TabularRegressor(**QUICK).fit(*table(0)), tmp_path / "model.safetensors")
     assert Page(dk.load(tmp_path / "model.safetensors"), *table(0), tmp_path).says("flatter")
 
 
+@pytest.mark.slow
 def test_the_page_is_about_the_rare_class_and_counts_rows_without_class_weights(tmp_path):
     X, y = table(0)
     labels = np.where(y > 4, "bad", "good")
@@ -88,6 +90,7 @@ def test_the_page_is_about_the_rare_class_and_counts_rows_without_class_weights(
     assert page.number_after("Precision") == pytest.approx(100 * precision, abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_page_follows_the_threshold(tmp_path):
     X, y = table(0)
     model = dk.TabularClassifier(threshold=0.9, **QUICK).fit(X, y > 0)
@@ -98,6 +101,7 @@ def test_the_page_follows_the_threshold(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_several_quantiles_of_a_tiny_target_are_reported_without_exponents(tmp_path):
     X, y = table(0)
     X = X.with_columns(y=1e-5 * y)
@@ -108,6 +112,7 @@ def test_several_quantiles_of_a_tiny_target_are_reported_without_exponents(tmp_p
     assert not re.search(r"\de[-−+]?\d", " ".join(page.texts + page.drawn_texts()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "claim"), [("", "by cross-validation. Each of"), ("--checkpoint c", "set aside")]
 )

@@ -40,6 +40,7 @@ def test_the_jacobian_matches_differences(tmp_path, activation, n_outputs, link,
     assert relative_error(model.jacobian(X), np.stack(slopes, axis=2)) < 1e-7
 
 
+@pytest.mark.slow
 def test_large_layers_that_skip_zeros_are_right_and_pass_nan_on(tmp_path):
     record = array_record([250, 300, 261, 2], "relu", IDENTITY_LINK, None)
     model = Compiled(export(record, tmp_path / "net.c"))
@@ -55,6 +56,7 @@ def test_several_quantiles_each_have_a_name(tmp_path):
     assert model.names("output_names") == ["price_0.9", "price_0.1"]
 
 
+@pytest.mark.slow
 def test_optimised_code_gives_several_threads_the_same_answers(tmp_path):
     record = table_record()
     model, X = Compiled(export(record, tmp_path / "net.c"), ["-O3"]), table_rows(record)
@@ -83,6 +85,7 @@ def test_the_code_has_only_prefixed_constants_and_calls_only_libm(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_reads_stay_inside_the_arrays_whatever_the_input(tmp_path):
     export(table_record(3), tmp_path / "table.c")
     export(array_record([3, 67, 3], bias=False), tmp_path / "2 plain.c")

@@ -21,7 +21,9 @@ from densekit.spec.schema import Column, Kind, Schema
 
 TOLERANCE = {np.float32: 3e-6, np.float64: 1e-13}
 LINKS = list(dict.fromkeys(loss.link for loss in LOSSES.values()))
-both_dtypes = pytest.mark.parametrize("dtype", TOLERANCE)
+both_dtypes = pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)]
+)
 
 
 @pytest.fixture(params=["onnx", "c"])
