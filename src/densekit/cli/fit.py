@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from densekit.tables.io.sources import Files
     from densekit.tables.preparation.roles import Roles
 
-Task = Literal["classification", "regression"]
-Effort = Literal["fast", "default", "best"]
-Loss = Literal["squared_error", "absolute_error", "poisson", "quantile"]
+TaskName = Literal["classification", "regression"]
+EffortName = Literal["fast", "default", "best"]
+LossName = Literal["squared_error", "absolute_error", "poisson", "quantile"]
 
 # Any other option of `fit` is for tabular models alone, and refused with --surrogate.
 _FOR_ANY = {"file", "target", "out", "surrogate", "numeric", "ignore", "time_limit", "seed", "jobs"}
@@ -37,14 +37,14 @@ def fit(
     reading: options.Reading,
     target: Annotated[list[str], _column("The column to predict; repeat for several numbers.")],
     out: Annotated[Path, option("MODEL", "Where to save the model.")],
-    task: Annotated[Task | None, typer.Option(help="[default: judged from the target]")] = None,
+    task: Annotated[TaskName | None, typer.Option(help="[default: judged from the target]")] = None,
     surrogate: Annotated[
         bool,
         typer.Option("--surrogate", help="For 20 to 5,000 runs of a simulation, with error bars."),
     ] = False,
-    effort: Annotated[Effort, typer.Option(help="Trades time for accuracy.")] = "default",
+    effort: Annotated[EffortName, typer.Option(help="Trades time for accuracy.")] = "default",
     loss: Annotated[
-        Loss | None, typer.Option(help="For a quantity.  [default: squared_error]")
+        LossName | None, typer.Option(help="For a quantity.  [default: squared_error]")
     ] = None,
     quantile: Annotated[str | None, option("LEVELS", "For --loss quantile, like 0.1,0.9.")] = None,
     threshold: Annotated[
