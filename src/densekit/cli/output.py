@@ -1,17 +1,24 @@
 """What commands print, and where they may write."""
 
 import json
-import math
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from densekit.errors import InputError
 from densekit.messages import Notice
+
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+class Outcome(NamedTuple):
+    """What a command returns: the facts that --json prints, and its exit status."""
+
+    facts: Mapping[str, Any]
+    status: int = 0
 
 
 def printable(text: str) -> str:
@@ -23,32 +30,33 @@ def warn(message: str, label: str = "Warning") -> None:
     print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
-def say(line: str = "", *, aside: bool = False) -> None:
-    """`aside` is for when standard output carries JSON or a table."""
-    print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+def say(line: str = "") -> None:
+    print(printable(line), flush=True)
 
 
-def say_notices(notices: Iterable[Notice], *, aside: bool = False) -> None:
+def say_notices(notices: Iterable[Notice]) -> None:
     for notice in notices:
         if notice.risk:
             warn(notice.text)
         else:
-            say(notice.text, aside=aside)
+            say(notice.text)
 
 
-def say_rows(rows: Sequence[Sequence[str]], *, aside: bool = False) -> None:
+def say_rows(rows: Sequence[Sequence[str]]) -> None:
     """Rows of cells, in aligned columns."""
+    from rich.cells import cell_len
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(_width, column)), 40) for column in zip(*cells, strict=True)]
+    widths = [min(max(map(cell_len, column)), 40) for column in zip(*cells, strict=True)]
     for row in cells:
-        padded = (
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        say(f"  {'  '.join(padded)}".rstrip(), aside=aside)
+        pairs = zip(row, widths, strict=True)
+        say("".join(f"  {cell}{' ' * (width - cell_len(cell))}" for cell, width in pairs).rstrip())
 
 
 def say_json(results: Mapping[str, Any]) -> None:
-    print(json.dumps(_plain(results), indent=2))
+    """Print arrays as lists, NaN and infinities as null, and what else JSON lacks as text."""
+    text = json.dumps(results, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
 def figure(value: float) -> str:
@@ -71,26 +79,15 @@ def check_output(path: Path, option: str, *inputs: str | Path) -> None:
         raise InputError(f"{option} {path} cannot be written. Choose a writable place.")
 
 
+def check_picture(path: Path, *inputs: str | Path) -> None:
+    check_output(path, "--plot", *inputs)
+    if path.suffix.lower() not in PICTURES:
+        raise InputError(f"--plot {path} must end in one of {', '.join(PICTURES)}.")
+
+
 def _same_file(path: Path, other: str | Path) -> bool:
     try:
         status = os.fstat(0) if other == "-" else Path(other).expanduser().stat()
         return path.is_file() and os.path.samestat(path.stat(), status)
     except OSError:
         return path.resolve() == Path(other).expanduser().resolve()
-
-
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
-    return len(text) + wide - sum(unicodedata.combining(char) > 0 for char in text)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no arrays of NumPy's and no NaN."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -5,19 +5,24 @@ listed once. A value is a JSON scalar, a JSON array for a tuple, or {tag: conten
 """
 
 import dataclasses
+import datetime as dt
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from enum import Enum, EnumType
 from functools import cache
+from importlib import import_module
+from operator import call
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from densekit.errors import InputError
-from densekit.formats.labels import label_from, label_parts
+from densekit.errors import InputError, UnavailableError
 from densekit.formats.migration import migrated
 from densekit.formats.names import CLASSES, NAMES, VERSION
 from densekit.formulas.activations import Activation, CustomActivation
@@ -55,16 +60,15 @@ def encode(record: Record) -> tuple[Objects, Tensors]:
     encoder.value(record, "")
     for name, vectors in encoder.pools.items():
         encoder.tensors[name] = np.concatenate(vectors)
-    return encoder.objects, encoder.tensors
+    return list(map(json.loads, encoder.by_text)), encoder.tensors
 
 
 class _Encoder:
     def __init__(self) -> None:
-        self.objects: Objects = []
         self.tensors: Tensors = {}
         self.pools: dict[str, list[Array]] = {}
         self.pooled: Counter[str] = Counter()
-        self.by_text: dict[str, int] = {}
+        self.by_text: dict[str, int] = {}  # Each object as JSON, and its position.
         self.by_identity: dict[int, tuple[int, object]] = {}  # Kept alive, so that ids stay unique.
 
     def value(self, value: Any, place: str) -> Any:
@@ -89,7 +93,7 @@ class _Encoder:
                 [self.value(k, place), self.value(v, f"{place}{k}.")] for k, v in value.items()
             ]
             return {"dict": pairs}
-        if (parts := label_parts(value)) is not None:
+        if (parts := _label_parts(value)) is not None:
             return {"label": self.value(parts, place)}
         raise InputError(
             f"The model's {place[:-1]} is a {type(value).__name__}, which a model file cannot "
@@ -101,10 +105,7 @@ class _Encoder:
             cls: Any = type(value)
             names = ["name"] if isinstance(value, Enum) else _field_types(cls)
             fields = {name: self.value(getattr(value, name), f"{place}{name}.") for name in names}
-            entry = (NAMES[cls], fields)
-            position = self.by_text.setdefault(json.dumps(entry), len(self.objects))
-            if position == len(self.objects):
-                self.objects.append(entry)
+            position = self.by_text.setdefault(json.dumps([NAMES[cls], fields]), len(self.by_text))
             self.by_identity[id(value)] = (position, value)
         return self.by_identity[id(value)][0]
 
@@ -154,86 +155,72 @@ def decode(objects: Objects, tensors: Tensors, version: int = VERSION) -> Record
         if name not in CLASSES:
             raise UnknownNameError(repr(name))
         values = {key: decoder.value(value) for key, value in fields.items()}
-        decoder.build(CLASSES[name], migrated(version, name, values))
+        decoder.built.append(_built(CLASSES[name], migrated(version, name, values)))
     record = decoder.built[-1]
     if not isinstance(record, Record):
         raise ValueError("it holds no record")
     return record
 
 
-def _part_of(tensors: Tensors, start: int, stop: int, pool: str = POOL) -> Array:
-    return tensors[pool][start:stop]
+def _built(cls: Any, fields: dict[str, Any]) -> object:
+    if isinstance(cls, EnumType):
+        if fields["name"] not in cls.__members__:
+            raise UnknownNameError(f"{NAMES[cls]}.{fields['name']}")
+        return cls[fields["name"]]
+    for name, value in fields.items():
+        if name not in _field_types(cls):
+            raise UnknownNameError(f"{NAMES[cls]}.{name}")
+        if not _test_for(_field_types(cls)[name])(value):
+            raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
+    if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
+        raise ValueError("a formula has too many inputs")
+    return cls(**fields)
 
 
 class _Decoder:
     def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
         self.built: list[object] = []
         self.expanded_bytes = 0
-        self.tags: dict[str, Callable[[Any], Any]] = {
-            "object": self.built.__getitem__,
-            "tensor": tensors.__getitem__,
-            "part": lambda content: _part_of(tensors, *content),
-            "widened": lambda part: self._widened(self.value(part)),
-            "sparse": lambda content: self._sparse(*map(self.value, content)),
-            "float": float,
-            "list": lambda items: list(map(self.value, items)),
-            "dict": lambda pairs: {self.value(key): self.value(item) for key, item in pairs},
-            "label": lambda parts: label_from(*self.value(parts)),
-            "times": lambda content: self._times(*content),
-            "array": lambda content: self._array(*content),
-        }
-
-    def build(self, cls: Any, fields: dict[str, Any]) -> None:
-        if isinstance(cls, EnumType):
-            if fields["name"] not in cls.__members__:
-                raise UnknownNameError(f"{NAMES[cls]}.{fields['name']}")
-            self.built.append(cls[fields["name"]])
-            return
-        for name, value in fields.items():
-            if name not in _field_types(cls):
-                raise UnknownNameError(f"{NAMES[cls]}.{name}")
-            if not _test_for(_field_types(cls)[name])(value):
-                raise ValueError(f"{NAMES[cls]}.{name} has the wrong type")
-        if cls is Formula and fields["n_inputs"] > MAX_FORMULA_INPUTS:
-            raise ValueError("a formula has too many inputs")
-        self.built.append(cls(**fields))
 
     def value(self, value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(self.value, value))
-        if isinstance(value, dict):
-            [(tag, content)] = value.items()
-            return self.tags[tag](content)
-        return value
+        if not isinstance(value, dict):
+            return value
+        [(tag, content)] = value.items()
+        match tag, self.value(content):
+            case "object", position:
+                return self.built[position]
+            case "tensor", name:
+                return self.tensors[name]
+            case "part", (start, stop, *pool):
+                return self.tensors[pool[0] if pool else POOL][start:stop]
+            case "widened", vector:
+                self._reserve(2 * vector.nbytes)
+                return vector.astype(np.float64)
+            case "sparse", (length, common, bits, others):
+                self._reserve(length * others.itemsize)
+                vector = np.full(length, common, others.dtype)
+                vector[np.unpackbits(bits, count=length).view(bool)] = others
+                return vector
+            case "float" | "list" | "dict", items:
+                return {"float": float, "list": list, "dict": dict}[tag](items)
+            case "label", parts:
+                return _label_from(*parts)
+            case "times", (dtype, counts) if np.dtype(dtype).kind in "Mm":
+                return np.asarray(counts, np.int64).view(dtype)
+            case "array", (dtype, shape, items) if np.dtype(dtype).kind in "UOT":
+                self._reserve(np.dtype(dtype).itemsize * len(items))
+                if np.dtype(dtype).kind != "O" and not all(isinstance(i, str) for i in items):
+                    raise ValueError("an array of strings holds something else")
+                return np.fromiter(items, object).astype(dtype).reshape(shape)
+        raise ValueError(f"it has an unknown kind of {tag!r} value")
 
     def _reserve(self, n_bytes: int) -> None:
         self.expanded_bytes += n_bytes
         if n_bytes < 0 or self.expanded_bytes > MAX_EXPANDED_BYTES:
             raise ValueError("its arrays are too large")
-
-    def _widened(self, vector: Array) -> Array:
-        self._reserve(2 * vector.nbytes)
-        return vector.astype(np.float64)
-
-    def _sparse(self, length: int, common: float, bits: Array, others: Array) -> Array:
-        self._reserve(length * others.itemsize)
-        vector = np.full(length, common, others.dtype)
-        vector[np.unpackbits(bits, count=length).view(bool)] = others
-        return vector
-
-    def _times(self, dtype: str, counts: Any) -> Array:
-        if np.dtype(dtype).kind not in "Mm":
-            raise ValueError(f"{dtype} is not a type of time")
-        return np.asarray(self.value(counts), np.int64).view(dtype)
-
-    def _array(self, dtype: str, shape: list[int], items: list[Any]) -> Array:
-        if np.dtype(dtype).kind not in "UOT":
-            raise ValueError(f"an array has the unknown type {dtype}")
-        self._reserve(np.dtype(dtype).itemsize * len(items))
-        values = np.fromiter(map(self.value, items), object)
-        if np.dtype(dtype).kind != "O" and not all(isinstance(item, str) for item in values):
-            raise ValueError("an array of strings holds something else")
-        return values.astype(dtype).reshape(shape)
 
 
 @cache
@@ -248,21 +235,63 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
         return lambda value: type(value) in (int, hint)
     if origin is None:
         return lambda value: isinstance(value, hint)
-    if origin is Literal:
-        return lambda value: isinstance(value, int | str) and value in arguments
     tests = [_test_for(argument) for argument in arguments if argument is not ...]
     if origin in (Union, UnionType):
         return lambda value: any(test(value) for test in tests)
     if origin in (Mapping, dict):
-        return lambda value: (
-            isinstance(value, dict)
-            and all(map(tests[0], value))
-            and all(map(tests[1], value.values()))
-        )
+        is_pair = _test_for(tuple[arguments])  # type: ignore[valid-type]
+        return lambda value: isinstance(value, dict) and all(map(is_pair, value.items()))
     if origin is tuple and ... not in arguments:
         return lambda value: (
-            isinstance(value, tuple)
-            and len(value) == len(tests)
-            and all(test(item) for test, item in zip(tests, value, strict=True))
+            isinstance(value, tuple) and len(value) == len(tests) and all(map(call, tests, value))
         )
     return lambda value: isinstance(value, origin) and all(map(tests[0], value))
+
+
+def _label_parts(label: Any) -> tuple[Any, ...] | None:
+    """Return a class label that JSON has no type for as a kind and plain parts, or else None."""
+    kind = type(label).__name__ if type(label).__module__.startswith("pandas") else ""
+    if kind == "Interval":
+        return kind, label.left, label.right, label.closed
+    if kind == "Period":
+        return kind, label.ordinal, label.freqstr
+    if kind == "Timedelta":
+        return kind, label.isoformat()
+    if isinstance(label, dt.datetime):  # A pandas Timestamp is one too.
+        return kind or "datetime", label.isoformat(), getattr(label.tzinfo, "key", None) or ""
+    if isinstance(label, dt.date | dt.time):
+        return "date" if isinstance(label, dt.date) else "time", label.isoformat()
+    if isinstance(label, dt.timedelta):
+        return "timedelta", label.days, label.seconds, label.microseconds
+    if isinstance(label, Decimal | UUID):
+        return "Decimal" if isinstance(label, Decimal) else "UUID", str(label)
+    return ("bytes", label.hex()) if isinstance(label, bytes) else None
+
+
+def _label_from(kind: str, *parts: Any) -> Any:
+    if kind in ("datetime", "Timestamp"):
+        text, zone = parts
+        parse = dt.datetime.fromisoformat if kind == "datetime" else _pandas().Timestamp
+        moment = parse(text)
+        return moment.astimezone(ZoneInfo(zone)) if zone else moment
+    if kind == "Period":
+        ordinal, frequency = parts
+        return _pandas().Period(ordinal=ordinal, freq=frequency)
+    if kind in ("Interval", "Timedelta"):
+        return getattr(_pandas(), kind)(*parts)
+    builders: dict[str, Any] = {
+        "date": dt.date.fromisoformat,
+        "time": dt.time.fromisoformat,
+        "timedelta": dt.timedelta,
+        "Decimal": Decimal,
+        "UUID": UUID,
+        "bytes": bytes.fromhex,
+    }
+    return builders[kind](*parts)
+
+
+def _pandas() -> Any:
+    try:
+        return import_module("pandas")
+    except ImportError as error:
+        raise UnavailableError("This model's labels are pandas objects. Install pandas.") from error

@@ -49,11 +49,10 @@ class Explanation:
         bases, target = np.tile(explainer.base_values, (len(values), 1)), record.target
         if target.flat if isinstance(target, Quantities) else values.shape[2] == 1:
             values, bases = values[..., 0], bases[..., 0]
-        names = [column.name for column in record.schema.columns]
-        outputs = column_names(
-            record, "probability" if isinstance(target, Classes) else "prediction"
-        )
-        return cls(values, bases, names, _explained(record, outputs), record, chunks)
+        names = [column.name for column in record.columns]
+        stem = "probability" if isinstance(target, Classes) else "prediction"
+        outputs = _explained(record, column_names(record, stem))
+        return cls(values, bases, names, outputs, record, chunks)
 
     @property
     def by_output(self) -> Array:
@@ -86,19 +85,25 @@ class Explanation:
     @property
     def data(self) -> Array:
         """The cells as the model read them, (rows, columns). Unread columns hold None."""
-        cells = np.empty(self.values.shape[:2], object)
-        for place in range(len(self.feature_names)):
-            cells[:, place] = self.cells(place)
-        return cells
+        return np.column_stack([self.cells(p).astype(object) for p in range(self.values.shape[1])])
+
+    def columns(self) -> dict[str, Array]:
+        """Return a table with a line for each row and output, as `densekit explain` writes it."""
+        outputs, bases = self.output_names, self.base_values.ravel()
+        effects = self.by_output.swapaxes(1, 2).reshape(len(bases), len(self.feature_names))
+        columns = {"output": np.tile(outputs, len(self.values))} if outputs[1:] else {}
+        columns["prediction" if outputs[1:] else outputs[0]] = bases + effects.sum(axis=1)
+        names = (f"effect_{name}" for name in self.feature_names)
+        return columns | {"base_value": bases} | dict(zip(names, effects.T, strict=True))
 
     def is_drawable(self, place: int) -> bool:
         """Whether a column's cells can lie along an axis, as text and ignored ones cannot."""
-        kind = self._chunks[0].schema.columns[place].kind
+        kind = self._record.columns[place].kind
         return kind in (Kind.NUMBER, Kind.DATE, Kind.CATEGORY)
 
     def cells(self, place: int) -> Array:
         """Return one column as float64, as datetime64, or as objects for any other kind."""
-        column, n_rows = self._chunks[0].schema.columns[place], len(self.values)
+        column, n_rows = self._record.columns[place], len(self.values)
         if column.kind in (Kind.IGNORED, Kind.SPARSE):
             return np.full(n_rows, None)
         cells = np.concatenate([np.asarray(own.values[place]) for own in self._chunks])
@@ -126,9 +131,7 @@ class ImportanceTally:
     """Running importances. The margins allow for the choice of rows, by the delta method."""
 
     def __init__(self, record: Record) -> None:
-        assert record.schema is not None
-        self._names = [column.name for column in record.schema.columns]
-        target = record.target
+        self._names, target = [column.name for column in record.columns], record.target
         # Each target counts by its own range, whatever its unit.
         self._units = target.scale if isinstance(target, Quantities) else 1.0
         self._sums, self._squares, self._products = np.zeros((3, len(self._names)))

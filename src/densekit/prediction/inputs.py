@@ -37,28 +37,42 @@ class InputReader:
         if is_source(X):
             yield from map(self.inputs, self.tables(open_source(X, category_names(schema))))
         else:
-            columns = read_columns(X, schema)
-            self._drift.add(columns)
+            self._drift.add(columns := read_columns(X, schema))
             yield columns
 
-    def tables(self, source: Source) -> Iterator[Table]:
+    def tables(self, source: Source, most_rows: int | None = None) -> Iterator[Table]:
         """Yield the rows in order, so few at a time that their outputs keep to the limit too."""
         size = Budget.of(self._memory_limit).chunk
-        most_rows = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
+        fitting = max(size // (_BYTES_PER_OUTPUT * self._record.n_outputs), 1)
+        most_rows = min(most_rows or fitting, fitting)
         for table in ahead(source.chunks(size)):
             self._notes = few_notes([*self._notes, *table.notes])
             self.n_rows += len(table)
-            if len(table) <= most_rows:
-                yield table
-            else:
-                n_parts = -(-len(table) // most_rows)
+            if (n_parts := -(-len(table) // most_rows)) > 1:
                 yield from map(table.take, np.array_split(np.arange(len(table)), n_parts))
+            else:
+                yield table
 
     def inputs(self, table: Table, extras: Sequence[str] = ()) -> Columns | Array:
         """Return what a `Predictor` takes. `extras` are columns wanted for something else."""
-        columns = _model_columns(self._record, table, extras)
-        self._drift.add(columns)
-        return columns if self._record.schema else _matrix(self._record, table, columns)
+        schema = self._record.schema or array_schema(self._record)
+        if not schema.named:
+            table = table if len(table.names) == len(schema.columns) else table.without(extras)
+            if len(table.names) != len(schema.columns):
+                raise table.error(
+                    f"the model takes {counted(len(schema.columns), 'column')} by position, and "
+                    f"the table has {len(table.names)}. Give those of training, in the same order."
+                )
+        self._drift.add(columns := read_columns(table, schema))
+        if self._record.schema:
+            return columns
+        matrix = np.array(columns.values).T
+        if len(gaps := np.argwhere(np.isnan(matrix))):
+            row, position = gaps[0].tolist()
+            name = schema.columns[position].name if schema.named else table.names[position]
+            problem = f"the value is missing, and this {self._record.kind} needs all."
+            raise table.error(problem, name, row)
+        return matrix
 
     def notices(self) -> list[Notice]:
         return [*self._notes, *self._drift.notices()]
@@ -77,35 +91,6 @@ def joined(results: list[Array]) -> Array:
     return out
 
 
-def _model_columns(record: Record, table: Table, extras: Sequence[str]) -> Columns:
-    schema = record.schema or _array_schema(record)
-    if not schema.named:
-        table = table if len(table.names) == len(schema.columns) else table.without(extras)
-        if len(table.names) != len(schema.columns):
-            raise table.error(
-                f"the model takes {counted(len(schema.columns), 'column')} by position, and the "
-                f"table has {len(table.names)}. Give the columns of training, in the same order."
-            )
-    return read_columns(table, schema)
-
-
-def _matrix(record: Record, table: Table, columns: Columns) -> Array:
-    matrix, schema = np.array(columns.values).T, columns.schema
-    if len(gaps := np.argwhere(np.isnan(matrix))):
-        row, position = map(int, gaps[0])
-        name = schema.columns[position].name if schema.named else table.names[position]
-        raise table.error(f"the value is missing, and this {record.kind} needs all.", name, row)
-    return matrix
-
-
-def input_names(record: Record) -> list[str]:
-    """The column names that a model of arrays was fitted with, if it was fitted on a frame."""
-    if isinstance(record.details, SurrogateDetails) and record.details.inputs.named:
-        return [column.name for column in record.details.inputs.columns]
-    attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
-    return [str(name) for name in attributes.get("feature_names_in_", ())]
-
-
 def output_names(record: Record) -> list[str]:
     """The names of the training targets, if they had any."""
     target = record.target
@@ -113,9 +98,10 @@ def output_names(record: Record) -> list[str]:
     return [name for name in names if name]
 
 
-def _array_schema(record: Record) -> Schema:
+def array_schema(record: Record) -> Schema:
+    """The columns of a model of arrays. They are named if it was fitted on a frame."""
     if isinstance(record.details, SurrogateDetails):
         return record.details.inputs
-    names = input_names(record)
-    columns = [replace(ANY_NUMBER, name=name) for name in names or [""] * record.n_inputs]
-    return Schema(tuple(columns), named=bool(names))
+    attributes = record.details.attributes if isinstance(record.details, DropInDetails) else {}
+    named = [replace(ANY_NUMBER, name=str(n)) for n in attributes.get("feature_names_in_", ())]
+    return Schema(tuple(named or [replace(ANY_NUMBER, name="")] * record.n_inputs), bool(named))
