@@ -7,7 +7,6 @@ effort's length. Losses are multiples of that of the blend of all the members.
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +18,14 @@ from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.training_set import read_more
 from densekit.tabular.fit import prepare_table
-from densekit.tabular.members import portfolio
 from densekit.tabular.members.plan import choose_plan
 from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.portfolio import NETWORKS, TREES, Portfolio
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
 
-portfolio.EFFORTS["all"] = portfolio.EFFORTS["default"]._replace(
-    n_configs=len(portfolio.MEMBERS), trees=portfolio.TREES, final_rows=3_000, growth=0
-)
+EVERY_MEMBER = Portfolio(networks=NETWORKS, trees=TREES, final_rows=3_000, growth=0)
 
 
 class Screening(ModelSearch):
@@ -43,9 +40,9 @@ def ablate(X, y, training, task):
     options = TabularOptions()
     problem = prepare_table(X[training], Roles.of(y[training], {}), task, options).problem
     data = TrainingData.of(problem, options, np.random.default_rng(0))
-    plan = choose_plan("all", data.layout, data.task, data.folds)
+    plan = choose_plan(EVERY_MEMBER, data.layout, data.task, data.folds)
     data = data.with_interactions(problem, plan.n_folds)
-    plan = replace(plan, n_screening_folds=plan.n_folds)
+    plan = plan._replace(n_screening_folds=plan.n_folds)
     search = Screening(data, plan, Resources(n_jobs=1), 0)
     search.run()
     schema, labels = problem.columns.schema, problem.target.labels
@@ -60,7 +57,7 @@ def ablate(X, y, training, task):
     whole = loss(every)
     for own in every:
         others = [each for each in every if each is not own]
-        yield own.name, loss([own]) / whole, loss(others) / whole
+        yield own.config.name, loss([own]) / whole, loss(others) / whole
 
 
 def main():

@@ -75,7 +75,8 @@ def preparation(options, n_rows):
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
     task = choose_task(target, rows, np.ones(len(rows)), True, TabularOptions())
     layout = choose_features(read_columns(sample, schema), rows, {}, n_rows, {}).layout
-    return schema, task, layout, streamed_configs(options.effort, layout, task, n_rows)
+    portfolio = TabularOptions(effort=options.effort).portfolio
+    return schema, task, layout, streamed_configs(portfolio, layout, task, n_rows)
 
 
 def in_memory(options, n_rows):

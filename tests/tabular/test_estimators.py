@@ -57,7 +57,7 @@ def shop_model():
 @parametrize_with_checks([regressor(), classifier()])
 def test_scikit_learns_checks(estimator, check, monkeypatch):
     # The checks make hundreds of fits, so each gets one small network and one refit.
-    small = (portfolio.MemberConfig("small", (32,), pieces=4, batch_size=32, n_steps=160),)
+    small = (portfolio.NetworkConfig("small", (32,), pieces=4, batch_size=32, n_steps=160),)
     monkeypatch.setattr(in_memory, "choose_plan", lambda *_: plan.SearchPlan(small, 1, 1, 1, 0, 1))
     monkeypatch.setattr(portfolio, "STUDENT", replace(portfolio.STUDENT, hidden=(32,), pieces=4))
     check(estimator)

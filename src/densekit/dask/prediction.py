@@ -28,10 +28,16 @@ def predict(model: Any, frame: Any, method: str = "predict", **arguments: Any) -
     if not hasattr(model, choice(method, "method", _METHODS)) or not hasattr(model, "_to_record"):
         raise InputError(f"Give a fitted densekit estimator that has {method}, then the frame.")
     names, dtype = _columns(model._to_record(), method)
-    meta = _labelled(np.empty(0, object), frame._meta.index, names, dtype)
+    none = np.empty(0, object)
     # A copy, so that fitting the model again does not change what is computed later.
     shared = dask.delayed(copy.deepcopy(model), traverse=False)
-    return frame.map_partitions(_predict, shared, method, arguments, names, dtype, meta=meta)
+
+    def predicted(partition: Any, own: Any) -> Any:
+        values = getattr(own, method)(partition, **arguments) if len(partition) else none
+        return _labelled(values, partition.index, names, dtype)
+
+    meta = _labelled(none, frame._meta.index, names, dtype)
+    return frame.map_partitions(predicted, shared, meta=meta)
 
 
 def require_frame(frame: Any) -> None:
@@ -64,17 +70,3 @@ def _columns(record: Record, method: str) -> tuple[list[str], Any]:
 def _labelled(values: Array, index: Any, names: list[str], dtype: Any) -> Any:
     table = pd.DataFrame(values.reshape(len(index), len(names)), index, names).astype(dtype)
     return table[names[0]] if len(names) == 1 else table
-
-
-def _predict(
-    partition: Any,
-    model: Any,
-    method: str,
-    arguments: dict[str, Any],
-    names: list[str],
-    dtype: Any,
-) -> Any:
-    values = (
-        getattr(model, method)(partition, **arguments) if len(partition) else np.empty(0, object)
-    )
-    return _labelled(values, partition.index, names, dtype)

@@ -5,14 +5,13 @@ is simply computed again, with the same result.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
 import dask
-import numpy as np
 from distributed import Client, get_client
 
 from densekit.dask.prediction import require_frame
@@ -21,29 +20,29 @@ from densekit.formats.atomic import PathLike
 from densekit.tables import Table, as_frame, as_series
 from densekit.tables.preparation.roles import Roles
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
-from densekit.tabular.finish.record import Finished, FitResult
+from densekit.tabular.finish.record import FitResult
 from densekit.tabular.fit import train
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
-from densekit.tabular.streaming.preprocessor import EncodedChunk, Preprocessor, RowTotals
+from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
 from densekit.tabular.streaming.rounds import (
     RoundRequest,
     RoundResult,
     choose_schedule,
     train_round,
 )
-from densekit.tabular.streaming.sample import ReservoirSample
+from densekit.tabular.streaming.sample import ReservoirSample, SampledProblem
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
-from densekit.tabular.streaming.shards import RoundSchedule, Shard, run_bounds
-from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+from densekit.tabular.streaming.shards import RoundSchedule, Shard
+from densekit.tabular.streaming.splits import SplitPlan
 
 Estimator = TypeVar("Estimator", TabularClassifier, TabularRegressor)
 
-_MERGED_AT_ONCE = 4
-_MOST_RUNS = 32  # The partitions that a shard draws on, if there are so many. Each takes a task.
-_WAIT_SECONDS = 60
+_MERGED_AT_ONCE = 4  # Parts, by one task.
+_MOST_PIECES = 32  # The partitions that a shard draws on, if there are so many. Each takes a task.
+_WAIT_SECONDS = 60  # For a first worker.
 
 
 def fit(
@@ -73,13 +72,12 @@ def fit(
     roles.require_names()
     roles.targets_in(as_frame(frame._meta))
     saved = Checkpoint(checkpoint, resume)
-    job = StreamedJob.of("", roles, estimator.task, options, saved.open())
+    job = StreamedJob("", roles, estimator.task, options, saved.open())
     with warnings.catch_warnings():
         # The weights travel inside their tasks: data that is scattered dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        result = train(
-            _ClusterFit(client or _current_client(), frame, job, saved), options, started
-        )
+        prepared = ClusterFit(client or _current_client(), frame, job, saved)
+        result = train(prepared, options, started)
     return estimator.adopt(result)
 
 
@@ -93,39 +91,90 @@ def _current_client() -> Client:
         ) from error
 
 
-@dataclass(frozen=True, eq=False)
-class _ClusterFit:
-    client: Client
-    frame: Any
-    job: StreamedJob
-    checkpoint: Checkpoint
+class ClusterFit:
+    """A frame whose rows have been encoded and dealt to the workers, and can be trained on."""
 
-    def run(self, resources: Resources) -> FitResult:
-        client, frame, job, checkpoint = self.client, self.frame, self.job, self.checkpoint
+    def __init__(self, client: Client, frame: Any, job: StreamedJob, saved: Checkpoint) -> None:
         try:
             client.wait_for_workers(1, timeout=_WAIT_SECONDS)
         except TimeoutError as error:
             raise UnavailableError("The Dask cluster has no workers. Start some.") from error
-        chunks = chunks_of(frame, job)
-        shared = preprocessor_of(client, chunks, job)
+        self._client, chunks = client, chunks_of(frame, job)
+        self._preprocessor = shared = preprocessor_of(client, chunks, job)
         preprocessor = shared.result()
-        checkpoint.state(preprocessor.split)  # A mismatch is refused before the wait.
+        saved.state(preprocessor.split)  # A mismatch is refused before the wait.
         client.wait_for_workers(1)  # The only one may be restarting.
         slots = _slots(client)
         schedule = choose_schedule(preprocessor, len(slots))
+        self._slots = slots[: schedule.n_replicas]  # Where each replica runs.
         encoded = [_task(Preprocessor.encode, shared, chunk, n) for n, chunk in enumerate(chunks)]
-        shards, held, totals = _deal(client, encoded, schedule, slots)
-        n_replicas = schedule.n_replicas
-        monitored = [
-            client.submit(monitoring_rows, held, replica, n_replicas, pure=False)
-            for replica in range(n_replicas)
+        self._shards, self._held, totals = self._deal(encoded, schedule)
+        self._monitored = [
+            client.submit(monitoring_rows, self._held, replica, len(self._slots), pure=False)
+            for replica in range(len(self._slots))
         ]
-        search = StreamedSearch(preprocessor, schedule, totals, resources, checkpoint)
-        return search.run(
-            _ClusterExecutor(
-                client, search, search.turns(), slots[:n_replicas], shared, shards, held, monitored
-            )
+        self._search = StreamedSearch(preprocessor, schedule, totals.result(), saved)
+        self._turns = self._search.turns()
+
+    def run(self, resources: Resources) -> FitResult:
+        return self._search.run(self._train, self._finish, resources)
+
+    def _deal(self, encoded: list[Any], schedule: RoundSchedule) -> tuple[list[Any], Any, Any]:
+        """Return futures of the shards, each on its replica's worker, the held rows and totals."""
+        most = _MOST_PIECES * -(-schedule.n_shards // len(encoded))
+        pieces, numbers = list[Any](), list[int]()
+        for number, chunk in enumerate(encoded):
+            rows, own = chunk.training, schedule.destinations(number, most)
+            pieces += [_task(Shard.piece, rows, piece, len(own)) for piece in range(len(own))]
+            numbers += own
+        held = _tree(Shard.joined, [chunk.validation for chunk in encoded])
+        totals = _tree(RowTotals.merged, [chunk.totals for chunk in encoded])
+        held, totals, *pieces = self._client.compute([held, totals, *pieces])
+        by_shard: list[list[Any]] = [[] for _ in range(schedule.n_shards)]
+        for number, piece in zip(numbers, pieces, strict=True):
+            by_shard[number].append(piece)
+        shards = [self._submit(n, Shard.joined, own) for n, own in enumerate(by_shard)]
+        return shards, held, totals
+
+    def _submit(self, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Start a task on the worker of the replica that has shard `number`, if it is alive."""
+        worker = self._slots[number % len(self._slots)]
+        return self._client.submit(
+            function, *arguments, workers=[worker], allow_other_workers=True, pure=False
         )
+
+    def _train(self, request: RoundRequest, resources: Resources) -> list[RoundResult]:
+        self._reassign()
+        first, results = next(self._turns) * len(self._slots), []
+        # Clocks differ between machines, so the time limit is kept here, between rounds.
+        task = partial(train_round, request=request, resources=Resources(resources.device, 1))
+        for replica, monitored in enumerate(self._monitored):
+            rows = self._preprocessor, self._shards[first + replica], monitored
+            results.append(self._submit(replica, partial(task, replica=replica), *rows))
+        return list(self._client.gather(results))
+
+    def _reassign(self) -> None:
+        """Give the replicas of a worker that has died to one that has come in its place."""
+        free, lost = _slots(self._client), []
+        for replica, address in enumerate(self._slots):
+            if address in free:
+                free.remove(address)
+            else:
+                lost.append(replica)
+        for replica, address in zip(lost, free, strict=False):
+            self._slots[replica] = address
+
+    def _finish(self, task: Callable[..., FitResult], resources: Resources) -> FitResult:
+        # One network is left to train, so it takes all of one worker's threads.
+        device, n_jobs = resources.device, self._slots.count(self._slots[0])
+        seconds = resources.seconds_left  # Clocks differ between machines.
+
+        def finish(*rows: Any) -> FitResult:
+            return task(*rows, Resources(device, n_jobs, monotonic() + seconds))
+
+        rows = self._preprocessor, self._held, self._shards[0] if seconds > 0 else None
+        result: FitResult = self._submit(0, finish, *rows).result()
+        return result
 
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -155,116 +204,18 @@ def _as_chunk(partition: Any, number: int, job: StreamedJob) -> Table:
 
 def preprocessor_of(client: Client, chunks: list[Any], job: StreamedJob) -> Any:
     """Even the sample stays on a worker."""
-    reservoirs = [
-        _task(partial(ReservoirSample.of, job=job), chunk, n) for n, chunk in enumerate(chunks)
-    ]
-    reservoir = client.compute(_tree(partial(ReservoirSample.merged, job=job), reservoirs))
-    sample = client.submit(partial(SampledProblem.of, job=job), reservoir, pure=False)
-    split = client.submit(partial(SplitPlan.of, job=job), reservoir, sample, pure=False)
-    census: Any = Census([])
+    parts = [_task(ReservoirSample.of, chunk, n, job) for n, chunk in enumerate(chunks)]
+    reservoir = client.compute(_tree(partial(ReservoirSample.merged, job=job), parts))
+    sample = client.submit(SampledProblem, reservoir, job, pure=False)
+    split = client.submit(SplitPlan, sample, job, pure=False)
+    census: Any = Census({})
     if client.submit(needs_census, split, pure=False).result():
         parts = [_task(Census.of, split, chunk, n) for n, chunk in enumerate(chunks)]
         census = client.compute(_tree(Census.merged, parts, split))
-    return client.submit(Preprocessor.of, split, sample, census, pure=False)
-
-
-def _run(encoded: EncodedChunk, run: int, n_runs: int) -> Shard:
-    start, end = run_bounds(len(encoded.training), n_runs)[run : run + 2]
-    return encoded.training.take(np.arange(start, end))
-
-
-def _deal(
-    client: Client, encoded: list[Any], schedule: RoundSchedule, slots: list[str]
-) -> tuple[list[Any], Any, RowTotals]:
-    """Give every shard rows from all over the table, and put it where its replica will run."""
-    runs: list[Any] = []
-    numbers: list[int] = []
-    most_runs = _MOST_RUNS * -(-schedule.n_shards // len(encoded))
-    for number, chunk in enumerate(encoded):
-        destinations = schedule.destinations(number, most_runs).tolist()
-        runs += [_task(_run, chunk, run, len(destinations)) for run in range(len(destinations))]
-        numbers += destinations
-    held = _tree(Shard.joined, [chunk.validation for chunk in encoded])
-    totals = _tree(RowTotals.merged, [chunk.totals for chunk in encoded])
-    held, totals, *runs = client.compute([held, totals, *runs])
-    members: list[list[Any]] = [[] for _ in range(schedule.n_shards)]
-    for number, run in zip(numbers, runs, strict=True):
-        members[number].append(run)
-    shards = [
-        client.submit(Shard.joined, own, **_at(slots[number % schedule.n_replicas]))
-        for number, own in enumerate(members)
-    ]
-    return shards, held, totals.result()
+    return client.submit(Preprocessor, split, sample, census, pure=False)
 
 
 def _slots(client: Client) -> list[str]:
     """A worker's address for each of its threads, with every worker's first thread first."""
     slots = [(n, address) for address, count in client.nthreads().items() for n in range(count)]
     return [address for _, address in sorted(slots)]
-
-
-def _at(address: str) -> dict[str, Any]:
-    return {"workers": [address], "allow_other_workers": True, "pure": False}
-
-
-@dataclass(frozen=True, eq=False)
-class _ClusterExecutor:
-    client: Client
-    search: StreamedSearch
-    turns: Iterator[int]
-    slots: list[str]  # By replica.
-    # The rest are futures.
-    preprocessor: Any
-    shards: list[Any]
-    held: Any
-    monitored: list[Any]
-
-    def train(self, request: RoundRequest) -> list[RoundResult]:
-        schedule, turn = self.search.schedule, next(self.turns)
-        self._reassign()
-        # Clocks differ between machines, so the time limit is kept here, between rounds.
-        resources = Resources(self.search.resources.device, 1)
-        replicas = [
-            self.client.submit(
-                partial(
-                    train_round,
-                    schedule=schedule,
-                    request=request,
-                    replica=replica,
-                    resources=resources,
-                ),
-                self.preprocessor,
-                self.shards[turn * schedule.n_replicas + replica],
-                rows,
-                **_at(self.slots[replica]),
-            )
-            for replica, rows in enumerate(self.monitored)
-        ]
-        results: list[RoundResult] = self.client.gather(replicas)
-        return results
-
-    def _reassign(self) -> None:
-        """Give the replicas of a worker that has died to one that has come in its place."""
-        free, lost = _slots(self.client), []
-        for replica, address in enumerate(self.slots):
-            if address in free:
-                free.remove(address)
-            else:
-                lost.append(replica)
-        for replica, address in zip(lost, free, strict=False):
-            self.slots[replica] = address
-
-    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
-        seconds = resources.deadline - monotonic()  # Clocks differ between machines.
-        rows = self.preprocessor, self.held, self.shards[0] if seconds > 0 else None
-        # One network is left to train, so it takes all of one worker's threads.
-        worker = self.slots[0]
-        own = Resources(resources.device, self.slots.count(worker))
-        result: Finished = self.client.submit(
-            _finish, task, own, seconds, *rows, **_at(worker)
-        ).result()
-        return result
-
-
-def _finish(task: Callable[..., Finished], own: Resources, seconds: float, *rows: Any) -> Finished:
-    return task(*rows, resources=replace(own, deadline=monotonic() + seconds))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
@@ -18,6 +18,7 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
+from densekit.prediction.estimator import RecordEstimator
 from densekit.prediction.explanation import Explanation, model_importances
 from densekit.prediction.inputs import InputReader, joined
 from densekit.prediction.shapley import Explainer
@@ -30,14 +31,15 @@ from densekit.tables.preparation.roles import Roles, are_names
 from densekit.tables.preparation.targets import TaskName, read_target
 from densekit.tables.table import Selection
 from densekit.tabular.finish.record import FitResult
-from densekit.tabular.fit import prepare_source, prepare_table, train, with_validation_rows
+from densekit.tabular.fit import prepare_source, prepare_table, train
+from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.training.driver import Ending
-from densekit.validation import Seed
+from densekit.validation import Seed, has_validation_rows
 
 
-class BaseTabular(BaseEstimator):  # type: ignore[misc]
+class BaseTabular(RecordEstimator[Predictor]):
     """Parameters
     ----------
     effort : "fast", "default" or "best"
@@ -67,34 +69,8 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
     """
 
     task: ClassVar[TaskName]
-    record_: Record
-
-    def __init__(
-        self,
-        *,
-        effort: str = "default",
-        time_limit: float | None = None,
-        memory_limit: Limit = None,
-        categorical: Selection = None,
-        numeric: Selection = None,
-        text: Selection = None,
-        ignore: Selection = None,
-        random_state: Seed = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        verbose: bool = False,
-    ) -> None:
-        self.effort = effort
-        self.time_limit = time_limit
-        self.memory_limit = memory_limit
-        self.categorical = categorical
-        self.numeric = numeric
-        self.text = text
-        self.ignore = ignore
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.device = device
-        self.verbose = verbose
+    memory_limit: Limit
+    _predictor_class = Predictor
 
     def fit(
         self,
@@ -133,26 +109,24 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
             fit = prepare_table(X, roles, self.task, options)
             target = fit.problem.target
             if self.task == "classification" and not target.flat and not target.names:
-                message = (
-                    "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-                )
-                warnings.warn(message, DataConversionWarning, stacklevel=2)
-        return self.adopt(train(with_validation_rows(fit, X_val, y_val), options, started))
+                text = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+                warnings.warn(text, DataConversionWarning, stacklevel=2)
+        if has_validation_rows(X_val, y_val):
+            if not isinstance(fit, InMemoryFit):
+                raise InputError("A table read in chunks holds out its own rows. Omit X_val.")
+            fit = replace(fit, problem=fit.problem.with_validation(X_val, y_val))
+        return self.adopt(train(fit, options, started))
 
     def adopt(self, result: FitResult) -> Self:
         """Become the model that a fit has made, and give its warnings."""
         record = result.record
         assert record.schema is not None
-        for name in "feature_names_in_", "threshold_":
-            self.__dict__.pop(name, None)
-        self._predictor = Predictor(record)
-        self.record_, self._held_out = record, result.held_out
+        self.__dict__.pop("threshold_", None)
+        self._hold(record, record.schema)
+        self._held_out = result.held_out
         self.validation_ = asdict(record.tabular.validation)
         self.notices_ = list(record.tabular.notices)
         self.interrupted_ = result.ending is Ending.INTERRUPTED
-        self.n_features_in_ = record.schema.sparse_width or len(record.schema.columns)
-        if record.schema.named:
-            self.feature_names_in_ = np.array([c.name for c in record.schema.columns], object)
         if isinstance(record.target, Classes):
             self.classes_ = record.target.labels
             if len(self.classes_) == 2:
@@ -238,22 +212,6 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         warn_of(reader.notices())
         return joined(results)
 
-    def _ready(self) -> Predictor:
-        if "record_" not in self.__dict__:  # The check takes as long as a prediction.
-            check_is_fitted(self, "record_")
-        self._predictor.n_jobs = self.n_jobs
-        return self._predictor
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        state.pop("_predictor", None)  # It points at machine code.
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "record_" in state:
-            self._predictor = Predictor(self.record_)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
@@ -261,19 +219,17 @@ class BaseTabular(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _to_record(self) -> Record:
-        check_is_fitted(self, "record_")
-        options = TabularOptions(**self.get_params(deep=False)).saved()
-        return replace(self.record_, details=replace(self.record_.tabular, options=options))
+        record, options = self._ready().record, TabularOptions(**self.get_params(deep=False))
+        return replace(record, details=replace(record.tabular, options=options.saved()))
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         wanted = Classes if cls.task == "classification" else Quantities
         if record.schema is None or not isinstance(record.target, wanted):
             raise ValueError(f"it lacks the columns or the target of a {cls.__name__}")
-        options, own = asdict(TabularOptions(**record.tabular.options)), cls().get_params()
-        return cls(**{name: options[name] for name in own}).adopt(
-            FitResult(record, Ending.FINISHED)
-        )
+        options = TabularOptions(**record.tabular.options)
+        model = cls(**{name: getattr(options, name) for name in cls().get_params()})
+        return model.adopt(FitResult(record, Ending.FINISHED))
 
 
 class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
@@ -305,22 +261,20 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        super().__init__(
-            effort=effort,
-            time_limit=time_limit,
-            memory_limit=memory_limit,
-            categorical=categorical,
-            numeric=numeric,
-            text=text,
-            ignore=ignore,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            device=device,
-            verbose=verbose,
-        )
+        self.effort = effort
+        self.time_limit = time_limit
+        self.memory_limit = memory_limit
+        self.categorical = categorical
+        self.numeric = numeric
+        self.text = text
+        self.ignore = ignore
         self.class_weight = class_weight
         self.threshold = threshold
         self.pos_label = pos_label
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.device = device
+        self.verbose = verbose
 
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""
@@ -364,21 +318,19 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        super().__init__(
-            effort=effort,
-            time_limit=time_limit,
-            memory_limit=memory_limit,
-            categorical=categorical,
-            numeric=numeric,
-            text=text,
-            ignore=ignore,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            device=device,
-            verbose=verbose,
-        )
+        self.effort = effort
+        self.time_limit = time_limit
+        self.memory_limit = memory_limit
+        self.categorical = categorical
+        self.numeric = numeric
+        self.text = text
+        self.ignore = ignore
         self.loss = loss
         self.quantile = quantile
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.device = device
+        self.verbose = verbose
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the lower and upper bounds: (rows, 2), or (rows, targets, 2) if y was 2-D."""

@@ -5,10 +5,8 @@ caller may then show those decisions, before `train` takes its time.
 """
 
 import math
-from dataclasses import replace
 from typing import Any, Protocol
 
-from densekit.errors import InputError
 from densekit.messages import Notice, progress
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
@@ -17,13 +15,12 @@ from densekit.tables.preparation.targets import TaskName
 from densekit.tables.preparation.training_set import prepare
 from densekit.tabular.finish.record import FitResult
 from densekit.tabular.in_memory import InMemoryFit
-from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.options import Progress, Resources, TabularOptions
 from densekit.tabular.problem.problem import Problem
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.local import StreamedFit
 from densekit.training.driver import Ending
-from densekit.validation import has_validation_rows
 
 _TRAINING_SHARE = 0.95  # Of a time limit; the finish takes the rest.
 
@@ -50,27 +47,20 @@ def prepare_source(
     """Read files or a query: whole if they fit the memory limit, and otherwise in chunks."""
     table = None if checkpoint.is_required else source.whole(Budget.of(options.memory_limit))
     if table is None:
-        job = StreamedJob.of(source.name, roles, task, options, checkpoint.open())
+        job = StreamedJob(source.name, roles, task, options, checkpoint.open())
         return StreamedFit(source, job, checkpoint)
     return prepare_table(table, roles, task, options)
 
 
-def with_validation_rows(fit: InMemoryFit | StreamedFit, X_val: Any, y_val: Any) -> PreparedFit:
-    if not has_validation_rows(X_val, y_val):
-        return fit
-    if isinstance(fit, StreamedFit):
-        raise InputError("A table read in chunks holds out its own rows. Omit X_val.")
-    return replace(fit, problem=fit.problem.with_validation(X_val, y_val))
-
-
-def train(fit: PreparedFit, options: TabularOptions, started: float) -> FitResult:
-    """`started` is when the user's call began, by time.monotonic. The time limit runs from then."""
+def train(
+    fit: PreparedFit, options: TabularOptions, started: float, on_progress: Progress | None = None
+) -> FitResult:
+    """The time limit runs from `started`, by time.monotonic. `on_progress` replaces the bar."""
     deadline = started + _TRAINING_SHARE * (options.time_limit or math.inf)
-    with progress("Training (Ctrl-C keeps the best so far)", live=options.verbose) as on_progress:
-        result = fit.run(Resources(options.device, options.n_jobs, deadline, on_progress))
+    with progress("Training (Ctrl-C keeps the best so far)", live=options.verbose) as show:
+        result = fit.run(Resources(options.device, options.n_jobs, deadline, on_progress or show))
     texts = tuple(notice.redacted or notice.text for notice in result.notices)
-    details = replace(result.record.tabular, notices=texts, options=options.saved())
-    result = result._replace(record=replace(result.record, details=details))
+    result = result.with_details(notices=texts, options=options.saved())
     if result.ending is Ending.INTERRUPTED:
         notice = Notice("Training was interrupted; the best model so far is kept.", "interrupted")
         return result._replace(notices=(*result.notices, notice))

@@ -1,6 +1,7 @@
 """A fit of a table that is held whole: encode, search, finish."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from densekit.tabular.finish.distillation import TrainingRows
 from densekit.tabular.finish.record import (
     FINISH_SHARE,
     NO_TIME,
-    Finished,
     FitResult,
     HeldOut,
     SearchOutcome,
@@ -21,8 +21,9 @@ from densekit.tabular.finish.record import (
 )
 from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest, backtest
 from densekit.tabular.forecasting.forecast import Forecast
-from densekit.tabular.members.plan import backtest_plan, choose_plan
+from densekit.tabular.members.plan import choose_plan
 from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.portfolio import EFFORTS
 from densekit.tabular.problem.problem import Problem, digest
 from densekit.tabular.problem.splits import Folds, rolling_origins
 from densekit.tabular.search.data import TrainingData
@@ -30,6 +31,8 @@ from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
 from densekit.training.driver import Ending
 from densekit.validation import generator
+
+_BACKTEST_CONFIGS, _BACKTEST_FOLDS = 2, 2  # Of the short search at a rolling origin.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +63,7 @@ class InMemoryFit:
         else:
             result, rows = self._fitted(forecast, resources, rng)
         notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
-        return FitResult(
-            result.record, result.ending, notices, self._held_out(rows, result.outputs)
-        )
+        return result._replace(notices=notices, held_out=self._held_out(rows, result.outputs))
 
     def backtest(
         self, origins: Folds, resources: Resources, rng: np.random.Generator
@@ -82,24 +83,23 @@ class InMemoryFit:
         resources: Resources,
         rng: np.random.Generator,
         is_quick: bool = False,
-    ) -> tuple[Finished, Array]:
+    ) -> tuple[FitResult, Array]:
         """Return the model and its held-out rows. A quick fit has few networks and no student."""
         problem = forecast.for_networks(self.problem) if forecast else self.problem
         data = TrainingData.of(problem, self.options, rng)
+        portfolio = EFFORTS["fast"] if is_quick else self.options.portfolio
+        plan = choose_plan(portfolio, data.layout, data.task, data.folds)
         if is_quick:
-            plan = backtest_plan(data.layout, data.task, data.folds)
-        else:
-            plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
+            configs, n_folds = plan.configs[:_BACKTEST_CONFIGS], min(plan.n_folds, _BACKTEST_FOLDS)
+            plan = plan._replace(configs=configs, n_folds=n_folds, n_refits=0)
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
         search = ModelSearch(data, plan, resources.leaving(FINISH_SHARE), searching)
         search.run()
         rest = NO_TIME if is_quick else resources.part(1 - FINISH_SHARE, 1)
-        result = finish_after(
-            search.ending, lambda: self._outcome(data, search), self.options, rest, finishing
-        )
-        rows = np.concatenate(search.held_rows())
+        outcome, rows = partial(self._outcome, data, search), search.held_rows()
+        result = finish_after(search.ending, outcome, self.options, rest, finishing)
         if forecast and forecast.detrending:
             offsets = forecast.detrending.offsets(self.problem)[rows]
             result = forecast.restored(result, search.validation(), offsets)
@@ -110,24 +110,19 @@ class InMemoryFit:
         return self.problem.columns, self.data.target
 
     def _outcome(self, data: TrainingData, search: ModelSearch) -> SearchOutcome:
-        folds, rows = data.folds, data.folds.rows
-        return SearchOutcome(
-            Ensemble(data.layout, search.validation(), search.candidates(), not folds.in_time),
-            self.problem.columns.schema,
-            folds.method,
-            data.inputs[np.concatenate(search.held_rows())],
-            TrainingRows(
-                data.layout,
-                data.inputs,
-                rows,
-                data.weights[rows],
-                data.interactions,
-                self.problem.columns.without_bags(),
-                data.encoding_folds,
-            ),
-            len(rows),
-            np.average(data.values[rows], axis=0, weights=data.weights[rows]),
+        layout, folds, rows, columns = (
+            data.layout,
+            data.folds,
+            data.folds.rows,
+            self.problem.columns,
         )
+        weights = data.weights[rows]
+        mean = np.average(data.values[rows], axis=0, weights=weights)
+        mixing = data.interactions, columns.without_bags(), data.encoding_folds
+        table = TrainingRows(layout, data.inputs, rows, weights, len(rows), mean, *mixing)
+        ensemble = Ensemble(layout, search.validation(), search.candidates(), not folds.in_time)
+        held_inputs = data.inputs[search.held_rows()]
+        return SearchOutcome(ensemble, columns.schema, folds.method, held_inputs, table)
 
     def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
         problem = self.problem

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,19 +17,20 @@ from densekit.tables import Target
 from densekit.tables.io.memory import Budget, Limit
 from densekit.tables.preparation.labels import positions_among
 from densekit.tables.table import Selection
+from densekit.tabular.portfolio import EFFORTS, Portfolio
 from densekit.validation import Seed, amount, choice, generator
 
-EFFORT_NAMES = ("fast", "default", "best")
 OVERRIDES = ("categorical", "numeric", "text", "ignore")
 LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "quantile")
 THRESHOLD_METRICS = ("f1", "balanced_accuracy")
+Progress = Callable[[float], None]  # Takes the share of the work that is done.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TabularOptions:
     """The estimators' parameters, which `BaseTabular` describes."""
 
-    effort: str = "default"
+    effort: str | Portfolio = "default"  # Tests and benchmarks give portfolios of their own.
     time_limit: float | None = None
     memory_limit: Limit = None
     categorical: Selection = None
@@ -47,7 +48,8 @@ class TabularOptions:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        choice(self.effort, "effort", EFFORT_NAMES)
+        if not isinstance(self.effort, Portfolio):
+            choice(self.effort, "effort", tuple(EFFORTS))
         if self.time_limit is not None:
             amount(self.time_limit, "time_limit", zero=False)
         if self.memory_limit is not None:
@@ -64,6 +66,10 @@ class TabularOptions:
             amount(self.threshold, "threshold", 1, zero=False)
         generator(self.random_state)
         check_n_jobs(self.n_jobs)
+
+    @property
+    def portfolio(self) -> Portfolio:
+        return EFFORTS[self.effort] if isinstance(self.effort, str) else self.effort
 
     @property
     def overrides(self) -> dict[str, Selection]:
@@ -103,13 +109,9 @@ class TabularOptions:
             )
         return int(position)
 
-    def deciding(self) -> tuple[Any, ...]:
-        """Return the options that decide what is learnt from given columns."""
-        return self.effort, self.class_weight, self.loss, self.levels
-
     def saved(self) -> dict[str, Any]:
         """Return the options as a model file can hold them."""
-        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        options = vars(self) | {"effort": self.portfolio.name}
         if not isinstance(self.random_state, Integral):
             options["random_state"] = None
         if not isinstance(self.pos_label, str | Real | None):
@@ -129,18 +131,20 @@ class Resources:
     device: str = "cpu"
     n_jobs: int | None = None
     deadline: float = math.inf  # By time.monotonic.
-    on_progress: Callable[[float], None] | None = None  # Takes the share of the work that is done.
+    on_progress: Progress = lambda done: None
 
-    def report(self, done: float) -> None:
-        if self.on_progress:
-            self.on_progress(done)
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
     def part(self, start: float, end: float) -> "Resources":
         """Return the resources of a stage that takes the work from one share done to another."""
-        return replace(self, on_progress=lambda done: self.report(start + (end - start) * done))
+        return replace(
+            self, on_progress=lambda done: self.on_progress(start + (end - start) * done)
+        )
 
     def leaving(self, share: float) -> "Resources":
         """Return the resources of a stage that leaves this share of the time and the work."""
-        left = self.deadline - time.monotonic()
+        left = self.seconds_left
         deadline = self.deadline - share * left if 0 < left < math.inf else self.deadline
         return replace(self.part(0, 1 - share), deadline=deadline)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_array, check_X_y
 
 from densekit.approximation.surrogate.fit import fit_record
 from densekit.approximation.surrogate.predictor import SurrogatePredictor
@@ -14,8 +14,10 @@ from densekit.approximation.surrogate.training_runs import Runs, runs_of_source,
 from densekit.errors import InputError
 from densekit.messages import warn_of
 from densekit.network import MLP
+from densekit.prediction.estimator import RecordEstimator
 from densekit.prediction.inputs import InputReader
 from densekit.spec.arrays import Array, is_sparse
+from densekit.spec.details import SurrogateDetails
 from densekit.spec.record import Record
 from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
@@ -23,7 +25,7 @@ from densekit.tables.preparation.roles import Roles
 from densekit.validation import Seed
 
 
-class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  # type: ignore[misc]
     """A network with error bars, from 20 to 5,000 runs of a simulation or an experiment.
 
     It needs no scaling and no tuning. Small networks are trained by Levenberg-Marquardt with
@@ -49,6 +51,8 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     n_features_in_, feature_names_in_
     """
 
+    _predictor_class = SurrogatePredictor
+
     def __init__(
         self, *, time_limit: float | None = None, random_state: Seed = 0, n_jobs: int | None = None
     ) -> None:
@@ -72,11 +76,9 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         With `return_std`, also return the standard deviation of a new run, noise included.
         """
-        check_is_fitted(self)
-        self._predictor.n_jobs = self.n_jobs
-        inputs = self._read_inputs(X)
-        predicted = self._predictor.predict(inputs)
-        return (predicted, self._predictor.std(inputs, predicted)) if return_std else predicted
+        predictor, inputs = self._ready(), self._read_inputs(X)
+        predicted = predictor.predict(inputs)
+        return (predicted, predictor.std(inputs, predicted)) if return_std else predicted
 
     def _read_inputs(self, X: Any) -> Array:
         if is_source(X) or _is_table(X):
@@ -99,36 +101,19 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return matrix
 
     def _adopt(self, record: Record) -> Self:
-        self._predictor = SurrogatePredictor(record)
-        details = self._predictor.details
+        if not isinstance(details := record.details, SurrogateDetails):
+            raise ValueError("it lacks the details of a SurrogateRegressor")
+        self._hold(record, details.inputs)
         # A copy, so that training or editing it cannot part the predictions from their error bars.
         self.network_ = MLP._from_network(copy.deepcopy(record.members[0].network))
         self.noise_std_, self.feature_importances_ = details.noise, details.importances
-        self.notices_, self.n_features_in_ = list(details.notices), record.n_inputs
-        self.__dict__.pop("feature_names_in_", None)
-        if details.inputs.named:
-            self.feature_names_in_ = np.array([c.name for c in details.inputs.columns], object)
+        self.notices_ = list(details.notices)
         return self
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_predictor" in state:  # It points at machine code.
-            state["_record"] = state.pop("_predictor").record
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_record" in self.__dict__:
-            self._predictor = SurrogatePredictor(self.__dict__.pop("_record"))
-
-    def _to_record(self) -> Record:
-        check_is_fitted(self)
-        return self._predictor.record
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -149,8 +134,6 @@ def _read_runs(X: Any, y: Any) -> Runs:
         X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         return runs_of_table(X, Roles.of(y, {"numeric": range(X.shape[1])}))
     roles = Roles.of(y, {})
-    return (
-        runs_of_source(open_source(X, roles.texts), roles)
-        if is_source(X)
-        else runs_of_table(X, roles)
-    )
+    if is_source(X):
+        return runs_of_source(open_source(X, roles.texts), roles)
+    return runs_of_table(X, roles)

@@ -4,10 +4,12 @@ The student learns the teacher's outputs on the training rows, and on many more 
 by giving a row some columns of others, as in MUNGE (Buciluă et al., 2006).
 """
 
-import time
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +22,31 @@ from densekit.tables import Columns
 from densekit.tabular.features.interactions import Interaction
 from densekit.tabular.features.layout import RELEVANCE_ROWS, InputLayout, relevance
 from densekit.tabular.members.mixing import mix_rows
-from densekit.tabular.members.plan import (
-    ROWS_PER_COLUMN,
-    STUDENT_NUMBERS,
-    STUDENT_VIEWS,
-    StudentPlan,
-)
-from densekit.tabular.members.training import MemberRun, RunSpec, raw_outputs, train_runs
+from densekit.tabular.members.plan import ROWS_PER_COLUMN, narrowed, whole_rounds
+from densekit.tabular.members.training import NetworkTraining, raw_outputs, train_all
 from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import NetworkConfig, Portfolio
 from densekit.tabular.problem.splits import Split
-from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task
+from densekit.tabular.problem.task import MOST_ENCODING_TARGETS
 from densekit.tabular.problem.transforms import linked
+from densekit.tabular.search.ensemble import Ensemble
 from densekit.training.driver import Ending
 
-_STUDENT_INTERACTIONS = 24
+STUDENT_VIEWS = 2  # Of each number.
+_MOST_INTERACTIONS = 24
+# Of a wide table's numbers, the student reads so many, or one for each `ROWS_PER_COLUMN` rows.
+_MOST_NUMBERS, _WIDE_FOCUS = 256, 0.5
+_ROWS_SEEN, _FEWEST_STEPS = 8_000, 640  # The first is times the square root of the table's rows.
+# A teacher that leaves little of the constant guess's loss must be followed closely. The student's
+# steps are multiplied by the first over the root of the share that it leaves, within the bounds.
+_USUAL_LOSS_ROOT, _LENGTH_BOUNDS = 0.45, (0.5, 2.5)
+_WIDER_STUDENTS = {1.2: (128, 128), 4: (256, 128)}  # From these multiples of the usual steps on.
+_PASSES, _LABELLED_ROWS = 16, (4_000, 500_000)  # Over the rows that the teacher labels; how many.
+_MOST_LABELLED_VALUES, _ENOUGH_LABELLED_ROWS = 50_000_000, 20_000
 _MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other rows.
 _LEAST_REAL_SHARE = 0.2  # Of the labelled rows. A short table's own are repeated to fill it.
-_FIDELITY_ROWS = 2_000
-_BLOCK_VALUES = 2**20
+_TEST_ROWS = 2_000  # Further made rows, on which the student is compared with the teacher.
+_BLOCK_VALUES = 2**20  # Of the inputs that are labelled at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,8 @@ class TrainingRows:
     inputs: Array
     rows: Array  # The positions in `inputs` to use, in random order.
     weights: Array  # One for each of `rows`.
+    n_rows: int  # Of the whole table.
+    mean: Array  # Of the whole table's `Task.values`, by weight.
     # If the layout has interactions: those, the table's columns, and the fold of each of `rows`.
     interactions: Sequence[Interaction] = ()
     columns: Columns | None = None
@@ -58,30 +69,78 @@ class TrainingRows:
         own, other = self.rows[base], rng.choice(self.rows, len(base))
         inputs, swapped, _ = mix_rows(self.layout, self.inputs, (own, other), _MIXED_SHARES, rng)
         if self.columns is not None and self.folds is not None and self.interactions:
-            values = [
-                None
-                if x is None or place >= swapped.shape[1]
-                else x[np.where(swapped[:, place], other, own)]
-                for place, x in enumerate(self.columns.values)
-            ]
-            inputs[:, self.layout.interactions.start :] = np.array(
-                [each.inputs(values, self.folds[base]) for each in self.interactions]
-            ).T
+            sources = np.where(swapped.T, other, own)
+            pairs = zip(self.columns.values, sources, strict=False)
+            values = [None if x is None else x[rows] for x, rows in pairs]
+            found = [each.inputs(values, self.folds[base]) for each in self.interactions]
+            inputs[:, self.layout.interactions.start :] = np.array(found).T
         return inputs
 
     def common_interactions(self) -> list[int]:
         """Return the places of the interactions that the most folds found, each once."""
         keys = [each.key for each in self.interactions]
-        common = Counter(keys).most_common(_STUDENT_INTERACTIONS)
+        common = Counter(keys).most_common(_MOST_INTERACTIONS)
         return [self.layout.interactions[keys.index(key)] for key, _ in common]
 
 
-def student_inputs(
-    teacher: Callable[[Array], Array], table: TrainingRows, n_rows: int, with_interactions: bool
+class Student(NamedTuple):
+    """A distilled network, and the inputs that it reads."""
+
+    member: Member
+    layout: InputLayout
+    places: Array  # Of its inputs, among the teacher's.
+
+
+def distil(
+    ensemble: Ensemble,
+    table: TrainingRows,
+    portfolio: Portfolio,
+    resources: Resources,
+    rng: np.random.Generator,
+) -> tuple[Student | None, Ending]:
+    """Return no student if it is cut short, or follows the teacher worse than its networks do."""
+    if ensemble.is_constant or resources.seconds_left < 0:
+        return None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
+    teacher, validation = ensemble.teacher(resources.n_jobs), ensemble.validation
+    task, transform = validation.task, validation.task.student_transform
+    loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
+    layout, places = _student_inputs(teacher, table, ensemble.reads_interactions)
+    config, n_rows = _sized(portfolio, layout, table.n_rows, loss / constant if constant else 1)
+    room = _MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
+    if room < min(n_rows, _ENOUGH_LABELLED_ROWS):
+        return None, Ending.FINISHED
+
+    n_rows = min(n_rows, room)
+    inputs = np.empty((n_rows + _TEST_ROWS, layout.n_inputs), np.float32)
+    outputs = np.empty((len(inputs), task.n_outputs), np.float32)
+    for rows, block in _made_rows(table, n_rows, rng):
+        if resources.seconds_left < 0:
+            return None, Ending.OUT_OF_TIME
+        inputs[rows], outputs[rows] = block[:, places], teacher(block)
+
+    samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
+    split, seed = partial(Split, np.arange(n_rows), np.arange(0)), int(rng.integers(2**32))
+    some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
+    training = NetworkTraining(config, layout, transform, seed, samples, split)
+    training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
+    ending = train_all([training], resources)
+    if training.result is None or not isinstance(network := training.result.model, Network):
+        return None, ending
+
+    found = linked(transform.link, raw_outputs(network, inputs[n_rows:]).astype(float))
+    excess = task.excess_losses(found, outputs[n_rows:].astype(float)).mean()
+    # The networks alone are seldom better than the whole teacher, so that is tried first.
+    reached = (loss + excess) / (1 + portfolio.most_excess)
+    is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks.outputs)
+    return Student(Member(network, transform.link), layout, places) if is_close else None, ending
+
+
+def _student_inputs(
+    teacher: Callable[[Array], Array], table: TrainingRows, with_interactions: bool
 ) -> tuple[InputLayout, Array]:
-    """Return the student's layout and its places. `n_rows` is that of the whole table."""
+    """Return the student's layout, and the places of its inputs among the teacher's."""
     layout, numbers = table.layout, np.arange(table.layout.n_numbers)
-    most = max(STUDENT_NUMBERS, n_rows // ROWS_PER_COLUMN)
+    most = max(_MOST_NUMBERS, table.n_rows // ROWS_PER_COLUMN)
     if len(numbers) > most:
         some = table.inputs[table.rows[:RELEVANCE_ROWS]]
         shares = _relevance(layout, some, teacher(some))[layout.start("scaled") + numbers]
@@ -95,50 +154,27 @@ def _relevance(layout: InputLayout, inputs: Array, outputs: Array) -> Array:
     return relevance(layout, inputs, outputs[:, most_varied])
 
 
-class Student(NamedTuple):
-    """A distilled network, and how much it adds to the teacher's loss on rows new to it."""
+def _sized(
+    portfolio: Portfolio, layout: InputLayout, n_rows: int, loss_share: float
+) -> tuple[NetworkConfig, int]:
+    """Return the student's configuration, and how many rows the teacher should label for it."""
+    factor = np.clip(_USUAL_LOSS_ROOT / math.sqrt(loss_share + 1e-9), *_LENGTH_BOUNDS)
+    length, config = factor * portfolio.student_length, portfolio.student
+    n_seen = length * _ROWS_SEEN * n_rows**0.5
+    wider = [hidden for least, hidden in _WIDER_STUDENTS.items() if length >= least]
+    focus = _WIDE_FOCUS * (layout.n_numbers >= _MOST_NUMBERS)
+    n_steps = whole_rounds(max(n_seen / config.batch_size, _FEWEST_STEPS))
+    config = replace(config, hidden=max(wider, default=config.hidden), focus=focus, n_steps=n_steps)
+    return narrowed(config, layout), int(np.clip(n_seen / _PASSES, *_LABELLED_ROWS))
 
-    member: Member
-    plan: StudentPlan
-    excess_loss: float
 
-
-def distil(
-    teacher: Callable[[Array], Array],
-    task: Task,
-    table: TrainingRows,
-    plan: StudentPlan,
-    resources: Resources,
-    rng: np.random.Generator,
-) -> tuple[Student | None, Ending]:
-    """Return the student, or None if its training was cut short or diverged."""
-    layout, transform = plan.layout, task.student_transform
-    n_real = int(np.clip(len(table.rows), _LEAST_REAL_SHARE * plan.n_rows, plan.n_rows / 2))
-    inputs = np.empty((plan.n_rows + _FIDELITY_ROWS, layout.n_inputs), np.float32)
-    outputs = np.empty((len(inputs), task.n_outputs), np.float32)
-    size = max(_BLOCK_VALUES // table.layout.n_inputs, 64)
-    starts = [*range(0, n_real, size), *range(n_real, len(inputs), size)]
-    for start, end in zip(starts, [*starts[1:], len(inputs)], strict=True):
-        if time.monotonic() > resources.deadline:
-            return None, Ending.OUT_OF_TIME
+def _made_rows(
+    table: TrainingRows, n_rows: int, rng: np.random.Generator
+) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks of the rows to label, with their places: real ones, then mixed ones."""
+    n_real = int(np.clip(len(table.rows), _LEAST_REAL_SHARE * n_rows, n_rows / 2))
+    size, n_all = max(_BLOCK_VALUES // table.layout.n_inputs, 64), n_rows + _TEST_ROWS
+    for start, end in pairwise([*range(0, n_real, size), *range(n_real, n_all, size), n_all]):
         base = np.arange(start, end) % len(table.rows)
         block = table.inputs[table.rows[base]] if start < n_real else table.mixed(base, rng)
-        inputs[start:end], outputs[start:end] = block[:, plan.places], teacher(block)
-    samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
-    training = np.arange(plan.n_rows)
-    spec = RunSpec(
-        plan.config, layout, transform, int(rng.integers(2**32)), device=resources.device
-    )
-    some = slice(None, None, len(training) // RELEVANCE_ROWS + 1)
-    run = MemberRun(
-        spec,
-        samples,
-        lambda: Split(training, training[:0]),
-        lambda _: _relevance(layout, inputs[some], outputs[some]),
-    )
-    ending = train_runs([run], resources)
-    if run.result is None or not isinstance(network := run.result.model, Network):
-        return None, ending
-    found = linked(transform.link, raw_outputs(network, inputs[plan.n_rows :]).astype(float))
-    excess = task.excess_losses(found, outputs[plan.n_rows :].astype(float)).mean()
-    return Student(Member(network, transform.link), plan, float(excess)), ending
+        yield slice(start, end), block

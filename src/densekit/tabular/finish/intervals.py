@@ -1,6 +1,5 @@
 """Learns what `prediction.intervals` needs from the held-out errors."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,20 +26,22 @@ from densekit.spec.schema import Schema
 from densekit.tables.schema.columns import empty_values
 from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.members.network import constant_network
-from densekit.tabular.members.plan import interval_config
-from densekit.tabular.members.training import MemberRun, RunSpec, train_runs
+from densekit.tabular.members.plan import narrowed, sized
+from densekit.tabular.members.training import NetworkTraining, train_all
 from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import INTERVAL_NETWORK
 from densekit.tabular.problem.regression import Regression
 from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
 from densekit.tabular.problem.transforms import TargetTransform
 from densekit.tabular.search.blending import ValidationSet
 from densekit.training.driver import Ending
 
-_ERROR_LEVELS = 0.05, 0.5, 0.95
-_INTERVAL_FOLDS, _FEWEST_INTERVAL_ROWS = 4, 100
+_ERROR_LEVELS = 0.05, 0.5, 0.95  # The quantiles of each row's error that the networks learn.
+_N_FOLDS, _FEWEST_ROWS = 4, 100  # For those networks.
+_ROWS_PER_BIN, _MOST_BINS = 150, 25  # For the usual error along the predictions.
 _LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
-_GAP_GROUPS = 100
-_INTERVAL_LEVELS, _ROWS_PER_BIN, _MOST_BINS = 1001, 150, 25
+_N_COVERAGES = 1001  # For which the conformity scores' quantiles are saved.
+_MOST_GAP_GROUPS = 100  # Of columns that are emptied together.
 _PILE_MARGIN = 1.0  # In usual errors.
 
 
@@ -132,7 +133,7 @@ def _calibrated(
     middle, below, above = sides(quantiles)
     scores = np.maximum((middle - errors) / below, (errors - middle) / above)
     # Of n scores, a new row's is below the k-th with probability k / (n + 1).
-    levels = np.minimum(np.linspace(0, 1, _INTERVAL_LEVELS) * (1 + 1 / len(scores)), 1)
+    levels = np.minimum(np.linspace(0, 1, _N_COVERAGES) * (1 + 1 / len(scores)), 1)
     return tuple(
         replace(own, quantiles=np.quantile(each, levels, weights=weights, method="inverted_cdf"))
         for own, each in zip(profiles, scores.T, strict=True)
@@ -164,23 +165,23 @@ def _error_quantiles(
     weights = validation.weights / validation.weights.mean()
     samples = Samples.of(rows, np.tile(errors, 3), weights, rows.dtype)
     layout = layout.with_extra(errors.shape[1])
-    config = interval_config(layout, len(rows))
-    folds = cross_fitting_folds(len(rows), _INTERVAL_FOLDS, validation.groups)
+    config = sized(narrowed(INTERVAL_NETWORK, layout), len(rows), 1)
+    folds = cross_fitting_folds(len(rows), _N_FOLDS, validation.groups)
 
-    def run_for(held: Array) -> MemberRun:
-        spec = RunSpec(config, layout, transform, int(rng.integers(2**32)), device=resources.device)
-        return MemberRun(spec, samples, partial(validation.split, held), np.asarray)
+    def training_for(held: Array) -> NetworkTraining:
+        seed, split = int(rng.integers(2**32)), partial(validation.split, held)
+        return NetworkTraining(config, layout, transform, seed, samples, split)
 
-    runs = list(map(run_for, folds)) if len(rows) >= _FEWEST_INTERVAL_ROWS else []
-    if time.monotonic() < resources.deadline and train_runs(runs, resources) is Ending.INTERRUPTED:
+    trainings = list(map(training_for, folds)) if len(rows) >= _FEWEST_ROWS else []
+    if resources.seconds_left > 0 and train_all(trainings, resources) is Ending.INTERRUPTED:
         raise KeyboardInterrupt
-    models = [run.result for run in runs if run.result]
-    if models and len(models) == len(runs):
+    models = [each.result for each in trainings if each.result]
+    if models and len(models) == len(trainings):
         networks = tuple(m.model for m in models if isinstance(m.model, Network))
         return networks, in_row_order(folds, [m.outputs for m in models])
     # With few rows or no time, every row gets the same quantiles. Those of few rows would flatter
     # their own scores, so they are symmetric.
-    if not runs:
+    if not trainings:
         usual = np.repeat([-1.0, 0.0, 1.0], errors.shape[1])
     constant = constant_network(layout, replace(transform, start=usual))
     return (constant,), np.tile(usual, (len(rows), 1))
@@ -198,8 +199,8 @@ def gap_errors(
     before = runner(inputs, 1)
     errors = np.zeros((len(schema.columns), before.shape[1]))
     complete = [place for place in by_column if schema.columns[place].complete]
-    for start in range(min(len(complete), _GAP_GROUPS)):
-        group = complete[start::_GAP_GROUPS]
+    for start in range(min(len(complete), _MOST_GAP_GROUPS)):
+        group = complete[start::_MOST_GAP_GROUPS]
         places, changed = np.concatenate([by_column[column] for column in group]), inputs.copy()
         changed[:, places] = empty[places]
         errors[group] = np.sqrt(np.mean((runner(changed, 1) - before) ** 2, axis=0) / len(group))

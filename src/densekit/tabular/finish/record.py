@@ -1,11 +1,11 @@
-"""The finish that both searches share: from an ensemble to the model that the user gets."""
+"""The result of a fit, and the finish that makes it from either search's ensemble."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from densekit.spec.details import TabularDetails, Validation
 from densekit.spec.editing import rescaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
-from densekit.tabular.finish.distillation import Student, TrainingRows, distil, student_inputs
+from densekit.tabular.finish.distillation import TrainingRows, distil
 from densekit.tabular.finish.intervals import farther, fit_intervals, gap_errors
 from densekit.tabular.finish.thresholds import with_threshold
-from densekit.tabular.members import portfolio
-from densekit.tabular.members.plan import student_plan
 from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK
 from densekit.tabular.problem.splits import group_codes
@@ -30,179 +28,14 @@ from densekit.tabular.search.ensemble import Ensemble
 from densekit.training.driver import Ending
 
 FINISH_SHARE = 0.3  # Of a time limit, for the student and the intervals.
-_BALANCE_ROWS = 200_000  # Rows enough to make the predictions' total that of the targets.
-_CONSTANT_ERRORS = 2  # A gain over the constant guess within this many standard errors is none.
-_GAP_ROWS = 256
-NO_GAIN = "no gain"
 NO_TIME = Resources(n_jobs=1, deadline=-math.inf)
-_FLOAT32 = np.dtype(np.float32)
-_MEAN_ROWS = 50_000  # Enough for the base value of explanations.
+NO_GAIN = "no gain"  # The risk of the notice that `no_gain` gives.
+_GAIN_ERRORS = 2  # A gain over the constant guess within this many standard errors is none.
+_BALANCING_ROWS = 200_000  # Rows enough to make the predictions' total that of the targets.
 _BALANCING_ROUNDS = 3  # Outputs that a bound clips do not move, so one round may fall short.
-
-
-@dataclass(frozen=True, eq=False)
-class SearchOutcome:
-    """What a search hands to the finish."""
-
-    ensemble: Ensemble
-    schema: Schema
-    method: str  # How the validation rows were chosen.
-    held_inputs: Array  # Those of the validation rows.
-    table: TrainingRows
-    n_rows: int  # Of the whole table.
-    mean: Array  # Of the whole table's `Task.values`, by weight.
-
-
-class Finished(NamedTuple):
-    """The model, how its finish ended, what there is to say of it, and its held-out outputs."""
-
-    record: Record
-    ending: Ending
-    notices: tuple[Notice, ...]
-    outputs: Array
-
-
-def finish_after(
-    ending: Ending,
-    outcome: Callable[[], SearchOutcome],
-    options: TabularOptions,
-    resources: Resources,
-    seed: int,
-) -> Finished:
-    """Finish a search that has ended so. After Ctrl-C, then or now, nothing more is trained."""
-    if ending is not Ending.INTERRUPTED:
-        with suppress(KeyboardInterrupt):
-            result = finish(outcome(), options, resources, seed)
-            return result._replace(ending=ending) if result.ending is Ending.FINISHED else result
-    return finish(outcome(), options, NO_TIME, seed)._replace(ending=Ending.INTERRUPTED)
-
-
-def finish(
-    outcome: SearchOutcome, options: TabularOptions, resources: Resources, seed: int
-) -> Finished:
-    """Distil the ensemble, unless the time is over, and learn the intervals or the threshold.
-
-    The score and the threshold come from the ensemble's held-out outputs. The intervals also allow
-    for the student's own errors.
-    """
-    rng = np.random.default_rng(seed)
-    student, ending = _student(outcome, options.effort, resources.leaving(0.1), rng)
-    members: tuple[Member, ...]
-    if student:
-        ensemble, members = outcome.ensemble, (student.member,)
-        layout, places = student.plan.layout, student.plan.places
-    else:
-        ensemble = outcome.ensemble.of_networks
-        members, layout = ensemble.members(), ensemble.layout
-        places = np.arange(layout.n_inputs)
-    validation, task, table = ensemble.validation, ensemble.validation.task, outcome.table
-    target, intervals = task.target, None
-    notices = no_gain(validation, ensemble.outputs, ensemble.constant_outputs)
-    if isinstance(target, Classes):
-        if len(target.labels) == 2:
-            target, own = with_threshold(target, validation, ensemble.outputs, options)
-            notices += own
-    elif len(target.quantiles) > 1:
-        order = np.argsort(target.quantiles)
-        members = tuple(replace(m, network=without_crossing(m.network, order)) for m in members)
-    else:
-        # With wild values on both sides of zero, the targets' own mean is a poor guide.
-        is_wild = "robust" in task.transforms and (target.centre < 0).any()
-        if not (target.quantiles or is_wild):
-            members = _balanced(members, target, table, places, outcome.mean)
-        held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
-        outputs = farther(validation.values, ensemble.outputs, Runner(members, _FLOAT32)(held, 1))
-        intervals = fit_intervals(validation, outputs, held, layout, rest, rng)
-        some = table.inputs[table.rows[:_GAP_ROWS]][:, places]
-        moves = gap_errors(members, some, layout, outcome.schema)
-        intervals = replace(intervals, gap_errors=moves * target.scale)
-    scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
-    scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
-    details = TabularDetails(
-        scored,
-        intervals,
-        ensemble.summaries(),
-        marginals=layout.marginals,
-        projected_marginals=layout.projected_marginals,
-        mean_outputs=_mean_outputs(members, table, places),
-    )
-    kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
-    record = Record(kind, members, target, outcome.schema, layout.features, details)
-    return Finished(record, ending, tuple(notices), ensemble.outputs)
-
-
-def _student(
-    outcome: SearchOutcome, effort: str, resources: Resources, rng: np.random.Generator
-) -> tuple[Student | None, Ending]:
-    """Return no student if it would follow the teacher worse than the teacher's networks do."""
-    ensemble, table, validation = outcome.ensemble, outcome.table, outcome.ensemble.validation
-    if ensemble.is_constant or time.monotonic() > resources.deadline:
-        return None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
-    teacher, task = ensemble.teacher(resources.n_jobs), validation.task
-    loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
-    inputs = student_inputs(teacher, table, outcome.n_rows, ensemble.reads_interactions)
-    plan = student_plan(effort, inputs, task, outcome.n_rows, loss / constant if constant else 1)
-    if plan is None:
-        return None, Ending.FINISHED
-    student, ending = distil(teacher, task, table, plan, resources, rng)
-    if student is None:
-        return None, ending
-    # The networks alone are seldom better than the whole teacher, so that is tried first.
-    reached = (loss + student.excess_loss) / (1 + portfolio.EFFORTS[effort].most_excess)
-    is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks.outputs)
-    return student if is_close else None, ending
-
-
-def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[Notice]:
-    """Warn if the held-out gain over the constant guess is within noise, by a paired test."""
-    own, constant = (
-        validation.task.row_losses(each, validation.values) for each in (outputs, guesses)
-    )
-    shares, gains = validation.weights / validation.weights.sum(), constant - own
-    gain = shares @ gains
-    deviations = shares * (gains - gain)
-    if (codes := group_codes(validation.groups)) is not None:
-        deviations = np.bincount(codes, deviations)  # A group's rows win or lose together.
-    # Rows on which the model wins by far are no reason to doubt it, so only its losses count.
-    error = np.sqrt(2 * np.sum(np.minimum(deviations, 0) ** 2))
-    if gain > _CONSTANT_ERRORS * error or not np.ptp(validation.values):
-        return []
-    text = (
-        "On held-out rows the model is no better than a constant guess, within noise. The columns "
-        "may say little about the target, or the rows may be too few."
-    )
-    return [Notice(text, NO_GAIN)]
-
-
-def _mean_outputs(members: tuple[Member, ...], table: TrainingRows, places: Array) -> Array:
-    inputs = table.inputs[np.ix_(table.rows[:_MEAN_ROWS], places)]
-    return np.asarray(Runner(members, _FLOAT32)(inputs, 1).mean(axis=0, dtype=np.float64))
-
-
-def _balanced(
-    members: tuple[Member, ...], target: Quantities, table: TrainingRows, places: Array, mean: Array
-) -> tuple[Member, ...]:
-    """Move the predictions so that, over the training rows, they add up to the targets.
-
-    Early stopping, dropout and clipping each bias a mean a little. An amount that cannot be
-    negative is scaled, which leaves zero at zero, and any other is shifted.
-    """
-    inputs = table.inputs[np.ix_(table.rows[:_BALANCE_ROWS], places)]
-    for _ in range(_BALANCING_ROUNDS):
-        outputs = Runner(members, _FLOAT32)(inputs, 1)
-        found = np.average(outputs.astype(np.float64), axis=0, weights=table.weights[: len(inputs)])
-        # A target that is always at its lower bound has nothing to balance.
-        ratio = np.divide(mean, found, out=np.ones_like(found), where=(found > 0) & (mean > 0))
-        if np.allclose(1, ratio, rtol=1e-4, atol=0):
-            break
-        gain = np.where(target.centre == 0, ratio, 1)
-        members = tuple(
-            replace(m, network=rescaled(m.network, 1.0, np.log(ratio)))
-            if m.link == BOUNDED_EXP_LINK
-            else replace(m, network=rescaled(m.network, gain, mean - gain * found))
-            for m in members
-        )
-    return members
+_GAP_ROWS = 256  # Enough to see how far an emptied column moves the predictions.
+_MEAN_ROWS = 50_000  # Enough for the base value of explanations.
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,3 +56,134 @@ class FitResult(NamedTuple):
     ending: Ending
     notices: tuple[Notice, ...] = ()
     held_out: HeldOut | None = None
+    outputs: Array = np.empty((0, 0))  # For the rows that gave the score.
+
+    def with_details(self, **changes: Any) -> "FitResult":
+        details = replace(self.record.tabular, **changes)
+        return self._replace(record=replace(self.record, details=details))
+
+
+class SearchOutcome(NamedTuple):
+    """What a search hands to the finish."""
+
+    ensemble: Ensemble
+    schema: Schema
+    method: str  # How the validation rows were chosen.
+    held_inputs: Array  # Those of the validation rows.
+    table: TrainingRows
+
+
+def finish_after(
+    ending: Ending,
+    outcome: Callable[[], SearchOutcome],
+    options: TabularOptions,
+    resources: Resources,
+    seed: int,
+) -> FitResult:
+    """Finish a search that has ended so. After Ctrl-C, then or now, nothing more is trained."""
+    if ending is not Ending.INTERRUPTED:
+        with suppress(KeyboardInterrupt):
+            result = finish(outcome(), options, resources, seed)
+            return result._replace(ending=ending) if result.ending is Ending.FINISHED else result
+    return finish(outcome(), options, NO_TIME, seed)._replace(ending=Ending.INTERRUPTED)
+
+
+def finish(
+    outcome: SearchOutcome, options: TabularOptions, resources: Resources, seed: int
+) -> FitResult:
+    """Distil the ensemble, unless the time is over, and learn the intervals or the threshold.
+
+    The score and the threshold come from the ensemble's held-out outputs. The intervals also allow
+    for the student's own errors.
+    """
+    ensemble, table, rng = outcome.ensemble, outcome.table, np.random.default_rng(seed)
+    student, ending = distil(ensemble, table, options.portfolio, resources.leaving(0.1), rng)
+    members: tuple[Member, ...]
+    if student:
+        members, layout, places = (student.member,), student.layout, student.places
+    else:
+        ensemble, layout = ensemble.of_networks, ensemble.layout
+        members, places = ensemble.members(), np.arange(layout.n_inputs)
+
+    def inputs(n_rows: int) -> Array:
+        return table.inputs[np.ix_(table.rows[:n_rows], places)]
+
+    validation, task = ensemble.validation, ensemble.validation.task
+    target, intervals = task.target, None
+    notices = no_gain(validation, ensemble.outputs, ensemble.constant_outputs)
+    if isinstance(target, Classes):
+        if len(target.labels) == 2:
+            target, own = with_threshold(target, validation, ensemble.outputs, options)
+            notices += own
+    elif len(target.quantiles) > 1:
+        order = np.argsort(target.quantiles)
+        members = tuple(replace(m, network=without_crossing(m.network, order)) for m in members)
+    else:
+        # With wild values on both sides of zero, the targets' own mean is a poor guide.
+        is_wild = "robust" in task.transforms and (target.centre < 0).any()
+        if not (target.quantiles or is_wild):
+            members = _balanced(members, target, inputs(_BALANCING_ROWS), table)
+        held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
+        outputs = farther(validation.values, ensemble.outputs, Runner(members, _FLOAT32)(held, 1))
+        intervals = fit_intervals(validation, outputs, held, layout, rest, rng)
+        moves = gap_errors(members, inputs(_GAP_ROWS), layout, outcome.schema)
+        intervals = replace(intervals, gap_errors=moves * target.scale)
+    scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
+    scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
+    means = Runner(members, _FLOAT32)(inputs(_MEAN_ROWS), 1).mean(axis=0, dtype=np.float64)
+    details = TabularDetails(
+        scored,
+        intervals,
+        ensemble.summaries(),
+        marginals=layout.marginals,
+        projected_marginals=layout.projected_marginals,
+        mean_outputs=means,
+    )
+    kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
+    record = Record(kind, members, target, outcome.schema, layout.features, details)
+    return FitResult(record, ending, tuple(notices), outputs=ensemble.outputs)
+
+
+def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[Notice]:
+    """Warn if the held-out gain over the constant guess is within noise, by a paired test."""
+    losses = partial(validation.task.row_losses, values=validation.values)
+    shares, gains = validation.weights / validation.weights.sum(), losses(guesses) - losses(outputs)
+    gain = shares @ gains
+    deviations = shares * (gains - gain)
+    if (codes := group_codes(validation.groups)) is not None:
+        deviations = np.bincount(codes, deviations)  # A group's rows win or lose together.
+    # Rows on which the model wins by far are no reason to doubt it, so only its losses count.
+    error = np.sqrt(2 * np.sum(np.minimum(deviations, 0) ** 2))
+    if gain > _GAIN_ERRORS * error or not np.ptp(validation.values):
+        return []
+    text = (
+        "On held-out rows the model is no better than a constant guess, within noise. The columns "
+        "may say little about the target, or the rows may be too few."
+    )
+    return [Notice(text, NO_GAIN)]
+
+
+def _balanced(
+    members: tuple[Member, ...], target: Quantities, inputs: Array, table: TrainingRows
+) -> tuple[Member, ...]:
+    """Move the predictions so that, over the training rows, they add up to the targets.
+
+    Early stopping, dropout and clipping each bias a mean a little. An amount that cannot be
+    negative is scaled, which leaves zero at zero, and any other is shifted.
+    """
+    mean, weights = table.mean, table.weights[: len(inputs)]
+    for _ in range(_BALANCING_ROUNDS):
+        outputs = Runner(members, _FLOAT32)(inputs, 1)
+        found = np.average(outputs.astype(np.float64), axis=0, weights=weights)
+        # A target that is always at its lower bound has nothing to balance.
+        ratio = np.divide(mean, found, out=np.ones_like(found), where=(found > 0) & (mean > 0))
+        if np.allclose(1, ratio, rtol=1e-4, atol=0):
+            break
+        gain = np.where(target.centre == 0, ratio, 1)
+        members = tuple(
+            replace(m, network=rescaled(m.network, 1.0, np.log(ratio)))
+            if m.link == BOUNDED_EXP_LINK
+            else replace(m, network=rescaled(m.network, gain, mean - gain * found))
+            for m in members
+        )
+    return members

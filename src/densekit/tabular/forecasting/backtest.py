@@ -4,7 +4,6 @@ At each origin, a quick model is fitted afresh to the earlier rows alone, with i
 predicts the rows up to the next origin.
 """
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -46,7 +45,7 @@ def backtest(
     with suppress(KeyboardInterrupt):
         for number in range(count := origins.n_distinct):
             earlier, later, _ = origins.split(number)
-            if len(earlier) < 2 or time.monotonic() > resources.deadline:
+            if len(earlier) < 2 or resources.seconds_left < 0:
                 break
             own = resources.part(number / count, (number + 1) / count)
             record = fit(_restricted(problem, earlier), own)

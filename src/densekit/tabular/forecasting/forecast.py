@@ -12,7 +12,7 @@ from densekit.prediction.trend import with_trend
 from densekit.spec.arrays import Array
 from densekit.spec.details import Validation
 from densekit.spec.record import Quantities
-from densekit.tabular.finish.record import NO_GAIN, Finished, no_gain
+from densekit.tabular.finish.record import NO_GAIN, FitResult, no_gain
 from densekit.tabular.forecasting.backtest import Backtest
 from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.options import TabularOptions
@@ -44,7 +44,7 @@ class Forecast:
         problem = replace(problem, time=None)
         return self.detrending.remainder(problem) if self.detrending else problem
 
-    def restored(self, result: Finished, held: ValidationSet, offsets: Array) -> Finished:
+    def restored(self, result: FitResult, held: ValidationSet, offsets: Array) -> FitResult:
         """Put the trend back, and score the whole. `offsets` are its values at `held`."""
         if self.detrending is None:
             return result
@@ -58,39 +58,36 @@ class Forecast:
         record = self.detrending.restored(result.record, own)
         whole = _quantities(record.target)
         mean = (predicted.mean(axis=0) - whole.centre) / whole.scale
-        record = replace(record, details=replace(record.tabular, mean_outputs=mean))
+        result = result._replace(record=record).with_details(mean_outputs=mean)
         method, constant = record.tabular.validation.method, np.tile(guess, (len(truth), 1))
-        result = result._replace(record=record)
         return self._scored(result, method, truth, held, predicted, constant)
 
-    def backtested(self, result: Finished, test: Backtest | None) -> Finished:
+    def backtested(self, result: FitResult, test: Backtest | None) -> FitResult:
         """Give a restored model the backtest's score, and widen its intervals if that had to."""
         if test is None:
             return result
-        details = result.record.tabular
-        if details.intervals:
-            details = replace(details, intervals=replace(details.intervals, stretch=test.stretch))
-        result = result._replace(record=replace(result.record, details=details))
+        if intervals := result.record.tabular.intervals:
+            result = result.with_details(intervals=replace(intervals, stretch=test.stretch))
         return self._scored(result, test.method, test.truth, test, test.predicted, test.constant)
 
     def _scored(
         self,
-        result: Finished,
+        result: FitResult,
         method: str,
         truth: Array,
         rows: ValidationSet | Backtest,
         predicted: Array,
         constant: Array,
-    ) -> Finished:
+    ) -> FitResult:
         """The arrays are in the user's units. `rows` gives their weights and groups."""
-        task, record, target = self.task, result.record, _quantities(result.record.target)
+        task, target = self.task, _quantities(result.record.target)
         outputs = ((predicted - target.centre) / target.scale).clip(0, 1)
         own, guess = task.values(target.centre + target.scale * outputs), task.values(constant)
         held = ValidationSet(task, task.values(truth), rows.weights, rows.groups)
         scores = Validation(task.metric, held.score(own), held.score(guess), method, len(truth))
-        record = replace(record, details=replace(record.tabular, validation=scores))
-        notices = [notice for notice in result.notices if notice.risk != NO_GAIN]
-        return Finished(record, result.ending, (*notices, *no_gain(held, own, guess)), outputs)
+        others = [notice for notice in result.notices if notice.risk != NO_GAIN]
+        notices = (*others, *no_gain(held, own, guess))
+        return result.with_details(validation=scores)._replace(notices=notices, outputs=outputs)
 
 
 def _quantities(target: object) -> Quantities:

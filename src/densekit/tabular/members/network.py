@@ -1,4 +1,4 @@
-"""Builds a member from its configuration: its architecture, starting values and recipe.
+"""Builds a network from its configuration: its architecture, starting values and recipe.
 
 The learned scale on each input and Adam's short memory follow RealMLP (Holzmüller et al., 2024).
 """
@@ -25,18 +25,18 @@ from densekit.spec.architecture import (
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 from densekit.tabular.features.layout import InputLayout
-from densekit.tabular.members.portfolio import MemberConfig
+from densekit.tabular.portfolio import NetworkConfig
 from densekit.tabular.problem.transforms import TargetTransform
 from densekit.training.trainer import Recipe, cosine
 
-_MOST_ONE_HOT, _WIDE_LEVEL_SIZE = 16, 8
-_N_WAVES = 8
-_LAST_LAYER_GAIN = 0.3
+_MOST_ONE_HOT, _WIDE_LEVEL_SIZE = 16, 8  # More levels than the first get so many values each.
+_N_WAVES = 8  # In a number's periodic embedding.
+_LAST_LAYER_GAIN = 0.3  # Of its starting weights.
 _SCALE_RATE = 2  # A multiple of the rate, for the learned scale of each input.
 _ADAM_BETAS = 0.9, 0.95
 
 
-def architecture_of(config: MemberConfig, layout: InputLayout, n_outputs: int) -> Architecture:
+def architecture_of(config: NetworkConfig, layout: InputLayout, n_outputs: int) -> Architecture:
     front = tuple(_front(config, layout))
     widths = (sum(block.width for block in front), *config.hidden)
     activation = ACTIVATIONS[config.activation]
@@ -45,12 +45,10 @@ def architecture_of(config: MemberConfig, layout: InputLayout, n_outputs: int) -
     return Architecture(layout.n_inputs, (*layers, last), front)
 
 
-def _front(config: MemberConfig, layout: InputLayout) -> list[Block]:
+def _front(config: NetworkConfig, layout: InputLayout) -> list[Block]:
     blocks: list[Block] = [Copy(0, layout.n_direct)] if layout.n_direct else []
     for start, levels in enumerate(layout.levels, layout.n_direct):
-        size = config.level_size or (
-            levels - 1 if levels - 1 <= _MOST_ONE_HOT else _WIDE_LEVEL_SIZE
-        )
+        size = config.level_size or (levels if levels - 1 <= _MOST_ONE_HOT else _WIDE_LEVEL_SIZE)
         blocks.append(Lookup(start, levels, max(min(size, levels - 1), 1)))
     if layout.offered:
         blocks.append(Copy(layout.offered.start, len(layout.offered)))
@@ -64,7 +62,7 @@ def _front(config: MemberConfig, layout: InputLayout) -> list[Block]:
 
 
 def initial_network(
-    config: MemberConfig,
+    config: NetworkConfig,
     layout: InputLayout,
     transform: TargetTransform,
     rng: np.random.Generator,
@@ -80,9 +78,8 @@ def initial_network(
     values[last + "weights"] *= gain if config.hidden else 0
     # A linear model starts at zero, but ramps of zero under weights of zero would stay so.
     if not config.hidden and isinstance(ramps := architecture.front[-1], Ramps):
-        values[last + "weights"][-ramps.width :] = rng.choice(
-            [-gain, gain], (ramps.width, len(transform.start))
-        )
+        signs = rng.choice([-1, 1], (ramps.width, len(transform.start)))
+        values[last + "weights"][-ramps.width :] = gain * signs
     if relevance is not None and relevance.any():
         shares = np.concatenate([_by_output(block, relevance) for block in architecture.front])
         scale = (shares / shares.max() + 1e-3) ** config.focus
@@ -92,13 +89,13 @@ def initial_network(
 
 def constant_network(layout: InputLayout, transform: TargetTransform) -> Network:
     """Return a finished network with a bias and no weights, for when nothing can be learnt."""
-    config = MemberConfig("constant", hidden=(), level_size=1)
+    config = NetworkConfig("constant", hidden=(), level_size=1)
     network = initial_network(config, layout, transform, np.random.default_rng(0))
     return transform.finished(rescaled(network, 0.0, transform.start))
 
 
 def _initial_values(
-    config: MemberConfig, name: str, shape: tuple[int, ...], rng: np.random.Generator
+    config: NetworkConfig, name: str, shape: tuple[int, ...], rng: np.random.Generator
 ) -> Array:
     match name.rpartition(".")[2]:
         case "weights" | "mix":
@@ -119,7 +116,7 @@ def _initial_values(
 
 
 def recipe_of(
-    config: MemberConfig, architecture: Architecture, transform: TargetTransform
+    config: NetworkConfig, architecture: Architecture, transform: TargetTransform
 ) -> Recipe:
     by_kind = {
         "scale": Factors(_SCALE_RATE, 0),

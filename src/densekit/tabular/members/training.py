@@ -1,12 +1,12 @@
-"""One network of the search: its training, and its outputs for the rows held out from it."""
+"""The training of one model, and its outputs for the rows that are held out from it."""
 
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from densekit.spec.record import Member
 from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.members.mixing import cut_mix
 from densekit.tabular.members.network import initial_network, recipe_of
-from densekit.tabular.members.portfolio import N_ROUNDS, MemberConfig
 from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig
 from densekit.tabular.problem.splits import Split, in_row_order
 from densekit.tabular.problem.transforms import TargetTransform
 from densekit.training.driver import Ending, Work, run
@@ -30,40 +30,35 @@ from densekit.training.loop import BestCheckpoint, Fit
 from densekit.training.trainer import Rows, Trainer
 
 _PATIENCE, _OVERFIT_RISE = 5, 0.02  # It stops after so many rounds this far above its best.
+C = TypeVar("C", bound=Config, covariant=True)
 
 
-@dataclass(frozen=True, eq=False)
-class RunSpec:
-    """All that decides a network besides its rows. It is small, and can go to another machine."""
-
-    config: MemberConfig
-    layout: InputLayout
-    transform: TargetTransform
-    seed: int
-    n_rounds: int = N_ROUNDS  # With fewer, training stops part of the way through its schedule.
-    device: str = "cpu"
-
-
-class FoldModel(NamedTuple):
+class TrainedModel(NamedTuple):
     """A trained model that is ready for its transform's link, and its held-out raw outputs."""
 
     model: Network | Callable[[Array], Array]  # Trees are a function of the encoded rows.
     outputs: Array
-    training_losses: list[float]
+    training_losses: list[float]  # By round.
     held_out_losses: list[float]
 
 
-class Run(Protocol):
-    """The training of one model."""
+@dataclass(eq=False)
+class Training(ABC, Generic[C]):
+    """The training of one model, for `train_all`. It ends with a `result`, unless it diverges."""
 
-    result: FoldModel | None
+    config: C
+    layout: InputLayout
+    transform: TargetTransform
+    seed: int
+    samples: Samples
+    split: Callable[[], Split]  # Called only in its turn, so those that wait hold no row numbers.
+    relevance: Callable[[Array], Array] | None = None  # Gives that of each input, on some rows.
+    n_rounds: int = N_ROUNDS  # With fewer, a network stops part of the way through its schedule.
+    result: TrainedModel | None = None
+    done: float = 0.0  # The share of the work.
 
-    @property
-    def done(self) -> float: ...
-
-    def work(self, n_jobs: int = 1) -> Work[None]: ...
-
-    def finish(self) -> None: ...
+    @abstractmethod
+    def work(self, device: str, n_jobs: int) -> Work[None]: ...
 
 
 class CrossFittedCheckpoint:
@@ -101,75 +96,51 @@ def is_overfitting(losses: list[float]) -> bool:
     return min(recent) > (1 + _OVERFIT_RISE) * min(losses) and recent[-1] > min(recent)
 
 
-class MemberRun:
-    """The training of one network, to be given to `driver.run`. It ends with a `result`.
+class NetworkTraining(Training[NetworkConfig]):
+    """The training of one network, which stops if it overfits."""
 
-    `split` is called only when the run's turn comes, so that waiting runs hold no row numbers.
-    `relevance` gives that of each input on some rows. A network that diverges has no result.
-    """
+    _running: tuple[Fit, CrossFittedCheckpoint] | None = None
 
-    def __init__(
-        self,
-        spec: RunSpec,
-        samples: Samples,
-        split: Callable[[], Split],
-        relevance: Callable[[Array], Array],
-    ) -> None:
-        self.spec, self.samples, self.split, self.relevance = spec, samples, split, relevance
-        self.result: FoldModel | None = None
-        self._running: tuple[Fit, CrossFittedCheckpoint] | None = None
-
-    @property
-    def done(self) -> float:
-        return self._running[0].done if self._running else float(self.result is not None)
-
-    def work(self, n_jobs: int = 1) -> Work[None]:
-        rng = np.random.default_rng(self.spec.seed)
-        split = self.split()
-        training, rule = split.training, CrossFittedCheckpoint(self.samples, split)
-        fit = Fit(lambda: self._trainer(training, rng, n_jobs), self._rounds(training, rng), rule)
+    def work(self, device: str, n_jobs: int) -> Work[None]:
+        config, rng, split = self.config, np.random.default_rng(self.seed), self.split()
+        relevance = self.relevance(split.training) if self.relevance and config.focus else None
+        network = initial_network(config, self.layout, self.transform, rng, relevance)
+        recipe = recipe_of(config, network.architecture, self.transform)
+        start = partial(Trainer, network, recipe, n_steps=config.n_steps, seed=self.seed)
+        rule = CrossFittedCheckpoint(self.samples, split)
+        fit = Fit(partial(start, device=device, n_jobs=n_jobs), self._rounds(split, rng), rule)
         self._running = fit, rule
-        with suppress(DivergenceError):  # The other members can do without this one.
-            yield from fit.work()
+        # The ensemble can do without a network that diverges.
+        with suppress(DivergenceError), closing(fit.work()) as steps:
+            for _ in steps:
+                self.done = fit.done
+                yield
         self.finish()
 
     def finish(self) -> None:
         """Take the network as it stands, also after training was cut short."""
         if self._running is None:
             return
-        (fit, rule), transform = self._running, self.spec.transform
+        (fit, rule), transform = self._running, self.transform
         if (network := fit.network) is not None:
             parts = [np.empty((0, network.architecture.n_outputs), network.dtype)]
             for rows, best in zip(rule.halves, rule.for_half, strict=False):
                 chosen = Network(network.architecture, best.parameters() or network.parameters)
-                parts.append(
-                    raw_outputs(transform.finished(chosen), self.samples.take(rows).inputs)
-                )
+                inputs = self.samples.take(rows).inputs
+                parts.append(raw_outputs(transform.finished(chosen), inputs))
             outputs = in_row_order(rule.places, parts)
-            self.result = FoldModel(transform.finished(network), outputs, fit.losses, rule.losses)
-        self._running = None  # Its snapshots keep the trainer's buffers alive.
+            model = transform.finished(network)
+            self.result = TrainedModel(model, outputs, fit.losses, rule.losses)
+        self._running, self.done = None, 1  # Its snapshots keep the trainer's buffers alive.
 
-    def _trainer(self, rows: Array, rng: np.random.Generator, n_jobs: int) -> Trainer:
-        spec, config = self.spec, self.spec.config
-        relevance = self.relevance(rows) if config.focus else None
-        network = initial_network(config, spec.layout, spec.transform, rng, relevance)
-        return Trainer(
-            network,
-            recipe_of(config, network.architecture, spec.transform),
-            n_steps=config.n_steps,
-            seed=spec.seed,
-            device=spec.device,
-            n_jobs=n_jobs,
-        )
-
-    def _rounds(self, rows: Array, rng: np.random.Generator) -> Iterator[Rows]:
+    def _rounds(self, split: Split, rng: np.random.Generator) -> Iterator[Rows]:
         """Cut an endless series of shuffled passes into rounds of whole batches."""
-        size = self.spec.config.n_steps // N_ROUNDS * self.spec.config.batch_size
-        samples, waiting = self.samples, rows[:0]
-        if self.spec.config.cut_mix:
-            samples = cut_mix(self.spec.layout, samples, rows, self.relevance(rows), rng)
+        size = self.config.n_steps // N_ROUNDS * self.config.batch_size
+        samples, rows, waiting = self.samples, split.training, split.training[:0]
+        if self.config.cut_mix and self.relevance:
+            samples = cut_mix(self.layout, samples, rows, self.relevance(rows), rng)
             rows = np.arange(len(samples))
-        for _ in range(self.spec.n_rounds):
+        for _ in range(self.n_rounds):
             if (n_passes := -(-(size - len(waiting)) // len(rows))) > 0:
                 waiting = np.concatenate([waiting, *(shuffled(rows, rng) for _ in range(n_passes))])
             yield samples, waiting[:size]
@@ -180,19 +151,15 @@ def raw_outputs(network: Network, inputs: Inputs) -> Array:
     return Runner([Member(network)], network.dtype)(inputs, 1)
 
 
-def train_runs(runs: Sequence[Run], resources: Resources) -> Ending:
-    """Train these networks on this machine, side by side."""
-    if not runs:
+def train_all(trainings: Sequence[Training[Config]], resources: Resources) -> Ending:
+    """Train these models on this machine, side by side."""
+    if not trainings:
         return Ending.FINISHED
-    threads_each = max(thread_count(resources.n_jobs) // len(runs), 1)
-
-    def report() -> None:
-        resources.report(fmean(member.done for member in runs))
-
+    threads_each = max(thread_count(resources.n_jobs) // len(trainings), 1)
     return run(
-        [member.work(threads_each) for member in runs],
+        [each.work(resources.device, threads_each) for each in trainings],
         n_jobs=resources.n_jobs,
         together=resources.device != "cpu",
-        time_limit=resources.deadline - time.monotonic(),
-        on_progress=report if resources.on_progress else None,
+        time_limit=resources.seconds_left,
+        on_progress=lambda: resources.on_progress(fmean(each.done for each in trainings)),
     )

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees (Friedman, 2001), as members of the teacher.
+"""Gradient-boosted trees (Friedman, 2001), which join the teacher.
 
 Trees see steps and thresholds that networks smooth over, so the two make different mistakes. They
 only ever teach: the model that the user gets is a network.
@@ -6,7 +6,6 @@ only ever teach: the model that the user gets is a network.
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,18 +15,18 @@ from densekit.engine.samples import Samples
 from densekit.formulas.losses import IDENTITY_LINK, LOGISTIC_LINK, Link
 from densekit.spec.arrays import Array
 from densekit.tabular.features.layout import InputLayout
-from densekit.tabular.members import portfolio
-from densekit.tabular.members.portfolio import TreeConfig
-from densekit.tabular.members.training import FoldModel
-from densekit.tabular.problem.splits import Split, in_row_order
+from densekit.tabular.members.training import TrainedModel, Training
+from densekit.tabular.portfolio import N_ROUNDS, TreeConfig
+from densekit.tabular.problem.splits import in_row_order
 from densekit.tabular.problem.transforms import TargetTransform
 from densekit.training.divergence import mean_loss
 from densekit.training.driver import Work
 
-_FEWEST_TREE_BINS, _ROWS_PER_TREE_BIN = 32, 40
-_MOST_TREE_INPUTS, _MOST_TREE_ROWS = 48, 200_000
-_TREE_PATIENCE = 2  # In rounds.
-_PAUSE_SECONDS = 0.05
+_FEWEST_BINS, _ROWS_PER_BIN = 32, 40
+_MOST_OFFERED_INPUTS = 48  # For the splits at one depth to choose among.
+_MOST_ROWS = 200_000
+_PATIENCE = 2  # Growing stops after so many rounds with no new least loss.
+_PAUSE_SECONDS = 0.05  # Between looks at the clock and at Ctrl-C.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +49,18 @@ class Binning:
         low, high = x.min(axis=0), x.max(axis=0)
         is_category = (places >= layout.n_direct) & (places < n_leading)
         is_flag = ((x == low) | (x == high)).all(axis=0)
-        most = np.clip(len(x) // _ROWS_PER_TREE_BIN, _FEWEST_TREE_BINS, MOST_BINS)
+        most = np.clip(len(x) // _ROWS_PER_BIN, _FEWEST_BINS, MOST_BINS)
         n_bins = np.where(is_flag, 2, most)
         scales = (n_bins - 1) / np.where(high > low, high - low, 1)
         starts = low - np.where(is_flag, 0.5, rng.random(len(places))) / scales
-        n_bins = np.where(is_category, np.clip(high + 2, 2, most), n_bins)
+        n_bins = np.where(is_category, np.clip(high + 2, 2, most), n_bins).astype(int)
         starts, scales = np.where(is_category, 0, starts), np.where(is_category, 1, scales)
-        return cls(
-            places, starts.astype("f4"), scales.astype("f4"), n_bins.astype(int), is_category
-        )
+        return cls(places, starts.astype("f4"), scales.astype("f4"), n_bins, is_category)
 
     def __call__(self, inputs: Array) -> Array:
         """Return (places, rows) bytes, with the rows padded."""
-        bins = np.zeros(
-            (len(self.places), -(-len(inputs) // ROWS_AT_ONCE) * ROWS_AT_ONCE), np.uint8
-        )
+        n_padded = -(-len(inputs) // ROWS_AT_ONCE) * ROWS_AT_ONCE
+        bins = np.zeros((len(self.places), n_padded), np.uint8)
         x = inputs.take(self.places, axis=1)
         x -= self.starts
         x *= self.scales
@@ -93,89 +89,50 @@ def _finished(transform: TargetTransform, sums: Array) -> Array:
     return np.asarray(transform.gain * z + transform.shift, np.float32)
 
 
-class BoostingRun:
-    """The growing of one `Forest`, with the interface of a `MemberRun`."""
+class TreeTraining(Training[TreeConfig]):
+    """The growing of one `Forest`. Trees that are cut short are not used."""
 
-    def __init__(
-        self,
-        config: TreeConfig,
-        layout: InputLayout,
-        transform: TargetTransform,
-        seed: int,
-        samples: Samples,
-        split: Callable[[], Split],
-    ) -> None:
-        self._config, self._layout, self._transform = config, layout, transform
-        self._seed, self._samples, self._split = seed, samples, split
-        self.result: FoldModel | None = None
-        self.done = 0.0
-
-    def finish(self) -> None:
-        """Trees that were cut short are not used."""
-
-    def work(self, n_jobs: int = 1) -> Work[None]:
-        config, transform, rng = self._config, self._transform, np.random.default_rng(self._seed)
-        split = self._split()
-        training, held = rng.permutation(split.training[:_MOST_TREE_ROWS]), split.held
-        samples, n_training = self._samples.take(np.concatenate([training, held])), len(training)
+    def work(self, device: str, n_jobs: int) -> Work[None]:
+        config, transform, rng = self.config, self.transform, np.random.default_rng(self.seed)
+        split = self.split()
+        training = rng.permutation(split.training[:_MOST_ROWS])
+        samples, n_rows = self.samples.take(np.concatenate([training, split.held])), len(training)
         assert isinstance(samples.inputs, np.ndarray)
-        binning = Binning.of(self._layout, samples.inputs[:n_training], rng)
+        binning = Binning.of(self.layout, samples.inputs[:n_rows], rng)
         n_inputs, n_outputs = len(binning.places), len(transform.start)
-        n_offered = min(math.ceil(config.input_share * n_inputs), _MOST_TREE_INPUTS)
-        grower = TreeGrower(
-            binning(samples.inputs),
-            np.column_stack([binning.n_bins, binning.is_category]),
-            n_training,
-            n_outputs,
-            (config.n_trees, config.depth, n_offered),
-            config.rate,
-            config.penalty,
-        )
-        gradients = _Gradients(transform, samples, n_training, grower)
-        halves = [n_training + places for places in split.halves()]
+        n_offered = min(math.ceil(config.input_share * n_inputs), _MOST_OFFERED_INPUTS)
+        bins, kinds = binning(samples.inputs), np.c_[binning.n_bins, binning.is_category]
+        shape = config.n_trees, config.depth, n_offered
+        grower = TreeGrower(bins, kinds, n_rows, n_outputs, shape, config.rate, config.penalty)
+        gradients = _Gradients(transform, samples, n_rows, grower)
+        halves = [n_rows + places for places in split.halves()]
         parts = [samples.take(rows) for rows in halves]
-        size, window = (
-            config.n_trees // portfolio.N_ROUNDS,
-            math.ceil(config.row_share * n_training),
-        )
-        losses: list[list[float]] = []
-        sums, paused = [], time.monotonic()
-        while len(losses) < portfolio.N_ROUNDS and not _has_stalled(losses):
-            offers = rng.random((size, config.depth, n_inputs), np.float32).argpartition(
-                n_offered - 1
-            )[..., :n_offered]
-            for offered, first in zip(
-                offers, rng.integers(n_training - window + 1, size=size).tolist(), strict=True
-            ):
+        size, window = config.n_trees // N_ROUNDS, math.ceil(config.row_share * n_rows)
+        losses, sums, paused = [], [], time.monotonic()
+        for number in range(N_ROUNDS):
+            draws = rng.random((size, config.depth, n_inputs), np.float32)
+            offers = draws.argpartition(n_offered - 1)[..., :n_offered]
+            firsts = rng.integers(n_rows - window + 1, size=size).tolist()
+            for offered, first in zip(offers, firsts, strict=True):
                 gradients.update()
                 grower.grow(offered, first, first + window)
                 if time.monotonic() > paused + _PAUSE_SECONDS:
                     yield
                     paused = time.monotonic()
-            sums.append([grower.outputs[rows] for rows in halves])
-            losses.append(
-                [
-                    mean_loss(transform.loss, z[:, :n_outputs] + transform.start, part)
-                    for z, part in zip(sums[-1], parts, strict=True)
-                ]
-            )
-            self.done = len(losses) / portfolio.N_ROUNDS
+            sums.append([grower.outputs[rows, :n_outputs] for rows in halves])
+            pairs = zip(sums[-1], parts, strict=True)
+            losses.append([mean_loss(transform.loss, z + transform.start, own) for z, own in pairs])
+            means, self.done = np.mean(losses, axis=1), (number + 1) / N_ROUNDS
+            if number - means.argmin() >= _PATIENCE:
+                break
         # As with networks, each half of the held-out rows is predicted at the other's best round.
-        means, by_half = np.mean(losses, axis=1), np.argmin(losses, axis=0)[::-1]
-        outputs = _finished(
-            transform, in_row_order(halves, [sums[best][n] for n, best in enumerate(by_half)])
-        )
-        count = size * (int(means.argmin()) + 1)
-        forest = Forest(
-            binning, grower.splits[:count].copy(), grower.values[:count].copy(), transform
-        )
+        chosen = [sums[best][half] for half, best in enumerate(np.argmin(losses, axis=0)[::-1])]
+        outputs = _finished(transform, in_row_order(halves, chosen))
+        kept = slice(size * (int(means.argmin()) + 1))
+        forest = Forest(binning, grower.splits[kept].copy(), grower.values[kept].copy(), transform)
         if np.isfinite(outputs).all():
-            self.result = FoldModel(forest, outputs, [], means.tolist())
-        self.done = 1.0
-
-
-def _has_stalled(losses: list[list[float]]) -> bool:
-    return bool(losses) and len(losses) - 1 - np.mean(losses, axis=1).argmin() >= _TREE_PATIENCE
+            self.result = TrainedModel(forest, outputs, [], means.tolist())
+        self.done = 1
 
 
 class _Gradients:

@@ -3,14 +3,12 @@
 import sys
 import time
 from collections.abc import Sequence
-from statistics import fmean
+from dataclasses import replace
 from typing import Any
 
 from densekit.engine.samples import Samples
-from densekit.spec.arrays import Array
-from densekit.tabular.members.training import FoldModel, MemberRun, RunSpec
+from densekit.tabular.members.training import NetworkTraining, TrainedModel
 from densekit.tabular.options import Resources
-from densekit.tabular.problem.splits import Split
 from densekit.training.driver import Ending, run
 
 
@@ -30,45 +28,41 @@ def has_cluster() -> bool:
     return False
 
 
-def run_remotely(runs: Sequence[MemberRun], resources: Resources, must_end: bool) -> Ending:
-    """The results are those of running here. If it `must_end`, the first gives a network anyway."""
+def train_remotely(
+    trainings: Sequence[NetworkTraining], resources: Resources, must_end: bool
+) -> Ending:
+    """The results are those of training here. If it `must_end`, the first gives one anyway."""
     import joblib
 
-    until = (
-        time.time() + resources.deadline - time.monotonic()
-    )  # Machines share no monotonic clock.
+    until = time.time() + resources.seconds_left  # Machines share no monotonic clock.
 
-    def call(member: MemberRun) -> Any:
-        # Arrays that are arguments of their own are sent once, however many calls use them.
-        samples, split = member.samples, member.split()
-        arrays = samples.inputs, samples.targets, samples.weights
-        relevance = member.relevance(split.training) if member.spec.config.focus else None
-        return joblib.delayed(_run)(
-            member.spec, *arrays, split, relevance, until, must_end and member is runs[0]
+    def call(training: NetworkTraining) -> Any:
+        samples, split = training.samples, training.split()
+        assert training.relevance
+        relevance, no_rows = training.relevance(split.training), samples.take(split.held[:0])
+        bare = replace(
+            training, samples=no_rows, split=lambda: split, relevance=lambda _: relevance
         )
+        # Arrays that are arguments of their own are sent once, however many calls use them.
+        arrays = samples.inputs, samples.targets, samples.weights
+        is_needed = must_end and training is trainings[0]
+        return joblib.delayed(_train)(bare, resources.device, until, is_needed, *arrays)
 
     ending = Ending.FINISHED
-    results = joblib.Parallel(-1, return_as="generator", batch_size=1)(map(call, runs))
-    for member, (own_ending, result) in zip(runs, results, strict=True):
-        member.result = result
+    results = joblib.Parallel(-1, return_as="generator", batch_size=1)(map(call, trainings))
+    for number, (own_ending, result) in enumerate(results):
+        trainings[number].result = result
         ending = ending if own_ending is Ending.FINISHED else own_ending
-        resources.report(fmean(each.done for each in runs))
+        resources.on_progress((number + 1) / len(trainings))
     return ending
 
 
-def _run(
-    spec: RunSpec,
-    inputs: Array,
-    targets: Array,
-    weights: Array | None,
-    split: Split,
-    relevance: Array,
-    until: float,
-    must_end: bool,
-) -> tuple[Ending, FoldModel | None]:
-    samples = Samples.of(inputs, targets, weights, inputs.dtype)
-    member = MemberRun(spec, samples, lambda: split, lambda _: relevance)
-    ending = run([member.work()], time_limit=until - time.time())
+def _train(
+    bare: NetworkTraining, device: str, until: float, must_end: bool, *arrays: Any
+) -> tuple[Ending, TrainedModel | None]:
+    inputs, targets, weights = arrays
+    training = replace(bare, samples=Samples.of(inputs, targets, weights, inputs.dtype))
+    ending = run([training.work(device, 1)], time_limit=until - time.time())
     if must_end:
-        member.finish()
-    return ending, member.result
+        training.finish()
+    return ending, training.result

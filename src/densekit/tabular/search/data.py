@@ -1,5 +1,6 @@
 """A table in memory, encoded once for all the networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -13,7 +14,6 @@ from densekit.tabular.features.interactions import Interaction, InteractionFinde
 from densekit.tabular.features.layout import RELEVANCE_ROWS, InputLayout, choose_features, relevance
 from densekit.tabular.features.target_encoding import CategoryStats
 from densekit.tabular.features.text import MOST_BAG_ROWS, BagEncoding, Labelled, learn_bags
-from densekit.tabular.members import portfolio
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.problem.problem import Problem, choose_task
 from densekit.tabular.problem.splits import Folds, choose_folds
@@ -34,15 +34,14 @@ class TrainingData:
     values: Array
     weights: Array
     class_factors: Array
-    interactions: tuple[Interaction, ...] = ()  # The layout's last features.
-    offers: tuple[range, ...] = ()  # For each fold, the places of those that it found.
+    interactions: Sequence[Interaction] = ()  # The layout's last features.
+    offers: Sequence[range] = ()  # For each fold, the places of those that it found.
 
     @classmethod
     def of(
         cls, problem: Problem, options: TabularOptions, rng: np.random.Generator
     ) -> "TrainingData":
-        least = portfolio.EFFORTS[options.effort].least_folds
-        folds, columns = choose_folds(problem, least, rng), problem.columns
+        folds, columns = choose_folds(problem, options.portfolio.least_folds, rng), problem.columns
         rows, earlier = folds.rows, folds.numbers > 0 if folds.in_time else True
         task = choose_task(problem.target, rows, problem.weights[rows], earlier, options)
         values = task.values(problem.target.values)
@@ -68,9 +67,8 @@ class TrainingData:
         if problem.given_columns is not None:
             encoder.fill(inputs[len(columns) :], problem.given_columns.values)
         chosen.cross_fit(inputs, rows, columns, numbers)
-        return cls(
-            chosen.layout, task, folds, inputs, values, problem.weights, problem.class_factors
-        )
+        weights, factors = problem.weights, problem.class_factors
+        return cls(chosen.layout, task, folds, inputs, values, weights, factors)
 
     @property
     def encoding_folds(self) -> Array:
@@ -87,21 +85,15 @@ class TrainingData:
         if not found:
             return self
         extra = np.zeros((len(self.inputs), len(found)), np.float32)
-        if problem.given_columns is not None:
-            Encoder([each.feature for each in found]).fill(
-                extra[len(columns) :], problem.given_columns.values
-            )
+        if (given := problem.given_columns) is not None:
+            Encoder([each.feature for each in found]).fill(extra[len(columns) :], given.values)
         training = columns.take(rows).values
         extra[rows] = np.array([each.inputs(training, self.encoding_folds) for each in found]).T
-        ends = pairwise(accumulate(map(len, by_fold), initial=first))
+        ends = accumulate(map(len, by_fold), initial=first)
+        offers = [range(*pair) for pair in pairwise(ends)]
         features = (*self.layout.features, *(each.feature for each in found))
-        return replace(
-            self,
-            layout=replace(self.layout, features=features),
-            inputs=np.hstack([self.inputs, extra]),
-            interactions=tuple(found),
-            offers=tuple(range(*pair) for pair in ends),
-        )
+        layout, inputs = replace(self.layout, features=features), np.hstack([self.inputs, extra])
+        return replace(self, layout=layout, inputs=inputs, interactions=found, offers=offers)
 
     def samples(self, transform: TargetTransform) -> Samples:
         used = self.weights[self.weights > 0]

@@ -15,6 +15,7 @@ from densekit.spec.editing import rescaled
 from densekit.spec.record import Member
 from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.members.network import constant_network
+from densekit.tabular.portfolio import Config
 from densekit.tabular.problem.transforms import linked
 from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
 
@@ -22,10 +23,9 @@ from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
 class Candidate(NamedTuple):
     """One configuration's finished models, their held-out outputs and their losses by round."""
 
-    name: str
+    config: Config
     held_out: HeldOutOutputs
     models: Sequence[Network | Callable[[Array], Array]]
-    interactions: bool  # Whether it reads any.
     training_losses: Sequence[list[float]]  # For each network that was validated.
     held_out_losses: Sequence[list[float]]
 
@@ -45,8 +45,9 @@ class Ensemble:
         plain = validation.task.transforms["plain"]
         self._constant = constant_network(layout, plain)
         guess = plain.guess.astype(np.float32)
-        self._guess = HeldOutOutputs(plain.link, np.tile(guess, (len(validation.values), 1)))
-        fixed = [self._guess] if include_constant or not candidates else []
+        guesses = HeldOutOutputs(plain.link, np.tile(guess, (len(validation.values), 1)))
+        self.constant_outputs = guesses.predictions()
+        fixed = [guesses] if include_constant or not candidates else []
         self._held_out = [*(candidate.held_out for candidate in candidates), *fixed]
         self._blend = validation.blend(self._held_out, len(fixed))
         self.outputs = validation.cross_fitted(self._held_out, len(fixed))
@@ -54,9 +55,8 @@ class Ensemble:
     def _parts(self) -> Iterator[tuple[Any, Link, float, float]]:
         """Yield each model that the blend uses, with its link, inverse temperature and weight."""
         groups = [*(each.models for each in self._candidates), [self._constant]]
-        for group, held_out, factor, weight in zip(
-            groups, self._held_out, *self._blend, strict=False
-        ):
+        parts = zip(groups, self._held_out, *self._blend, strict=False)
+        for group, held_out, factor, weight in parts:
             for model in group if weight else ():
                 yield model, held_out.link, float(factor), float(weight) / len(group)
 
@@ -78,17 +78,12 @@ class Ensemble:
 
     def teacher(self, n_jobs: int | None) -> Callable[[Array], Array]:
         """Return a function from encoded rows to the blend's outputs."""
-        runner = (
-            Runner(members, np.dtype(np.float32), frozen=True)
-            if (members := self.members())
-            else None
-        )
+        members = self.members()
+        runner = Runner(members, np.dtype(np.float32), frozen=True) if members else None
         forests = [part for part in self._parts() if not isinstance(part[0], Network)]
 
         def outputs(inputs: Array) -> Array:
-            parts = [
-                weight * linked(link, factor * own(inputs)) for own, link, factor, weight in forests
-            ]
+            parts = [weight * linked(link, t * own(inputs)) for own, link, t, weight in forests]
             return np.asarray(sum(parts, runner(inputs, n_jobs) if runner else 0))
 
         return outputs
@@ -100,25 +95,16 @@ class Ensemble:
     @property
     def reads_interactions(self) -> bool:
         pairs = zip(self._candidates, self._blend.weights, strict=False)
-        return any(weight and candidate.interactions for candidate, weight in pairs)
-
-    @property
-    def constant_outputs(self) -> Array:
-        return self._guess.predictions()
+        return any(weight and candidate.config.interactions for candidate, weight in pairs)
 
     def summaries(self) -> tuple[MemberSummary, ...]:
         return tuple(map(self._summary, self._candidates, *self._blend))
 
     def _summary(self, candidate: Candidate, factor: float, weight: float) -> MemberSummary:
-        training, held = (
-            _mean_curve(candidate.training_losses),
-            _mean_curve(candidate.held_out_losses),
-        )
+        training, held = map(_mean_curve, (candidate.training_losses, candidate.held_out_losses))
         score = self.validation.score(candidate.held_out.predictions(factor))
-        count = len(candidate.models)
-        return MemberSummary(
-            candidate.name, float(weight), count, score, training[: len(held)], held
-        )
+        name, count = candidate.config.name, len(candidate.models)
+        return MemberSummary(name, float(weight), count, score, training[: len(held)], held)
 
 
 def _mean_curve(curves: Sequence[list[float]]) -> tuple[float, ...]:

@@ -17,18 +17,21 @@ import numpy as np
 from densekit.errors import DivergenceError
 from densekit.spec.arrays import Array
 from densekit.tabular.members.plan import SearchPlan, enlarged
-from densekit.tabular.members.portfolio import N_ROUNDS, Config, MemberConfig, TreeConfig
-from densekit.tabular.members.training import FoldModel, MemberRun, Run, RunSpec, train_runs
-from densekit.tabular.members.trees import BoostingRun
+from densekit.tabular.members.training import NetworkTraining, TrainedModel, Training, train_all
+from densekit.tabular.members.trees import TreeTraining
 from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig, TreeConfig
 from densekit.tabular.problem.splits import Split
 from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.search.cluster import has_cluster, run_remotely
+from densekit.tabular.search.cluster import has_cluster, train_remotely
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Candidate
 from densekit.training.driver import Ending
 
-_CLEAR_GAIN, _LATE_SHARE = 0.85, 0.6
+# A larger network is tried if the best has under this share of an additive model's loss,
+_MOST_LOSS_SHARE = 0.85
+_LATE_SHARE = 0.6  # and had its least loss after this share of its rounds.
+Trainings = list[Training[Config]]
 
 
 class ModelSearch:
@@ -39,8 +42,8 @@ class ModelSearch:
     ) -> None:
         self.ending = Ending.FINISHED
         self._data, self._plan, self._resources = data, plan, resources
-        self._by_fold: dict[Config, list[Run]] = defaultdict(list)
-        self._refits: dict[Config, list[Run]] = defaultdict(list)
+        self._by_fold: dict[Config, Trainings] = defaultdict(list)
+        self._refits: dict[Config, Trainings] = defaultdict(list)
         self._contenders = list(plan.configs)
         self._samples = cache(data.samples)
         self._rng = np.random.default_rng(seed)
@@ -50,8 +53,8 @@ class ModelSearch:
         plan, in_time, deadline = self._plan, self._data.folds.in_time, self._resources.deadline
         # A forecast needs networks that have seen the latest rows, so time is kept for them.
         early = (time.monotonic() + deadline) / 2 if in_time else deadline
-        stages: Sequence[tuple[Callable[[], list[Run]], float]] = (
-            (lambda: self._missing_runs(self._contenders, plan.n_screening_folds), 0.3),
+        stages: Sequence[tuple[Callable[[], Trainings], float]] = (
+            (lambda: self._missing(self._contenders, plan.n_screening_folds), 0.3),
             (self._try_larger_network, 0.45),
             (self._remaining_folds, 0.75),
         )
@@ -64,59 +67,56 @@ class ModelSearch:
         except KeyboardInterrupt:
             self.ending = Ending.INTERRUPTED
         if not self._configs():  # With no whole network, part of one will do.
-            begun = [runs[0] for runs in self._by_fold.values() if runs]
-            for member in sorted(begun, key=lambda member: -member.done)[:1]:
-                member.finish()
+            firsts = (each for own in self._by_fold.values() for each in own[:1])
+            furthest = max(firsts, key=lambda training: training.done, default=None)
+            if isinstance(furthest, NetworkTraining):
+                furthest.finish()
 
-    def held_rows(self) -> list[Array]:
-        """Return the held-out rows of each fold that every candidate has finished."""
-        count = min((len(self._fold_models(config)) for config in self._configs()), default=1)
-        return [self._data.folds.split(number).held for number in range(count)]
+    def held_rows(self) -> Array:
+        """Return the held-out rows of the folds that every candidate has finished."""
+        return np.concatenate([self._data.folds.split(n).held for n in range(self._n_folds())])
 
     def validation(self) -> ValidationSet:
-        data, rows = self._data, np.concatenate(self.held_rows())
+        data, rows = self._data, self.held_rows()
         values, weights, groups = data.values[rows], data.weights[rows], data.folds.groups_of(rows)
         return ValidationSet(data.task, values, weights, groups, data.class_factors)
 
     def candidates(self) -> list[Candidate]:
-        return [self._candidate(config, len(self.held_rows())) for config in self._configs()]
+        return list(map(self._candidate, self._configs()))
 
-    def _candidate(self, config: Config, n_folds: int) -> Candidate:
-        models = self._fold_models(config)
-        refits = [member.result.model for member in self._refits[config] if member.result]
+    def _candidate(self, config: Config) -> Candidate:
+        models, outputs, *losses = zip(*self._fold_models(config), strict=True)
+        refits = [each.result.model for each in self._refits[config] if each.result]
         # Models that missed the latest rows give way to those that saw them.
-        kept = [*refits, *(m.model for m in models)]
-        if self._data.folds.in_time:
-            kept = [*refits] or kept[:1]
+        kept = (refits or models[:1]) if self._data.folds.in_time else [*refits, *models]
         link = self._data.task.transforms[config.transform].link
-        return Candidate(
-            config.name,
-            HeldOutOutputs(link, np.concatenate([model.outputs for model in models[:n_folds]])),
-            kept,
-            config.interactions,
-            [model.training_losses for model in models],
-            [model.held_out_losses for model in models],
-        )
+        held_out = HeldOutOutputs(link, np.concatenate(outputs[: self._n_folds()]))
+        return Candidate(config, held_out, kept, *losses)
+
+    def _n_folds(self) -> int:
+        return min((len(self._fold_models(config)) for config in self._configs()), default=1)
 
     def _configs(self) -> list[Config]:
         """Return the contenders that can be judged."""
         return list(filter(self._fold_models, self._contenders))
 
-    def _fold_models(self, config: Config) -> list[FoldModel]:
+    def _fold_models(self, config: Config) -> list[TrainedModel]:
         """Return the configuration's results, up to the first fold that has none."""
-        finished = takewhile(lambda member: member.result, self._by_fold[config])
-        return [member.result for member in finished if member.result]
+        results = (training.result for training in self._by_fold[config])
+        return list(filter(None, takewhile(bool, results)))
 
-    def _missing_runs(self, configs: Sequence[Config], n_folds: int) -> list[Run]:
-        """Return the runs that these configurations still lack, fold by fold."""
-        runs = []
+    def _missing(self, configs: Sequence[Config], n_folds: int) -> Trainings:
+        """Return the trainings that these configurations still lack, fold by fold."""
+        new = []
         for number, config in product(range(n_folds), configs):
             if number == len(self._by_fold[config]):
-                runs.append(self._new_run(config, number))
-                self._by_fold[config].append(runs[-1])
-        return runs
+                new.append(self._new_training(config, number))
+                self._by_fold[config].append(new[-1])
+        return new
 
-    def _new_run(self, config: Config, fold: int | None, n_rounds: int = N_ROUNDS) -> Run:
+    def _new_training(
+        self, config: Config, fold: int | None, n_rounds: int = N_ROUNDS
+    ) -> Training[Config]:
         """With no fold, the model learns from all the rows."""
         data, seed = self._data, int(self._rng.integers(2**32))
         transform, rows = data.task.transforms[config.transform], data.folds.rows
@@ -125,45 +125,45 @@ class ModelSearch:
         if config.interactions and data.offers:
             layout = replace(layout, offered=data.offers[fold or 0])
         if isinstance(config, TreeConfig):
-            return BoostingRun(config, layout, transform, seed, samples, split)
-        spec = RunSpec(config, layout, transform, seed, n_rounds, self._resources.device)
-        return MemberRun(spec, samples, split, data.relevance)
+            return TreeTraining(config, layout, transform, seed, samples, split)
+        relevance = data.relevance
+        return NetworkTraining(config, layout, transform, seed, samples, split, relevance, n_rounds)
 
-    def _try_larger_network(self) -> list[Run]:
-        """Do so if the best member was still learning, and more than a sum of effects."""
-        if not self._plan.growth:
+    def _try_larger_network(self) -> Trainings:
+        """Do so if the best network was still learning, and more than a sum of effects."""
+        if not self._plan.portfolio.growth:
             return []
-        networks = [each for each in self._configs() if isinstance(each, MemberConfig)]
+        networks = [each for each in self._configs() if isinstance(each, NetworkConfig)]
         validation, predictions = self._calibrated(networks)
         losses = dict(zip(networks, map(validation.loss, predictions), strict=True))
         best = min(losses, key=losses.__getitem__)
         additive = min((loss for c, loss in losses.items() if not c.hidden), default=math.inf)
         was_learning = self._best_round(best) >= _LATE_SHARE * N_ROUNDS
-        if losses[best] >= _CLEAR_GAIN * additive or not was_learning:
+        if losses[best] >= _MOST_LOSS_SHARE * additive or not was_learning:
             return []
-        larger = enlarged(best, self._data.layout, self._data.task, self._plan.growth)
+        larger = enlarged(best, self._data.layout, self._data.task, self._plan.portfolio.growth)
         self._contenders.append(larger)
-        return self._missing_runs([larger], self._plan.n_screening_folds)
+        return self._missing([larger], self._plan.n_screening_folds)
 
-    def _remaining_folds(self) -> list[Run]:
+    def _remaining_folds(self) -> Trainings:
         weights = self._blend_weights(configs := self._configs())
-        order = np.argsort(-weights, kind="stable")[: self._plan.n_finalists]
+        order = np.argsort(-weights, kind="stable")[: self._plan.portfolio.n_finalists]
         self._contenders = [configs[place] for place in order if weights[place]]
-        return self._missing_runs(self._contenders, self._plan.n_folds)
+        return self._missing(self._contenders, self._plan.n_folds)
 
-    def _refit(self) -> list[Run]:
+    def _refit(self) -> Trainings:
         """Share the networks out as the blend would, each stopping where its folds did best."""
-        configs = [each for each in self._configs() if isinstance(each, MemberConfig)]
+        configs = [each for each in self._configs() if isinstance(each, NetworkConfig)]
         if not (self._plan.n_refits and configs):
             return []
-        weights, runs = self._blend_weights(configs), []
+        weights, new = self._blend_weights(configs), []
         for _ in range(self._plan.n_refits):
             have = np.array([len(self._refits[config]) for config in configs])
             config = configs[np.argmax(weights / (have + 0.5))]
             n_rounds = self._best_round(config) + 1
-            runs.append(self._new_run(config, None, n_rounds))
-            self._refits[config].append(runs[-1])
-        return runs
+            new.append(self._new_training(config, None, n_rounds))
+            self._refits[config].append(new[-1])
+        return new
 
     def _best_round(self, config: Config) -> int:
         losses = [model.held_out_losses for model in self._fold_models(config)]
@@ -172,23 +172,24 @@ class ModelSearch:
     def _calibrated(self, configs: Sequence[Config]) -> tuple[ValidationSet, list[Array]]:
         if not configs:
             raise DivergenceError("Every network diverged. Check the weights and the target.")
-        validation, n_folds = self.validation(), len(self.held_rows())
-        members = (self._candidate(config, n_folds).held_out for config in configs)
-        return validation, list(map(validation.calibrated, members))
+        validation = self.validation()
+        outputs = (self._candidate(config).held_out for config in configs)
+        return validation, list(map(validation.calibrated, outputs))
 
     def _blend_weights(self, configs: Sequence[Config]) -> Array:
         validation, predictions = self._calibrated(configs)
         return validation.blend_weights(predictions)
 
-    def _train(self, runs: list[Run], deadline: float, done: float) -> None:
-        """`done` is about the share of the whole search that is over once these runs are."""
+    def _train(self, trainings: Trainings, deadline: float, done: float) -> None:
+        """`done` is about the share of the whole search that is over once these are."""
         resources = replace(self._resources.part(self._done, done), deadline=deadline)
         self._done = done
-        if not runs:
+        if not trainings:
             return
         self.ending = Ending.FINISHED
-        if has_cluster() and (remote := [each for each in runs if isinstance(each, MemberRun)]):
-            self.ending = run_remotely(remote, resources, must_end=not self._configs())
-            runs = [each for each in runs if not isinstance(each, MemberRun)]
+        if has_cluster():
+            networks = [each for each in trainings if isinstance(each, NetworkTraining)]
+            self.ending = train_remotely(networks, resources, must_end=not self._configs())
+            trainings = [each for each in trainings if each not in networks]
         if self.ending is Ending.FINISHED:
-            self.ending = train_runs(runs, resources)
+            self.ending = train_all(trainings, resources)

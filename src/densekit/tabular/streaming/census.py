@@ -16,11 +16,11 @@ from densekit.tabular.features.target_encoding import CategoryStats
 from densekit.tabular.features.text import FEWEST_BAG_ROWS, MOST_BAG_ROWS, Labelled, bag_sizes
 from densekit.tabular.problem.privacy import Support, factorised, with_shared_values
 from densekit.tabular.streaming.job import RngStream
-from densekit.tabular.streaming.splits import N_FOLDS, LabelledChunk, SplitPlan
+from densekit.tabular.streaming.splits import N_FOLDS, SplitPlan
 
-_FEWEST_LEVELS, _MOST_LEVELS = 5_000, 200_000
+_FEWEST_LEVELS, _MOST_LEVELS = 5_000, 200_000  # That a column's count may remember.
 _ENTRIES_PER_CHUNK_BYTE = 0.5  # Learning takes about 20 bytes for each entry of a bag.
-_FEWEST_ENTRIES = 1_000_000
+_FEWEST_ENTRIES = 1_000_000  # That the sample of text may hold.
 _ROW_ENTRIES = 16  # A row takes as much memory as so many entries, however short its text.
 
 
@@ -31,54 +31,20 @@ class SpellingStats(NamedTuple):
     stats: CategoryStats
     support: Support
 
-
-def category_places(split: SplitPlan) -> list[int]:
-    columns = enumerate(split.schema.columns)
-    return [place for place, own in columns if own.levels or own.kind is Kind.CATEGORY]
-
-
-def count_levels(split: SplitPlan, labelled: LabelledChunk) -> list[SpellingStats]:
-    counts = []
-    targets = split.task.encoding_targets(labelled.values)
-    each = Support.of_rows(labelled.identities)
-    for place in category_places(split):
-        name = labelled.table.require(split.schema.columns[place].name, "as in the others")
-        spellings, codes = factorised(as_text(labelled.table.frame[name]))
-        stats = CategoryStats.of(codes, len(spellings), labelled.folds, N_FOLDS, targets)
-        counts.append(SpellingStats(spellings, stats, each.recoded(codes, len(spellings))))
-    return counts
-
-
-def merged_counts(split: SplitPlan, counts: Sequence[list[SpellingStats]]) -> list[SpellingStats]:
-    """Past what memory allows, the rarest spellings so far are forgotten."""
-    merged = []
-    for parts in zip(*counts, strict=True):
+    @classmethod
+    def merged(cls, parts: Sequence["SpellingStats"], n_bytes: int) -> "SpellingStats":
+        """Past what so many bytes can hold, the rarest spellings so far are forgotten."""
         spellings, codes = factorised(pl.concat([part.spellings for part in parts]))
-        every = CategoryStats(np.concatenate([part.stats.sums for part in parts]))
+        stats = CategoryStats(np.concatenate([part.stats.sums for part in parts]))
         support = Support(*np.concatenate([part.support for part in parts], axis=1))
         stats, support = (
-            every.recoded(codes, len(spellings)),
+            stats.recoded(codes, len(spellings)),
             support.recoded(codes, len(spellings)),
         )
-        allowed = split.job.chunk_bytes // (max(stats.sums[:1].nbytes, 1) * len(counts[0]))
-        most = int(np.clip(allowed, _FEWEST_LEVELS, _MOST_LEVELS))
+        most = int(np.clip(n_bytes // max(stats.sums[:1].nbytes, 1), _FEWEST_LEVELS, _MOST_LEVELS))
         kept = np.sort(np.argsort(-stats.counts, kind="stable")[:most])
         copied = spellings[kept] + ""  # Otherwise they point into the chunk, and keep it alive.
-        merged.append(SpellingStats(copied, CategoryStats(stats.sums[kept]), support.take(kept)))
-    return merged
-
-
-def settled(
-    split: SplitPlan, counts: list[SpellingStats]
-) -> tuple[Schema, dict[int, CategoryStats]]:
-    """Return the schema with the whole table's levels, and each category's statistics."""
-    columns, categories = list(split.schema.columns), {}
-    for place, (spellings, stats, support) in zip(category_places(split), counts, strict=True):
-        # The sample's levels keep their codes, which a forecast's trend is stored by.
-        column, known = extended(columns[place], spellings), columns[place].levels
-        column = columns[place] = with_shared_values(column, spellings, support, known)
-        categories[place] = stats.recoded(codes_of(spellings, column), column.n_codes)
-    return replace(split.schema, columns=tuple(columns)), categories
+        return cls(copied, CategoryStats(stats.sums[kept]), support.take(kept))
 
 
 class TextSample(NamedTuple):
@@ -86,53 +52,69 @@ class TextSample(NamedTuple):
 
     rows: Labelled
     keys: Array
-    sizes: Array
 
     @classmethod
-    def of(cls, split: SplitPlan, chunk: LabelledChunk, number: int) -> "TextSample":
-        places = split.schema.bag_places
-        columns = read_columns(chunk.table, split.schema)
-        sizes = np.sum([bag_sizes(columns.values[place]) for place in places], axis=0)
-        sizes += _ROW_ENTRIES + len(columns.values)
-        keys = split.job.rng(RngStream.TEXTS, number).random(len(columns))
-        return cls(Labelled(columns, chunk.values, chunk.weights, chunk.folds), keys, sizes)
-
-    @classmethod
-    def merged(cls, split: SplitPlan, parts: Sequence["TextSample"]) -> "TextSample":
-        keys, sizes = (np.concatenate(each) for each in zip(*(p[1:] for p in parts), strict=True))
+    def merged(cls, parts: Sequence["TextSample"], n_bytes: int) -> "TextSample":
+        keys = np.concatenate([part.keys for part in parts])
         tables, *arrays = zip(*(part.rows for part in parts), strict=True)
-        values: list[Any] = [
-            None if own[0] is None else np.concatenate(own)
-            for own in zip(*(table.values for table in tables), strict=True)
-        ]
-        columns = Columns(values, len(keys), split.schema)
-        rows = Labelled(columns, *map(np.concatenate, arrays))
-        order = np.argsort(keys)[:MOST_BAG_ROWS]
-        most = max(_ENTRIES_PER_CHUNK_BYTE * split.job.chunk_bytes, _FEWEST_ENTRIES)
-        count = int(np.searchsorted(np.cumsum(sizes[order]), most))
-        kept = order[: max(count, FEWEST_BAG_ROWS)]
-        return cls(rows.take(kept), keys[kept], sizes[kept])
+        by_column = zip(*(table.values for table in tables), strict=True)
+        values: list[Any] = [None if own[0] is None else np.concatenate(own) for own in by_column]
+        schema, order = tables[0].schema, np.argsort(keys)[:MOST_BAG_ROWS]
+        sizes = np.sum([bag_sizes(values[place]) for place in schema.bag_places], axis=0)
+        totals = np.cumsum(sizes[order] + _ROW_ENTRIES + len(values))
+        count = np.searchsorted(totals, max(_ENTRIES_PER_CHUNK_BYTE * n_bytes, _FEWEST_ENTRIES))
+        kept = order[: max(int(count), FEWEST_BAG_ROWS)]
+        rows = Labelled(Columns(values, len(keys), schema), *map(np.concatenate, arrays))
+        return cls(rows.take(kept), keys[kept])
 
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """What some chunks hold of categories and of text. Two can be merged."""
+    """What some chunks hold of categories, by each column's place, and of text."""
 
-    counts: list[SpellingStats]
+    counts: dict[int, SpellingStats]
     texts: TextSample | None = None
 
     @classmethod
-    def of(cls, split: SplitPlan, chunk: Table, number: int) -> "Census":
-        labelled = split.read(chunk, number)
-        texts = TextSample.of(split, labelled, number) if split.schema.bag_places else None
-        return cls(count_levels(split, labelled), texts)
+    def of(cls, split: SplitPlan, table: Table, number: int) -> "Census":
+        chunk, counts = split.read(table, number), {}
+        (values, _), folds = split.values(chunk), split.folds(chunk)
+        targets, each = split.task.encoding_targets(values), Support.of_rows(chunk.identities)
+        for place in _category_places(split.schema):
+            name = chunk.table.require(split.schema.columns[place].name, "as in the others")
+            spellings, codes = factorised(as_text(chunk.table.frame[name]))
+            stats = CategoryStats.of(codes, len(spellings), folds, N_FOLDS, targets)
+            counts[place] = SpellingStats(spellings, stats, each.recoded(codes, len(spellings)))
+        if not split.schema.bag_places:
+            return cls(counts)
+        rows = Labelled(read_columns(chunk.table, split.schema), values, chunk.weights, folds)
+        keys = split.job.rng(RngStream.TEXTS, number).random(len(values))
+        return cls(counts, TextSample(rows, keys))
 
     @classmethod
     def merged(cls, split: SplitPlan, parts: Sequence["Census"]) -> "Census":
+        places, n_bytes = _category_places(split.schema), split.job.chunk_bytes
+        counts = {
+            place: SpellingStats.merged([p.counts[place] for p in parts], n_bytes // len(places))
+            for place in places
+        }
         samples = [part.texts for part in parts if part.texts]
-        texts = TextSample.merged(split, samples) if samples else None
-        return cls(merged_counts(split, [part.counts for part in parts]), texts)
+        return cls(counts, TextSample.merged(samples, n_bytes) if samples else None)
+
+    def settled(self, schema: Schema) -> tuple[Schema, dict[int, CategoryStats]]:
+        """Return the schema with the whole table's levels, and each category's statistics."""
+        columns, categories = list(schema.columns), {}
+        for place, (spellings, stats, support) in self.counts.items():
+            # The sample's levels keep their codes, which a forecast's trend is stored by.
+            column, known = extended(columns[place], spellings), columns[place].levels
+            column = columns[place] = with_shared_values(column, spellings, support, known)
+            categories[place] = stats.recoded(codes_of(spellings, column), column.n_codes)
+        return replace(schema, columns=tuple(columns)), categories
 
 
 def needs_census(split: SplitPlan) -> bool:
-    return bool(category_places(split) or split.schema.bag_places)
+    return bool(_category_places(split.schema) or split.schema.bag_places)
+
+
+def _category_places(schema: Schema) -> list[int]:
+    return [n for n, own in enumerate(schema.columns) if own.levels or own.kind is Kind.CATEGORY]

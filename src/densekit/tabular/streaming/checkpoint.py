@@ -14,7 +14,7 @@ from densekit.spec.details import ResumePoint, TabularDetails, TrainingState
 from densekit.spec.record import Record
 from densekit.tabular.streaming.splits import SplitPlan
 
-_LEAST_SECONDS = 5.0
+_LEAST_SECONDS = 5.0  # Between two checkpoints.
 _MOST_SHARE = 0.02  # Of the time, for writing checkpoints.
 
 
@@ -57,12 +57,10 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def write(
-        self, record_of: Callable[[TrainingState], Record], state: TrainingState, split: SplitPlan
-    ) -> None:
+    def write(self, model: Callable[[], Record], state: TrainingState, split: SplitPlan) -> None:
         if self.path is None:
             return
-        started, record = time.monotonic(), record_of(state)
+        started, record = time.monotonic(), model()
         point = ResumePoint(state, split.fingerprint, split.job.seed)
         try:
             write_record(replace(record, details=replace(record.tabular, resume=point)), self.path)

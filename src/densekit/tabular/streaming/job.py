@@ -1,6 +1,5 @@
 """What the user asked of a streamed fit, in a form that can be sent to other processes."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Integral
 from typing import Any
@@ -14,7 +13,6 @@ from densekit.tabular.options import TabularOptions
 from densekit.validation import generator
 
 _AMPLE_CHUNK = 52_000_000  # Larger ones are no quicker. So any limit from 1 GB up gives one model.
-_TRAINING_SHARE = 0.25  # Of a time limit, at the least, however long the reading takes.
 
 
 class RngStream(IntEnum):
@@ -30,40 +28,25 @@ class RngStream(IntEnum):
     BACKTEST = 7
 
 
-@dataclass(frozen=True)
 class StreamedJob:
     """The options of a streamed fit, with its seed drawn and its chunks sized."""
 
-    name: str  # Of the table, for errors.
-    roles: Roles
-    task: TaskName | None
-    options: TabularOptions
-    seed: int
-    chunk_bytes: int  # Chunks, the sample and shards are each about this large.
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        roles: Roles,
-        task: TaskName | None,
-        options: TabularOptions,
-        seed: int | None,
-    ) -> "StreamedJob":
-        """`seed` is that of a checkpoint that is being resumed."""
+    def __init__(
+        self, name: str, roles: Roles, task: TaskName | None, options: TabularOptions, seed: Any
+    ) -> None:
+        """`name` is the table's, for errors. `seed` is that of a checkpoint that is resumed."""
+        self.name, self.roles, self.task, self.options = name, roles, task, options
         if seed is None or isinstance(options.random_state, Integral):
             seed = int(generator(options.random_state).integers(2**32))
-        chunk_bytes = min(Budget.of(options.memory_limit).chunk, _AMPLE_CHUNK)
-        return cls(name, roles, task, options, seed, chunk_bytes)
-
-    @property
-    def least_seconds(self) -> float:
-        return _TRAINING_SHARE * (self.options.time_limit or 0)
+        self.seed = seed
+        # Chunks, the sample and shards are each about this large.
+        self.chunk_bytes = min(Budget.of(options.memory_limit).chunk, _AMPLE_CHUNK)
 
     def identity(self) -> list[Any]:
         """Return all that a resumed fit must have in common with the first."""
-        columns = self.roles.overrides, self.roles.others
-        return [*columns, *self.options.deciding(), self.seed, self.chunk_bytes]
+        options, columns = self.options, (self.roles.overrides, self.roles.others)
+        learning = options.effort, options.class_weight, options.loss, options.levels
+        return [*columns, *learning, self.seed, self.chunk_bytes]
 
     def rng(self, stream: RngStream, *numbers: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, *numbers])

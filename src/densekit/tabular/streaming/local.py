@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 from densekit.spec.arrays import Array
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
-from densekit.tabular.finish.record import Finished, FitResult
+from densekit.tabular.finish.record import FitResult
 from densekit.tabular.options import Resources
 from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
@@ -22,10 +20,10 @@ from densekit.tabular.streaming.rounds import (
     choose_schedule,
     train_round,
 )
-from densekit.tabular.streaming.sample import ReservoirSample
+from densekit.tabular.streaming.sample import ReservoirSample, SampledProblem
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
-from densekit.tabular.streaming.shards import Shard, Spill, spilling
-from densekit.tabular.streaming.splits import SampledProblem, SplitPlan
+from densekit.tabular.streaming.shards import Shard, Spill
+from densekit.tabular.streaming.splits import SplitPlan
 
 
 class StreamedFit:
@@ -36,30 +34,31 @@ class StreamedFit:
 
     def __init__(self, source: Source, job: StreamedJob, checkpoint: Checkpoint) -> None:
         self._source, self._job, self._checkpoint = source, job, checkpoint
-        reservoir = self._reservoir()
-        self._sample = SampledProblem.of(reservoir, job)
-        self.problem, self.n_rows, self.n_without_target = self._sample.problem, reservoir.n_rows, 0
-        self.split = SplitPlan.of(reservoir, self._sample, job)
+        self._sample = sample = SampledProblem(self._reservoir(), job)
+        self.problem, self.n_rows, self.n_without_target = sample.problem, sample.n_rows, 0
+        self.split = SplitPlan(sample, job)
         checkpoint.state(self.split)  # A mismatch is refused before the wait.
         self._held_rows: list[Array] = []
 
     def run(self, resources: Resources) -> FitResult:
-        preprocessor = Preprocessor.of(self.split, self._sample, self._census())
+        preprocessor = Preprocessor(self.split, self._sample, self._census())
         schedule = choose_schedule(preprocessor, 1)
-        held, totals = [], []
-        with spilling(schedule, self.split.n_rows * preprocessor.row_bytes) as spill:
-            for encoded in ahead(preprocessor.encode(chunk, n) for n, chunk in self.chunks()):
-                spill.add(encoded.training)
-                held.append(encoded.validation)
-                totals.append(encoded.totals)
-                self._held_rows.append(encoded.validation_rows)
-                del encoded
-            total = RowTotals.merged(totals)
-            self.n_without_target = total.n_without_target
-            self.n_rows -= total.n_without_target
-            search = StreamedSearch(preprocessor, schedule, total, resources, self._checkpoint)
+        spill = Spill(schedule, self.split.n_rows * preprocessor.row_bytes)
+
+        def train(request: RoundRequest, own: Resources) -> list[RoundResult]:
+            rows = next(shards), monitoring_rows(held, 0, 1)
+            return [train_round(preprocessor, *rows, request=request, replica=0, resources=own)]
+
+        def finish(task: Callable[..., FitResult], own: Resources) -> FitResult:
+            return task(preprocessor, held, spill.shard(0) if own.seconds_left > 0 else None, own)
+
+        with spill.file:
+            held, totals = self._deal(preprocessor, spill)
+            self.n_without_target = totals.n_without_target
+            self.n_rows -= totals.n_without_target
+            search = StreamedSearch(preprocessor, schedule, totals, self._checkpoint)
             with closing(ahead(map(spill.shard, search.turns()))) as shards:
-                return search.run(_LocalExecutor(search, shards, spill, Shard.joined(held)))
+                return search.run(train, finish, resources)
 
     def report_rows(self) -> tuple[Any, Any]:
         """Read again the rows that gave the held-out score. Return them as X and y."""
@@ -85,26 +84,13 @@ class StreamedFit:
             parts = [Census.merged(split, [*parts, Census.of(split, chunk, number)])]
         return Census.merged(split, parts)
 
-
-@dataclass(frozen=True, eq=False)
-class _LocalExecutor:
-    search: StreamedSearch
-    shards: Iterator[Shard]
-    spill: Spill
-    held: Shard
-
-    def train(self, request: RoundRequest) -> list[RoundResult]:
-        search, rows = self.search, (next(self.shards), monitoring_rows(self.held, 0, 1))
-        result = train_round(
-            search.preprocessor,
-            *rows,
-            schedule=search.schedule,
-            request=request,
-            replica=0,
-            resources=search.resources,
-        )
-        return [result]
-
-    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
-        shard = self.spill.shard(0) if monotonic() < resources.deadline else None
-        return task(self.search.preprocessor, self.held, shard, resources=resources)
+    def _deal(self, preprocessor: Preprocessor, spill: Spill) -> tuple[Shard, RowTotals]:
+        """Put the training rows in the spill, and return the held-out ones and the totals."""
+        held, totals = list[Shard](), list[RowTotals]()
+        for encoded in ahead(preprocessor.encode(chunk, n) for n, chunk in self.chunks()):
+            spill.add(encoded.training, len(held))
+            held.append(encoded.validation)
+            totals.append(encoded.totals)
+            self._held_rows.append(encoded.validation_rows)
+            del encoded
+        return Shard.joined(held), RowTotals.merged(totals)

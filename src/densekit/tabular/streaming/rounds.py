@@ -1,8 +1,10 @@
-"""One round of every network on one shard. Its result depends only on its arguments."""
+"""A round of a streamed search: each replica trains every network on one shard, and the replicas
+are averaged. A result depends only on the arguments.
+"""
 
 import math
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,11 +15,11 @@ from densekit.engine.samples import Samples
 from densekit.engine.threads import thread_count
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array, Parameters
-from densekit.spec.details import TrainerState
+from densekit.spec.arrays import Array
+from densekit.spec.details import TrainerState, TrainingState
 from densekit.tabular.members.network import architecture_of, initial_network, recipe_of
-from densekit.tabular.members.portfolio import MemberConfig
 from densekit.tabular.options import Resources
+from densekit.tabular.portfolio import NetworkConfig
 from densekit.tabular.problem.transforms import TargetTransform
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor
@@ -27,7 +29,7 @@ from densekit.training.loop import Fit
 from densekit.training.reuse import TrainerCache
 
 DIVERGED = TrainerState({})  # Such a network trains no further, and the others do without it.
-_STEPS_PER_REPLICA_SQUARED = 2_000
+_STEPS_PER_REPLICA_SQUARED = 2_000  # With fewer, averaging costs more than the replicas save.
 # The trainers of a fit's earlier rounds in this process.
 _CACHES: WeakKeyDictionary[Preprocessor, TrainerCache] = WeakKeyDictionary()
 
@@ -40,6 +42,7 @@ class RoundRequest(NamedTuple):
     validate: bool  # Whether to measure the held-out loss of the networks as they come in.
     states: Sequence[TrainerState]
     class_factors: Array  # What each class's weights are multiplied by.
+    repeats: int  # Passes over the shard, for the network that trains longest.
 
 
 class RoundResult(NamedTuple):
@@ -51,40 +54,22 @@ class RoundResult(NamedTuple):
     ending: Ending
 
 
-class StreamedMember(NamedTuple):
-    """One of the networks that a streamed search trains."""
-
-    config: MemberConfig
-    transform: TargetTransform
-    sees_held: bool = False  # A forecast needs the latest rows, which are also the held-out ones.
-
-    def network(self, preprocessor: Preprocessor, parameters: Parameters) -> Network:
-        n_outputs = len(self.transform.start)
-        return Network(architecture_of(self.config, preprocessor.layout, n_outputs), parameters)
-
-
-def members_of(preprocessor: Preprocessor) -> list[StreamedMember]:
-    """One for each configuration. For a forecast, their twins that see every row follow them."""
-    transforms = preprocessor.split.task.transforms
-    members = [StreamedMember(each, transforms[each.transform]) for each in preprocessor.configs]
-    twins = [member._replace(sees_held=True) for member in members]
-    return members + twins if preprocessor.split.in_time else members
-
-
-def first_states(preprocessor: Preprocessor) -> tuple[TrainerState, ...]:
-    states = []
-    for number, (config, transform, _) in enumerate(members_of(preprocessor)):
-        rng = preprocessor.split.job.rng(RngStream.START, number + 1)
-        hints = preprocessor.relevance if config.focus else None
-        network = initial_network(config, preprocessor.layout, transform, rng, hints)
+def starting_state(preprocessor: Preprocessor) -> TrainingState:
+    """There is a network for each configuration. With a time, twins that see every row follow."""
+    split, states = preprocessor.split, []
+    for number, config in enumerate(preprocessor.configs * (1 + split.in_time)):
+        transform = split.task.transforms[config.transform]
+        rng = split.job.rng(RngStream.START, number + 1)
+        relevance = preprocessor.relevance if config.focus else None
+        network = initial_network(config, preprocessor.layout, transform, rng, relevance)
         states.append(TrainerState(dict(network.parameters)))
-    return tuple(states)
+    best = tuple(state.parameters for state in states)
+    return TrainingState(tuple(states), best, np.empty((0, 2, len(states))))
 
 
 def choose_schedule(preprocessor: Preprocessor, n_replicas: int) -> RoundSchedule:
     longest, split = max(preprocessor.configs, key=_n_seen), preprocessor.split
     shard_rows = max(split.job.chunk_bytes // preprocessor.row_bytes, 2 * longest.batch_size)
-    # With more replicas than this, averaging their weights would cost more time than they save.
     useful = max(math.isqrt(longest.n_steps // _STEPS_PER_REPLICA_SQUARED), 2)
     n_replicas = min(n_replicas, useful, max(split.n_rows // longest.batch_size, 1))
     return RoundSchedule.of(split.n_rows, shard_rows, _n_seen(longest), longest.n_steps, n_replicas)
@@ -95,41 +80,39 @@ def train_round(
     shard: Shard,
     monitored: Shard,
     *,
-    schedule: RoundSchedule,
     request: RoundRequest,
     replica: int,
     resources: Resources,
 ) -> RoundResult:
     """`monitored` is this replica's part of the held-out rows."""
-    members, job = members_of(preprocessor), preprocessor.split.job
-    shape = len(members), 2
+    configs, split = preprocessor.configs, preprocessor.split
+    shape = len(request.states), 2
     result = RoundResult(list(request.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
-    longest = max(map(_n_seen, preprocessor.configs))
-    n_jobs = max(thread_count(resources.n_jobs) // len(members), 1)
+    longest = max(map(_n_seen, configs))
+    n_jobs = max(thread_count(resources.n_jobs) // len(request.states), 1)
     cache = _CACHES.setdefault(preprocessor, TrainerCache())
 
     def work(number: int) -> Work[None]:
-        member, state = members[number], request.states[number]
-        config, rng = member.config, job.rng(RngStream.ROUND, request.number, replica, number)
-        passes = _n_seen(config) / longest * schedule.repeats
-        rows = np.flatnonzero(~shard.targets["held"] | member.sees_held)
-        order = _order(rows, passes, config.batch_size, rng)
-        network = member.network(preprocessor, state.parameters)
-        recipe = recipe_of(config, network.architecture, member.transform)
-        trainer = cache.take(
-            network, recipe, state, sparse=False, device=resources.device, n_jobs=n_jobs
-        )
+        config, state = configs[number % len(configs)], request.states[number]
+        transform, is_twin = split.task.transforms[config.transform], number >= len(configs)
+        rng = split.job.rng(RngStream.ROUND, request.number, replica, number)
+        passes = _n_seen(config) / longest * request.repeats
+        order = _order(np.flatnonzero(~shard.held | is_twin), passes, config.batch_size, rng)
+        architecture = architecture_of(config, preprocessor.layout, split.task.n_outputs)
+        network = Network(architecture, state.parameters)
+        recipe, device = recipe_of(config, architecture, transform), resources.device
+        trainer = cache.take(network, recipe, state, sparse=False, device=device, n_jobs=n_jobs)
         trainer.seed = int(rng.integers(2**32))
         # Shards differ in size and a time limit may shorten the fit, so the end is found afresh.
         n_steps = math.ceil(len(order) / config.batch_size)
         trainer.n_steps = max(round((state.step + n_steps) / request.done), 1)
-        if request.validate and len(monitored) and not member.sees_held:
-            held = _samples(monitored, member.transform, request.class_factors)
+        if request.validate and len(monitored) and not is_twin:
+            held = _samples(monitored, transform, request.class_factors)
             every = np.arange(len(monitored))
             loss = yield from trainer.mean_loss(held, every)
             result.held[number] = np.array([loss, 1]) * held.total_weight(every)
         if len(order):
-            samples = _samples(shard, member.transform, request.class_factors)
+            samples = _samples(shard, transform, request.class_factors)
             fit = Fit(lambda: trainer, [(samples, order)])
             try:
                 yield from fit.work()
@@ -144,12 +127,48 @@ def train_round(
         [work(number) for number, state in enumerate(request.states) if state.parameters],
         n_jobs=resources.n_jobs,
         together=resources.device != "cpu",
-        time_limit=resources.deadline - time.monotonic(),
+        time_limit=resources.seconds_left,
     )
     return result._replace(ending=ending)
 
 
-def _n_seen(config: MemberConfig) -> int:
+def after_round(
+    state: TrainingState, replicas: Sequence[RoundResult], done: float
+) -> TrainingState:
+    """Average the replicas' networks and their optimisers' moments, and keep each one's best."""
+    states = tuple(map(_averaged, zip(*(replica.states for replica in replicas), strict=True)))
+    if not any(each.parameters for each in states):
+        raise DivergenceError("Every network diverged. Check the weights and the target.")
+    ahead = replace(state, states=states, n_rounds=state.n_rounds + 1, done=done)
+    sums = np.sum([(replica.training, replica.held) for replica in replicas], axis=0)
+    if not sums[1].any():
+        return ahead
+    losses = sums[..., 0] / np.maximum(sums[..., 1], 1e-300)
+    gained = losses[1] < state.losses[:, 1].min(axis=0, initial=np.inf)
+    # The networks that see every row follow the choices of their twins, which come first.
+    n_validated = np.flatnonzero(sums[1, :, 1])[-1] + 1
+    gained = np.resize(gained[:n_validated], len(states))
+    pairs = zip(state.states, state.best, gained, strict=True)
+    best = tuple(before.parameters if is_better else old for before, old, is_better in pairs)
+    return replace(ahead, best=best, losses=np.concatenate([state.losses, [losses]]))
+
+
+def _averaged(states: Sequence[TrainerState]) -> TrainerState:
+    """A replica whose shard was empty has taken no step, and has no say."""
+    if not all(state.parameters for state in states):
+        return DIVERGED
+    step = max(state.step for state in states)
+    states = [state for state in states if 2 * state.step >= step]
+    if len(states) == 1:
+        return states[0]
+    parameters, *moments = (
+        {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
+        for each in zip(*((state.parameters, *state.moments) for state in states), strict=True)
+    )
+    return TrainerState(parameters, tuple(moments), step)
+
+
+def _n_seen(config: NetworkConfig) -> int:
     return config.n_steps * config.batch_size
 
 
@@ -160,5 +179,5 @@ def _order(rows: Array, passes: float, batch_size: int, rng: np.random.Generator
 
 
 def _samples(shard: Shard, transform: TargetTransform, class_factors: Array) -> Samples:
-    weights, targets = shard.weights(class_factors), transform.targets(shard.targets["values"])
+    weights, targets = shard.weights_with(class_factors), transform.targets(shard.values)
     return Samples.of(shard.inputs, targets, weights if np.ptp(weights) else None, targets.dtype)

@@ -1,21 +1,31 @@
-"""A uniform sample of all the chunks, with the rare rows that a sample would miss."""
+"""A uniform sample of all the chunks, with the rare rows that it would miss, read as a problem."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CLASSES
 from densekit.tables import Table
 from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.parse.text import strip
+from densekit.tables.preparation.roles import Role
+from densekit.tables.preparation.training_set import prepare
+from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest
+from densekit.tabular.forecasting.forecast import Forecast
+from densekit.tabular.in_memory import InMemoryFit
+from densekit.tabular.options import Resources
+from densekit.tabular.problem.problem import Problem
+from densekit.tabular.problem.splits import rolling_origins
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 
-_FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000
-_SAMPLE_ROWS = 1_000
+_FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000  # Of the sample.
+_FRACTION_ROWS = 1_000  # Targets enough to see that they are fractions, and so no labels.
 _LONG_TEXT = 64  # Bytes.
 
 
@@ -39,13 +49,10 @@ class ReservoirSample:
 
     @classmethod
     def merged(cls, reservoirs: Sequence["ReservoirSample"], job: StreamedJob) -> "ReservoirSample":
-        first = reservoirs[0].table
-        table = joined(
-            [with_columns_of(first, reservoir.table) for reservoir in reservoirs], job.name
-        )
+        tables = [with_columns_of(reservoirs[0].table, each.table) for each in reservoirs]
         keys = np.concatenate([reservoir.keys for reservoir in reservoirs])
         cut, n_rows = min(s.cut for s in reservoirs), sum(s.n_rows for s in reservoirs)
-        return _thinned(table, keys, cut, n_rows, job)
+        return _thinned(joined(tables, job.name), keys, cut, n_rows, job)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -59,6 +66,34 @@ class ReservoirSample:
         kept = self.sampled | self.extreme
         table, keys, extreme = self.table.take(kept), self.keys[kept], self.extreme[kept]
         return replace(self, table=table, keys=keys, extreme=extreme)
+
+
+class SampledProblem:
+    """A reservoir's rows, read as an in-memory fit reads a table."""
+
+    def __init__(self, reservoir: ReservoirSample, job: StreamedJob) -> None:
+        if {Role.GROUP, Role.TIME} <= job.roles.others.keys():
+            raise InputError("A table read in chunks is split by group or by time. Leave one out.")
+        data = prepare(reservoir.table, job.roles, job.task)
+        if data.target.labels is None and len(plain := reservoir.without_labels()) < len(reservoir):
+            reservoir, data = plain, prepare(plain.table, job.roles, "regression")
+        self.table, self.n_rows, self.data = reservoir.table, reservoir.n_rows, data
+        self.given = given = Problem.of(data, job.options)
+        self.forecast = Forecast.of(given, job.options)
+        self.problem = self.forecast.for_networks(given) if self.forecast else given
+        self.rows = job.rng(RngStream.START).permutation(np.flatnonzero(given.weights))
+        # How many rows of the whole table each of the problem's stands for.
+        shares = np.where(reservoir.sampled, reservoir.n_rows / reservoir.sampled.sum(), 1)
+        self.shares = shares[data.present]
+
+    def backtest(self, job: StreamedJob) -> Backtest | None:
+        """Score a forecast on the sample, since the whole table would be read for each origin."""
+        if self.forecast is None or self.given.time is None:
+            return None
+        seconds = BACKTEST_SHARE * (job.options.time_limit or math.inf)
+        resources = Resources(n_jobs=job.options.n_jobs, deadline=time.monotonic() + seconds)
+        origins, rng = rolling_origins(self.given, self.rows), job.rng(RngStream.BACKTEST)
+        return InMemoryFit(self.given, job.options, self.data).backtest(origins, resources, rng)
 
 
 def _thinned(
@@ -77,10 +112,8 @@ def _thinned(
 
 def _row_bytes(table: Table) -> int:
     """Every cell counts alike, unless it is a long text."""
-    texts = (cells for cells in table.frame if cells.dtype == pl.String)
-    lengths = (
-        int(cells.str.len_bytes().cast(pl.Int64).sum()) // max(len(cells), 1) for cells in texts
-    )
+    texts = (cells.str.len_bytes() for cells in table.frame if cells.dtype == pl.String)
+    lengths = (int(sizes.cast(pl.Int64).sum()) // max(len(table), 1) for sizes in texts)
     return 16 * table.shape[1] + sum(length for length in lengths if length > _LONG_TEXT)
 
 
@@ -97,7 +130,9 @@ def _extremes(cells: pl.Series) -> list[int | None]:
 
 def _first_of_each(labels: pl.Series) -> Array:
     """One past the limit on classes is enough for it to be reported."""
-    fractional = labels.dtype.is_float() and (labels.head(_SAMPLE_ROWS).drop_nans() % 1 != 0).any()
+    fractional = (
+        labels.dtype.is_float() and (labels.head(_FRACTION_ROWS).drop_nans() % 1 != 0).any()
+    )
     if fractional or labels.dtype.is_nested() or labels.dtype == pl.Object:
         return np.arange(0)
     return labels.arg_unique().sort().head(MAX_CLASSES + 2).to_numpy()

@@ -1,42 +1,48 @@
-"""The streamed search: its series of rounds, with the time limit, Ctrl-C and checkpoints."""
+"""The streamed search: its rounds, under the time limit and Ctrl-C, and the model they make."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Protocol
 
 import numpy as np
 
 from densekit.errors import InputError
 from densekit.messages import left_out
+from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import TrainingState
-from densekit.spec.record import Record
-from densekit.tabular.finish.record import FINISH_SHARE, NO_TIME, Finished, FitResult
-from densekit.tabular.members.portfolio import N_ROUNDS
+from densekit.tabular.finish.distillation import TrainingRows
+from densekit.tabular.finish.record import (
+    FINISH_SHARE,
+    NO_TIME,
+    FitResult,
+    SearchOutcome,
+    finish_after,
+)
+from densekit.tabular.members.network import architecture_of
+from densekit.tabular.members.training import raw_outputs
 from densekit.tabular.options import Resources
-from densekit.tabular.problem.problem import class_factors
+from densekit.tabular.portfolio import N_ROUNDS
+from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
+from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
+from densekit.tabular.search.ensemble import Candidate, Ensemble
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
-from densekit.tabular.streaming.rounds import RoundRequest, RoundResult
+from densekit.tabular.streaming.rounds import RoundRequest, RoundResult, after_round, starting_state
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
-from densekit.tabular.streaming.state import after_round, finished, starting_state
 from densekit.training.driver import Ending
 
 _MONITORING_ROWS = 10_000  # Held-out rows enough to follow a streamed training.
+_LEAST_TRAINING_SHARE = 0.25  # Of a time limit, however long the reading takes.
 
-
-class Executor(Protocol):
-    """Holds the shards and the held-out rows, on one machine or on a cluster."""
-
-    def train(self, request: RoundRequest) -> list[RoundResult]:
-        """Run a round on each replica, with its shard of the next of `StreamedSearch.turns`."""
-
-    def finish(self, task: Callable[..., Finished], resources: Resources) -> Finished:
-        """Run `state.finished` where the rows are, with the first shard if there is time for it."""
+# The rows are on one machine or on a cluster, and these two work where they are. The first runs a
+# round on each replica, with its shard of the next of `StreamedSearch.turns`. The second calls a
+# function with the preprocessor, the held-out rows and, if there is time for it, the first shard.
+TrainRound = Callable[[RoundRequest, Resources], list[RoundResult]]
+Finish = Callable[[Callable[..., FitResult], Resources], FitResult]
 
 
 class StreamedSearch:
@@ -47,76 +53,63 @@ class StreamedSearch:
         preprocessor: Preprocessor,
         schedule: RoundSchedule,
         totals: RowTotals,
-        resources: Resources,
         checkpoint: Checkpoint,
     ) -> None:
-        self.preprocessor, self.schedule, self._split = preprocessor, schedule, preprocessor.split
-        earliest = time.monotonic() + self._split.job.least_seconds
-        self._resources = replace(resources, deadline=max(resources.deadline, earliest))
-        self.resources = self._resources.leaving(FINISH_SHARE)  # For the rounds.
-        self.class_factors = self._class_factors(totals)
+        self._split, self._schedule = preprocessor.split, schedule
         self._totals, self._checkpoint = totals, checkpoint
         self._start = checkpoint.state(self._split) or starting_state(preprocessor)
 
-    def run(self, executor: Executor) -> FitResult:
+    def run(self, train: TrainRound, finish: Finish, resources: Resources) -> FitResult:
+        least = _LEAST_TRAINING_SHARE * (self._split.job.options.time_limit or 0)
+        resources = replace(resources, deadline=max(resources.deadline, time.monotonic() + least))
+        for_rounds = resources.leaving(FINISH_SHARE)
+
+        def model(state: TrainingState, ending: Ending, own: Resources) -> FitResult:
+            return finish(partial(_finished, state, self._totals, ending), own)
+
+        def save(state: TrainingState) -> None:
+            """A checkpoint's model is the blend of the networks as they stand, with no student."""
+            interim = partial(model, state, Ending.FINISHED, NO_TIME)
+            self._checkpoint.write(lambda: interim().record, state, self._split)
+
         whole = state = self._start
         seconds, ending = 0.0, Ending.FINISHED
         try:
             while state.done < 1 and ending is Ending.FINISHED:
                 if whole is not self._start and self._checkpoint.is_due:
-                    self._checkpoint.write(partial(self._interim, executor), whole, self._split)
-                started, request = time.monotonic(), self._next(state, seconds)
-                replicas = executor.train(request)
+                    save(whole)
+                started = time.monotonic()
+                request = self._next(state, for_rounds.seconds_left / max(seconds, 1e-9))
+                replicas = train(request, for_rounds)
                 state, ending = after_round(state, replicas, request.done), replicas[0].ending
                 # A round that was cut short counts for the model, but cannot be resumed from.
                 whole = state if ending is Ending.FINISHED else whole
                 seconds = time.monotonic() - started
-                self.resources.report(state.done)
+                for_rounds.on_progress(state.done)
         except KeyboardInterrupt:
             ending = Ending.INTERRUPTED
         if ending is Ending.INTERRUPTED:
-            self._checkpoint.write(partial(self._interim, executor), whole, self._split)
-        rest = self._resources.part(1 - FINISH_SHARE, 1)
-        result = executor.finish(self._finish(state, ending), rest)
+            save(whole)
+        result = model(state, ending, resources.part(1 - FINISH_SHARE, 1))
         without = left_out(self._totals.n_without_target)
-        return FitResult(
-            result.record, result.ending, (*self._split.notices, *without, *result.notices)
-        )
+        return result._replace(notices=(*self._split.notices, *without, *result.notices))
 
-    def _finish(self, state: TrainingState, ending: Ending) -> Callable[..., Finished]:
-        return partial(
-            finished,
-            state=state,
-            ending=ending,
-            totals=self._totals,
-            class_factors=self.class_factors,
-        )
-
-    def _interim(self, executor: Executor, state: TrainingState) -> Record:
-        """Return the blend of the networks as they stand, with no student."""
-        return executor.finish(self._finish(state, Ending.FINISHED), NO_TIME).record
-
-    def _next(self, state: TrainingState, seconds: float) -> RoundRequest:
-        """If the last round's `seconds` say that time is short, the schedule is hurried along."""
-        left, before = self.resources.deadline - time.monotonic(), state.done
-        n_left = min(round((1 - before) * self.schedule.n_rounds), left / max(seconds, 1e-9))
+    def _next(self, state: TrainingState, most_rounds: float) -> RoundRequest:
+        """If there is time for fewer rounds than are left, the schedule is hurried along."""
+        before, repeats = state.done, self._schedule.repeats
+        n_left = min(round((1 - before) * self._schedule.n_rounds), most_rounds)
         done = 1.0 if n_left < 2 else before + (1 - before) / int(n_left)
         validate = before > 0 and int(done * N_ROUNDS + 1e-9) > int(before * N_ROUNDS + 1e-9)
-        return RoundRequest(state.n_rounds, done, validate, state.states, self.class_factors)
+        factors = self._totals.class_factors(self._split)
+        return RoundRequest(state.n_rounds, done, validate, state.states, factors, repeats)
 
     def turns(self) -> Iterator[int]:
         """Yield which of its shards a replica takes in each round. Each pass has a new order."""
         first = self._start.n_rounds
-        each = self.schedule.n_shards // self.schedule.n_replicas
+        each = self._schedule.n_shards // self._schedule.n_replicas
         for number in count(first // each):
             order = self._split.job.rng(RngStream.SHARDS, number).permutation(each)
             yield from order[max(first - number * each, 0) :].tolist()
-
-    def _class_factors(self, totals: RowTotals) -> Array:
-        """Return the class weights, scaled so that a row weighs 1 on average."""
-        labels = getattr(self._split.task.target, "labels", None)
-        factors = class_factors(labels, totals.weights, self._split.job.options.class_weight)
-        return factors * (totals.n_rows / float(factors @ totals.weights))
 
 
 def monitoring_rows(held: Shard, replica: int, n_replicas: int) -> Shard:
@@ -125,3 +118,77 @@ def monitoring_rows(held: Shard, replica: int, n_replicas: int) -> Shard:
         raise InputError("No row could be held out, as there are so few. Fit the table in memory.")
     spaced = np.arange(0, len(held), -(-len(held) // _MONITORING_ROWS))
     return held.take(spaced[replica::n_replicas])
+
+
+def _finished(
+    state: TrainingState,
+    totals: RowTotals,
+    ending: Ending,
+    preprocessor: Preprocessor,
+    held: Shard,
+    shard: Shard | None,
+    resources: Resources,
+) -> FitResult:
+    """Make a model of the networks as they stand. The student learns on `held` and `shard`."""
+    split, layout = preprocessor.split, preprocessor.layout
+    rng, factors = split.job.rng(RngStream.START, 0, 1), totals.class_factors(split)
+    held = held.take(rng.permutation(len(held)))
+    weights = held.weights_with(factors)
+    validation = ValidationSet(split.task, held.values, weights, held.groups, factors)
+    rows = held if shard is None else Shard.joined([held, shard])
+    order, mean = rng.permutation(len(rows)), totals.sums / totals.weights.sum()
+    weights = rows.weights_with(factors)[order]
+    table = TrainingRows(layout, rows.inputs, order, weights, totals.n_rows, mean)
+
+    def outcome() -> SearchOutcome:
+        candidates = list(_candidates(preprocessor, state, held, validation))
+        ensemble = Ensemble(layout, validation, candidates, not split.in_time)
+        return SearchOutcome(ensemble, preprocessor.schema, split.method, held.inputs, table)
+
+    result = finish_after(ending, outcome, split.job.options, resources, int(rng.integers(2**32)))
+    if split.forecast is None:
+        return result
+    result = split.forecast.restored(result, validation, held.offsets)
+    return split.forecast.backtested(result, preprocessor.backtest)
+
+
+def _candidates(
+    preprocessor: Preprocessor, state: TrainingState, held: Shard, validation: ValidationSet
+) -> Iterator[Candidate]:
+    configs, task = preprocessor.configs, preprocessor.split.task
+    for number, config in enumerate(configs):
+        twins = slice(number, None, len(configs))
+        latest, best = [each.parameters for each in state.states[twins]], state.best[twins]
+        if not all(latest):
+            continue
+        transform = task.transforms[config.transform]
+        network = partial(Network, architecture_of(config, preprocessor.layout, task.n_outputs))
+        training, losses = state.losses[:, :, number].T.tolist()
+        # If the loss was still falling when last measured, the latest network is the best.
+        choices = [latest] if not losses or losses[-1] == min(losses) else [latest, best]
+        options = [
+            HeldOutOutputs(
+                transform.link, raw_outputs(transform.finished(network(c[0])), held.inputs)
+            )
+            for c in choices
+        ]
+        choice, outputs = _cross_fitted_choice(validation, options)
+        kept = transform.finished(network(choices[choice][-1]))
+        yield Candidate(config, outputs, [kept], [training], [losses])
+
+
+def _cross_fitted_choice(
+    validation: ValidationSet, options: Sequence[HeldOutOutputs]
+) -> tuple[int, HeldOutOutputs]:
+    """Return the best option, and outputs for each half of the rows by the other half's choice."""
+
+    def best_on(rows: Array) -> int:
+        some = validation.take(rows)
+        return int(np.argmin([some.loss(option.take(rows).predictions()) for option in options]))
+
+    every = np.arange(len(validation.values))
+    if len(options) == 1 or len(every) == 1:
+        return 0, options[0]
+    first, second = halves = cross_fitting_folds(len(every), 2, validation.groups)
+    parts = [options[best_on(second)].outputs[first], options[best_on(first)].outputs[second]]
+    return best_on(every), options[0]._replace(outputs=in_row_order(halves, parts))

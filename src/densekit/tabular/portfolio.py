@@ -1,6 +1,6 @@
 """The kinds of model that a tabular fit trains, and how many of them each effort takes.
 
-This file is data alone. `plan` sizes the members for a table, and `member` builds them.
+This file is data alone. `members` sizes these configurations for a table, builds and trains them.
 """
 
 from dataclasses import dataclass, replace
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True)
-class MemberConfig:
+class NetworkConfig:
     """A kind of network in the ensemble: its shape, its inputs and how it is trained."""
 
     name: str
     hidden: tuple[int, ...]
     activation: str = "relu"
-    view: str = "normal"  # Of the numbers, as they enter the first layer: see `features.Views`.
+    view: str = "normal"  # Of the numbers, as they enter the first layer: see `problem.Views`.
     # Each number may also get a learned embedding of `size` values: piecewise linear with this
     # many pieces, or periodic with frequencies of this spread (Gorishniy et al., 2022).
     pieces: int = 0
@@ -51,22 +51,24 @@ class TreeConfig:
     interactions: bool = False
 
 
-Config = MemberConfig | TreeConfig
+Config = NetworkConfig | TreeConfig
 
-_FINE = MemberConfig(
+_FINE = NetworkConfig(
     "fine", hidden=(128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
 )
-_WIDE = MemberConfig("wide", hidden=(256,), pieces=32, embedding_decay=10)
-_WAVES = MemberConfig("waves", hidden=(256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35)
-_PLAIN = MemberConfig("plain", hidden=(128, 128), view="scaled", decay=0.4, dropout=0.15)
-_FOCUSED = MemberConfig(
+_WIDE = NetworkConfig("wide", hidden=(256,), pieces=32, embedding_decay=10)
+_WAVES = NetworkConfig(
+    "waves", hidden=(256,), frequency=0.3, size=2, embedding_rate=1, dropout=0.35
+)
+_PLAIN = NetworkConfig("plain", hidden=(128, 128), view="scaled", decay=0.4, dropout=0.15)
+_FOCUSED = NetworkConfig(
     "focused", hidden=(256,), view="scaled", pieces=8, size=2, focus=0.3, dropout=0.3
 )
 # No one kind suits every table, so they differ on purpose. A lower effort takes the first few.
-MEMBERS = (
+NETWORKS = (
     replace(_WIDE, transform="robust", interactions=True),
     replace(_WAVES, transform="poisson"),
-    MemberConfig("additive", hidden=(), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
+    NetworkConfig("additive", hidden=(), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
     replace(_FINE, transform="poisson", interactions=True),
     replace(_PLAIN, transform="robust"),
     replace(_FOCUSED, transform="poisson"),
@@ -75,7 +77,7 @@ MEMBERS = (
         _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
     ),
     replace(_FINE, name="regularised", hidden=(96, 96), decay=2, easing=False),
-    MemberConfig(
+    NetworkConfig(
         "smooth",
         hidden=(128,),
         activation="silu",
@@ -96,7 +98,6 @@ _DEEP_TREES = TreeConfig(
     transform="poisson",
     interactions=True,
 )
-_FEWER_TREES = replace(_DEEP_TREES, n_trees=640, rate=0.07)
 TREES = (
     _DEEP_TREES,
     TreeConfig("trees", interactions=True),
@@ -104,80 +105,8 @@ TREES = (
 )
 
 
-class Effort(NamedTuple):
-    """How much an in-memory search tries."""
-
-    n_configs: int
-    trees: tuple[TreeConfig, ...]
-    least_folds: int
-    length: float  # A multiple of the usual number of steps.
-    screening_rows: int  # Held-out rows enough to choose the finalists,
-    final_rows: int  # and to weigh them.
-    n_finalists: int
-    growth: float  # How many times longer a member that has more to learn is trained.
-    n_refits: int  # Networks that learn from all the rows.
-    student_length: float  # A multiple of the usual number of the student's steps.
-    most_excess: float  # The share by which its loss may exceed that of the teacher's networks.
-
-
-class StreamedEffort(NamedTuple):
-    """What a streamed search trains. It has no screening, so a long table gets few networks."""
-
-    n_large: int
-    n_small: int  # On a long table, only if there are no large ones.
-    growth: float  # How many times longer the large ones train.
-    least_passes: int
-
-
-EFFORTS = {
-    "fast": Effort(
-        n_configs=4,
-        trees=(_FEWER_TREES,),
-        least_folds=5,
-        length=0.6,
-        screening_rows=0,
-        final_rows=1_500,
-        n_finalists=3,
-        growth=0,
-        n_refits=2,
-        student_length=0.4,
-        most_excess=0.5,
-    ),
-    "default": Effort(
-        n_configs=7,
-        trees=(_DEEP_TREES,),
-        least_folds=5,
-        length=0.6,
-        screening_rows=1_300,
-        final_rows=6_000,
-        n_finalists=5,
-        growth=4,
-        n_refits=0,
-        student_length=1,
-        most_excess=0.35,
-    ),
-    "best": Effort(
-        n_configs=len(MEMBERS),
-        trees=TREES,
-        least_folds=10,
-        length=0.8,
-        screening_rows=2_500,
-        final_rows=16_000,
-        n_finalists=7,
-        growth=5,
-        n_refits=6,
-        student_length=3,
-        most_excess=0.05,
-    ),
-}
-STREAMED_EFFORTS = {
-    "fast": StreamedEffort(n_large=0, n_small=2, growth=1, least_passes=1),
-    "default": StreamedEffort(n_large=2, n_small=6, growth=4, least_passes=1),
-    "best": StreamedEffort(n_large=4, n_small=6, growth=8, least_passes=3),
-}
-
-N_ROUNDS = 16  # Checkpoints in a training.
-STUDENT = MemberConfig(
+N_ROUNDS = 16  # In a training. The held-out loss is measured after each.
+STUDENT = NetworkConfig(
     "student",
     hidden=(96, 64),
     activation="silu",
@@ -188,7 +117,7 @@ STUDENT = MemberConfig(
     decay=0.06,
     dropout=0.0,
 )
-INTERVAL_MEMBER = MemberConfig(
+INTERVAL_NETWORK = NetworkConfig(
     "errors",
     hidden=(64, 64),
     activation="silu",
@@ -201,3 +130,63 @@ INTERVAL_MEMBER = MemberConfig(
     decay=0.6,
     dropout=0.0,
 )
+
+
+class StreamedPortfolio(NamedTuple):
+    """What a streamed search trains. It has no screening, so a long table gets few networks."""
+
+    n_large: int
+    n_small: int  # On a long table, only if there are no large ones.
+    growth: float  # How many times longer the large ones train.
+    least_passes: int
+    networks: tuple[NetworkConfig, ...] = NETWORKS[:6]
+
+
+class Portfolio(NamedTuple):
+    """What a fit tries at one effort. The defaults are those of the default effort."""
+
+    name: str = "default"
+    networks: tuple[NetworkConfig, ...] = NETWORKS[:7]
+    trees: tuple[TreeConfig, ...] = (_DEEP_TREES,)
+    least_folds: int = 5
+    length: float = 0.6  # A multiple of the usual number of steps.
+    screening_rows: int = 1_300  # Held-out rows enough to choose the finalists,
+    final_rows: int = 6_000  # and to weigh them.
+    n_finalists: int = 5
+    growth: float = 4  # How many times longer a network that has more to learn is trained.
+    n_refits: int = 0  # Networks that learn from all the rows.
+    student: NetworkConfig = STUDENT
+    student_length: float = 1  # A multiple of the usual number of the student's steps.
+    most_excess: float = 0.35  # The share by which its loss may exceed the teacher's networks'.
+    streamed: StreamedPortfolio = StreamedPortfolio(n_large=2, n_small=6, growth=4, least_passes=1)
+
+
+_FAST = Portfolio(
+    "fast",
+    NETWORKS[:4],
+    (replace(_DEEP_TREES, n_trees=640, rate=0.07),),
+    screening_rows=0,
+    final_rows=1_500,
+    n_finalists=3,
+    growth=0,
+    n_refits=2,
+    student_length=0.4,
+    most_excess=0.5,
+    streamed=StreamedPortfolio(n_large=0, n_small=2, growth=1, least_passes=1),
+)
+_BEST = Portfolio(
+    "best",
+    NETWORKS,
+    TREES,
+    least_folds=10,
+    length=0.8,
+    screening_rows=2_500,
+    final_rows=16_000,
+    n_finalists=7,
+    growth=5,
+    n_refits=6,
+    student_length=3,
+    most_excess=0.05,
+    streamed=StreamedPortfolio(n_large=4, n_small=6, growth=8, least_passes=3),
+)
+EFFORTS = {each.name: each for each in (_FAST, Portfolio(), _BEST)}
