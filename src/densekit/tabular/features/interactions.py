@@ -22,18 +22,17 @@ from densekit.tables import Columns
 from densekit.tabular.features.layout import MANY_LEVELS, rounded_knots
 from densekit.tabular.features.target_encoding import CategoryStats
 
-# One counts if it explains this share of the residual, and is so many standard
-# errors beyond chance.
-_LEAST_INTERACTION, _INTERACTION_ERRORS = 0.002, 5
-_FEWEST_INTERACTION_ROWS, _CROSS_ROWS, _PAIR_ROWS = 200, 30_000, 3_000
+_LEAST_SHARE, _LEAST_ERRORS = 0.002, 5  # Of the residual explained; standard errors beyond chance.
+_FEWEST_ROWS, _CROSS_ROWS, _PAIR_ROWS = 200, 30_000, 3_000  # To search at all, and at the most.
 _ADDITIVE_COLUMNS, _CROSS_COLUMNS, _PAIR_COLUMNS = 64, 10, 14  # Those that say most alone.
-_MOST_CROSSES, _MOST_PAIRS, _MOST_INTERACTION_TARGETS = 10, 8, 3
-_CROSS_SHRINKAGE = 0.5  # Of what an interaction explains, which is taken out of the residual.
+_MOST_CROSSES, _MOST_PAIRS, _MOST_TARGETS = 10, 8, 3
+_SHRINKAGE = 0.5  # The share of what an interaction explains that is taken out of the residual.
 _CELLS_PER_ROW, _MOST_CELLS = 4, 250_000  # Of a cross whose combinations are hashed.
 _LIKE_SPREADS = 4  # Within this factor, two numbers may be in one unit.
-_INTERACTION_BINS, _BINNING_ROWS, _PAIR_KNOTS = 10, 500, 33
+_N_BINS, _BINNING_ROWS = 10, 500  # A number's cells, and the rows that place their edges.
+_PAIR_KNOTS = 33  # Of the curve that turns a difference or a ratio into a normal score.
 _DIFFERENCE, _RATIO = trace(lambda a, b: a - b, 2), trace(lambda a, b: a / b, 2)
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread hashed cells evenly.
 
 
 class Interaction(NamedTuple):
@@ -66,7 +65,7 @@ class InteractionFinder:
         kinds = [column.kind for column in self.columns.schema.columns]
         has_crosses = kinds.count(Kind.CATEGORY) > 1
         chosen = np.flatnonzero(usable)[: _CROSS_ROWS if has_crosses else _PAIR_ROWS]
-        if len(chosen) < _FEWEST_INTERACTION_ROWS:
+        if len(chosen) < _FEWEST_ROWS:
             return []
         some = self.columns.take(self.rows[chosen])
         cells = {
@@ -75,15 +74,13 @@ class InteractionFinder:
             if values is not None and kinds[place] in (Kind.CATEGORY, Kind.NUMBER, Kind.DATE)
         }
         cells = {place: own for place, own in cells.items() if np.ptp(own)}
-        residuals = self.targets[chosen, :_MOST_INTERACTION_TARGETS].T.copy()
+        residuals = self.targets[chosen, :_MOST_TARGETS].T.copy()
         ranked = sorted(cells, key=lambda place: -_explained(cells[place], residuals)[0])
         ranked = ranked[:_ADDITIVE_COLUMNS]
         for place in ranked:
             residuals -= _left_out_means(cells[place], residuals)
         categories = [place for place in ranked if kinds[place] is Kind.CATEGORY]
-        numbers = [
-            p for p in ranked if kinds[p] is not Kind.CATEGORY and len(np.unique(cells[p])) > 3
-        ]
+        numbers = [p for p in ranked if p not in categories and len(np.unique(cells[p])) > 3]
         found = list(self._crosses(some, categories[:_CROSS_COLUMNS], residuals))
         few = some.take(slice(_PAIR_ROWS))
         return found + list(_pairs(few, numbers[:_PAIR_COLUMNS], residuals[:, : len(few)]))
@@ -109,7 +106,7 @@ class InteractionFinder:
             waiting[cross.columns] = (gain := _gain(cells, residuals)), cross
             if gain > 0 and gain >= max(entry[0] for entry in waiting.values()):
                 waiting[cross.columns], n_found = (0, cross), n_found + 1
-                residuals -= _CROSS_SHRINKAGE * _left_out_means(cells, residuals)
+                residuals -= _SHRINKAGE * _left_out_means(cells, residuals)
                 for place in places if len(cross.columns) == 2 else ():
                     if place not in cross.columns:
                         offer((*cross.columns, place))
@@ -131,7 +128,7 @@ class InteractionFinder:
     def _encoded(self, cross: Cross) -> Iterator[Interaction]:
         cells = cross_cells(cross, self.columns.values)[self.rows]
         used, codes = np.unique(cells, return_inverse=True)
-        targets = self.targets[:, :_MOST_INTERACTION_TARGETS]
+        targets = self.targets[:, :_MOST_TARGETS]
         # The last code stands for every cell that no training row is in.
         stats = CategoryStats.of(codes, len(used) + 1, self.folds, self.folds.max() + 1, targets)
         code_of_cell = np.full(len(cross.values), len(used))
@@ -141,34 +138,30 @@ class InteractionFinder:
             tables.append((stats.frequencies(), None))
         for number, (values, by_fold) in enumerate(tables):
             feature = replace(cross, values=values.astype(np.float32)[code_of_cell])
-            yield Interaction(
-                (*cross.columns, number),
-                feature,
-                None if by_fold is None else by_fold[:, code_of_cell],
-            )
+            out_of_fold = None if by_fold is None else by_fold[:, code_of_cell]
+            yield Interaction((*cross.columns, number), feature, out_of_fold)
 
 
 def _pairs(some: Columns, places: list[int], residuals: Array) -> Iterator[Interaction]:
     """A difference needs columns of one size. A ratio needs a divisor that keeps its sign."""
     x = {place: np.asarray(some.values[place]) for place in places}
     spreads = {place: np.subtract(*np.nanquantile(x[place], [0.9, 0.1])) for place in places}
-    divides = {
-        p: np.mean(x[p] <= 0) < 0.1 and some.schema.columns[p].kind is Kind.NUMBER for p in places
-    }
+    numbers = [place for place in places if some.schema.columns[place].kind is Kind.NUMBER]
+    divisors = {place for place in numbers if np.mean(x[place] <= 0) < 0.1}
     candidates = []
     with np.errstate(all="ignore"):
         for a, b in combinations(sorted(places), 2):
             if 1 / _LIKE_SPREADS < spreads[a] / spreads[b] < _LIKE_SPREADS:
                 candidates.append((a, b, _DIFFERENCE, x[a] - x[b]))
-            if divides[a] or divides[b]:
-                top, bottom = (a, b) if divides[b] else (b, a)
+            if divisors & {a, b}:
+                top, bottom = (a, b) if b in divisors else (b, a)
                 candidates.append((top, bottom, _RATIO, x[top] / x[bottom]))
     scored = [(_gain(cells := _bins(each[3]), residuals), cells, each) for each in candidates]
     scored.sort(key=lambda entry: -entry[0])
     n_found = 0
     for stale, cells, (a, b, formula, values) in scored[: 4 * _MOST_PAIRS]:
         if stale > 0 and n_found < _MOST_PAIRS and _gain(cells, residuals) > 0:
-            residuals -= _CROSS_SHRINKAGE * _left_out_means(cells, residuals)
+            residuals -= _SHRINKAGE * _left_out_means(cells, residuals)
             known, n_found = np.sort(values[np.isfinite(values)]), n_found + 1
             shares = (np.arange(_PAIR_KNOTS) + 0.5) / _PAIR_KNOTS
             knots = rounded_knots(np.unique(known[(shares * len(known)).astype(int)]))
@@ -180,9 +173,9 @@ def _pairs(some: Columns, places: list[int], residuals: Array) -> Iterator[Inter
 def _bins(x: Array) -> Array:
     """Return even quantile bins. What is missing or infinite gets one of its own."""
     sample = np.sort(x[:_BINNING_ROWS])
-    cuts = sample[np.arange(1, _INTERACTION_BINS) * len(sample) // _INTERACTION_BINS]
+    cuts = sample[np.arange(1, _N_BINS) * len(sample) // _N_BINS]
     bins: Array = (x > cuts[:, None]).sum(axis=0, dtype=np.uint8)
-    bins[~np.isfinite(x)] = _INTERACTION_BINS
+    bins[~np.isfinite(x)] = _N_BINS
     return bins
 
 
@@ -205,7 +198,7 @@ def _explained(cells: Array, residuals: Array) -> tuple[float, float]:
 def _gain(cells: Array, residuals: Array) -> float:
     """Return the share that the cells explain, or zero if it is small or could be chance."""
     share, error = _explained(cells, residuals)
-    return share if share > max(_INTERACTION_ERRORS * error, _LEAST_INTERACTION) else 0
+    return share if share > max(_LEAST_ERRORS * error, _LEAST_SHARE) else 0
 
 
 def _left_out_means(cells: Array, residuals: Array) -> Array:

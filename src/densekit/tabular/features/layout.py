@@ -28,13 +28,13 @@ from densekit.tabular.features.target_encoding import CategoryStats
 from densekit.tabular.features.text import BagEncoding
 from densekit.tabular.problem.problem import Views
 
-_MOST_KNOTS, _ROWS_PER_KNOT = 257, 2
+_MOST_KNOTS, _ROWS_PER_KNOT = 257, 2  # Of the curves that give a number's position and rank.
 _KNOT_ROWS = 100_000  # Rows enough to place the knots.
 _MANY_CELLS = 5_000_000  # Beyond this, the third view of each number is not worth its memory.
 MANY_LEVELS = 32  # Beyond this, a category is also target encoded.
 _MOST_LEVELS = 2_000  # Rarer levels share a row of the embedding.
 _LEAST_LEVEL_COUNT = 16  # Among many levels, a rarer one is known by its mean target alone.
-RELEVANCE_ROWS, _RELEVANCE_BINS = 10_000, 6
+RELEVANCE_ROWS, _RELEVANCE_BINS = 10_000, 6  # Enough to measure each input's `relevance`.
 _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 
 
@@ -63,7 +63,7 @@ class InputLayout:
     levels: tuple[int, ...]  # The rows of each category's table. Row 0 is for rare or new levels.
     n_numbers: int
     n_views: int
-    offered: range = range(0)  # The interactions that a member reads, as further direct inputs.
+    offered: range = range(0)  # The interactions that a model reads, as further direct inputs.
     n_extra: int = 0  # Inputs that follow the features and are not among them.
     marginals: tuple[Marginal, ...] = ()  # Of the columns, for explanations.
     projected_marginals: tuple[Marginal, ...] = ()  # Direct inputs never change their places.
@@ -78,9 +78,8 @@ class InputLayout:
 
     def with_extra(self, count: int) -> "InputLayout":
         """Offer every interaction, and this many inputs that follow the features."""
-        return replace(
-            self, offered=range(self.interactions.start, len(self.features) + count), n_extra=count
-        )
+        offered = range(self.interactions.start, len(self.features) + count)
+        return replace(self, offered=offered, n_extra=count)
 
     def narrowed(
         self, n_views: int, numbers: Sequence[int], interactions: Sequence[int]
@@ -88,16 +87,10 @@ class InputLayout:
         """Keep these numbers' first views, and these interactions. Also return the old places."""
         n_views, first = min(n_views, self.n_views), self.start("scaled")
         viewed = [first + view * self.n_numbers + n for view in range(n_views) for n in numbers]
-        places, width = [*range(first), *viewed, *interactions], first + len(viewed)
+        places = [*range(first), *viewed, *interactions]
         features = tuple(self.features[place] for place in places)
-        layout = replace(
-            self,
-            features=features,
-            n_numbers=len(numbers),
-            n_views=n_views,
-            offered=range(width, len(places)),
-        )
-        return layout, np.array(places)
+        layout = replace(self, features=features, n_numbers=len(numbers), n_views=n_views)
+        return replace(layout, offered=layout.interactions), np.array(places)
 
     def inputs_by_column(self) -> dict[int, Array]:
         places: dict[int, list[int]] = {}
@@ -170,7 +163,7 @@ def choose_features(
         starts[len(direct)] = bag
         direct += bag.features
     if not (direct or codes or numbers):
-        direct.append(_nothing(columns))
+        direct.append(_zero_feature(columns))
     n_views = 3 if n_rows * len(columns.values) <= _MANY_CELLS else 2
     viewed = [views[view] for view in range(n_views) for views in numbers]
     levels = tuple(int(code.values.max()) + 1 for code in codes)
@@ -197,7 +190,7 @@ def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature]
     return gaps, []
 
 
-def _nothing(columns: Columns) -> Feature:
+def _zero_feature(columns: Columns) -> Feature:
     """An input that is always zero, since a network needs one even if no column varies."""
     place = next(i for i, values in enumerate(columns.values) if values is not None)
     column = columns.schema.columns[place]

@@ -7,8 +7,8 @@ import numpy as np
 from densekit.engine.cpu.inference.bags import Bags, padded, product
 from densekit.spec.arrays import Array
 
-_RIDGE_STEPS, _RIDGE_TOLERANCE = 30, 0.02
-_SVD_STEPS = 2
+_RIDGE_STEPS, _RIDGE_TOLERANCE = 30, 0.02  # Of conjugate gradients; the second is relative.
+_SVD_STEPS = 2  # Power iterations.
 _MOST_VALUES = 2**22  # Of the solutions that are sought at once.
 
 
@@ -18,11 +18,7 @@ class BagMatrix:
     def __init__(self, matrix: Any) -> None:
         self.shape: tuple[int, int] = matrix.shape
         self._rows, self._columns = (
-            Bags(
-                m.indptr.astype(np.int64),
-                m.indices.astype(np.int32, copy=False),
-                m.data.astype(np.float32, copy=False),
-            )
+            Bags(m.indptr.astype("i8"), np.asarray(m.indices, "i4"), np.asarray(m.data, "f4"))
             for m in (matrix, matrix.tocsc())
         )
 

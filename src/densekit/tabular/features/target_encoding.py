@@ -61,11 +61,11 @@ class CategoryStats:
         return centred
 
 
-def _shrunk_means(sums: Array) -> Array:
-    return np.array([shrunk_means(*own.T) for own in sums.transpose(1, 0, 2)])
+def _shrunk_means(stats: Array) -> Array:
+    return np.array([_shrunk(*own.T) for own in stats.transpose(1, 0, 2)])
 
 
-def shrunk_means(counts: Array, sums: Array, squares: Array) -> Array:
+def _shrunk(counts: Array, sums: Array, squares: Array) -> Array:
     """Each level's mean, pulled towards the whole's by as much as the levels' differences allow."""
     centre = sums.sum() / max(counts.sum(), 1)
     sums, squares = sums - centre * counts, squares - centre * (2 * sums - centre * counts)

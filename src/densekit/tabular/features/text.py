@@ -1,4 +1,4 @@
-"""Learns a few inputs from a column of text, or from a sparse matrix.
+"""Makes a column of text, or a sparse matrix, into bags, and learns a few inputs from them.
 
 Both are sparse bags: a text's is the TF-IDF of its hashed n-grams. The inputs are the bag's leading
 principal components, as in latent semantic analysis, and a ridge regression's score for each
@@ -28,14 +28,18 @@ MOST_BAG_ROWS, _MOST_BAG_ENTRIES = 500_000, 80_000_000  # Enough to learn a proj
 _MOST_BAG_TARGETS = 4_000_000  # Rows times scores.
 _BAG_ENTRY_BYTES, _BAG_ENTRIES_PER_SECOND = 32, 1_000_000  # Of a memory limit, and of a time limit.
 FEWEST_BAG_ROWS = 100  # Fewer cannot choose a penalty.
+_MOST_BUCKETS = 2**16  # Up to this, there is one for each n-gram that is in two rows.
+_CHARACTER_GAIN = 0.7  # Of a run of characters, beside a word.
+_MOST_SPARSE_COLUMNS = 2**17
+_OUTSIZED_COLUMN = 3  # A sparse column is scaled down to this multiple of the median one.
 _RIDGE_PENALTIES = 0.3, 1.0, 3.0, 10.0
 _BAG_ERRORS = 2  # Text whose scores are within this many standard errors of chance is left out.
-_MOST_BAG_SCORES = 48
+_MOST_BAG_SCORES = 48  # More classes share so many random codes.
 # A target of few outputs also gets scores for its residual, if that is at most this share of it.
 _MOST_RESIDUAL_SCORES, _MOST_RESIDUAL_SHARE = 4, 0.8
 _RESIDUAL_CELL_ROWS, _LEAST_RESIDUAL_GAIN = 20, 0.005  # For a cell, and a column, to count.
-_BAG_COMPONENTS, _ROWS_PER_COMPONENT = 16, 50
-_SCORE_SPREAD, _COMPONENT_SPREAD = 1.0, 0.5
+_MOST_COMPONENTS, _ROWS_PER_COMPONENT = 16, 50  # Principal ones.
+_COMPONENT_SPREAD = 0.5  # The standard deviation of those inputs, where the scores' is 1.
 
 
 class Labelled(NamedTuple):
@@ -92,12 +96,60 @@ def learn_bags(
             yield encoding
 
 
+def bag_sizes(values: Any) -> Array:
+    """Return about how many entries each row's bag has."""
+    if isinstance(values, np.ndarray):
+        return 2 * np.fromiter(map(len, values["text"]), np.int64, len(values))
+    return np.asarray(np.diff(values.indptr))
+
+
+def text_bags(values: Any) -> tuple[Any, Array, None]:
+    """Return the TF-IDF rows, and each bucket's gain. The buckets are as few as the texts allow."""
+    texts = values["text"].tolist()
+    most = np.ones(BUCKET_COUNTS[-1], np.float32)
+    counts = np.zeros(len(most), np.int64)
+    for block in text_blocks(texts):
+        counts += np.bincount(hashed(texts[block], most).indices, minlength=len(most))
+    wanted = min(np.count_nonzero(counts > 1), _MOST_BUCKETS)
+    size = next(n for n in BUCKET_COUNTS if n >= wanted)
+    counts = counts.reshape(-1, size).sum(axis=0).clip(max=len(texts))
+    gains = 1 + np.log((1 + len(texts)) / (1 + counts))
+    gains[1::2] *= _CHARACTER_GAIN
+    gains = gains.astype(np.float16)
+    parts = []
+    for block in text_blocks(texts):
+        bags = hashed(texts[block], gains.astype(np.float32))
+        arrays = bags.values.copy(), bags.indices.copy(), bags.starts.astype(np.int32)
+        parts.append(csr_array(arrays, (len(bags.starts) - 1, size)))
+    return vstack(parts, "csr"), gains, None
+
+
+def sparse_bags(matrix: Any, schema: Schema) -> tuple[Any, Array, Array]:
+    """Return the commonest columns, scaled so that rows have a length of about 1, and their gains.
+
+    Columns keep their sizes, which may be TF-IDF weights, unless they are far above the others'.
+    Those that are mostly filled are numbers of their own, and would drown the rest.
+    """
+    used, counts = np.unique(matrix.indices, return_counts=True)
+    counts[np.isin(used, schema.sparse_numbers) & (2 * counts >= matrix.shape[0])] = 0
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
+    used = np.sort(used[commonest[counts[commonest] > 0]]).astype(np.int32)
+    bags = matrix[:, used]
+    if not len(used):
+        return bags, np.zeros(0), used
+    sizes = np.sqrt(np.bincount(bags.indices, bags.data**2) / np.bincount(bags.indices))
+    gains = 1 / np.maximum(sizes, _OUTSIZED_COLUMN * np.median(sizes) or 1)
+    gains /= np.sqrt(np.square(bags.data * gains[bags.indices]).sum() / bags.shape[0]) or 1
+    gains = gains.astype(np.float32)
+    bags.data *= gains[bags.indices]
+    return bags, gains, used
+
+
 def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding | None:
     schema, values = rows.columns.schema, rows.columns.values[place]
     column, rng = schema.columns[place], np.random.default_rng(0)
-    bags, gains, used = (
-        text_bags(values) if column.kind is Kind.TEXT else sparse_bags(values, schema)
-    )
+    is_text = column.kind is Kind.TEXT
+    bags, gains, used = text_bags(values) if is_text else sparse_bags(values, schema)
     if not bags.nnz:
         return None
     matrix, weights = BagMatrix(bags), rows.weights / rows.weights.mean()
@@ -114,20 +166,19 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     is_asked = column.note is Note.ASKED or column.kind is Kind.SPARSE
     if not (is_asked or _explains(scores, targets)):
         return None
-    count = int(np.clip(len(targets) // _ROWS_PER_COMPONENT, 1, _BAG_COMPONENTS))
+    count = int(np.clip(len(targets) // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
     axes = principal_axes(matrix, count, rng)
     components = matrix.times(axes)
     centres = np.concatenate([scores.mean(axis=0), components.mean(axis=0)])
-    factors = np.concatenate(
-        [
-            np.full(scores.shape[1], _SCORE_SPREAD / (scores.std() or 1)),
-            _COMPONENT_SPREAD / components.std(axis=0),
-        ]
-    )
+    of_scores = np.full(scores.shape[1], 1 / (scores.std() or 1))
+    factors = np.concatenate([of_scores, _COMPONENT_SPREAD / components.std(axis=0)])
 
     def projection(table: Array) -> Projection:
-        width = table.shape[1]
-        return _rounded(gains, table * factors[:width], (centres * factors)[:width], used)
+        """Scale each input, and round its weights to a byte."""
+        own = slice(table.shape[1])
+        table, shifts = table * factors[own], (centres * factors)[own].astype(np.float64)
+        scales = np.maximum(np.abs(table).max(axis=0), 1e-30).astype(np.float64) / 127
+        return Projection(gains, np.rint(table / scales).astype(np.int8), scales, shifts, used)
 
     whole = projection(np.hstack([coefficients[-1], axes]))
     return BagEncoding(place, whole, tuple(map(projection, coefficients[:-1])))
@@ -211,72 +262,3 @@ def _explains(scores: Array, targets: Array) -> bool:
     together = _correlation(scores, targets) * np.sqrt(scores.shape[1])
     alone = max(map(_correlation, scores.T, targets.T)) / np.sqrt(1 + np.log(scores.shape[1]) / 2)
     return bool(max(together, alone) * np.sqrt(len(scores)) > _BAG_ERRORS)
-
-
-def _rounded(gains: Array, table: Array, centres: Array, columns: Array | None) -> Projection:
-    """Round each component's weights to a byte."""
-    scales = np.maximum(np.abs(table).max(axis=0), 1e-30).astype(np.float64) / 127
-    weights = np.rint(table / scales).astype(np.int8)
-    return Projection(gains, weights, scales, centres.astype(np.float64), columns)
-
-
-_BUCKETS_PER_NGRAM, _MOST_BUCKETS = 1.0, 2**16  # The first counts n-grams that are in two rows.
-_CHARACTER_GAIN = 0.7  # Of a run of characters, beside a word.
-_MOST_SPARSE_COLUMNS = 2**17
-_OUTSIZED_COLUMN = 3  # A sparse column is scaled down to this multiple of the median one.
-
-
-def bag_sizes(values: Any) -> Array:
-    """Return about how many entries each row's bag has."""
-    if isinstance(values, np.ndarray):
-        return 2 * np.fromiter(map(len, values["text"]), np.int64, len(values))
-    return np.asarray(np.diff(values.indptr))
-
-
-def text_bags(values: Any) -> tuple[Any, Array, None]:
-    """Return the TF-IDF rows, and each bucket's gain. The buckets are as few as the texts allow."""
-    texts = values["text"].tolist()
-    most = np.ones(BUCKET_COUNTS[-1], np.float32)
-    counts = sum(
-        (
-            np.bincount(hashed(texts[block], most).indices, minlength=len(most))
-            for block in text_blocks(texts)
-        ),
-        np.zeros(len(most), np.int64),
-    )
-    wanted = _BUCKETS_PER_NGRAM * np.count_nonzero(counts > 1)
-    size = next(n for n in BUCKET_COUNTS if n >= min(wanted, _MOST_BUCKETS))
-    counts = counts.reshape(-1, size).sum(axis=0).clip(max=len(texts))
-    gains = 1 + np.log((1 + len(texts)) / (1 + counts))
-    gains[1::2] *= _CHARACTER_GAIN
-    gains = gains.astype(np.float16)
-    blocks = (hashed(texts[block], gains.astype(np.float32)) for block in text_blocks(texts))
-    parts = [
-        csr_array(
-            (b.values.copy(), b.indices.copy(), b.starts.astype(np.int32)),
-            (len(b.starts) - 1, size),
-        )
-        for b in blocks
-    ]
-    return vstack(parts, "csr"), gains, None
-
-
-def sparse_bags(matrix: Any, schema: Schema) -> tuple[Any, Array, Array]:
-    """Return the commonest columns, scaled so that rows have a length of about 1, and their gains.
-
-    Columns keep their sizes, which may be TF-IDF weights, unless they are far above the others'.
-    Those that are mostly filled are numbers of their own, and would drown the rest.
-    """
-    used, counts = np.unique(matrix.indices, return_counts=True)
-    counts[np.isin(used, schema.sparse_numbers) & (2 * counts >= matrix.shape[0])] = 0
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
-    used = np.sort(used[commonest[counts[commonest] > 0]]).astype(np.int32)
-    bags = matrix[:, used]
-    if not len(used):
-        return bags, np.zeros(0), used
-    sizes = np.sqrt(np.bincount(bags.indices, bags.data**2) / np.bincount(bags.indices))
-    gains = 1 / np.maximum(sizes, _OUTSIZED_COLUMN * np.median(sizes) or 1)
-    gains /= np.sqrt(np.square(bags.data * gains[bags.indices]).sum() / bags.shape[0]) or 1
-    gains = gains.astype(np.float32)
-    bags.data *= gains[bags.indices]
-    return bags, gains, used

@@ -19,8 +19,8 @@ from densekit.tabular.options import Resources
 from densekit.tabular.problem.problem import Problem
 from densekit.tabular.problem.splits import Folds
 
-BACKTEST_SHARE = 0.2
-_CHECKED_COVERAGE, _MOST_STRETCH = 0.9, 4
+BACKTEST_SHARE = 0.2  # Of a time limit.
+_CHECKED_COVERAGE, _MOST_STRETCH = 0.9, 4  # Intervals are widened to cover this, within a limit.
 QuickFit = Callable[[Problem, Resources], Record]
 
 
@@ -81,8 +81,7 @@ def _forecast(
     coverage, n_held = _CHECKED_COVERAGE, record.tabular.validation.rows
     if record.tabular.intervals is None or coverage > n_held / (n_held + 1):
         return predicted, np.ones_like(predicted)
-    lower, upper = np.moveaxis(
-        predictor.interval(columns, coverage).reshape(len(rows), -1, 2), 2, 0
-    )
+    bounds = predictor.interval(columns, coverage).reshape(len(rows), -1, 2)
+    lower, upper = np.moveaxis(bounds, 2, 0)
     distances = abs(2 * problem.target.values[rows] - lower - upper)
     return predicted, distances / np.maximum(upper - lower, 1e-100)

@@ -11,7 +11,6 @@ from densekit.spec.details import Remainder, Term, Trend
 from densekit.spec.features import PerLevel
 from densekit.spec.record import Quantities, Record
 from densekit.spec.schema import UNSEEN_CODE, Kind, Schema
-from densekit.tables import Columns
 from densekit.tabular.forecasting.carrying import TrendCarrier
 from densekit.tabular.forecasting.series import FEWEST_MOMENTS, UNIQUE_SHARE, Series
 from densekit.tabular.forecasting.trend import FittedTrend, TrendFitter
@@ -57,7 +56,7 @@ class Detrending:
                 if logs is not None and not multiplies:  # Ratios would only reweigh the rows.
                     logs, fits = None, [fitter.fit(each) for each in y.T]
         if logs is not None:
-            fits = [_slowed(fit, series.end) for fit in fits]
+            fits = [_with_damped_growth(fit, series.end) for fit in fits]
         terms, spreads, own, _, noise = zip(*fits, strict=True)
         trend, extremes = Trend(terms, spreads, logs is not None), [y.min(axis=0), y.max(axis=0)]
         return cls(series, trend, rows, np.column_stack(own), np.array(noise), np.array(extremes))
@@ -79,7 +78,7 @@ class Detrending:
         remainder = record.target
         assert isinstance(remainder, Quantities) and record.schema is not None
         trend = _for_schema(self.trend, record.schema)
-        target = self._widened(target)
+        target = self._with_wider_bounds(target)
         carrier = TrendCarrier(self._by_output(trend, target.quantiles), remainder, target)
         intervals = record.tabular.intervals
         if intervals:
@@ -97,20 +96,19 @@ class Detrending:
             details=replace(record.tabular, intervals=intervals),
         )
 
-    def _widened(self, target: Quantities) -> Quantities:
+    def _with_wider_bounds(self, target: Quantities) -> Quantities:
         """Make room for all that the trend may add. Zero, and a bound that rows pile on, stay."""
         (least, greatest), trend = self.extremes, self.trend
         pairs = zip(trend.terms, trend.spreads, strict=True)
-        reach = np.array([_reach(terms) + 3 * _reach(spreads) for terms, spreads in pairs])
+        reach = np.array([_greatest_move(a) + 3 * _greatest_move(b) for a, b in pairs])
         low, high = target.centre, target.centre + target.scale
         is_top, is_floor = np.isclose(high, greatest, 1e-9, 0), low == least
         if trend.multiplies:
             low, high = 0 * low, np.where(is_top, high, high * np.exp(reach.clip(0, 20)))
         else:
             low = np.where(is_floor, low, (low - reach).clip(np.where(least < 0, -np.inf, 0)))
-            high = np.where(
-                is_top, high, (high + reach).clip(None, np.where(greatest > 0, np.inf, 0))
-            )
+            ceiling = np.where(greatest > 0, np.inf, 0)
+            high = np.where(is_top, high, np.minimum(high + reach, ceiling))
         return replace(target, centre=low, scale=np.where(high > low, high - low, 1))
 
     def _by_output(self, trend: Trend, levels: tuple[float, ...]) -> Trend:
@@ -122,7 +120,7 @@ class Detrending:
             trend.terms, trend.spreads, self.noise, strict=True
         ):
             knots = first.curve.knots
-            usual = tuple(_usual(term) for term in spreads)
+            usual = tuple(_typical_spread(term) for term in spreads)
             spread = trend_spreads(Trend((), (usual,)), [knots] * (self.series.column + 1))[:, 0]
             for level in levels:
                 values = first.curve.values + ndtri(level) * (np.hypot(noise, spread) - noise)
@@ -150,15 +148,12 @@ def _series(problem: Problem) -> tuple[Series, Array] | None:
         if len(np.unique(time[rows])) < FEWEST_MOMENTS:
             continue
         # A new group has no level of its own, so with groups no column is a key.
-        series = Series.of(_taken(columns, rows), place, y[rows, 0], problem.groups is None)
+        timed = columns if len(rows) == len(columns) else columns.take(rows)
+        series = Series.of(timed, place, y[rows, 0], problem.groups is None)
         strength = max(abs(rank_correlation(time[rows], each)) for each in y[rows].T)
         if is_wanted or series.is_regular or not series.others or strength > _CLEAR_TREND:
             found.append(((series.is_regular, strength), series, rows))
     return max(found, key=lambda each: each[0])[1:] if found else None
-
-
-def _taken(columns: Columns, rows: Array) -> Columns:
-    return columns if len(rows) == len(columns) else columns.take(rows)
 
 
 def _logs(fitter: TrendFitter, y: Array, is_needed: bool) -> Array | None:
@@ -174,21 +169,24 @@ def _logs(fitter: TrendFitter, y: Array, is_needed: bool) -> Array | None:
     return logs if is_needed or gain > _LOG_GAIN / len(y) ** 0.5 else None
 
 
-def _slowed(fit: FittedTrend, end: float) -> FittedTrend:
-    """Growth seldom stays exponential, so the shared rise goes on as a square (Box-Cox at ½)."""
+def _with_damped_growth(fit: FittedTrend, end: float) -> FittedTrend:
+    """Make a multiplicative trend grow quadratically after `end`, not exponentially.
+
+    Real series seldom keep a constant growth rate, and the error of assuming one compounds.
+    """
     curve = fit.terms[0].curve
     rise = np.maximum(curve.values - curve.fill, 0) * (curve.knots > end)
     values = curve.values - rise + 2 * np.log1p(rise / 2)
     return fit._replace(terms=(Term(replace(curve, values=values)), *fit.terms[1:]))
 
 
-def _reach(terms: tuple[Term, ...]) -> float:
+def _greatest_move(terms: tuple[Term, ...]) -> float:
     """Return a bound on how far the sum of the terms moves in time."""
     sizes = [1 if term.loading is None else abs(term.loading.values).max() for term in terms]
     return float(np.dot(sizes, [np.ptp(term.curve.values) for term in terms]))
 
 
-def _usual(term: Term) -> Term:
+def _typical_spread(term: Term) -> Term:
     """Return the spread of a typical level. A constant one is only for new levels."""
     if term.loading is None:
         return term

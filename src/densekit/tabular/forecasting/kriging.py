@@ -14,14 +14,13 @@ from scipy.linalg import cho_solve, cholesky, solve_triangular
 from densekit.spec.arrays import Array
 from densekit.tabular.problem.splits import ORIGIN_SHARE
 
-_POOLED_SERIES = 64
+_POOLED_SERIES = 64  # The most that the parts' sizes are fitted to.
 _DEVIATION_LIVES, _SLOPE_LIVES = (0.005, 0.04, 0.15), (0.01, 0.05, 0.3)  # In training ranges.
 _MOST_HARMONICS, _SEASON_LIFE = 26, 8  # The second is in cycles.
-_LIKELIHOOD_ROUNDS, _MM_POWER = 10, 0.75
-# A departure from the recent mean is halved if its square is so many variances. That sets in over
-# the first share of the training range, and the mean is over the second.
-_HEDGE, _HEDGE_ONSET, _RECENT_SHARE = 1, 0.04, 0.06
-_OUTLIER_ERRORS = 3.5
+_LIKELIHOOD_ROUNDS, _MM_POWER = 10, 0.75  # The second is the exponent of each round's update.
+_SHRINKAGE_ONSET = 0.04  # The share of the training range, ahead, over which shrinkage sets in.
+_RECENT_SHARE = 0.06  # Of the training range, whose mean the forecast is shrunk towards.
+_OUTLIER_ERRORS = 3.5  # Standard errors beyond which a value is pulled in.
 _LEAST_NOISE = 1e-9  # As a share of the whole variance. It keeps the covariance invertible.
 
 
@@ -69,7 +68,7 @@ class Smoothed(NamedTuple):
     variance: Array  # At the bins ahead: what forecasting adds to the error of interpolating.
 
 
-def smooth(grid: TimeGrid, means: Array, counts: Array, hedged: bool = True) -> Smoothed:
+def smooth(grid: TimeGrid, means: Array, counts: Array, shrink: bool = True) -> Smoothed:
     """Smooth (series, bins) of `means`, each of `counts` rows. All share the parts' proportions."""
     parts, n_trend = grid.variograms()
     seen = counts > 0
@@ -91,13 +90,13 @@ def smooth(grid: TimeGrid, means: Array, counts: Array, hedged: bool = True) -> 
         alike = np.flatnonzero(patterns.ravel() == pattern)
         bins, noises = _observed(counts[alike])
         kriging = _Kriging(whole, bins, noise * noises)
-        values = kriging.tamed(standard[alike][:, bins])
+        values = kriging.without_outliers(standard[alike][:, bins])
         weights = values @ kriging.projection
         fitted = values - weights * kriging.noises
         curve = -weights @ trend[_lags(bins, np.append(range(grid.n_bins), grid.ahead))]
         curve += (fitted - curve[:, bins]).mean(axis=1, keepdims=True)
-        if hedged:
-            curve[:, grid.n_bins :] = _hedged(curve, kriging, trend, grid, excess)
+        if shrink:
+            curve[:, grid.n_bins :] = _shrunk_forecast(curve, kriging, trend, grid, excess)
         result.trend[alike], result.fitted[np.ix_(alike, bins)] = curve, fitted
         result.residuals[np.ix_(alike, bins)] = values - fitted
         result.leverage[np.ix_(alike, bins)] = 1 - kriging.noises * kriging.projection.diagonal()
@@ -111,7 +110,7 @@ def smooth(grid: TimeGrid, means: Array, counts: Array, hedged: bool = True) -> 
     )
 
 
-def _hedged(
+def _shrunk_forecast(
     curve: Array, kriging: "_Kriging", variogram: Array, grid: TimeGrid, excess: float
 ) -> Array:
     """Pull the trend ahead towards its recent mean, as far as its departure from that is unsure.
@@ -128,8 +127,8 @@ def _hedged(
     across = from_recent(bins) - variogram[_lags(ahead, bins)]
     variance = 2 * from_recent(ahead) - from_recent(recent).mean()
     variance -= (across @ kriging.projection * across).sum(axis=1)
-    onset = np.minimum((ahead + 1 - n_bins) / (_HEDGE_ONSET * n_bins), 1)
-    doubt = _HEDGE * onset**2 * excess * variance.clip(0)
+    onset = np.minimum((ahead + 1 - n_bins) / (_SHRINKAGE_ONSET * n_bins), 1)
+    doubt = onset**2 * excess * variance.clip(0)
     departure = curve[:, n_bins:] - curve[:, recent].mean(axis=1, keepdims=True)
     return np.asarray(curve[:, n_bins:] - departure * doubt / (departure**2 + doubt + 1e-300))
 
@@ -149,7 +148,7 @@ class _Kriging:
         own, bins = self._variogram, self.bins
         return np.asarray(self._level + own[bins, None] + own[others] - own[_lags(bins, others)])
 
-    def tamed(self, values: Array) -> Array:
+    def without_outliers(self, values: Array) -> Array:
         """Pull in the values that lie far from what all the others predict."""
         if len(self.bins) < 3:
             return values
@@ -159,9 +158,8 @@ class _Kriging:
         # An outlier also spoils the predictions of its neighbours, which are not to blame.
         sizes = np.pad(abs(scores), ((0, 0), (1, 1)))
         is_worst = sizes[:, 1:-1] >= np.maximum(sizes[:, :-2], sizes[:, 2:])
-        return np.asarray(
-            values - is_worst * (scores - scores.clip(-limit, limit)) / precision**0.5
-        )
+        excess = (scores - scores.clip(-limit, limit)) / precision**0.5
+        return np.asarray(values - is_worst * excess)
 
     def added_variance(self, ahead: Array, excess: float) -> Array:
         across = self._covariance(ahead)

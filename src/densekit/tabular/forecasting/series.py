@@ -16,13 +16,14 @@ from densekit.tabular.problem.problem import Views
 from densekit.tabular.problem.splits import ORIGIN_SHARE
 
 UNIQUE_SHARE, _REGULAR_SHARE = 0.95, 0.6  # Of a regular series' rows, and of its steps.
-FEWEST_MOMENTS, _FEWEST_CYCLES, _FEWEST_MONTHS = 6, 1.5, 12
-_MOST_KEYS, _MOST_SERIES, _EVEN_KEYS = 3, 20_000, 0.7
-_REPEAT_ERRORS = 3.5
+FEWEST_MOMENTS, _FEWEST_CYCLES, _FEWEST_MONTHS = 6, 1.5, 12  # For a trend, a season, a monthly one.
+_MOST_KEYS, _MOST_SERIES = 3, 20_000
+_EVEN_KEYS = 0.7  # A numbered key's median level has this share of the commonest one's rows.
+_KEY_ROWS, _KEY_MOMENTS = 20_000, 50  # Enough to find the keys in.
 _MONTH, _YEAR = 365.2425 / 12 * DAY, 365.2425 * DAY
 _COUNTED_PERIODS = 4, 7, 12, 24, 52  # Of a time that only counts its steps.
-_YEARS = 1_000, 3_000
-_KEY_ROWS, _KEY_MOMENTS = 20_000, 50
+_REPEAT_ERRORS = 3.5  # The standard errors of autocorrelation that show such a period.
+_YEARS = 1_000, 3_000  # A time between these, with steps under a year, is in years.
 
 
 def _day_of_year(days: Value) -> Value:
@@ -82,9 +83,8 @@ class Series:
         elif _YEARS[0] < moments[0] < _YEARS[1] and step < 0.6:
             periods = [1.0]
         else:
-            periods = [
-                step * n for n in _counted_period(np.bincount(numbers, y) / np.bincount(numbers))
-            ]
+            means = np.bincount(numbers, y) / np.bincount(numbers)
+            periods = [step * n for n in _counted_period(means)]
         span = moments[-1] - moments[0]
         used = [place for place, values in enumerate(columns.values) if values is not None]
         return cls(

@@ -17,16 +17,16 @@ from densekit.tabular.problem.splits import ORIGIN_SHARE
 from densekit.tabular.problem.time_column import rank_correlation
 
 _SPREAD_MARGIN = 1.25  # The trend's variance takes its parts' sizes as known, and they are not.
-_FOLLOWS_TIME = 0.9  # Rank correlations of a column with the time.
+_FOLLOWS_TIME = 0.9  # A column with this rank correlation with the time is no covariate.
 _MOST_COVARIATES, _COVARIATE_LEVELS, _ROWS_PER_COVARIATE = 64, 16, 8
-_EFFECT_ROWS, _EFFECT_PENALTY = 50_000, 1.0
+_EFFECT_ROWS, _EFFECT_PENALTY = 50_000, 1.0  # Of the ridge regression on the covariates.
 _MOST_TIME_BINS, _KRIGING_WORK = 300, 3e9  # The second bounds series times bins cubed.
-_FEW_SERIES = 6
+_FEW_SERIES = 6  # Up to so many each get a trend of their own, and share none.
 _MOST_LEVERAGE = 1 - 1e-9
 _TREND_REACH = 5  # In training ranges. Beyond this, the trend is level.
 _MOST_FACTORS, _LEAST_FACTOR = (8, 3), 0.01  # Of a key's past and future; as a share of the noise.
-_N_AHEAD = 48
-_BACKFITTING_ROUNDS = 4
+_N_AHEAD = 48  # Knots after the last row.
+_BACKFITTING_ROUNDS = 4  # For the keys' levels.
 
 
 class FittedTrend(NamedTuple):
@@ -146,7 +146,7 @@ class TrendFitter:
         cells = codes * self.grid.n_bins + self.bins
         means = self._means(y, cells, count * shape[1]).reshape(shape)
         totals = np.bincount(cells, self.weights, means.size).reshape(shape)
-        # Many series are departures from a shared trend, which has been hedged already.
+        # Many series are departures from a shared trend, which has been shrunk already.
         is_few = count <= _FEW_SERIES
         pools = np.array_split(np.arange(count), count if is_few else 1)
         parts = [smooth(self.grid, means[pool], totals[pool], is_few) for pool in pools]
@@ -179,13 +179,9 @@ class TrendFitter:
         sizes = variance[:, near] + 1e-300
         shape = (variance / sizes[:, None]).mean(axis=0)
         unknown = float(departures[:, self.grid.n_bins - 1].std())
-        return [
-            Term(self._spread(shape), self._loading(key, values, sizes**0.5, sizes.mean() ** 0.5)),
-            Term(
-                self._curve(np.ones(len(self.knots))),
-                self._loading(key, values, 0 * sizes, unknown),
-            ),
-        ]
+        growing = self._loading(key, values, sizes**0.5, sizes.mean() ** 0.5)
+        constant, if_new = np.ones(len(self.knots)), self._loading(key, values, 0 * sizes, unknown)
+        return [Term(self._spread(shape), growing), Term(self._curve(constant), if_new)]
 
     def _curve(self, values: Array) -> Curve:
         """A row with no time is taken to be of the present."""

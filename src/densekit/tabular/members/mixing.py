@@ -12,7 +12,7 @@ from densekit.tabular.features.layout import InputLayout
 
 _CUT_MIX_ROWS, _CUT_MIX_VALUES = 24_000, 4_000_000  # The most that are made for one network.
 _CUT_MIX_SHARES = 0, 0.15, 0.3  # Of a row's columns.
-_LEAST_RELEVANCE = 1e-4
+_LEAST_RELEVANCE = 1e-4  # Added to each input's, so that their sum is never zero.
 
 
 class MixedRows(NamedTuple):

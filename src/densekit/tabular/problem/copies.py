@@ -24,7 +24,7 @@ _AMPLE_SURPRISE = 3  # Columns are read until a usual row has this multiple of w
 _MOST_COPIES, _USUAL_SHARE = 20, 0.02
 # Copies agree on the target. Equal rows whose targets differ by this share of chance are natural.
 _NATURAL_CONFLICT = 0.2
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Of Fibonacci hashing.
 
 
 class _Rarity(NamedTuple):
@@ -54,12 +54,11 @@ class CopyFinder:
         """Learn from a table, or from a sample of it."""
         arrays = comparable(columns)
         features = row_hashes(list(arrays.values()))
-        _, firsts, counts = np.unique(
-            row_hashes([features, *_by_column(targets)]), return_index=True, return_counts=True
-        )
+        hashes = row_hashes([features, *_by_column(targets)])
+        _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
         sample = firsts[:_SAMPLE_ROWS]  # Neither the rows' order nor their copies can change it.
         least = max(_LEAST_SURPRISE, _LEAST_COLUMNS * math.log(len(sample)))
-        rarities = _telling(columns.schema, arrays, sample, least)
+        rarities = _rarest_columns(columns.schema, arrays, sample, least)
         schema = columns.schema.only([rarity.place for rarity in rarities])
         finder = cls(schema, rarities, least, np.zeros(0, np.uint64))
         keys = finder._keys(arrays, targets)
@@ -85,9 +84,8 @@ class CopyFinder:
         hashes = row_hashes([*arrays.values(), *_by_column(targets), *others])
         _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
         originals = np.where(self._keys(arrays, targets) != 0, firsts[places], every)
-        order = np.lexsort(
-            [*(arrays[each.place] for each in self.rarities[:1]), *_by_column(targets)]
-        )
+        rarest = [arrays[each.place] for each in self.rarities[:1]]
+        order = np.lexsort([*rarest, *_by_column(targets)])
         return np.random.default_rng(0).permutation(order[originals[order] == order]), originals
 
     def _keys(self, arrays: dict[int, Array], targets: Array) -> Array:
@@ -138,7 +136,7 @@ def _by_column(targets: Array) -> list[Array]:
     return list(targets.reshape(len(targets), -1).T) if len(targets) else [targets.ravel()]
 
 
-def _telling(
+def _rarest_columns(
     schema: Schema, arrays: dict[int, Array], sample: Array, least: float
 ) -> list[_Rarity]:
     """Return the columns whose values are rarest in the sample, as many as are needed."""

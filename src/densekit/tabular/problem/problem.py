@@ -30,8 +30,8 @@ from densekit.tabular.problem.time_column import time_hint, with_time_kept, with
 from densekit.validation import class_weights
 
 _ALL_NINES = re.compile(r"9{3,}(\.9+)?")
-_PLACEHOLDER_FACTOR = 1_000
-_DIGEST_ROWS = 2_000
+_PLACEHOLDER_FACTOR = 1_000  # Nines that are so many times every other target stand for no value.
+_DIGEST_ROWS = 2_000  # Rows enough to tell two tables apart.
 
 
 class Views(NamedTuple):
@@ -70,8 +70,11 @@ class Problem:
         options.check_suits(target)
         if target.labels is None:
             _check_quantities(data.features, target, options.loss)
-        factors = class_factors(target.labels, class_totals(target, weights), options.class_weight)
-        weights = weights if target.labels is None else weights * factors[target.values]
+        factors = np.ones(1)
+        if (labels := target.labels) is not None:
+            totals = np.bincount(target.values, weights, len(labels))
+            factors = class_factors(labels, totals, options.class_weight)
+            weights = weights * factors[target.values]
         rows = np.flatnonzero(weights)
         _check_rows(target, rows)
 
@@ -98,20 +101,8 @@ class Problem:
             *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
             *time_hint(columns.schema, times is not None, target.labels is None),
         )
-
-        return cls(
-            columns,
-            target,
-            weights,
-            rows[kept],
-            notices,
-            factors,
-            copies,
-            originals,
-            codes,
-            times,
-            time_column,
-        )
+        problem = cls(columns, target, weights, rows[kept], notices, factors, copies, originals)
+        return replace(problem, groups=codes, time=times, time_column=time_column)
 
     def with_validation(self, X: Any, y: Any) -> "Problem":
         """Append the user's validation rows, which every split then holds out."""
@@ -138,13 +129,6 @@ def digest(columns: Columns, targets: Array) -> str:
     sample = slice(None, None, -(-len(columns) // _DIGEST_ROWS))
     features = row_hashes(list(comparable(columns.take(sample)).values()))
     return hashlib.sha256(features.tobytes() + targets[sample].tobytes()).hexdigest()
-
-
-def class_totals(target: Target, weights: Array) -> Array:
-    """Return the weight of each class. Quantities count as all of one class."""
-    if target.labels is None:
-        return np.array([weights.sum()])
-    return np.bincount(target.values, weights, len(target.labels))
 
 
 def class_factors(labels: Array | None, totals: Array, class_weight: Any) -> Array:
@@ -204,9 +188,7 @@ def choose_task(
     values, known = target.values[rows], weights * earlier
     if target.labels is not None:
         return Classification(Classes(target.labels, name="".join(target.names)), values, known)
-    if options.loss == "absolute_error":
-        return QuantileRegression(target, values, weights, known, 0.5, "mae")
-    if options.loss == "quantile":
-        return QuantileRegression(target, values, weights, known, options.levels, "pinball_loss")
+    if options.loss in ("absolute_error", "quantile"):
+        return QuantileRegression(target, values, weights, known, options)
     kind = PoissonRegression if options.loss == "poisson" else MeanRegression
     return kind(target, values, weights, known)

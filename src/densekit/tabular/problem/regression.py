@@ -3,8 +3,7 @@
 Their outputs are shares of the way from the target's lower bound to its upper one.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,24 +13,25 @@ from densekit import metrics
 from densekit.errors import InputError
 from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.expression import trace
-from densekit.formulas.losses import LOSSES, Huber, Link, Quantile
+from densekit.formulas.losses import LOSSES, Huber, Link, Loss, Quantile
 from densekit.spec.arrays import Array
 from densekit.spec.record import Quantities
 from densekit.tables import Target
-from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task
+from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task, Transforms
 from densekit.tabular.problem.transforms import Compression, TargetTransform, linear_widths
 
 _ENCODING_CLIP = 0.002  # The share of the targets at each end that target encoding pulls in.
 _PILED_SHARE, _PILED_ROWS = 0.02, 10  # With so many rows on it, an extreme target is a real bound.
-_POISSON_SKEW, _POISSON_MEAN = 0.75, 5  # Skew above the first, and mean / spread below the second.
-_HUBER_KURTOSIS, _HUBER_EVENNESS = 15, 1.5  # The second bounds the longer tail over the shorter.
+_POISSON_SKEW, _POISSON_MEAN = 0.75, 5  # Poisson loss: the least skew; the most mean / spread.
+_HUBER_KURTOSIS, _HUBER_EVENNESS = 15, 1.5  # Huber loss: the least kurtosis; the most tail ratio.
 _OUTLIER_QUANTILE = 0.995  # Misses beyond this quantile count less in choosing a blend.
+_TINY = 1e-30  # Stands for zero in a divisor or a logarithm.
 BOUNDED_LINK = Link(trace(lambda z: maximum(0, minimum(z, 1))))
 BOUNDED_EXP_LINK = Link(trace(lambda z: exp(minimum(z, 0))))
-_TINY = 1e-30
 
 
-class Regression(Task, ABC):
+class Regression(Task):
     """One quantity or several. `known` are the weights of the rows that set the constant guess."""
 
     target: Quantities
@@ -48,19 +48,16 @@ class Regression(Task, ABC):
         spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
         self._varies = np.ptp(values, axis=0) > 0
         self._spread = np.where(spread > 0, spread, 1)
-        self._squared = TargetTransform(
-            LOSSES["squared_error"], BOUNDED_LINK, 0 * mean, mean, self._spread, spread, mean
-        )
+        self._squared = _standardised(LOSSES["squared_error"], mean, spread)
         self.transforms = self._transforms(values, weights, known)
+        self.student_transform = self.transforms.get("poisson", self._squared)
 
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
         span = np.where(high > low, high - low, 1)
         return Quantities(low, span, target.flat, target.names)
 
     @abstractmethod
-    def _transforms(
-        self, values: Array, weights: Array, known: Array
-    ) -> dict[str, TargetTransform]: ...
+    def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms: ...
 
     def _poisson(self) -> TargetTransform:
         mean = np.maximum(self._mean, _TINY)
@@ -74,18 +71,19 @@ class Regression(Task, ABC):
         )
 
     def values(self, targets: Array) -> Array:
-        shares: Array = np.nan_to_num((targets - self.target.centre) / self.target.scale)
-        return shares
+        return np.asarray(np.nan_to_num((targets - self.target.centre) / self.target.scale))
 
     def _raw_encoding_targets(self, values: Array) -> Array:
         # A few huge targets must not decide everything.
-        clipped: Array = np.clip(values[:, : self._n_encoded], *self._clip)
-        return clipped
+        return np.asarray(np.clip(values[:, : self._n_encoded], *self._clip))
 
     def statistic(self, outputs: Array, values: Array) -> Array:
         """The residuals, in standard deviations, so that every target counts alike."""
-        residuals: Array = (outputs - values) / self._spread
-        return residuals
+        return np.asarray((outputs - values) / self._spread)
+
+    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
+        """The loss of the shift itself. For quantiles, that bounds the rise from above."""
+        return self.row_losses(outputs, teacher)
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         centre, scale = self.target.centre, self.target.scale
@@ -98,9 +96,7 @@ class MeanRegression(Regression):
 
     metric = "rmse"
 
-    def _transforms(
-        self, values: Array, weights: Array, known: Array
-    ) -> dict[str, TargetTransform]:
+    def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms:
         transforms, mean = {"plain": self._squared}, self._mean
         standard = (values - mean) / self._spread
         skew, kurtosis = (np.average(standard**n, axis=0, weights=weights) for n in (3, 4))
@@ -114,24 +110,14 @@ class MeanRegression(Regression):
         is_even = (longer < _HUBER_EVENNESS * shorter).all()
         if is_even and (kurtosis > _HUBER_KURTOSIS).any():
             loss, usual = Huber(float((longer / shorter).max() ** 2)), (upper - lower) / 3
-            transforms["robust"] = TargetTransform(
-                loss, BOUNDED_LINK, 0 * mean, median, usual, usual, median
-            )
+            transforms["robust"] = _standardised(loss, median, usual)
         return transforms
 
-    @property
-    def student_transform(self) -> TargetTransform:
-        return self.transforms.get("poisson", self._squared)
-
     def losses(self, statistic: Array, values: Array) -> Array:
-        losses: Array = np.square(statistic).sum(axis=-1)
-        return losses
+        return np.asarray(np.square(statistic).sum(axis=-1))
 
     def gradients(self, statistic: Array, values: Array) -> Array:
         return 2 * statistic
-
-    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
-        return self.row_losses(outputs, teacher)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
         """Weigh each row down by the usual error at its prediction, and wild misses further.
@@ -140,7 +126,7 @@ class MeanRegression(Regression):
         prediction and not the target, so they do not bias it.
         """
         losses = self.losses(statistics, values)
-        misses, usual = losses.min(axis=0) + 1e-30, np.empty(len(values))
+        misses, usual = losses.min(axis=0) + _TINY, np.empty(len(values))
         levels = (np.median(statistics, axis=0) + values / self._spread).sum(axis=1)
         typical = np.sqrt(np.median(losses, axis=0)) + 1e-15
         for rows in np.array_split(np.argsort(levels), int(np.clip(len(values) // 100, 1, 10))):
@@ -150,7 +136,7 @@ class MeanRegression(Regression):
         weights *= usual.mean() / usual
         weights /= weights[weights > 0].mean()
         variance = np.average(losses, axis=1, weights=weights).min() / self.n_outputs
-        return np.asarray(weights / (2 * variance + 1e-30))
+        return np.asarray(weights / (2 * variance + _TINY))
 
 
 class PoissonRegression(Regression):
@@ -161,10 +147,8 @@ class PoissonRegression(Regression):
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
         return super()._quantities(target, 0 * low, high)
 
-    def _transforms(
-        self, values: Array, weights: Array, known: Array
-    ) -> dict[str, TargetTransform]:
-        return {"plain": self._poisson()}
+    def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms:
+        return dict.fromkeys(("plain", "poisson"), self._poisson())
 
     def statistic(self, outputs: Array, values: Array) -> Array:
         """The predictions, in units of the target's mean."""
@@ -176,9 +160,6 @@ class PoissonRegression(Regression):
 
     def gradients(self, statistic: Array, values: Array) -> Array:
         return np.asarray(2 - 2 * values / np.maximum(self._mean, _TINY) / statistic)
-
-    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
-        return self.row_losses(outputs, teacher)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
         dispersion = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
@@ -192,18 +173,12 @@ class QuantileRegression(Regression):
     """
 
     def __init__(
-        self,
-        target: Target,
-        y: Array,
-        weights: Array,
-        known: Array,
-        levels: float | Sequence[float],
-        metric: str,
+        self, target: Target, y: Array, weights: Array, known: Array, options: TabularOptions
     ) -> None:
-        if isinstance(levels, Sequence) and y.shape[1] > 1:
+        self.metric = "pinball_loss" if options.loss == "quantile" else "mae"
+        self._levels, self._is_list = np.ravel(options.levels), isinstance(options.levels, tuple)
+        if self._is_list and y.shape[1] > 1:
             raise InputError("A list of quantiles needs one target. Fit a model for each target.")
-        self.metric, self._is_list = metric, isinstance(levels, Sequence)
-        self._levels = np.array(levels, float).reshape(-1)
         super().__init__(target, y, weights, known)
 
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
@@ -212,25 +187,14 @@ class QuantileRegression(Regression):
         flat = each.flat and not self._is_list
         return replace(each, flat=flat, quantiles=tuple(self._levels.tolist()))
 
-    def _transforms(
-        self, values: Array, weights: Array, known: Array
-    ) -> dict[str, TargetTransform]:
+    def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms:
         levels = np.broadcast_to(self._levels, values.shape[1])
         guess = metrics.constant_guess(values, known, levels=levels)
         spread = _mean_deviation(values, weights)
         self._spread = np.where(spread > 0, spread, 1)
         guess, usual = self._compressed(guess), _mean_deviation(self._compressed(values), weights)
-        scale = np.where(usual > 0, usual, 1)
-        self._squared = TargetTransform(
-            self._squared.loss,
-            BOUNDED_LINK,
-            start=0 * guess,
-            centre=guess,
-            scale=scale,
-            gain=usual,
-            shift=guess,
-            compression=self._compression,
-        )
+        squared = _standardised(LOSSES["squared_error"], guess, usual)
+        self._squared = replace(squared, compression=self._compression)
         setting = tuple(levels.tolist()) if len(self._levels) > 1 else float(levels[0])
         return {"plain": replace(self._squared, loss=Quantile(setting))}
 
@@ -248,19 +212,11 @@ class QuantileRegression(Regression):
             return self._compressed(values)[:, : self._n_encoded]
         return super()._raw_encoding_targets(values)
 
-    @property
-    def student_transform(self) -> TargetTransform:
-        return self._squared
-
     def losses(self, statistic: Array, values: Array) -> Array:
         return np.asarray(metrics.pinball_losses(statistic, self._levels).sum(axis=-1))
 
     def gradients(self, statistic: Array, values: Array) -> Array:
         return np.where(statistic < 0, -self._levels, 1 - self._levels)
-
-    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
-        """The pinball loss of a shift, which bounds the rise from above."""
-        return self.row_losses(outputs, teacher)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
         """Weigh each row by the compression's slope at its prediction, so that small rows count."""
@@ -271,6 +227,12 @@ class QuantileRegression(Regression):
         # The asymmetric Laplace distribution's scale is the mean pinball loss.
         scale = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
         return np.asarray(weights / (scale + _TINY))
+
+
+def _standardised(loss: Loss, centre: Array, spread: Array) -> TargetTransform:
+    """A target with no spread gets its centre, whatever was learnt."""
+    scale = np.where(spread > 0, spread, 1)
+    return TargetTransform(loss, BOUNDED_LINK, 0 * centre, centre, scale, gain=spread, shift=centre)
 
 
 def _mean_deviation(values: Array, weights: Array) -> Array:

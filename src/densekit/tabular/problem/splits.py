@@ -1,4 +1,4 @@
-"""Which rows are held out from which networks."""
+"""Folds: of a table for cross-validation, and of its held-out rows for cross fitting."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,11 +9,10 @@ from densekit.errors import InputError
 from densekit.spec.arrays import Array
 from densekit.tabular.problem.problem import Problem
 
-_MOST_FOLDS = 20
-_ENOUGH_HELD = 3_000  # A fold need be no larger, so a long table has more of them.
-_MOST_HELD, _MOST_HELD_OUTPUTS, _FEWEST_HELD = 100_000, 500_000, 100  # Of one fold.
-# An origin looks ahead by a share of the rows. The backtest has a share of a time limit.
-_N_ORIGINS, ORIGIN_SHARE = 3, 0.1
+_ENOUGH_HELD, _MOST_FOLDS = 3_000, 20  # A fold need be no larger, so a long table has more of them.
+_FEWEST_HELD, _MOST_HELD = 100, 100_000  # Of one fold's rows, to be predicted and scored.
+_MOST_HELD_OUTPUTS = 500_000  # Those rows times the classes.
+_N_ORIGINS, ORIGIN_SHARE = 3, 0.1  # Rolling origins, and the share of the rows that each forecasts.
 IN_TIME = "on the latest rows, by networks trained on earlier ones"
 # Where nearly all the targets are the same, a score is as noisy as if there were this many rows for
 # each of the other cases.
@@ -73,23 +72,6 @@ def choose_folds(problem: Problem, least: int, rng: np.random.Generator) -> Fold
     return replace(folds, most_held=most, groups=problem.groups, worth=_worth(problem))
 
 
-def _worth(problem: Problem) -> float:
-    """The cases are the rows that lack a target which most share, such as "no" or zero."""
-    targets = problem.target.values[problem.rows].reshape(len(problem.rows), -1)
-    share = (targets != np.median(targets, axis=0)).any(axis=1).mean()
-    return float(min(ROWS_PER_CASE * share, 1)) or 1.0
-
-
-def most_held(labels: Array | None) -> int:
-    """With thousands of classes, the outputs for a whole fold would take long to calibrate."""
-    rows = _MOST_HELD_OUTPUTS // (1 if labels is None else len(labels))
-    return int(np.clip(rows, _FEWEST_HELD, _MOST_HELD))
-
-
-def _n_folds(n_rows: float, least: int) -> int:
-    return int(np.clip(n_rows // _ENOUGH_HELD, least, _MOST_FOLDS))
-
-
 def _folds(problem: Problem, least: int, rng: np.random.Generator) -> Folds:
     rows = rng.permutation(problem.rows)
     count = min(_n_folds(len(rows) * _worth(problem), least), len(rows))
@@ -128,6 +110,23 @@ def rolling_origins(problem: Problem, rows: Array) -> Folds:
     numbers = np.minimum(later * count // len(time), count - 1)
     numbers[later == later.max()] = count - 1
     return Folds(rows, np.unique(numbers, return_inverse=True)[1], method, in_time=True)
+
+
+def _worth(problem: Problem) -> float:
+    """The cases are the rows that lack a target which most share, such as "no" or zero."""
+    targets = problem.target.values[problem.rows].reshape(len(problem.rows), -1)
+    share = (targets != np.median(targets, axis=0)).any(axis=1).mean()
+    return float(min(ROWS_PER_CASE * share, 1)) or 1.0
+
+
+def most_held(labels: Array | None) -> int:
+    """With thousands of classes, the outputs for a whole fold would take long to calibrate."""
+    rows = _MOST_HELD_OUTPUTS // (1 if labels is None else len(labels))
+    return int(np.clip(rows, _FEWEST_HELD, _MOST_HELD))
+
+
+def _n_folds(n_rows: float, least: int) -> int:
+    return int(np.clip(n_rows // _ENOUGH_HELD, least, _MOST_FOLDS))
 
 
 def group_codes(groups: Array | None) -> Array | None:

@@ -14,9 +14,10 @@ from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities
 from densekit.tabular.problem.transforms import TargetTransform
 
-MOST_ENCODING_TARGETS = 8
+MOST_ENCODING_TARGETS = 8  # The classes or quantities that target encoding gives a mean of.
 _MOST_SMOOTHED_CLASSES = 100  # Smoothed targets take a value per row and class.
-_SMOOTHING, _SMOOTHING_GAIN = 0.1, 1.4
+_SMOOTHING, _SMOOTHING_GAIN = 0.1, 1.4  # Label smoothing, and the factor on logits that undoes it.
+Transforms = dict[str, TargetTransform]
 
 
 class Task(ABC):
@@ -27,7 +28,8 @@ class Task(ABC):
 
     target: Classes | Quantities
     metric: str
-    transforms: dict[str, TargetTransform]
+    transforms: Transforms
+    student_transform: TargetTransform  # The form in which a network learns another's outputs.
     _centres: Array  # Of the encoding targets,
     _spreads: Array  # and their spreads.
 
@@ -70,11 +72,6 @@ class Task(ABC):
     def row_losses(self, outputs: Array, values: Array) -> Array:
         return self.losses(self.statistic(outputs, values), values)
 
-    @property
-    def student_transform(self) -> TargetTransform:
-        """The form in which a network learns another model's outputs."""
-        return self.transforms["plain"]
-
     @abstractmethod
     def excess_losses(self, outputs: Array, teacher: Array) -> Array:
         """Return each row's expected rise in `losses`, if the teacher's outputs are the truth."""
@@ -83,9 +80,9 @@ class Task(ABC):
         """Return row weights under which a blend's `losses` are negative log-likelihoods."""
         return weights
 
-    @abstractmethod
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
         """Return the metric, in the user's units."""
+        return float(np.average(self.row_losses(outputs, values), weights=weights))
 
 
 class Classification(Task):
@@ -104,8 +101,8 @@ class Classification(Task):
         self._fit_encoding_targets(self.values(codes))
         loss = LOSSES["binary_cross_entropy" if binary else "cross_entropy"]
         plain = TargetTransform(loss, loss.link, np.diff(logs) if binary else logs)
-        self.transforms = {"plain": plain}
-        # Smoothing stops a long training from making the logits ever larger; `gain` undoes it.
+        self.transforms, self.student_transform = {"plain": plain}, plain
+        # Smoothing stops a long training from making the logits ever larger.
         if 2 < n_classes <= _MOST_SMOOTHED_CLASSES:
             self.transforms["smoothed"] = replace(plain, smoothing=_SMOOTHING, gain=_SMOOTHING_GAIN)
 
@@ -133,6 +130,3 @@ class Classification(Task):
             outputs, teacher = np.hstack([1 - outputs, outputs]), np.hstack([1 - teacher, teacher])
         rises = metrics.log_losses(outputs) - metrics.log_losses(teacher)
         return np.asarray((teacher * rises).sum(axis=1))
-
-    def score(self, outputs: Array, values: Array, weights: Array) -> float:
-        return float(np.average(self.row_losses(outputs, values), weights=weights))

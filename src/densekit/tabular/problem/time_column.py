@@ -11,8 +11,8 @@ from densekit.spec.schema import Kind, Note, Schema
 from densekit.tables import Columns, Table
 from densekit.tables.schema.inference import describe_column
 
-_IS_TIME = 0.99  # The rank correlation with the time, from which a column tells it.
-_SAMPLE_ROWS = 2_000
+_LEAST_CORRELATION = 0.99  # In rank, with the time, of a column that tells it.
+_SAMPLE_ROWS = 2_000  # Enough for a rank correlation.
 
 
 def with_time_kept(schema: Schema, table: Table, times: Array) -> Schema:
@@ -34,7 +34,7 @@ def with_time_marked(columns: Columns, time: Array | None) -> tuple[Columns, int
     for place, (column, values) in enumerate(zip(described, columns.values, strict=True)):
         if values is not None and column.kind in (Kind.NUMBER, Kind.DATE):
             is_same = np.array_equal(values, time, equal_nan=True)
-            if (own := is_same + rank_correlation(values, time)) > _IS_TIME:
+            if (own := is_same + rank_correlation(values, time)) > _LEAST_CORRELATION:
                 described[place], closeness[place] = replace(column, is_time=True), own
     schema = replace(columns.schema, columns=tuple(described))
     return replace(columns, schema=schema), max(closeness, key=closeness.__getitem__, default=None)
@@ -43,11 +43,9 @@ def with_time_marked(columns: Columns, time: Array | None) -> tuple[Columns, int
 def time_hint(schema: Schema, has_time: bool, is_quantity: bool) -> list[Notice]:
     """Return a hint for a fit that has dates and no `time`, or a time that is in no column."""
     if has_time:
-        text = (
-            "No column in use tells the time, so no trend can be carried on. Add one to forecast."
-        )
+        text = "No column in use tells the time, so no trend can be carried on."
         is_lost = is_quantity and not any(column.is_time for column in schema.columns)
-        return [Notice(text)] if is_lost else []
+        return [Notice(f"{text} Add one to forecast.")] if is_lost else []
     return [
         Notice(
             f"Column {quoted(column.name)} holds dates. To predict later dates, name it with "

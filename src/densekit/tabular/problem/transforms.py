@@ -14,7 +14,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.editing import LayerArrays, layers_of, rescaled, with_layers
 
 _CROWDING_POWER = 1.5  # Above 1, so that values which are spread evenly near zero are no crowd.
-_FEWEST_CROWDED_ROWS = 10
+_FEWEST_CROWDED_ROWS = 10  # Fewer small targets are no crowd.
 _WIDTH_SHARE = 0.25  # Of the crowded size, so that the rows below it are compressed too.
 _LEAST_WIDTH = 1e-7  # As a share of the median size. Smaller values are rounding errors.
 

@@ -19,11 +19,10 @@ from densekit.tabular.problem.task import Classification, Task
 from densekit.tabular.problem.transforms import linked
 from densekit.training.blas import blas_threads
 
-# The priors are in log-likelihood: few rows leave the weights near even, and the
-# temperature near 1.
+# In log-likelihood. With few rows, they keep the weights near even and the temperature near 1.
 _DIRICHLET_PRIOR, _TEMPERATURE_PRIOR = 0.3, 10.0
 _LEAST_BLEND_WEIGHT = 0.03  # Less is not worth the time that it adds to a prediction.
-_BLEND_FOLDS = 4
+_BLEND_FOLDS = 4  # For cross fitting the weights and the temperatures.
 
 
 class HeldOutOutputs(NamedTuple):
@@ -108,10 +107,8 @@ class ValidationSet:
             weights = softmax(logs)
             statistic = np.tensordot(weights, statistics, 1)
             value = task.losses(statistic, self.values) @ by_row - prior * np.log(weights).sum()
-            gradient = np.tensordot(
-                statistics, task.gradients(statistic, self.values) * by_row[:, None], 2
-            )
-            pulls = weights * gradient - prior
+            slopes = task.gradients(statistic, self.values) * by_row[:, None]
+            pulls = weights * np.tensordot(statistics, slopes, 2) - prior
             return float(value), pulls - weights * pulls.sum()
 
         start, bounds = np.zeros(len(statistics)), [(-8, 8)] * len(statistics)
