@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from quick_fits import QUICK, classifier
 
 import densekit as dk
 from densekit.dask.training import chunks_of, preprocessor_of
@@ -16,9 +17,8 @@ from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 
 dd = pytest.importorskip("dask.dataframe")
-pytestmark = pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")]
 
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 LABELS = [["1", "2"], ["Yes", "yes", "no"], ["ham", "missing", "NA"], [0.0, 1.0], ["01", "1", "a"]]
 SPELLINGS = [
     (lambda n: f"{n:05}", str, lambda n: f"{n}.0"),
@@ -70,7 +70,9 @@ def dealt_in_memory(fit):
 def dealt_in_chunks(split, chunks):
     starts = np.cumsum([0, *map(len, chunks)])
     read = [split.read(chunk, number) for number, chunk in enumerate(chunks)]
-    parts = [(start + r.rows, r.groups, r.folds) for start, r in zip(starts, read, strict=False)]
+    parts = [
+        (start + r.rows, r.groups, split.folds(r)) for start, r in zip(starts, read, strict=False)
+    ]
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -87,7 +89,7 @@ def test_every_way_finds_the_same_rows_and_keeps_groups_and_copies_whole(seed, t
         prepare_source(source, roles, "classification", options, Checkpoint(path, False))
         for path in (None, tmp_path / "checkpoint")
     )
-    job = StreamedJob.of("", roles, "classification", options, None)
+    job = StreamedJob("", roles, "classification", options, None)
     tasks = chunks_of(dd.from_pandas(table, 4), job)
     on_cluster = preprocessor_of(client, tasks, job).result().split
     for rows, found, folds in (
@@ -107,7 +109,7 @@ def test_every_way_finds_the_same_rows_and_keeps_groups_and_copies_whole(seed, t
 def test_every_way_trains_the_same_classes_and_finds_no_skill_in_noise(seed, tmp_path, client):
     table, _, arguments = untidy(seed)
     folder, saved = parts_of(table, tmp_path), {"checkpoint": tmp_path / "checkpoint"}
-    model, partitions = dk.TabularClassifier(**QUICK), dd.from_pandas(table, 4)
+    model, partitions = classifier(), dd.from_pandas(table, 4)
     for fit in (
         lambda: model.fit(table, "y", **arguments),
         lambda: model.fit(pl.from_pandas(table).lazy(), "y", **arguments),
@@ -123,5 +125,5 @@ def test_every_way_trains_the_same_classes_and_finds_no_skill_in_noise(seed, tmp
 
 def test_numbered_labels_that_are_declared_a_category_stay_numbers(client):
     table = pd.DataFrame({"x": np.arange(90.0), "y": pd.Categorical([10, 2, 3] * 30)})
-    model = dk.dask.fit(dk.TabularClassifier(**QUICK), dd.from_pandas(table, 2), "y")
+    model = dk.dask.fit(classifier(), dd.from_pandas(table, 2), "y")
     assert model.classes_.tolist() == [2, 3, 10]

@@ -1,28 +1,27 @@
 import pickle
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from quick_fits import FAST, classifier, fit_with_progress, regressor
 from sklearn.metrics import log_loss, r2_score, roc_auc_score, root_mean_squared_error
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import densekit as dk
 from densekit.errors import InputError
-from densekit.tabular import in_memory
-from densekit.tabular.members import plan, portfolio
-from densekit.tabular.members.training import CrossFittedCheckpoint
+from densekit.tabular.portfolio import NetworkConfig
 
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
-
-
-def regressor(**options):
-    return dk.TabularRegressor(**QUICK | options)
-
-
-def classifier(**options):
-    return dk.TabularClassifier(**QUICK | options)
+# scikit-learn's checks make hundreds of fits, so each gets one small network and one refit.
+SMALLEST = FAST._replace(
+    networks=(NetworkConfig("small", (32,), pieces=4),),
+    trees=(),
+    final_rows=0,
+    n_refits=1,
+    student=replace(FAST.student, hidden=(32,), pieces=4),
+)
 
 
 def linear(n_rows, seed=0, noise=0.1):
@@ -54,13 +53,16 @@ def shop_model():
     return regressor().fit(*shop(1000, 0)[:2])
 
 
-@parametrize_with_checks([regressor(), classifier()])
-def test_scikit_learns_checks(estimator, check, monkeypatch):
-    # The checks make hundreds of fits, so each gets one small network and one refit.
-    small = (portfolio.NetworkConfig("small", (32,), pieces=4, batch_size=32, n_steps=160),)
-    monkeypatch.setattr(in_memory, "choose_plan", lambda *_: plan.SearchPlan(small, 1, 1, 1, 0, 1))
-    monkeypatch.setattr(portfolio, "STUDENT", replace(portfolio.STUDENT, hidden=(32,), pieces=4))
+@pytest.mark.slow
+@parametrize_with_checks([regressor(effort=SMALLEST), classifier(effort=SMALLEST)])
+def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_a_row_gets_the_same_bits_alone_and_in_a_batch():
+    X, y = linear(40)
+    model = regressor(effort=SMALLEST).fit(X, y)
+    np.testing.assert_array_equal([model.predict(row[None])[0] for row in X], model.predict(X))
 
 
 def test_numbers_text_booleans_weekdays_and_gaps_are_all_learnt(shop_model):
@@ -123,12 +125,15 @@ def test_its_own_score_is_that_of_new_rows(shop_model):
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9])
-def test_intervals_cover_as_promised_and_widen_with_the_noise(shop_model, coverage):
+def test_intervals_cover_as_promised_and_are_as_wide_as_each_rows_noise(shop_model, coverage):
     X, y, _ = shop(4000, 1)
     lower, upper = shop_model.predict_interval(X, coverage).T
-    assert ((lower <= y) & (y <= upper)).mean() == pytest.approx(coverage, abs=0.05)
+    assert ((lower <= y) & (y <= upper)).mean() > coverage - 0.03
     weekend = X["day"].dt.day_of_week >= 5
-    assert (upper - lower)[weekend].mean() > 2 * (upper - lower)[~weekend].mean()
+    ideal = 2 * NormalDist().inv_cdf(0.5 + coverage / 2) * np.where(weekend, 1, 0.2)
+    # The model's own error adds to the noise, and on weekdays it is about half as large.
+    assert 0.9 < ((upper - lower) / ideal)[weekend].mean() < 1.25
+    assert 0.9 < ((upper - lower) / ideal)[~weekend].mean() < 1.5
 
 
 def test_saving_and_pickling_keep_predictions_and_intervals(shop_model, tmp_path):
@@ -325,22 +330,19 @@ def test_a_time_limit_that_is_already_over_still_gives_a_model():
     assert not model.interrupted_
 
 
-@pytest.mark.parametrize(("n_rounds", "least"), [(1, -0.01), (12, 0.9), (150, 0.95)])
-def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch, n_rounds, least):
-    judge, rounds = CrossFittedCheckpoint.should_stop, []
+@pytest.mark.parametrize(("share", "least"), [(0, -0.01), (0.1, 0.9), (0.5, 0.95), (0.75, 0.95)])
+def test_ctrl_c_keeps_the_best_model_so_far(share, least):
+    (X, y), late = linear(200), []
 
-    def interrupting(*arguments):
-        rounds.append(arguments)
-        if len(rounds) == n_rounds:
+    def interrupt(done):
+        if done >= share:
+            late.append(done)
             raise KeyboardInterrupt
-        return judge(*arguments)
 
-    monkeypatch.setattr(CrossFittedCheckpoint, "should_stop", interrupting)
-    X, y = linear(200)
     with pytest.warns(UserWarning, match="interrupted"):
-        model = regressor(effort="default").fit(X, y)
+        model = fit_with_progress(regressor(effort="default"), X, y, interrupt)
     assert model.interrupted_
-    assert len(rounds) == n_rounds
+    assert len(late) == 1  # Nothing trains afterwards.
     assert model.score(X, y) > least
 
 

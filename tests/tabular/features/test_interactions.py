@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from quick_fits import QUICK, regressor
 from sklearn import metrics
 
 import densekit as dk
 from densekit.spec.features import Cross, Pair
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 DEFAULT = QUICK | {"effort": "default"}
 
@@ -53,4 +52,4 @@ def test_a_constant_column_joins_no_cross():
     codes = rng.integers(6, size=(2, 600))
     X = pd.DataFrame({"a": codes[0], "b": codes[1], "site": 0}).map("level {}".format)
     y = rng.normal(size=(6, 6))[*codes] + rng.normal(0, 0.3, 600)
-    assert interactions(dk.TabularRegressor(**QUICK).fit(X, y))[Cross] == {0, 1}
+    assert interactions(regressor().fit(X, y))[Cross] == {0, 1}

@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from exported import Compiled, relative_error, run_onnx
+from quick_fits import QUICK, classifier, regressor
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.pipeline import make_pipeline
@@ -16,8 +17,6 @@ from texts import GOOD, job_titles, reviews
 import densekit as dk
 from densekit.cli import main
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 
 def table(n_rows, seed):
@@ -34,7 +33,7 @@ def rmse(model, X, y):
 
 @pytest.fixture(scope="module")
 def model():
-    return dk.TabularRegressor(**QUICK).fit(*table(500, 0))
+    return regressor().fit(*table(500, 0))
 
 
 def test_text_is_learnt_beside_other_columns(model):
@@ -105,9 +104,7 @@ def test_onnx_refuses_text_and_names_the_remedy(model, tmp_path):
 
 def test_text_that_says_nothing_is_left_out_of_the_model(tmp_path):
     X, _ = reviews(300)
-    model = dk.TabularRegressor(**QUICK).fit(
-        X, X["size"] + np.random.default_rng(1).normal(0, 0.3, 300)
-    )
+    model = regressor().fit(X, X["size"] + np.random.default_rng(1).normal(0, 0.3, 300))
     dk.export(model, tmp_path / "model.onnx")
     found = run_onnx(tmp_path / "model.onnx", {name: X[name].to_numpy() for name in X})
     assert relative_error(found["prediction"].ravel(), model.predict(X)) < 1e-4
@@ -123,14 +120,14 @@ def test_the_held_out_score_is_not_flattered_by_text():
 
 def test_a_table_of_text_alone_with_validation_rows():
     (X, y), (new, truth) = reviews(300), reviews(200, 1)
-    model = dk.TabularClassifier(**QUICK).fit(X[["review"]], y, X_val=new, y_val=truth)
+    model = classifier().fit(X[["review"]], y, X_val=new, y_val=truth)
     assert model.score(*reviews(200, 2)) > 0.93
 
 
 def test_a_streamed_fit_learns_text(tmp_path):
     X, y = table(1500, 0)
     X.assign(y=y).to_csv(tmp_path / "rows.csv", index=False)
-    model = dk.TabularRegressor(**QUICK)
+    model = regressor()
     model.fit(tmp_path / "rows.csv", "y", checkpoint=tmp_path / "checkpoint")
     error = rmse(model, *table(300, 1))
     assert error < 0.3 * y.std()
@@ -155,7 +152,7 @@ def test_the_command_takes_text(tmp_path, capsys):
 @pytest.mark.parametrize("vectoriser", [TfidfVectorizer(ngram_range=(1, 2)), HashingVectorizer()])
 def test_a_pipeline_with_a_vectoriser(vectoriser, tmp_path):
     (X, y), (new, truth) = reviews(400), reviews(200, 1)
-    pipeline = make_pipeline(vectoriser, dk.TabularClassifier(**QUICK)).fit(X.review, y)
+    pipeline = make_pipeline(vectoriser, classifier()).fit(X.review, y)
     assert pipeline.score(new.review, truth) > 0.85  # These drop emoji, which a sixth of rows need.
     matrix, model = pipeline[0].transform(new.review), pipeline[1]
     model.predict(matrix * 9)
@@ -172,7 +169,7 @@ def test_numbers_among_sparse_columns_keep_their_own_shape():
     year, shop = rng.uniform(1990, 2020, 1500), rng.integers(300, size=1500)
     X = sparse.hstack([sparse.eye_array(300, format="csr")[shop] * 50, year[:, None]], "csr")
     y = np.abs(year - 2005) / 4 + rng.normal(size=300)[shop]
-    model = dk.TabularRegressor(**QUICK).fit(X[:1200], y[:1200])
+    model = regressor().fit(X[:1200], y[:1200])
     assert rmse(model, X[1200:], y[1200:]) < 0.4 * y.std()
     assert model.predict_interval(X[:3]).shape == (3, 2)
     with pytest.raises(InputError, match="expecting 301 features"):
@@ -185,7 +182,5 @@ def test_numbers_among_sparse_columns_keep_their_own_shape():
 
 def test_a_narrow_sparse_matrix_is_read_as_a_dense_one():
     X = sparse.random_array((100, 4), density=0.5, rng=np.random.default_rng(0))
-    first, second = (
-        dk.TabularRegressor(**QUICK).fit(own, X.sum(axis=1)) for own in (X, X.toarray())
-    )
+    first, second = (regressor().fit(own, X.sum(axis=1)) for own in (X, X.toarray()))
     np.testing.assert_array_equal(first.predict(X.toarray()), second.predict(X))

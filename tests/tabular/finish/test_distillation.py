@@ -1,13 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from quick_fits import FAST, regressor
 from sklearn.metrics import r2_score
 
-import densekit as dk
 from densekit.engine.samples import Samples
 from densekit.tables.preparation.roles import Roles
-from densekit.tabular.finish import record
 from densekit.tabular.fit import prepare_table
-from densekit.tabular.members import plan
 from densekit.tabular.members.mixing import cut_mix, mix_rows
 from densekit.tabular.members.training import is_overfitting
 from densekit.tabular.options import TabularOptions
@@ -18,8 +18,8 @@ MEAN = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2]
 Y = MEAN + np.random.default_rng(1).normal(0, 0.2, len(X))
 
 
-def fitted():
-    return dk.TabularRegressor(effort="fast", random_state=0, n_jobs=1).fit(X[:600], Y[:600])
+def fitted(**options):
+    return regressor(**options).fit(X[:600], Y[:600])
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +37,8 @@ def test_the_model_is_one_network_that_keeps_the_teachers_score():
     assert r2_score(MEAN[600:], model.predict(X[600:])) > 0.97
 
 
-def test_the_teachers_networks_are_kept_if_the_student_cannot_follow(monkeypatch):
-    distil = record.distil
-
-    def poorly(*arguments):
-        student, ending = distil(*arguments)
-        return student._replace(excess_loss=1.0), ending
-
-    monkeypatch.setattr(record, "distil", poorly)
-    model = fitted()
+def test_the_teachers_networks_are_kept_if_the_student_cannot_follow():
+    model = fitted(effort=FAST._replace(student=replace(FAST.student, rate=1e-9)))
     assert len(model.record_.members) > 1
     assert r2_score(MEAN[600:], model.predict(X[600:])) > 0.95
 
@@ -70,18 +63,19 @@ def test_a_mixed_target_follows_the_relevant_column_and_only_the_given_rows(data
     np.testing.assert_allclose(mixed.targets, mixed.inputs[:, first[:1]], atol=0.01)
 
 
-def test_a_member_stops_only_when_its_loss_has_long_risen():
+def test_a_network_stops_only_when_its_loss_has_long_risen():
     rising = [1.0, *np.linspace(1.1, 1.5, 5)]
     assert is_overfitting(rising)
     assert not is_overfitting(rising[:-1])
     assert not is_overfitting([1.0, *rising[:0:-1]])
     assert not is_overfitting([1.0, *np.linspace(1.001, 1.01, 10)])
+    # A lucky early round is no reason to stop while a high learning rate makes the loss jump.
+    assert not is_overfitting([0.2, 0.1, 0.04, 0.06, 0.05, 0.06, 0.05, 0.06])
 
 
-def test_the_student_of_a_wide_table_reads_the_numbers_that_matter(monkeypatch):
-    monkeypatch.setattr(plan, "STUDENT_NUMBERS", 50)
-    wide = np.hstack([np.random.default_rng(2).normal(size=(600, 116)), X[:600]])
-    model = dk.TabularRegressor(effort="fast", random_state=0).fit(wide[:200], MEAN[:200])
+def test_the_student_of_a_wide_table_reads_the_numbers_that_matter():
+    wide = np.hstack([np.random.default_rng(2).normal(size=(600, 296)), X[:600]])
+    model = regressor().fit(wide[:200], MEAN[:200])
     read = {feature.column for feature in model.record_.features if hasattr(feature, "column")}
-    assert len(read) == 50 and 116 in read
+    assert len(read) == 256 and 296 in read
     assert model.score(wide[200:], MEAN[200:600]) > 0.6

@@ -1,11 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from quick_fits import regressor
 
 import densekit as dk
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 
 def table(n_rows, seed):
@@ -23,7 +22,8 @@ def covers(bounds, y):
 
 @pytest.fixture(scope="module")
 def model():
-    return dk.TabularRegressor(**QUICK).fit(*table(2500, 0))
+    # With few rows, the model's own error would rival the new line's noise.
+    return regressor().fit(*table(10_000, 0))
 
 
 def test_intervals_follow_each_rows_noise_and_its_skew(model):
@@ -62,7 +62,7 @@ def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_p
 
     steps(2000, 3).to_parquet(tmp_path / "t.parquet")
     checkpoint = tmp_path / "checkpoint" if streamed else None
-    model = dk.TabularRegressor(**QUICK).fit(tmp_path / "t.parquet", "y", checkpoint=checkpoint)
+    model = regressor().fit(tmp_path / "t.parquet", "y", checkpoint=checkpoint)
     new = steps(4000, 1)
     bounds = model.predict_interval(new)
     assert covers(bounds, new["y"]).mean() > 0.87
@@ -74,7 +74,7 @@ def test_intervals_hold_the_value_that_most_targets_have(pile, signs):
     X, rng = uniform(3000, 0)
     amounts = rng.choice(signs, 3000) * rng.gamma(4, 2, 3000)
     y = pile + amounts * (rng.random(3000) < 0.02 + 0.4 * X[:, 0])
-    model = dk.TabularRegressor(**QUICK).fit(X, y, sample_weight=0.5 + X[:, 1])
+    model = regressor().fit(X, y, sample_weight=0.5 + X[:, 1])
     bounds = model.predict_interval(uniform(3000, 1)[0])
     assert covers(bounds, pile).mean() > 0.995
     assert np.ptp(bounds, axis=1).mean() < 14
@@ -88,14 +88,14 @@ def test_the_small_rows_of_a_wide_target_get_small_intervals():
 
     X, y = prices(6000, 1)
     cheap = X[:, 0] == 0
-    bounds = dk.TabularRegressor(**QUICK).fit(*prices(2000, 0)).predict_interval(X[cheap])
+    bounds = regressor().fit(*prices(2000, 0)).predict_interval(X[cheap])
     assert covers(bounds, y[cheap]).mean() > 0.8
     assert np.ptp(bounds, axis=1).mean() < 10  # The true 90% range is 5.1 wide.
 
 
 def test_coverage_that_the_rows_cannot_support_is_refused():
     X, y = table(30, 0)
-    model = dk.TabularRegressor(**QUICK).fit(X, y)
+    model = regressor().fit(X, y)
     assert covers(model.predict_interval(X, 0.95), y).mean() > 0.9
     with pytest.raises(InputError, match=r"needs 99 held-out rows.*0\.9677 or less"):
         model.predict_interval(X, 0.99)

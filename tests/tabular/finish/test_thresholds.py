@@ -2,12 +2,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from quick_fits import classifier
 from sklearn import metrics
 
 import densekit as dk
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 
 def loans(n_rows, seed):
@@ -15,10 +14,6 @@ def loans(n_rows, seed):
     X = pd.DataFrame({"debt": rng.normal(size=n_rows), "age": rng.normal(size=n_rows)})
     is_bad = rng.random(n_rows) < 1 / (1 + np.exp(3.3 - X["debt"]))
     return X, np.where(is_bad, "bad", "good")
-
-
-def classifier(**options):
-    return dk.TabularClassifier(**QUICK | options)
 
 
 def test_a_class_that_is_never_predicted_is_explained():

@@ -7,14 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from exported import Compiled, run_onnx
+from quick_fits import classifier, regressor
 
 import densekit as dk
-
-FAST = {"effort": "fast", "random_state": 0, "n_jobs": 1}
-
-
-def regressor(**options):
-    return dk.TabularRegressor(**FAST | options)
 
 
 def days(n_days=820):
@@ -178,7 +173,7 @@ def test_a_streamed_forecast_is_as_good(tmp_path):
 def test_a_classifier_is_scored_on_three_origins_and_learns_the_latest_rows():
     rng, day = np.random.default_rng(0), np.arange(1000.0)
     X = pd.DataFrame({"day": day, "x": rng.normal(size=1000)})
-    model = dk.TabularClassifier(**FAST).fit(X, X.x + 0.3 * rng.normal(size=1000) > 0, time="day")
+    model = classifier().fit(X, X.x + 0.3 * rng.normal(size=1000) > 0, time="day")
     assert model.validation_["rows"] == 300
     assert np.mean(model.predict(X.assign(day=1100.0)) == (X.x > 0)) > 0.9
 

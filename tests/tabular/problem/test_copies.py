@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from quick_fits import regressor
 
 import densekit as dk
 from densekit.tables.preparation.roles import Roles
@@ -59,7 +60,7 @@ def test_a_usual_row_of_zeros_stays_apart():
 def test_copies_flatter_neither_the_score_nor_the_intervals_of_a_streamed_fit():
     table, new = (pl.DataFrame(RNG.normal(size=(600, 4)), list("abcy")) for _ in range(2))
     copied = table[RNG.permutation(np.arange(600).repeat(5))].lazy()
-    model = dk.TabularRegressor(effort="fast", memory_limit="1MB", random_state=0, n_jobs=1)
+    model = regressor(memory_limit="1MB")
     with pytest.warns(dk.DensekitWarning, match="no better than a constant"):
         model.fit(copied, "y")
     assert "held out at random" in model.validation_["method"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from quick_fits import QUICK, regressor
 
 import densekit as dk
 from densekit.spec.features import Cross
@@ -12,7 +13,6 @@ from densekit.tables.preparation.roles import Roles
 from densekit.tabular.fit import prepare_table
 from densekit.tabular.options import TabularOptions
 
-FAST = {"effort": "fast", "n_jobs": 1, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 
 
@@ -35,7 +35,7 @@ def saved_column(frame, sample_weight=None, **overrides):
 
 @pytest.fixture(scope="module")
 def model():
-    return dk.TabularRegressor(**FAST).fit(survey()[0], "y")
+    return regressor().fit(survey()[0], "y")
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "model.c", "model.onnx"])
@@ -98,7 +98,7 @@ def test_a_stream_counts_over_the_whole_table(tmp_path):
     frame.loc[1:1000:10, "answer"], frame.loc[5001:6000:10, "answer"] = pairs, pairs
     frame.loc[5992] = frame.loc[0]
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=1000)
-    model = dk.TabularRegressor(memory_limit="100kB", **FAST)
+    model = dk.TabularRegressor(memory_limit="100kB", **QUICK)
     model.fit(tmp_path / "t.parquet", "y", checkpoint=tmp_path / "checkpoint")
     column = model.record_.schema.columns[0]
     assert {*column.levels, *column.spellings} == {"fine", "good", *pairs}
@@ -110,7 +110,7 @@ def test_a_cross_holds_no_mean_of_one_row():
     rng = np.random.default_rng(0)
     a, b = rng.integers(25, size=(2, 1500))
     frame = pd.DataFrame({"a": [f"a{n}x" for n in a], "b": [f"b{n}x" for n in b]})
-    record = dk.TabularRegressor(**FAST).fit(frame, rng.normal(size=(25, 25))[a, b]).record_
+    record = regressor().fit(frame, rng.normal(size=(25, 25))[a, b]).record_
     means = next(feature for feature in record.features if isinstance(feature, Cross))
     cells = np.dot(means.multipliers, read_columns(frame, record.schema).values)
     counts = np.bincount(cells, minlength=len(means.values))
@@ -123,12 +123,12 @@ def test_a_cell_that_a_warning_quotes_is_not_saved(tmp_path):
     frame.loc[0, "answer"] = "M\u00c3\u00bcllerova"
     frame.to_csv(tmp_path / "t.csv", index=False)
     with pytest.warns(dk.DensekitWarning, match="llerova"):
-        model = dk.TabularRegressor(**FAST).fit(tmp_path / "t.csv", "y")
+        model = regressor().fit(tmp_path / "t.csv", "y")
     dk.save(model, tmp_path / "model.safetensors")
     assert b"llerova" not in (tmp_path / "model.safetensors").read_bytes()
 
 
 def test_a_lone_value_that_can_mean_no_value_becomes_a_gap():
     frame = survey()[0].assign(answer=["none", *["fine", "good", "poor"] * 80][:240])
-    column = dk.TabularRegressor(**FAST).fit(frame, "y").record_.schema.columns[0]
+    column = regressor().fit(frame, "y").record_.schema.columns[0]
     assert (column.levels, column.complete) == (("fine", "good", "poor"), False)

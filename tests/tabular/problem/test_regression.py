@@ -4,17 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from exported import Compiled, run_onnx
+from quick_fits import regressor
 from scipy import stats
 from sklearn import metrics
 
 import densekit as dk
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
-
-
-def regressor(**options):
-    return dk.TabularRegressor(**QUICK | options)
 
 
 def amounts(n_rows, seed=0):
@@ -46,7 +41,8 @@ def test_absolute_error_predicts_the_median_and_is_scored_so():
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_quantiles_come_in_the_order_asked_for_and_never_cross(streamed, tmp_path):
-    levels, (X, y) = [0.9, 0.1, 0.5, 0.501], amounts(4000)
+    # A stream holds out a tenth, and the mean loss of these amounts needs thousands of rows.
+    levels, (X, y) = [0.9, 0.1, 0.5, 0.501], amounts(30_000 if streamed else 4000)
     X.assign(cost=y).to_parquet(tmp_path / "t.parquet")
     model = regressor(loss="quantile", quantile=levels, memory_limit="1MB" if streamed else None)
     dk.save(model.fit(tmp_path / "t.parquet", "cost"), tmp_path / "m")

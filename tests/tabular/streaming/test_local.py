@@ -5,12 +5,14 @@ import numpy as np
 import polars as pl
 import pytest
 from long_tables import houses, rmse, with_grades, write_parts
+from quick_fits import FAST, QUICK, fit_with_progress
 
 import densekit as dk
-from densekit.tabular.streaming import checkpoint, local, preprocessor
-from densekit.tabular.streaming.shards import RoundSchedule, Shard, spilling
+from densekit.tabular.portfolio import NETWORKS
+from densekit.tabular.streaming.checkpoint import Checkpoint
+from densekit.tabular.streaming.shards import RoundSchedule, Shard, Spill
 
-SMALL = {"effort": "fast", "memory_limit": "1MB", "random_state": 0, "n_jobs": 1}
+SMALL = QUICK | {"memory_limit": "1MB"}
 TRAIN, TEST = houses(12_000), houses(4_000, seed=1)
 
 
@@ -55,10 +57,9 @@ def test_paths_and_lazy_frames_are_predicted_in_order(streamed, folder):
         np.testing.assert_allclose(streamed.predict(source), expected, atol=1e-5)
 
 
-def test_what_a_sample_would_miss_is_known_to_the_model(monkeypatch):
-    monkeypatch.setattr("densekit.tabular.streaming.sample._MOST_ROWS", 500)
+def test_what_a_sample_would_miss_is_known_to_the_model():
     row = pl.int_range(pl.len())
-    frame = with_grades(houses(8_000)).with_columns(
+    frame = with_grades(houses(30_000)).with_columns(
         grade=pl.when(row == 77).then(pl.lit("free")).otherwise("grade"),
         street=pl.when(row.is_in([5_000, 7_000])).then(pl.lit("s3x")).otherwise("street"),
         a=pl.when(row == 6_000).then(50.0).otherwise("a"),
@@ -124,29 +125,24 @@ def test_rows_without_a_target_are_counted_over_all_files(limit, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
-def test_a_resumed_fit_ends_with_the_model_of_an_unbroken_one(
-    stop, streamed, folder, tmp_path, monkeypatch
-):
-    path, train, numbers = tmp_path / "progress", local.train_round, []
+def test_a_resumed_fit_ends_with_the_model_of_an_unbroken_one(stop, streamed, folder, tmp_path):
+    path, model, shares = tmp_path / "progress", dk.TabularRegressor(**SMALL), []
 
-    def counting(*arguments, **named):
-        numbers.append(named["request"].number)
-        if len(numbers) == 4:
+    def count(done):
+        shares.append(done)
+        if len(shares) == 3:
             raise stop
-        return train(*arguments, **named)
 
-    monkeypatch.setattr(local, "train_round", counting)
-    model = dk.TabularRegressor(**SMALL)
     with pytest.raises(stop) if stop is SystemExit else pytest.warns(match="interrupted"):
-        model.fit(folder, "price", checkpoint=path)
+        fit_with_progress(model, folder, "price", count, Checkpoint(path, resume=False))
     assert rmse(dk.load(path), TEST) < TEST["price"].std()
-    model.fit(folder, "price", checkpoint=path, resume=True)
-    assert numbers[4] in ((3,) if stop is KeyboardInterrupt else (1, 2, 3))
+    fit_with_progress(model, folder, "price", count, Checkpoint(path, resume=True))
+    # Ctrl-C saves the latest round. A kill leaves the last checkpoint, of the first or a later one.
+    assert shares[3] > shares[2 if stop is KeyboardInterrupt else 0]
     np.testing.assert_array_equal(model.predict(TEST), streamed.predict(TEST))
 
 
-def test_a_checkpoint_survives_other_rows_and_a_bad_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_LEAST_SECONDS", np.inf)
+def test_a_checkpoint_survives_other_rows_and_a_bad_file(tmp_path):
     data, path = write_parts(houses(600), tmp_path / "data"), tmp_path / "progress"
     model = dk.TabularRegressor(**SMALL).fit(data, "price", checkpoint=path)
     before = path.read_bytes()
@@ -188,33 +184,29 @@ def test_the_default_effort_comes_close_to_the_noise():
     assert rmse(model, TEST) < 0.58
 
 
-def test_one_network_that_diverges_does_not_end_the_fit(monkeypatch):
-    choose = preprocessor.streamed_configs
-
-    def one_wild(*arguments):
-        first, *others = choose(*arguments)
-        return replace(first, rate=1e30), *others
-
-    monkeypatch.setattr(preprocessor, "streamed_configs", one_wild)
-    model = dk.TabularRegressor(**SMALL).fit(houses(4_000).lazy(), "price")
-    assert len(model.record_.details.members) == 1
+def test_one_network_that_diverges_does_not_end_the_fit():
+    networks = replace(NETWORKS[3], rate=1e30), NETWORKS[4]
+    effort = FAST._replace(streamed=FAST.streamed._replace(networks=networks))
+    model = dk.TabularRegressor(**SMALL | {"effort": effort}).fit(houses(4_000).lazy(), "price")
+    assert {member.name for member in model.record_.details.members} == {NETWORKS[4].name}
     assert rmse(model, TEST) < 0.7
 
 
 @pytest.mark.parametrize("n_pieces", [3, 700])
 def test_every_row_lands_in_one_shard_and_each_shard_resembles_the_whole(n_pieces):
     rows = np.arange(140_000)
-    with spilling(RoundSchedule(1, 20, 20, 1), 0) as spill:
-        for part in np.array_split(rows, n_pieces):
+    spill = Spill(RoundSchedule(1, 20, 20, 1), 0)
+    with spill.file:
+        for number, part in enumerate(np.array_split(rows, n_pieces)):
             part = np.random.default_rng(0).permutation(part)[:, None]
-            spill.add(Shard.of(part.astype(np.float32), part, np.ones(len(part)), part[:, 0] < 0))
+            spill.add(Shard(part.astype(np.float32), *[part] * 5), number)
         shards = [spill.shard(number) for number in range(20)]
     whole = Shard.joined(shards)
-    np.testing.assert_array_equal(whole.inputs, whole.targets["values"])
+    np.testing.assert_array_equal(whole.inputs, whole.values)
     np.testing.assert_array_equal(np.sort(whole.inputs[:, 0]), rows)
     np.testing.assert_allclose([shard.inputs.mean() for shard in shards], rows.mean(), rtol=0.02)
 
 
 def test_a_disk_without_room_is_reported_at_once():
-    with pytest.raises(dk.DensekitError, match="Set TMPDIR"), spilling(None, 10**18):
-        pass
+    with pytest.raises(dk.DensekitError, match="Set TMPDIR"):
+        Spill(None, 10**18)
