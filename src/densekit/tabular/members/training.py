@@ -29,7 +29,9 @@ from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import BestCheckpoint, Fit
 from densekit.training.trainer import Rows, Trainer
 
-_PATIENCE, _OVERFIT_RISE = 5, 0.02  # It stops after so many rounds this far above its best.
+# A network stops after so many rounds above its least held-out loss, by a share of that loss and
+# a share of its gain since the first round. The second allows for a high learning rate's noise.
+_PATIENCE, _OVERFIT_RISE, _LOST_GAIN = 5, 0.02, 0.2
 C = TypeVar("C", bound=Config, covariant=True)
 
 
@@ -93,7 +95,8 @@ def is_overfitting(losses: list[float]) -> bool:
     recent = losses[-_PATIENCE:]
     if len(losses) <= len(recent):
         return False
-    return min(recent) > (1 + _OVERFIT_RISE) * min(losses) and recent[-1] > min(recent)
+    limit = (1 + _OVERFIT_RISE) * min(losses) + _LOST_GAIN * (losses[0] - min(losses))
+    return recent[-1] > min(recent) > limit
 
 
 class NetworkTraining(Training[NetworkConfig]):
