@@ -188,7 +188,7 @@ def test_one_network_that_diverges_does_not_end_the_fit():
     networks = replace(NETWORKS[3], rate=1e30), NETWORKS[4]
     effort = FAST._replace(streamed=FAST.streamed._replace(networks=networks))
     model = dk.TabularRegressor(**SMALL | {"effort": effort}).fit(houses(4_000).lazy(), "price")
-    assert {member.name for member in model.record_.details.members} == {NETWORKS[4].name}
+    assert {m.name.split()[-1] for m in model.record_.details.members} == {NETWORKS[4].name}
     assert rmse(model, TEST) < 0.7
 
 

@@ -66,7 +66,7 @@ def streamed_configs(portfolio: Portfolio, layout: InputLayout, task: Task, n_ro
     settings = portfolio.streamed
     configs = _networks(Portfolio(networks=settings.networks), layout, task, n_rows)
     deep = sorted(configs, key=lambda config: (-len(config.hidden), config.focus))
-    small = deep[: settings.n_small] if portfolio.name == "fast" else configs[: settings.n_small]
+    small = deep[: settings.n_small]
     large = [enlarged(config, layout, task, 1) for config in deep[: settings.n_large]]
     n_seen = max(settings.growth * _ROWS_SEEN * n_rows**0.5, settings.least_passes * n_rows)
 

@@ -1,7 +1,7 @@
 """The streamed search: its rounds, under the time limit and Ctrl-C, and the model they make."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -11,7 +11,6 @@ import numpy as np
 from densekit.errors import InputError
 from densekit.messages import left_out
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array
 from densekit.spec.details import TrainingState
 from densekit.tabular.finish.distillation import TrainingRows
 from densekit.tabular.finish.record import (
@@ -25,7 +24,6 @@ from densekit.tabular.members.network import architecture_of
 from densekit.tabular.members.training import raw_outputs
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import N_ROUNDS
-from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
 from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
 from densekit.tabular.search.ensemble import Candidate, Ensemble
 from densekit.tabular.streaming.checkpoint import Checkpoint
@@ -141,7 +139,7 @@ def _finished(
     table = TrainingRows(layout, rows.inputs, order, weights, totals.n_rows, mean)
 
     def outcome() -> SearchOutcome:
-        candidates = list(_candidates(preprocessor, state, held, validation))
+        candidates = _candidates(preprocessor, state, held)
         ensemble = Ensemble(layout, validation, candidates, not split.in_time)
         return SearchOutcome(ensemble, preprocessor.schema, split.method, held.inputs, table)
 
@@ -152,43 +150,19 @@ def _finished(
     return split.forecast.backtested(result, preprocessor.backtest)
 
 
-def _candidates(
-    preprocessor: Preprocessor, state: TrainingState, held: Shard, validation: ValidationSet
-) -> Iterator[Candidate]:
-    configs, task = preprocessor.configs, preprocessor.split.task
+def _candidates(preprocessor: Preprocessor, state: TrainingState, held: Shard) -> list[Candidate]:
+    """Offer each network as it stands, and as it was at its best. The blend chooses among them."""
+    configs, task, candidates = preprocessor.configs, preprocessor.split.task, []
     for number, config in enumerate(configs):
-        twins = slice(number, None, len(configs))
-        latest, best = [each.parameters for each in state.states[twins]], state.best[twins]
-        if not all(latest):
-            continue
-        transform = task.transforms[config.transform]
-        network = partial(Network, architecture_of(config, preprocessor.layout, task.n_outputs))
+        transform, twins = task.transforms[config.transform], slice(number, None, len(configs))
+        architecture = architecture_of(config, preprocessor.layout, task.n_outputs)
         training, losses = state.losses[:, :, number].T.tolist()
-        # If the loss was still falling when last measured, the latest network is the best.
-        choices = [latest] if not losses or losses[-1] == min(losses) else [latest, best]
-        options = [
-            HeldOutOutputs(
-                transform.link, raw_outputs(transform.finished(network(c[0])), held.inputs)
-            )
-            for c in choices
-        ]
-        choice, outputs = _cross_fitted_choice(validation, options)
-        kept = transform.finished(network(choices[choice][-1]))
-        yield Candidate(config, outputs, [kept], [training], [losses])
-
-
-def _cross_fitted_choice(
-    validation: ValidationSet, options: Sequence[HeldOutOutputs]
-) -> tuple[int, HeldOutOutputs]:
-    """Return the best option, and outputs for each half of the rows by the other half's choice."""
-
-    def best_on(rows: Array) -> int:
-        some = validation.take(rows)
-        return int(np.argmin([some.loss(option.take(rows).predictions()) for option in options]))
-
-    every = np.arange(len(validation.values))
-    if len(options) == 1 or len(every) == 1:
-        return 0, options[0]
-    first, second = halves = cross_fitting_folds(len(every), 2, validation.groups)
-    parts = [options[best_on(second)].outputs[first], options[best_on(first)].outputs[second]]
-    return best_on(every), options[0]._replace(outputs=in_row_order(halves, parts))
+        latest = [each.parameters for each in state.states[twins]]
+        versions = {config: latest} if all(latest) else {}
+        if versions and losses and losses[-1] > min(losses):
+            versions[replace(config, name=f"earlier {config.name}")] = list(state.best[twins])
+        for own, parameters in versions.items():
+            networks = [transform.finished(Network(architecture, each)) for each in parameters]
+            outputs = HeldOutOutputs(transform.link, raw_outputs(networks[0], held.inputs))
+            candidates.append(Candidate(own, outputs, networks[-1:], [training], [losses]))
+    return candidates
