@@ -8,9 +8,9 @@ def test_weighted_regressions_match_the_normal_equations():
     rng = np.random.default_rng(0)
     matrix = random_array((80, 50), density=0.1, format="csr", rng=rng)
     targets, weights = rng.normal(size=(80, 3)), rng.integers(3, size=(80, 3))
-    penalties, X = np.array([0.5, 2, 9]), matrix.toarray()
-    found = ridge(BagMatrix(matrix), targets, weights, penalties)
-    for own, y, w, penalty in zip(found.T, targets.T, weights.T, penalties, strict=True):
+    penalty, X = 2.0, matrix.toarray()
+    found = ridge(BagMatrix(matrix), targets, weights, penalty)
+    for own, y, w in zip(found.T, targets.T, weights.T, strict=True):
         exact = np.linalg.solve(X.T * w @ X + penalty * np.eye(50), X.T @ (w * y))
         assert np.linalg.norm(own - exact) < 0.05 * np.linalg.norm(exact)
 

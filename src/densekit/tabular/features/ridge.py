@@ -36,26 +36,23 @@ class BagMatrix:
         return product(self._rows, inner)[:, : values.shape[1]]
 
 
-def ridge(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -> Array:
-    """Return the coefficients of one regression for each column of `targets`.
-
-    `weights` has the same shape, and `penalties` one value per column. There is no intercept.
-    """
+def ridge(matrix: BagMatrix, targets: Array, weights: Array, penalty: float) -> Array:
+    """Return a regression, with no intercept, for each column of `targets` and `weights`."""
     size = max(_MOST_VALUES // max(matrix.shape) // 16, 1) * 16
     blocks = [slice(start, start + size) for start in range(0, targets.shape[1], size)]
-    duals = (_dual(matrix, targets[:, b], weights[:, b], penalties[b]) for b in blocks)
+    duals = (_dual(matrix, targets[:, b], weights[:, b], penalty) for b in blocks)
     return np.hstack([matrix.transposed_times(dual) for dual in duals])
 
 
-def _dual(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -> Array:
+def _dual(matrix: BagMatrix, targets: Array, weights: Array, penalty: float) -> Array:
     """Solve (R X Xᵀ R + penalty) a = R y by conjugate gradients, where R² holds the weights."""
-    roots, penalties = np.sqrt(weights, dtype=np.float32), penalties.astype(np.float32)
+    roots = np.sqrt(weights, dtype=np.float32)
     residual = (roots * targets).astype(np.float32)
     solution: Array = np.zeros_like(residual)
     direction: Array = residual.copy()
     size = first = _dots(residual, residual)
     for _ in range(_RIDGE_STEPS):
-        image = roots * matrix.gram_times(roots * direction) + penalties * direction
+        image = roots * matrix.gram_times(roots * direction) + penalty * direction
         step = size / _dots(direction, image)
         solution += step * direction
         residual -= step * image

@@ -27,12 +27,12 @@ from densekit.tabular.problem.task import Task
 MOST_BAG_ROWS, _MOST_BAG_ENTRIES = 500_000, 80_000_000  # Enough to learn a projection from.
 _MOST_BAG_TARGETS = 4_000_000  # Rows times scores.
 _BAG_ENTRY_BYTES, _BAG_ENTRIES_PER_SECOND = 32, 1_000_000  # Of a memory limit, and of a time limit.
-FEWEST_BAG_ROWS = 100  # Fewer cannot choose a penalty.
+FEWEST_BAG_ROWS = 100  # Whatever those limits say.
 _MOST_BUCKETS = 2**16  # Up to this, there is one for each n-gram that is in two rows.
 _CHARACTER_GAIN = 0.7  # Of a run of characters, beside a word.
 _MOST_SPARSE_COLUMNS = 2**17
 _OUTSIZED_COLUMN = 3  # A sparse column is scaled down to this multiple of the median one.
-_RIDGE_PENALTIES = 0.3, 1.0, 3.0, 10.0
+_RIDGE_PENALTY = 2.0  # For rows of about unit length.
 _BAG_ERRORS = 2  # Text whose scores are within this many standard errors of chance is left out.
 _MOST_BAG_SCORES = 48  # More classes share so many random codes.
 # A target of few outputs also gets scores for its residual, if that is at most this share of it.
@@ -156,10 +156,9 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     targets = _targets(task, rows.values, rng)
     if targets.shape[1] <= _MOST_RESIDUAL_SCORES:
         targets = _with_residuals(targets, rows.columns)
-    penalty = _best_penalty(matrix, targets, weights, rows.folds)
     # The last regression leaves no fold out.
     shares = weights[:, None] * (rows.folds[:, None] != np.arange(n_folds + 1))
-    coefficients = _regressions(matrix, targets, shares, np.full(n_folds + 1, penalty))
+    coefficients = _regressions(matrix, targets, shares)
     scores = np.zeros_like(targets)
     for number, own in enumerate(coefficients[:-1]):
         scores[rows.folds == number] = BagMatrix(bags[rows.folds == number]).times(own)
@@ -230,26 +229,14 @@ def _deciles(x: Array) -> Array:
     return np.searchsorted(cuts, x, "right").astype(np.uint8)
 
 
-def _regressions(matrix: BagMatrix, targets: Array, weights: Array, penalties: Array) -> Array:
-    """Return (regressions, buckets, targets). Each has a column of `weights`, and a penalty."""
+def _regressions(matrix: BagMatrix, targets: Array, weights: Array) -> Array:
+    """Return (regressions, buckets, targets). Each has a column of `weights`."""
     width = targets.shape[1]
     means = weights.T @ targets / np.maximum(weights.sum(axis=0), 1e-30)[:, None]
     centred = (targets[:, None] - means.astype(np.float32)).reshape(len(targets), -1)
     shares = weights.astype(np.float32).repeat(width, axis=1)
-    coefficients = ridge(matrix, centred, shares, penalties.repeat(width))
+    coefficients = ridge(matrix, centred, shares, _RIDGE_PENALTY)
     return coefficients.reshape(len(coefficients), -1, width).transpose(1, 0, 2)
-
-
-def _best_penalty(matrix: BagMatrix, targets: Array, weights: Array, folds: Array) -> float:
-    """Return that whose scores agree best with the targets of the rows in a third of the folds."""
-    penalties, held = np.array(_RIDGE_PENALTIES), folds % 3 == 1
-    if held.sum() < FEWEST_BAG_ROWS:
-        return float(np.median(penalties))
-    targets = targets[:, : 16 // len(penalties)]
-    shares = np.tile((weights * ~held)[:, None], len(penalties))
-    fits = _regressions(matrix, targets, shares, penalties)
-    agreements = [_correlation(matrix.times(own)[held], targets[held]) for own in fits]
-    return float(penalties[np.argmax(agreements)])
 
 
 def _correlation(scores: Array, targets: Array) -> float:
