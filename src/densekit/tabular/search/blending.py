@@ -92,9 +92,6 @@ class ValidationSet:
 
         return float(np.exp(minimize_scalar(cost, bounds=(-1, 1.2), options={"xatol": 0.02}).x))
 
-    def calibrated(self, member: HeldOutOutputs) -> Array:
-        return member.predictions(self.inverse_temperature(member.predictions))
-
     def blend_weights(self, predictions: Sequence[Array]) -> Array:
         """Return the weight of each of these predictions in their best blend."""
         if len(predictions) == 1:
@@ -119,19 +116,12 @@ class ValidationSet:
         return weights / float(weights.sum())
 
     def blend(self, members: Sequence[HeldOutOutputs], n_fixed: int = 0) -> Blend:
-        """Calibrate each member alone, weigh them, and calibrate again, as a mean is less sure.
-
-        The last `n_fixed` members keep their temperature.
-        """
+        """Weigh the members, and calibrate all but the last `n_fixed` with one temperature."""
+        weights = self.blend_weights([member.predictions() for member in members])
         is_free = np.arange(len(members)) < len(members) - n_fixed
-        pairs = zip(members, is_free, strict=True)
-        own = np.array(
-            [self.inverse_temperature(m.predictions) if free else 1 for m, free in pairs]
-        )
-        weights = self.blend_weights(list(map(HeldOutOutputs.predictions, members, own)))
 
         def blend_at(factor: float) -> Blend:
-            return Blend(own * factor**is_free, weights)
+            return Blend(factor**is_free, weights)
 
         return blend_at(self.inverse_temperature(lambda t: blend_at(t).predictions(members)))
 

@@ -134,7 +134,7 @@ class ModelSearch:
         if not self._plan.portfolio.growth:
             return []
         networks = [each for each in self._configs() if isinstance(each, NetworkConfig)]
-        validation, predictions = self._calibrated(networks)
+        predictions, validation = self._predictions(networks), self.validation()
         losses = dict(zip(networks, map(validation.loss, predictions), strict=True))
         best = min(losses, key=losses.__getitem__)
         additive = min((loss for c, loss in losses.items() if not c.hidden), default=math.inf)
@@ -146,7 +146,7 @@ class ModelSearch:
         return self._missing([larger], self._plan.n_screening_folds)
 
     def _remaining_folds(self) -> Trainings:
-        weights = self._blend_weights(configs := self._configs())
+        weights = self.validation().blend_weights(self._predictions(configs := self._configs()))
         order = np.argsort(-weights, kind="stable")[: self._plan.portfolio.n_finalists]
         self._contenders = [configs[place] for place in order if weights[place]]
         return self._missing(self._contenders, self._plan.n_folds)
@@ -156,7 +156,7 @@ class ModelSearch:
         configs = [each for each in self._configs() if isinstance(each, NetworkConfig)]
         if not (self._plan.n_refits and configs):
             return []
-        weights, new = self._blend_weights(configs), []
+        weights, new = self.validation().blend_weights(self._predictions(configs)), []
         for _ in range(self._plan.n_refits):
             have = np.array([len(self._refits[config]) for config in configs])
             config = configs[np.argmax(weights / (have + 0.5))]
@@ -169,16 +169,10 @@ class ModelSearch:
         losses = [model.held_out_losses for model in self._fold_models(config)]
         return round(float(np.median([np.argmin(each) for each in losses])))
 
-    def _calibrated(self, configs: Sequence[Config]) -> tuple[ValidationSet, list[Array]]:
+    def _predictions(self, configs: Sequence[Config]) -> list[Array]:
         if not configs:
             raise DivergenceError("Every network diverged. Check the weights and the target.")
-        validation = self.validation()
-        outputs = (self._candidate(config).held_out for config in configs)
-        return validation, list(map(validation.calibrated, outputs))
-
-    def _blend_weights(self, configs: Sequence[Config]) -> Array:
-        validation, predictions = self._calibrated(configs)
-        return validation.blend_weights(predictions)
+        return [self._candidate(config).held_out.predictions() for config in configs]
 
     def _train(self, trainings: Trainings, deadline: float, done: float) -> None:
         """`done` is about the share of the whole search that is over once these are."""
