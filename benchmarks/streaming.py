@@ -69,7 +69,7 @@ def preparation(options, n_rows):
     from densekit.tabular.features.layout import choose_features
     from densekit.tabular.members.plan import streamed_configs
     from densekit.tabular.options import TabularOptions
-    from densekit.tabular.problem.problem import choose_task
+    from densekit.tabular.problem.regression import choose_task
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))

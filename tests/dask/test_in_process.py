@@ -18,6 +18,7 @@ def test_a_fit_comes_close_to_the_noise_and_predicts_each_partition(tmp_path):
         n_workers=2,
         threads_per_worker=1,
         processes=False,
+        protocol="tcp",
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},

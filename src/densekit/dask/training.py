@@ -23,16 +23,10 @@ from densekit.tabular.estimators import TabularClassifier, TabularRegressor
 from densekit.tabular.finish.record import FitResult
 from densekit.tabular.fit import train
 from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
-from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
-from densekit.tabular.streaming.rounds import (
-    RoundRequest,
-    RoundResult,
-    choose_schedule,
-    train_round,
-)
+from densekit.tabular.streaming.preprocessor import Census, Preprocessor, RowTotals, needs_census
+from densekit.tabular.streaming.rounds import RoundRequest, RoundResult, train_round
 from densekit.tabular.streaming.sample import ReservoirSample, SampledProblem
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
 from densekit.tabular.streaming.shards import RoundSchedule, Shard
@@ -105,7 +99,7 @@ class ClusterFit:
         saved.state(preprocessor.split)  # A mismatch is refused before the wait.
         client.wait_for_workers(1)  # The only one may be restarting.
         slots = _slots(client)
-        schedule = choose_schedule(preprocessor, len(slots))
+        schedule = preprocessor.schedule(len(slots))
         self._slots = slots[: schedule.n_replicas]  # Where each replica runs.
         encoded = [_task(Preprocessor.encode, shared, chunk, n) for n, chunk in enumerate(chunks)]
         self._shards, self._held, totals = self._deal(encoded, schedule)

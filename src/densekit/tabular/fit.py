@@ -22,7 +22,7 @@ from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.local import StreamedFit
 from densekit.training.driver import Ending
 
-_TRAINING_SHARE = 0.95  # Of a time limit; the finish takes the rest.
+_TRAINING_SHARE = 0.95  # Of a time limit. The rest is for the steps that cannot be cut short.
 
 
 class PreparedFit(Protocol):

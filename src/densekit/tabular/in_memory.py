@@ -13,17 +13,15 @@ from densekit.tables.preparation.training_set import TrainingSet
 from densekit.tabular.finish.distillation import TrainingRows
 from densekit.tabular.finish.record import (
     FINISH_SHARE,
-    NO_TIME,
     FitResult,
     HeldOut,
     SearchOutcome,
     finish_after,
 )
-from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest, backtest
-from densekit.tabular.forecasting.forecast import Forecast
+from densekit.tabular.forecasting.forecast import BACKTEST_SHARE, Backtest, Forecast, backtest
 from densekit.tabular.members.plan import choose_plan
-from densekit.tabular.options import Resources, TabularOptions
-from densekit.tabular.portfolio import EFFORTS
+from densekit.tabular.options import NO_TIME, Resources, TabularOptions
+from densekit.tabular.portfolio import BACKTEST
 from densekit.tabular.problem.problem import Problem, digest
 from densekit.tabular.problem.splits import Folds, rolling_origins
 from densekit.tabular.search.data import TrainingData
@@ -31,8 +29,6 @@ from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
 from densekit.training.driver import Ending
 from densekit.validation import generator
-
-_BACKTEST_CONFIGS, _BACKTEST_FOLDS = 2, 2  # Of the short search at a rolling origin.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +50,12 @@ class InMemoryFit:
     def run(self, resources: Resources) -> FitResult:
         problem, rng = self.problem, generator(self.options.random_state)
         forecast = Forecast.of(problem, self.options)
-        if forecast and problem.time is not None:
-            origins, share = rolling_origins(problem, problem.rows), BACKTEST_SHARE
-            result, rows = self._fitted(forecast, resources.leaving(share), rng)
-            if result.ending is not Ending.INTERRUPTED:
-                test = self.backtest(origins, resources.part(1 - share, 1), rng)
-                result, rows = forecast.backtested(result, test), test.rows if test else rows
-        else:
-            result, rows = self._fitted(forecast, resources, rng)
+        share = BACKTEST_SHARE if forecast and problem.time is not None else 0
+        origins = rolling_origins(problem, problem.rows) if share else None
+        result, rows = self._fitted(forecast, resources.leaving(share), rng)
+        if forecast and origins and result.ending is not Ending.INTERRUPTED:
+            test = self.backtest(origins, resources.part(1 - share, 1), rng)
+            result, rows = forecast.backtested(result, test), test.rows if test else rows
         notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
         return result._replace(notices=notices, held_out=self._held_out(rows, result.outputs))
 
@@ -87,11 +81,8 @@ class InMemoryFit:
         """Return the model and its held-out rows. A quick fit has few networks and no student."""
         problem = forecast.for_networks(self.problem) if forecast else self.problem
         data = TrainingData.of(problem, self.options, rng)
-        portfolio = EFFORTS["fast"] if is_quick else self.options.portfolio
+        portfolio = BACKTEST if is_quick else self.options.portfolio
         plan = choose_plan(portfolio, data.layout, data.task, data.folds)
-        if is_quick:
-            configs, n_folds = plan.configs[:_BACKTEST_CONFIGS], min(plan.n_folds, _BACKTEST_FOLDS)
-            plan = plan._replace(configs=configs, n_folds=n_folds, n_refits=0)
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
@@ -110,13 +101,8 @@ class InMemoryFit:
         return self.problem.columns, self.data.target
 
     def _outcome(self, data: TrainingData, search: ModelSearch) -> SearchOutcome:
-        layout, folds, rows, columns = (
-            data.layout,
-            data.folds,
-            data.folds.rows,
-            self.problem.columns,
-        )
-        weights = data.weights[rows]
+        layout, folds, columns = data.layout, data.folds, self.problem.columns
+        rows, weights = folds.rows, data.weights[folds.rows]
         mean = np.average(data.values[rows], axis=0, weights=weights)
         mixing = data.interactions, columns.without_bags(), data.encoding_folds
         table = TrainingRows(layout, data.inputs, rows, weights, len(rows), mean, *mixing)

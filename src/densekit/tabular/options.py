@@ -148,3 +148,6 @@ class Resources:
         left = self.seconds_left
         deadline = self.deadline - share * left if 0 < left < math.inf else self.deadline
         return replace(self.part(0, 1 - share), deadline=deadline)
+
+
+NO_TIME = Resources(n_jobs=1, deadline=-math.inf)  # For a finish that trains nothing.

@@ -35,6 +35,11 @@ class NetworkConfig:
     batch_size: int = 128
     n_steps: int = 1024
 
+    @property
+    def n_seen(self) -> int:
+        """The rows that its whole training goes through."""
+        return self.n_steps * self.batch_size
+
 
 @dataclass(frozen=True)
 class TreeConfig:
@@ -149,6 +154,7 @@ class Portfolio(NamedTuple):
     networks: tuple[NetworkConfig, ...] = NETWORKS[:7]
     trees: tuple[TreeConfig, ...] = (_DEEP_TREES,)
     least_folds: int = 5
+    most_folds: int = 20  # Of those, to train on.
     length: float = 0.6  # A multiple of the usual number of steps.
     screening_rows: int = 1_300  # Held-out rows enough to choose the finalists,
     final_rows: int = 6_000  # and to weigh them.
@@ -189,4 +195,6 @@ _BEST = Portfolio(
     most_excess=0.05,
     streamed=StreamedPortfolio(n_large=4, n_small=6, growth=8, least_passes=3),
 )
+# The short search that stands in for the whole one at a rolling origin.
+BACKTEST = _FAST._replace(networks=NETWORKS[:2], trees=(), most_folds=2, n_refits=0)
 EFFORTS = {each.name: each for each in (_FAST, Portfolio(), _BEST)}

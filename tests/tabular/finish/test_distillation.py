@@ -45,15 +45,16 @@ def test_the_teachers_networks_are_kept_if_the_student_cannot_follow():
 
 def test_all_of_a_columns_inputs_come_from_one_row(data):
     own, other = np.arange(500), np.arange(500, 1000)
-    mixed = mix_rows(data.layout, data.inputs, (own, other), [0.3], np.random.default_rng(0))
-    for column, places in data.layout.inputs_by_column().items():
-        rows = np.where(mixed.columns[:, column], other, own)
-        np.testing.assert_array_equal(mixed.inputs[:, places], data.inputs[rows][:, places])
-    assert mixed.columns.mean() == pytest.approx(0.3, abs=0.04)
+    rng = np.random.default_rng(0)
+    inputs, swapped = mix_rows(data.layout, data.inputs, (own, other), [0.3], rng)
+    for place, feature in enumerate(data.layout.features):
+        rows = np.where(swapped[:, feature.column], other, own)
+        np.testing.assert_array_equal(inputs[:, place], data.inputs[rows, place])
+    assert swapped.mean() == pytest.approx(0.3, abs=0.04)
 
 
 def test_a_mixed_target_follows_the_relevant_column_and_only_the_given_rows(data):
-    first = data.layout.inputs_by_column()[0]
+    first = np.flatnonzero(data.layout.sources == 0)
     relevance = np.isin(np.arange(data.layout.n_inputs), first) * 1.0
     rows, targets = np.arange(600), data.inputs[:, first[:1]].copy()
     targets[600:] = 1e6

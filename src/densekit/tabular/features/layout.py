@@ -92,15 +92,13 @@ class InputLayout:
         layout = replace(self, features=features, n_numbers=len(numbers), n_views=n_views)
         return replace(layout, offered=layout.interactions), np.array(places)
 
-    def inputs_by_column(self) -> dict[int, Array]:
-        places: dict[int, list[int]] = {}
-        for place, feature in enumerate(self.features):
-            for column in columns_read(feature):
-                places.setdefault(column, []).append(place)
-        return {column: np.array(own) for column, own in places.items()}
+    @property
+    def sources(self) -> Array:
+        """The column that each input before the interactions is made from."""
+        return np.array([columns_read(f)[0] for f in self.features[: self.interactions.start]])
 
     @property
-    def n_sources(self) -> int:
+    def n_distinct(self) -> int:
         """The inputs, with each number counted once."""
         return self.n_direct + len(self.levels) + self.n_numbers
 

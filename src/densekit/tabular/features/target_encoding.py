@@ -57,8 +57,7 @@ class CategoryStats:
     def frequencies(self) -> Array:
         # A training row counts itself and a new row does not, so the rarest levels count as none.
         logs = np.log(np.maximum(self.counts, 2))
-        centred: Array = (logs - np.average(logs, weights=self.counts)) / 2
-        return centred
+        return np.asarray((logs - np.average(logs, weights=self.counts)) / 2)
 
 
 def _shrunk_means(stats: Array) -> Array:
@@ -72,5 +71,4 @@ def _shrunk(counts: Array, sums: Array, squares: Array) -> Array:
     # The mean product of two rows of one level estimates the variance between levels.
     products = (sums**2 - squares) / np.maximum(counts, 1)
     between = np.clip(products.sum() / max(np.maximum(counts - 1, 0).sum(), 1), 1e-3, 0.9)
-    means: Array = _ENCODING_GAIN * sums / (counts + (1 - between) / between)
-    return means
+    return np.asarray(_ENCODING_GAIN * sums / (counts + (1 - between) / between))

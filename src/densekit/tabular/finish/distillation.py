@@ -27,8 +27,7 @@ from densekit.tabular.members.training import NetworkTraining, raw_outputs, trai
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import NetworkConfig, Portfolio
 from densekit.tabular.problem.splits import Split
-from densekit.tabular.problem.task import MOST_ENCODING_TARGETS
-from densekit.tabular.problem.transforms import linked
+from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, linked
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.training.driver import Ending
 
@@ -67,7 +66,7 @@ class TrainingRows:
     def mixed(self, base: Array, rng: np.random.Generator) -> Array:
         """Return the inputs of these of `rows`, each with some columns taken from another row."""
         own, other = self.rows[base], rng.choice(self.rows, len(base))
-        inputs, swapped, _ = mix_rows(self.layout, self.inputs, (own, other), _MIXED_SHARES, rng)
+        inputs, swapped = mix_rows(self.layout, self.inputs, (own, other), _MIXED_SHARES, rng)
         if self.columns is not None and self.folds is not None and self.interactions:
             sources = np.where(swapped.T, other, own)
             pairs = zip(self.columns.values, sources, strict=False)
@@ -123,7 +122,8 @@ def distil(
     some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
     training = NetworkTraining(config, layout, transform, seed, samples, split)
     training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
-    ending = train_all([training], resources)
+    if (ending := train_all([training], resources)) is Ending.INTERRUPTED:
+        raise KeyboardInterrupt  # So that the intervals' networks do not train either.
     if training.result is None or not isinstance(network := training.result.model, Network):
         return None, ending
 

@@ -21,6 +21,7 @@ from densekit.prediction.intervals import (
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import ErrorProfile, Intervals
+from densekit.spec.features import columns_read
 from densekit.spec.record import Member
 from densekit.spec.schema import Schema
 from densekit.tables.schema.columns import empty_values
@@ -32,8 +33,8 @@ from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import INTERVAL_NETWORK
 from densekit.tabular.problem.regression import Regression
 from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
-from densekit.tabular.problem.transforms import TargetTransform
-from densekit.tabular.search.blending import ValidationSet
+from densekit.tabular.problem.task import TargetTransform
+from densekit.tabular.search.ensemble import ValidationSet
 from densekit.training.driver import Ending
 
 _ERROR_LEVELS = 0.05, 0.5, 0.95  # The quantiles of each row's error that the networks learn.
@@ -43,15 +44,6 @@ _LEAST_USUAL_ERROR = 0.02  # As a share of the mean error.
 _N_COVERAGES = 1001  # For which the conformity scores' quantiles are saved.
 _MOST_GAP_GROUPS = 100  # Of columns that are emptied together.
 _PILE_MARGIN = 1.0  # In usual errors.
-
-
-def farther(truth: Array, held_out: Array, own: Array) -> Array:
-    """Return, for each row, whichever of two predictions misses by more.
-
-    The teacher's `held_out` outputs show the error on new rows. The returned network's `own` are
-    flattered by its training, but show where it fails to follow the teacher.
-    """
-    return np.where(abs(own - truth) > abs(held_out - truth), own, held_out)
 
 
 def fit_intervals(
@@ -195,13 +187,14 @@ def gap_errors(
     On a wide table, columns are emptied in groups, and share the group's variance.
     """
     [empty] = Encoder(layout.features)(empty_values(schema), range(1), inputs.dtype)
-    runner, by_column = Runner(members, inputs.dtype, frozen=True), layout.inputs_by_column()
+    runner = Runner(members, inputs.dtype, frozen=True)
+    reads = [set(columns_read(feature)) for feature in layout.features]
     before = runner(inputs, 1)
     errors = np.zeros((len(schema.columns), before.shape[1]))
-    complete = [place for place in by_column if schema.columns[place].complete]
+    complete = [place for place in sorted(set().union(*reads)) if schema.columns[place].complete]
     for start in range(min(len(complete), _MOST_GAP_GROUPS)):
-        group = complete[start::_MOST_GAP_GROUPS]
-        places, changed = np.concatenate([by_column[column] for column in group]), inputs.copy()
-        changed[:, places] = empty[places]
-        errors[group] = np.sqrt(np.mean((runner(changed, 1) - before) ** 2, axis=0) / len(group))
+        group = set(complete[start::_MOST_GAP_GROUPS])
+        changed = np.where([not group.isdisjoint(own) for own in reads], empty, inputs)
+        variances = np.mean((runner(changed, 1) - before) ** 2, axis=0)
+        errors[list(group)] = np.sqrt(variances / len(group))
     return errors

@@ -1,6 +1,5 @@
 """The result of a fit, and the finish that makes it from either search's ensemble."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,18 +16,16 @@ from densekit.spec.editing import rescaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tabular.finish.distillation import TrainingRows, distil
-from densekit.tabular.finish.intervals import farther, fit_intervals, gap_errors
+from densekit.tabular.finish.intervals import fit_intervals, gap_errors
 from densekit.tabular.finish.thresholds import with_threshold
-from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.options import NO_TIME, Resources, TabularOptions
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK
 from densekit.tabular.problem.splits import group_codes
-from densekit.tabular.problem.transforms import without_crossing
-from densekit.tabular.search.blending import ValidationSet
-from densekit.tabular.search.ensemble import Ensemble
+from densekit.tabular.problem.task import without_crossing
+from densekit.tabular.search.ensemble import Ensemble, ValidationSet
 from densekit.training.driver import Ending
 
 FINISH_SHARE = 0.3  # Of a time limit, for the student and the intervals.
-NO_TIME = Resources(n_jobs=1, deadline=-math.inf)
 NO_GAIN = "no gain"  # The risk of the notice that `no_gain` gives.
 _GAIN_ERRORS = 2  # A gain over the constant guess within this many standard errors is none.
 _BALANCING_ROWS = 200_000  # Rows enough to make the predictions' total that of the targets.
@@ -106,7 +103,7 @@ def finish(
         members, places = ensemble.members(), np.arange(layout.n_inputs)
 
     def inputs(n_rows: int) -> Array:
-        return table.inputs[np.ix_(table.rows[:n_rows], places)]
+        return np.asarray(table.inputs[np.ix_(table.rows[:n_rows], places)])
 
     validation, task = ensemble.validation, ensemble.validation.task
     target, intervals = task.target, None
@@ -124,7 +121,11 @@ def finish(
         if not (target.quantiles or is_wild):
             members = _balanced(members, target, inputs(_BALANCING_ROWS), table)
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
-        outputs = farther(validation.values, ensemble.outputs, Runner(members, _FLOAT32)(held, 1))
+        # The teacher's held-out outputs show the error on new rows. The model's own are flattered
+        # by its training, but show where it fails to follow. Whichever misses by more counts.
+        own_outputs, truth = Runner(members, _FLOAT32)(held, 1), validation.values
+        is_worse = abs(own_outputs - truth) > abs(ensemble.outputs - truth)
+        outputs = np.where(is_worse, own_outputs, ensemble.outputs)
         intervals = fit_intervals(validation, outputs, held, layout, rest, rng)
         moves = gap_errors(members, inputs(_GAP_ROWS), layout, outcome.schema)
         intervals = replace(intervals, gap_errors=moves * target.scale)

@@ -8,7 +8,7 @@ from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.search.blending import ValidationSet
+from densekit.tabular.search.ensemble import ValidationSet
 
 _LOW_RECALL = 0.1  # A class of which less is found gets a notice.
 _COMMON_SHARE = 2 / 3  # The F1 score of a class with more of the rows says little.

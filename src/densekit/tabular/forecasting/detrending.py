@@ -14,9 +14,8 @@ from densekit.spec.schema import UNSEEN_CODE, Kind, Schema
 from densekit.tabular.forecasting.carrying import TrendCarrier
 from densekit.tabular.forecasting.series import FEWEST_MOMENTS, UNIQUE_SHARE, Series
 from densekit.tabular.forecasting.trend import FittedTrend, TrendFitter
-from densekit.tabular.problem.problem import Problem
-from densekit.tabular.problem.time_column import rank_correlation
-from densekit.tabular.problem.transforms import linear_widths
+from densekit.tabular.problem.problem import Problem, rank_correlation
+from densekit.tabular.problem.task import linear_widths
 from densekit.training.blas import blas_threads
 
 # Without `time`, a table gets a trend if it is a regular series or its target has the first rank

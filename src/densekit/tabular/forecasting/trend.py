@@ -13,8 +13,8 @@ from densekit.spec.schema import Kind
 from densekit.tables import Columns
 from densekit.tabular.forecasting.kriging import Smoothed, TimeGrid, smooth
 from densekit.tabular.forecasting.series import Series
+from densekit.tabular.problem.problem import rank_correlation
 from densekit.tabular.problem.splits import ORIGIN_SHARE
-from densekit.tabular.problem.time_column import rank_correlation
 
 _SPREAD_MARGIN = 1.25  # The trend's variance takes its parts' sizes as known, and they are not.
 _FOLLOWS_TIME = 0.9  # A column with this rank correlation with the time is no covariate.

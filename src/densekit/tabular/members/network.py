@@ -26,7 +26,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.portfolio import NetworkConfig
-from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.problem.task import TargetTransform
 from densekit.training.trainer import Recipe, cosine
 
 _MOST_ONE_HOT, _WIDE_LEVEL_SIZE = 16, 8  # More levels than the first get so many values each.

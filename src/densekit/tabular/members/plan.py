@@ -48,9 +48,9 @@ class SearchPlan(NamedTuple):
 
 
 def choose_plan(portfolio: Portfolio, layout: InputLayout, task: Task, folds: Folds) -> SearchPlan:
-    training, held, _ = folds.split(0)
+    (training, held, _), most = folds.split(0), min(folds.n_distinct, portfolio.most_folds)
     n_screening, n_folds = (
-        int(np.clip(round(rows / (len(held) * folds.worth)), 1, folds.n_distinct))
+        int(np.clip(round(rows / (len(held) * folds.worth)), 1, most))
         for rows in (portfolio.screening_rows, portfolio.final_rows)
     )
     configs: list[Config] = [*_networks(portfolio, layout, task, len(training))]
@@ -88,7 +88,7 @@ def _networks(portfolio: Portfolio, layout: InputLayout, task: Task, n_rows: int
     )
     if n_rows > _MOST_CUT_MIX_TABLE or not has_soft_labels:
         configs = [config for config in configs if not config.cut_mix]
-    if layout.n_sources > min(_MANY_COLUMNS, n_rows / ROWS_PER_COLUMN):
+    if layout.n_distinct > min(_MANY_COLUMNS, n_rows / ROWS_PER_COLUMN):
         focuses = cycle(_FOCUSES)
         configs = [replace(config, focus=next(focuses)) for config in configs]
     return tuple(sized(narrowed(c, layout), n_rows, portfolio.length) for c in configs)

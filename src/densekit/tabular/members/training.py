@@ -1,12 +1,14 @@
-"""The training of one model, and its outputs for the rows that are held out from it."""
+"""Trains models, here or on a joblib cluster's workers, and predicts their held-out rows."""
 
+import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from statistics import fmean
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,7 +26,7 @@ from densekit.tabular.members.network import initial_network, recipe_of
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig
 from densekit.tabular.problem.splits import Split, in_row_order
-from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.problem.task import TargetTransform
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import BestCheckpoint, Fit
 from densekit.training.trainer import Rows, Trainer
@@ -166,3 +168,64 @@ def train_all(trainings: Sequence[Training[Config]], resources: Resources) -> En
         time_limit=resources.seconds_left,
         on_progress=lambda: resources.on_progress(fmean(each.done for each in trainings)),
     )
+
+
+def train_anywhere(
+    trainings: Sequence[Training[Config]], resources: Resources, must_end: bool
+) -> Ending:
+    """Train the networks on a cluster if joblib's Dask back end is active, with the same results.
+
+    If it `must_end`, the first of them gives a result even if the time runs out.
+    """
+    if not _has_cluster():
+        return train_all(trainings, resources)
+    import joblib
+
+    networks = [each for each in trainings if isinstance(each, NetworkTraining)]
+    until = time.time() + resources.seconds_left  # Machines share no monotonic clock.
+
+    def call(training: NetworkTraining) -> Any:
+        samples, split = training.samples, training.split()
+        assert training.relevance
+        shares, no_rows = training.relevance(split.training), samples.take(split.held[:0])
+        bare = replace(training, samples=no_rows, split=lambda: split, relevance=lambda _: shares)
+        # Arrays that are arguments of their own are sent once, however many calls use them.
+        arrays = samples.inputs, samples.targets, samples.weights
+        is_needed = must_end and training is networks[0]
+        return joblib.delayed(_train_on_worker)(bare, resources.device, until, is_needed, *arrays)
+
+    ending = Ending.FINISHED
+    results = joblib.Parallel(-1, return_as="generator", batch_size=1)(map(call, networks))
+    for number, (own_ending, result) in enumerate(results):
+        networks[number].result = result
+        ending = ending if own_ending is Ending.FINISHED else own_ending
+        resources.on_progress((number + 1) / len(trainings))
+    trees = [each for each in trainings if each not in networks]
+    return train_all(trees, resources) if ending is Ending.FINISHED else ending
+
+
+def _has_cluster() -> bool:
+    """False inside a search that is itself spread over the cluster, and so keeps it busy."""
+    if not {"distributed", "joblib"} <= sys.modules.keys():
+        return False
+    from distributed import Client, get_worker
+    from joblib.parallel import get_active_backend
+
+    if not isinstance(getattr(get_active_backend()[0], "client", None), Client):
+        return False
+    try:
+        get_worker()
+    except ValueError:
+        return True
+    return False
+
+
+def _train_on_worker(
+    bare: NetworkTraining, device: str, until: float, must_end: bool, *arrays: Any
+) -> tuple[Ending, TrainedModel | None]:
+    inputs, targets, weights = arrays
+    training = replace(bare, samples=Samples.of(inputs, targets, weights, inputs.dtype))
+    ending = run([training.work(device, 1)], time_limit=until - time.time())
+    if must_end:
+        training.finish()
+    return ending, training.result

@@ -18,7 +18,7 @@ from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.members.training import TrainedModel, Training
 from densekit.tabular.portfolio import N_ROUNDS, TreeConfig
 from densekit.tabular.problem.splits import in_row_order
-from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.problem.task import TargetTransform
 from densekit.training.divergence import mean_loss
 from densekit.training.driver import Work
 
@@ -81,12 +81,8 @@ class Forest:
         bins = self.binning(inputs)
         sums = np.zeros((bins.shape[1], self.values.shape[2]), np.float32)
         add_tree_outputs(bins, self.splits, self.values, sums)
-        return _finished(self.transform, sums[: len(inputs)])
-
-
-def _finished(transform: TargetTransform, sums: Array) -> Array:
-    z = sums[:, : len(transform.start)] + transform.start
-    return np.asarray(transform.gain * z + transform.shift, np.float32)
+        learnt = sums[: len(inputs), : len(self.transform.start)]
+        return self.transform.outputs_at(learnt).astype(np.float32)
 
 
 class TreeTraining(Training[TreeConfig]):
@@ -127,7 +123,7 @@ class TreeTraining(Training[TreeConfig]):
                 break
         # As with networks, each half of the held-out rows is predicted at the other's best round.
         chosen = [sums[best][half] for half, best in enumerate(np.argmin(losses, axis=0)[::-1])]
-        outputs = _finished(transform, in_row_order(halves, chosen))
+        outputs = transform.outputs_at(in_row_order(halves, chosen)).astype(np.float32)
         kept = slice(size * (int(means.argmin()) + 1))
         forest = Forest(binning, grower.splits[kept].copy(), grower.values[kept].copy(), transform)
         if np.isfinite(outputs).all():

@@ -1,4 +1,4 @@
-"""A prepared table as a problem to learn: columns, a target, and the rows to learn from."""
+"""A prepared table as a problem to learn: its columns, target and time, and the rows to use."""
 
 import hashlib
 import re
@@ -7,31 +7,27 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.features import Feature
-from densekit.spec.record import Classes
+from densekit.spec.schema import Kind, Note, Schema
 from densekit.tables import Columns, Table, Target, find_giveaways, read_columns
 from densekit.tables.preparation.training_set import TrainingSet, read_more
 from densekit.tables.schema.columns import with_completeness
-from densekit.tables.schema.inference import schema_notices
+from densekit.tables.schema.inference import describe_column, schema_notices
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.problem.copies import CopyFinder, comparable, row_hashes
 from densekit.tabular.problem.privacy import without_private_values
-from densekit.tabular.problem.regression import (
-    MeanRegression,
-    PoissonRegression,
-    QuantileRegression,
-)
-from densekit.tabular.problem.task import Classification, Task
-from densekit.tabular.problem.time_column import time_hint, with_time_kept, with_time_marked
 from densekit.validation import class_weights
 
 _ALL_NINES = re.compile(r"9{3,}(\.9+)?")
 _PLACEHOLDER_FACTOR = 1_000  # Nines that are so many times every other target stand for no value.
 _DIGEST_ROWS = 2_000  # Rows enough to tell two tables apart.
+_TIME_CORRELATION = 0.99  # In rank, with the time, of a column that tells it.
+_CORRELATION_ROWS = 2_000  # Enough for a rank correlation.
 
 
 class Views(NamedTuple):
@@ -79,7 +75,7 @@ class Problem:
         _check_rows(target, rows)
 
         schema = data.schema
-        schema = schema if times is None else with_time_kept(schema, data.features, times)
+        schema = schema if times is None else _with_time_kept(schema, data.features, times)
         columns = data.columns(schema)
         codes = None if groups is None else groups.rank("dense").fill_null(0).to_numpy()
         used = columns if len(rows) == len(columns) else columns.take(rows)
@@ -93,13 +89,13 @@ class Problem:
         weights = np.bincount(originals, weights, len(weights))
 
         columns = _without_private_levels(columns, data.features, rows[kept])
-        columns, time_column = with_time_marked(with_completeness(columns), times)
+        columns, time_column = _with_time_marked(with_completeness(columns), times)
         plain = columns.without_bags()
         notices = (
             *data.notices,
             *schema_notices(columns.schema),
             *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
-            *time_hint(columns.schema, times is not None, target.labels is None),
+            *_time_hint(columns.schema, times is not None, target.labels is None),
         )
         problem = cls(columns, target, weights, rows[kept], notices, factors, copies, originals)
         return replace(problem, groups=codes, time=times, time_column=time_column)
@@ -181,14 +177,50 @@ def _check_quantities(table: Table, target: Target, loss: str) -> None:
             raise table.error(problem, name, row)
 
 
-def choose_task(
-    target: Target, rows: Array, weights: Array, earlier: Array | bool, options: TabularOptions
-) -> Task:
-    """`weights` and `earlier` follow `rows`. Only earlier rows decide the constant guess."""
-    values, known = target.values[rows], weights * earlier
-    if target.labels is not None:
-        return Classification(Classes(target.labels, name="".join(target.names)), values, known)
-    if options.loss in ("absolute_error", "quantile"):
-        return QuantileRegression(target, values, weights, known, options)
-    kind = PoissonRegression if options.loss == "poisson" else MeanRegression
-    return kind(target, values, weights, known)
+def _with_time_kept(schema: Schema, table: Table, times: Array) -> Schema:
+    """A time that counts the rows looks like an identifier, but a forecast needs it."""
+    columns = list(schema.columns)
+    for place, cells in enumerate(table.frame.get_columns()):
+        if columns[place].note in (Note.IDENTIFIER, Note.REPEATED_IDENTIFIER):
+            numbers = cells.cast(pl.Float64, strict=False).to_numpy()
+            if np.array_equal(numbers, times, equal_nan=True):
+                columns[place] = describe_column(table, cells, Kind.NUMBER)
+    return replace(schema, columns=tuple(columns))
+
+
+def _with_time_marked(columns: Columns, time: Array | None) -> tuple[Columns, int | None]:
+    """Mark the columns that rise with `time`, and return the place of the closest."""
+    if time is None:
+        return columns, None
+    described, closeness = list(columns.schema.columns), {}
+    for place, (column, values) in enumerate(zip(described, columns.values, strict=True)):
+        if values is not None and column.kind in (Kind.NUMBER, Kind.DATE):
+            is_same = np.array_equal(values, time, equal_nan=True)
+            if (own := is_same + rank_correlation(values, time)) > _TIME_CORRELATION:
+                described[place], closeness[place] = replace(column, is_time=True), own
+    schema = replace(columns.schema, columns=tuple(described))
+    return replace(columns, schema=schema), max(closeness, key=closeness.__getitem__, default=None)
+
+
+def _time_hint(schema: Schema, has_time: bool, is_quantity: bool) -> list[Notice]:
+    """Return a hint for a fit that has dates and no `time`, or a time that is in no column."""
+    if has_time:
+        text = "No column in use tells the time, so no trend can be carried on."
+        is_lost = is_quantity and not any(column.is_time for column in schema.columns)
+        return [Notice(f"{text} Add one to forecast.")] if is_lost else []
+    return [
+        Notice(
+            f"Column {quoted(column.name)} holds dates. To predict later dates, name it with "
+            "--time (time= in Python), so that the score is measured on the latest rows."
+        )
+        for column in schema.columns
+        if column.kind is Kind.DATE
+    ][:1]
+
+
+def rank_correlation(a: Array, b: Array) -> float:
+    """Spearman's, on a sample of the rows that have both values; 0 if either is constant."""
+    rows = np.flatnonzero(~np.isnan(a + b))
+    rows = rows[:: len(rows) // _CORRELATION_ROWS + 1]
+    ranks = np.array([np.searchsorted(np.sort(x[rows]), x[rows]) for x in (a, b)])
+    return float(np.corrcoef(ranks)[0, 1]) if len(rows) and ranks.max(axis=1).all() else 0.0

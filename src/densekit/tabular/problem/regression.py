@@ -1,6 +1,7 @@
 """The tasks that predict quantities: a mean, under squared error or Poisson deviance, or quantiles.
 
-Their outputs are shares of the way from the target's lower bound to its upper one.
+Their outputs are shares of the way from the target's lower bound to its upper one. `choose_task`
+picks one of them, or classification.
 """
 
 from abc import abstractmethod
@@ -15,11 +16,18 @@ from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import LOSSES, Huber, Link, Loss, Quantile
 from densekit.spec.arrays import Array
-from densekit.spec.record import Quantities
+from densekit.spec.record import Classes, Quantities
 from densekit.tables import Target
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task, Transforms
-from densekit.tabular.problem.transforms import Compression, TargetTransform, linear_widths
+from densekit.tabular.problem.task import (
+    MOST_ENCODING_TARGETS,
+    Classification,
+    Compression,
+    TargetTransform,
+    Task,
+    Transforms,
+    linear_widths,
+)
 
 _ENCODING_CLIP = 0.002  # The share of the targets at each end that target encoding pulls in.
 _PILED_SHARE, _PILED_ROWS = 0.02, 10  # With so many rows on it, an extreme target is a real bound.
@@ -227,6 +235,19 @@ class QuantileRegression(Regression):
         # The asymmetric Laplace distribution's scale is the mean pinball loss.
         scale = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
         return np.asarray(weights / (scale + _TINY))
+
+
+def choose_task(
+    target: Target, rows: Array, weights: Array, earlier: Array | bool, options: TabularOptions
+) -> Task:
+    """`weights` and `earlier` follow `rows`. Only earlier rows decide the constant guess."""
+    values, known = target.values[rows], weights * earlier
+    if target.labels is not None:
+        return Classification(Classes(target.labels, name="".join(target.names)), values, known)
+    if options.loss in ("absolute_error", "quantile"):
+        return QuantileRegression(target, values, weights, known, options)
+    kind = PoissonRegression if options.loss == "poisson" else MeanRegression
+    return kind(target, values, weights, known)
 
 
 def _standardised(loss: Loss, centre: Array, spread: Array) -> TargetTransform:

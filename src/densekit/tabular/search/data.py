@@ -15,10 +15,10 @@ from densekit.tabular.features.layout import RELEVANCE_ROWS, InputLayout, choose
 from densekit.tabular.features.target_encoding import CategoryStats
 from densekit.tabular.features.text import MOST_BAG_ROWS, BagEncoding, Labelled, learn_bags
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.problem.problem import Problem, choose_task
+from densekit.tabular.problem.problem import Problem
+from densekit.tabular.problem.regression import choose_task
 from densekit.tabular.problem.splits import Folds, choose_folds
-from densekit.tabular.problem.task import Task
-from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.problem.task import TargetTransform, Task
 
 _MOST_ENCODING_FOLDS = 10  # More folds share their sums, which keeps those small.
 

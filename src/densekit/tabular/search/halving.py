@@ -7,7 +7,7 @@ folds, and a few networks may then train on all the rows.
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product, takewhile
@@ -17,15 +17,18 @@ import numpy as np
 from densekit.errors import DivergenceError
 from densekit.spec.arrays import Array
 from densekit.tabular.members.plan import SearchPlan, enlarged
-from densekit.tabular.members.training import NetworkTraining, TrainedModel, Training, train_all
+from densekit.tabular.members.training import (
+    NetworkTraining,
+    TrainedModel,
+    Training,
+    train_anywhere,
+)
 from densekit.tabular.members.trees import TreeTraining
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig, TreeConfig
 from densekit.tabular.problem.splits import Split
-from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.search.cluster import has_cluster, train_remotely
 from densekit.tabular.search.data import TrainingData
-from densekit.tabular.search.ensemble import Candidate
+from densekit.tabular.search.ensemble import Candidate, HeldOutOutputs, ValidationSet
 from densekit.training.driver import Ending
 
 # A larger network is tried if the best has under this share of an additive model's loss,
@@ -53,15 +56,12 @@ class ModelSearch:
         plan, in_time, deadline = self._plan, self._data.folds.in_time, self._resources.deadline
         # A forecast needs networks that have seen the latest rows, so time is kept for them.
         early = (time.monotonic() + deadline) / 2 if in_time else deadline
-        stages: Sequence[tuple[Callable[[], Trainings], float]] = (
-            (lambda: self._missing(self._contenders, plan.n_screening_folds), 0.3),
-            (self._try_larger_network, 0.45),
-            (self._remaining_folds, 0.75),
-        )
         try:
-            for stage, done in stages:
-                if self.ending is Ending.FINISHED:
-                    self._train(stage(), early, done)
+            self._train(self._missing(self._contenders, plan.n_screening_folds), early, 0.3)
+            if self.ending is Ending.FINISHED and plan.portfolio.growth:
+                self._train(self._try_larger_network(), early, 0.45)
+            if self.ending is Ending.FINISHED:
+                self._train(self._remaining_folds(), early, 0.75)
             if self.ending is Ending.FINISHED or (in_time and self.ending is Ending.OUT_OF_TIME):
                 self._train(self._refit(), deadline, 1)
         except KeyboardInterrupt:
@@ -131,8 +131,6 @@ class ModelSearch:
 
     def _try_larger_network(self) -> Trainings:
         """Do so if the best network was still learning, and more than a sum of effects."""
-        if not self._plan.portfolio.growth:
-            return []
         networks = [each for each in self._configs() if isinstance(each, NetworkConfig)]
         predictions, validation = self._predictions(networks), self.validation()
         losses = dict(zip(networks, map(validation.loss, predictions), strict=True))
@@ -178,12 +176,5 @@ class ModelSearch:
         """`done` is about the share of the whole search that is over once these are."""
         resources = replace(self._resources.part(self._done, done), deadline=deadline)
         self._done = done
-        if not trainings:
-            return
-        self.ending = Ending.FINISHED
-        if has_cluster():
-            networks = [each for each in trainings if isinstance(each, NetworkTraining)]
-            self.ending = train_remotely(networks, resources, must_end=not self._configs())
-            trainings = [each for each in trainings if each not in networks]
-        if self.ending is Ending.FINISHED:
-            self.ending = train_all(trainings, resources)
+        if trainings:
+            self.ending = train_anywhere(trainings, resources, must_end=not self._configs())

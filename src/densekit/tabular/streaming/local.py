@@ -10,16 +10,10 @@ from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.io.sources import Source, ahead
 from densekit.tabular.finish.record import FitResult
 from densekit.tabular.options import Resources
-from densekit.tabular.streaming.census import Census, needs_census
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
-from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals
-from densekit.tabular.streaming.rounds import (
-    RoundRequest,
-    RoundResult,
-    choose_schedule,
-    train_round,
-)
+from densekit.tabular.streaming.preprocessor import Census, Preprocessor, RowTotals, needs_census
+from densekit.tabular.streaming.rounds import RoundRequest, RoundResult, train_round
 from densekit.tabular.streaming.sample import ReservoirSample, SampledProblem
 from densekit.tabular.streaming.search import StreamedSearch, monitoring_rows
 from densekit.tabular.streaming.shards import Shard, Spill
@@ -42,7 +36,7 @@ class StreamedFit:
 
     def run(self, resources: Resources) -> FitResult:
         preprocessor = Preprocessor(self.split, self._sample, self._census())
-        schedule = choose_schedule(preprocessor, 1)
+        schedule = preprocessor.schedule(1)
         spill = Spill(schedule, self.split.n_rows * preprocessor.row_bytes)
 
         def train(request: RoundRequest, own: Resources) -> list[RoundResult]:

@@ -19,17 +19,15 @@ from densekit.spec.arrays import Array
 from densekit.spec.details import TrainerState, TrainingState
 from densekit.tabular.members.network import architecture_of, initial_network, recipe_of
 from densekit.tabular.options import Resources
-from densekit.tabular.portfolio import NetworkConfig
-from densekit.tabular.problem.transforms import TargetTransform
+from densekit.tabular.problem.task import TargetTransform
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor
-from densekit.tabular.streaming.shards import RoundSchedule, Shard
+from densekit.tabular.streaming.shards import Shard
 from densekit.training.driver import Ending, Work, run
 from densekit.training.loop import Fit
 from densekit.training.reuse import TrainerCache
 
 DIVERGED = TrainerState({})  # Such a network trains no further, and the others do without it.
-_STEPS_PER_REPLICA_SQUARED = 2_000  # With fewer, averaging costs more than the replicas save.
 # The trainers of a fit's earlier rounds in this process.
 _CACHES: WeakKeyDictionary[Preprocessor, TrainerCache] = WeakKeyDictionary()
 
@@ -67,14 +65,6 @@ def starting_state(preprocessor: Preprocessor) -> TrainingState:
     return TrainingState(tuple(states), best, np.empty((0, 2, len(states))))
 
 
-def choose_schedule(preprocessor: Preprocessor, n_replicas: int) -> RoundSchedule:
-    longest, split = max(preprocessor.configs, key=_n_seen), preprocessor.split
-    shard_rows = max(split.job.chunk_bytes // preprocessor.row_bytes, 2 * longest.batch_size)
-    useful = max(math.isqrt(longest.n_steps // _STEPS_PER_REPLICA_SQUARED), 2)
-    n_replicas = min(n_replicas, useful, max(split.n_rows // longest.batch_size, 1))
-    return RoundSchedule.of(split.n_rows, shard_rows, _n_seen(longest), longest.n_steps, n_replicas)
-
-
 def train_round(
     preprocessor: Preprocessor,
     shard: Shard,
@@ -88,7 +78,7 @@ def train_round(
     configs, split = preprocessor.configs, preprocessor.split
     shape = len(request.states), 2
     result = RoundResult(list(request.states), np.zeros(shape), np.zeros(shape), Ending.FINISHED)
-    longest = max(map(_n_seen, configs))
+    longest = max(config.n_seen for config in configs)
     n_jobs = max(thread_count(resources.n_jobs) // len(request.states), 1)
     cache = _CACHES.setdefault(preprocessor, TrainerCache())
 
@@ -96,7 +86,7 @@ def train_round(
         config, state = configs[number % len(configs)], request.states[number]
         transform, is_twin = split.task.transforms[config.transform], number >= len(configs)
         rng = split.job.rng(RngStream.ROUND, request.number, replica, number)
-        passes = _n_seen(config) / longest * request.repeats
+        passes = config.n_seen / longest * request.repeats
         order = _order(np.flatnonzero(~shard.held | is_twin), passes, config.batch_size, rng)
         architecture = architecture_of(config, preprocessor.layout, split.task.n_outputs)
         network = Network(architecture, state.parameters)
@@ -166,10 +156,6 @@ def _averaged(states: Sequence[TrainerState]) -> TrainerState:
         for each in zip(*((state.parameters, *state.moments) for state in states), strict=True)
     )
     return TrainerState(parameters, tuple(moments), step)
-
-
-def _n_seen(config: NetworkConfig) -> int:
-    return config.n_steps * config.batch_size
 
 
 def _order(rows: Array, passes: float, batch_size: int, rng: np.random.Generator) -> Array:

@@ -16,8 +16,7 @@ from densekit.tables.io.joining import joined, with_columns_of
 from densekit.tables.parse.text import strip
 from densekit.tables.preparation.roles import Role
 from densekit.tables.preparation.training_set import prepare
-from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest
-from densekit.tabular.forecasting.forecast import Forecast
+from densekit.tabular.forecasting.forecast import BACKTEST_SHARE, Backtest, Forecast
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Resources
 from densekit.tabular.problem.problem import Problem

@@ -13,19 +13,12 @@ from densekit.messages import left_out
 from densekit.spec.architecture import Network
 from densekit.spec.details import TrainingState
 from densekit.tabular.finish.distillation import TrainingRows
-from densekit.tabular.finish.record import (
-    FINISH_SHARE,
-    NO_TIME,
-    FitResult,
-    SearchOutcome,
-    finish_after,
-)
+from densekit.tabular.finish.record import FINISH_SHARE, FitResult, SearchOutcome, finish_after
 from densekit.tabular.members.network import architecture_of
 from densekit.tabular.members.training import raw_outputs
-from densekit.tabular.options import Resources
+from densekit.tabular.options import NO_TIME, Resources
 from densekit.tabular.portfolio import N_ROUNDS
-from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
-from densekit.tabular.search.ensemble import Candidate, Ensemble
+from densekit.tabular.search.ensemble import Candidate, Ensemble, HeldOutOutputs, ValidationSet
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import RngStream
 from densekit.tabular.streaming.preprocessor import Preprocessor, RowTotals

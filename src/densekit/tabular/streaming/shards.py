@@ -16,10 +16,11 @@ import numpy as np
 
 from densekit.errors import UnavailableError
 from densekit.spec.arrays import Array
-from densekit.tabular.portfolio import N_ROUNDS
+from densekit.tabular.portfolio import N_ROUNDS, NetworkConfig
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill the unit interval evenly, however many are taken.
 _FEWEST_STEPS = 2_000  # With fewer, a replica's networks would hardly have begun.
+_STEPS_PER_REPLICA_SQUARED = 2_000  # With fewer, averaging costs more than the replicas save.
 _MOST_PIECES = 512  # Of a chunk in the temporary file. Each takes one read.
 _ON_DISK = "/var/tmp"  # Many systems keep /tmp in memory.
 
@@ -75,12 +76,13 @@ class RoundSchedule:
     repeats: int
 
     @classmethod
-    def of(
-        cls, n_rows: int, shard_rows: int, n_seen: int, n_steps: int, n_replicas: int
-    ) -> "RoundSchedule":
-        """The network that trains longest is to see `n_seen` rows in `n_steps`."""
+    def of(cls, longest: NetworkConfig, n_rows: int, shard_rows: int, most: int) -> "RoundSchedule":
+        """Plan for the network that trains longest, on at `most` so many replicas."""
+        n_steps, shard_rows = longest.n_steps, max(shard_rows, 2 * longest.batch_size)
+        useful = max(math.isqrt(n_steps // _STEPS_PER_REPLICA_SQUARED), 2)
+        n_replicas = min(most, useful, max(n_rows // longest.batch_size, 1))
         pace = min(max(1 / n_replicas, _FEWEST_STEPS / n_steps), 1)  # A replica's share of steps.
-        passes = pace * n_replicas * n_seen / n_rows
+        passes = pace * n_replicas * longest.n_seen / n_rows
         fewest = N_ROUNDS * max(math.log2(n_replicas), 1)  # More replicas drift further apart.
         per_replica = math.ceil(max(n_rows / shard_rows / n_replicas, fewest / passes))
         repeats = max(round(passes / fewest), 1) if per_replica == 1 else 1

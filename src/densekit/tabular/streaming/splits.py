@@ -13,7 +13,8 @@ from densekit.tables.preparation.roles import Role
 from densekit.tables.preparation.training_set import TargetReader
 from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.problem.copies import row_hashes
-from densekit.tabular.problem.problem import Problem, choose_task, digest
+from densekit.tabular.problem.problem import Problem, digest
+from densekit.tabular.problem.regression import choose_task
 from densekit.tabular.problem.splits import IN_TIME, ROWS_PER_CASE, most_held
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 from densekit.tabular.streaming.sample import SampledProblem

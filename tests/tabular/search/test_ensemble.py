@@ -5,8 +5,8 @@ from scipy.special import expit
 from densekit.formulas.losses import LOGISTIC_LINK
 from densekit.tables import read_target
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.problem.problem import choose_task
-from densekit.tabular.search.blending import HeldOutOutputs, ValidationSet
+from densekit.tabular.problem.regression import choose_task
+from densekit.tabular.search.ensemble import HeldOutOutputs, ValidationSet
 
 N_ROWS = 20_000
 
@@ -38,7 +38,7 @@ def test_overconfident_logits_are_scaled_back():
     logits = rng.normal(0, 2, (N_ROWS, 1))
     validation = validation_for(rng.random(N_ROWS) < expit(logits[:, 0]), "classification")
     member = HeldOutOutputs(LOGISTIC_LINK, 2 * logits)
-    assert validation.inverse_temperature(member.predictions) == pytest.approx(0.5, abs=0.02)
+    assert validation.blend([member]).inverse_temperatures[0] == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_rows_own_target_has_no_say_in_the_blend_that_scores_it():
