@@ -70,6 +70,7 @@ def test_numbers_text_booleans_weekdays_and_gaps_are_all_learnt(shop_model):
     assert r2_score(mean, shop_model.predict(X)) > 0.99
 
 
+@pytest.mark.slow
 def test_the_default_effort_learns_an_interaction_that_needs_a_larger_network():
     X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
     y = np.sin(6 * X[:, 0] * X[:, 1]) + X[:, 2]
@@ -78,6 +79,7 @@ def test_the_default_effort_learns_an_interaction_that_needs_a_larger_network():
     assert r2_score(y[600:], model.predict(X[600:])) > 0.98
 
 
+@pytest.mark.slow
 def test_the_default_effort_learns_classes_with_little_noise():
     X = np.random.default_rng(0).uniform(-1, 1, (1200, 2))
     y = (np.floor(2 * X[:, 0]) + np.floor(2 * X[:, 1])).astype(int) % 3
@@ -85,6 +87,7 @@ def test_the_default_effort_learns_classes_with_little_noise():
     assert model.score(X[600:], y[600:]) > 0.9
 
 
+@pytest.mark.slow
 def test_columns_can_be_named_in_a_frame_as_in_a_file(tmp_path):
     X, y, _ = shop(200, 0)
     frame = X.assign(sales=y, branch=np.arange(200) % 20, weight=1 + np.arange(200) % 3)
@@ -161,6 +164,7 @@ def test_yes_and_no_give_the_same_model_as_one_and_zero():
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-30), (0, 1e30), (-1.7e9, 1e4)])
 def test_the_units_of_features_and_targets_do_not_matter(offset, scale):
     (X, y), (new, truth) = linear(200), linear(200, 1)
@@ -193,6 +197,7 @@ def test_twenty_rows_are_enough_for_a_plain_trend():
     assert r2_score(truth, regressor().fit(*linear(20)).predict(new)) > 0.9
 
 
+@pytest.mark.slow
 def test_a_few_telling_columns_are_found_among_many():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 160))
@@ -200,6 +205,7 @@ def test_a_few_telling_columns_are_found_among_many():
     assert r2_score(y[300:], regressor().fit(X[:300], y[:300]).predict(X[300:])) > 0.8
 
 
+@pytest.mark.slow
 def test_pure_noise_is_not_claimed_to_be_learnt():
     ratios = []
     for seed in range(4):
@@ -290,6 +296,7 @@ def test_groups_stop_repeated_customers_from_flattering_the_score():
     assert grouped.validation_["score"] > 0.85 * y.std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [3, 6, 7])
 def test_luck_in_a_few_groups_is_not_taken_for_skill(seed):
     rng, groups = np.random.default_rng(seed), np.arange(20).repeat(30)
@@ -330,6 +337,7 @@ def test_a_time_limit_that_is_already_over_still_gives_a_model():
     assert not model.interrupted_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "least"), [(0, -0.01), (0.1, 0.9), (0.5, 0.95), (0.75, 0.95)])
 def test_ctrl_c_keeps_the_best_model_so_far(share, least):
     (X, y), late = linear(200), []

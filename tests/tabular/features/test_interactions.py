@@ -16,6 +16,7 @@ def interactions(model):
     }
 
 
+@pytest.mark.slow
 def test_a_cross_of_two_categories_with_no_effect_of_their_own_is_learnt():
     rng = np.random.default_rng(0)
     codes = rng.integers(40, size=(3, 7000))
@@ -29,6 +30,7 @@ def test_a_cross_of_two_categories_with_no_effect_of_their_own_is_learnt():
     assert actual < 0.5 and model.validation_["score"] > 0.95 * actual
 
 
+@pytest.mark.slow
 def test_the_difference_of_two_close_numbers_is_learnt():
     rng = np.random.default_rng(0)
     start, wait = rng.lognormal(8, 1, 1500), rng.uniform(0, 1, 1500)

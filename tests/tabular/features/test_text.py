@@ -134,6 +134,7 @@ def test_a_streamed_fit_learns_text(tmp_path):
     assert model.validation_["score"] > 0.6 * error
 
 
+@pytest.mark.slow
 def test_the_command_takes_text(tmp_path, capsys):
     X, mood = reviews(300)
     rows, out = tmp_path / "rows.csv", tmp_path / "model.safetensors"
@@ -148,6 +149,7 @@ def test_the_command_takes_text(tmp_path, capsys):
     assert dk.load(out).text == ["slug"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::densekit.DensekitWarning")
 @pytest.mark.parametrize("vectoriser", [TfidfVectorizer(ngram_range=(1, 2)), HashingVectorizer()])
 def test_a_pipeline_with_a_vectoriser(vectoriser, tmp_path):
@@ -164,6 +166,7 @@ def test_a_pipeline_with_a_vectoriser(vectoriser, tmp_path):
     np.testing.assert_allclose(model.predict_proba(matrix[:1].toarray()), expected[:1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_numbers_among_sparse_columns_keep_their_own_shape():
     rng = np.random.default_rng(0)
     year, shop = rng.uniform(1990, 2020, 1500), rng.integers(300, size=1500)

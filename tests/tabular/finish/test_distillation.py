@@ -74,6 +74,7 @@ def test_a_network_stops_only_when_its_loss_has_long_risen():
     assert not is_overfitting([0.2, 0.1, 0.04, 0.06, 0.05, 0.06, 0.05, 0.06])
 
 
+@pytest.mark.slow
 def test_the_student_of_a_wide_table_reads_the_numbers_that_matter():
     wide = np.hstack([np.random.default_rng(2).normal(size=(600, 296)), X[:600]])
     model = regressor().fit(wide[:200], MEAN[:200])

@@ -52,6 +52,7 @@ def uniform(n_rows, seed):
     return rng.random((n_rows, 2)), rng
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_path):
     def steps(n_rows, seed):
@@ -69,6 +70,7 @@ def test_intervals_cover_exact_steps_that_the_student_rounds_off(streamed, tmp_p
     assert np.median(np.ptp(bounds, axis=1)) < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pile", "signs"), [(0, [1]), (0.3, [-1]), (0, [-1, *[1] * 40])])
 def test_intervals_hold_the_value_that_most_targets_have(pile, signs):
     X, rng = uniform(3000, 0)

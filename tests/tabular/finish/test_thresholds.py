@@ -63,6 +63,7 @@ def test_bad_options_are_named(options, y, message):
         classifier(**options).fit(np.eye(4), list(y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_limit", [None, "1MB"])
 def test_the_best_f1_is_that_of_the_rows_and_not_of_the_class_weights(memory_limit):
     (X, y), (new, truth) = loans(6000, 0), loans(20_000, 1)
@@ -78,6 +79,7 @@ def test_a_threshold_for_the_wrong_class_is_warned_of():
         classifier(threshold=0.1).fit(*loans(1000, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_limit", [None, "5MB"])
 def test_enough_cases_of_a_rare_class_are_held_out(memory_limit):
     rng = np.random.default_rng(0)

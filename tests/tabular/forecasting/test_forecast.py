@@ -53,6 +53,7 @@ def test_trend_and_season_carry_on_without_time_and_a_date_earns_a_hint(by_day):
     assert '"date" holds dates' in hint
 
 
+@pytest.mark.slow
 def test_dates_far_past_the_range_warn_only_without_time(by_day):
     frame = days()[0]
     with pytest.warns(dk.DensekitWarning, match="time="):
@@ -134,6 +135,7 @@ def test_quantiles_follow_the_trend_and_spread_out_in_order():
     assert (high - low)[1] > 2 * (high - low)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["poisson", "absolute_error", "squared_error"])
 def test_counts_with_zeros_go_on_rising_under_every_loss(loss):
     frame = pd.DataFrame({"date": pd.date_range("2021", periods=440)})

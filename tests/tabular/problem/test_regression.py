@@ -19,6 +19,7 @@ def amounts(n_rows, seed=0):
     return X, np.exp(X["a"] + 0.8 * rng.normal(size=n_rows)).rename("cost")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_predictions_of_rare_large_amounts_add_up_to_the_amounts(streamed, tmp_path):
     X, y = amounts(6000)
@@ -100,6 +101,7 @@ def test_a_wide_target_leaves_a_narrow_one_beside_it_its_detail():
     assert np.abs(found[:, 1] - 1e9 - X["a"]).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_forecast_of_quantiles_is_right_for_the_small_rows_of_a_wide_target():
     rng, days = np.random.default_rng(0), np.arange(1600) // 8
     X = pd.DataFrame(
@@ -112,6 +114,7 @@ def test_a_forecast_of_quantiles_is_right_for_the_small_rows_of_a_wide_target():
     assert np.abs(np.log(model.predict(X[small])[:, 0] / medians[small])).mean() < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "constant", "time"),
     [

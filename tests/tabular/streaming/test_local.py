@@ -44,6 +44,7 @@ def test_the_held_out_score_and_the_intervals_hold_on_new_rows(streamed):
     )
 
 
+@pytest.mark.slow
 def test_a_folder_that_fits_trains_as_one_table_does(tmp_path):
     frame, settings = houses(300), SMALL | {"memory_limit": None}
     model = dk.TabularRegressor(**settings).fit(write_parts(frame, tmp_path), "price")
@@ -57,6 +58,7 @@ def test_paths_and_lazy_frames_are_predicted_in_order(streamed, folder):
         np.testing.assert_allclose(streamed.predict(source), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_what_a_sample_would_miss_is_known_to_the_model():
     row = pl.int_range(pl.len())
     frame = with_grades(houses(30_000)).with_columns(
@@ -93,6 +95,7 @@ def test_weights_count_over_all_the_files(how, tmp_path):
     assert model.predict_proba(frame)[:, 1].mean() == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [5, 8])
 def test_groups_are_held_out_whole(seed):
     rng = np.random.default_rng(seed)
@@ -106,6 +109,7 @@ def test_groups_are_held_out_whole(seed):
     assert grouped["score"] / grouped["constant"] > 0.8 > mixed["score"] / mixed["constant"]
 
 
+@pytest.mark.slow
 def test_the_latest_rows_judge_a_forecast_and_then_teach_it():
     day = np.arange(4_000.0)
     x = np.random.default_rng(0).normal(size=len(day))
@@ -116,6 +120,7 @@ def test_the_latest_rows_judge_a_forecast_and_then_teach_it():
     assert np.mean(model.predict(frame[-200:]) - x[-200:]) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["1MB", None])
 def test_rows_without_a_target_are_counted_over_all_files(limit, tmp_path):
     frame = houses(600).with_columns(price=pl.when(pl.col("price") > 0).then("price"))
@@ -178,6 +183,7 @@ def test_a_time_limit_that_is_already_over_still_gives_a_model(folder):
     assert model.validation_["score"] == pytest.approx(rmse(model, TEST), rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_default_effort_comes_close_to_the_noise():
     model = dk.TabularRegressor(**SMALL | {"effort": "default"}).fit(houses(4_000).lazy(), "price")
     assert "held out at random" in model.validation_["method"]
