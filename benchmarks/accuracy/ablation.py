@@ -4,8 +4,6 @@ Members train on folds 2-4 and are tested on fold 1, at the default effort's len
 Losses are multiples of that of the blend of all the members.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
@@ -17,29 +15,13 @@ from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.training_set import read_more
 from densekit.tabular.fit import prepare_table
 from densekit.tabular.members.plan import choose_plan
-from densekit.tabular.members.portfolio import EFFORTS, N_ROUNDS, TreeConfig
 from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.portfolio import NETWORKS, TREES, Portfolio
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
 
-HELD_OUT_ROWS = 3_000  # Enough to weigh the members.
-
-
-def plans(data):
-    """Return a plan for each member, since a search of several would drop the weaker ones."""
-    every = choose_plan("best", data.layout, data.task, data.folds)
-    share = EFFORTS["default"].length / EFFORTS["best"].length
-    n_folds = round(HELD_OUT_ROWS / (len(data.folds.split(0).held) * data.folds.worth))
-    n_folds = int(np.clip(n_folds, 1, data.folds.n_distinct))
-    plan = replace(every, n_screening_folds=n_folds, n_folds=n_folds, growth=0, n_refits=0)
-    return [replace(plan, configs=(shortened(config, share),)) for config in every.configs]
-
-
-def shortened(config, share):
-    if isinstance(config, TreeConfig):
-        return config
-    return replace(config, n_steps=N_ROUNDS * round(share * config.n_steps / N_ROUNDS))
+EVERY_MEMBER = Portfolio(networks=NETWORKS, trees=TREES, final_rows=3_000, growth=0)
 
 
 def ablate(X, y, training, task):
@@ -47,10 +29,11 @@ def ablate(X, y, training, task):
     options = TabularOptions()
     problem = prepare_table(X[training], Roles.of(y[training], {}), task, options).problem
     data = TrainingData.of(problem, options, np.random.default_rng(0))
-    single_plans, every = plans(data), []
-    data = data.with_interactions(problem, single_plans[0].n_folds)
-    for seed, plan in enumerate(single_plans):
-        search = ModelSearch(data, plan, Resources(n_jobs=1), seed)
+    plan = choose_plan(EVERY_MEMBER, data.layout, data.task, data.folds)
+    data, every = data.with_interactions(problem, plan.n_folds), []
+    for seed, config in enumerate(plan.configs):  # A search of several would drop the weaker.
+        alone = plan._replace(configs=[config], n_screening_folds=plan.n_folds)
+        search = ModelSearch(data, alone, Resources(n_jobs=1), seed)
         search.run()
         every += search.candidates()
     schema, labels = problem.columns.schema, problem.target.labels
@@ -64,7 +47,7 @@ def ablate(X, y, training, task):
     whole = loss(every)
     for own in every:
         others = [each for each in every if each is not own]
-        yield own.name, loss([own]) / whole, loss(others) / whole
+        yield own.config.name, loss([own]) / whole, loss(others) / whole
 
 
 def main(folder: TableFolder, *, tables: TableNames = ()):

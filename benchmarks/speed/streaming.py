@@ -77,13 +77,14 @@ def preparation(job, n_rows):
     from densekit.tabular.features.layout import choose_features
     from densekit.tabular.members.plan import streamed_configs
     from densekit.tabular.options import TabularOptions
-    from densekit.tabular.problem.problem import choose_task
+    from densekit.tabular.problem.regression import choose_task
 
     sample, rows = frame(100_000, 2), np.arange(100_000)
     target, schema = read_target(sample["y"]), infer_schema(sample.drop("y"))
     task = choose_task(target, rows, np.ones(len(rows)), True, TabularOptions())
     layout = choose_features(read_columns(sample, schema), rows, {}, n_rows, {}).layout
-    return schema, task, layout, streamed_configs(job.effort, layout, task, n_rows)
+    portfolio = TabularOptions(effort=job.effort).portfolio
+    return schema, task, layout, streamed_configs(portfolio, layout, task, n_rows)
 
 
 def in_memory(job, n_rows, peer_share):

@@ -1,6 +1,7 @@
 """A fit of a table that is held whole: encode, search, finish."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,15 @@ from densekit.tables.preparation.training_set import TrainingSet
 from densekit.tabular.finish.distillation import TrainingRows
 from densekit.tabular.finish.record import (
     FINISH_SHARE,
-    NO_TIME,
-    Finished,
     FitResult,
     HeldOut,
     SearchOutcome,
     finish_after,
 )
-from densekit.tabular.forecasting.backtest import BACKTEST_SHARE, Backtest, backtest
-from densekit.tabular.forecasting.forecast import Forecast
-from densekit.tabular.members.plan import backtest_plan, choose_plan
-from densekit.tabular.options import Resources, TabularOptions
+from densekit.tabular.forecasting.forecast import BACKTEST_SHARE, Backtest, Forecast, backtest
+from densekit.tabular.members.plan import choose_plan
+from densekit.tabular.options import NO_TIME, Resources, TabularOptions
+from densekit.tabular.portfolio import BACKTEST
 from densekit.tabular.problem.problem import Problem, digest
 from densekit.tabular.problem.splits import Folds, rolling_origins
 from densekit.tabular.search.data import TrainingData
@@ -51,18 +50,14 @@ class InMemoryFit:
     def run(self, resources: Resources) -> FitResult:
         problem, rng = self.problem, generator(self.options.random_state)
         forecast = Forecast.of(problem, self.options)
-        if forecast and problem.time is not None:
-            origins, share = rolling_origins(problem, problem.rows), BACKTEST_SHARE
-            result, rows = self._fitted(forecast, resources.leaving(share), rng)
-            if result.ending is not Ending.INTERRUPTED:
-                test = self.backtest(origins, resources.part(1 - share, 1), rng)
-                result, rows = forecast.backtested(result, test), test.rows if test else rows
-        else:
-            result, rows = self._fitted(forecast, resources, rng)
+        share = BACKTEST_SHARE if forecast and problem.time is not None else 0
+        origins = rolling_origins(problem, problem.rows) if share else None
+        result, rows = self._fitted(forecast, resources.leaving(share), rng)
+        if forecast and origins and result.ending is not Ending.INTERRUPTED:
+            test = self.backtest(origins, resources.part(1 - share, 1), rng)
+            result, rows = forecast.backtested(result, test), test.rows if test else rows
         notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
-        return FitResult(
-            result.record, result.ending, notices, self._held_out(rows, result.outputs)
-        )
+        return result._replace(notices=notices, held_out=self._held_out(rows, result.outputs))
 
     def backtest(
         self, origins: Folds, resources: Resources, rng: np.random.Generator
@@ -82,24 +77,20 @@ class InMemoryFit:
         resources: Resources,
         rng: np.random.Generator,
         is_quick: bool = False,
-    ) -> tuple[Finished, Array]:
+    ) -> tuple[FitResult, Array]:
         """Return the model and its held-out rows. A quick fit has few networks and no student."""
         problem = forecast.for_networks(self.problem) if forecast else self.problem
         data = TrainingData.of(problem, self.options, rng)
-        if is_quick:
-            plan = backtest_plan(data.layout, data.task, data.folds)
-        else:
-            plan = choose_plan(self.options.effort, data.layout, data.task, data.folds)
+        portfolio = BACKTEST if is_quick else self.options.portfolio
+        plan = choose_plan(portfolio, data.layout, data.task, data.folds)
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
         search = ModelSearch(data, plan, resources.leaving(FINISH_SHARE), searching)
         search.run()
         rest = NO_TIME if is_quick else resources.part(1 - FINISH_SHARE, 1)
-        result = finish_after(
-            search.ending, lambda: self._outcome(data, search), self.options, rest, finishing
-        )
-        rows = np.concatenate(search.held_rows())
+        outcome, rows = partial(self._outcome, data, search), search.held_rows()
+        result = finish_after(search.ending, outcome, self.options, rest, finishing)
         if forecast and forecast.detrending:
             offsets = forecast.detrending.offsets(self.problem)[rows]
             result = forecast.restored(result, search.validation(), offsets)
@@ -110,24 +101,14 @@ class InMemoryFit:
         return self.problem.columns, self.data.target
 
     def _outcome(self, data: TrainingData, search: ModelSearch) -> SearchOutcome:
-        folds, rows = data.folds, data.folds.rows
-        return SearchOutcome(
-            Ensemble(data.layout, search.validation(), search.candidates(), not folds.in_time),
-            self.problem.columns.schema,
-            folds.method,
-            data.inputs[np.concatenate(search.held_rows())],
-            TrainingRows(
-                data.layout,
-                data.inputs,
-                rows,
-                data.weights[rows],
-                data.interactions,
-                self.problem.columns.without_bags(),
-                data.encoding_folds,
-            ),
-            len(rows),
-            np.average(data.values[rows], axis=0, weights=data.weights[rows]),
-        )
+        layout, folds, columns = data.layout, data.folds, self.problem.columns
+        rows, weights = folds.rows, data.weights[folds.rows]
+        mean = np.average(data.values[rows], axis=0, weights=weights)
+        mixing = data.interactions, columns.without_bags(), data.encoding_folds
+        table = TrainingRows(layout, data.inputs, rows, weights, len(rows), mean, *mixing)
+        ensemble = Ensemble(layout, search.validation(), search.candidates(), not folds.in_time)
+        held_inputs = data.inputs[search.held_rows()]
+        return SearchOutcome(ensemble, columns.schema, folds.method, held_inputs, table)
 
     def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
         problem = self.problem

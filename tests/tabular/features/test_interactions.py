@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from quick_fits import QUICK, regressor
 from sklearn import metrics
 
 import densekit as dk
 from densekit.spec.features import Cross, Pair
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 DEFAULT = QUICK | {"effort": "default"}
 
@@ -17,6 +16,7 @@ def interactions(model):
     }
 
 
+@pytest.mark.slow
 def test_a_cross_of_two_categories_with_no_effect_of_their_own_is_learnt():
     rng = np.random.default_rng(0)
     codes = rng.integers(40, size=(3, 7000))
@@ -30,6 +30,7 @@ def test_a_cross_of_two_categories_with_no_effect_of_their_own_is_learnt():
     assert actual < 0.5 and model.validation_["score"] > 0.95 * actual
 
 
+@pytest.mark.slow
 def test_the_difference_of_two_close_numbers_is_learnt():
     rng = np.random.default_rng(0)
     start, wait = rng.lognormal(8, 1, 1500), rng.uniform(0, 1, 1500)
@@ -53,4 +54,4 @@ def test_a_constant_column_joins_no_cross():
     codes = rng.integers(6, size=(2, 600))
     X = pd.DataFrame({"a": codes[0], "b": codes[1], "site": 0}).map("level {}".format)
     y = rng.normal(size=(6, 6))[*codes] + rng.normal(0, 0.3, 600)
-    assert interactions(dk.TabularRegressor(**QUICK).fit(X, y))[Cross] == {0, 1}
+    assert interactions(regressor().fit(X, y))[Cross] == {0, 1}

@@ -2,12 +2,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from quick_fits import classifier
 from sklearn import metrics
 
 import densekit as dk
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 
 def loans(n_rows, seed):
@@ -15,10 +14,6 @@ def loans(n_rows, seed):
     X = pd.DataFrame({"debt": rng.normal(size=n_rows), "age": rng.normal(size=n_rows)})
     is_bad = rng.random(n_rows) < 1 / (1 + np.exp(3.3 - X["debt"]))
     return X, np.where(is_bad, "bad", "good")
-
-
-def classifier(**options):
-    return dk.TabularClassifier(**QUICK | options)
 
 
 def test_a_class_that_is_never_predicted_is_explained():
@@ -68,6 +63,7 @@ def test_bad_options_are_named(options, y, message):
         classifier(**options).fit(np.eye(4), list(y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_limit", [None, "1MB"])
 def test_the_best_f1_is_that_of_the_rows_and_not_of_the_class_weights(memory_limit):
     (X, y), (new, truth) = loans(6000, 0), loans(20_000, 1)
@@ -83,6 +79,7 @@ def test_a_threshold_for_the_wrong_class_is_warned_of():
         classifier(threshold=0.1).fit(*loans(1000, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_limit", [None, "5MB"])
 def test_enough_cases_of_a_rare_class_are_held_out(memory_limit):
     rng = np.random.default_rng(0)

@@ -7,14 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from exported import Compiled, run_onnx
+from quick_fits import classifier, regressor
 
 import densekit as dk
-
-FAST = {"effort": "fast", "random_state": 0, "n_jobs": 1}
-
-
-def regressor(**options):
-    return dk.TabularRegressor(**FAST | options)
 
 
 def days(n_days=820):
@@ -58,6 +53,7 @@ def test_trend_and_season_carry_on_without_time_and_a_date_earns_a_hint(by_day):
     assert '"date" holds dates' in hint
 
 
+@pytest.mark.slow
 def test_dates_far_past_the_range_warn_only_without_time(by_day):
     frame = days()[0]
     with pytest.warns(dk.DensekitWarning, match="time="):
@@ -139,6 +135,7 @@ def test_quantiles_follow_the_trend_and_spread_out_in_order():
     assert (high - low)[1] > 2 * (high - low)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["poisson", "absolute_error", "squared_error"])
 def test_counts_with_zeros_go_on_rising_under_every_loss(loss):
     frame = pd.DataFrame({"date": pd.date_range("2021", periods=440)})
@@ -178,7 +175,7 @@ def test_a_streamed_forecast_is_as_good(tmp_path):
 def test_a_classifier_is_scored_on_three_origins_and_learns_the_latest_rows():
     rng, day = np.random.default_rng(0), np.arange(1000.0)
     X = pd.DataFrame({"day": day, "x": rng.normal(size=1000)})
-    model = dk.TabularClassifier(**FAST).fit(X, X.x + 0.3 * rng.normal(size=1000) > 0, time="day")
+    model = classifier().fit(X, X.x + 0.3 * rng.normal(size=1000) > 0, time="day")
     assert model.validation_["rows"] == 300
     assert np.mean(model.predict(X.assign(day=1100.0)) == (X.x > 0)) > 0.9
 

@@ -4,17 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from exported import Compiled, run_onnx
+from quick_fits import regressor
 from scipy import stats
 from sklearn import metrics
 
 import densekit as dk
 from densekit.errors import InputError
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
-
-
-def regressor(**options):
-    return dk.TabularRegressor(**QUICK | options)
 
 
 def amounts(n_rows, seed=0):
@@ -24,6 +19,7 @@ def amounts(n_rows, seed=0):
     return X, np.exp(X["a"] + 0.8 * rng.normal(size=n_rows)).rename("cost")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_predictions_of_rare_large_amounts_add_up_to_the_amounts(streamed, tmp_path):
     X, y = amounts(6000)
@@ -46,7 +42,8 @@ def test_absolute_error_predicts_the_median_and_is_scored_so():
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_quantiles_come_in_the_order_asked_for_and_never_cross(streamed, tmp_path):
-    levels, (X, y) = [0.9, 0.1, 0.5, 0.501], amounts(4000)
+    # A stream holds out a tenth, and the mean loss of these amounts needs thousands of rows.
+    levels, (X, y) = [0.9, 0.1, 0.5, 0.501], amounts(30_000 if streamed else 4000)
     X.assign(cost=y).to_parquet(tmp_path / "t.parquet")
     model = regressor(loss="quantile", quantile=levels, memory_limit="1MB" if streamed else None)
     dk.save(model.fit(tmp_path / "t.parquet", "cost"), tmp_path / "m")
@@ -104,6 +101,7 @@ def test_a_wide_target_leaves_a_narrow_one_beside_it_its_detail():
     assert np.abs(found[:, 1] - 1e9 - X["a"]).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_forecast_of_quantiles_is_right_for_the_small_rows_of_a_wide_target():
     rng, days = np.random.default_rng(0), np.arange(1600) // 8
     X = pd.DataFrame(
@@ -116,6 +114,7 @@ def test_a_forecast_of_quantiles_is_right_for_the_small_rows_of_a_wide_target():
     assert np.abs(np.log(model.predict(X[small])[:, 0] / medians[small])).mean() < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "constant", "time"),
     [

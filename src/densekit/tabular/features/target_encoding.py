@@ -57,20 +57,18 @@ class CategoryStats:
     def frequencies(self) -> Array:
         # A training row counts itself and a new row does not, so the rarest levels count as none.
         logs = np.log(np.maximum(self.counts, 2))
-        centred: Array = (logs - np.average(logs, weights=self.counts)) / 2
-        return centred
+        return np.asarray((logs - np.average(logs, weights=self.counts)) / 2)
 
 
-def _shrunk_means(sums: Array) -> Array:
-    return np.array([shrunk_means(*own.T) for own in sums.transpose(1, 0, 2)])
+def _shrunk_means(stats: Array) -> Array:
+    return np.array([_shrunk(*own.T) for own in stats.transpose(1, 0, 2)])
 
 
-def shrunk_means(counts: Array, sums: Array, squares: Array) -> Array:
+def _shrunk(counts: Array, sums: Array, squares: Array) -> Array:
     """Each level's mean, pulled towards the whole's by as much as the levels' differences allow."""
     centre = sums.sum() / max(counts.sum(), 1)
     sums, squares = sums - centre * counts, squares - centre * (2 * sums - centre * counts)
     # The mean product of two rows of one level estimates the variance between levels.
     products = (sums**2 - squares) / np.maximum(counts, 1)
     between = np.clip(products.sum() / max(np.maximum(counts - 1, 0).sum(), 1), 1e-3, 0.9)
-    means: Array = _ENCODING_GAIN * sums / (counts + (1 - between) / between)
-    return means
+    return np.asarray(_ENCODING_GAIN * sums / (counts + (1 - between) / between))
