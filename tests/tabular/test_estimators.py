@@ -134,7 +134,7 @@ def test_intervals_cover_as_promised_and_are_as_wide_as_each_rows_noise(shop_mod
     assert ((lower <= y) & (y <= upper)).mean() > coverage - 0.03
     weekend = X["day"].dt.day_of_week >= 5
     ideal = 2 * NormalDist().inv_cdf(0.5 + coverage / 2) * np.where(weekend, 1, 0.2)
-    # The model's own error adds to the noise, and on weekdays it is about half as large.
+    # The model's own error adds to the noise, which shows most on the quiet weekdays.
     assert 0.9 < ((upper - lower) / ideal)[weekend].mean() < 1.25
     assert 0.9 < ((upper - lower) / ideal)[~weekend].mean() < 1.5
 
