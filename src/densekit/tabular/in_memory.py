@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
 from densekit.spec.record import Record
@@ -107,8 +108,12 @@ class InMemoryFit:
         mixing = data.interactions, columns.without_bags(), data.encoding_folds
         table = TrainingRows(layout, data.inputs, rows, weights, len(rows), mean, *mixing)
         ensemble = Ensemble(layout, search.validation(), search.candidates(), not folds.in_time)
-        held_inputs = data.inputs[search.held_rows()]
-        return SearchOutcome(ensemble, columns.schema, folds.method, held_inputs, table)
+        held, saved = search.held_rows(), None
+        if self.problem.given is None:
+            values = columns.take(held).values
+            saved = Encoder(layout.features)(values, range(len(held)), data.inputs.dtype)
+        inputs = data.inputs[held]
+        return SearchOutcome(ensemble, columns.schema, folds.method, inputs, table, saved)
 
     def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
         problem = self.problem

@@ -68,6 +68,7 @@ class SearchOutcome(NamedTuple):
     method: str  # How the validation rows were chosen.
     held_inputs: Array  # Those of the validation rows.
     table: TrainingRows
+    saved_inputs: Array | None = None  # Theirs from the saved features, if they were cross-fitted.
 
 
 def finish_after(
@@ -123,7 +124,8 @@ def finish(
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
         # The teacher's held-out outputs show the error on new rows. The model's own are flattered
         # by its training, but show where it fails to follow. Whichever misses by more counts.
-        own_outputs, truth = Runner(members, _FLOAT32)(held, 1), validation.values
+        saved = held if outcome.saved_inputs is None else outcome.saved_inputs[:, places]
+        own_outputs, truth = Runner(members, _FLOAT32)(saved, 1), validation.values
         is_worse = abs(own_outputs - truth) > abs(ensemble.outputs - truth)
         outputs = np.where(is_worse, own_outputs, ensemble.outputs)
         intervals = fit_intervals(validation, outputs, held, layout, rest, rng)

@@ -149,6 +149,9 @@ def _series(problem: Problem) -> tuple[Series, Array] | None:
         # A new group has no level of its own, so with groups no column is a key.
         timed = columns if len(rows) == len(columns) else columns.take(rows)
         series = Series.of(timed, place, y[rows, 0], problem.groups is None)
+        if series.keys and not (series.is_regular or is_wanted):
+            # Between a key's few dates, its own trend is a worse guide than the networks are.
+            series = Series.of(timed, place, y[rows, 0], False)
         strength = max(abs(rank_correlation(time[rows], each)) for each in y[rows].T)
         if is_wanted or series.is_regular or not series.others or strength > _CLEAR_TREND:
             found.append(((series.is_regular, strength), series, rows))

@@ -86,6 +86,9 @@ class Series:
             means = np.bincount(numbers, y) / np.bincount(numbers)
             periods = [step * n for n in _counted_period(means)]
         span = moments[-1] - moments[0]
+        by_series = np.lexsort([numbers, *(np.asarray(columns.values[key]) for key in keys)])
+        skips = np.diff(numbers[by_series])  # Negative where the next series begins.
+        is_even = min(is_usual.mean(), (skips[skips > 0] == 1).mean()) > _REGULAR_SHARE
         used = [place for place, values in enumerate(columns.values) if values is not None]
         return cls(
             column,
@@ -95,7 +98,7 @@ class Series:
             step,
             len(moments),
             keys,
-            bool(is_unique and is_usual.mean() > _REGULAR_SHARE),
+            bool(is_unique and is_even),
             tuple(place for place in used if place != column and place not in keys),
             tuple(p for p in periods if 1.9 * step < p < span / _FEWEST_CYCLES),
         )

@@ -99,18 +99,26 @@ class TrendFitter:
         return self.covariates @ slopes, float(abs(changes - design @ slopes).mean())
 
     def fit(self, y: Array) -> FittedTrend:
-        variance = (y - self._key_means(y)).var()
+        keys = [codes for _, codes in self.levels]
+        series = [np.unique(keys, axis=1, return_inverse=True)[1]] if keys else []
+        variance = (y - self._levels(y, series).sum(axis=0)).var()
         left, own = y - self.effects(y)[0], np.zeros(len(y))
+        # Each series' level comes out first, so that its gaps move no trend. A key's part of it
+        # goes back into that key's trend, and the networks learn the rest.
+        key_levels, left = self._levels(left, keys), left - self._levels(left, series).sum(axis=0)
         shared, spreads, terms = np.zeros(len(self.knots)), list[Term](), list[Term]()
         explained = np.zeros(len(y))
         # A few series may have nothing in common. Many are better known together.
         if not self.levels or len(self.levels[0][0]) > _FEW_SERIES:
             none = np.zeros(len(y), np.int64)
-            smoothed, own = self._smoothed(left - self._key_means(left), none, 1)
+            smoothed, own = self._smoothed(left, none, 1)
             shared, explained = smoothed.trend[0], smoothed.fitted[0, self.bins]
             spreads.append(Term(self._spread(smoothed.variance[0])))
             left = left - explained
-        for key, (values, codes) in zip(self.series.keys, self.levels, strict=True):
+        for key, (values, codes), level in zip(
+            self.series.keys, self.levels, key_levels, strict=True
+        ):
+            left = left + level
             smoothed, moved = self._smoothed(left, codes, len(values))
             fitted = smoothed.fitted[codes, self.bins]
             left, own = left - fitted, own + moved
@@ -131,14 +139,14 @@ class TrendFitter:
         totals = np.bincount(cells, self.weights, size)
         return np.asarray(np.bincount(cells, self.weights * y, size) / np.where(totals, totals, 1))
 
-    def _key_means(self, y: Array) -> Array:
-        """Return each row's level by its keys, so that series which come and go move no trend."""
-        groups = [*(codes for _, codes in self.levels), self.bins]
+    def _levels(self, y: Array, keys: list[Array]) -> Array:
+        """Return (keys, rows): each row's level by each key, apart from what its time adds."""
+        groups = [*keys, self.bins]
         effects = np.zeros((len(groups), len(y)))
-        for _ in range(_BACKFITTING_ROUNDS if self.levels else 0):
+        for _ in range(_BACKFITTING_ROUNDS if keys else 0):
             for effect, codes in zip(effects, groups, strict=True):
                 effect += self._means(y - effects.sum(axis=0), codes)[codes]
-        return np.asarray(effects[:-1].sum(axis=0))
+        return effects[:-1]
 
     def _smoothed(self, y: Array, codes: Array, count: int) -> tuple[Smoothed, Array]:
         """Smooth each level's series. Also return how far each row moved its own trend."""
