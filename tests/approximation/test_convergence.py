@@ -1,7 +1,6 @@
 """Claims of convergence when evaluations are scarce."""
 
 import itertools
-import time
 
 import numpy as np
 import pytest
@@ -57,16 +56,14 @@ def test_a_costly_function_is_left_alone_once_the_tolerance_is_confirmed():
     assert found.n_evaluations < 600
 
 
-def test_a_slow_function_keeps_time_for_its_check(monkeypatch):
+def test_a_slow_function_keeps_time_for_its_check():
     spent = [0.0]
 
     def slow(X):
         spent[0] += 0.5 * len(X)
         return flow(X)
 
-    for clock in "monotonic", "perf_counter":
-        monkeypatch.setattr(time, clock, lambda: spent[0])
-    found = approximate(slow, DOMAIN, 1e-6, time_limit=60)
+    found = approximate(slow, DOMAIN, 1e-6, time_limit=60, _clock=lambda: spent[0])
     assert not found.converged and "time_limit" in found.message
     assert 50 < spent[0] <= 60 and found.n_checked >= 20
     assert true_error(found) < 3 * found.max_error
@@ -76,7 +73,7 @@ def test_a_slow_function_keeps_time_for_its_check(monkeypatch):
     ("domain", "time_limit", "least_paused"),
     [((0, 3), None, 0), ([(0, 3), (0, 1)], None, 0), ([(0, 3), (0, 1)], 10**6, 1)],
 )
-def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_paused, monkeypatch):
+def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_paused):
     def found_with(pause):
         spent, sizes = [0.0], []
 
@@ -86,9 +83,7 @@ def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_pa
             sizes.append(len(x))
             return np.sin(x.reshape(len(x), -1).sum(axis=1))
 
-        for clock in "monotonic", "perf_counter":
-            monkeypatch.setattr(time, clock, lambda: spent[0])
-        return approximate(f, domain, 0.05, time_limit=time_limit)
+        return approximate(f, domain, 0.05, time_limit=time_limit, _clock=lambda: spent[0])
 
     idle, busy = found_with(0), found_with(0.5)
     assert busy.converged and busy.n_checked >= 200_000

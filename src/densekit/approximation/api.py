@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,6 +68,7 @@ def approximate(
     random_state: Seed = 0,
     n_jobs: int | None = None,
     verbose: bool | None = None,
+    _clock: Callable[[], float] = time.perf_counter,
 ) -> Approximation:
     """Find a small network with |error| ≤ tol + rtol · |f| all over the domain, in `dtype`.
 
@@ -91,7 +93,14 @@ def approximate(
     if chosen == Identity():
         raise InputError("activation='identity' gives only straight lines. Use 'relu' or 'tanh'.")
     width = USUAL_MAX_WIDTH if max_width is None else count(max_width, "max_width")
-    function = Function(f, box, *_limits(max_evaluations, time_limit))
+    evaluations = math.inf if max_evaluations is None else count(max_evaluations, "max_evaluations")
+    if evaluations < _LEAST_EVALUATIONS:
+        raise InputError(
+            f"max_evaluations={evaluations} is too few to fit a network and then measure it. "
+            f"Allow at least {_LEAST_EVALUATIONS}."
+        )
+    seconds = math.inf if time_limit is None else amount(time_limit, "time_limit", zero=False)
+    function = Function(f, box, evaluations, seconds, _clock)
     tolerance = Tolerance.of(absolute, relative, function.n_outputs)
     function.nonzero = (tolerance.absolute == 0) & (tolerance.relative > 0)
 
@@ -111,17 +120,6 @@ def approximate(
 
             found = fit_smooth(request, chosen)
     return _result(request, found, domain, tol, rtol)
-
-
-def _limits(max_evaluations: int | None, time_limit: float | None) -> tuple[float, float]:
-    evaluations = math.inf if max_evaluations is None else count(max_evaluations, "max_evaluations")
-    if evaluations < _LEAST_EVALUATIONS:
-        raise InputError(
-            f"max_evaluations={evaluations} is too few to fit a network and then measure it. "
-            f"Allow at least {_LEAST_EVALUATIONS}."
-        )
-    seconds = math.inf if time_limit is None else amount(time_limit, "time_limit", zero=False)
-    return evaluations, seconds
 
 
 def _result(

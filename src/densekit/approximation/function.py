@@ -64,12 +64,13 @@ class Function:
         box: Box,
         max_evaluations: float = math.inf,
         time_limit: float = math.inf,
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         if not callable(f):
             raise InputError(f"f is a {type(f).__name__}. Give a function, such as numpy.sin.")
-        self.box, self.n_evaluations = box, 0
+        self.box, self.clock, self.n_evaluations = box, clock, 0
         self._f, self._max_evaluations = f, max_evaluations
-        self._deadline = time.monotonic() + time_limit
+        self._deadline = clock() + time_limit
         self._seconds, self._n_timed, self._quickest = 0.0, 0, math.inf
         self._call, self.n_outputs = self._convention()
         self._trying = True
@@ -106,7 +107,7 @@ class Function:
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._deadline - self.clock()
 
     @property
     def evaluations_left(self) -> float:
@@ -114,9 +115,8 @@ class Function:
 
     def seconds_for(self, n_points: float, work: float = _CHECK_SECONDS) -> float:
         """Estimate the time to draw and evaluate points, with `work` more seconds for each."""
-        return n_points * (
-            self._seconds / self._n_timed + work + _DRAW_SECONDS * self.box.dimensions
-        )
+        each = self._seconds / self._n_timed + work + _DRAW_SECONDS * self.box.dimensions
+        return n_points * each
 
     def affordable(self, share: float, wanted: float = 2**62, work: float = _CHECK_SECONDS) -> int:
         """Return how many of the points wanted fit in this share of the time and count left."""
@@ -142,10 +142,10 @@ class Function:
 
     def _timed(self, call: Callable[[Array], Array], points: Array) -> Array:
         self.n_evaluations += len(points)
-        start = time.perf_counter()
+        start = self.clock()
         with np.errstate(all="ignore"):  # What is not finite gets a better message.
             values = call(points.copy())  # f may write into its argument.
-        seconds = time.perf_counter() - start
+        seconds = self.clock() - start
         self._quickest = min(self._quickest, seconds / len(points))
         # Small calls are mostly overhead, so old timings fade.
         self._seconds = self._seconds / 2 + seconds

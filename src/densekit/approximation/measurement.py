@@ -165,9 +165,8 @@ def measure(
         gained = tried.errors[winners] > best.errors
         for own, new in zip(best, tried, strict=True):
             own[gained] = new[winners[gained]]
-        reach = np.where(gained, 2 * np.sqrt(reach * strides.ravel()[winners]), reach / 2).clip(
-            0, 1
-        )
+        longer = 2 * np.sqrt(reach * strides.ravel()[winners])
+        reach = np.where(gained, longer, reach / 2).clip(0, 1)
         if not number:
             kept.append(tried)  # The peaks' surroundings are worth learning from too.
     return _ranked(Measured(*map(np.concatenate, zip(*kept, strict=True))))

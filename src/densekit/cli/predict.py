@@ -60,7 +60,7 @@ def predict(
         check_output(out, "--out", *files.paths)
     reader, predictor = InputReader(record, memory_limit), Predictor(record, jobs)
     if interval is not None and record.kind == "SurrogateRegressor":
-        from densekit.approximation.surrogate.predictor import SurrogatePredictor
+        from densekit.approximation.surrogate.fit import SurrogatePredictor
 
         predictor = SurrogatePredictor(record, jobs)
     kept: list[str] = []

@@ -7,18 +7,9 @@ from typing import Any
 
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import LabelBinarizer
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils import _param_validation
 
-__all__ = [
-    "MLP_CONSTRAINTS",
-    "Interval",
-    "StrOptions",
-    "optimizer_of",
-    "output_setting",
-    "teach_labels",
-    "validate_parameters",
-]
-
+Interval, StrOptions = _param_validation.Interval, _param_validation.StrOptions
 MLP_CONSTRAINTS: dict[str, list[Any]] = MLPClassifier._parameter_constraints
 
 

@@ -17,28 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from densekit.dropin._sklearn_compat import (
-    MLP_CONSTRAINTS,
-    Interval,
-    StrOptions,
-    validate_parameters,
-)
+from densekit.dropin import _sklearn_compat as compat
+from densekit.dropin import state
+from densekit.dropin._sklearn_compat import Interval, StrOptions
 from densekit.dropin.inputs import read_examples, read_rows, read_weights
-from densekit.dropin.problem import SolverOptions, TrainingProblem
+from densekit.dropin.problem import History, SolverOptions, TrainingProblem
 from densekit.dropin.solvers import Solution, solve_stochastic, solve_whole_batch
-from densekit.dropin.state import (
-    FITTED,
-    LINKS,
-    SAVED,
-    IdentityCache,
-    attributes_for_sklearn,
-    attributes_from_sklearn,
-    coefs_and_intercepts,
-    runners_of,
-    saved_attributes,
-    traced_functions,
-)
-from densekit.dropin.stopping import History
+from densekit.dropin.state import FITTED, LINKS, SAVED, IdentityCache
 from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
@@ -68,14 +53,14 @@ def has_stochastic_solver(model: "BaseMLP") -> bool:
     return True
 
 
-class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
+class BaseMLP(state.FittedAttributes, BaseEstimator, ABC):  # type: ignore[misc]
     """A multilayer perceptron with scikit-learn's interface.
 
     The public attributes are the truth: each call reads them as they are then.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **MLP_CONSTRAINTS,
+        **compat.MLP_CONSTRAINTS,
         "activation": [StrOptions(set(ACTIVATIONS)), callable, Activation],
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "precision": [StrOptions(set(PRECISIONS)), None],
@@ -87,21 +72,6 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     activation: ActivationLike
     random_state: Any
-    coefs_: list[Array]
-    intercepts_: list[Array]
-    out_activation_: str
-    n_outputs_: int
-    n_iter_: int
-    t_: int
-    loss_: float
-    loss_curve_: list[float]
-    best_loss_: float | None
-    validation_scores_: list[float] | None
-    validation_loss_curve_: list[float] | None
-    best_validation_score_: float | None
-    _no_improvement_count: int
-    _sparse_labels = False  # A multilabel y came as a sparse matrix, and so do predictions.
-    _optimizer: LiveOptimizer
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
@@ -206,7 +176,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             for name, values in old.items():
                 values[...] = network.parameters[name]
             network = problem.network
-        self.coefs_, self.intercepts_ = coefs_and_intercepts(network)
+        self.coefs_, self.intercepts_ = state.coefs_and_intercepts(network)
         self._runners()  # scikit-learn asks that predicting add no attribute.
 
     def _options(self) -> SolverOptions:
@@ -214,9 +184,9 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         values = tuple(map(vars(self).get, self._parameter_constraints))
         options: SolverOptions | None = self._checked.get(values)
         if options is None:
-            validate_parameters(self)
+            compat.validate_parameters(self)
             check_n_jobs(self.n_jobs)
-            options = SolverOptions(*(getattr(self, field.name) for field in fields(SolverOptions)))
+            options = SolverOptions(**{k: getattr(self, k) for k in self._parameter_constraints})
             self._checked.put(values, options)
         return options
 
@@ -292,19 +262,14 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _runners(self) -> Runners:
         try:
-            sources = (
-                self.activation,
-                self.out_activation_,
-                self.precision,
-                *self.coefs_,
-                *self.intercepts_,
-            )
+            output, coefs, intercepts = self.out_activation_, self.coefs_, self.intercepts_
         except AttributeError:
             check_is_fitted(self, ["coefs_", "intercepts_", "out_activation_"])
             raise
+        sources = (self.activation, self.precision, output, *coefs, *intercepts)
         runners: Runners | None = self._prepared.get(sources)
         if runners is None:
-            runners, shared = runners_of(self)
+            runners, shared = state.runners_of(self)
             if shared:
                 self._prepared.put(sources, runners)
         return runners
@@ -337,7 +302,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         source = copy.deepcopy(model)
         names = source.get_params(deep=False).keys() & cls._parameter_constraints
         own = cls(**{name: getattr(source, name) for name in names})
-        own.__dict__.update(attributes_from_sklearn(source))
+        own.__dict__.update(state.attributes_from_sklearn(source))
         own._runners()
         return own
 
@@ -358,7 +323,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         if "loss" in parameters and parameters["loss"] != "poisson":
             parameters["loss"] = "squared_error"
         theirs.set_params(**copy.deepcopy(parameters))
-        vars(theirs).update(attributes_for_sklearn(self, network))
+        vars(theirs).update(state.attributes_for_sklearn(self, network))
         return theirs
 
     def _to_record(self) -> Record:
@@ -369,8 +334,8 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         if isinstance(self.hidden_layer_sizes, range):
             parameters["hidden_layer_sizes"] = tuple(self.hidden_layer_sizes)
         details = DropInDetails(
-            parameters | traced_functions(self),
-            saved_attributes(self),
+            parameters | state.traced_functions(self),
+            state.saved_attributes(self),
             self._optimizer.state() if hasattr(self, "_optimizer") else None,
         )
         target = self._target(member.network.architecture.n_outputs)
@@ -383,11 +348,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(f"it lacks the details of an {cls._kind}")
         model = cls(**details.parameters)
         if isinstance(model.random_state, tuple):
-            state, model.random_state = model.random_state, np.random.RandomState()
-            model.random_state.set_state(state)
+            saved, model.random_state = model.random_state, np.random.RandomState()
+            model.random_state.set_state(saved)
         model._options()
         model.__dict__.update({k: v for k, v in details.attributes.items() if k in SAVED})
-        model.coefs_, model.intercepts_ = copy.deepcopy(coefs_and_intercepts(member.network))
+        model.coefs_, model.intercepts_ = copy.deepcopy(state.coefs_and_intercepts(member.network))
         if details.optimizer:
             model._optimizer = LiveOptimizer(details.optimizer)
         own = model._runners().member
@@ -396,8 +361,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | traced_functions(self, only_unnamed=True)
+        return dict(super().__getstate__()) | state.traced_functions(self, only_unnamed=True)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

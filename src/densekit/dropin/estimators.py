@@ -40,7 +40,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
     loss = "log_loss"
-    classes_: Array
 
     def __init__(
         self,

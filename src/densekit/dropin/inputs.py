@@ -82,13 +82,10 @@ def encode_labels(y: Array, classes: Array, multilabel: bool) -> Array:
 def _plain_rows(model: Any, X: Any) -> Array | None:
     """Return X as floats if it is numbers in the fitted columns, about which none would warn."""
     names = getattr(model, "feature_names_in_", None)
+    is_frame = hasattr(X, "to_numpy") and hasattr(X, "columns")
     if names is None and type(X) in (np.ndarray, list):
         rows = np.asarray(X)
-    elif (
-        names is not None
-        and hasattr(X, "to_numpy")
-        and list(getattr(X, "columns", ())) == list(names)
-    ):
+    elif names is not None and is_frame and list(X.columns) == list(names):
         rows = X.to_numpy()
     else:
         return None

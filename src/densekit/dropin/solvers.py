@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.dropin.problem import SolverOptions, TrainingProblem
-from densekit.dropin.stopping import LEAST_RATE, History, Plateau
-from densekit.engine.samples import SparseRows
+from densekit.dropin.problem import LEAST_RATE, History, Plateau, SolverOptions, TrainingProblem
 from densekit.errors import DivergenceError, InputError
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.messages import warn
@@ -129,14 +127,11 @@ def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) ->
         weigh_per_batch=problem.mean_weight is None,
         bfloat16=options.precision == "bfloat16",
     )
-    sparse = isinstance(problem.samples.inputs, SparseRows)
+    sparse, settings = problem.samples.is_sparse, optimizer.settings
     trainer = optimizer.trainer(
         problem.network, recipe, n_rows, sparse=sparse, device=options.device, n_jobs=options.n_jobs
     )
-    trainer.learning_rate, trainer.seed = (
-        optimizer.settings.learning_rate,
-        optimizer.settings.seed or 0,
-    )
+    trainer.learning_rate, trainer.seed = settings.learning_rate, settings.seed or 0
     trainer.learner.write(problem.network.parameters)
     trainer.mean_weight = problem.mean_weight
     return trainer
@@ -146,9 +141,7 @@ def _batch_size(options: SolverOptions, n_rows: int) -> int:
     if options.batch_size == "auto":
         return min(_AUTO_BATCH_SIZE, n_rows)
     if int(options.batch_size) > n_rows:
-        warn(
-            f"Got `batch_size` larger than the {n_rows} training rows. It is going to be clipped.",
-        )
+        warn(f"Got `batch_size` larger than the {n_rows} training rows. It is going to be clipped.")
     return min(int(options.batch_size), n_rows)
 
 
@@ -163,12 +156,28 @@ def _epochs(problem: TrainingProblem, rows: Array) -> Iterator[Rows]:
 
 def solve_whole_batch(problem: TrainingProblem) -> Solution:
     """Run "lbfgs" or "lm", which take all the rows in every step."""
-    options = problem.options
+    options, network, samples = problem.options, problem.network, problem.samples
     if options.dropout:
         raise InputError(f"solver={options.solver!r} takes no dropout. Use 'adam' or 'sgd'.")
-    solve = _lbfgs if options.solver == "lbfgs" else _levenberg
     limits = {name: getattr(options, name) for name in ("alpha", "max_iter", "tol", "n_jobs")}
-    result, attributes, rows = solve(problem, **limits)
+    if options.solver == "lbfgs":  # As in scikit-learn, it ignores early_stopping and has no curve.
+        if problem.validation is not None:
+            raise InputError("solver='lbfgs' takes no X_val. Use 'adam', 'sgd' or 'lm'.")
+        limits |= {"max_fun": options.max_fun, "device": options.device}
+        result = lbfgs.minimise(network, problem.loss, samples, **limits)
+        rows = np.arange(len(samples))
+        attributes: dict[str, Any] = {"n_iter_": len(result.losses) - 1}
+    else:
+        if options.device != "cpu":
+            raise InputError(f"solver='lm' does not run on device={options.device!r}. Use 'cpu'.")
+        rule = Plateau(problem, History())
+        rows = rule.rows
+        training = samples if len(rows) == len(samples) else samples.take(rows)
+        result = levenberg.minimise(network, problem.loss, training, **limits, on_step=rule.on_step)
+        if best := rule.best.parameters():
+            result = replace(result, network=Network(network.architecture, best))
+        attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses, **rule.curves()}
+        attributes["best_validation_score_"] = rule.history.best_validation_score_
     if not result.losses:
         raise KeyboardInterrupt  # It came before there was anything to keep.
     _check(problem, result, rows, is_full_fit(min(options.max_iter, options.max_fun)))
@@ -179,32 +188,3 @@ def solve_whole_batch(problem: TrainingProblem) -> Solution:
         )
         result = replace(result, message=message)
     return Solution(result, attributes | {"loss_": result.losses[-1]}, {})
-
-
-def _lbfgs(problem: TrainingProblem, **limits: Any) -> tuple[TrainResult, dict[str, Any], Array]:
-    """Run L-BFGS. As in scikit-learn, it ignores `early_stopping` and leaves no curve."""
-    options, samples = problem.options, problem.samples
-    if problem.validation is not None:
-        raise InputError("solver='lbfgs' takes no X_val. Use 'adam', 'sgd' or 'lm'.")
-    limits |= {"max_fun": options.max_fun, "device": options.device}
-    result = lbfgs.minimise(problem.network, problem.loss, samples, **limits)
-    return result, {"n_iter_": len(result.losses) - 1}, np.arange(len(samples))
-
-
-def _levenberg(
-    problem: TrainingProblem, **limits: Any
-) -> tuple[TrainResult, dict[str, Any], Array]:
-    """Return the result, the fitted attributes and the rows that were trained on."""
-    options, samples = problem.options, problem.samples
-    if options.device != "cpu":
-        raise InputError(f"solver='lm' does not run on device={options.device!r}. Use 'cpu'.")
-    rule = Plateau(problem, History())
-    samples = samples if len(rule.rows) == len(samples) else samples.take(rule.rows)
-    result = levenberg.minimise(
-        problem.network, problem.loss, samples, **limits, on_step=rule.on_step
-    )
-    if best := rule.best.parameters():
-        result = replace(result, network=Network(result.network.architecture, best))
-    score = rule.history.best_validation_score_
-    attributes = {"n_iter_": len(result.losses), "loss_curve_": result.losses, **rule.curves()}
-    return result, {**attributes, "best_validation_score_": score}, rule.rows

@@ -23,26 +23,34 @@ from densekit.spec.record import Member
 from densekit.training.reuse import LiveOptimizer
 from densekit.validation import PRECISIONS, numbers, working_type
 
-# The fitted attributes that a model file holds as they are.
-SAVED = (
-    "classes_",
-    "n_features_in_",
-    "feature_names_in_",
-    "n_layers_",
-    "n_outputs_",
-    "out_activation_",
-    "n_iter_",
-    "t_",
-    "loss_",
-    "loss_curve_",
-    "best_loss_",
-    "validation_scores_",
-    "validation_loss_curve_",
-    "best_validation_score_",
-    "_no_improvement_count",
-    "_sparse_labels",
-)
-FITTED = ("coefs_", "intercepts_", *SAVED, "_optimizer")
+
+class FittedAttributes:
+    """All that a fit sets, under scikit-learn's names where it has them."""
+
+    coefs_: list[Array]
+    intercepts_: list[Array]
+    _optimizer: LiveOptimizer
+    classes_: Array
+    n_features_in_: int
+    feature_names_in_: Array
+    n_layers_: int
+    n_outputs_: int
+    out_activation_: str
+    n_iter_: int
+    t_: int
+    loss_: float
+    loss_curve_: list[float]
+    best_loss_: float | None
+    validation_scores_: list[float] | None
+    validation_loss_curve_: list[float] | None
+    best_validation_score_: float | None
+    _no_improvement_count: int
+    _sparse_labels: bool = False  # A multilabel y came as a sparse matrix, and so do predictions.
+
+
+FITTED = tuple(FittedAttributes.__annotations__)
+# Those that a model file holds as they are.
+SAVED = tuple(name for name in FITTED if name not in ("coefs_", "intercepts_", "_optimizer"))
 _FUNCTIONS = {"activation": 1, "loss": 2}  # With their numbers of inputs.
 LINKS = {
     "identity": IDENTITY_LINK,

@@ -1,1 +1,1 @@
-"""Runs networks. `operations` says what to compute; each device's package says how."""
+"""Runs networks. `spec.operations` says what to compute; each device's package says how."""

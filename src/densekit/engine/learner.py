@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.engine.samples import Samples, SparseRows
+from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import N_COEFFICIENTS, Optimizer
@@ -117,18 +117,14 @@ class Learner(ABC):
 
     def check(self, samples: Samples, rows: Array, steps: Array | None = None) -> None:
         """Refuse all that would take a kernel out of bounds."""
-        architecture, setup = self.architecture, self.setup
+        network, setup = self.architecture, self.setup
         n_inputs, n_targets = samples.inputs.shape[1], samples.targets.shape[1]
-        if n_inputs != architecture.n_inputs:
-            raise InputError(
-                f"X has {n_inputs} columns; the network takes {architecture.n_inputs}."
-            )
+        if n_inputs != network.n_inputs:
+            raise InputError(f"X has {n_inputs} columns; the network takes {network.n_inputs}.")
         numbered = n_targets == 1 and setup.loss.link.normalised
-        if n_targets != architecture.n_outputs and not numbered:
-            raise InputError(
-                f"y has {n_targets} columns; the network gives {architecture.n_outputs}."
-            )
-        if isinstance(samples.inputs, SparseRows) != setup.sparse:
+        if n_targets != network.n_outputs and not numbered:
+            raise InputError(f"y has {n_targets} columns; the network gives {network.n_outputs}.")
+        if samples.is_sparse != setup.sparse:
             raise InputError("Make the training and validation rows both sparse or both dense.")
         valid = samples.targets.dtype == self.dtype and rows.dtype == np.int64
         # Seen as unsigned, a negative index is too large as well.

@@ -33,6 +33,12 @@ class SparseRows(NamedTuple):
         columns = np.ascontiguousarray(matrix.indices, np.int32)
         return cls(values, columns, np.ascontiguousarray(matrix.indptr, np.int64), matrix.shape)
 
+    def matrix(self) -> Any:
+        """The reverse of `of`."""
+        from scipy.sparse import csr_array  # Loaded already, since there was a sparse matrix.
+
+        return csr_array((self.values, self.columns, self.starts), self.shape)
+
 
 Inputs = Array | SparseRows
 
@@ -50,8 +56,10 @@ def as_inputs(X: Any, dtype: np.dtype[Any]) -> Inputs:
     return np.require(X, X.dtype if X.dtype in FLOATS else dtype, ["C", "A"])
 
 
-def require_finite(values: Array, name: str, dtype: np.dtype[Any]) -> None:
+def require_finite(values: Inputs, name: str, dtype: np.dtype[Any]) -> None:
     """Raise an error that names the first value that is NaN, or infinite as `dtype`."""
+    if isinstance(values, SparseRows):
+        return  # They were checked as they were made.
     with np.errstate(over="ignore"):
         finite = np.isfinite(values.astype(dtype, copy=False))
     if not finite.all():
@@ -80,15 +88,12 @@ class Samples:
 
     @classmethod
     def of(cls, X: Any, y: Array, weights: Array | None, dtype: np.dtype[Any]) -> "Samples":
-        n_rows = X.shape[0]
-        if len(y) != n_rows:
+        if len(y) != (n_rows := X.shape[0]):
             raise InputError(f"X has {n_rows} rows but y has {len(y)}. Give one target per row.")
         require_finite(y, "y", dtype)
         if weights is not None:
             if weights.shape != (n_rows,):
-                raise InputError(
-                    f"sample_weight has shape {weights.shape}. Give one weight per row: {n_rows}."
-                )
+                raise InputError(f"sample_weight has shape {weights.shape}. Give one per row.")
             require_finite(weights, "sample_weight", dtype)
             weights = np.require(weights, dtype, ["C", "A"])
         targets = np.require(y[:, None] if y.ndim == 1 else y, dtype, ["C", "A"])
@@ -97,13 +102,13 @@ class Samples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.inputs, SparseRows)
+
     def take(self, rows: Array) -> "Samples":
         """Return a copy of these rows."""
-        inputs: Any = self.inputs
-        if isinstance(inputs, SparseRows):
-            from scipy.sparse import csr_array
-
-            inputs = csr_array((inputs.values, inputs.columns, inputs.starts), inputs.shape)
+        inputs = self.inputs.matrix() if isinstance(self.inputs, SparseRows) else self.inputs
         weights = None if self.weights is None else self.weights[rows]
         return Samples.of(inputs[rows], self.targets[rows], weights, self.targets.dtype)
 

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cache
 from numbers import Integral
 from queue import SimpleQueue
@@ -30,6 +31,11 @@ def thread_count(n_jobs: int | None) -> int:
     if limit.isdecimal():
         cores = min(cores, int(limit))
     return max(1, cores + 1 + (n_jobs or -1))
+
+
+def useful_threads(n_jobs: int | None, shares: float) -> int:
+    """Return how many threads to use for work that would repay this many."""
+    return min(thread_count(n_jobs), int(shares)) if shares >= 2 else 1
 
 
 @cache
@@ -115,12 +121,9 @@ def share_blocks(
     waiting = deque(starts)
 
     def claimed() -> Iterator[int]:
-        while True:
-            try:
-                start = waiting.popleft()
-            except IndexError:
-                return
-            yield start
+        with suppress(IndexError):
+            while True:
+                yield waiting.popleft()
 
     def run(_: int) -> None:
         try:

@@ -6,18 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from densekit.errors import InputError
+from densekit.formulas import cos, erf, exp, select, sigmoid, sin, softplus, tanh
 from densekit.formulas.expression import Formula, Operand, Value, as_value, trace_users
-from densekit.formulas.functions import (
-    cos,
-    derivative,
-    erf,
-    exp,
-    select,
-    sigmoid,
-    sin,
-    softplus,
-    tanh,
-)
+from densekit.formulas.functions import derivative
 
 
 @dataclass(frozen=True)

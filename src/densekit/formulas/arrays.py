@@ -18,22 +18,15 @@ def _erf(x: NDArray[Any]) -> Any:
 _RENAMED: dict[str, Callable[..., Any]] = {"negate": np.negative, "select": np.where, "erf": _erf}
 
 
-class _Arrays:
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
-
-    def constant(self, number: float) -> Any:
-        return self.dtype.type(number)
-
-    def apply(self, operation: str, *operands: Any) -> Any:
-        return (_RENAMED.get(operation) or getattr(np, operation))(*operands)
+def _apply(operation: str, *operands: Any) -> Any:
+    return (_RENAMED.get(operation) or getattr(np, operation))(*operands)
 
 
 def compute(formula: Formula, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
     """Return the formula's outputs, each with the first input's shape and dtype."""
     first = inputs[0]
     with np.errstate(all="ignore"):  # Both branches of a select are computed.
-        outputs = formula.evaluate(_Arrays(first.dtype), *inputs)
+        outputs = formula.evaluate(first.dtype.type, _apply, *inputs)
     return [
         output if np.shape(output) == first.shape else np.full_like(first, output)
         for output in outputs

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn, Protocol, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from densekit.errors import InputError
 
@@ -103,14 +103,6 @@ def apply(operation: str, *operands: Operand) -> Value:
     return Value(operation, tuple(map(as_value, operands)))
 
 
-class Backend(Protocol[T]):
-    """Gives the primitives a meaning on values of type T."""
-
-    def constant(self, number: float) -> T: ...
-
-    def apply(self, operation: str, *operands: T) -> T: ...
-
-
 class Step(NamedTuple):
     """One `Value` of a formula; its operands are positions of earlier steps."""
 
@@ -155,29 +147,23 @@ class Formula:
             for place, operand in enumerate(step.operands)
         )
 
-    def evaluate(self, backend: Backend[T], *inputs: T) -> list[T]:
-        """Return the outputs as the back end computes them."""
+    def evaluate(
+        self, constant: Callable[[float], T], apply: Callable[..., T], *inputs: T
+    ) -> list[T]:
+        """Return the outputs in a back end, which has `apply(operation, *operands)`."""
         results: list[T] = []
         for operation, operands, number in self.steps:
             if operation == "input":
                 results.append(inputs[int(number)])
             elif operation == "constant":
-                results.append(backend.constant(number))
+                results.append(constant(number))
             else:
-                results.append(backend.apply(operation, *(results[i] for i in operands)))
+                results.append(apply(operation, *(results[i] for i in operands)))
         return [results[output] for output in self.outputs]
 
     def __call__(self, *inputs: Value) -> Value:
         """Use the first output inside another formula."""
-        return self.evaluate(_Recorder(), *inputs)[0]
-
-
-class _Recorder:
-    def constant(self, number: float) -> Value:
-        return as_value(number)
-
-    def apply(self, operation: str, *operands: Value) -> Value:
-        return Value(operation, operands)
+        return self.evaluate(as_value, apply, *inputs)[0]
 
 
 def trace(function: Callable[..., Operand | Sequence[Operand]], n_inputs: int = 1) -> Formula:

@@ -11,18 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densekit.errors import InputError
+from densekit.formulas import exp, log, maximum, minimum, select, sigmoid, sign, softplus
 from densekit.formulas.expression import Formula, Operand, Value, trace, trace_users
-from densekit.formulas.functions import (
-    derivative,
-    exp,
-    log,
-    maximum,
-    minimum,
-    select,
-    sigmoid,
-    sign,
-    softplus,
-)
+from densekit.formulas.functions import derivative
 
 
 @dataclass(frozen=True)
@@ -175,18 +166,8 @@ class GivenGradient(Loss):
         return y
 
 
-LOSSES: dict[str, Loss] = {
-    kind.name: kind()
-    for kind in (
-        SquaredError,
-        AbsoluteError,
-        Huber,
-        Quantile,
-        Poisson,
-        BinaryCrossEntropy,
-        CrossEntropy,
-    )
-}
+_KINDS = SquaredError, AbsoluteError, Huber, Quantile, Poisson, BinaryCrossEntropy, CrossEntropy
+LOSSES: dict[str, Loss] = {kind.name: kind() for kind in _KINDS}
 _ALIASES = {"mse": "squared_error", "mae": "absolute_error", "bce": "binary_cross_entropy"}
 LossLike = str | Loss | Callable[[Value, Value], Operand]
 

@@ -10,12 +10,12 @@ import numpy as np
 from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.formulas.losses import GivenGradient, Link
-from densekit.network.data import checked_gradient
+from densekit.network.arguments import checked_gradient
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array, Parameters, is_sparse
 from densekit.spec.editing import by_layer, by_name
 from densekit.spec.record import Member
-from densekit.training.objective import BATCH_SIZE, Objective
+from densekit.training.trainer import OBJECTIVE_ROWS, Objective
 from densekit.validation import numbers, working_type
 
 
@@ -119,11 +119,8 @@ class Chain:
         inputs, layers = None, by_layer(network.architecture, found)
         if not is_sparse(rows):
             inputs = runner.input_gradient(rows, gradient, n_jobs).reshape(np.shape(X))
-        weights, biases = (
-            [each["weights"] for each in layers],
-            [each.get("bias") for each in layers],
-        )
-        return Gradients(inputs, weights, biases)
+        weights = [each["weights"] for each in layers]
+        return Gradients(inputs, weights, [each.get("bias") for each in layers])
 
     def _raw_gradient(self, X: Any, G: Any, name: str, n_jobs: int | None) -> tuple[Any, Array]:
         """Return X and a gradient at the outputs as rows, that carried back through a softmax."""
@@ -140,12 +137,14 @@ class Chain:
         compiled, dtype = self._current(), samples.targets.dtype
         network, key = compiled.model.network, (dtype, type(samples.inputs), n_jobs)
         objective = compiled.idle_objectives.pop(key, None)  # No other thread can now take it.
-        if objective is None or objective.batch_size < min(len(samples), BATCH_SIZE):
+        if objective is None or objective.batch_size < min(len(samples), OBJECTIVE_ROWS):
             typed = Network.of(network.architecture, network.parameters, dtype)
             objective = Objective(typed, GivenGradient(), samples, n_jobs=n_jobs)
         objective.use(samples, summed=True)
         _, gradients = objective(network.parameters)
-        if len(samples) <= BATCH_SIZE:  # It holds on to the rows, and many take long in any case.
+        if (
+            len(samples) <= OBJECTIVE_ROWS
+        ):  # It holds on to the rows, and many take long in any case.
             compiled.idle_objectives[key] = objective
         return gradients
 

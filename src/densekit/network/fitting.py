@@ -14,9 +14,8 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
 from densekit.messages import progress, warn
-from densekit.network.data import checked_samples
+from densekit.network.arguments import ITERATIONS, RATES, StepOptions, checked_samples
 from densekit.network.monitor import Monitor, Observer
-from densekit.network.options import ITERATIONS, RATES, StepOptions
 from densekit.network.scaling import Standardisation, input_scaling, output_start
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
@@ -108,11 +107,8 @@ class NetworkFit(NamedTuple):
                 result = self._all_at_once(network, training, monitor)
         full = result.ending is Ending.FINISHED and is_full_fit(n_epochs, n_batches)
         # Running the network on all the rows would take much of a short fit's time.
-        plainly_good = (
-            not full
-            and result.losses
-            and beats_constant(result.losses[-1], scaling.loss, (scaled, rows))
-        )
+        last = result.losses[-1] if result.losses and not full else None
+        plainly_good = last is not None and beats_constant(last, scaling.loss, (scaled, rows))
         if result.ending is Ending.INTERRUPTED:
             warn("Training was interrupted; the best weights so far are kept.")
         elif not (monitor.stopped_by_observer or plainly_good):
@@ -138,15 +134,13 @@ class NetworkFit(NamedTuple):
         if has_validation_rows(self.X_val, self.y_val):
             y_val = numbers(self.y_val, "y_val")
             given = checked_samples(network, loss, self.X_val, y_val, None, "_val")
-            if not isinstance(given.inputs, SparseRows):
-                require_finite(given.inputs, "X_val", network.dtype)
+            require_finite(given.inputs, "X_val", network.dtype)
             return rows, (given, np.arange(len(given), dtype=np.int64))
         if not self.early_stopping:
             return rows, None
         fraction = amount(self.validation_fraction, "validation_fraction", 1, zero=False)
-        counted = rng.permutation(
-            rows if samples.weights is None else np.flatnonzero(samples.weights)
-        )
+        weighted = rows if samples.weights is None else np.flatnonzero(samples.weights)
+        counted = rng.permutation(weighted)
         n_held = math.ceil(fraction * len(counted))
         if n_held == len(counted):
             raise InputError(
@@ -162,16 +156,11 @@ class NetworkFit(NamedTuple):
         architecture, from_data = network.architecture, start.is_drawn and not options.frozen
         if inputs is None and not from_data:
             return start, Standardisation.none(architecture, loss)
-        sample, sparse = (
-            samples.take(_sample_of(samples, rows)),
-            isinstance(samples.inputs, SparseRows),
-        )
+        sample, sparse = samples.take(_sample_of(samples, rows)), samples.is_sparse
         if inputs is None or from_data:
-            if (
-                not sparse
-                and not np.abs(np.asarray(sample.inputs)).max() <= np.finfo(network.dtype).max
-            ):
-                require_finite(np.asarray(samples.inputs), "X", network.dtype)  # It names the row.
+            largest = 0 if sparse else np.abs(np.asarray(sample.inputs)).max()
+            if not largest <= np.finfo(network.dtype).max:
+                require_finite(samples.inputs, "X", network.dtype)  # It names the row.
             inputs = input_scaling(sample.inputs, architecture.layers[0].bias, network.dtype)
         scaling = Standardisation.of(architecture, loss, inputs, sample.targets)
         if from_data:
@@ -220,7 +209,7 @@ class NetworkFit(NamedTuple):
             recipe,
             n_steps=monitor.n_epochs * n_batches,
             seed=int(rng.integers(2**32)),
-            sparse=isinstance(samples.inputs, SparseRows),
+            sparse=samples.is_sparse,
             device=self.step.device,
             n_jobs=self.step.n_jobs,
         )
@@ -258,10 +247,8 @@ class NetworkFit(NamedTuple):
             result = lbfgs.minimise(
                 network, loss, samples, device=step.device, movable=movable, **shared, **limits
             )
-        best = monitor.best.parameters()
-        return TrainResult(
-            Network(architecture, best) if best else result.network, [], result.ending
-        )
+        best = monitor.best.parameters() or result.network.parameters
+        return TrainResult(Network(architecture, best), [], result.ending)
 
 
 def _per_parameter(network: Network, values: dict[str, Any], otherwise: float) -> Array:

@@ -9,30 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from densekit import validation
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, as_activation
 from densekit.formulas.losses import IDENTITY_LINK, Link, LossLike
+from densekit.network.arguments import LossOptions, StepOptions, checked_samples, loss_and_network
 from densekit.network.chain import Chain
-from densekit.network.data import checked_samples, loss_and_network
 from densekit.network.dense import Dense, output_function
 from densekit.network.fitting import NetworkFit, Start
 from densekit.network.online import OnlineTrainer, warn_of_raw_units
-from densekit.network.options import LossOptions, StepOptions
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
 from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Record
-from densekit.validation import (
-    PRECISIONS,
-    Seed,
-    choice,
-    count,
-    float_type,
-    generator,
-    numbers,
-    working_type,
-)
+from densekit.validation import PRECISIONS, Seed, choice, count, numbers
 
 
 class MLP(Chain):
@@ -77,7 +68,7 @@ class MLP(Chain):
             for ends, function in zip(pairwise(widths), [*hidden, last], strict=True)
         )
         Architecture(widths[0], specs)  # Refuses a network past the limit, before it is drawn.
-        rng, dtype = generator(random_state), float_type(dtype)
+        rng, dtype = validation.generator(random_state), validation.float_type(dtype)
         self._hold(
             Dense._holding(spec, {})._draw(rng, dtype, first=spec is specs[0]) for spec in specs
         )
@@ -97,13 +88,12 @@ class MLP(Chain):
         Architecture(given[0].n_inputs, tuple(layer._spec for layer in given))
         for layer in given[:-1]:
             as_activation(layer.activation)  # Refuses a softmax.
-        dtype = working_type(*(layer.dtype for layer in given))
+        dtype = validation.working_type(*(layer.dtype for layer in given))
         chained: list[Dense] = []
         for layer in given:
             if layer.dtype != dtype or layer in chained:
-                layer = Dense.from_weights(
-                    layer.weights.astype(dtype), layer.bias, layer.activation
-                )
+                weights = layer.weights.astype(dtype)
+                layer = Dense.from_weights(weights, layer.bias, layer.activation)
             chained.append(layer)
         return cls.__new__(cls)._hold(chained)
 
@@ -189,16 +179,9 @@ class MLP(Chain):
         """
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
+        frozen = _as_tuple(frozen)
         step = StepOptions(
-            solver=solver,
-            learning_rate=learning_rate,
-            momentum=momentum,
-            weight_decay=weight_decay,
-            alpha=alpha,
-            dropout=dropout,
-            frozen=_as_tuple(frozen),
-            n_jobs=n_jobs,
-            device=device,
+            solver, learning_rate, momentum, weight_decay, alpha, dropout, frozen, n_jobs, device
         )
         fit = NetworkFit(
             step=step,
@@ -359,6 +342,6 @@ class MLP(Chain):
 
 
 def _as_tuple(frozen: Any) -> tuple[Any, ...]:
-    if type(frozen) is tuple:
+    if type(frozen) is tuple:  # Much quicker than asking about Iterable.
         return frozen
     return tuple(frozen) if isinstance(frozen, Iterable) else (frozen,)

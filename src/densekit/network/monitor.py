@@ -59,7 +59,7 @@ class Monitor:
 
     def _measure(self, network: Network, rows: Rows) -> float:
         """Return the user's mean loss, as a multiple of the scaling's `loss_unit`."""
-        losses = network_losses(network, self.scaling.loss, rows)
+        losses = network_losses(network, self.scaling.loss, rows[0].take(rows[1]))
         return float((losses * self.scaling.loss_units / self.scaling.loss_unit).sum())
 
     def _offer(self, validation_loss: float, take_snapshot: Callable[[], Snapshot]) -> None:
@@ -71,9 +71,8 @@ class Monitor:
         losses, held_out = self.losses, self.validation_losses
         losses.append(loss * self.scaling.loss_unit)
         if self.observer:
-            self.stopped_by_observer = self.observer(
-                self.scaling.folded(latest()), losses, held_out
-            )
+            network = self.scaling.folded(latest())
+            self.stopped_by_observer = self.observer(network, losses, held_out)
         if self.show:
             text = f"Epoch {len(losses):,} of {self.n_epochs:,}: loss {losses[-1]:.6g}"
             self.show(text=f"{text}, validation {held_out[-1]:.6g}" if held_out else text)

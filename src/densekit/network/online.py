@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from densekit.engine.samples import Samples, SparseRows, require_finite
+from densekit.engine.samples import Samples, require_finite
 from densekit.errors import DivergenceError, InputError
 from densekit.formulas.losses import IDENTITY_LINK, GivenGradient, Loss
 from densekit.messages import warn
-from densekit.network.data import check_targets, checked_gradient, checked_samples, loss_and_network
-from densekit.network.options import LossOptions, StepOptions
+from densekit.network import arguments
+from densekit.network.arguments import LossOptions, StepOptions
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import FLOATS, Array, is_sparse
 from densekit.spec.details import OptimizerState, Scaling
@@ -69,7 +69,7 @@ class OnlineTrainer:
         """
         X, y, weights = rows
         # A user's function is traced on every call, since what it refers to may have changed.
-        own = losses and callable(losses.loss) and loss_and_network(model, y, losses)[0]
+        own = losses and callable(losses.loss) and arguments.loss_and_network(model, y, losses)[0]
         call = model, own or losses, options, type(X), y.dtype, y.shape[1:]
         trainer = self._trainer
         if not trainer or call != self._last_call:
@@ -105,7 +105,9 @@ class OnlineTrainer:
     ) -> Trainer:
         """Check the call in full, and change to a trainer for `room` times as many rows."""
         loss, network = (
-            loss_and_network(model, y, losses) if losses else (GivenGradient(), model.network)
+            arguments.loss_and_network(model, y, losses)
+            if losses
+            else (GivenGradient(), model.network)
         )
         for name, values in network.parameters.items():
             if not values.flags.writeable:
@@ -152,7 +154,9 @@ class OnlineTrainer:
                 and np.vdot(targets, targets) < _LARGEST_SQUARE
             ):
                 if not self._any_targets:
-                    check_targets(targets, self._loss, self._network.architecture.n_outputs, "y")
+                    arguments.check_targets(
+                        targets, self._loss, self._network.architecture.n_outputs, "y"
+                    )
                 return Samples(X, targets, None)
         return _checked_batch(self._network, self._loss, X, y, weights)
 
@@ -175,10 +179,8 @@ def _checked_batch(network: Network, loss: Loss, X: Any, y: Array, weights: Any)
     if X.ndim == 0 or (X.ndim == 1 and architecture.n_inputs > 1):  # One row, as in a call.
         X, y = X.reshape(1, -1), y.reshape(1, -1)
     if isinstance(loss, GivenGradient):
-        y = checked_gradient(
-            y, X.shape[:1], architecture.n_outputs, "output_gradient", network.dtype
-        )
-    samples = checked_samples(network, loss, X, y, weights)
-    if not isinstance(samples.inputs, SparseRows):
-        require_finite(samples.inputs, "X", network.dtype)
+        leading, n_outputs = X.shape[:1], architecture.n_outputs
+        y = arguments.checked_gradient(y, leading, n_outputs, "output_gradient", network.dtype)
+    samples = arguments.checked_samples(network, loss, X, y, weights)
+    require_finite(samples.inputs, "X", network.dtype)
     return samples

@@ -1,6 +1,7 @@
 """Dense layers to and from a `torch.nn.Sequential`. Importing this module imports torch."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,18 +44,11 @@ class FormulaActivation(nn.Module):  # type: ignore[misc]
         self.formula = formula
 
     def forward(self, z: Any) -> Any:
-        return self.formula.evaluate(_Tensors(z), z)[0].expand_as(z)
+        return self.formula.evaluate(partial(z.new_full, ()), _apply, z)[0].expand_as(z)
 
 
-class _Tensors:
-    def __init__(self, example: Any) -> None:
-        self.example = example
-
-    def constant(self, number: float) -> Any:
-        return self.example.new_full((), number)
-
-    def apply(self, operation: str, *operands: Any) -> Any:
-        return getattr(torch, _RENAMED.get(operation, operation))(*operands)
+def _apply(operation: str, *operands: Any) -> Any:
+    return getattr(torch, _RENAMED.get(operation, operation))(*operands)
 
 
 def to_sequential(layers: Sequence[Dense]) -> Any:
@@ -86,9 +80,9 @@ def from_sequential(module: Any) -> list[Dense]:
         if _acts_as(part, nn.Linear):
             layers.append(Dense.from_weights(_array(part.weight).T, _array(part.bias)))
             while norms:
-                layers[-1] = _after_norm(layers[-1], *norms.pop())
+                layers[-1] = _with_norm(layers[-1], *norms.pop(), norm_first=True)
         elif _acts_as(part, nn.BatchNorm1d) and is_open:
-            layers[-1] = _before_norm(layers[-1], place, part)
+            layers[-1] = _with_norm(layers[-1], place, part)
         elif _acts_as(part, nn.BatchNorm1d):
             norms.append((place, part))
         elif not _passes(part):
@@ -103,7 +97,7 @@ def from_sequential(module: Any) -> list[Dense]:
         raise InputError("module has no Linear layer. Give a Sequential with at least one.")
     for place, part in norms:  # With no layer left to fold into, each becomes one.
         identity = Dense.from_weights(np.eye(layers[-1].n_outputs, dtype=layers[-1].dtype))
-        layers.append(_before_norm(identity, place, part))
+        layers.append(_with_norm(identity, place, part))
     return layers
 
 
@@ -114,17 +108,13 @@ def _passes(module: Any) -> bool:
     return _acts_as(module, *_PASSING)
 
 
-def _before_norm(layer: Dense, place: str, norm: Any) -> Dense:
-    """Return one layer for an affine one followed by batch normalisation."""
+def _with_norm(layer: Dense, place: str, norm: Any, *, norm_first: bool = False) -> Dense:
+    """Return one layer for an affine one and the batch normalisation after it, or before it."""
     [arrays] = layers_of(layer._network())
-    return Dense._of(arrays.rescaled(*_affine(place, norm, layer.n_outputs)), layer.dtype)
-
-
-def _after_norm(layer: Dense, place: str, norm: Any) -> Dense:
-    """Return one layer for batch normalisation followed by an affine one."""
-    [arrays], (factor, shift) = layers_of(layer._network()), _affine(place, norm, layer.n_inputs)
-    # A sparse matrix, since a dense one would take the square of the inputs' number.
-    return Dense._of(arrays.after(LayerArrays(diags_array(factor), shift)), layer.dtype)
+    factor, shift = _affine(place, norm, layer.n_inputs if norm_first else layer.n_outputs)
+    if norm_first:  # A dense matrix would take the square of the inputs' number.
+        return Dense._of(arrays.after(LayerArrays(diags_array(factor), shift)), layer.dtype)
+    return Dense._of(arrays.rescaled(factor, shift), layer.dtype)
 
 
 def _affine(place: str, norm: Any, width: int) -> tuple[Array, Array]:

@@ -11,18 +11,10 @@ import numpy as np
 from densekit.engine.cpu.memory import plain_copy
 from densekit.engine.samples import Inputs, Samples, SparseRows
 from densekit.errors import InputError
+from densekit.formulas import losses
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import as_value, trace
-from densekit.formulas.losses import (
-    EXP_LINK,
-    IDENTITY_LINK,
-    AbsoluteError,
-    CustomLoss,
-    Huber,
-    Loss,
-    Quantile,
-    SquaredError,
-)
+from densekit.formulas.losses import AbsoluteError, Huber, Loss, Quantile, SquaredError
 from densekit.messages import warn
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
@@ -200,16 +192,16 @@ def output_start(architecture: Architecture, loss: Loss, targets: Array) -> Arra
     """Return the last layer's bias that gives the mean of these targets, if they are quantities."""
     if _predicts_targets(architecture, loss, targets):
         return np.asarray(_typical(targets, loss).mean(axis=0))
-    if loss.link == EXP_LINK and architecture.layers[-1].activation.name == "identity":
+    if loss.link == losses.EXP_LINK and architecture.layers[-1].activation.name == "identity":
         return np.asarray(np.log(np.maximum(targets.mean(axis=0, dtype=float), 1 / len(targets))))
     return np.zeros(architecture.n_outputs)
 
 
 def _predicts_targets(architecture: Architecture, loss: Loss, targets: Array) -> bool:
     """Whether the outputs are in the targets' units, and grow with the last layer's weights."""
-    if loss.link != IDENTITY_LINK or not architecture.layers[-1].activation.rectifier:
+    if loss.link != losses.IDENTITY_LINK or not architecture.layers[-1].activation.rectifier:
         return False
-    if not isinstance(loss, CustomLoss):
+    if not isinstance(loss, losses.CustomLoss):
         return type(loss) in _DEGREES
     # A user's loss may take its prediction for a logit or a logarithm. If not, it is least at y.
     y = targets.astype(float)
@@ -228,7 +220,7 @@ def _rescaled(loss: Loss, scale: float, y: Array) -> tuple[Loss, float]:
     rise = _mean_loss(loss, y + scale / 2, y) - _mean_loss(loss, y, y)
     unit = float(_power_of_two(np.array(8 * rise if np.isfinite(rise) else 1)))
     formula = trace(lambda z, target: loss.value(scale * z, scale * target, as_value(0)) / unit, 2)
-    return CustomLoss(formula=formula), unit
+    return losses.CustomLoss(formula=formula), unit
 
 
 def _scaled(values: Array, scaling: Scaling, dtype: np.dtype[Any]) -> Array:

@@ -62,7 +62,7 @@ def check_against_constant(
     sample = _sample(rows)
     for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
         some = samples.take(chosen)
-        reached = float(_network_losses(network, loss, some).sum())
+        reached = float(network_losses(network, loss, some).sum())
         constant = _constant_loss(loss, some)
         if reached <= _WORSE * constant:
             return
@@ -85,11 +85,6 @@ def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
     return reached <= _WORSE * _constant_loss(loss, targets.take(_sample(rows)))
 
 
-def network_losses(network: Network, loss: Loss, rows: Rows) -> Array:
-    """Return each output's mean loss on these rows, in float64."""
-    return _network_losses(network, loss, rows[0].take(rows[1]))
-
-
 def _sample(rows: Array) -> Array:
     return rows[:: max(1, len(rows) // _SAMPLE_ROWS)]
 
@@ -107,7 +102,8 @@ def mean_loss(loss: Loss, outputs: Array, samples: Samples) -> float:
     return float(_losses_by_output(loss, outputs, samples).sum())
 
 
-def _network_losses(network: Network, loss: Loss, samples: Samples) -> Array:
+def network_losses(network: Network, loss: Loss, samples: Samples) -> Array:
+    """Return each output's mean loss, in float64."""
     outputs = Runner([Member(network)], network.dtype)(samples.inputs, 1)
     return _losses_by_output(loss, outputs, samples)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from densekit.engine.threads import share, thread_count
+from densekit.engine.threads import share, useful_threads
 
 T = TypeVar("T")
 # Work that pauses about every 50 ms. Whoever drives it can report progress, stop, or let other
@@ -39,21 +39,20 @@ def run(
     together: bool = False,
     time_limit: float | None = None,
     on_progress: Callable[[], None] | None = None,
+    clock: Callable[[], float] = time.monotonic,
 ) -> Ending:
     """Run the works in order on `n_jobs` threads, or all in turns on this thread if `together`.
 
     Ctrl-C or the time limit closes the works that are under way and starts no more; the first has
     always begun. `on_progress` is called from this thread, between device calls.
     """
-    driver = _Driver(works, time_limit, on_progress)
+    deadline = math.inf if time_limit is None else clock() + time_limit
+    driver = _Driver(works, lambda: clock() > deadline, on_progress)
     try:
         if together:
             driver.take_turns(list(works), leader=True)
         else:
-            share(
-                driver.work_through_queue,
-                min(thread_count(n_jobs), len(works)) if len(works) > 1 else 1,
-            )
+            share(driver.work_through_queue, useful_threads(n_jobs, len(works)))
     except KeyboardInterrupt:
         driver.ending = Ending.INTERRUPTED
     return driver.ending
@@ -63,14 +62,13 @@ class _Driver:
     def __init__(
         self,
         works: Sequence[Work[Any]],
-        time_limit: float | None,
+        is_late: Callable[[], bool],
         on_progress: Callable[[], None] | None,
     ) -> None:
         self.ending = Ending.FINISHED
         self._waiting = deque(works)
         self._unfinished = set(works)
-        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-        self._on_progress = on_progress
+        self._is_late, self._on_progress = is_late, on_progress
         self._over = threading.Event()
 
     def work_through_queue(self, thread: int) -> None:
@@ -106,6 +104,6 @@ class _Driver:
             self._on_progress()
         if not self._unfinished:
             self._over.set()
-        elif time.monotonic() > self._deadline:
+        elif self._is_late():
             self.ending = Ending.OUT_OF_TIME
             self._over.set()

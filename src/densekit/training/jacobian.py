@@ -10,7 +10,6 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from densekit.engine.samples import Inputs, SparseRows
 from densekit.formulas.activations import Activation
@@ -36,10 +35,8 @@ def unflatten(architecture: Architecture, vector: Array) -> Network:
     """Return the network of a vector from `flatten`. It shares the vector's memory."""
     shapes = architecture.shapes
     pieces = np.split(vector, list(accumulate(map(prod, shapes.values())))[:-1])
-    return Network(
-        architecture,
-        {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)},
-    )
+    named = {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
+    return Network(architecture, named)
 
 
 class _Block(NamedTuple):
@@ -63,9 +60,7 @@ class ParameterJacobian:
     ) -> None:
         self._layers, self._arrays = network.architecture.layers, layers_of(network)
         self._weights = [layer.weights for layer in self._arrays]
-        self._inputs = (
-            csr_array(inputs[:3], inputs.shape) if isinstance(inputs, SparseRows) else inputs
-        )
+        self._inputs = inputs.matrix() if isinstance(inputs, SparseRows) else inputs
         self.n_parameters = sum(values.size for values in network.parameters.values())
         per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
         self._block_rows, self._rows_kept = block_rows, values_kept // per_row
@@ -143,7 +138,7 @@ class ParameterJacobian:
 
     def _forward(self, rows: slice) -> _Block:
         inputs, slopes, x = [], [], self._inputs[rows]
-        x = np.array((x.toarray() if isinstance(x, csr_array) else x).T, float, order="C")
+        x = np.array((x if isinstance(x, np.ndarray) else x.toarray()).T, float, order="C")
         for layer in self._arrays:
             z = layer.weights.T @ x
             if layer.has_bias:

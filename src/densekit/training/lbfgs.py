@@ -17,7 +17,7 @@ from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending
 from densekit.training.jacobian import flatten, unflatten
 from densekit.training.loop import TrainResult
-from densekit.training.objective import Objective
+from densekit.training.trainer import Objective
 
 _LEAST_GAIN = 1e7 * np.finfo(float).eps  # SciPy's default.
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples
-from densekit.engine.threads import thread_count
+from densekit.engine.threads import useful_threads
 from densekit.errors import InputError
 from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula, Value, trace
@@ -80,7 +80,7 @@ def minimise(
         ending = run([work()], time_limit=time_limit)
     unfinished = ending is Ending.FINISHED and not converged
     message = "the loss was still falling" if unfinished else ""
-    return TrainResult(latest(), losses, ending, message=message)
+    return TrainResult(latest(), losses, ending, message)
 
 
 class _Point(NamedTuple):
@@ -129,8 +129,8 @@ class Descent:
 
     def threads(self, n_jobs: int | None) -> AbstractContextManager[Any]:
         """Return a context in which BLAS uses no more threads than are allowed and useful."""
-        useful = int(self._samples.targets.size * len(self._trial) ** 2 / _WORK_PER_THREAD)
-        return blas_threads(max(1, min(thread_count(n_jobs), useful)))
+        work = self._samples.targets.size * len(self._trial) ** 2
+        return blas_threads(useful_threads(n_jobs, work / _WORK_PER_THREAD))
 
     def penalise(self, penalties: Array) -> None:
         """From now on, add ½ Σ penalty · parameter² to the mean loss."""
@@ -186,9 +186,8 @@ class Descent:
             slopes, curvatures = residuals * self._shares, self._shares
             total = np.vdot(slopes, residuals) / 2
         else:
-            terms = compute(
-                _loss_formula(self._loss), outputs, targets, np.array(self._loss.setting)
-            )
+            setting = np.array(self._loss.setting)
+            terms = compute(_loss_formula(self._loss), outputs, targets, setting)
             values, slopes, curvatures = (term * self._shares for term in terms)
             total = values.sum()
         loss = total + self._penalties @ parameters**2 / 2

@@ -1,4 +1,4 @@
-"""The training loop: rounds of steps, with a rule that judges each round."""
+"""The training loop, the rule that judges its rounds and keeps the best, and a solver's result."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""One network in training: turns a recipe and an order of rows into the engine's steps."""
+"""A network on a device: a `Trainer` takes a recipe's steps, and an `Objective` sums gradients."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,20 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.training.learner import CpuLearner
 from densekit.engine.cpu.training.shuffling import shuffled
-from densekit.engine.devices import create_learner
-from densekit.engine.learner import STEP, Factors, Pending, Setup, batches
+from densekit.engine.learner import STEP, Factors, Learner, Pending, Setup, batches
 from densekit.engine.samples import Samples
+from densekit.errors import InputError
 from densekit.formulas.losses import Loss
-from densekit.formulas.optimizers import Adam, Optimizer
+from densekit.formulas.optimizers import Accumulate, Adam, Optimizer
 from densekit.spec.architecture import Network
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, Parameters
 from densekit.spec.details import TrainerState
 from densekit.training.driver import Work
 
 Schedule = Callable[[Array], Array]
 
 _WARM_UP = 0.05
+OBJECTIVE_ROWS = 384  # An `Objective` sums over batches of this size.
 
 
 def cosine(done: Array) -> Array:
@@ -66,6 +68,19 @@ class Shuffled(NamedTuple):
     rng: np.random.Generator
 
 
+def _create_learner(network: Network, setup: Setup, device: str, n_jobs: int | None) -> Learner:
+    if device == "cpu":
+        return CpuLearner(network, setup, n_jobs)
+    if device != "cuda":
+        raise InputError(
+            f"device={device!r} is not known. Use 'cpu', or 'cuda' for an NVIDIA GPU, which "
+            "the variable CUDA_VISIBLE_DEVICES chooses if there are several."
+        )
+    from densekit.engine.cuda import gpu, learner  # Most fits never need these.
+
+    return learner.CudaLearner(network, setup, gpu.current_gpu())
+
+
 class Trainer:
     """A network and its optimiser on a device. Schedules span `n_steps`.
 
@@ -98,7 +113,7 @@ class Trainer:
             factors=recipe.factors,
             bfloat16=recipe.bfloat16,
         )
-        self.learner = create_learner(network, setup, device, n_jobs)
+        self.learner = _create_learner(network, setup, device, n_jobs)
         self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
 
     def suits(self, network: Network, recipe: Recipe, n_rows: float, **options: Any) -> bool:
@@ -192,3 +207,43 @@ class Trainer:
     def _factor(self, schedule: Schedule | None, numbers: Array) -> Array | float:
         # The middle of each step, so that neither the first nor the last has a rate of zero.
         return schedule(np.minimum((numbers - 0.5) / self.n_steps, 1)) if schedule else 1.0
+
+
+class Objective:
+    """(Σ weight · loss + ½ alpha Σ w²) / Σ weight, as a function of the parameters."""
+
+    def __init__(
+        self,
+        network: Network,
+        loss: Loss,
+        samples: Samples,
+        *,
+        alpha: float = 0.0,
+        device: str = "cpu",
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.batch_size = min(len(samples), OBJECTIVE_ROWS)
+        setup = Setup(loss, Accumulate(), self.batch_size, sparse=samples.is_sparse)
+        self._learner, self._alpha = _create_learner(network, setup, device, n_jobs), alpha
+        self._zeros = {name: np.zeros_like(values) for name, values in network.parameters.items()}
+        self.use(samples)
+
+    def use(self, samples: Samples, *, summed: bool = False) -> None:
+        """Go over to other rows. If `summed`, do not divide by their weight."""
+        self._samples, self._calls = samples, []
+        rows = np.arange(len(samples), dtype=np.int64)
+        scale = 1 if summed else 1 / samples.total_weight(rows)
+        size = self.batch_size * self._learner.steps_per_call
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            steps = batches(len(part), self.batch_size)
+            steps["loss_scale"], steps["share"] = scale, 1
+            self._calls.append((part, steps))
+        self._calls[0][1]["l2"][0] = self._alpha * scale
+
+    def __call__(self, parameters: Mapping[str, Array]) -> tuple[float, Parameters]:
+        learner = self._learner
+        learner.write(parameters)
+        learner.write(self._zeros, slot=1)
+        value = sum(learner.train(self._samples, rows, steps)() for rows, steps in self._calls)
+        return value, learner.read(slot=1)

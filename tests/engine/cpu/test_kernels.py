@@ -11,7 +11,7 @@ from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOGISTIC_LINK, LOSSES, SOFTMAX_LINK
 from densekit.spec.architecture import Copy, Cosine, Lookup, Ramps
 from densekit.spec.record import Member
-from densekit.training.objective import Objective
+from densekit.training.trainer import Objective
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
 SQUARED = LOSSES["squared_error"]

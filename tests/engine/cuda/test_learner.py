@@ -19,8 +19,7 @@ from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.training.driver import complete, run
 from densekit.training.loop import BestCheckpoint, Fit, epochs
-from densekit.training.objective import Objective
-from densekit.training.trainer import Recipe, Trainer, cosine
+from densekit.training.trainer import Objective, Recipe, Trainer, cosine
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -118,9 +117,9 @@ def test_every_front_block_has_the_processors_gradients(dtype):
     ids=str,
 )
 def test_each_tile_multiplies_rightly_at_ragged_edges(dtype, tile, monkeypatch):
-    costs = schedule.tile_cost
+    costs = schedule._tile_cost
     only = records.tiles_for(dtype)[tile]
-    monkeypatch.setattr(schedule, "tile_cost", lambda *a: costs(*a) * (1 if a[1] == only else 1e6))
+    monkeypatch.setattr(schedule, "_tile_cost", lambda *a: costs(*a) * (1 if a[1] == only else 1e6))
     resident.network_plan.cache_clear()
     sizes = [only.rows + 3, only.columns + 5, 6]
     network = random_network(architecture_of(sizes, "tanh"), dtype)

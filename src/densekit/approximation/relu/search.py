@@ -7,16 +7,8 @@ network is then the polyline with the fewest segments in the tolerance band arou
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from densekit.approximation.measurement import (
-    LEAST_COUNT,
-    Measured,
-    Obstacle,
-    Request,
-    SearchResult,
-    measure,
-    rounding_of,
-    with_rounding,
-)
+from densekit.approximation import measurement
+from densekit.approximation.measurement import LEAST_COUNT, Obstacle, Request, SearchResult
 from densekit.approximation.relu.basis import EPSILON, polyline_network
 from densekit.approximation.relu.min_link_path import Polyline, min_link_path
 from densekit.network import MLP
@@ -97,9 +89,7 @@ class _CurveSamples:
             bearable = max(_SAG_SHARE * level, self.noise)
             goal = max(bearable, (1.5 * total / most) ** 2)
             self._narrowest = self._narrowest_gaps(level)
-            pieces = np.minimum(
-                np.ceil(np.sqrt(sags / goal)), np.minimum(gaps / self._narrowest, 8)
-            )
+            pieces = np.minimum(np.ceil(np.sqrt(sags / goal)), gaps / self._narrowest).clip(0, 8)
             extra = np.maximum(pieces.astype(int) - 1, 0)
             worst_first = np.argsort(-sags)
             extra[worst_first[extra[worst_first].cumsum() > most - len(self.x)]] = 0
@@ -171,9 +161,8 @@ def fit_polyline(request: Request) -> SearchResult:
         points = np.vstack([found.points, curve.x[:, None]])
         values = np.vstack([found.values, curve.y])
         # The polyline stands in for the network: every unit on every point takes quadratic time.
-        measured = with_rounding(
-            request, points, values, abs(polyline(points) - values), allowances
-        )
+        deviations = abs(polyline(points) - values)
+        measured = measurement.with_rounding(request, points, values, deviations, allowances)
         error, rounding, goal = measured.error, allowances.max(), request.goal(n_checked)
         request.report(polyline.n_segments, error)
         if tol and (rounding > tol / 2 or tol < 4 * curve.noise):
@@ -196,7 +185,9 @@ def fit_polyline(request: Request) -> SearchResult:
     return SearchResult(network, width, measured, n_checked, curve.x[:, None], history, obstacle)
 
 
-def _check(request: Request, curve: _CurveSamples, polyline: Polyline) -> tuple[Measured, int]:
+def _check(
+    request: Request, curve: _CurveSamples, polyline: Polyline
+) -> tuple[measurement.Measured, int]:
     """Return the polyline's errors on fresh points, and how many those were."""
     function = request.function
     suspects = curve.suspects()
@@ -206,7 +197,7 @@ def _check(request: Request, curve: _CurveSamples, polyline: Polyline) -> tuple[
     count = int(min(max(count, LEAST_COUNT), function.evaluations_left))
     # The error peaks at the knots. A small check visits only some, beside the likeliest gaps.
     knots = request.rng.permutation(np.setdiff1d(polyline.knots, curve.x))[: count // 4]
-    return measure(request, polyline, count, np.append(knots, suspects)[:, None]), count
+    return measurement.measure(request, polyline, count, np.append(knots, suspects)[:, None]), count
 
 
 def _least_rounded(request: Request, polyline: Polyline) -> tuple[MLP, Array]:
@@ -219,7 +210,7 @@ def _least_rounded(request: Request, polyline: Polyline) -> tuple[MLP, Array]:
     middle = np.searchsorted(knots[1:-1], knots[0] / 2 + knots[-1] / 2)
     for anchor in [middle, *np.unique(np.linspace(0, len(knots) - 2, _ANCHORS).astype(int))]:
         network = polyline_network(knots, polyline.values, int(anchor), request.dtype)
-        tried.append((network, rounding_of(request, network, polyline, knots[:, None])))
+        tried.append((network, measurement.rounding_of(request, network, polyline, knots[:, None])))
         if tried[0][1].max() <= 0.01 * request.tolerance.level or request.function.seconds_left < 0:
             break
     return min(tried, key=lambda each: each[1].max())

@@ -38,13 +38,9 @@ def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstac
     while True:
         last = _spare(known, kept_seconds) < LEAST_COUNT
         seconds = function.seconds_left - function.seconds_for(known.reserve)
-        surrogate = fit_surrogate(
-            known.points,
-            known.values,
-            options if last else replace(options, n_designs=_EARLY_DESIGNS),
-            request.rng,
-            seconds * (0.8 if last else _FITTING_SHARE),
-        )
+        seconds *= 0.8 if last else _FITTING_SHARE
+        effort = options if last else replace(options, n_designs=_EARLY_DESIGNS)
+        surrogate = fit_surrogate(known.points, known.values, effort, request.rng, seconds)
         network = surrogate.network(request.dtype)
         proposal = known.propose(network, max(network.widths[:-1]), np.arange(len(known.points)))
 
@@ -73,6 +69,7 @@ def _options(known: SampleSet, activation: Activation | None) -> SurrogateOption
         max_width=request.max_width,
         least_noise=float(np.clip((finest / 100) ** 2, 1e-20, 1e-12)),
         n_jobs=request.n_jobs,
+        clock=known.function.clock,
     )
 
 

@@ -5,7 +5,6 @@ inherits them stays stuck where a new one does not.
 """
 
 import math
-import time
 import warnings
 from dataclasses import dataclass, field
 
@@ -114,13 +113,13 @@ class Growth:
         alpha = _PENALTY * min(fit.losses, default=0)
         alpha = max(alpha, len(rows) * (known.request.epsilon / 2) ** 2)  # Weights also round.
         descent = Descent(fit.network, SquaredError(), samples, alpha=alpha, damping=fit.damping)
-        start = time.monotonic()
+        start = self._function.clock()
         with descent.threads(known.request.n_jobs):
             for _ in range(n_steps):
                 if not (yield from descent.step()):
                     break
                 fit.damping = descent.damping
-        fit.network, fit.step_seconds = descent.network, (time.monotonic() - start) / n_steps
+        fit.network, fit.step_seconds = descent.network, (self._function.clock() - start) / n_steps
         errors = known.judge(self._coordinates.proposal(layers_of(fit.network), rows))
         fit.losses.append(descent.point.loss)
         fit.worst.append(errors.max())
@@ -157,9 +156,8 @@ class Growth:
 
     def _follow(self, errors: Array) -> None:
         """Train on the worst point, and on some of the others that are worse than any sample."""
-        worse = self._known.request.rng.permutation(
-            np.flatnonzero(errors > errors[self._rows].max())
-        )
+        worse = np.flatnonzero(errors > errors[self._rows].max())
+        worse = self._known.request.rng.permutation(worse)
         chosen = np.append(worse[: len(self._rows) // 8], errors.argmax())
         self._rows = np.append(self._rows, np.setdiff1d(chosen, self._rows))
 

@@ -5,22 +5,12 @@ Networks are judged in f's own units and in their own dtype, exactly as the user
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from densekit.approximation.measurement import (
-    LEAST_COUNT,
-    Measured,
-    Obstacle,
-    Request,
-    SearchResult,
-    measure,
-    relative_errors,
-    rounding_of,
-    scattered,
-    with_rounding,
-)
+from densekit.approximation import measurement
+from densekit.approximation.measurement import LEAST_COUNT, Obstacle, Request, SearchResult
 from densekit.approximation.scaling import WarpedScaling, in_user_units, log_knees
 from densekit.approximation.tolerance import Tolerance
 from densekit.network import MLP
@@ -58,7 +48,7 @@ class SampleSet:
         self.request, self.function = request, request.function
         function, box = self.function, self.function.box
         count = max(8, function.affordable(0.1, _FIRST_POINTS))
-        self.points = box.place(scattered(count, box.dimensions, request.rng))
+        self.points = box.place(measurement.scattered(count, box.dimensions, request.rng))
         self.values = function(self.points)
         self.history: dict[int, float] = {}
         self.total = total = count + function.affordable(1)
@@ -80,7 +70,9 @@ class SampleSet:
     def propose(self, network: MLP, width: int, training: Array) -> Proposal:
         rounding = np.zeros(network.n_outputs)
         if network.dtype != np.float64:
-            rounding = rounding_of(self.request, network, lambda points: network(points, 1))
+            rounding = measurement.rounding_of(
+                self.request, network, lambda points: network(points, 1)
+            )
         return Proposal(network, width, training, rounding)
 
     def judge(self, proposal: Proposal) -> Array:
@@ -143,24 +135,27 @@ class SampleSet:
             x = np.unique(self.points)
             gaps = np.argsort(np.diff(x) * rng.random(len(x) - 1))
             suspects = (x[gaps] + np.diff(x)[gaps] * rng.random(len(gaps)))[:, None]
-        found = measure(self.request, lambda x: proposal.network(x, 1), count, suspects)
+        found = measurement.measure(self.request, lambda x: proposal.network(x, 1), count, suspects)
         rows = np.arange(len(found.points))
         if not self.scarce:
             ranks = np.geomspace(1, max(count // 10, 8), _WORST_KEPT).astype(int) - 1
-            worst = [each.argmax(axis=0) for each in (found.deviations, relative_errors(found))]
+            worst = [
+                each.argmax(axis=0)
+                for each in (found.deviations, measurement.relative_errors(found))
+            ]
             rows = np.unique(np.concatenate([ranks, *worst]))
         self._add(found.points[rows], found.values[rows])
 
     def _add(self, points: Array, values: Array) -> None:
-        self.points, self.values = (
-            np.vstack([self.points, points]),
-            np.vstack([self.values, values]),
-        )
+        self.points = np.vstack([self.points, points])
+        self.values = np.vstack([self.values, values])
 
-    def _measured(self, proposal: Proposal, rows: slice) -> Measured:
+    def _measured(self, proposal: Proposal, rows: slice) -> measurement.Measured:
         points, values = self.points[rows], self.values[rows]
         deviations = abs(proposal.network(points, 1) - values)
-        return with_rounding(self.request, points, values, deviations, proposal.rounding)
+        return measurement.with_rounding(
+            self.request, points, values, deviations, proposal.rounding
+        )
 
 
 class Coordinates:
@@ -175,9 +170,7 @@ class Coordinates:
         outputs = WarpedScaling.standardising(values, _output_knees(values, self._tolerance))
         costs = np.median(outputs.slopes(values) / self._tolerance.units(values), axis=0)
         greatest = costs[np.ptp(values, axis=0) > 0].max(initial=0) or costs.max()
-        self._outputs = WarpedScaling(
-            outputs.knee, outputs.centre, outputs.scale * (greatest / costs)
-        )
+        self._outputs = replace(outputs, scale=outputs.scale * (greatest / costs))
         self._inputs = WarpedScaling(np.zeros(box.dimensions), box.centre, box.radius)
         if outputs.knee.any() and box.dimensions > 1:
             ends = np.array([box.low, box.high])
@@ -204,9 +197,8 @@ class Coordinates:
         known = self._known
         sizes = 1e5 * self._outputs.slopes(known.values) + 8 * abs(known.values)
         rounding = 2 * known.best.rounding.max() if known.best else 0
-        return float(
-            max(np.finfo(float).eps * self._tolerance.errors(sizes, known.values).max(), rounding)
-        )
+        in_float64 = np.finfo(float).eps * self._tolerance.errors(sizes, known.values).max()
+        return float(max(in_float64, rounding))
 
     def proposal(self, layers: Sequence[LayerArrays], training: Array) -> Proposal:
         """Return a network of scaled values as one in f's own units."""

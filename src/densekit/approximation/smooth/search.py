@@ -1,7 +1,5 @@
 """Smooth networks: runs the searches that suit the domain and the budget."""
 
-import math
-
 from densekit.approximation.measurement import Obstacle, Request, SearchResult
 from densekit.approximation.smooth import mesh
 from densekit.approximation.smooth.active_learning import fit_actively
@@ -31,7 +29,7 @@ def fit_smooth(request: Request, activation: Activation | None) -> SearchResult:
         next(work, None)
     seconds = 0.99 * function.seconds_left - 1.25 * function.seconds_for(known.reserve)
     # The active search keeps to the time by itself, and must not be cut off before its last check.
-    ending = run([work], time_limit=None if active or seconds == math.inf else seconds)
+    ending = run([work], time_limit=None if active else seconds, clock=function.clock)
     return known.result(_ENDINGS.get(ending, obstacle))
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
-from densekit.approximation.surrogate.fit import fit_record
-from densekit.approximation.surrogate.predictor import SurrogatePredictor
+from densekit.approximation.surrogate.fit import SurrogatePredictor, fit_record
 from densekit.approximation.surrogate.training_runs import Runs, runs_of_source, runs_of_table
 from densekit.errors import InputError
 from densekit.messages import warn_of

@@ -5,6 +5,7 @@ The numbers that were tuned on test functions stand at the top of this file.
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
@@ -12,15 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.approximation.scaling import WarpedScaling, log_knees
+from densekit.approximation.surrogate import radial
 from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
-from densekit.approximation.surrogate.radial import (
-    RadialModel,
-    first_settings,
-    fit_radial,
-    radial_with,
-    with_every_input,
-)
+from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
 from densekit.spec.architecture import Architecture
@@ -76,6 +72,7 @@ class SurrogateOptions:
     n_designs: int = len(_DESIGNS)
     least_noise: float = 1e-12  # As a share of the output's variance.
     n_jobs: int | None = 1
+    clock: Callable[[], float] = time.monotonic
 
 
 def fit_surrogate(
@@ -88,12 +85,12 @@ def fit_surrogate(
     """Fit each column of Y, (runs, outputs), to X, (runs, inputs), of which one must vary."""
     # A run listed twice says nothing new, but would pass for proof that there is no noise.
     rows = rng.permutation(np.unique(np.hstack([X, Y]), axis=0, return_index=True)[1])
-    X, Y, end = X[rows], Y[rows], time.monotonic() + seconds
+    X, Y, end = X[rows], Y[rows], options.clock() + seconds
     warps = options.max_width >= 2 * X.shape[1]
     options = replace(options, max_width=options.max_width / Y.shape[1])
     outputs = []
     for number, y in enumerate(Y.T):
-        now = time.monotonic()
+        now = options.clock()
         deadline = now + (end - now) / (Y.shape[1] - number)
         outputs.append(_fit_output(X, y, options, warps, rng, deadline))
     return Surrogate(X.shape[1], outputs)
@@ -116,8 +113,8 @@ def _fit_output(
             some = _scaled(X[:_TUNING_RUNS], y[:_TUNING_RUNS], transforms)
             radials = [fit_radial(some, radials[0].settings, _TUNING_EVALUATIONS)]
         if len(y) > _TUNING_RUNS:
-            radials = [radial_with(samples, radials[0].settings)]
-        scores |= {radial: radial.evidence for radial in radials}
+            radials = [radial.radial_with(samples, radials[0].settings)]
+        scores |= {model: model.evidence for model in radials}
     if np.ptp(y) or not scores:
         fits = _start_networks(samples, radials[0].scales, options, rng)
         _train(fits, max(scores.values(), default=-math.inf), temperature, options, deadline)
@@ -166,7 +163,7 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, lis
         inputs = WarpedScaling.standardising(X[:, columns], input_knee)
         output = WarpedScaling.standardising(y[:, None], np.array([output_knee]))
         start = (
-            with_every_input(tried[0][2].settings)
+            radial.with_every_input(tried[0][2].settings)
             if tried
             else first_settings(len(columns), _LENGTHS[0])
         )
@@ -176,7 +173,7 @@ def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, lis
         attempt(replace(logged, noise_unit=noise_unit), model.settings)
     for length in _LENGTHS[1:]:
         attempt(tried[0][1], first_settings(len(columns), length))
-    attempt(tried[0][1], with_every_input(tried[0][2].settings))
+    attempt(tried[0][1], radial.with_every_input(tried[0][2].settings))
     _, chosen, best = tried[0]
     models = [best]
     for _, transforms, model in tried:
@@ -230,7 +227,7 @@ def _train(
     for number in range(1, _MOST_ROUNDS + 1):
         for fit in active:
             fit.round(options.n_jobs)
-            if time.monotonic() > deadline:
+            if options.clock() > deadline:
                 return
         if number >= _LEAST_ROUNDS:
             needed = max(rival, *map(_score, fits)) + temperature * math.log(_LEAST_WEIGHT)

@@ -84,7 +84,6 @@ def learns_transposed(
 
     # Training leaves later layers with more zeros, and the deltas have those of the later one.
     transposed = cost(above, product.n_outputs, product.n_inputs, 0.6)
+    upright = cost(below, product.n_inputs, product.n_outputs, 0.7)
     # Only a first layer would otherwise need no transposed copy.
-    return transposed * (1.05 if below else 1.25) < cost(
-        below, product.n_inputs, product.n_outputs, 0.7
-    )
+    return transposed * (1.05 if below else 1.25) < upright

@@ -1,14 +1,14 @@
 """The contract between a kernel and the plans that call it.
 
 A kernel is a frozen dataclass whose fields decide its code. The annotations of its `emit` method
-declare its run-time arguments. It works on `code.n_rows` rows from `code.first_row` of its
-buffers, checks no bounds, may load and store whole vectors of padding, and must keep padding zero.
+declare its run-time arguments: matrices with their sizes, addresses and integers. It works on
+`code.n_rows` rows from `code.first_row` of its buffers, checks no bounds, may load and store whole
+vectors of padding, and must keep padding zero.
 
 A Grid may be bound to a matrix in bfloat16. That makes a variant of the kernel, whose vector loads
 from it widen and whose vector stores round.
 """
 
-import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -53,10 +53,6 @@ def bind_inputs(binding: Array, inputs: Inputs) -> Array:
     return inputs
 
 
-class Double(Number):
-    """Declares a float64 argument; a plain Number is an integer."""
-
-
 @dataclass(frozen=True)
 class Grid:
     """A Matrix as a kernel sees it."""
@@ -64,6 +60,8 @@ class Grid:
     start: Pointer
     row_stride: Number
     panel_stride: Number
+    height: Number
+    width: Number
     panel: int
 
     @property
@@ -141,12 +139,13 @@ class Kernel:
                 start = words.follow(position, code.real)
                 if name in self.in_bfloat16:
                     start = Bfloat16Pointer(code, start)
-                arguments[name] = Grid(start, words[position + 1], words[position + 2], code.panel)
+                down, across, height, width = (words[position + i] for i in (1, 2, 3, 4))
+                arguments[name] = Grid(start, down, across, height, width, code.panel)
             elif kind is Pointer:
                 arguments[name] = words.follow(position, code.real)
             else:
-                arguments[name] = words.cast(DOUBLE if kind is Double else INT64)[position]
-            position += 3 if kind is Grid else 1
+                arguments[name] = words[position]
+            position += 5 if kind is Grid else 1
         self.emit(code, **arguments)
         code.builder.ret_void()
         return code
@@ -159,10 +158,9 @@ class Kernel:
             value = arguments[name]
             if kind is Grid:
                 words += value.address, value.row_stride, value.panel_stride
+                words += value.n_rows, value.n_columns
                 if value.is_bfloat16:
                     in_bfloat16 += (name,)
-            elif kind is Double:
-                words += struct.unpack("q", struct.pack("d", value))
             elif kind is Number:
                 words.append(value)
             elif isinstance(value, Matrix):
@@ -175,5 +173,5 @@ class Kernel:
 
 @cache
 def _declared(emit: Callable[..., None]) -> list[tuple[str, type]]:
-    kinds = Grid, Pointer, Double, Number
+    kinds = Grid, Pointer, Number
     return [(name, kind) for name, kind in emit.__annotations__.items() if kind in kinds]

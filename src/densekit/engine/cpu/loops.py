@@ -16,16 +16,7 @@ from densekit.engine.cpu.compiler.builtin import BuiltinCode, builtin
 from densekit.engine.cpu.compiler.code import Code
 from densekit.engine.cpu.compiler.jit import address_of
 from densekit.engine.cpu.compiler.target import Simd
-from densekit.engine.cpu.compiler.values import (
-    DOUBLE,
-    INT32,
-    INT64,
-    POINTER,
-    VOID,
-    Number,
-    Pointer,
-    call,
-)
+from densekit.engine.cpu.compiler.values import DOUBLE, INT32, INT64, VOID, Number, Pointer, call
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, step_word
 from densekit.engine.cpu.memory import aligned_zeros, round_up
 from densekit.engine.learner import STEP
@@ -56,7 +47,7 @@ class CallList:
 
 def _call_all(code: Code, calls: Pointer, *given: Pointer | Number) -> None:
     """`given` is the binding, the step, the workspace, the first row and the number of rows."""
-    signature = ir.FunctionType(VOID, [POINTER] * 4 + [INT64] * 2)
+    signature = ir.FunctionType(VOID, [calls.ir.type] * 4 + [INT64] * 2)
     position = code.variable(0)
     with code.forever() as leave:
         current = calls + position.value
@@ -76,15 +67,10 @@ class _RowHeader(IntEnum):
 
 
 def run_rows(
-    code: BuiltinCode,
-    words: Pointer,
-    inputs: Pointer,
-    outputs: Pointer,
-    start: Number,
-    stop: Number,
+    code: BuiltinCode, words: Pointer, arrays: Sequence[Pointer], start: Number, stop: Number
 ) -> Number:
     """Emit the loop whose binding is `words`, and return whether an input was not finite."""
-    words[IoBinding.INPUTS], words[IoBinding.OUTPUTS] = inputs.address(), outputs.address()
+    words[IoBinding.INPUTS], words[IoBinding.OUTPUTS] = (array.address() for array in arrays)
     zero, block = code.integer(0), words[_RowHeader.BLOCK_ROWS]
     words[IoBinding.NOT_FINITE], words[IoBinding.N_POSITIONS] = zero, stop
     step = code.scratch(_STEP_WORDS)
@@ -106,7 +92,7 @@ class _RowLoopRoutine:
         code = BuiltinCode(simd)
         arrays = code.array_argument(0), code.array_argument(1)
         rows = code.integer_argument(2), code.integer_argument(3)
-        code.return_integer(run_rows(code, code.words, *arrays, *rows))
+        code.return_integer(run_rows(code, code.words, arrays, *rows))
         return code
 
 
@@ -117,23 +103,18 @@ class RowLoop:
     """
 
     def __init__(
-        self,
-        simd: Simd,
-        prologue: Sequence[KernelCall],
-        calls: Sequence[KernelCall],
-        block_rows: int,
+        self, simd: Simd, prologue: list[KernelCall], calls: list[KernelCall], block_rows: int
     ) -> None:
-        self._prologue, self._calls = (
-            CallList(part, simd, block_rows) for part in (prologue, calls)
-        )
+        self._prologue = CallList(prologue, simd, block_rows)
+        self._calls = CallList(calls, simd, block_rows)
         self._workspace, workspace = aligned_zeros(self._calls.workspace_words, _WORD)
         self.binding, _ = aligned_zeros(len(IoBinding) + len(_RowHeader), _WORD)
         header = self._prologue.address, self._calls.address, block_rows, workspace
         self.binding[len(IoBinding) :] = header
         self.run = builtin(_RowLoopRoutine(), simd, self.binding)
 
-    def run_prologue(self) -> None:
-        self.run(self.binding, self.binding, 0, 0)
+    def run_prologue(self) -> Any:
+        return self.run(self.binding, self.binding, 0, 0)
 
     def use_prologue(self, wanted: bool) -> None:
         self.binding[_RowHeader.PROLOGUE] = self._prologue.address if wanted else self._prologue.end

@@ -34,12 +34,9 @@ def aligned_zeros(size: int, dtype: np.dtype[Any]) -> tuple[Array, int]:
 
 def plain_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Return room for a parameter. A large one starts a cache line, which speeds single rows up."""
-    size = math.prod(shape)
-    return (
-        np.empty(shape, dtype)
-        if size < _LEAST_ALIGNED
-        else aligned_zeros(size, dtype)[0].reshape(shape)
-    )
+    if (size := math.prod(shape)) < _LEAST_ALIGNED:
+        return np.empty(shape, dtype)
+    return aligned_zeros(size, dtype)[0].reshape(shape)
 
 
 def plain_copy(values: Array, dtype: np.dtype[Any] | None = None) -> Array:
@@ -47,6 +44,11 @@ def plain_copy(values: Array, dtype: np.dtype[Any] | None = None) -> Array:
     copy = plain_array(values.shape, dtype or values.dtype)
     copy[...] = values
     return copy
+
+
+def _zeroed_slots(n_slots: int, size: int, dtype: np.dtype[Any]) -> tuple[Array, int]:
+    values, address = aligned_zeros(n_slots * round_up(size, 16), dtype)
+    return values.reshape(n_slots, -1), address
 
 
 @dataclass(eq=False)
@@ -63,43 +65,26 @@ class Matrix:
 
     @classmethod
     def panelled(
-        cls,
-        simd: Simd,
-        n_rows: int,
-        n_columns: int,
-        n_slots: int = 1,
-        dtype: np.dtype[Any] | None = None,
+        cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1, bfloat16: bool = False
     ) -> "Matrix":
         # Blocks of 16 rows, for transposing; an odd count, so that panels share no cache sets.
         panel_stride = (round_up(n_rows, 16) | 16) * simd.panel
         size = round_up(n_columns, simd.panel) // simd.panel * panel_stride
-        return cls._zeros(
-            simd, n_rows, n_columns, simd.panel, panel_stride, (n_slots, size), dtype or simd.dtype
-        )
+        memory = _zeroed_slots(n_slots, size, BFLOAT16 if bfloat16 else simd.dtype)
+        return cls(n_rows, n_columns, simd.panel, simd.panel, panel_stride, *memory)
 
     @classmethod
     def row_major(cls, simd: Simd, n_rows: int, n_columns: int, n_slots: int = 1) -> "Matrix":
         row_stride = round_up(n_columns, simd.lanes)
         size = n_rows * row_stride + simd.panel  # A load may run past the last row.
-        return cls._zeros(
-            simd, n_rows, n_columns, row_stride, simd.panel, (n_slots, size), simd.dtype
-        )
+        memory = _zeroed_slots(n_slots, size, simd.dtype)
+        return cls(n_rows, n_columns, simd.panel, row_stride, simd.panel, *memory)
 
     @classmethod
-    def _zeros(
-        cls,
-        simd: Simd,
-        n_rows: int,
-        n_columns: int,
-        row_stride: int,
-        panel_stride: int,
-        shape: tuple[int, int],
-        dtype: np.dtype[Any],
-    ) -> "Matrix":
-        n_slots, size = shape[0], round_up(shape[1], 16)
-        values, address = aligned_zeros(n_slots * size, dtype)
-        slots = values.reshape(n_slots, size)
-        return cls(n_rows, n_columns, simd.panel, row_stride, panel_stride, slots, address)
+    def unpadded(cls, simd: Simd, plain: Array) -> "Matrix":
+        """Share a contiguous (rows, columns) array. It has no padding for a kernel to read."""
+        n_rows, n_columns = plain.shape
+        return cls(n_rows, n_columns, simd.panel, n_columns, simd.panel, plain, plain.ctypes.data)
 
     @property
     def is_bfloat16(self) -> bool:
@@ -109,22 +94,16 @@ class Matrix:
     def slot_stride(self) -> int:
         return int(self.slots.shape[1])
 
-    def from_corner(self, row: int, column: int) -> "Matrix":
-        """Return the part below and right of an element, for use as a kernel's argument.
+    def block(self, row: int, column: int, height: int = 0, width: int = 0) -> "Matrix":
+        """Return the part from an element on, by default to the edges, as a kernel's argument.
 
         In a panelled matrix, the column must start a panel.
         """
         panels, rest = divmod(column, self.panel)
         offset = panels * self.panel_stride + row * self.row_stride + rest
-        return Matrix(
-            self.n_rows - row,
-            self.n_columns - column,
-            self.panel,
-            self.row_stride,
-            self.panel_stride,
-            self.slots,
-            self.address + offset * self.slots.itemsize,
-        )
+        shape = height or self.n_rows - row, width or self.n_columns - column
+        address = self.address + offset * self.slots.itemsize
+        return Matrix(*shape, self.panel, self.row_stride, self.panel_stride, self.slots, address)
 
     def _panels(self) -> Array:
         """Return a view of shape (slots, rows, panels, columns of a panel)."""

@@ -4,26 +4,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from densekit.engine.cpu.choices import (
-    InputKind,
-    makes_zeros,
-    pairs_fit,
-    prefers_dots,
-    skipping_pays,
-)
+from densekit.engine.cpu import choices
+from densekit.engine.cpu.choices import InputKind
 from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
-from densekit.engine.cpu.kernels import front
+from densekit.engine.cpu.kernels import front, products
 from densekit.engine.cpu.kernels.copies import ClearOddRow, Gather
 from densekit.engine.cpu.kernels.pointwise import Map, Multiply
-from densekit.engine.cpu.kernels.products import (
-    BackwardProduct,
-    ForwardProduct,
-    Method,
-    NarrowForward,
-)
+from densekit.engine.cpu.kernels.products import Method
 from densekit.engine.cpu.kernels.sparse import DirectForward
-from densekit.engine.cpu.memory import BFLOAT16, Matrix, round_up
+from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.formulas.activations import Activation
 from densekit.formulas.expression import Formula, trace
@@ -32,6 +22,7 @@ from densekit.spec.operations import Embed, Operations, Pointwise, Product, unkn
 
 _FIRST = trace(lambda z, _: z, 2)
 _SAME = trace(lambda saved: saved)
+_ONE = trace(lambda _: 1)
 
 
 @cache
@@ -53,10 +44,10 @@ class Buffers:
         key = name, width, row_major, bfloat16
         if key not in self._made:
             if row_major:
-                self._made[key] = Matrix.row_major(self.simd, self.n_rows, width + self.simd.lanes)
+                spacious = Matrix.row_major(self.simd, self.n_rows, width + self.simd.lanes)
+                self._made[key] = spacious.block(0, 0, width=width)
             else:
-                dtype = BFLOAT16 if bfloat16 else None
-                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width, dtype=dtype)
+                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width, bfloat16=bfloat16)
         return self._made[key]
 
 
@@ -80,9 +71,9 @@ class Stage:
 class NetworkPass:
     """The calls that take a block of rows through one network, and the matrices that they fill.
 
-    `direct` holds plain weights to use unpacked, by name, each with its row stride. The layers
-    numbered in `bfloat16` have their inputs, weights and deltas stored in it. Whoever runs the
-    calls must keep `copies` up to date.
+    `direct` holds row-major weights to use unpacked, by name. The layers numbered in `bfloat16`
+    have their inputs, weights and deltas stored in it. Whoever runs the calls must keep `copies`
+    up to date.
     """
 
     operations: Operations
@@ -90,12 +81,12 @@ class NetworkPass:
     buffers: Buffers
     training: bool = False
     input_kind: InputKind = InputKind.DENSE
-    direct: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
+    direct: dict[str, Matrix] = field(default_factory=dict)
     bfloat16: frozenset[int] = frozenset()
     repeated: bool = False  # The backward pass will run several times for each forward one.
 
     def __post_init__(self) -> None:
-        operations = self.operations
+        operations, self.simd = self.operations, self.packed.simd
         self.calls: list[KernelCall] = []
         self.copies: list[WeightCopy] = []
         self.sparse = self.input_kind is InputKind.SPARSE
@@ -107,7 +98,7 @@ class NetworkPass:
             "inputs", width, row_major=embeds, bfloat16=0 in self.bfloat16 and not embeds
         )
         if is_copied:
-            self.calls.append(Gather()(out=self.inputs, width=width))
+            self.calls.append(Gather()(out=self.inputs))
         # stages[i] feeds layer i, and the last holds the network's outputs.
         self.stages = [Stage(None, self.inputs, self.inputs, self.inputs)]
         if operations.scale:
@@ -117,18 +108,14 @@ class NetworkPass:
         for number, (product, activation) in enumerate(operations.layers):
             self.stages.append(self._layer(number, product, activation))
 
-    @property
-    def outputs(self) -> Matrix:
-        return self.stages[-1].result
-
     def method(self, left: Stage, depth: int, width: int, bfloat16: bool) -> Method:
         """Choose for a product whose left operand is a stage's result or deltas."""
         many_zeros = self.input_kind is InputKind.MANY_ZEROS
-        zeros = makes_zeros(left.operation) if left.operation else many_zeros
-        if not (zeros and skipping_pays(depth, width, self.packed.simd, bfloat16)):
+        zeros = choices.makes_zeros(left.operation) if left.operation else many_zeros
+        if not (zeros and choices.skipping_pays(depth, width, self.simd, bfloat16)):
             return Method.DENSE
         learns = self.training and not self.repeated
-        in_pairs = learns and pairs_fit(self.packed.simd, bfloat16)
+        in_pairs = learns and choices.pairs_fit(self.simd, bfloat16)
         return Method.SKIPPING_IN_PAIRS if in_pairs else Method.SKIPPING
 
     def _weights(self, number: int, *, transposed: bool) -> Matrix:
@@ -141,7 +128,7 @@ class NetworkPass:
 
     def _embed(self, embed: Embed, joined: Matrix) -> KernelCall:
         block = embed.block
-        arguments = {"out": joined.from_corner(0, embed.offset), **self.block_arguments(embed)}
+        arguments = {"out": joined.block(0, embed.offset), **self.block_arguments(embed)}
         if isinstance(block, Copy):
             return front.CopyColumns()(**arguments)
         if isinstance(block, Cosine):
@@ -154,16 +141,15 @@ class NetworkPass:
         raise unknown_operation(block, "The processor engine")
 
     def block_arguments(self, embed: Embed) -> dict[str, Any]:
-        """Kernels name their arguments after the block's fields and parameters."""
-        block = embed.block
-        parameters = {name: self.packed.masters[embed.prefix + name] for name in block.shapes()}
-        return {"inputs": self.inputs.from_corner(0, block.start), **vars(block), **parameters}
+        """Kernels name their arguments after the block's parameters."""
+        parameters = {own: self.packed.masters[name] for own, name in embed.parameters.items()}
+        inputs = self.inputs.block(0, embed.block.start, width=embed.block.count)
+        return {"inputs": inputs, **parameters}
 
     def _scale(self, scale: Pointwise, joined: Matrix) -> Stage:
-        out = self.buffers.get("scaled", scale.width, bfloat16=0 in self.bfloat16)
-        deltas = (
-            self.buffers.get("scale deltas", scale.width, row_major=True) if self.training else out
-        )
+        out = deltas = self.buffers.get("scaled", scale.width, bfloat16=0 in self.bfloat16)
+        if self.training:
+            deltas = self.buffers.get("scale deltas", scale.width, row_major=True)
         return self._map(scale, "scale", joined, out, deltas, deltas)
 
     def _layer(self, number: int, product: Product, activation: Pointwise) -> Stage:
@@ -173,10 +159,9 @@ class NetworkPass:
             deltas = get(name + " deltas", width, bfloat16=number in self.bfloat16)
         last = number == len(self.operations.layers) - 1
         # Training needs no stored slope if the layer after this can work it out from the result.
-        rectifier = (
-            activation.rectifier if activation.is_identity or not (last and self.training) else None
-        )
-        fused = product.weights in self.direct or not prefers_dots(product, self.packed.simd)
+        stores_slope = last and self.training and not activation.is_identity
+        rectifier = None if stores_slope else activation.rectifier
+        fused = product.weights in self.direct or not choices.prefers_dots(product, self.simd)
         if rectifier and fused:
             self._multiply(number, product, out, activation.value)
             return Stage(activation, out, deltas, out, _slope_of(rectifier))
@@ -185,9 +170,7 @@ class NetworkPass:
         self._multiply(number, product, z, _FIRST)
         if rectifier:
             if z is not out or not activation.is_identity:
-                self.calls.append(
-                    self._map_call(Map(activation.value), activation, z, out, out, out)
-                )
+                self._add_map(Map(activation.value), activation, z, out, out, out)
             return Stage(activation, out, deltas, out, _slope_of(rectifier))
         apart = last or self.repeated or out.is_bfloat16 or deltas.is_bfloat16
         slope = get(name + " slope", width) if self.training and apart else deltas
@@ -197,19 +180,18 @@ class NetworkPass:
         """Add the call for z = XW + b. All but dot products apply the formula too."""
         below, depth, width = self.stages[-1], product.n_inputs, product.n_outputs
         arguments = {"inputs": below.result, "bias": self.packed.vector(product.bias), "out": out}
-        sizes, in_place = {"depth": depth, "width": width}, self._in_place and number == 0
-        if product.weights in self.direct:
-            weights, stride, n_bytes = self.direct[product.weights]
-            kernel = DirectForward(n_bytes, self.sparse and number == 0, formula)
-            call = kernel(weights=weights, stride=stride, **arguments, **sizes)
-        elif prefers_dots(product, self.packed.simd):
+        in_place = self._in_place and number == 0
+        if weights := self.direct.get(product.weights):
+            kernel = DirectForward(weights.slots.itemsize, self.sparse and number == 0, formula)
+            call = kernel(weights=weights, **arguments)
+        elif choices.prefers_dots(product, self.simd):
             transposed = self._weights(number, transposed=True)
-            call = NarrowForward(in_place)(transposed=transposed, **arguments, **sizes)
+            call = products.NarrowForward(in_place)(transposed=transposed, **arguments)
         else:
             method = self.method(below, depth, width, number in self.bfloat16)
             ahead = self.buffers.n_rows if self.training and below.operation is None else 0
-            call = ForwardProduct(method, formula, in_place)(
-                weights=self._weights(number, transposed=False), ahead=ahead, **arguments, **sizes
+            call = products.ForwardProduct(method, formula, in_place)(
+                weights=self._weights(number, transposed=False), ahead=ahead, **arguments
             )
         self.calls.append(call)
 
@@ -217,20 +199,17 @@ class NetworkPass:
         self, operation: Pointwise, name: str, z: Matrix, out: Matrix, slope: Matrix, deltas: Matrix
     ) -> Stage:
         if not self.training:
-            self.calls.append(self._map_call(Map(operation.value), operation, z, out, out, out))
+            self._add_map(Map(operation.value), operation, z, out, out, out)
             return Stage(operation, out, out, out)
         extra = self.buffers.get(name + " extra", operation.width) if operation.parameter else None
         kernel = Map(operation.training, operation.dropout)
-        self.calls.append(self._map_call(kernel, operation, z, out, slope, extra or slope))
+        self._add_map(kernel, operation, z, out, slope, extra or slope)
         return Stage(operation, out, deltas, slope, extra=extra)
 
-    def _map_call(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> KernelCall:
-        return kernel(
-            **dict(zip(("source", "out", "slope", "extra"), grids, strict=True)),
-            parameter=self.packed.vector(operation.parameter),
-            width=operation.width,
-            salt=len(self.stages),
-        )
+    def _add_map(self, kernel: Map, operation: Pointwise, *grids: Matrix) -> None:
+        named = dict(zip(("source", "out", "slope", "extra"), grids, strict=True))
+        parameter = self.packed.vector(operation.parameter)
+        self.calls.append(kernel(**named, parameter=parameter, salt=len(self.stages)))
 
     def backward(self, input_gradient: Matrix | None = None) -> list[KernelCall]:
         """Return the calls that carry back the outputs' gradient, from the last stage's `deltas`.
@@ -238,32 +217,20 @@ class NetworkPass:
         They fill each stage's `deltas` and `extra`, and `input_gradient` if it is given.
         """
         last, calls = self.stages[-1], []
-        width = last.result.n_columns
         if last.extra:
-            calls.append(Multiply()(factor=last.deltas, out=last.extra, width=width))
+            calls.append(Multiply()(factor=last.deltas, out=last.extra))
         if last.saved is not last.result:
-            calls.append(Multiply()(factor=last.saved, out=last.deltas, width=width))
-        for number, (product, _) in reversed(list(enumerate(self.operations.layers))):
-            below = self.stages[number]
+            calls.append(Multiply()(factor=last.saved, out=last.deltas))
+        for number in reversed(range(len(self.operations.layers))):
+            below, above = self.stages[number : number + 2]
             if below.operation is None:
                 if input_gradient is None:
                     break
-                below = Stage(
-                    None, below.result, input_gradient, input_gradient, trace(lambda _: 1)
-                )
-            sizes = product.n_outputs, product.n_inputs
-            method = self.method(self.stages[number + 1], *sizes, number in self.bfloat16)
-            calls.append(
-                BackwardProduct(method, below.slope, below.extra is not None)(
-                    deltas=self.stages[number + 1].deltas,
-                    transposed=self._weights(number, transposed=True),
-                    saved=below.saved,
-                    out=below.deltas,
-                    extra=below.extra or below.deltas,
-                    depth=product.n_outputs,
-                    width=product.n_inputs,
-                )
-            )
-        for deltas in (stage.deltas for stage in self.stages[1:] if stage.deltas.is_bfloat16):
-            calls.append(ClearOddRow()(out=deltas, width=deltas.n_columns))
-        return calls
+                below = Stage(None, below.result, input_gradient, input_gradient, _ONE)
+            weights = self._weights(number, transposed=True)
+            method = self.method(above, weights.n_rows, weights.n_columns, number in self.bfloat16)
+            kernel = products.BackwardProduct(method, below.slope, below.extra is not None)
+            results = {"out": below.deltas, "extra": below.extra or below.deltas}
+            calls.append(kernel(deltas=above.deltas, weights=weights, saved=below.saved, **results))
+        rounded = (stage.deltas for stage in self.stages[1:] if stage.deltas.is_bfloat16)
+        return calls + [ClearOddRow()(out=deltas) for deltas in rounded]

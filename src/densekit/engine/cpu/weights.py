@@ -8,7 +8,7 @@ from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels.copies import Convert, Pack, Transpose
 from densekit.engine.cpu.kernels.front import RampHeights
-from densekit.engine.cpu.memory import BFLOAT16, Matrix
+from densekit.engine.cpu.memory import Matrix
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Product
@@ -21,11 +21,11 @@ class WeightCopy(NamedTuple):
     matrix: Matrix
     flipped: bool  # It is the master's transpose.
 
-    def refresh(self, master: Matrix, row: int, column: int, height: int, width: int) -> KernelCall:
-        """Return the call that brings the copy of one block of the master up to date."""
-        out = self.matrix.from_corner(*((column, row) if self.flipped else (row, column)))
-        kernel = Transpose() if self.flipped else Convert()
-        return kernel(source=master.from_corner(row, column), out=out, height=height, width=width)
+    def refresh(self, block: Matrix, row: int = 0, column: int = 0) -> KernelCall:
+        """Return the call that brings the copy of the master's block at this corner up to date."""
+        if self.flipped:
+            return Transpose()(source=block, out=self.matrix.block(column, row))
+        return Convert()(source=block, out=self.matrix.block(row, column))
 
 
 class PackedParameters:
@@ -69,32 +69,21 @@ class PackedParameters:
         key, height, width = (name, transposed, bfloat16), master.n_rows, master.n_columns
         if key not in self._copies:
             shape = (width, height) if flipped else (height, width)
-            matrix = Matrix.panelled(self.simd, *shape, dtype=BFLOAT16 if bfloat16 else None)
+            matrix = Matrix.panelled(self.simd, *shape, bfloat16=bfloat16)
             self._copies[key] = WeightCopy(name, matrix, flipped)
         return self._copies[key]
 
     def heights_call(self, name: str) -> KernelCall:
-        increments = self.masters[name]
-        return RampHeights()(
-            increments=increments,
-            heights=self.heights[name],
-            width=increments.n_columns,
-            pieces=increments.n_rows,
-        )
+        return RampHeights()(increments=self.masters[name], heights=self.heights[name])
 
     def packing_calls(self, parameters: Mapping[str, Array]) -> list[KernelCall]:
         """Return calls that fill untransposed masters from plain, contiguous arrays."""
-        calls = []
-        for name, out in self.masters.items():
-            source = parameters[name]
-            sizes = {"height": out.n_rows, "width": out.n_columns}
-            calls.append(Pack()(source=source, n_bytes=source.itemsize, out=out, **sizes))
-        return calls
+        return [
+            Pack()(source=parameters[name], n_bytes=parameters[name].itemsize, out=master)
+            for name, master in self.masters.items()
+        ]
 
     def deriving_calls(self, copies: Iterable[WeightCopy]) -> list[KernelCall]:
         """Return calls that bring the heights and these copies up to date."""
-        calls = [self.heights_call(name) for name in self.heights]
-        for copy in copies:
-            master = self.masters[copy.name]
-            calls.append(copy.refresh(master, 0, 0, master.n_rows, master.n_columns))
-        return calls
+        refreshes = [copy.refresh(self.masters[copy.name]) for copy in copies]
+        return [*map(self.heights_call, self.heights), *refreshes]

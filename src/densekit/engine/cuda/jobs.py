@@ -1,4 +1,4 @@
-"""Turns the table of operations into the jobs of one step, before they are cut into tasks."""
+"""A network's layout in the GPU's memory, and a step's jobs on it, before they become tasks."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,28 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from densekit.engine.cpu.memory import round_up
 from densekit.engine.cuda.records import COLUMN, THREADS, BlockKind, DeviceMatrix, TaskKind
 from densekit.engine.cuda.source import program_for, slope_formula
 from densekit.engine.learner import Factors, Setup
 from densekit.spec.architecture import Architecture, Copy, Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array, Parameters
-from densekit.spec.operations import (
-    Embed,
-    Pointwise,
-    loss_formula,
-    operations_of,
-    unknown_operation,
-)
+from densekit.spec.operations import Embed, Pointwise, operations_of, unknown_operation
 
 _LINE = 32  # Values in a cache line, at most.
 
 
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
 def _padded(width: int) -> int:
-    return _round_up(width, _LINE if width > 2 * _LINE else 8 if width > 4 else 4)
+    return round_up(width, _LINE if width > 2 * _LINE else 8 if width > 4 else 4)
 
 
 class MemoryLayout:
@@ -55,7 +46,7 @@ class MemoryLayout:
 
     def _reserve(self, size: int) -> int:
         start = self.size
-        self.size += _round_up(size, _LINE)
+        self.size += round_up(size, _LINE)
         return start
 
     def add(self, n_rows: int, width: int, *, flips: bool = False) -> DeviceMatrix:
@@ -86,12 +77,7 @@ class MemoryLayout:
 NONE = DeviceMatrix()
 _LEVELS_AT_ONCE = 256
 _WAVES_AT_ONCE = 2
-_BLOCK_KINDS = {
-    Copy: BlockKind.COPY,
-    Cosine: BlockKind.COSINE,
-    Ramps: BlockKind.RAMPS,
-    Lookup: BlockKind.LOOKUP,
-}
+_BLOCK_KINDS = dict(zip((Copy, Cosine, Ramps, Lookup), BlockKind, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +162,7 @@ class JobBuilder:
             score,
             bias=self._weights,
             lanes=_lanes(-(-width // 4), 32),
-            loss=self.program.losses.index(loss_formula(self._setup.loss)),
+            loss=self.program.position_of(self._setup.loss),
             normalised=self._setup.loss.link.normalised,
         )
         if not training:
@@ -198,12 +184,11 @@ class JobBuilder:
 
     def _forward(self, training: bool) -> Iterator[GpuJob]:
         if self._front:
-            job = GpuJob(
-                TaskKind.EMBED, self._batch, self._front.operation.width, left=self._inputs
-            )
+            width = self._front.operation.width
             blocks = (embed.block for embed in self._operations.front)
             waves = (block.waves * block.width for block in blocks if isinstance(block, Cosine))
-            job = replace(job, depth=-(-sum(waves) // job.width))  # Only to estimate its time.
+            depth = -(-sum(waves) // width)  # Only to estimate its time.
+            job = GpuJob(TaskKind.EMBED, self._batch, width, depth, left=self._inputs)
             yield self._activated(job, self._front, training)
         for number, (product, below, stage) in enumerate(self._layers):
             job = GpuJob(
@@ -261,7 +246,7 @@ class JobBuilder:
 
     def _front_learning(self) -> Iterator[GpuJob]:
         for embed in self._operations.front:
-            block, names = embed.block, _names(embed)
+            block, names = embed.block, list(embed.parameters.values())
             if not self._front or not any(self._setup.factors_of(name).rate for name in names):
                 continue
             entries = self._named(names[0]).stride
@@ -279,7 +264,7 @@ class JobBuilder:
         return np.concatenate([np.zeros(0, COLUMN), *described], dtype=COLUMN)
 
     def _columns_of(self, embed: Embed) -> Array:
-        block, names = embed.block, _names(embed)
+        block, names = embed.block, list(embed.parameters.values())
         if type(block) not in _BLOCK_KINDS:
             raise unknown_operation(block, "The GPU engine")
         columns = np.zeros(block.width, COLUMN)
@@ -303,7 +288,3 @@ class JobBuilder:
         columns["source"], columns["entries"] = block.start + source, entries
         columns["size"], columns["count"] = block.size, block.count
         return columns
-
-
-def _names(embed: Embed) -> list[str]:
-    return [embed.prefix + name for name in embed.block.shapes()]

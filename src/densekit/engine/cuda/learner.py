@@ -11,7 +11,7 @@ from densekit.engine.cuda.launch import HeldCall, hold, release
 from densekit.engine.cuda.records import MEMBER
 from densekit.engine.cuda.resident import network_plan, resident, upload
 from densekit.engine.learner import Learner, Pending, Setup, batches
-from densekit.engine.samples import Samples, SparseRows, require_finite
+from densekit.engine.samples import Samples, require_finite
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 
@@ -99,7 +99,7 @@ class CudaLearner(Learner):
             # A later call can then run while the caller is busy with this one's result.
             self._release()
             total = release(call)()
-            if math.isnan(total) and not isinstance(samples.inputs, SparseRows):
+            if math.isnan(total):
                 require_finite(samples.inputs, "X", self.dtype)
             return total
 

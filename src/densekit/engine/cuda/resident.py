@@ -43,7 +43,10 @@ class ResidentSchedule:
 class NetworkPlan:
     """All that networks of one architecture and setup have in common."""
 
-    def __init__(self, gpu: Gpu, jobs: JobBuilder) -> None:
+    def __init__(
+        self, gpu: Gpu, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]
+    ) -> None:
+        jobs = JobBuilder(architecture, setup, dtype)
         self.gpu, self.program, self.layout, self._jobs = gpu, jobs.program, jobs.layout, jobs
         self.columns = upload(gpu, jobs.columns(), "the front")
         self._schedules: dict[tuple[int, bool], ResidentSchedule] = {}
@@ -56,11 +59,7 @@ class NetworkPlan:
         return self._schedules[key]
 
 
-@lru_cache(maxsize=64)
-def network_plan(
-    gpu: Gpu, architecture: Architecture, setup: Setup, dtype: np.dtype[Any]
-) -> NetworkPlan:
-    return NetworkPlan(gpu, JobBuilder(architecture, setup, dtype))
+network_plan = lru_cache(maxsize=64)(NetworkPlan)
 
 
 # The copies last as long as the samples do, and serve every network that trains on them.
@@ -85,9 +84,7 @@ def resident(gpu: Gpu, samples: Samples) -> dict[str, Memory]:
 
 def _without_duplicates(rows: SparseRows) -> dict[str, Array]:
     """Threads place a row's values all at once, so each place must have one."""
-    from scipy.sparse import csr_array  # Loaded already, since there is a sparse matrix.
-
-    matrix = csr_array((rows.values, rows.columns, rows.starts), rows.shape)
+    matrix = rows.matrix()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

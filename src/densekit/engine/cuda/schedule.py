@@ -12,16 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from densekit.engine.cuda import records
 from densekit.engine.cuda.jobs import GpuJob, StepJobs
-from densekit.engine.cuda.records import (
-    MATRICES,
-    SIZES,
-    TASK,
-    THREADS,
-    TaskKind,
-    TileShape,
-    tiles_for,
-)
+from densekit.engine.cuda.records import THREADS, TaskKind, TileShape, tiles_for
 from densekit.spec.arrays import Array
 
 _WARPS = THREADS // 32
@@ -29,12 +22,8 @@ _WARPS = THREADS // 32
 _SIGNAL = 1400  # From one block's signal to another's waking.
 _TASK = 1000  # Starting, and the delays that nothing hides.
 _BYTES_PER_CYCLE = 40
-_FINISH = {
-    TaskKind.EMBED: 3.0,
-    TaskKind.FORWARD: 0.3,
-    TaskKind.BACKWARD: 0.4,
-    TaskKind.LEARN: 1.0,
-}  # Per value.
+# Finishing one value.
+_FINISH = {TaskKind.EMBED: 3.0, TaskKind.FORWARD: 0.3, TaskKind.BACKWARD: 0.4, TaskKind.LEARN: 1.0}
 
 
 class Schedule(NamedTuple):
@@ -227,12 +216,12 @@ def _table(tasks: list[_ScheduledTask]) -> tuple[Array, Array]:
 
 def _templates(cuts: list[_Cut]) -> Array:
     """Return a TASK for each cut, with the fields that its pieces share."""
-    templates = np.zeros(len(cuts), TASK)
+    templates = np.zeros(len(cuts), records.TASK)
     for name in vars(cuts[0].job):
         templates[name] = [getattr(cut.job, name) for cut in cuts]
     templates[["tile", "rows", "columns"]] = [(cut.tile, cut.rows, cut.columns) for cut in cuts]
-    sizes = [templates[name] for name in SIZES]
-    sizes += [templates[name][part] for name in MATRICES for part in ("stride", "flip")]
+    sizes = [templates[name] for name in records.SIZES]
+    sizes += [templates[name][part] for name in records.MATRICES for part in ("stride", "flip")]
     templates["shape"] = np.unique(np.column_stack(sizes), axis=0, return_inverse=True)[1].ravel()
     return templates
 
@@ -244,9 +233,8 @@ def _tile_cost(job: GpuJob, tile: TileShape, itemsize: int) -> float:
         return finishing + job.depth * tile.rows * columns
     fetching = (rows + columns + tile.rows + tile.columns) / 2 * itemsize / _BYTES_PER_CYCLE
     # Shared memory feeds the tensor cores, and a warp's larger tile needs less of it.
-    feeding = (
-        tile.rows * tile.columns * (1 / tile.warp_rows + 1 / tile.warp_columns) * itemsize / 80
-    )
+    per_value = 1 / tile.warp_rows + 1 / tile.warp_columns
+    feeding = tile.rows * tile.columns * per_value * itemsize / 80
     return finishing + max(job.depth, 16) * max(fetching, feeding) + 100 * (job.depth // tile.depth)
 
 

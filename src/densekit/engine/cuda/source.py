@@ -54,6 +54,9 @@ class Program:
     shapes: tuple[str, ...] = ()  # Declarations, if the kernel is fixed to one schedule.
     blocks_per_processor: int = records.MOST_BLOCKS_PER_PROCESSOR
 
+    def position_of(self, loss: Loss) -> int:
+        return self.losses.index(loss_formula(loss))
+
     def fixed_to(self, tasks: Array, blocks_per_processor: int) -> "Program":
         """Return a program that runs only these TASKs, with all their sizes as constants."""
         _, firsts = np.unique(tasks["shape"], return_index=True)

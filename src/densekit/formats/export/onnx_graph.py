@@ -174,7 +174,8 @@ _RENAMED = {
 
 
 def _evaluate(formula: Formula, *inputs: Tensor) -> Tensor:
-    return formula.evaluate(_Nodes(inputs[0]), *inputs)[0]
+    nodes = _Nodes(inputs[0])
+    return formula.evaluate(nodes.constant, nodes.apply, *inputs)[0]
 
 
 class _Nodes:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 
-from densekit.engine.cpu import passes
+from densekit.engine.cpu import choices
 from densekit.engine.cpu.training.shuffling import shuffled
 from densekit.engine.learner import Factors, batches
 from densekit.engine.samples import Samples
@@ -15,8 +15,7 @@ from densekit.formulas.losses import LOSSES, Quantile
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Cosine, Network, Ramps
 from densekit.training.driver import complete
-from densekit.training.objective import Objective
-from densekit.training.trainer import Recipe, Trainer
+from densekit.training.trainer import Objective, Recipe, Trainer
 
 LOSS = LOSSES["squared_error"]
 
@@ -96,7 +95,7 @@ def test_skipping_zeros_changes_the_weights_only_by_rounding(extra, monkeypatch)
     samples.inputs[samples.inputs < 0] = 0
     job = network, samples, Recipe(LOSS, 148 + extra)
     skipped = trained(*job)
-    monkeypatch.setattr(passes, "skipping_pays", lambda *sizes: False)
+    monkeypatch.setattr(choices, "skipping_pays", lambda *sizes: False)
     for name, values in trained(*job).items():
         np.testing.assert_allclose(skipped[name], values, rtol=1e-10, atol=1e-12, err_msg=name)
 

@@ -33,9 +33,8 @@ class Bfloat16Pointer(Pointer):
         """Round to nearest, with ties to even."""
         if self._native:
             kind, name = ir.VectorType(BFLOAT, 16), "llvm.x86.avx512bf16.cvtneps2bf16.512"
-            rounded = _seen_as(
-                Number(self.builder, call(self.builder, name, kind, value.ir)), INT16, 16
-            )
+            converted = Number(self.builder, call(self.builder, name, kind, value.ir))
+            rounded = _seen_as(converted, INT16, 16)
         else:
             bits = value.reinterpreted()
             rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to(INT16)
@@ -51,9 +50,8 @@ def broadcast_pair(code: Code, first: Pointer, second: Pointer) -> Number:
     low, high = (place.cast(INT32)[0].spread(code.lanes) for place in (first, second + -1))
     size = 2 * code.lanes
     halves = _seen_as(low, INT16, size), _seen_as(high, INT16, size)
-    return _seen_as(
-        Number.shuffled(*halves, [i + i % 2 * size for i in range(size)]), FLOAT, code.lanes
-    )
+    pairs = Number.shuffled(*halves, [i + i % 2 * size for i in range(size)])
+    return _seen_as(pairs, FLOAT, code.lanes)
 
 
 def interleaved(first: Pointer, second: Pointer, columns: Sequence[int]) -> Number:
@@ -75,10 +73,8 @@ def paired_rows(
     """Pair two rows, a vector for each offset. `in_column_order` undoes the order of the lanes."""
     lanes, order, vectors = code.lanes, _unpacked_columns(code.lanes), []
     for offset in offsets[:-1:2]:
-        vectors += [
-            interleaved(first + offset, second + offset, half)
-            for half in (order[:lanes], order[lanes:])
-        ]
+        for half in order[:lanes], order[lanes:]:
+            vectors.append(interleaved(first + offset, second + offset, half))
     if len(offsets) % 2:
         vectors.append(interleaved(first + offsets[-1], second + offsets[-1], range(lanes)))
     return vectors

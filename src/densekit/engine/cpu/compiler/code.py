@@ -8,15 +8,7 @@ from llvmlite import ir
 
 from densekit.engine.cpu.compiler.elementary import VectorBackend
 from densekit.engine.cpu.compiler.target import Simd
-from densekit.engine.cpu.compiler.values import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-    POINTER,
-    Number,
-    Operand,
-    Pointer,
-)
+from densekit.engine.cpu.compiler.values import DOUBLE, FLOAT, INT64, POINTER, Number, Pointer
 from densekit.formulas.expression import Formula
 
 ENTRY = "entry"
@@ -71,7 +63,7 @@ class Code:
     def integer(self, value: Number | int) -> Number:
         return value if isinstance(value, Number) else Number(self.builder, INT64(value))
 
-    def vector(self, value: Operand) -> Number:
+    def vector(self, value: Number | float) -> Number:
         """Return a vector of reals with the value in every lane."""
         zeros = Number(self.builder, ir.Constant(ir.VectorType(self.real, self.lanes), None))
         return zeros.like(value.to(self.real) if isinstance(value, Number) else value)
@@ -85,7 +77,8 @@ class Code:
         return Variable(self, Number(self.builder, ir.Constant(kind, ir.Undefined)))
 
     def evaluate(self, formula: Formula, *inputs: Number) -> list[Number]:
-        return formula.evaluate(VectorBackend(inputs[0].like(0), self.simd.target), *inputs)
+        backend = VectorBackend(inputs[0], self.simd.target)
+        return formula.evaluate(inputs[0].like, backend.apply, *inputs)
 
     def range(
         self, start: Number | int, stop: Number | int, step: Number | int = 1
@@ -117,10 +110,8 @@ class Code:
         self.builder.branch(head)
         self.builder.position_at_end(after)
 
-    @contextmanager
-    def when(self, condition: Number) -> Iterator[None]:
-        with self.builder.if_then(condition.ir):
-            yield
+    def when(self, condition: Number) -> Any:
+        return self.builder.if_then(condition.ir)
 
     def either(self, condition: Number) -> Iterator[bool]:
         """Emit the body of a Python `for` twice: for a true condition and for a false one."""

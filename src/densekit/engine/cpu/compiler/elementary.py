@@ -43,16 +43,12 @@ def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:
 
 
 class VectorBackend:
-    def __init__(self, zeros: Number, target: CpuTarget) -> None:
-        self.zeros = zeros
+    def __init__(self, example: Number, target: CpuTarget) -> None:
         self.target = target
-        self.double = zeros.element == DOUBLE
+        self.double = example.element == DOUBLE
         self.mantissa, self.bias = (52, 1023) if self.double else (23, 127)
         # Adding this rounds to a whole number, which is then in the low bits.
         self.rounder: float = 1.5 * 2**self.mantissa
-
-    def constant(self, number: float) -> Number:
-        return self.zeros.like(number)
 
     def apply(self, operation: str, *operands: Number) -> Number:
         emit: Callable[..., Number] = _DIRECT.get(operation) or getattr(self, operation)

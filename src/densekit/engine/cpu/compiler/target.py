@@ -84,9 +84,8 @@ def targets_for(triple: str) -> dict[str, CpuTarget]:
     if generic.is_arm:
         return {"generic": replace(generic, features="+neon", tile_vectors=4)}
     levels = _X86_LEVELS if generic.is_x86 else {}
-    return {name: CpuTarget(triple, *level) for name, level in levels.items()} | {
-        "generic": generic
-    }
+    best = {name: CpuTarget(triple, *level) for name, level in levels.items()}
+    return {**best, "generic": generic}
 
 
 def current_target() -> CpuTarget:

@@ -124,9 +124,8 @@ class Number:
         return self._binary(other, "lshr")
 
     def __neg__(self) -> Number:
-        return self._new(
-            self.builder.neg(self.ir) if self.is_integer else self.builder.fneg(self.ir)
-        )
+        negate = self.builder.neg if self.is_integer else self.builder.fneg
+        return self._new(negate(self.ir))
 
     def _compare(self, sign: str, other: Operand) -> Number:
         left, right = self._pair(other)
@@ -311,6 +310,10 @@ class Pointer:
         else:
             name = f"llvm.masked.store.{_suffix(value.ir.type)}.p0"
             call(self.builder, name, VOID, value.ir, self.ir, INT32(1), mask.ir)
+
+    def add(self, values: Number) -> None:
+        """Add a vector to the one that is stored here."""
+        self.store(self.load() + values)
 
     def prefetch(self, level: int = 1) -> None:
         """Ask for the line in the cache of this level. Any address is safe."""

@@ -9,28 +9,13 @@ import numpy as np
 from densekit.engine.cpu.compiler.target import Simd, current_target
 from densekit.engine.cpu.inference.bags import Projector
 from densekit.engine.cpu.kernel import KernelCall
-from densekit.engine.cpu.kernels.features import (
-    FeatureKernel,
-    Interpolate,
-    Scale,
-    Tabulate,
-    curve_table,
-)
+from densekit.engine.cpu.kernels import features as kernels
 from densekit.engine.cpu.loops import RowLoop
+from densekit.engine.cpu.memory import Matrix
 from densekit.formulas.expression import trace
+from densekit.spec import features as spec
 from densekit.spec.arrays import Array
-from densekit.spec.features import (
-    Cross,
-    Curve,
-    Feature,
-    Missing,
-    Pair,
-    PerLevel,
-    Projected,
-    Scaled,
-    columns_read,
-    projection_groups,
-)
+from densekit.spec.features import Cross, Curve, Feature, Pair, Projected, columns_read
 from densekit.spec.schema import level_codes
 
 _STACKED_VALUES = 2**16  # The columns are copied side by side this many values at a time,
@@ -51,7 +36,7 @@ class Encoder:
         self._features = {n: f for n, f in enumerate(features) if not isinstance(f, Projected)}
         self._projectors = [
             (column, Projector(projection), np.array(pairs).T.copy())
-            for (column, projection), pairs in projection_groups(features).items()
+            for (column, projection), pairs in spec.projection_groups(features).items()
         ]
         self._places = sorted({p for each in self._features.values() for p in columns_read(each)})
         self._calls: dict[np.dtype[Any], list[KernelCall]] = {}
@@ -71,10 +56,8 @@ class Encoder:
         for start in range(0, len(out), size):
             part = out[start : start + size]
             rows = slice(first + start, first + start + len(part))
-            stacked = np.array(
-                [level_codes(columns[place])[rows] for place in self._places], _FLOAT64
-            )
-            self._run(stacked.reshape(len(self._places), len(part)), part)
+            values = [level_codes(columns[place])[rows] for place in self._places]
+            self._run(np.array(values, _FLOAT64).reshape(len(values), len(part)), part)
             for place, projector, (positions, components) in self._projectors:
                 part[:, positions] = projector(columns[place][rows])[:, components]
 
@@ -91,22 +74,22 @@ class Encoder:
         try:
             loop = idle.pop()
         except IndexError:
-            if out.dtype not in self._calls:
-                self._calls[out.dtype] = self._plan(out.dtype == _FLOAT32)
             simd = Simd(current_target(), _FLOAT64)
+            if out.dtype not in self._calls:
+                self._calls[out.dtype] = self._plan(simd, out.dtype == _FLOAT32)
             loop = RowLoop(simd, [], self._calls[out.dtype], _KERNEL_ROWS)
         loop.run(stacked, out, 0, len(out))
         idle.append(loop)
 
-    def _plan(self, single: bool) -> list[KernelCall]:
+    def _plan(self, simd: Simd, single: bool) -> list[KernelCall]:
         """Features of one kind share a call, so the plan is short however wide the table is."""
         slots = {place: slot for slot, place in enumerate(self._places)}
-        groups: dict[FeatureKernel, _Group] = {}
+        groups: dict[kernels.FeatureKernel, _Group] = {}
         for position, feature in self._features.items():
             kernel, settings, table = _lowered(feature, single)
             own = [position, *(slots[place] for place in columns_read(feature))]
             groups.setdefault(kernel, _Group()).add(own, settings, table)
-        return [group.call(kernel, self._width) for kernel, group in groups.items()]
+        return [group.call(kernel, simd, self._width) for kernel, group in groups.items()]
 
 
 @dataclass
@@ -124,33 +107,30 @@ class _Group:
             self.n_values += len(table)
         self.settings.append([*places, *settings])
 
-    def call(self, kernel: FeatureKernel, stride: int) -> KernelCall:
-        return kernel(
-            settings=np.array(self.settings, _FLOAT64),
-            tables=np.concatenate(self.tables, dtype=_FLOAT64) if self.tables else None,
-            count=len(self.settings),
-            width=len(self.settings[0]),
-            stride=stride,
-        )
+    def call(self, kernel: kernels.FeatureKernel, simd: Simd, stride: int) -> KernelCall:
+        settings = Matrix.unpadded(simd, np.array(self.settings, _FLOAT64))
+        tables = np.concatenate(self.tables, dtype=_FLOAT64) if self.tables else None
+        return kernel(settings=settings, tables=tables, stride=stride)
 
 
 def _lowered(
-    feature: Scaled | Missing | Curve | Pair | PerLevel | Cross, single: bool
-) -> tuple[FeatureKernel, list[float], Array | None]:
+    feature: spec.Scaled | spec.Missing | Curve | Pair | spec.PerLevel | Cross, single: bool
+) -> tuple[kernels.FeatureKernel, list[float], Array | None]:
     """Return a feature's kernel, its settings but for its table's start, and any table."""
     n_columns = len(columns_read(feature))
     match feature:
-        case Scaled(formula=formula):
-            return Scale(single, 1, formula), [feature.centre, feature.scale, feature.fill], None
-        case Missing():
-            return Scale(single, 1, _ZERO), [0, 1, 1], None
+        case spec.Scaled(formula=formula):
+            settings = [feature.centre, feature.scale, feature.fill]
+            return kernels.Scale(single, 1, formula), settings, None
+        case spec.Missing():
+            return kernels.Scale(single, 1, _ZERO), [0, 1, 1], None
         case Curve(knots=knots) | Pair(knots=knots):
-            kernel = Interpolate(single, n_columns, getattr(feature, "formula", _SAME))
-            depth, table = curve_table(feature)
+            kernel = kernels.Interpolate(single, n_columns, getattr(feature, "formula", _SAME))
+            depth, table = kernels.curve_table(feature)
             return kernel, [depth, knots[0], knots[-1], feature.fill], table
-        case PerLevel(values=values) | Cross(values=values):
+        case spec.PerLevel(values=values) | Cross(values=values):
             multipliers = getattr(feature, "multipliers", [1])
-            return Tabulate(single, n_columns), [len(values), *multipliers], values
+            return kernels.Tabulate(single, n_columns), [len(values), *multipliers], values
 
 
 def cross_cells(cross: Cross, columns: Any) -> Array:

@@ -14,10 +14,11 @@ from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
 from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
+from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.passes import Buffers, NetworkPass
 from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
-from densekit.engine.threads import share_blocks, thread_count
+from densekit.engine.threads import share_blocks, useful_threads
 from densekit.errors import InputError
 from densekit.formulas.losses import IDENTITY_LINK
 from densekit.spec.arrays import Array
@@ -38,10 +39,6 @@ class _Purpose(Enum):
     INPUT_GRADIENT = auto()
 
 
-def _no_shortcut(X: Any) -> None:
-    """Stands in until a few rows have first been run."""
-
-
 class Runner:
     """Computes Σ weight · link(network(X)) over members, in `dtype`. It is safe across threads.
 
@@ -56,12 +53,10 @@ class Runner:
         self._members, self._frozen = members, frozen
         architecture = members[0].network.architecture
         self.n_inputs, self.n_outputs = architecture.n_inputs, architecture.n_outputs
-        for member in members:
-            own = member.network.architecture
-            arrays = member.network.parameters.values()
-            if (own.n_inputs, own.n_outputs) != (self.n_inputs, self.n_outputs) or not all(
-                values.flags.c_contiguous for values in arrays
-            ):
+        for network in (member.network for member in members):
+            own = network.architecture
+            agrees = (own.n_inputs, own.n_outputs) == (self.n_inputs, self.n_outputs)
+            if not (agrees and all(v.flags.c_contiguous for v in network.parameters.values())):
                 raise ValueError("Members must agree on inputs and outputs, and be contiguous.")
         self._work_per_row = 50 + sum(m.network.architecture.n_parameters for m in members)
         self._simd = Simd(current_target(), dtype)
@@ -71,7 +66,7 @@ class Runner:
         }
         self._idle_for_few = self._idle[_Purpose.FEW_ROWS]
         self._idle_for_dense = self._idle[InputKind.IN_PLACE]
-        self._run_shortcut: Callable[[Any], Array | None] = _no_shortcut
+        self._run_shortcut: Callable[[Any], Array | None] = lambda X: None  # Until one is made.
         self._shortcuts: list[Shortcut] = []  # Two threads may each make one, and both must last.
         # A small job has too few rows to look for zeros in, and too little work to share.
         unshared = int(2 * _WORK_PER_THREAD / self._work_per_row)
@@ -152,12 +147,8 @@ class Runner:
     ) -> Array:
         n_rows = len(out)
         per_row = self._work_per_row * (self.n_outputs if purpose is _Purpose.JACOBIAN else 1)
-        useful = int(n_rows * per_row / _WORK_PER_THREAD)
-        n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
-        size = min(
-            _WORK_PER_CALL / per_row,
-            n_rows / (4 * n_threads) if n_threads > 1 else n_rows,
-        )
+        n_threads = useful_threads(n_jobs, n_rows * per_row / _WORK_PER_THREAD)
+        size = min(_WORK_PER_CALL / per_row, n_rows / (4 * n_threads) if n_threads > 1 else n_rows)
         size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
         doubtful = threading.Event()
 
@@ -178,36 +169,33 @@ class Runner:
             self._idle[purpose].append(loop)
 
         share_blocks(range(0, n_rows, size), work, n_threads)
-        if doubtful.is_set() and not isinstance(inputs, SparseRows):
+        if doubtful.is_set():
             require_finite(inputs, "X", self.dtype)
         return out
 
     def _plan(self, purpose: _Purpose | InputKind) -> RowLoop:
         simd = self._simd
-        tables = [operations_of(member.network.architecture) for member in self._members]
         n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
         kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
         buffers = Buffers(simd, n_rows)
         slopes = purpose in (_Purpose.JACOBIAN, _Purpose.INPUT_GRADIENT)
         prologue: list[KernelCall] = []
         calls: list[KernelCall] = []
-        for number, (member, operations) in enumerate(zip(self._members, tables, strict=True)):
-            network = member.network
+        for number, member in enumerate(self._members):
+            network, operations = member.network, operations_of(member.network.architecture)
             packed = PackedParameters(network.architecture, simd, 1)
             direct = {}
             for depth, (product, _) in enumerate(operations.layers):
                 if purpose is _Purpose.FEW_ROWS or (purpose is InputKind.SPARSE and depth == 0):
                     weights = network.parameters[product.weights]
-                    direct[product.weights] = weights, product.n_outputs, weights.itemsize
+                    direct[product.weights] = Matrix.unpadded(simd, weights)
                 else:
                     packed.add_weights(product)
             forward = NetworkPass(
                 operations, packed, buffers, slopes, kind, direct, repeated=slopes
             )
             calls += forward.calls
-            calls += (
-                self._slopes(forward, purpose) if slopes else self._predictions(forward, number)
-            )
+            calls += self._slopes(forward, purpose) if slopes else self._linked(forward, number)
             prologue += packed.packing_calls(network.parameters)
             prologue += packed.deriving_calls(forward.copies)
         loop = RowLoop(simd, prologue, calls, n_rows)
@@ -217,28 +205,25 @@ class Runner:
             loop.use_prologue(False)
         return loop
 
-    def _predictions(self, forward: NetworkPass, number: int) -> Iterator[KernelCall]:
-        member, outputs, width = self._members[number], forward.outputs, self.n_outputs
+    def _linked(self, forward: NetworkPass, number: int) -> Iterator[KernelCall]:
+        member, outputs = self._members[number], forward.stages[-1].result
         if member.link != IDENTITY_LINK:
-            link = ApplyLink(member.link.formula, member.link.normalised)
-            yield link(outputs=outputs, width=width)
-        place = {"width": width, "stride": width, "offset": 0}
-        yield Scatter()(source=outputs, factor=member.weight, add=int(number > 0), **place)
+            yield ApplyLink(member.link.formula, member.link.normalised)(outputs=outputs)
+        factor = np.full(1, member.weight, self.dtype)
+        yield Scatter(number > 0)(source=outputs, stride=self.n_outputs, offset=0, factor=factor)
 
     def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
-        width, n_outputs = self.n_inputs, self.n_outputs
-        gradient = forward.buffers.get("input gradient", width)
-        backward = forward.backward(gradient)
-        if purpose is _Purpose.INPUT_GRADIENT:
-            yield SeedGiven()(deltas=forward.stages[-1].deltas, width=n_outputs)
+        """Carry back the given gradient, or that of each output in turn."""
+        gradient = forward.buffers.get("input gradient", self.n_inputs)
+        backward, deltas = forward.backward(gradient), forward.stages[-1].deltas
+        seeds = [SeedGiven()(deltas=deltas)]
+        if purpose is _Purpose.JACOBIAN:
+            seeds = [SeedJacobian()(deltas=deltas, chosen=i) for i in range(self.n_outputs)]
+        stride, one = len(seeds) * self.n_inputs, np.ones(1, self.dtype)
+        for seed, offset in zip(seeds, range(0, stride, self.n_inputs), strict=True):
+            yield seed
             yield from backward
-            yield Scatter()(source=gradient, factor=1, add=0, width=width, stride=width, offset=0)
-            return
-        for output in range(n_outputs):
-            yield SeedJacobian()(deltas=forward.stages[-1].deltas, width=n_outputs, chosen=output)
-            yield from backward
-            place = {"width": width, "stride": n_outputs * width, "offset": output * width}
-            yield Scatter()(source=gradient, factor=1, add=0, **place)
+            yield Scatter()(source=gradient, stride=stride, offset=offset, factor=one)
 
 
 class Runners(dict[np.dtype[Any], Runner]):

@@ -49,26 +49,19 @@ class _ShortcutRoutine:
         plain = (flags & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED)
         give_up_unless(ndim.equals(2) & plain & X[_DTYPE].equals(words[_Word.DTYPE]))
         n_rows, n_inputs = (X.follow(_SHAPE, INT64)[axis] for axis in (0, 1))
-        give_up_unless(
-            (n_rows < words[_Word.MOST_ROWS] + 1) & n_inputs.equals(words[_Word.N_INPUTS])
-        )
+        give_up_unless((n_rows <= words[_Word.MOST_ROWS]) & n_inputs.equals(words[_Word.N_INPUTS]))
 
-        empty = (
-            words.follow(_Word.EMPTY, INT64),
-            words.follow(n_rows + _Word.EMPTY_ARGUMENTS, INT64),
-        )
-        made = call(builder, "PyObject_CallObject", POINTER, *(each.ir for each in empty))
+        empty = words.follow(_Word.EMPTY, INT64)
+        arguments = words.follow(n_rows + _Word.EMPTY_ARGUMENTS, INT64)
+        made = call(builder, "PyObject_CallObject", POINTER, empty.ir, arguments.ir)
         out = Pointer(builder, made, INT64, code.lanes)
         with code.when(out.address().equals(0)):
             builder.ret(made)  # With its MemoryError.
         busy = (words + _Word.BUSY).ir
-        with code.when(
-            Number(builder, builder.atomic_rmw("xchg", busy, INT64(1), "acquire")).equals(0)
-        ):
-            binding = words.follow(_Word.BINDING, INT64)
-            not_finite = run_rows(
-                code, binding, array_data(X), array_data(out), code.integer(0), n_rows
-            )
+        was_busy = Number(builder, builder.atomic_rmw("xchg", busy, INT64(1), "acquire"))
+        with code.when(was_busy.equals(0)):
+            binding, arrays = words.follow(_Word.BINDING, INT64), (array_data(X), array_data(out))
+            not_finite = run_rows(code, binding, arrays, code.integer(0), n_rows)
             builder.atomic_rmw("xchg", busy, INT64(0), "release")
             with code.when(not_finite.equals(0)):
                 builder.ret(made)

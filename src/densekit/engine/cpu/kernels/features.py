@@ -1,7 +1,7 @@
 """The kernels that compute features, in float64.
 
 Their inputs are a (columns, rows) array, in which a category's codes are floats too. One call
-computes `count` features of one kind. Each has `width` settings: its position in the outputs'
+computes several features of one kind. Each has a row of settings: its position in the outputs'
 rows, which are `stride` long; the inputs' row for each column that it reads; then what its kind
 needs.
 """
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from densekit.engine.cpu.compiler.values import DOUBLE, FLOAT, INT64, Number, Pointer
-from densekit.engine.cpu.kernel import IoBinding, Kernel, KernelCode
+from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.formulas.expression import Formula
 from densekit.spec.arrays import Array
 from densekit.spec.features import Curve, Pair, slopes_of
@@ -63,17 +63,10 @@ class FeatureKernel(Kernel):
     def compute(self, code: KernelCode, feature: _Feature, tables: Pointer) -> None:
         raise NotImplementedError
 
-    def emit(
-        self,
-        code: KernelCode,
-        settings: Pointer,
-        tables: Pointer,
-        count: Number,
-        width: Number,
-        stride: Number,
-    ) -> None:
-        for number in code.range(0, count):
-            self.compute(code, _Feature(code, self, settings + number * width, stride), tables)
+    def emit(self, code: KernelCode, settings: Grid, tables: Pointer, stride: Number) -> None:
+        for number in code.range(0, settings.height):
+            own = settings.start + number * settings.row_stride
+            self.compute(code, _Feature(code, self, own, stride), tables)
 
 
 @dataclass(frozen=True)
@@ -137,7 +130,6 @@ class Interpolate(FeatureKernel):
             feature.write_vector(row, (x - x).equals(0).choose(y, fill))
 
 
-@dataclass(frozen=True)
 class Tabulate(FeatureKernel):
     """table[(Σ multiplier · code) mod length], which no code can take outside the table.
 

@@ -29,15 +29,10 @@ def _short_vectors(code: KernelCode, size: Number) -> Iterator[tuple[Number, Num
         yield k, (size - k).first_lanes(_SHORT)
 
 
-def _add(place: Pointer, values: Number) -> None:
-    place.store(place.load() + values)
-
-
-@dataclass(frozen=True)
 class CopyColumns(Kernel):
-    def emit(self, code: KernelCode, inputs: Grid, out: Grid, count: Number) -> None:
+    def emit(self, code: KernelCode, inputs: Grid, out: Grid) -> None:
         for row in code.rows():
-            for j in code.range(0, count, code.lanes):
+            for j in code.range(0, inputs.width, code.lanes):
                 _at(out, row, j).store(_at(inputs, row, j).load())
 
 
@@ -47,16 +42,9 @@ class CosineForward(Kernel):
     wave: Formula = WAVE
 
     def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        out: Grid,
-        frequency: Grid,
-        phase: Grid,
-        mix: Grid,
-        count: Number,
-        waves: Number,
+        self, code: KernelCode, inputs: Grid, out: Grid, frequency: Grid, phase: Grid, mix: Grid
     ) -> None:
+        waves, count = frequency.height, frequency.width
         # The last vector goes first, since what it stores past column `count` is another output's.
         last = (count - 1) // code.lanes * code.lanes
         for back in code.range(0, count, code.lanes):
@@ -90,9 +78,8 @@ class CosineGradient(Kernel):
         frequency_gradient: Grid,
         phase_gradient: Grid,
         mix_gradient: Grid,
-        count: Number,
-        waves: Number,
     ) -> None:
+        waves, count = frequency.height, frequency.width
         for j in code.range(0, count, code.lanes):
             inside = (count - j).first_lanes(code.lanes)
             for w in code.range(0, waves):
@@ -122,102 +109,68 @@ def _piece(x: Number, pieces: Number) -> tuple[Number, Number]:
     return piece, position - piece.to(x.element)
 
 
-@dataclass(frozen=True)
 class RampHeights(Kernel):
     """heights[p] = the sum of the increments before piece p."""
 
-    def emit(
-        self, code: KernelCode, increments: Grid, heights: Grid, width: Number, pieces: Number
-    ) -> None:
-        for p in code.range(1, pieces):
-            for j in code.range(0, width, code.lanes):
-                _at(heights, p, j).store(
-                    _at(heights, p - 1, j).load() + _at(increments, p - 1, j).load()
-                )
+    def emit(self, code: KernelCode, increments: Grid, heights: Grid) -> None:
+        for p in code.range(1, heights.height):
+            for j in code.range(0, heights.width, code.lanes):
+                base, rise = (_at(grid, p - 1, j).load() for grid in (heights, increments))
+                _at(heights, p, j).store(base + rise)
 
 
-@dataclass(frozen=True)
 class RampsForward(Kernel):
     def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        out: Grid,
-        increments: Grid,
-        heights: Grid,
-        count: Number,
-        pieces: Number,
-        size: Number,
+        self, code: KernelCode, inputs: Grid, out: Grid, increments: Grid, heights: Grid
     ) -> None:
+        count, pieces, size = inputs.width, increments.height, increments.width // inputs.width
         for j in code.range(0, count):
             for k, _ in _short_vectors(code, size):
                 column = j * size + k
                 for row in code.rows():
                     piece, along = _piece(_at(inputs, row, j)[0], pieces)
-                    rise, base = (
-                        _at(grid, piece, column, _SHORT).load() for grid in (increments, heights)
-                    )
+                    rise = _at(increments, piece, column, _SHORT).load()
+                    base = _at(heights, piece, column, _SHORT).load()
                     _at(out, row, column).store(rise * along + base)
 
 
-@dataclass(frozen=True)
 class RampsGradient(Kernel):
     """Finds the gradient of each knot's height, then sums those from the top down.
 
     Row p of `gradient` is the knot that ends piece p, so there must be a spare row before it.
     """
 
-    def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        deltas: Grid,
-        gradient: Grid,
-        count: Number,
-        pieces: Number,
-        size: Number,
-    ) -> None:
+    def emit(self, code: KernelCode, inputs: Grid, deltas: Grid, gradient: Grid) -> None:
+        count, pieces, size = inputs.width, gradient.height, gradient.width // inputs.width
         for j in code.range(0, count):
             for k, inside in _short_vectors(code, size):
                 column = j * size + k
                 for row in code.rows():
                     piece, along = _piece(_at(inputs, row, j)[0], pieces)
                     delta = inside.choose(_at(deltas, row, column, _SHORT).load(), 0)
-                    _add(_at(gradient, piece, column, _SHORT), delta * along)
-                    _add(_at(gradient, piece - 1, column, _SHORT), delta * (1 - along))
+                    _at(gradient, piece, column, _SHORT).add(delta * along)
+                    _at(gradient, piece - 1, column, _SHORT).add(delta * (1 - along))
         for back in code.range(1, pieces):
             for j in code.range(0, count * size, code.lanes):
-                _add(_at(gradient, pieces - 1 - back, j), _at(gradient, pieces - back, j).load())
+                _at(gradient, pieces - 1 - back, j).add(_at(gradient, pieces - back, j).load())
 
 
 def _level(inputs: Grid, row: Number, levels: Number) -> Number:
     return _clipped(_at(inputs, row, 0)[0], levels).to(INT64).at_most(levels - 1)
 
 
-@dataclass(frozen=True)
 class LookupForward(Kernel):
-    def emit(
-        self, code: KernelCode, inputs: Grid, out: Grid, table: Grid, levels: Number, size: Number
-    ) -> None:
+    def emit(self, code: KernelCode, inputs: Grid, out: Grid, table: Grid) -> None:
         for row in code.rows():
-            level = _level(inputs, row, levels)
-            for k in code.range(0, size, code.lanes):
+            level = _level(inputs, row, table.height)
+            for k in code.range(0, table.width, code.lanes):
                 _at(out, row, k).store(_at(table, level, k).load())
 
 
-@dataclass(frozen=True)
 class LookupGradient(Kernel):
-    def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        deltas: Grid,
-        gradient: Grid,
-        levels: Number,
-        size: Number,
-    ) -> None:
-        for k in code.range(0, size, code.lanes):
-            inside = (size - k).first_lanes(code.lanes)
+    def emit(self, code: KernelCode, inputs: Grid, deltas: Grid, gradient: Grid) -> None:
+        for k in code.range(0, gradient.width, code.lanes):
+            inside = (gradient.width - k).first_lanes(code.lanes)
             for row in code.rows():
                 delta = inside.choose(_at(deltas, row, k).load(), 0)
-                _add(_at(gradient, _level(inputs, row, levels), k), delta)
+                _at(gradient, _level(inputs, row, gradient.height), k).add(delta)

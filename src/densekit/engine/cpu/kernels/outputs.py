@@ -85,49 +85,41 @@ class _OnOutputs(Kernel):
     normalised: bool
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        return 2 * (int(arguments["width"]) + simd.lanes) * simd.target.vector_bytes
+        return 2 * (int(arguments["outputs"].n_columns) + simd.lanes) * simd.target.vector_bytes
 
-    def read(self, code: KernelCode, outputs: Grid, row: Number, width: Number) -> _Columns:
-        columns = _Columns(code, width)
+    def read(self, code: KernelCode, outputs: Grid, row: Number) -> _Columns:
+        columns = _Columns(code, outputs.width)
         columns.read(partial(_rows_at, outputs, row))
         if self.normalised:
             columns.subtract_log_sum_exp()
         return columns
 
 
-@dataclass(frozen=True)
 class ApplyLink(_OnOutputs):
     """Replaces raw outputs by predictions."""
 
-    def emit(self, code: KernelCode, outputs: Grid, width: Number) -> None:
+    def emit(self, code: KernelCode, outputs: Grid) -> None:
         for row in code.rows(code.lanes):
-            columns = self.read(code, outputs, row, width)
-            for unit in code.range(0, width):
+            columns = self.read(code, outputs, row)
+            for unit in code.range(0, outputs.width):
                 [columns[unit]] = code.evaluate(self.formula, columns[unit])
             columns.write(outputs, row)
 
 
-@dataclass(frozen=True)
 class Score(_OnOutputs):
     """Stores each row's weighted loss, and the objective's gradient with respect to the outputs."""
 
     def emit(
-        self,
-        code: KernelCode,
-        outputs: Grid,
-        deltas: Grid,
-        losses: Pointer,
-        width: Number,
-        settings: Pointer,
+        self, code: KernelCode, outputs: Grid, deltas: Grid, losses: Pointer, settings: Pointer
     ) -> None:
-        weights = code.binding.follow(IoBinding.WEIGHTS, code.real)
+        weights, width = code.binding.follow(IoBinding.WEIGHTS, code.real), outputs.width
         for row in code.rows(code.lanes):
             sources = [code.source_row(row + i) for i in range(code.lanes)]
             weight = code.variable(code.vector(1))
             with code.when(weights.is_set()):
                 weight.value = Number.joined([weights[source] for source in sources])
             scale = weight.value * code.vector(code.step("loss_scale"))
-            y, columns = _targets(code, sources, width), self.read(code, outputs, row, width)
+            y, columns = _targets(code, sources, width), self.read(code, outputs, row)
             loss = code.variable(code.vector(0))
             for unit in code.range(0, width):
                 value, slope = code.evaluate(
@@ -153,7 +145,6 @@ def _targets(code: KernelCode, sources: list[Number], width: Number) -> _Columns
     return y
 
 
-@dataclass(frozen=True)
 class SumLosses(Kernel):
     """Adds the batch's share of the objective to a float64 total."""
 
@@ -165,24 +156,22 @@ class SumLosses(Kernel):
         total.cast(DOUBLE)[0] += code.step("share") * code.step("loss_scale") * sums.value.total()
 
 
-@dataclass(frozen=True)
 class SeedGiven(Kernel):
     """Gives every row the gradient that is bound as its target. Padding is left at zero."""
 
-    def emit(self, code: KernelCode, deltas: Grid, width: Number) -> None:
+    def emit(self, code: KernelCode, deltas: Grid) -> None:
         given = code.binding.follow(IoBinding.TARGETS, code.real)
         for row in code.rows():
-            source = given + code.source_row(row) * width
-            for column, mask in vectors_of_row(code, width):
+            source = given + code.source_row(row) * deltas.width
+            for column, mask in vectors_of_row(code, deltas.width):
                 deltas.at(row, column).store((source + column).load(mask))
 
 
-@dataclass(frozen=True)
 class SeedJacobian(Kernel):
     """Gives every row the gradient of one chosen output."""
 
-    def emit(self, code: KernelCode, deltas: Grid, width: Number, chosen: Number) -> None:
+    def emit(self, code: KernelCode, deltas: Grid, chosen: Number) -> None:
         for row in code.rows():
-            for column in code.range(0, width, code.lanes):
+            for column in code.range(0, deltas.width, code.lanes):
                 hot = (column - chosen).counting(code.lanes).equals(0)
                 deltas.at(row, column).store(hot.choose(code.vector(1), 0))

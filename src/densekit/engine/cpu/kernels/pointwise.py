@@ -32,15 +32,11 @@ class Map(Kernel):
         out: Grid,
         slope: Grid,
         extra: Grid,
-        width: Number,
         salt: Number,
     ) -> None:
         # Whole panels go first. Their vectors are worked on abreast, which hides their latency.
-        whole = width - width % code.panel
-        for start, stop, lanes in (
-            (code.integer(0), whole, code.panel),
-            (whole, width, code.lanes),
-        ):
+        zero, width, whole = code.integer(0), out.width, out.width - out.width % code.panel
+        for start, stop, lanes in (zero, whole, code.panel), (whole, width, code.lanes):
             offsets = range(0, lanes, code.lanes)
             for column in code.range(start, stop, lanes):
                 inside = (width - column).first_lanes(lanes)
@@ -72,12 +68,11 @@ def _dropout(
     return factors
 
 
-@dataclass(frozen=True)
 class Multiply(Kernel):
     """out = out · factor: the chain rule through an activation on the last layer."""
 
-    def emit(self, code: KernelCode, factor: Grid, out: Grid, width: Number) -> None:
-        for column in code.range(0, width, code.lanes):
+    def emit(self, code: KernelCode, factor: Grid, out: Grid) -> None:
+        for column in code.range(0, out.width, code.lanes):
             for row in code.rows():
                 place = out.at(row, column)
                 place.store(place.load() * factor.at(row, column).load())

@@ -7,14 +7,8 @@ from typing import Any
 
 from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.compiler.values import Number, Pointer
-from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
-from densekit.engine.cpu.kernels import skipping
-from densekit.engine.cpu.kernels.copies import (
-    FiniteCheck,
-    prefetch_rows,
-    rows_in_place,
-    vectors_of_row,
-)
+from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
+from densekit.engine.cpu.kernels import copies, skipping
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Updater
 from densekit.formulas.expression import Formula
@@ -33,7 +27,8 @@ class _Product(Kernel):
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
         if self.method is Method.DENSE:
             return 0
-        return skipping.scratch_bytes(simd, n_rows, arguments["depth"], bool(self.in_bfloat16))
+        depth = arguments["weights"].n_rows
+        return skipping.scratch_bytes(simd, n_rows, depth, bool(self.in_bfloat16))
 
     def cells(
         self, code: KernelCode, operands: Operands, prefetch: Prefetch | None = None
@@ -44,8 +39,9 @@ class _Product(Kernel):
         return skipping.skipping_tiles(code, operands, prefetch)
 
 
-def _by_rows(code: KernelCode, left: Grid, right: Grid, depth: Number, width: Number) -> Operands:
-    return Operands(left, right, code.first_row, code.first_row + code.n_rows, depth, width)
+def _by_rows(code: KernelCode, left: Grid, right: Grid) -> Operands:
+    stop = code.first_row + code.n_rows
+    return Operands(left, right, code.first_row, stop, right.height, right.width)
 
 
 @dataclass(frozen=True)
@@ -62,20 +58,13 @@ class ForwardProduct(_Product):
     in_place: bool = False
 
     def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        weights: Grid,
-        bias: Pointer,
-        out: Grid,
-        depth: Number,
-        width: Number,
-        ahead: Number,
+        self, code: KernelCode, inputs: Grid, weights: Grid, bias: Pointer, out: Grid, ahead: Number
     ) -> None:
-        prefetch = prefetch_rows(code, ahead, depth, width)
-        operands, check = _by_rows(code, inputs, weights, depth, width), FiniteCheck(code)
+        prefetch = copies.prefetch_rows(code, ahead, weights.height, weights.width)
+        operands, check = _by_rows(code, inputs, weights), copies.FiniteCheck(code)
         if self.in_place:
-            operands = operands._replace(left=rows_in_place(code, depth), in_place=True)
+            rows = copies.rows_in_place(code, weights.height)
+            operands = operands._replace(left=rows, in_place=True)
         for cell in self.cells(code, operands, None if self.in_place else prefetch):
             if self.in_place and not cell.across:
                 check.add(cell.total)
@@ -94,23 +83,17 @@ class NarrowForward(Kernel):
     in_place: bool = False
 
     def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        transposed: Grid,
-        bias: Pointer,
-        out: Grid,
-        depth: Number,
-        width: Number,
+        self, code: KernelCode, inputs: Grid, transposed: Grid, bias: Pointer, out: Grid
     ) -> None:
-        group, check, last = range(8), FiniteCheck(code), code.first_row + code.n_rows - 1
-        inputs = rows_in_place(code, depth) if self.in_place else inputs.panelled()
+        width, depth = transposed.height, transposed.width
+        group, check, last = range(8), copies.FiniteCheck(code), code.first_row + code.n_rows - 1
+        inputs = copies.rows_in_place(code, depth) if self.in_place else inputs.panelled()
         for row in code.rows(len(group)):
             # The caller's array has no padding to read, below or to the right.
             rows = [(row + i).at_most(last) if self.in_place else row + i for i in group]
             for unit in code.range(0, width):
                 sums = [code.variable(code.vector(0)) for _ in group]
-                for k, mask in vectors_of_row(code, depth):
+                for k, mask in copies.vectors_of_row(code, depth):
                     weights = transposed.at(unit, k).load()
                     for own, total in zip(rows, sums, strict=True):
                         place = inputs.at(own, k)
@@ -128,23 +111,18 @@ class NarrowForward(Kernel):
 
 @dataclass(frozen=True)
 class BackwardProduct(_Product):
-    """With g = deltas·transposed: out = g · slope(saved), and if `second`, extra = g · extra."""
+    """out = g · slope(saved), and if `second`, extra = g · extra, where g = deltas·weights.
+
+    The weights are the transpose of the layer's.
+    """
 
     slope: Formula
     second: bool = False
 
     def emit(
-        self,
-        code: KernelCode,
-        deltas: Grid,
-        transposed: Grid,
-        saved: Grid,
-        out: Grid,
-        extra: Grid,
-        depth: Number,
-        width: Number,
+        self, code: KernelCode, deltas: Grid, weights: Grid, saved: Grid, out: Grid, extra: Grid
     ) -> None:
-        for cell in self.cells(code, _by_rows(code, deltas, transposed, depth, width)):
+        for cell in self.cells(code, _by_rows(code, deltas, weights)):
             [slope] = code.evaluate(self.slope, cell.place(saved).load())
             cell.place(out).store(cell.total * slope)
             if self.second:
@@ -154,7 +132,7 @@ class BackwardProduct(_Product):
 
 @dataclass(frozen=True)
 class GradientProduct(_Product):
-    """Updates a (height, width) block of weights by its gradient leftᵀ·right, never stored.
+    """Updates a block of weights by its gradient leftᵀ·right, never stored.
 
     If `rounded` is in bfloat16, it gets the new weights too.
     """
@@ -162,9 +140,10 @@ class GradientProduct(_Product):
     update: Formula
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        if self.method is Method.DENSE and self.in_bfloat16:
-            return paired_bytes(simd, arguments["height"], n_rows)
-        return super().workspace_bytes(simd, {"depth": n_rows}, arguments["height"])
+        height, bfloat16 = arguments["weights"].n_rows, bool(self.in_bfloat16)
+        if self.method is Method.DENSE:
+            return paired_bytes(simd, height, n_rows) if bfloat16 else 0
+        return skipping.scratch_bytes(simd, height, n_rows, bfloat16)
 
     def emit(
         self,
@@ -173,19 +152,13 @@ class GradientProduct(_Product):
         right: Grid,
         weights: Grid,
         rounded: Grid,
-        height: Number,
-        width: Number,
-        slot_stride: Number,
-        rate: Double,
-        decay: Double,
-        l2: Double,
+        settings: Pointer,
         total: Pointer,
     ) -> None:
-        updater = Updater(code, self.update, slot_stride, rate, decay, l2)
+        updater = Updater(code, self.update, settings)
         slots = [replace(weights.panelled(), start=weights.start + slot) for slot in updater.slots]
-        operands = Operands(
-            left, right, code.integer(0), height, code.n_rows, width, transposed=True, updated=slots
-        )
+        sizes = code.integer(0), weights.height, code.n_rows, weights.width
+        operands = Operands(left, right, *sizes, transposed=True, updated=slots)
         for cell in self.cells(code, operands):
             weight = updater.apply(cell.place(weights.panelled()), cell.total)
             if rounded.is_bfloat16:

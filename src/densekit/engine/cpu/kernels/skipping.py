@@ -23,6 +23,7 @@ from densekit.engine.cpu.memory import round_up
 _STRIP_VECTORS = 8  # Of the right operand, as it is stored.
 _MOST_VECTORS = 10  # The last strip may be wider, as a sliver would be bound by latency.
 _DEPTHS = 64
+_Corner = tuple[Number, Number]  # The depth and the column at which a block of weights starts.
 
 
 def strip_width(simd: Simd, bfloat16: bool) -> int:
@@ -139,11 +140,7 @@ def _strip(
 
 
 def _fetch_ahead(
-    code: KernelCode,
-    operands: Operands,
-    rows: list[Number],
-    corner: tuple[Number, Number],
-    offsets: range,
+    code: KernelCode, operands: Operands, rows: list[Number], corner: _Corner, offsets: range
 ) -> None:
     """Let the first rows each prefetch one depth of the block of weights that comes next."""
     (depth, column), right = corner, operands.right.panelled()
@@ -194,11 +191,11 @@ def _shares(masks: list[Number]) -> list[tuple[list[int], Number]]:
 def _add_block(
     code: KernelCode,
     operands: Operands,
-    corner: tuple[Number, Number],
+    corner: _Corner,
     bits: Number,
     targets: list[tuple[Number, list[Variable]]],
 ) -> None:
-    """Add the depths that `bits` lists, from a (depth, column) corner, to some rows' sums."""
+    """Add the depths that `bits` lists, from a corner, to some rows' sums."""
     (depth, column), left, panel = corner, operands.left.panelled(), code.panel
     starts = [
         left.at(depth, row) if operands.transposed else left.at(row, depth) for row, _ in targets
@@ -219,10 +216,9 @@ def _add_block(
         vectors = operands.right_vectors(code, rows, len(targets[0][1]))
         for start, (_, sums) in zip(starts, targets, strict=True):
             places = [start + step for step in steps]
-            value = (
-                bfloat16.broadcast_pair(code, *places)
-                if left.is_bfloat16
-                else code.vector(places[0][0])
-            )
+            if left.is_bfloat16:
+                value = bfloat16.broadcast_pair(code, *places)
+            else:
+                value = code.vector(places[0][0])
             for vector, total in zip(vectors, sums, strict=True):
                 total.value = operands.multiply_add(code, value, vector, total.value)

@@ -43,25 +43,16 @@ class DirectForward(Kernel):
     formula: Formula
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        room = round_up(int(arguments["depth"]), simd.lanes) + simd.lanes
+        room = round_up(int(arguments["weights"].n_rows), simd.lanes) + simd.lanes
         return 0 if self.fed else room * (simd.dtype.itemsize + 4)
 
-    def emit(
-        self,
-        code: KernelCode,
-        inputs: Grid,
-        weights: Pointer,
-        stride: Number,
-        bias: Pointer,
-        out: Grid,
-        depth: Number,
-        width: Number,
-    ) -> None:
-        weights = weights.cast(DOUBLE if self.weight_bytes == 8 else FLOAT)
+    def emit(self, code: KernelCode, inputs: Grid, weights: Grid, bias: Pointer, out: Grid) -> None:
+        depth, stride = weights.height, weights.row_stride
+        start = weights.start.cast(DOUBLE if self.weight_bytes == 8 else FLOAT)
         for row in code.rows():
             sparse = _SparseRow.fed(code, row) if self.fed else _list(code, inputs, row, depth)
-            for column, n_vectors, mask in _strips(code, width):
-                sums = _weighted_rows(code, sparse, weights + column, stride, n_vectors, mask)
+            for column, n_vectors, mask in _strips(code, out.width):
+                sums = _weighted_rows(code, sparse, start + column, stride, n_vectors, mask)
                 for j, total in enumerate(sums):
                     z = total + (bias + column + j * code.lanes).load()
                     out.at(row, column + j * code.lanes).store(code.evaluate(self.formula, z, z)[0])
@@ -92,10 +83,8 @@ def _weighted_rows(
     chains = [[code.variable(code.vector(0)) for _ in range(n_vectors)] for _ in range(n_chains)]
 
     def add(entry: Number, sums: list[Variable]) -> None:
-        value, row = (
-            code.vector(sparse.values[entry]),
-            weights + sparse.columns[entry].to(INT64) * stride,
-        )
+        value = code.vector(sparse.values[entry])
+        row = weights + sparse.columns[entry].to(INT64) * stride
         for j, total in enumerate(sums):
             vector = (row + j * code.lanes).load(mask).to(code.real)
             total.value = value.multiply_add(vector, total.value)
@@ -131,28 +120,19 @@ def _list(code: KernelCode, inputs: Grid, row: Number, depth: Number) -> _Sparse
     return _SparseRow(listed, columns, count.value)
 
 
-@dataclass(frozen=True)
 class SparseGradient(Kernel):
     """Adds inputsᵀ·deltas to rows `start` to `stop` of a row-major gradient."""
 
     def emit(
-        self,
-        code: KernelCode,
-        deltas: Grid,
-        gradient: Grid,
-        width: Number,
-        start: Number,
-        stop: Number,
+        self, code: KernelCode, deltas: Grid, gradient: Grid, start: Number, stop: Number
     ) -> None:
         for row in code.rows():
             sparse = _SparseRow.fed(code, row)
             for entry in code.range(0, sparse.count):
                 k = sparse.columns[entry].to(INT64)
                 with code.when((k > start - 1) & (k < stop)):
-                    value, target = (
-                        code.vector(sparse.values[entry]),
-                        gradient.start + k * gradient.row_stride,
-                    )
-                    for column in code.range(0, width, code.lanes):
+                    value = code.vector(sparse.values[entry])
+                    target = gradient.start + k * gradient.row_stride
+                    for column in code.range(0, deltas.width, code.lanes):
                         delta = deltas.at(row, column).load()
                         (target + column).store(value.multiply_add(delta, (target + column).load()))

@@ -102,14 +102,14 @@ def dense_tiles(code: KernelCode, operands: Operands, prefetch: Prefetch | None)
 def _paired_depths(code: KernelCode, operands: Operands) -> Grid:
     """Copy the left operand to the workspace, with two of its rows in each row of words."""
     left, n_pairs, panel = operands.left, (operands.depth + 1) // 2, code.panel
-    paired = Grid(code.workspace.cast(code.real), code.integer(panel), n_pairs * panel, panel)
+    start = code.workspace.cast(code.real)
+    paired = Grid(start, code.integer(panel), n_pairs * panel, n_pairs, operands.stop, panel)
     for column in code.range(0, operands.stop, panel):
         for pair in code.range(0, n_pairs):
             source, out = left.at(2 * pair, column), paired.at(pair, column)
             for j in range(0, panel, code.lanes):
-                (out + j).store(
-                    bfloat16.interleaved(source + j, source + (panel + j), range(code.lanes))
-                )
+                rows = source + j, source + (panel + j)
+                (out + j).store(bfloat16.interleaved(*rows, range(code.lanes)))
     return paired
 
 

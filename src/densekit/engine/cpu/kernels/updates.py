@@ -3,26 +3,22 @@
 from dataclasses import dataclass
 
 from densekit.engine.cpu.compiler.code import Variable
-from densekit.engine.cpu.compiler.values import DOUBLE, Number, Pointer
-from densekit.engine.cpu.kernel import Double, Grid, Kernel, KernelCode
+from densekit.engine.cpu.compiler.values import DOUBLE, INT64, Number, Pointer
+from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
 from densekit.formulas.expression import Formula
 from densekit.formulas.optimizers import N_COEFFICIENTS
 
 
 class Updater:
-    """Emits the update of one vector of weights. Their state lies whole slots further on."""
+    """Emits the update of one vector of weights. Their state lies whole slots further on.
 
-    def __init__(
-        self,
-        code: KernelCode,
-        update: Formula,
-        slot_stride: Number,
-        rate: Number,
-        decay: Number,
-        l2: Number,
-    ) -> None:
+    `settings` holds the parameter's `Factors` and then its slot stride, in float64.
+    """
+
+    def __init__(self, code: KernelCode, update: Formula, settings: Pointer) -> None:
+        rate, decay, l2, slot_stride = (settings.cast(DOUBLE)[i] for i in range(4))
         self._code, self._update = code, update
-        self.slots = [slot_stride * slot for slot in range(len(update.outputs))]
+        self.slots = [slot_stride.to(INT64) * slot for slot in range(len(update.outputs))]
         self._l2 = code.step("l2") * l2
         scalars = [code.step("rate") * rate, code.step("decay") * decay, self._l2]
         scalars += [code.step("coefficients", i) for i in range(N_COEFFICIENTS)]
@@ -47,36 +43,26 @@ class Updater:
 
 @dataclass(frozen=True)
 class Update(Kernel):
-    """Updates `size` weights from a gradient buffer, and clears the buffer."""
+    """Updates row-major weights from a gradient buffer, and clears the buffer."""
 
     update: Formula
 
     def emit(
-        self,
-        code: KernelCode,
-        weights: Pointer,
-        gradient: Pointer,
-        size: Number,
-        slot_stride: Number,
-        rate: Double,
-        decay: Double,
-        l2: Double,
-        total: Pointer,
+        self, code: KernelCode, weights: Grid, gradient: Pointer, settings: Pointer, total: Pointer
     ) -> None:
-        updater = Updater(code, self.update, slot_stride, rate, decay, l2)
-        for i in code.range(0, size, code.lanes):
-            updater.apply(weights + i, (gradient + i).load())
+        updater = Updater(code, self.update, settings)
+        for i in code.range(0, weights.height * weights.row_stride, code.lanes):
+            updater.apply(weights.start + i, (gradient + i).load())
             (gradient + i).store(code.vector(0))
         updater.report(total)
 
 
-@dataclass(frozen=True)
 class ColumnSums(Kernel):
     """out = the sum of the batch's rows."""
 
-    def emit(self, code: KernelCode, source: Grid, out: Pointer, width: Number) -> None:
+    def emit(self, code: KernelCode, source: Grid, out: Pointer) -> None:
         columns = range(0, code.panel, code.lanes)
-        for left_edge in code.range(0, width, code.panel):
+        for left_edge in code.range(0, source.width, code.panel):
             top = source.at(0, left_edge)
             # Even and odd rows have their own sums, which hides the adder's latency.
             sums = [[code.variable(code.vector(0)) for _ in columns] for _ in range(2)]
@@ -91,5 +77,5 @@ class ColumnSums(Kernel):
             with code.when((code.n_rows % 2).equals(1)):
                 add(code.n_rows - 1, sums[0])
             for j, even, odd in zip(columns, *sums, strict=True):
-                with code.when(left_edge + j < width):
+                with code.when(left_edge + j < source.width):
                     (out + left_edge + j).store(even.value + odd.value)

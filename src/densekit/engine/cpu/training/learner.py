@@ -1,23 +1,15 @@
-"""Trains one network on the processor."""
+"""Trains one network on the processor, and moves its parameters to and from plain arrays."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from densekit.engine.cpu.choices import (
-    bfloat16_pays,
-    block_rows,
-    kind_of,
-    learns_transposed,
-    prefers_dots,
-)
+from densekit.engine.cpu import choices
 from densekit.engine.cpu.compiler.builtin import address_reader
 from densekit.engine.cpu.compiler.target import Simd, current_target
-from densekit.engine.cpu.compiler.values import Number, Pointer
-from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCall, KernelCode, bind_inputs
-from densekit.engine.cpu.kernels.copies import FiniteCheck, Pack, Transpose
+from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
+from densekit.engine.cpu.kernels.copies import CheckFinite, Pack, Transpose, Unpack
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
@@ -25,8 +17,8 @@ from densekit.engine.cpu.passes import Buffers, NetworkPass
 from densekit.engine.cpu.training.updating import LossSums, UpdatePhase
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.engine.learner import Learner, Pending, Setup
-from densekit.engine.samples import Samples, SparseRows, require_finite
-from densekit.engine.threads import thread_count
+from densekit.engine.samples import Samples, require_finite
+from densekit.engine.threads import useful_threads
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.operations import loss_formula, operations_of
@@ -43,20 +35,18 @@ class CpuLearner(Learner):
         self._address_of = address_reader(simd)
         self._operations = operations_of(self.architecture, setup.dropout)
         self._packed = PackedParameters(self.architecture, simd, 1 + setup.optimizer.n_states)
-        self._direct: dict[str, tuple[Matrix, int, int]] = {}
+        self._direct: dict[str, Matrix] = {}
         self._bfloat16: set[int] = set()  # The layers that train in it.
         self._add_weights()
         self._totals = LossSums()
 
         n_parameters = self.architecture.n_parameters
-        n_sparse = sum(weights.slot_stride for weights, _, _ in self._direct.values())
+        n_sparse = sum(weights.slot_stride for weights in self._direct.values())
         work = max(n_parameters - 0.99 * n_sparse, 0) * 3 * setup.batch_size + 50 * n_parameters
         work *= 8 / max(simd.lanes, 32 // self.dtype.itemsize) / (2 if self._bfloat16 else 1)
-        self.steps_per_call = int(
-            np.clip(_WORK_PER_CALL / (work + 1000 * setup.batch_size), 1, 20_000)
-        )
-        useful = int(work / _WORK_PER_THREAD)
-        self._n_threads = min(thread_count(n_jobs), useful) if useful > 1 else 1
+        n_steps = _WORK_PER_CALL / (work + 1000 * setup.batch_size)
+        self.steps_per_call = int(np.clip(n_steps, 1, 20_000))
+        self._n_threads = useful_threads(n_jobs, work / _WORK_PER_THREAD)
 
         # Each is planned on first use, when the inputs can be seen.
         self._step_loop: StepLoop | None = None
@@ -67,45 +57,40 @@ class CpuLearner(Learner):
         self.write(network.parameters)
 
     def _add_weights(self) -> None:
-        simd, setup = self._simd, self.setup
+        simd, setup, batch = self._simd, self.setup, self.setup.batch_size
         for number, (product, _) in enumerate(self._operations.layers):
             if setup.sparse and number == 0:
                 n_slots = 1 + setup.optimizer.n_states
                 weights = Matrix.row_major(simd, product.n_inputs, product.n_outputs, n_slots)
-                self._packed.masters[product.weights] = weights
-                self._direct[product.weights] = weights, weights.row_stride, self.dtype.itemsize
+                self._packed.masters[product.weights] = self._direct[product.weights] = weights
                 continue
-            if bfloat16 := setup.bfloat16 and bfloat16_pays(product, simd, setup.batch_size):
+            if bfloat16 := setup.bfloat16 and choices.bfloat16_pays(product, simd, batch):
                 self._bfloat16.add(number)
-            transposed = prefers_dots(product, simd) or learns_transposed(
-                self._operations, number, simd, setup.batch_size, bfloat16
+            transposed = choices.prefers_dots(product, simd) or choices.learns_transposed(
+                self._operations, number, simd, batch, bfloat16
             )
             self._packed.add_weights(product, transposed=transposed)
 
     def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> NetworkPass:
-        buffers, kind = Buffers(self._simd, n_rows), kind_of(samples.inputs)
+        buffers, kind = Buffers(self._simd, n_rows), choices.kind_of(samples.inputs)
         bfloat16 = frozenset(self._bfloat16 if training else ())
         return NetworkPass(
             self._operations, self._packed, buffers, training, kind, self._direct, bfloat16
         )
 
     def _scoring_calls(self, forward: NetworkPass) -> tuple[KernelCall, KernelCall]:
-        loss, width = self.setup.loss, self.architecture.n_outputs
+        loss, last = self.setup.loss, forward.stages[-1]
         losses = forward.buffers.get("losses", 1, row_major=True)
-        score = Score(loss_formula(loss), loss.link.normalised)(
-            outputs=forward.outputs,
-            deltas=forward.stages[-1].deltas,
-            losses=losses,
-            width=width,
-            settings=np.full(width, loss.setting, self.dtype),
-        )
+        settings = np.full(self.architecture.n_outputs, loss.setting, self.dtype)
+        kernel = Score(loss_formula(loss), loss.link.normalised)
+        score = kernel(outputs=last.result, deltas=last.deltas, losses=losses, settings=settings)
         return score, SumLosses()(losses=losses, total=self._totals.new())
 
     def _plan_step(self, samples: Samples) -> StepLoop:
         simd, batch = self._simd, self.setup.batch_size
         forward = self._pass(samples, batch, training=True)
         score, sum_losses = self._scoring_calls(forward)
-        n_blocks = round_up(-(-batch // block_rows(simd)), self._n_threads)
+        n_blocks = round_up(-(-batch // choices.block_rows(simd)), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
         row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
         groups = UpdatePhase(forward, self.setup, self._totals).tasks()
@@ -140,11 +125,11 @@ class CpuLearner(Learner):
         exchange = self._exchange
         if exchange is None or exchange.parameters is not parameters:
             exchange = self._exchange = Exchange(self._packed, self._copies, parameters)
-        exchange.pack()
+        exchange.inwards.run_prologue()
         self._bind(loop.binding, samples, None)
         loop.run(step)
         total = self._totals.take()
-        return total if math.isfinite(total) and exchange.unpack() else math.nan
+        return total if math.isfinite(total) and not exchange.outwards.run_prologue() else math.nan
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
@@ -167,7 +152,7 @@ class CpuLearner(Learner):
 
     def _result(self, samples: Samples, binding: Array) -> Pending:
         total = self._totals.take()
-        if binding[IoBinding.NOT_FINITE] and not isinstance(samples.inputs, SparseRows):
+        if binding[IoBinding.NOT_FINITE]:
             require_finite(samples.inputs, "X", self.dtype)
         return lambda: total
 
@@ -175,9 +160,7 @@ class CpuLearner(Learner):
         return self._unpack(self._packed.masters, slot)
 
     def snapshot(self) -> Callable[[], Parameters]:
-        copies = {
-            name: matrix.copy_of_first_slot() for name, matrix in self._packed.masters.items()
-        }
+        copies = {name: each.copy_of_first_slot() for name, each in self._packed.masters.items()}
         return lambda: self._unpack(copies, 0)
 
     def _unpack(self, matrices: Mapping[str, Matrix], slot: int) -> Parameters:
@@ -192,9 +175,8 @@ class CpuLearner(Learner):
     ) -> Iterator[tuple[Array, Array]]:
         for name, shape in self.architecture.shapes.items():
             plain = values[name].reshape(-1, shape[-1])
-            yield from matrices[name].paired_with(
-                plain.T if name in self._packed.transposed else plain, slot
-            )
+            plain = plain.T if name in self._packed.transposed else plain
+            yield from matrices[name].paired_with(plain, slot)
 
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
         for packed, plain in self._pairs(self._packed.masters, values, slot):
@@ -203,66 +185,28 @@ class CpuLearner(Learner):
             self._refresh.run_prologue()
 
 
-@dataclass(frozen=True)
-class CheckFinite(Kernel):
-    """Notes whether any of `size` values, a whole number of vectors, is not finite."""
-
-    def emit(self, code: KernelCode, values: Pointer, size: Number) -> None:
-        check = FiniteCheck(code)
-        for i in code.range(0, size, code.lanes):
-            check.add((values + i).load())
-        check.report()
-
-
-@dataclass(frozen=True)
-class Unpack(Kernel):
-    """The reverse of Pack. It does nothing once a value that is not finite has been noted."""
-
-    def emit(
-        self, code: KernelCode, source: Grid, out: Pointer, height: Number, width: Number
-    ) -> None:
-        whole = width - width % code.lanes
-        with code.when(code.binding[IoBinding.NOT_FINITE].equals(0)):
-            for row in code.range(0, height):
-                for column in code.range(0, whole, code.lanes):
-                    (out + row * width + column).store(source.at(row, column).load())
-                for column in code.range(whole, width):
-                    out[row * width + column] = source.at(row, column)[0]
-
-
 class Exchange:
-    """`pack` reads the contiguous arrays of `parameters`, and `unpack` overwrites them."""
+    """Running `inwards` reads the contiguous arrays of `parameters`; `outwards` overwrites them.
+
+    If a parameter is not finite, `outwards` writes nothing and returns true.
+    """
 
     def __init__(
-        self,
-        packed: PackedParameters,
-        copies: Iterable[WeightCopy],
-        parameters: Mapping[str, Array],
+        self, packed: PackedParameters, copies: list[WeightCopy], parameters: Mapping[str, Array]
     ) -> None:
         self.parameters, simd = parameters, packed.simd
         inwards, checks, outwards = [], [], []
         for name, master in packed.masters.items():
             plain, flipped = parameters[name], name in packed.transposed
-            if not (plain.flags.c_contiguous and plain.flags.writeable) or (
-                (plain.dtype, plain.size) != (simd.dtype, master.n_rows * master.n_columns)
-            ):
+            fits = (plain.dtype, plain.size) == (simd.dtype, master.n_rows * master.n_columns)
+            if not (fits and plain.flags.c_contiguous and plain.flags.writeable):
                 raise ValueError(f"{name} does not fit the learner.")
             upright = Matrix.panelled(simd, *plain.shape) if flipped else master
-            height, width = upright.n_rows, upright.n_columns
-            sizes = {"height": height, "width": width}
-            inwards.append(Pack()(source=plain, n_bytes=plain.itemsize, out=upright, **sizes))
+            inwards.append(Pack()(source=plain, n_bytes=plain.itemsize, out=upright))
             if flipped:
-                inwards.append(Transpose()(source=upright, out=master, **sizes))
-                outwards.append(Transpose()(source=master, out=upright, height=width, width=height))
+                inwards.append(Transpose()(source=upright, out=master))
+                outwards.append(Transpose()(source=master, out=upright))
             checks.append(CheckFinite()(values=master, size=master.slot_stride))
-            outwards.append(Unpack()(source=upright, out=plain, **sizes))
-        self._inwards = RowLoop(simd, inwards + packed.deriving_calls(copies), [], 1)
-        self._outwards = RowLoop(simd, checks + outwards, [], 1)
-
-    def pack(self) -> None:
-        self._inwards.run_prologue()
-
-    def unpack(self) -> bool:
-        """Return false, having written nothing, if a parameter is not finite."""
-        loop = self._outwards
-        return not loop.run(loop.binding, loop.binding, 0, 0)
+            outwards.append(Unpack()(source=upright, out=plain))
+        self.inwards = RowLoop(simd, inwards + packed.deriving_calls(copies), [], 1)
+        self.outwards = RowLoop(simd, checks + outwards, [], 1)

@@ -48,8 +48,8 @@ def _add_leaf_values(
     code: Code, values: Pointer, leaves: Pointer, outputs: Pointer, n_rows: Number
 ) -> None:
     for row in code.range(0, n_rows):
-        place = outputs + row * outputs.lanes
-        place.store(place.load() + (values + leaves[row].to(INT64) * values.lanes).load())
+        own = (values + leaves[row].to(INT64) * values.lanes).load()
+        (outputs + row * outputs.lanes).add(own)
 
 
 def _curvatures(sums: Number, lanes: int) -> Number:
@@ -82,10 +82,8 @@ class _Grow:
                 self._clear(code, sums, (n_bins + 1) * stride)
                 own, mask = bins + chosen * n_rows, (code.integer(1) << level) - 1
                 for row in code.range(first, stop):
-                    place = sums + (
-                        own[row].to(INT64) * stride + (leaves[row].to(INT64) & mask) * lanes
-                    )
-                    place.store(place.load() + (gradients + row * lanes).load())
+                    place = own[row].to(INT64) * stride + (leaves[row].to(INT64) & mask) * lanes
+                    (sums + place).add((gradients + row * lanes).load())
                 for high, gain in self._gains(code, sums, n_bins, stride, is_category, penalty):
                     with code.when(gain > best.value):
                         best.value = gain
@@ -94,14 +92,12 @@ class _Grow:
         size = code.integer(lanes) << depth
         self._clear(code, sums, size)
         for row in code.range(0, n_training):
-            place = sums + leaves[row].to(INT64) * lanes
-            place.store(place.load() + (gradients + row * lanes).load())
+            (sums + leaves[row].to(INT64) * lanes).add((gradients + row * lanes).load())
         for i in code.range(0, size, lanes):
             total = (sums + i).load()
             step = total / (_curvatures(total, lanes) + penalty) * -rate
-            (values + (tree * size + i)).store(
-                code.integer(lanes - 1).first_lanes(lanes).choose(step, 0)
-            )
+            is_output = code.integer(lanes - 1).first_lanes(lanes)
+            (values + (tree * size + i)).store(is_output.choose(step, 0))
         _add_leaf_values(code, values + tree * size, leaves, outputs, n_rows)
         code.builder.ret_void()
         return code
@@ -139,9 +135,8 @@ class _Grow:
             for i in code.range(0, stride, _WIDTH):
                 left = (wide + (number * stride + i)).load()
                 for side in left, (totals + i).load() - left:
-                    gain.value += (
-                        side * side / (_curvatures(side, self.lanes).at_least(0) + penalty)
-                    )
+                    curvatures = _curvatures(side, self.lanes).at_least(0)
+                    gain.value += side * side / (curvatures + penalty)
             yield number, is_gradient.choose(gain.value, 0).total()
 
 
@@ -224,11 +219,8 @@ def add_tree_outputs(bins: Array, splits: Array, values: Array, outputs: Array) 
     """Add the trees' values to outputs (rows, lanes). All the arrays are as a `TreeGrower`'s."""
     arrays = bins, splits, values, outputs
     fits = outputs.shape == (bins.shape[1], values.shape[2]) and not len(outputs) % ROWS_AT_ONCE
-    if not (
-        fits
-        and splits[..., 0].max(initial=0) < len(bins)
-        and all(a.flags.c_contiguous for a in arrays)
-    ):
+    fits = fits and splits[..., 0].max(initial=0) < len(bins)
+    if not (fits and all(array.flags.c_contiguous for array in arrays)):
         raise ValueError("The bins do not fit the trees.")
     words = np.array([array.ctypes.data for array in arrays])
     _compiled(_Apply(values.shape[2]))(words.ctypes.data, len(outputs), *splits.shape[:2])

@@ -77,10 +77,7 @@ class UpdatePhase:
         self._formula = setup.optimizer.formula()
         products = [product for product, _ in forward.operations.layers]
         n_weights = sum(product.n_inputs * product.n_outputs for product in products)
-        self._task_cost = max(
-            n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS,
-            _LEAST_COST,
-        )
+        self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
 
     def tasks(self) -> list[list[KernelCall]]:
         """Return groups of calls of about equal cost."""
@@ -97,10 +94,8 @@ class UpdatePhase:
     def _pieces(self) -> Iterator[Piece]:
         operations, stages = self._pass.operations, self._pass.stages
         for embed in operations.front:
-            if any(
-                self._setup.factors_of(embed.prefix + name).rate for name in embed.block.shapes()
-            ):
-                yield self._block(embed, stages[0].deltas.from_corner(0, embed.offset))
+            if any(self._setup.factors_of(name).rate for name in embed.parameters.values()):
+                yield self._block(embed, stages[0].deltas.block(0, embed.offset))
         for stage in stages:
             if stage.operation and stage.operation.parameter and stage.extra:
                 yield self._summed(stage.operation.parameter, stage.extra)
@@ -114,39 +109,26 @@ class UpdatePhase:
                 yield self._summed(product.bias, deltas)
 
     def _update_arguments(self, name: str, weights: Matrix) -> dict[str, Any]:
-        factors = self._setup.factors_of(name)._asdict()
-        return {
-            "weights": weights,
-            "slot_stride": weights.slot_stride,
-            "total": self._totals.new(),
-            **factors,
-        }
+        settings = np.array([*self._setup.factors_of(name), weights.slot_stride], float)
+        return {"weights": weights, "settings": settings, "total": self._totals.new()}
 
     def _gradient(self, name: str) -> Matrix:
         """Return a buffer laid out like the parameter, with a spare row before it."""
         weights = self._packed.masters[name]
-        return Matrix.row_major(self._simd, weights.n_rows + 1, weights.n_columns).from_corner(1, 0)
+        return Matrix.row_major(self._simd, weights.n_rows + 1, weights.n_columns).block(1, 0)
 
-    def _update(
-        self, name: str, gradient: Matrix, start: int = 0, stop: int | None = None
-    ) -> KernelCall:
-        weights = self._packed.masters[name]
-        size = ((stop or weights.n_rows) - start) * weights.row_stride
-        arguments = self._update_arguments(name, weights.from_corner(start, 0))
-        return Update(self._formula)(
-            gradient=gradient.from_corner(start, 0), size=size, **arguments
-        )
+    def _update(self, name: str, gradient: Matrix, row: int = 0, height: int = 0) -> KernelCall:
+        arguments = self._update_arguments(name, self._packed.masters[name].block(row, 0, height))
+        return Update(self._formula)(gradient=gradient.block(row, 0), **arguments)
 
     def _summed(self, name: str, rows: Matrix) -> Piece:
         gradient = self._gradient(name)
-        sums = ColumnSums()(source=rows, out=gradient, width=gradient.n_columns)
-        return Piece(
-            2 * self._setup.batch_size * gradient.row_stride, [sums, self._update(name, gradient)]
-        )
+        calls = [ColumnSums()(source=rows, out=gradient), self._update(name, gradient)]
+        return Piece(2 * self._setup.batch_size * gradient.row_stride, calls)
 
     def _block(self, embed: Embed, deltas: Matrix) -> Piece:
-        block = embed.block
-        gradients = {name: self._gradient(embed.prefix + name) for name in block.shapes()}
+        block, names = embed.block, embed.parameters
+        gradients = {own: self._gradient(name) for own, name in names.items()}
         arguments = {"deltas": deltas, **self._pass.block_arguments(embed)}
         cost = 60.0 * block.count
         if isinstance(block, Cosine):
@@ -159,33 +141,26 @@ class UpdatePhase:
             calls = [kernel(gradient=gradient, **arguments)]
         else:
             raise unknown_operation(block, "The processor engine")
-        calls += [
-            self._update(embed.prefix + name, gradient) for name, gradient in gradients.items()
-        ]
+        calls += [self._update(names[own], gradient) for own, gradient in gradients.items()]
         if isinstance(block, Ramps):
-            calls.append(self._packed.heights_call(embed.prefix + "increments"))
+            calls.append(self._packed.heights_call(names["increments"]))
         size = sum(gradient.slot_stride for gradient in gradients.values())
         return Piece(cost * self._setup.batch_size + _UPDATE_COST * size, calls)
 
     def _sparse_weights(self, product: Product, deltas: Matrix) -> Iterator[Piece]:
-        name, width = product.weights, product.n_outputs
-        gradient = self._gradient(name)
+        name, gradient = product.weights, self._gradient(product.weights)
         size = _even_size(product.n_inputs, product.n_inputs // 4, 1)
         for start in range(0, product.n_inputs, size):
             stop = min(start + size, product.n_inputs)
-            add = SparseGradient()(
-                deltas=deltas, gradient=gradient, width=width, start=start, stop=stop
-            )
-            yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop)])
+            add = SparseGradient()(deltas=deltas, gradient=gradient, start=start, stop=stop)
+            yield Piece(self._task_cost, [add, self._update(name, gradient, start, stop - start)])
 
-    def _piece_size(
-        self, weights: Matrix, left: Matrix, kernel: GradientProduct
-    ) -> tuple[int, int]:
+    def _piece_size(self, weights: Matrix, left: Matrix, method: Method) -> tuple[int, int]:
         """A piece's left operand stays in the second-level cache, and so do its weights."""
         simd, batch = self._simd, self._setup.batch_size
         room = simd.target.operand_bytes
         most = min(room // simd.dtype.itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
-        if kernel.method is not Method.DENSE:
+        if method is not Method.DENSE:
             strip, most_rows = strip_width(simd, left.is_bfloat16), _SKIPPING_ROWS
         else:
             strip, most_rows = simd.panel, room // (batch * left.slots.itemsize)
@@ -202,17 +177,15 @@ class UpdatePhase:
         rounded = next((copy.matrix for copy in copies if not copy.flipped), weights)
         method = self._pass.method(stage, batch, weights.n_columns, left.is_bfloat16)
         kernel = GradientProduct(method, self._formula)
-        n_rows, n_columns = self._piece_size(weights, left, kernel)
+        n_rows, n_columns = self._piece_size(weights, left, method)
         for row, height in _cuts(weights.n_rows, n_rows):
             for column, width in _cuts(weights.n_columns, n_columns):
+                block = weights.block(row, column, height, width)
                 learn = kernel(
-                    left=left.from_corner(0, row),
-                    right=right.from_corner(0, column),
-                    rounded=rounded.from_corner(row, column),
-                    height=height,
-                    width=width,
-                    **self._update_arguments(name, weights.from_corner(row, column)),
+                    left=left.block(0, row),
+                    right=right.block(0, column),
+                    rounded=rounded.block(row, column),
+                    **self._update_arguments(name, block),
                 )
-                block = weights, row, column, height, width
-                flips = [copy.refresh(*block) for copy in copies if copy.flipped]
+                flips = [copy.refresh(block, row, column) for copy in copies if copy.flipped]
                 yield Piece(height * width * (batch + _UPDATE_COST), [learn, *flips])
