@@ -5,9 +5,8 @@ import pytest
 from reference import ACTIVATION_VALUES
 
 import densekit as dk
-from densekit.approximation.function import Box, Function
+from densekit.approximation.function import Box, Function, Tolerance
 from densekit.approximation.measurement import Request, measure
-from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 
 CLASSIC = (-2 * np.pi, 2 * np.pi)

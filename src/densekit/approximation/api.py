@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from densekit.approximation.function import Box, Function, describe
+from densekit.approximation.function import Box, Function, Tolerance, describe, margin, per_output
 from densekit.approximation.measurement import Obstacle, Request, SearchResult, relative_errors
 from densekit.approximation.relu.search import USUAL_MAX_WIDTH, fit_polyline
-from densekit.approximation.tolerance import Tolerance, margin, per_output
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ActivationLike, Identity, Relu, as_activation

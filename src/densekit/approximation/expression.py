@@ -5,6 +5,7 @@ The parser emits a flat list of NumPy operations, so only deep nesting, not leng
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,13 +21,10 @@ class _Operation(NamedTuple):
     n_operands: int
 
 
-def _special(name: str) -> Callable[[Array], Any]:
-    def call(x: Array) -> Any:
-        from scipy import special  # Slow to import, and seldom needed.
+def _special(name: str, x: Array) -> Any:
+    from scipy import special  # Slow to import, and seldom needed.
 
-        return getattr(special, name)(x)
-
-    return call
+    return getattr(special, name)(x)
 
 
 _SAME_NAME = (
@@ -36,7 +34,7 @@ _SAME_NAME = (
 FUNCTIONS = {
     **{name: _Operation(getattr(np, name), 1) for name in _SAME_NAME.split()},
     **{name: _Operation(getattr(np, name), 2) for name in ("atan2", "hypot", "mod", "pow")},
-    **{name: _Operation(_special(name), 1) for name in ("erf", "gamma")},
+    **{name: _Operation(partial(_special, name), 1) for name in ("erf", "gamma")},
     "ln": _Operation(np.log, 1),
     "min": _Operation(np.minimum, 2),
     "max": _Operation(np.maximum, 2),

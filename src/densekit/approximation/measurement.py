@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.approximation.function import FULL_COUNT, Function
-from densekit.approximation.tolerance import Tolerance, margin
+from densekit.approximation.function import FULL_COUNT, Function, Tolerance, margin
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 

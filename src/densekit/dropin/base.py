@@ -262,11 +262,16 @@ class BaseMLP(state.FittedAttributes, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _runners(self) -> Runners:
         try:
-            output, coefs, intercepts = self.out_activation_, self.coefs_, self.intercepts_
+            sources = (
+                self.activation,
+                self.out_activation_,
+                self.precision,
+                *self.coefs_,
+                *self.intercepts_,
+            )
         except AttributeError:
             check_is_fitted(self, ["coefs_", "intercepts_", "out_activation_"])
             raise
-        sources = (self.activation, self.precision, output, *coefs, *intercepts)
         runners: Runners | None = self._prepared.get(sources)
         if runners is None:
             runners, shared = state.runners_of(self)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -105,7 +105,7 @@ class _Scorer:
 
 
 class Plateau:
-    """Holds rows out, and counts the epochs without a gain in its own copy of the `history`.
+    """Holds rows out, and counts the epochs without a gain in `history`.
 
     `rows` are those left to train on. `best` holds the parameters that earned the best validation
     score, as a negative loss.
@@ -113,18 +113,17 @@ class Plateau:
 
     def __init__(self, problem: TrainingProblem, history: History) -> None:
         self.rows, held = _split(problem)
-        self.history, self.best, self.stopped = replace(history), BestCheckpoint(), False
+        self.history, self.best, self.stopped = history, BestCheckpoint(), False
         self.scores: list[float] = []
         self.losses: list[float] = []
         self._options, self._loss, self._n_epochs = problem.options, problem.loss, 0
         self._scorer = None if held is None else _Scorer(problem, held)
         if problem.options.early_stopping:
             self.history.best_loss_ = None
-        if self._scorer and history.best_validation_score_ is not None:
+        if self._scorer and (old_score := history.best_validation_score_) is not None:
             # The old score came from other rows or weights, so it cannot be the one to beat.
             self.history.best_validation_score_ = None
-            parameters = dict(problem.network.parameters)
-            if self._validate(self._scorer, parameters) != history.best_validation_score_:
+            if self._validate(self._scorer, dict(problem.network.parameters)) != old_score:
                 self.history._no_improvement_count = 0
 
     def curves(self) -> dict[str, list[float] | None]:

@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from densekit.approximation import Approximation
-from densekit.approximation.function import Function
+from densekit.approximation.function import Function, Tolerance
 from densekit.approximation.scaling import ASINH, SINH
-from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE

@@ -4,8 +4,6 @@ J is the Jacobian by parameters, C holds the loss's curvatures and s its slopes,
 holds penalties and damping. The same matrix is the precision of the Laplace approximation.
 """
 
-from typing import Protocol
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -16,52 +14,35 @@ from densekit.training.jacobian import ParameterJacobian
 _SMALL = 400
 
 
-class NormalEquations(Protocol):
-    diagonal: Array  # Of JᵀCJ.
+class NormalEquations:
+    """The system as a matrix of size parameters × parameters. `diagonal` is that of JᵀCJ."""
 
-    def factorise(self, added: Array) -> bool:
-        """Set D, for the other methods. Return false if the matrix is not positive definite."""
-
-    def solve(self, slopes: Array, pull: Array) -> Array:
-        """Return x, for s of shape (rows, outputs) and h of shape (parameters,)."""
-
-    def determined(self) -> Array:
-        """Return the share of each parameter that the rows fix, as against D: 1 − D·(matrix⁻¹)."""
-
-    def log_determinant(self) -> float:
-        """Return log det(matrix) − log det(D)."""
-
-
-def normal_equations(jacobian: ParameterJacobian, curvatures: Array) -> Work[NormalEquations]:
-    """Return the system in whichever form is smaller."""
-    if curvatures.shape[1] == 1 and len(curvatures) < jacobian.n_parameters and curvatures.all():
-        return _ByRows(jacobian, curvatures)
-    return _ByParameters(jacobian, (yield from jacobian.gram(curvatures)))
-
-
-class _ByParameters:
     def __init__(self, jacobian: ParameterJacobian, gram: Array) -> None:
         self._jacobian, self._gram, self.diagonal = jacobian, gram, gram.diagonal().copy()
 
     def factorise(self, added: Array) -> bool:
+        """Set D, for the other methods. Return false if the matrix is not positive definite."""
         self._added = added
         np.fill_diagonal(self._gram, self.diagonal + added)
         self._factor, succeeded = _cholesky(self._gram)
         return succeeded
 
     def solve(self, slopes: Array, pull: Array) -> Array:
+        """Return x, for s of shape (rows, outputs) and h of shape (parameters,)."""
         return _solved(self._factor, self._jacobian.pull_back(slopes) + pull)
 
     def determined(self) -> Array:
+        """Return the share of each parameter that the rows fix, as against D: 1 − D·(matrix⁻¹)."""
         inverse = lapack.dtrtri(self._factor, lower=True)[0]
         shares: Array = 1 - self._added * np.einsum("ij,ij->j", inverse, inverse)
         return shares
 
     def log_determinant(self) -> float:
+        """Return log det(matrix) − log det(D)."""
         return float(np.log(self._factor.diagonal() ** 2 / self._added).sum())
 
 
-class _ByRows:
+class _ByRows(NormalEquations):
     """The Woodbury identity, which needs only C⁻¹ + J·D⁻¹·Jᵀ, of size rows × rows."""
 
     def __init__(self, jacobian: ParameterJacobian, curvatures: Array) -> None:
@@ -89,6 +70,13 @@ class _ByRows:
 
     def log_determinant(self) -> float:
         return float(np.log(self._factor.diagonal() ** 2 * self._curvatures).sum())
+
+
+def normal_equations(jacobian: ParameterJacobian, curvatures: Array) -> Work[NormalEquations]:
+    """Return the system in whichever form is smaller."""
+    if curvatures.shape[1] == 1 and len(curvatures) < jacobian.n_parameters and curvatures.all():
+        return _ByRows(jacobian, curvatures)
+    return NormalEquations(jacobian, (yield from jacobian.gram(curvatures)))
 
 
 def _cholesky(matrix: Array) -> tuple[Array, bool]:

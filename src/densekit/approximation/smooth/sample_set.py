@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from densekit.approximation import measurement
+from densekit.approximation.function import Tolerance
 from densekit.approximation.measurement import LEAST_COUNT, Obstacle, Request, SearchResult
 from densekit.approximation.scaling import WarpedScaling, in_user_units, log_knees
-from densekit.approximation.tolerance import Tolerance
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 from densekit.spec.editing import LayerArrays

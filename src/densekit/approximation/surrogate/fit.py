@@ -86,9 +86,8 @@ def _cross_validated(
         predicted = surrogate.network(_FLOAT)(runs.X[held], 1)
         for tally, y, guessed in zip(tallies, runs.Y[held].T, predicted.T, strict=True):
             tally.add(y, guessed)
-    method = f"by {_FOLDS}-fold cross-validation" + (
-        f" ({n_folds} of the folds)" if n_folds < _FOLDS else ""
-    )
+    partly = f" ({n_folds} of the folds)" if n_folds < _FOLDS else ""
+    method = f"by {_FOLDS}-fold cross-validation{partly}"
     n_held = int((folds < n_folds).sum())
     scores = [tally.result() for tally in tallies]
     return tuple(
