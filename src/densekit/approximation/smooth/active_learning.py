@@ -19,7 +19,6 @@ from densekit.network import MLP
 from densekit.spec.arrays import Array
 from densekit.training.driver import Work
 
-_RUNS_PER_INPUT = 5  # Before the first fit.
 _GROWTH = 0.7  # A batch, as a share of the runs so far.
 _EARLY_DESIGNS = 2  # Fits that only choose points and may end the search early are light.
 _CANDIDATES = 2000
@@ -28,11 +27,7 @@ _LAST_FITTING_SHARE = 0.1  # and what is kept for the last one.
 
 
 def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstacle]:
-    request, function, box = known.request, known.function, known.function.box
-    lacking = known.affordable(0.5, _RUNS_PER_INPUT * box.dimensions - len(known.points))
-    if lacking > 0:
-        candidates = box.place(request.rng.uniform(-1, 1, (_CANDIDATES, box.dimensions)))
-        known.evaluate(_spread_out(known, candidates, None, lacking))
+    request, function = known.request, known.function
     options = _options(known, activation)
     kept_seconds = _LAST_FITTING_SHARE * max(function.seconds_left, 0)
     while True:
@@ -91,15 +86,12 @@ def _least_certain(known: SampleSet, surrogate: Surrogate, network: MLP, count: 
     return _spread_out(known, candidates, doubts, count)
 
 
-def _spread_out(known: SampleSet, candidates: Array, scores: Array | None, count: int) -> Array:
-    """Choose greedily by score. Each choice lowers the scores of the candidates that it is near.
-
-    With no scores, the candidate furthest from all other points is chosen.
-    """
+def _spread_out(known: SampleSet, candidates: Array, scores: Array, count: int) -> Array:
+    """Choose greedily by score. Each choice lowers the scores of the candidates that it is near."""
     box = known.function.box
     units = box.units(candidates)
     gaps = KDTree(box.units(known.points)).query(units)[0]
-    per_gap = 1 if scores is None else np.minimum(scores, 1e200) / np.maximum(gaps, 1e-12) + 1e-300
+    per_gap = np.minimum(scores, 1e200) / np.maximum(gaps, 1e-12) + 1e-300
     chosen = []
     for _ in range(count):
         chosen.append(np.argmax(per_gap * gaps))
