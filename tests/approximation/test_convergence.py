@@ -56,6 +56,7 @@ def test_a_costly_function_is_left_alone_once_the_tolerance_is_confirmed():
     assert found.n_evaluations < 600
 
 
+@pytest.mark.slow
 def test_a_slow_function_keeps_time_for_its_check():
     spent = [0.0]
 

@@ -36,7 +36,7 @@ def points_in(domain, count=5000):
     return low + (high - low) * np.vstack([shares, shares**6])
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("activation", ["relu", pytest.param("tanh", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("tol", "rtol"), [([0, 0, 1e-4], 1e-3), ([0.1, 1e-8, 1e-3], 0), (1e-6, [1e-5, 0, 1e-2])]
 )

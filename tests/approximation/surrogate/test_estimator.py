@@ -38,10 +38,12 @@ def model():
 # The time limit leaves only the radial model and one round, which keeps fifty fits quick.
 @pytest.mark.filterwarnings("ignore::densekit.errors.DensekitWarning")
 @parametrize_with_checks([surrogate(time_limit=1e-9)])
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_outputs_of_very_different_kinds_are_each_accurate(model):
     X = draw(500, 1)
     errors = model.predict(X) - simulate(X)
@@ -80,6 +82,7 @@ def test_error_bars_widen_away_from_the_runs():
     assert std[1] > 30 * std[0]
 
 
+@pytest.mark.slow
 def test_many_runs_are_fitted_too():
     X = draw(1300)[:, [0, 2]]
     y = np.random.default_rng(1).normal(X.prod(axis=1), 0.3)

@@ -55,12 +55,14 @@ def test_processes_may_compile_at_once_and_later_ones_compile_nothing(tmp_path):
     assert outcome(start(tmp_path)) == (RIGHT, True)
 
 
+@pytest.mark.slow
 def test_a_short_wait_for_the_compiler_is_not_announced(tmp_path):
     assert outcome(start(tmp_path, NOTICEABLE="600")) == (RIGHT, False)
     assert any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.slow
 def test_the_cache_never_serves_code_from_older_sources(tmp_path, zipped):
     copy = shutil.copytree(
         Path(densekit.__file__).parent,
@@ -87,6 +89,7 @@ def test_the_cache_never_serves_code_from_older_sources(tmp_path, zipped):
     )
 
 
+@pytest.mark.slow
 def test_pythons_with_different_abis_share_no_code(tmp_path):
     other = (
         "import importlib.machinery as m; m.EXTENSION_SUFFIXES = ['.t.so', *m.EXTENSION_SUFFIXES];"
@@ -107,6 +110,7 @@ def test_without_executable_memory_there_is_an_error_and_no_crash(tmp_path):
     assert re.search("UnavailableError: .*may not make memory executable", err)
 
 
+@pytest.mark.slow
 def test_no_writable_cache_folder_is_needed(tmp_path):
     (tmp_path / "file").touch()
     assert outcome(start(tmp_path / "file" / "cache")) == (RIGHT, True)

@@ -156,6 +156,7 @@ def test_without_the_instruction_it_is_float32(monkeypatch):
 
 
 @pytest.mark.parametrize("method", Method)
+@pytest.mark.slow
 def test_the_instructions_are_emitted_where_there_are_any(method):
     plain = targets.targets_for("x86_64-unknown-linux-gnu")["avx512"]
     able = replace(plain, features=plain.features + ",+avx512bf16", has_bfloat16=True)
