@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densekit.approximation.function import FULL_COUNT, Function
-from densekit.approximation.tolerance import Tolerance, margin
+from densekit.approximation.function import FULL_COUNT, Function, Tolerance, margin
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 
@@ -165,9 +164,8 @@ def measure(
         gained = tried.errors[winners] > best.errors
         for own, new in zip(best, tried, strict=True):
             own[gained] = new[winners[gained]]
-        reach = np.where(gained, 2 * np.sqrt(reach * strides.ravel()[winners]), reach / 2).clip(
-            0, 1
-        )
+        longer = 2 * np.sqrt(reach * strides.ravel()[winners])
+        reach = np.where(gained, longer, reach / 2).clip(0, 1)
         if not number:
             kept.append(tried)  # The peaks' surroundings are worth learning from too.
     return _ranked(Measured(*map(np.concatenate, zip(*kept, strict=True))))

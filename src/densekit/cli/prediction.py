@@ -49,7 +49,7 @@ def predict(
     reader = InputFiles(record, file, reading, memory_limit, *keep or ())
     predictor = Predictor(record, jobs)
     if interval is not None and record.kind == "SurrogateRegressor":
-        from densekit.approximation.surrogate.predictor import SurrogatePredictor
+        from densekit.approximation.surrogate.fit import SurrogatePredictor
 
         predictor = SurrogatePredictor(record, jobs)
     results, facts = reader.results(lambda X: predictor.columns(X, interval)), dict[str, Any]()

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from densekit.approximation import Approximation
-from densekit.approximation.function import Box, Function
+from densekit.approximation.function import Box, Function, Tolerance
 from densekit.approximation.scaling import ASINH, SINH
-from densekit.approximation.tolerance import Tolerance
 from densekit.errors import InputError
 from densekit.messages import counted
 from densekit.network import MLP, Dense

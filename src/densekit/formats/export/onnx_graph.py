@@ -81,7 +81,8 @@ class Tensor:
         """Apply a formula element by element."""
         if shortcut := _shortcuts(self.dtype).get(formula):
             return shortcut(self)
-        result = formula.evaluate(_Nodes(self), self, *map(self.like, others))[0]
+        nodes = _Nodes(self)
+        result = formula.evaluate(nodes.constant, nodes.apply, self, *map(self.like, others))[0]
         is_constant = not any(step.operation == "input" for step in formula.steps)
         return self * 0 + result if is_constant else result  # It still needs the rows' shape.
 
