@@ -52,3 +52,9 @@ def test_a_bad_weight_is_named_by_its_row(weight, problem):
     table = pl.DataFrame({"x": [1, 2, 3], "w": [1, 1, weight], "y": [None, 1, 2]})
     with pytest.raises(InputError, match=f'Row 2, column "w": the weight is {problem}'):
         prepare(table, Roles.of("y", {}, sample_weight="w"), "regression")
+
+
+def test_many_groups_match_whatever_their_case():
+    codes = [a + b for a in "bcdfg" for b in "aeiou"]
+    cells = (codes + [code.upper() for code in codes]) * 3
+    assert len(set(groups_of(cells, cells))) == 25

@@ -101,3 +101,13 @@ def test_coverage_that_the_rows_cannot_support_is_refused():
     assert covers(model.predict_interval(X, 0.95), y).mean() > 0.9
     with pytest.raises(InputError, match=r"needs 99 held-out rows.*0\.9677 or less"):
         model.predict_interval(X, 0.99)
+
+
+@pytest.mark.slow
+def test_intervals_hold_for_an_exact_lookup_of_many_levels():
+    rng = np.random.default_rng(0)
+    name, size = rng.integers(0, 32, 12_000), rng.integers(0, 3, 12_000)
+    X = pd.DataFrame({"name": [f"n{n}x" for n in name], "size": np.array(list("SML"))[size]})
+    y = rng.integers(9, 25, (32, 3))[name, size] + 0.5
+    bounds = regressor().fit(X[:10_000], y[:10_000]).predict_interval(X[10_000:], 0.9)
+    assert covers(bounds, y[10_000:]).mean() > 0.85

@@ -154,6 +154,18 @@ def test_several_targets_and_another_column_far_past_the_targets_range():
         assert abs(model.predict(X) - mean).max() < 12
 
 
+@pytest.mark.parametrize(("share", "time"), [(0.9, None), (0.4, None), (0.4, "date")])
+def test_gaps_in_a_panel_do_not_move_its_trends(share, time):
+    rng = np.random.default_rng(0)
+    month, shop, item = (each.ravel() for each in np.indices((48, 8, 4)))
+    mean = 100 + 20 * rng.normal(size=(8, 4))[shop, item] + 30 * item + 0.2 * month
+    frame = pd.DataFrame({"date": pd.date_range("2015", periods=48, freq="MS")[month]})
+    frame = frame.assign(shop=np.array(list("abcdefgh"))[shop], item=np.array(list("pqrs"))[item])
+    seen = rng.random(len(mean)) < share
+    model = regressor().fit(frame[seen], (mean + rng.normal(size=len(mean)))[seen], time=time)
+    assert (model.predict(frame[~seen]) - mean[~seen]).std() < 1
+
+
 def test_a_table_that_merely_has_a_date_gets_no_trend():
     rng = np.random.default_rng(0)
     day = np.datetime64("2020-01-01") + rng.integers(400, size=600)

@@ -48,6 +48,23 @@ def test_rows_that_agree_on_a_few_coarse_columns_stay_apart():
     assert n_rows_learnt(X, X.sum(axis=1)) == 2000
 
 
+@pytest.mark.parametrize("n_rare", [12, 150])
+def test_an_oversampled_class_is_merged_however_coarse_the_columns(n_rare):
+    X = np.random.default_rng(0).integers(0, 6, (1200, 4))
+    is_rare = np.arange(1200) < n_rare
+
+    def rows_learnt(rows):
+        fit = prepare_table(
+            X[rows], Roles.of(is_rare[rows], {}), "classification", TabularOptions()
+        )
+        return np.bincount(fit.problem.target.values[fit.problem.rows]).tolist()
+
+    assert rows_learnt(np.arange(1200)) == [1200 - n_rare, n_rare]
+    copies = np.random.default_rng(1).integers(0, n_rare, 1200 - 2 * n_rare)
+    n_different = len(np.unique(X[is_rare], axis=0))
+    assert rows_learnt(np.append(np.arange(1200), copies)) == [1200 - n_rare, n_different]
+
+
 def test_people_who_share_the_figures_of_their_town_stay_apart():
     assert n_rows_learnt(RNG.normal(size=(300, 4))[FIVE_TIMES], RNG.random(1500) < 0.1) == 1500
 

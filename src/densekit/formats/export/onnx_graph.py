@@ -170,7 +170,7 @@ class _Nodes(NamedTuple):
     def apply(self, operation: str, *operands: Tensor) -> Tensor:
         first, *others = operands
         if spelled := _spelled_out(self.example.dtype).get(operation):
-            return spelled.evaluate(self, first)[0]
+            return spelled.evaluate(self.constant, self.apply, first)[0]
         if operation == "less":
             return first < others[0]
         if operation == "select":

@@ -26,6 +26,7 @@ from densekit.tables.schema.inference import describe_column
 from densekit.tables.table import Selection, Table, as_names
 from densekit.validation import check_sample_weight
 
+_MANY_GROUPS = 20
 _GROUP_SAMPLE = 20_000  # Cells enough to show whether case or "NA" matters in a column of groups.
 _PLAIN_KEY = r"^([0-9]*[A-Za-z][A-Za-z0-9_-]*|[1-9][0-9]*)$"  # Its `level_key` is its lower case.
 
@@ -181,8 +182,12 @@ class RoleReader:
 
 
 def _group_keys(cells: pl.Series) -> dict[str, str]:
-    """A level that differs from another only in case, as "Aa" from "AA", is its own key."""
+    """A level that differs from another only in case, as "Aa" from "AA", is its own key.
+
+    Among many groups it is not, since joining two costs little and splitting one flatters a score.
+    """
     levels = find_levels(strip(as_text(sample_evenly(cells, _GROUP_SAMPLE))))
     keys = {level: level_key(level) for level in levels.values()}
     counts = Counter(keys.values())
-    return {text: keys[own] if counts[keys[own]] == 1 else own for text, own in levels.items()}
+    apart = {own for own, key in keys.items() if counts[key] > 1 and len(counts) < _MANY_GROUPS}
+    return {text: own if own in apart else keys[own] for text, own in levels.items()}

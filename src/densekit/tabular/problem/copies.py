@@ -1,7 +1,7 @@
 """Finds exact copies of rows, as oversampling makes. On both sides of a split they flatter a score.
 
 Equal rows are copies if their values are too rare to agree by chance. Rows that agree because
-the columns are coarse are separate observations.
+the columns are coarse are separate observations, except in a class that has been oversampled.
 """
 
 import math
@@ -24,6 +24,9 @@ _AMPLE_SURPRISE = 3  # Columns are read until a usual row has this multiple of w
 _MOST_COPIES, _USUAL_SHARE = 20, 0.02
 # Copies agree on the target. Equal rows whose targets differ by this share of chance are natural.
 _NATURAL_CONFLICT = 0.2
+# A class was oversampled if rows that come once are so many times rarer in it than in another
+# class, where they make up the given share. It must have enough different rows to show that.
+_LONE_FACTOR, _LONE_SHARE, _FEWEST_DIFFERENT = 5, 0.2, 10
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Of Fibonacci hashing.
 
 
@@ -48,6 +51,7 @@ class CopyFinder:
     rarities: Sequence[_Rarity]  # Of the columns that tell rows apart best. Empty if none do.
     least_surprise: float
     usual: Array  # The keys of rows that are too common to be copies.
+    oversampled: Array  # The classes in which all equal rows are copies, however common.
 
     @classmethod
     def of(cls, columns: Columns, targets: Array) -> "CopyFinder":
@@ -60,13 +64,15 @@ class CopyFinder:
         least = max(_LEAST_SURPRISE, _LEAST_COLUMNS * math.log(len(sample)))
         rarities = _rarest_columns(columns.schema, arrays, sample, least)
         schema = columns.schema.only([rarity.place for rarity in rarities])
-        finder = cls(schema, rarities, least, np.zeros(0, np.uint64))
-        keys = finder._keys(arrays, targets)
-        is_usual = counts > max(_MOST_COPIES, _USUAL_SHARE * len(columns))
-        rare = (keys != 0) & ~np.isin(keys, keys[firsts[is_usual]])
+        none, oversampled = np.zeros(0, np.uint64), _oversampled_classes(targets[firsts], counts)
+        keys = cls(schema, rarities, least, none, none)._keys(arrays, targets)
+        usual = keys[firsts[counts > max(_MOST_COPIES, _USUAL_SHARE * len(columns))]]
+        rare = (keys != 0) & ~np.isin(keys, usual)
         if np.median(counts) > _MOST_COPIES or _repeat_naturally(features[rare], targets[rare]):
-            return replace(finder, schema=schema.only(()), rarities=())
-        return replace(finder, usual=keys[firsts[is_usual]])
+            if not len(oversampled):
+                return cls(schema.only(()), (), least, none, none)
+            least = math.inf
+        return cls(schema, rarities, least, usual, oversampled)
 
     def keys(self, chunk: Table, targets: Array) -> Array:
         """Return a hash that a row shares with its copies, or 0 if equal rows are not copies."""
@@ -91,7 +97,8 @@ class CopyFinder:
     def _keys(self, arrays: dict[int, Array], targets: Array) -> Array:
         keys = row_hashes([*(arrays[each.place] for each in self.rarities), *_by_column(targets)])
         surprise = sum(each.of(arrays[each.place]) for each in self.rarities)
-        return np.where((surprise > self.least_surprise) & ~np.isin(keys, self.usual), keys, 0)
+        is_rare = (surprise > self.least_surprise) & ~np.isin(keys, self.usual)
+        return np.where(is_rare | np.isin(_by_column(targets)[0], self.oversampled), keys, 0)
 
 
 def comparable(columns: Columns) -> dict[int, Array]:
@@ -153,6 +160,18 @@ def _rarest_columns(
     order = np.argsort(-np.array(means), kind="stable")
     count = np.searchsorted(np.cumsum(np.array(means)[order]), _AMPLE_SURPRISE * least) + 1
     return [rarities[number] for number in order[:count]]
+
+
+def _oversampled_classes(targets: Array, counts: Array) -> Array:
+    """The arrays have an entry for each different row. Quantities have no classes."""
+    if targets.dtype.kind == "f":
+        return np.zeros(0)
+    n_rows, n_different, n_lone = (np.bincount(targets, w) for w in (counts, None, counts == 1))
+    # A smaller class has more lone rows by nature, so it is no standard for a much larger one.
+    shares = n_lone / np.maximum(n_rows, 1)
+    standard = np.array([shares[2 * n_rows >= own].max() for own in n_rows])
+    is_copied = (standard > _LONE_SHARE) & (_LONE_FACTOR * shares < standard)
+    return np.flatnonzero(is_copied & (n_different >= _FEWEST_DIFFERENT))
 
 
 def _repeat_naturally(features: Array, targets: Array) -> bool:
