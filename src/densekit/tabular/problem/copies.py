@@ -6,7 +6,7 @@ the columns are coarse are separate observations, except in a class that has bee
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
