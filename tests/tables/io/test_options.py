@@ -77,3 +77,28 @@ def test_several_files_each_take_the_options_that_they_can_use(tmp_path):
     (tmp_path / "2.xlsx").write_bytes(as_workbook(x=[["c"], [0]], y=[["a", "b"], [3, 4]]))
     files = Files.of(str(tmp_path), ReadOptions(sheet="y", separator="^"), ())
     assert [chunk.frame.row(0) for chunk in files.chunks(10**6)] == [("1", "2"), ("3", "4")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["-999,0", "3,5"], [None, 3.5]),
+        (["9,999", "1,234,567"], [None, 1_234_567]),
+        (["9,999", "9.999", "3,5"], [9.999, None, 3.5]),
+        (["-999%", "3.5%"], [None, 3.5]),
+        (["n.v.", "n.v.", "n.v.", "(999)", "$7"], [None, None, None, None, 7]),
+        (["9999 Elm", "Oak", "Ash", "-999"], ["9999 Elm", "Oak", "Ash", None]),
+    ],
+)
+def test_a_missing_number_matches_however_it_is_written(read, cells, expected):
+    frame = read("v;k\n" + "".join(f"{c};a\n" for c in cells), na_values=[-999, 9999, "n.v."])
+    assert frame["v"].to_list() == expected
+
+
+def test_midnight_is_not_a_missing_zero(read):
+    assert read("v,k\n0:00,0\n9:30,1\n", na_values=0).null_count().row(0) == (0, 1)
+
+
+def test_missing_values_by_column_are_refused(read):
+    with pytest.raises(InputError, match="na_values is a dict"):
+        read("v\n9\n1\n", na_values={"v": [9]})

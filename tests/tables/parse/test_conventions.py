@@ -1,5 +1,6 @@
 import datetime as dt
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,11 @@ def read(cells, others=None, **settings):
         (["−5", "5-", "(5)", "+5", "５"], [-5, -5, -5, 5, 5]),
         (["-$5", "$-5", "$ (5.50)", "USD 7", "8"], [-5, -5, -5.5, 7, 8]),
         (["12 kg", "3.5kg"], [12, 3.5]),
+        (["5 m²", "12m²"], [5, 12]),
+        (["270.5 K", "301\u00a0K"], [270.5, 301]),
+        (["2.25 K", "1.25 M", "950"], [2250, 1.25e6, 950]),
+        (["$2.25 K", "$3.75 K"], [2250, 3750]),
+        (["12.50-", "30.25-"], [-12.5, -30.25]),
         (["36 months", "60 months"], [36, 60]),
         (["1,5E+03", "2,5"], [1500, 2.5]),
         (["1e-30", "1e30", "1000000000.25"], [1e-30, 1e30, 1e9 + 0.25]),
@@ -137,3 +143,30 @@ def test_a_word_among_many_different_numbers_is_an_error():
 def test_an_infinite_value_is_an_error_that_names_it(cells):
     with pytest.raises(InputError, match='Row 1, column "v": the value is infinite'):
         read(cells)
+
+
+@pytest.mark.parametrize("n_rows", [40, 3000])
+@pytest.mark.parametrize("cell", ["73483¹", "12.5²", "10³", "²51", "7₂", "51①", "1½", "5¹ m²"])
+def test_a_footnote_mark_is_no_digit(cell, n_rows):
+    clean = [str(1000 + 37 * n) for n in range(n_rows)]
+    with pytest.raises(InputError, match=f'"{cell}" is not a number'):
+        read([*clean, cell])
+    with pytest.raises(InputError, match=f'"{cell}" is not a number'):
+        read_columns({"v": [*clean, cell]}, infer_schema({"v": clean}))
+
+
+def test_a_footnote_mark_is_no_digit_of_a_date():
+    with pytest.raises(InputError, match='"2024-03-1²" is not a date'):
+        read(["2024-03-05", "2024-03-06", "2024-03-1²"])
+
+
+@pytest.mark.parametrize("n_rows", [1, 3000])
+def test_older_models_still_read_a_superscript_as_a_digit(n_rows):
+    schema = infer_schema({"v": [100, 200]})
+    older = replace(schema, columns=(replace(schema.columns[0], normalises=False),))
+    values = read_columns({"v": [f"{n}²" for n in range(n_rows)]}, older).values[0]
+    assert values.tolist() == [10 * n + 2 for n in range(n_rows)]
+
+
+def test_open_bands_are_categories():
+    assert read(["25-", "30-", "35-"] * 3)[0] is Kind.CATEGORY

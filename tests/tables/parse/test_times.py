@@ -54,6 +54,9 @@ def test_periods_and_zones_as_people_write_them(start, spellings):
         ["Jan 15", "Feb 03", "Mar 21"],
         ["2010-1", "2010-2", "2011-1"],
         ["1234-05", "4321-06"],
+        ["2001-02", "2002-03", "2003-04"],
+        list(pd.date_range("2024-01-01", periods=90).strftime("%b-%d")) * 10,
+        list(pd.date_range("2024-01-01", periods=366).strftime("%b %d")) * 10,
         ["Q1", "Q2", "Q3"],
         ["2 weeks", "3 months", "1 year"] * 2,
         ["2m 3d", "1m 2d"],
@@ -72,6 +75,10 @@ def test_what_only_resembles_a_time_is_a_category(cells):
         (["P1DT2H", "PT90M", "PT0.5S"], [93_600, 5400, 0.5]),
         (["1h 30m", "2h", "45m", "2 hours, 5 minutes"], [5400, 7200, 2700, 7500]),
         (["1:23.5", "75:00.25", "9:47", "1:00:00"], [83.5, 4500.25, 587, 3600]),
+        (["18:10", "57:49", "1:02:03"], [1090, 3469, 3723]),
+        (["17:45", "8:15:30"], [63_900, 29_730]),
+        (["17:45", "00:00:00"], [63_900, 0]),
+        (["37:30", "40:15:30"], [135_000, 144_930]),
         (["2 h", "45 min"], [7200, 2700]),
         (["1 month", "36 months"], [1, 36]),
     ],
@@ -97,10 +104,15 @@ def test_durations_and_their_text_stand_in_for_each_other():
         ([40, 45], [], [1940, 1945]),
         ([45, 60, 85, 5], [], [1945, 1960, 1985, 2005]),
         ([12], [1905, 1920], [1912]),
-        (range(100), [], [*range(2100, 2139), *range(2039, 2100)]),
+        (range(100), [], [*range(2000, 2040), *range(1940, 2000)]),
+        ([30, 50, 70, 90, 5], [], [1930, 1950, 1970, 1990, 2005]),
+        ([28, 45, 60, 80, 95, 10], [], [1928, 1945, 1960, 1980, 1995, 2010]),
+        ([12], [1805, 1820], [1812]),
+        ([28, 50], [], [1928, 1950]),
+        ([98, 20, 48], [], [1998, 2020, 2048]),
     ],
 )
-def test_the_century_gives_the_shortest_span_and_then_the_latest(short, full, expected):
+def test_the_century_gives_a_short_span_of_likely_years(short, full, expected):
     first = choose_century(short, full, this_year=2025)
     assert [first + (year - first) % 100 for year in short] == list(expected)
 

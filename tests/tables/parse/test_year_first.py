@@ -47,6 +47,20 @@ def test_the_span_of_a_column_tells_where_the_year_is(name, form):
     assert read(table(days.strftime(form))) == (days.strftime("%Y-%m-%d").tolist(), [])
 
 
+@pytest.mark.parametrize("name", quick(SERIES, 3))
+@pytest.mark.parametrize("form", ["%y-%b-%d", "%d-%b-%y", "%d%b%y"])
+def test_the_span_also_tells_where_the_year_is_beside_a_month_name(name, form):
+    days = SERIES[name]
+    assert read(table(days.strftime(form))) == (days.strftime("%Y-%m-%d").tolist(), [])
+
+
+def test_beside_a_month_name_the_year_is_last_unless_the_user_says_otherwise():
+    cells = ["24-Mar-05", "24-Mar-19"]
+    assert read(table(cells))[0] == ["2005-03-24", "2019-03-24"]
+    assert read(table(cells, "ymd"))[0] == ["2024-03-05", "2024-03-19"]
+    assert read({"v": "24-Apr-01"}, table(cells, "ymd"))[0] == ["2024-04-01"]
+
+
 def test_year_ends_are_not_taken_for_the_days_of_one_month():
     years = range(2003, 2021)
     assert read(table(f"31/12/{y % 100:02}" for y in years))[0] == [f"{y}-12-31" for y in years]

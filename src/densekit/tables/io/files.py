@@ -27,7 +27,9 @@ from densekit.tables.io.formats.excel import read_sheet
 from densekit.tables.io.formats.parquet import parquet_frames
 from densekit.tables.io.formats.records import json_frames
 from densekit.tables.io.layout.non_data_rows import data_rows, without_skipped
-from densekit.tables.parse.text import strip
+from densekit.tables.parse.conventions import is_text
+from densekit.tables.parse.numbers import CLOCK, LAP, number_candidates
+from densekit.tables.parse.text import null_missing, sample_evenly, strip
 from densekit.tables.table import ReadOptions as ReadOptions
 from densekit.tables.table import Table, appended
 
@@ -127,7 +129,7 @@ def _read(
     if not (is_lines and text_size and (member is not None or size_of(content) > text_size)):
         content, text_size = whole(content, origin, member is not None, is_lines), None
     if form is Format.PARQUET:
-        return _numbered(parquet_frames(content, origin, size), origin)
+        return numbered(parquet_frames(content, origin, size), origin)
     if form is Format.WORKBOOK:
         sheet = read_sheet(content, origin, options)
         return data_rows(lambda: sheet, options)
@@ -135,7 +137,7 @@ def _read(
     if form is Format.DELIMITED:
         read = partial(delimited.read_delimited, text, as_text)
         return data_rows(read if text_size else cache(read), options)
-    return map(text.noted, _numbered(json_frames(text), origin))
+    return map(text.noted, numbered(json_frames(text), origin))
 
 
 def _format(start: bytes, options: ReadOptions) -> Format:
@@ -151,17 +153,31 @@ def _format(start: bytes, options: ReadOptions) -> Format:
 
 
 def _with_nulls(table: Table, na_values: tuple[str, ...]) -> Table:
-    """A number among `na_values` matches however it is written: -999 is also -999.0."""
+    """A number among `na_values` matches however it is written: -999 is also -999,0 and -999%."""
     if not na_values:
         return table
     numbers = pl.Series(na_values).cast(pl.Float64, strict=False).drop_nulls().to_list()
     columns = table.frame.get_columns()
     for position, cells in enumerate(columns):
-        if cells.dtype in (pl.String, pl.Categorical, pl.Enum) or cells.dtype.is_numeric():
+        if is_text(cells) or cells.dtype.is_numeric():
             text = strip(cells)
-            absent = text.is_in(na_values) | text.cast(float, strict=False).is_in(numbers)
+            absent = text.is_in(na_values).fill_null(False)
+            if numbers:
+                values = _numbers_in(text.set(absent, None), table) if is_text(cells) else text
+                absent |= values.cast(float).is_in(numbers)
             columns[position] = cells.zip_with(~absent.fill_null(False), cells.clear(len(cells)))
     return replace(table, frame=pl.DataFrame(columns))
+
+
+def _numbers_in(text: pl.Series, table: Table) -> pl.Series:
+    """Among words or times only plain numbers count: "99 Broadway" is not 99, nor "0:00" 0."""
+    plain, sample = text.cast(float, strict=False), null_missing(sample_evenly(text))
+    seen = number_candidates(sample)
+    if 2 * seen.either.count() <= sample.count() or seen.unit in (CLOCK, LAP):
+        return plain
+    found = number_candidates(text)
+    mark = table.decimal or found.evidence or ("," if table.separator == ";" else ".")
+    return found.by_convention[mark].fill_null(found.either).fill_null(plain)
 
 
 def _content(name: str) -> Content:
@@ -173,10 +189,9 @@ def _content(name: str) -> Content:
     return path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
 
 
-def _numbered(frames: Iterable[pl.DataFrame], origin: Table) -> Iterator[Table]:
+def numbered(frames: Iterable[pl.DataFrame], origin: Table, first: int = 1) -> Iterator[Table]:
     """Records are taken as they are: every one is a row of data."""
-    above = 0
     for frame in frames:
-        rows = np.arange(above + 1, above + frame.height + 1)
+        rows = np.arange(first, first + frame.height)
         yield replace(origin, frame=as_frame(frame).frame, rows=rows)
-        above += frame.height
+        first += frame.height

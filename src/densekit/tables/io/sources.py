@@ -11,19 +11,17 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
-import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice
 from densekit.tables.forks import require_polars
-from densekit.tables.frames import as_frame
 from densekit.tables.io.content import PARQUET_SUFFIXES, TABLE_SUFFIXES, is_hidden, is_table
-from densekit.tables.io.files import STANDARD_INPUT, ReadOptions, load_table, read_chunks, title_of
+from densekit.tables.io.files import STANDARD_INPUT, load_table, numbered, read_chunks, title_of
 from densekit.tables.io.formats.delimited import AsText
 from densekit.tables.io.formats.parquet import is_plain_scan, rows_per_chunk, slices
 from densekit.tables.io.memory import Budget
-from densekit.tables.table import Table, joined, name_key, with_columns_of
+from densekit.tables.table import ReadOptions, Table, joined, name_key, with_columns_of
 
 _NO_VALUE_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 
@@ -118,14 +116,11 @@ class Query(Source):
 
     def _read(self, size: int) -> Iterator[Table]:
         require_polars()
-        start = 0
         if is_plain_scan(self.frame):
             batches = slices(self.frame, size)
         else:
             batches = iter(self.frame.collect_batches(chunk_size=rows_per_chunk(self.frame, size)))
-        for batch in batches:
-            yield replace(as_frame(batch), rows=np.arange(start, start + batch.height))
-            start += batch.height
+        return numbered(batches, Table(pl.DataFrame()), first=0)
 
 
 def ahead(items: Iterator[T]) -> Generator[T, None, None]:

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -13,7 +13,7 @@ from densekit.messages import warn_of
 from densekit.spec.schema import Kind
 from densekit.tables.io.files import ReadOptions, load_table
 from densekit.tables.parse.conventions import PARSERS, Values, read_values
-from densekit.tables.parse.numbers import CLOCK
+from densekit.tables.parse.numbers import CLOCK, LAP
 from densekit.tables.parse.text import as_text, null_missing, sample_evenly, strip, without_missing
 from densekit.tables.parse.times import from_seconds
 from densekit.tables.schema.inference import overrides, recognise
@@ -53,6 +53,8 @@ def read_table(
     """
     if not isinstance(skip_rows, Iterable | None):
         raise InputError(f"skip_rows is {skip_rows!r}. Give a list of row numbers, such as [2, 3].")
+    if isinstance(na_values, Mapping):
+        raise InputError("na_values is a dict. Give one list for all columns, such as [-999].")
     if isinstance(na_values, str) or not isinstance(na_values, Iterable):
         na_values = [] if na_values is None else [na_values]
     missing = tuple(str(value).strip() for value in na_values)
@@ -106,7 +108,7 @@ def _typed_values(text: pl.Series, kind: Kind, values: Values) -> pl.Series:
     if kind is Kind.DATE:
         return from_seconds(values.series, values.zone)
     numbers = values.series.fill_nan(None)
-    if values.unit == CLOCK:
+    if values.unit in (CLOCK, LAP):
         return (numbers * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
     if (numbers.abs() >= 2**53).any() and null_missing(text).str.contains("^[-+]?[0-9]+$").all():
         # These have more digits than a float holds.

@@ -4,6 +4,7 @@ The whole column, and if need be the whole table, decide. Prediction decides not
 `schema.readers`.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -188,7 +189,8 @@ def _is_year_first(table: Table, text: pl.Series, found: ParseCandidates) -> boo
     shown = _shown_by_table(table, Kind.DATE)
     if ratio > 1 and not shown:
         row = found.by_convention["ymd"].is_not_null().arg_true()[0]
-        raise table.error(in_doubt(text[row], found.evidence or "dmy", "ymd"), text.name, row)
+        if not re.match(r"[0-9]+\W?[^\W\d]", text[row]):  # 24-Mar-01 seldom has the year first.
+            raise table.error(in_doubt(text[row], found.evidence or "dmy", "ymd"), text.name, row)
     return "ymd" in shown
 
 

@@ -2,13 +2,12 @@
 
 import datetime as dt
 import re
-import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
 from densekit.spec.arrays import DAY
-from densekit.tables.parse.numbers import clock_microseconds, in_seconds
-from densekit.tables.parse.text import MONTH_NUMBERS
+from densekit.tables.parse.numbers import FOOTNOTE_MARK, clock_microseconds, in_seconds
+from densekit.tables.parse.text import MONTH_NUMBERS, composed
 from densekit.tables.parse.zones import EPOCH, offset_at, parse_zone
 
 _EPOCH_DAY = EPOCH.toordinal()
@@ -59,7 +58,9 @@ _EITHER_WAY = (
 )
 _FORMS = [(re.compile(form), form in _EITHER_WAY) for form in (*_ONE_WAY, *_EITHER_WAY)]
 # With dashes, a day needs two digits: 10-5-1 is a team's wins, losses and ties.
-_YEAR_FIRST = re.compile(rf"[0-9]{{2}}(?:/{_N}/{_N}|-{_N}-[0-9]{{2}}|(?:\.[0-9]{{2}}){{2}})")
+_YEAR_FIRST = re.compile(
+    rf"[0-9]{{2}}(?:/{_N}/{_N}|(?:-{_N}-|\.[0-9]{{2}}\.|[-/. ]?{_WORD}[-/. ]?)[0-9]{{2}})"
+)
 
 
 class WrittenDay(NamedTuple):
@@ -94,9 +95,9 @@ class WrittenDate(NamedTuple):
 
 def parse_date(text: str) -> WrittenDate | None:
     """One stripped cell: a day or a period, perhaps with a time and a zone."""
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or (not text.isascii() and FOOTNOTE_MARK.search(text)):
         return None
-    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    text = " ".join(composed(text).split())
     if ":" not in text or (time := _TIME.search(text)) is None:
         day = _parse_day(text)
         return day and WrittenDate(day)
@@ -113,9 +114,9 @@ def parse_date(text: str) -> WrittenDate | None:
 def _parse_day(text: str) -> WrittenDay | None:
     text = _WEEKDAY.sub("", text.lower())
     ymd = None
-    if _YEAR_FIRST.fullmatch(text):
-        year, month, day = map(int, re.split("[-/.]", text))
-        ymd = _date(2000 + year, month, day)
+    if year_first := _YEAR_FIRST.fullmatch(text):
+        first, month, day = re.findall(f"{_N}|{_WORD}", text)
+        ymd = _start(2000 + int(first), {"month": month, "day": day})
     for form, either_way in _FORMS:
         if (found := form.fullmatch(text)) is None:
             continue
@@ -126,7 +127,8 @@ def _parse_day(text: str) -> WrittenDay | None:
         if either_way:
             mdy = _date(year, int(fields["day"]), int(fields["month"]))
         if dmy or mdy:
-            return WrittenDay(dmy, mdy, ymd if either_way else dmy, has_century, "." in text)
+            ymd = ymd if either_way or year_first else dmy
+            return WrittenDay(dmy, mdy, ymd, has_century, "." in text)
     return WrittenDay(None, None, ymd, False, "." in text) if ymd else None
 
 

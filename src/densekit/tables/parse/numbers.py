@@ -7,9 +7,9 @@ A column has few patterns, so the same rules serve one cell in Python and a mill
 import datetime as dt
 import math
 import re
-import unicodedata
 from collections import Counter
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ import polars as pl
 
 from densekit.spec.arrays import DAY, Array
 from densekit.tables.parse.candidates import ParseCandidates
-from densekit.tables.parse.text import MONTH_NUMBERS, factorise, null_missing, per_row
+from densekit.tables.parse.text import MONTH_NUMBERS, composed, factorise, null_missing, per_row
 
 SURE_POINT = r"^[-+]?(?:0?|[0-9]{4,})\.|\.(?:[0-9]{1,2}|[0-9]{4,})$"
 # A number with a scale may be this many times the largest without. Beyond that, 12B is a code.
 LARGEST_LEAP = 100
+# Superscripts, subscripts and circled numbers, which NFKC would make digits. Not that of "m²".
+FOOTNOTE_MARK = re.compile("(?:^|[^m])[¹²³⁰-₉①-⓿]")
 
 _LONGEST = 400  # Characters, which is enough for any float written in full.
 _SIGNS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0﷼"
@@ -54,7 +56,7 @@ _POINT_TABLE, _COMMA_TABLE = map(str.maketrans, _REPLACEMENTS.values())
 _FEW_CELLS = 2_000  # Up to here, reading each cell is quicker than reading the patterns.
 
 CLOCK = "h:mm"  # The unit of times of day and durations, which are read as seconds.
-LAP = "m:ss"  # The same, in a column where 1:23.4 shows that 1:23 is minutes and seconds.
+LAP = "m:ss"  # The same, in a column which shows that 1:23 is minutes and seconds.
 
 _UNITS = {
     7 * DAY: "w wk wks week weeks",
@@ -68,7 +70,9 @@ _UNITS = {
 SECONDS = {name: float(seconds) for seconds, names in _UNITS.items() for name in names.split()}
 SECONDS[CLOCK] = SECONDS[LAP] = 1.0
 LAP_TIME = re.compile(r"[0-9]{1,4}:[0-5][0-9][.,][0-9]+")
-TWO_FIELDS = re.compile(r"[0-9]{1,4}:[0-5][0-9]")
+TWO_FIELDS = re.compile(r"([0-9]{1,4}):[0-5][0-9]")
+_THREE_FIELDS = re.compile(rf"{TWO_FIELDS.pattern}:[0-5][0-9]")
+_HOURS_APART = 10  # Times of day with and without seconds seldom differ by this factor.
 
 _CLOCK = re.compile(
     r"(?:(?P<days>-?[0-9]{1,9}) ?(?:days?|d),? \+?|(?P<minus>-))?"
@@ -121,7 +125,9 @@ def parse_number(text: str) -> WrittenNumber:
     if len(text) > _LONGEST:
         return _NOT_A_NUMBER
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKE_TABLE)
+        if FOOTNOTE_MARK.search(text):
+            return _NOT_A_NUMBER
+        text = composed(text).translate(_LOOKALIKE_TABLE)
     form = _form(text.translate(_ONES_TABLE))
     if form is _NO_FORM:
         return _parse_other(text)
@@ -176,7 +182,8 @@ def parse_numbers(text: pl.Series) -> WrittenNumbers:
         return _one_by_one(text)
     plain = text
     if (text.str.len_bytes() != text.str.len_chars()).any():
-        plain = text.str.normalize("NFKC").str.replace_many(_LOOKALIKES)
+        plain = text.str.replace(FOOTNOTE_MARK.pattern, "?")
+        plain = plain.str.normalize("NFKC").str.replace_many(_LOOKALIKES)
     distinct, patterns = factorise(plain.str.replace_many(_TO_ONES))
     forms = [*map(_form, distinct), _NO_FORM]
     starts, lengths, point_signs, comma_signs, _, exponents = map(
@@ -263,11 +270,14 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
         by_unit[unit] += count
     n_bare = by_unit.pop("", 0)
     by_unit = +by_unit  # Without the units that no number has.
+    numbers = compress(written.examples, counts)
+    if n_bare and not by_unit and all(composed(cell).endswith(" K") for cell in numbers):
+        return "K", np.ones(len(sizes))  # Kelvin, as nothing shows that it means thousands.
     keys = {unit_key(unit) for unit in by_unit}
     is_time = CLOCK in keys or (len(keys) > 1 and by_unit.keys() <= SECONDS.keys())
     if is_time and by_unit.total() > n_bare:
         seconds = [SECONDS.get(unit) for unit in units]
-        if not any(map(LAP_TIME.fullmatch, written.examples)):
+        if not _are_minutes_first(written.examples):
             return CLOCK, per_row(seconds, written.patterns)
         pairs = zip(written.examples, seconds, strict=True)
         seconds = [1 / 60 if TWO_FIELDS.fullmatch(cell) else length for cell, length in pairs]
@@ -288,6 +298,17 @@ def _in_one_unit(written: WrittenNumbers) -> tuple[str, Array]:
         for unit, scale in split
     ]
     return chosen, scales * per_row([1.0 if fit else None for fit in fits], written.patterns)
+
+
+def _are_minutes_first(cells: list[str]) -> bool:
+    """Whether 58:10 is minutes and seconds, as it is beside 1:23.4 or 1:02:03."""
+    short, long = (
+        [int(found[1]) for found in map(form.fullmatch, cells) if found]
+        for form in (TWO_FIELDS, _THREE_FIELDS)
+    )
+    if short and long and min(long) > 0 and _HOURS_APART * max(long) < max(short) < 60:
+        return True
+    return any(map(LAP_TIME.fullmatch, cells))
 
 
 def parse_duration(text: str) -> float | None:

@@ -13,7 +13,7 @@ from densekit.tables.parse.numbers import clock_microseconds
 from densekit.tables.parse.text import factorise, null_missing, per_row, sample_evenly
 from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 
-_YEARS_AHEAD = 15  # A column of two-digit years begins less than this far in the future.
+_YEARS_AHEAD = 15  # Two-digit years are likely from a century ago to under this far ahead.
 _ZONE_SAMPLE = 500
 _MANY_CELLS = 200
 # What one step of a monthly or yearly series counts as, in days. Series on the first or last of
@@ -104,28 +104,27 @@ def _zone(dates: Sequence[WrittenDate], first_year: int) -> str:
 
 def _first_year(days: set[WrittenDay], reading: Callable[[WrittenDay], dt.date | None]) -> int:
     """The first of the hundred years in which two-digit years lie; 0 if there are none."""
-    short: set[int] = set()
-    full: set[int] = set()
-    for written in days:
-        if day := reading(written):
-            (full if written.has_century else short).add(day.year)
+    short = {day.year for each in days if not each.has_century and (day := reading(each))}
+    full = {day.year for each in days if each.has_century and (day := reading(each))}
     return choose_century(short, full, dt.date.today().year) if short else 0
 
 
 def choose_century(short: Collection[int], full: Collection[int], this_year: int) -> int:
-    """The first of the hundred years that give a column its shortest span, and then its latest.
+    """The first of the hundred years that give a column its shortest span.
 
+    Years beyond the likely ones count twice, and the latest of equal spans wins.
     Of the years in `short` only the last two digits count. Those in `full` are known.
     """
     digits = {year % 100 for year in short}
     ends = [min(full), max(full)] if full else []
     latest = this_year + _YEARS_AHEAD - 1
-    earliest = max(min([latest, *ends]) - 100, 100)
+    earliest = max(min([this_year - 100, *ends]) - 100, 100)
     choices = []
     for start in (year for year in range(earliest, latest + 1) if year % 100 in digits):
         end = start + max((two - start) % 100 for two in digits)
-        span = max([end, *ends]) - min([start, *ends])
-        choices.append((-span, start, end))
+        low, high = min([start, *ends]), max([end, *ends])
+        beyond = max(high - latest, this_year - 100 - low, 0)
+        choices.append((-(high - low + beyond), start, end))
     _, start, end = max(choices)
     return century_around(start, end)
 
@@ -134,10 +133,6 @@ def century_around(first: int, last: int) -> int:
     """The first of a hundred years, with as many before `first` as after `last`."""
     spare = 99 - (last - first)
     return last + (spare // 2 if spare >= 0 else _YEARS_AHEAD) - 99
-
-
-def year_of(seconds: float) -> int:
-    return 1970 + int(np.datetime64(int(seconds), "s").astype("M8[Y]").astype(np.int64))
 
 
 def to_seconds(cells: pl.Series) -> Array:

@@ -23,7 +23,7 @@ from densekit.tables.parse.text import (
     strip,
     without_missing,
 )
-from densekit.tables.parse.times import are_regular_months, century_around, year_of
+from densekit.tables.parse.times import are_regular_months, century_around
 from densekit.tables.schema.categories import describe_category, describe_text, reads_as_text
 from densekit.tables.schema.identifiers import (
     CODE_NAME,
@@ -204,7 +204,8 @@ def _measured(
     column = Column(name, kind, note, (), low, high, whole, values.convention, values.unit)
     if kind is Kind.NUMBER:
         return column
-    first_year = values.first_year or century_around(year_of(low), year_of(high))
+    years = 1970 + np.array([int(low), int(high)], "M8[s]").astype("M8[Y]").astype(np.int64)
+    first_year = values.first_year or century_around(*years.tolist())
     return replace(column, zone=values.zone, first_year=first_year)
 
 
@@ -268,13 +269,16 @@ def recognise(table: Table, text: pl.Series) -> tuple[Kind, Values] | None:
 
 def _only_resemble_months(text: pl.Series, sample: pl.Series, found: ParseCandidates) -> bool:
     if sample.str.contains("^[0-9]{4}[-/_][0-9]{1,2}$").any():
-        after = text.str.extract("^[0-9]{4}[-/_]([0-9]+)$").drop_nulls()
-        are_seasons = not after.cast(pl.Float64).is_between(1, 12).all()  # As in 2012-13.
+        year, after = text.str.extract_groups("^([0-9]{4})[-/_]([0-9]+)$").struct.unnest()
+        month, next_year = after.cast(pl.Float64), (year.cast(pl.Float64) + 1) % 100
+        are_seasons = (month == next_year).all() or not month.is_between(1, 12).all()  # 2011-12.
         are_terms = after.is_in(["1", "2", "3", "4"]).all()  # As in 2012-1 and 2012-2.
         return are_seasons or are_terms
-    if sample.str.contains(r"^\pL+\.? ?[0-9]{2}$").any():  # "Mar 15" may be a day with no year.
-        could_be_days = text.str.extract("([0-9]+)$").cast(pl.Float64).is_between(1, 31).all()
-        return could_be_days and not are_regular_months(found.either)
+    if sample.str.contains(r"^\pL+\.?[- ]?[0-9]{2}$").any():  # "Mar 15" may be a day with no year.
+        days = text.str.extract("([0-9]+)$").drop_nulls().cast(pl.Float64)
+        # Spreadsheets write a month as Mar-15, so there it takes a whole month of days.
+        are_months = sample.str.contains("-").any() or are_regular_months(found.either)
+        return days.is_between(1, 31).all() and (days.n_unique() >= 30 or not are_months)
     return False
 
 
@@ -293,6 +297,8 @@ def _are_codes(text: pl.Series, sample: pl.Series, strays: pl.Series) -> bool:
     hinted = CODE_NAME.search(words_of(text.name)) or has_identifier_name(text.name)
     if hinted and null_missing(text).str.contains(r"\pL|[0-9][- ][0-9]").any():
         return True
+    if sample.str.contains("^[0-9]+-$").sum() > _NEARLY_ALL * sample.count():
+        return text.n_unique() <= _FEW_VALUES  # Bands of age, such as 25- and 30-.
     if sample.str.contains("[0-9] ?[kKMB]$").sum() > 1 and not sample.str.contains(_AMOUNT).any():
         # 2.7K and 4K are too few for amounts, and 34B is a size if 34C is there too.
         is_lettered = strays.str.contains(_LETTERED).sum() > 1

@@ -29,7 +29,7 @@ from densekit.tables.parse.numbers import (
     split_scale,
     unit_key,
 )
-from densekit.tables.parse.text import NO_VALUE, TRUTH, sample_evenly, strip, trimmed
+from densekit.tables.parse.text import NO_VALUE, TRUTH, composed, sample_evenly, strip, trimmed
 from densekit.tables.parse.times import from_local, iso_moments, split_clock, to_seconds
 from densekit.tables.parse.zones import named_zone, offset_at
 from densekit.tables.schema.readers import BadCellError, Finding, Reader, ReadState, long_series
@@ -38,6 +38,11 @@ _LARGEST_FRACTION = 2  # Training that stays within this may have held shares, a
 _FLOAT32_ROUNDING = 1e-7
 _LARGEST_FLOAT = sys.float_info.max
 _YEAR = 366 * DAY
+
+
+def _cell_text(cell: str, column: Column) -> str:
+    """The models that predate `normalises` also took a superscript for one more digit."""
+    return trimmed(cell) if column.normalises else composed(trimmed(cell))
 
 
 class NumberReader(Reader):
@@ -73,7 +78,7 @@ class NumberReader(Reader):
 
     def _number_and_unit(self, value: Any, state: ReadState) -> tuple[float, str]:
         if isinstance(value, str):
-            return self._from_text(trimmed(value), state)
+            return self._from_text(_cell_text(value, self.column), state)
         if value is None:
             return math.nan, ""
         if isinstance(value, int | float):
@@ -235,7 +240,7 @@ class DateReader(Reader):
     def cell(self, value: Any, state: ReadState) -> float:
         value = plain(value)
         if isinstance(value, str):
-            return self._from_text(trimmed(value), state)
+            return self._from_text(_cell_text(value, self.column), state)
         if isinstance(value, dt.date):
             offset = value.utcoffset() if isinstance(value, dt.datetime) else None
             east = None if offset is None else offset.total_seconds()

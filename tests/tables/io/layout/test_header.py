@@ -101,3 +101,27 @@ def test_punctuation_alone_among_numbers_is_a_missing_value(read, mark):
 def test_a_mark_among_numbers_is_named(read):
     with pytest.raises(InputError, match=r'row 2, column "jobs": "too few"'):
         read("state,town,jobs,rate\nOH,Alton,too few,too few\n" + TOWNS)
+
+
+@pytest.mark.parametrize("row", ["(1),(2),(3),(4)", "1,2,3,4", ",,[1],[2]"])
+def test_a_row_of_column_numbers_is_left_out(read_aloud, row):
+    frame, said = read_aloud(f"state,town,jobs,rate\n{row}\n{TOWNS}")
+    assert frame["jobs"].to_list() == [10, 20, 30, 40, 50]
+    assert said == "Left out row 2: it holds column numbers."
+
+
+def test_a_first_row_of_numbers_may_count(read):
+    assert read("a,b,c\n1,2,3\n7,5,9\n4,4,8\n").row(0) == (1, 2, 3)
+
+
+@pytest.mark.parametrize("top", [",Men,,Women,\nregion", "region,Men,,Women,\n"])
+def test_years_below_group_headings_are_headings(read, top):
+    rows = "".join(f"{name},{7 * n},5{n},{n}1,3\n" for n, name in enumerate(["Ayr", "Ely", "Rye"]))
+    frame = read(f"{top},2019,2020,2019,2020\n{rows}")
+    assert frame.columns == ["region", "Men 2019", "Men 2020", "Women 2019", "Women 2020"]
+    assert frame.height == 3
+
+
+def test_a_second_header_in_another_order_is_refused(read):
+    with pytest.raises(InputError, match='row 7, column "jobs": a second header has "Rate"'):
+        read(f"state,town,jobs,rate\n{TOWNS}state,town,Rate,jobs\n{TOWNS}")

@@ -129,3 +129,10 @@ def test_parquet_and_json_are_taken_as_they_are(read_aloud, save):
     table = pl.DataFrame({"shop": ["A", "B", None, "Total", "Note"], "n": [10, 25, None, 35, None]})
     frame, said = read_aloud(save(table))
     assert frame.equals(table) and not said
+
+
+@pytest.mark.parametrize(("first", "is_doubted"), [("Total,1391", True), ("Giant,800", False)])
+def test_a_first_row_beyond_the_sum_of_the_known_rows_is_doubted(read_aloud, first, is_doubted):
+    frame, said = read_aloud(f"shop,n\n{first}\nA,310\nB,..\nC,245\nD,318\nE,272\n")
+    assert frame.height == 6
+    assert ("Kept row 2, which may be a total" in said) == is_doubted

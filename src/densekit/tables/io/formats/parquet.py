@@ -28,7 +28,7 @@ def parquet_frames(content: Content, origin: Table, size: int | None) -> Iterato
     allowing = _allowing_offsets if has_offsets else nullcontext
     with allowing():
         scan = _checked(pl.scan_parquet(content, glob=False, hive_partitioning=False), origin)
-        frames = slices(scan, size)
+        frames = slices(scan, size) if size else iter([scan.collect()])
     while True:
         with allowing():
             frame = next(frames, None)
@@ -47,10 +47,7 @@ def is_plain_scan(frame: pl.LazyFrame) -> bool:
     return is_direct and "SELECTION" not in plan
 
 
-def slices(scan: pl.LazyFrame, size: int | None) -> Iterator[pl.DataFrame]:
-    if size is None:
-        yield scan.collect()
-        return
+def slices(scan: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
     step = rows_per_chunk(scan, size)
     for start in range(0, max(scan.select(pl.len()).collect().item(), 1), step):
         yield scan.slice(start, step).collect()

@@ -127,9 +127,12 @@ def _guess(rows: list[Row], marked: list[Row], numbers: list[int]) -> tuple[Row,
     headings = _with_merged_headings(rows, header)
     notes = sketch.skipped(header - (headings != rows[header]), numbers)
     last = header
-    while last < header + _MOST_LABEL_ROWS and sketch.holds_labels(last + 1, last > header):
-        last += 1
-        notes.append(Notice(f"Left out row {numbers[last]}: it holds units.", ROWS_LEFT_OUT))
+    while last < header + _MOST_LABEL_ROWS:
+        is_numbering = sketch.numbers_columns(last + 1)
+        if not (is_numbering or sketch.holds_labels(last + 1, last > header)):
+            break
+        last, what = last + 1, "column numbers" if is_numbering else "units"
+        notes.append(Notice(f"Left out row {numbers[last]}: it holds {what}.", ROWS_LEFT_OUT))
     # NumPy writes its header as a comment.
     return [re.sub(r"^# (?!of\b)", "", headings[0]), *headings[1:]], numbers[last], notes
 
@@ -257,6 +260,14 @@ class _Sketch:
         is_new = not is_marked and not self._recurs(r)
         return bool(unnamed) and unnamed <= self.words[r] and has_gaps and is_new
 
+    def numbers_columns(self, r: int) -> bool:
+        """Whether a row counts (1), (2), (3). Without brackets, it must do so above words too."""
+        cells = list(filter(None, self.rows[r])) if r < self.wide[-1] else []
+        if len(cells) < 2 or any(cell.strip("()[]-") != str(n) for n, cell in enumerate(cells, 1)):
+            return False
+        above_words = self.filled[r].intersection(*(self.words[n] for n in self.wide if n > r))
+        return cells[0][0] in "([" or (len(cells) > 2 and bool(above_words))
+
     def holds_labels(self, r: int, follows_labels: bool) -> bool:
         """Whether a row has words, such as units, above the numbers, and nothing that data has."""
         if r >= self.wide[-1] or self.values[r] & self.measured:
@@ -320,7 +331,7 @@ class _Sketch:
         if self.usual - self.filled[r] == {0}:
             headings.add("")  # An index needs no heading.
         names_all = self.measured <= self.words[r]
-        if self.words[r] & self.measured and not self.values[r]:
+        if (self.words[r] & self.measured and not self.values[r]) or self._rises(r):
             headings = max(headings, set(_with_merged_headings(self.rows, r)) - {""}, key=len)
         elif not names_all and not self._is_data(r):
             headings -= {row[n] for n in self.filled[r] - self.words[r]}
@@ -340,8 +351,11 @@ class _Sketch:
         return self._rises(first, 2 if counts else _MANY_RISING) and not is_like_data
 
     def _rises(self, r: int, fewest: int = _MANY_RISING) -> bool:
-        """Whether at least `fewest` values rise along a row, or two years."""
+        """Whether at least `fewest` values rise along a row, or two years in each group."""
         cells = [self.rows[r][n] for n in sorted(self.values[r])]
         are_years = all(re.match(r"(19|20)\d\d(\D|$)", cell) for cell in cells)
         keys = [tuple(map(int, re.findall(r"\d{1,18}", cell))) for cell in cells]
+        run = keys[: len(set(keys))]
+        if are_years and run and keys == run * (len(keys) // len(run)):
+            keys = run
         return len(keys) >= (2 if are_years else fewest) and all(a < b for a, b in pairwise(keys))

@@ -142,6 +142,8 @@ class _Sheet:
             return _without_rows(table, table.frame.to_series().is_null().to_numpy())
         table = _without_rows(table, _blank_rows(table.frame))
         headers = _find_repeated_headers(table.frame, self.layout, self.positions)
+        if len(headers):
+            self._check_order(table.take(headers))
         table = self.leave_out(table, headers, _Extra.HEADER)
         first = table.frame.to_series(0)
         if first.dtype != pl.String or self.layout.has_hashes:
@@ -149,6 +151,16 @@ class _Sheet:
         marked = first.str.starts_with("# ").arg_true()
         comments = [row for row in marked if self.layout.is_comment(_cells_of(table.frame, row))]
         return self.leave_out(table, np.array(comments, dtype=int), _Extra.NOTE)
+
+    def _check_order(self, headers: Table) -> None:
+        """Refuse repeated headers that have a heading above another column than its own."""
+        headings = [heading.lower() for heading in self.layout.headings]
+        for name, number in list(self.positions.items())[:COLUMNS_JUDGED]:
+            cells = strip(headers.frame[name])
+            others = list(set(headings).difference(headings[number : number + 1]))
+            if len(rows := cells.str.to_lowercase().is_in(others).arg_true()):
+                problem = f"a second header has {quoted(cells[rows[0]])} in this place."
+                raise headers.error(f"{problem} Give every block the same order.", name, rows[0])
 
     def _find_columns(self, first: Table) -> dict[str, int]:
         """All but the margins: columns with no heading and nothing, or next to nothing, below."""
@@ -210,8 +222,6 @@ def _named(rows: list[int]) -> str:
 
 
 def _without_rows(table: Table, rows: Array) -> Table:
-    if not len(rows):
-        return table
     kept = np.ones(len(table), dtype=bool)
     kept[rows] = False
     return table if kept.all() else table.take(kept)

@@ -52,6 +52,11 @@ class _Sums(NamedTuple):
     def largest(self) -> Array:
         return np.asarray(np.fmax(-self.low, self.high))
 
+    def are_far_below(self, row: Array) -> bool:
+        """Whether each number of a row is over twice the largest of its column."""
+        sizes = np.abs(row) / np.where(self.largest > 0, self.largest, np.nan)
+        return bool(np.fmin.reduce(sizes, initial=np.nan) > 2)
+
     @np.errstate(all="ignore")
     def digits(self, row: Array) -> tuple[float, float]:
         """The evidence that a row holds these sums, and these means: -inf for none, 0 for a copy.
@@ -146,8 +151,11 @@ class Amounts:
         last, doubtful = _last_totals(values[rows], labelled[rows], middle)
         sure, doubts, rows = [*sure, *rows[last]], [*doubts, *rows[doubtful]], np.delete(rows, last)
         if anywhere and not last and len(rows) and labelled[rows[0]]:
-            digits, _ = middle.plus(values[rows[1:]]).digits(values[rows[0]])
-            sure += [rows[0]] * int(digits >= _SOME_DIGITS)
+            first, below = values[rows[0]], middle.plus(values[rows[1:]])
+            sure += [rows[0]] * int(below.digits(first)[0] >= _SOME_DIGITS)
+            # A total exceeds the sum of the rows if some of them are withheld.
+            if len(rows) > 3 and below.are_far_below(first) and not (first < below.total).any():
+                doubts.append(rows[0])
         return Totals(numbers[sure].tolist(), numbers[sorted({*doubts} - {*sure})].tolist())
 
 
@@ -163,8 +171,7 @@ def _last_totals(values: Array, labelled: Array, middle: _Sums) -> tuple[list[in
         if best >= needed and labelled[first:].all():
             return sure, [row for row in digits if row not in sure]
         if first == len(values) - 1:
-            sizes = np.abs(values[first]) / np.where(sums.largest > 0, sums.largest, np.nan)
-            is_large = labelled[first] and first > 2 and np.fmin.reduce(sizes, initial=np.nan) > 2
+            is_large = labelled[first] and first > 2 and sums.are_far_below(values[first])
             return [], [first] * int(best >= _FEW_DIGITS or is_large)
     return [], []
 
