@@ -36,7 +36,7 @@ def sweep(part, printed, needs=""):
 
 
 RUNS = [
-    Run("ablation tables --tables amounts", r"wide +1 +\d\.\d+", smaller={"HELD_OUT_ROWS": 1}),
+    Run("ablation tables --tables amounts", r"wide +1 +\d\.\d+"),
     Run("accuracy tables --models fast --workers 2", r"loss over catboost's: median \d"),
     Run("accuracy tables --models catboost --tables amounts", r"amounts +catboost +\d", "catboost"),
     Run(

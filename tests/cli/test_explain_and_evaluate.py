@@ -3,12 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from quick_fits import QUICK
 from sklearn import metrics
 
 import densekit as dk
 from densekit.cli import main
-
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame({"debt": rng.normal(size=200), "town": rng.choice(["Leeds", "York"], 200)})
@@ -121,3 +120,12 @@ def test_evaluate_and_inspect_follow_the_loss(run, quantiles):
     scores = run(counts, "evaluate model rows.csv --json")["targets"]["claims"]["model"]
     expected = metrics.mean_poisson_deviance(CLAIMS, counts.predict(X))
     assert scores["poisson_deviance"] == pytest.approx(expected)
+
+
+def test_evaluate_reads_a_target_as_training_did(run):
+    kelvin = (280 + 9 * X["debt"]).round(1)
+    written = kelvin.map("{} K".format).rename("heat")
+    X.assign(heat=written).to_csv("heat.csv")
+    model = dk.TabularRegressor(**QUICK).fit(X, written)
+    scores = run(model, "evaluate model heat.csv --json")["targets"]["heat"]["model"]
+    assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(kelvin, model.predict(X)))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from quick_fits import QUICK
 from random_records import reference, table_record, table_rows
 from scipy import sparse
 
@@ -25,7 +26,6 @@ from densekit.spec.record import Quantities
 from densekit.spec.schema import Column, Kind, Schema
 from densekit.tables import Columns, read_columns
 
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 OLD_FILES = Path(__file__).parents[1] / "saved_models" / "version-1"
 
 rng = np.random.default_rng(0)

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import fromstring
 import numpy as np
 import polars as pl
 import pytest
+from quick_fits import QUICK
 from sklearn import metrics
 
 import densekit as dk
@@ -13,7 +14,6 @@ from densekit.cli import main
 from densekit.report import write_report
 
 NAME, LABEL = "<script>alert(1)</script>", '"><img src=x onerror=alert(2)>'
-QUICK = {"effort": "fast", "random_state": 0, "n_jobs": 1}
 
 
 class Page(HTMLParser):

@@ -12,9 +12,8 @@ from densekit.prediction import Predictor
 from densekit.prediction.inputs import output_names
 from densekit.prediction.predictor import decide
 from densekit.spec.record import Classes, Quantities, Record
-from densekit.spec.schema import Schema
-from densekit.tables import Table, read_columns, read_target
-from densekit.tables.parse.conventions import ANY_NUMBER
+from densekit.tables import Table, read_target
+from densekit.tables.parse.conventions import finite, read_values
 from densekit.tables.parse.text import as_text, strip, without_missing
 from densekit.tables.preparation.roles import column_names
 
@@ -62,8 +61,11 @@ class Evaluation:
         if self._classes:
             self._add_labels(X, replace(table, frame=table.frame[names]), self._classes)
             return
-        schema = Schema(tuple(replace(ANY_NUMBER, name=name) for name in names))
-        truth = np.array(read_columns(table, schema).values, np.float64)
+        # As in training, where the whole column shows what "270 K" and "58:10" mean.
+        columns = (read_values(table, table.frame[name], is_target=True) for name in names)
+        truth = np.array([column.series.to_numpy() for column in columns])
+        for name, values in zip(names, truth, strict=True):
+            finite(table, name, values)
         present = ~np.isnan(truth).any(axis=0)
         if not present.any():
             return

@@ -13,7 +13,8 @@ from densekit.tables.parse.numbers import clock_microseconds
 from densekit.tables.parse.text import factorise, null_missing, per_row, sample_evenly
 from densekit.tables.parse.zones import named_zone, offset_at, zone_of
 
-_YEARS_AHEAD = 15  # Two-digit years are likely from a century ago to under this far ahead.
+_YEARS_AHEAD = 15  # Two-digit years are likely from a century ago to under this far ahead,
+_LONGEST_TERM = 40  # or up to this long after the column's first, as bonds' maturities are.
 _ZONE_SAMPLE = 500
 _MANY_CELLS = 200
 # What one step of a monthly or yearly series counts as, in days. Series on the first or last of
@@ -123,7 +124,7 @@ def choose_century(short: Collection[int], full: Collection[int], this_year: int
     for start in (year for year in range(earliest, latest + 1) if year % 100 in digits):
         end = start + max((two - start) % 100 for two in digits)
         low, high = min([start, *ends]), max([end, *ends])
-        beyond = max(high - latest, this_year - 100 - low, 0)
+        beyond = max(high - max(latest, low + _LONGEST_TERM), this_year - 100 - low, 0)
         choices.append((-(high - low + beyond), start, end))
     _, start, end = max(choices)
     return century_around(start, end)

@@ -55,7 +55,7 @@ LONGEST_LEVEL = 100  # Characters. A longer value of a text column is known by i
 def describe_category(cells: pl.Series, note: Note = Note.NONE, numbers: bool = False) -> Column:
     """The column with a level for every value. With `numbers`, "none" is a missing cell.
 
-    A fit then drops the levels that would give a row away: see `tabular.privacy`.
+    A fit then drops the levels that would give a row away: see `tabular.problem.privacy`.
     """
     written = as_text(cells)
     levels = find_levels(strip(written))
