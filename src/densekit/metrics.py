@@ -177,8 +177,10 @@ class NumberTally:
     `metric` is that of the model's loss, and `levels` are its quantiles, if it predicts any.
     """
 
-    def __init__(self, metric: str = "rmse", levels: Sequence[float] = ()) -> None:
-        self._levels = tuple(levels)
+    def __init__(
+        self, metric: str = "rmse", levels: Sequence[float] = (), with_r2: bool = True
+    ) -> None:
+        self._levels, self._with_r2 = tuple(levels), with_r2
         # The distance from any quantile but the median says nothing about its quality.
         usual = ["rmse", "mae"] if self._levels in ((), (0.5,)) else []
         self._scores = dict.fromkeys([metric, *usual], 0.0)
@@ -217,7 +219,7 @@ class NumberTally:
         }
         if "rmse" in model:
             constant["rmse"] = self._deviation
-            if len(truth) > 1:
+            if len(truth) > 1 and self._with_r2:
                 ratio = model["rmse"] / self._deviation
                 model["r2"], constant["r2"] = round(1 - ratio * ratio, 12) + 0.0, 0.0
         if "pinball_loss" in model:

@@ -7,6 +7,7 @@ from densekit import metrics
 from densekit.cli.output import figure, say, say_rows
 from densekit.messages import counted, listed, quoted
 from densekit.prediction.inputs import array_schema, output_names
+from densekit.prediction.trend import describe_series
 from densekit.spec.architecture import Architecture
 from densekit.spec.details import SurrogateDetails, Validation
 from densekit.spec.record import Classes, Quantities, Record
@@ -52,7 +53,11 @@ def say_model(title: str, record: Record) -> Facts:
         say(f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] == 'quantile')}.")
     facts |= say_decision(record)
     if record.schema:
-        facts |= say_validation(record.tabular.validation) | say_columns(record.schema)
+        facts |= (
+            say_series(record)
+            | say_validation(record.tabular.validation)
+            | say_columns(record.schema)
+        )
     elif isinstance(record.details, SurrogateDetails):
         facts |= say_surrogate(record)
     elif facts["input_names"]:
@@ -73,11 +78,21 @@ def say_decision(record: Record) -> Facts:
     return {"positive": name, "threshold": threshold}
 
 
+def say_series(record: Record) -> Facts:
+    if not (series := describe_series(record)):
+        return {}
+    say(series.pop("text"))
+    return {"series": series}
+
+
 def say_validation(validation: Validation) -> Facts:
-    score, constant = figure(validation.score), figure(validation.constant)
-    metric = metrics.name_of(validation.metric)
-    say(f"Held-out {metric}: {score}, against {constant} for a constant guess.")
+    metric, naive = metrics.name_of(validation.metric), validation.naive
+    other = "a constant guess" if naive is None else "the seasonal naive forecast"
+    against = figure(validation.constant if naive is None else naive)
+    say(f"Held-out {metric}: {figure(validation.score)}, against {against} for {other}.")
     say(f"Measured {validation.method}, on {counted(validation.rows, 'row')}.")
+    if rows := [(steps, figure(own), figure(other)) for steps, own, other in validation.by_steps()]:
+        say_rows([("Steps ahead", "Model", "Naive"), *rows])
     return {"validation": vars(validation)}
 
 

@@ -71,7 +71,10 @@ def fit(
     text: Annotated[list[str] | None, _column("Learn from the words; repeatable.")] = None,
     ignore: Annotated[list[str] | None, _column("Leave out; repeatable.")] = None,
     group: Annotated[str | None, _column("Validate on groups unseen in training.")] = None,
-    time: Annotated[str | None, _column("Validate on the latest rows.")] = None,
+    time: Annotated[str | None, _column("Forecast, and validate on the latest rows.")] = None,
+    key: Annotated[
+        list[str] | None, _column("Tells a forecast's series apart; repeatable.  [default: found]")
+    ] = None,
     weight: Annotated[str | None, _column("How much each row counts.")] = None,
     report: Annotated[Path | None, option("FILE", "Write an HTML page about the model.")] = None,
     seed: Annotated[int, option("N", "Fixes every random choice.", min=0, max=2**32 - 1)] = 0,
@@ -114,7 +117,7 @@ def fit(
         verbose=True,
     )
     others = {"sample_weight": weight, "groups": group, "time": time}
-    roles = Roles.of(list(dict.fromkeys(target)), settings.overrides, **others)
+    roles = Roles.of(list(dict.fromkeys(target)), settings.overrides, key or None, **others)
     roles = replace(roles, is_command=True)
     files = Files.of(file, reading, roles.texts)
     check_output(out, "--out", file, *files.paths)
@@ -155,7 +158,7 @@ def fit(
     interrupted, details = result.ending is Ending.INTERRUPTED, result.record.tabular
     say()
     say_notices(notice for notice in result.notices if notice not in problem.notices)
-    facts |= describe.say_validation(details.validation)
+    facts |= describe.say_series(result.record) | describe.say_validation(details.validation)
     stopped = "Interrupted. Saved the best model so far" if interrupted else "Saved the model"
     say(f"{stopped} to {out} after {monotonic() - started:.1f} s.")
     if is_streamed and saved.path and interrupted:

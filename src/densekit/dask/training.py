@@ -19,6 +19,7 @@ from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import PathLike
 from densekit.tables import Table, as_frame, as_series
 from densekit.tables.preparation.roles import Roles
+from densekit.tables.table import Selection
 from densekit.tabular.estimators import TabularClassifier, TabularRegressor
 from densekit.tabular.finish.record import FitResult
 from densekit.tabular.fit import train
@@ -47,21 +48,22 @@ def fit(
     sample_weight: str | None = None,
     groups: str | None = None,
     time: str | None = None,
+    keys: Selection = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
     client: Client | None = None,
 ) -> Estimator:
     """Fit the estimator on a Dask data frame, and return it.
 
-    `target`, `sample_weight`, `groups` and `time` name columns. `checkpoint` is a file on this
-    machine. `client` is by default the one that was made last.
+    `target`, `sample_weight`, `groups`, `time` and `keys` name columns. `checkpoint` is a file on
+    this machine. `client` is by default the one that was made last.
     """
     if not isinstance(estimator, TabularClassifier | TabularRegressor):
         raise InputError("Give a TabularClassifier or a TabularRegressor, then the frame.")
     require_frame(frame)
     started, options = monotonic(), TabularOptions(**estimator.get_params(deep=False))
     roles = Roles.of(
-        target, options.overrides, sample_weight=sample_weight, groups=groups, time=time
+        target, options.overrides, keys, sample_weight=sample_weight, groups=groups, time=time
     )
     roles.require_names()
     roles.targets_in(as_frame(frame._meta))

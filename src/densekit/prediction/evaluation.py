@@ -32,7 +32,10 @@ def number_tallies(record: Record) -> list[NumberTally]:
     """Return a tally for each target of a model of numbers, by the loss that it was trained on."""
     levels = record.target.quantiles if isinstance(record.target, Quantities) else ()
     metric = record.tabular.validation.metric if record.schema else "rmse"
-    return [NumberTally(metric, levels) for _ in range(record.n_outputs // max(len(levels), 1))]
+    # R² would credit a forecast of several series with knowing that their levels differ.
+    with_r2 = not (record.schema and record.tabular.series and record.tabular.series.keys)
+    count = record.n_outputs // max(len(levels), 1)
+    return [NumberTally(metric, levels, with_r2) for _ in range(count)]
 
 
 class Evaluation:

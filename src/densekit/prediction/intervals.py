@@ -43,7 +43,8 @@ class IntervalPredictor:
     def check(self, coverage: Any) -> None:
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise InputError(f"coverage={coverage!r} must lie between 0 and 1, such as 0.9.")
-        share, n_rows = float(coverage), self._record.tabular.validation.rows
+        share = float(coverage)
+        n_rows = self._intervals.n_rows or self._record.tabular.validation.rows
         if share > n_rows / (n_rows + 1):
             most, needed = math.floor(1e4 * n_rows / (n_rows + 1)) / 1e4, 1 / (1 - share) - 1
             raise InputError(
@@ -57,16 +58,16 @@ class IntervalPredictor:
         predicted = target.centre + target.scale * outputs.astype(np.float64)
         errors = NormalDist().inv_cdf(0.5 + coverage / 2)
         if remainder := intervals.remainder:
-            trend, offsets = remainder.trend, trend_values(remainder.trend, columns)
-            predicted = without_trend(trend, offsets, predicted)
+            trend, offsets = remainder.trend, trend_values(remainder.trend.terms, columns)
+            predicted = without_trend(trend.multiplies, offsets, predicted)
             inputs = inputs[:, : -trend.n_features]
         middle, sizes = self._sides(inputs, predicted, coverage)
         sizes = np.hypot(sizes, errors * self._gap_errors(columns, predicted.shape))
         if remainder:
             moves = _SIGNS * errors * trend_spreads(trend, columns)
-            sizes = np.hypot(sizes, with_trend(trend, moves, predicted) - predicted)
+            sizes = np.hypot(sizes, with_trend(trend.multiplies, moves, predicted) - predicted)
         bounds = middle + _SIGNS * intervals.stretch * sizes
-        low, high = with_trend(trend, offsets, bounds) if remainder else bounds
+        low, high = with_trend(trend.multiplies, offsets, bounds) if remainder else bounds
         bounds = np.stack([low, high], axis=-1)
         if self._runner:
             top = intervals.upper_bounds

@@ -19,6 +19,7 @@ from densekit.prediction.explanation import Explanation
 from densekit.prediction.inputs import output_names
 from densekit.report import charts
 from densekit.report.evidence import Basis, Evidence, gather
+from densekit.report.forecasts import with_forecast
 from densekit.report.markup import document, side_by_side, tag
 from densekit.report.scores import assess_classes, assess_quantities
 from densekit.spec.record import Classes
@@ -61,7 +62,7 @@ def _page(evidence: Evidence) -> str:
     if isinstance(target, Classes):
         own = assess_classes(evidence, target)
     else:
-        own = assess_quantities(evidence, target)
+        own = with_forecast(assess_quantities(evidence, target), evidence)
     names = output_names(record)
     sections = [
         [tag("h2", "How good it is"), *own.scores, tag("p", _basis(evidence))],

@@ -39,7 +39,7 @@ def figure(ax: Axes, description: str, caption: str = "") -> Element:
 
 def roc(curves: ThresholdCurves, selected: float | None) -> Element:
     """`selected` is the share of the rows that the model's threshold selects."""
-    ax = _labelled("Other rows flagged by mistake", "Cases found (recall)", 100, "%")
+    ax = labelled("Other rows flagged by mistake", "Cases found (recall)", 100, "%")
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="Chance")
     ax.plot([0, curves.false_positive_rate[0]], [0, curves.recall[0]], color=BLUE)
     _curve(ax, curves, curves.false_positive_rate, curves.recall, selected)
@@ -48,7 +48,7 @@ def roc(curves: ThresholdCurves, selected: float | None) -> Element:
 
 
 def precision_recall(curves: ThresholdCurves, selected: float | None) -> Element:
-    ax = _labelled("Cases found (recall)", "Flags that are right (precision)", 100, "%")
+    ax = labelled("Cases found (recall)", "Flags that are right (precision)", 100, "%")
     ax.axhline(curves.precision[-1], linestyle="--", color=GREY, linewidth=1, label="Chance")
     ax.set(xlim=(-0.02, 1.02), ylim=(0, 1.03))
     _curve(ax, curves, curves.recall, curves.precision, selected)
@@ -57,7 +57,7 @@ def precision_recall(curves: ThresholdCurves, selected: float | None) -> Element
 
 
 def lift(curves: ThresholdCurves, selected: float | None) -> Element:
-    ax = _labelled("Rows flagged, likeliest first", "Lift over chance", 100, "%")
+    ax = labelled("Rows flagged, likeliest first", "Lift over chance", 100, "%")
     plain_ticks(ax.yaxis, 1, "×")
     ax.axhline(1, linestyle="--", color=GREY, linewidth=1, label="Chance")
     lifts = curves.precision / curves.precision[-1]
@@ -73,7 +73,7 @@ def lift(curves: ThresholdCurves, selected: float | None) -> Element:
 
 
 def calibration(chances: Array, happened: Array, weights: Array) -> Element:
-    ax = _labelled("Predicted probability", "How often it was so", 100, "%")
+    ax = labelled("Predicted probability", "How often it was so", 100, "%")
     _diagonal(ax, _binned_means(ax, chances, happened, weights, BLUE))
     words = "Calibration. Near the dashed line, a probability means what it says."
     return figure(ax, "Calibration", words)
@@ -81,7 +81,7 @@ def calibration(chances: Array, happened: Array, weights: Array) -> Element:
 
 def predictions(predicted: Array, truth: Array, weights: Array, level: float | None) -> Element:
     """`level` is that of a predicted quantile. For a mean, the mean outcomes are drawn too."""
-    ax, words = _labelled("Predicted", "Actual"), "Each blue dot is a row."
+    ax, words = labelled("Predicted", "Actual"), "Each blue dot is a row."
     rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
     ax.plot(predicted[rows], truth[rows], ".", color=BLUE, alpha=0.3, markersize=4)
     if level is None:
@@ -93,7 +93,7 @@ def predictions(predicted: Array, truth: Array, weights: Array, level: float | N
 
 
 def errors(predicted: Array, truth: Array) -> Element:
-    ax, misses = _labelled("Actual − predicted", "Rows"), truth - predicted
+    ax, misses = labelled("Actual − predicted", "Rows"), truth - predicted
     ax.hist(misses.clip(*np.quantile(misses, [_WILD_SHARE, 1 - _WILD_SHARE])), 40, color=BLUE)
     ax.locator_params("x", nbins=4)
     ax.axvline(0, color="black", linestyle="--", linewidth=1)
@@ -102,7 +102,7 @@ def errors(predicted: Array, truth: Array) -> Element:
 
 
 def quantile_band(predicted: Array, truth: Array) -> Element:
-    ax = _labelled("A sample of the rows, in order of prediction", "Value")
+    ax = labelled("A sample of the rows, in order of prediction", "Value")
     low, high = predicted.min(axis=1), predicted.max(axis=1)
     rows = np.random.default_rng(0).permutation(len(truth))[: _MOST_POINTS // 10]
     rows, places = rows[np.argsort(low[rows] + high[rows])], np.arange(len(rows))
@@ -114,7 +114,7 @@ def quantile_band(predicted: Array, truth: Array) -> Element:
     return figure(ax, "Predicted ranges", words)
 
 
-def _labelled(across: str, up: str, factor: float = 1, suffix: str = "") -> Axes:
+def labelled(across: str, up: str, factor: float = 1, suffix: str = "") -> Axes:
     ax = new_axes()
     ax.set(xlabel=across, ylabel=up)
     ax.spines[["top", "right"]].set_visible(False)

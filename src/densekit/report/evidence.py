@@ -12,6 +12,7 @@ from densekit.prediction.explanation import Explanation
 from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
+from densekit.tables import Columns
 from densekit.tables.io.sources import is_source
 from densekit.tables.preparation.training_set import read_more
 from densekit.tabular.finish.record import HeldOut
@@ -45,6 +46,8 @@ class Evidence:
     weights: Array
     explanation: Explanation  # Of a random sample of the rows.
     focus: int
+    columns: Columns  # All the rows that were given,
+    targets: Array  # and their targets.
 
 
 def gather(
@@ -80,7 +83,8 @@ def gather(
     n_explained = int(np.clip(_EXPLAINING_WORK / work, _FEWEST_EXPLAINED, _MOST_EXPLAINED))
     sample = np.random.default_rng(0).permutation(len(columns))[:n_explained]
     explanation = Explanation.of(explainer, [columns.take(sample)])
-    return Evidence(record, basis, predicted, truth.values[rows], weights, explanation, focus)
+    scored = predicted, truth.values[rows], weights
+    return Evidence(record, basis, *scored, explanation, focus, columns, truth.values)
 
 
 def _focus(record: Record, target: Classes, codes: Array) -> int:

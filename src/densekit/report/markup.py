@@ -68,14 +68,18 @@ def table(
 
 
 def score_table(result: metrics.Result, focus: str = "") -> Element:
-    """Each score beside that of a constant guess, with its meaning in plain words."""
+    """Each score beside that of any constant guess, with its meaning in plain words."""
     rows: list[list[Element | str]] = []
-    for metric, value in result["model"].items():
-        name, constant = metrics.name_of(metric), result["constant"][metric]
-        written = plain_number if metric in _NOT_SHARES else percentage
+    for metric in result["model"]:
+        name, written = (
+            metrics.name_of(metric),
+            plain_number if metric in _NOT_SHARES else percentage,
+        )
         meaning = tag("td", _MEANINGS.get(metric, _COVERAGE_MEANING).format(focus), class_="note")
-        rows.append([name[0].upper() + name[1:], written(value), written(constant), meaning])
-    return table(["", "This model", "A constant guess", ""], rows, class_="scores")
+        values = (written(own[metric]) for own in result.values())
+        rows.append([name[0].upper() + name[1:], *values, meaning])
+    headings = ["This model", "A constant guess"][: len(result)]
+    return table(["", *headings, ""], rows, class_="scores")
 
 
 def document(title: str, summary: str, sections: Iterable[Iterable[Element]]) -> str:

@@ -112,7 +112,10 @@ def assess_quantities(evidence: Evidence, target: Quantities) -> Assessment:
         predicted = evidence.predicted.reshape(n_rows, count, -1)[:, number]  # (rows, levels)
         tally.add(truth, predicted, weights)
         result, heading = tally.result(), [tag("h3", name)] * (count > 1)
-        scores += [*heading, score_table(result)]
+        shown = result
+        if evidence.record.tabular.validation.naive is not None:  # A constant would flatter it.
+            shown = {"model": {key: x for key, x in result["model"].items() if key != "r2"}}
+        scores += [*heading, score_table(shown)]
         own = predicted[:, output]
         cloud = charts.predictions(own, truth, weights, levels[output] if levels else None)
         spread = charts.quantile_band(predicted, truth) if levels[1:] else charts.errors(own, truth)

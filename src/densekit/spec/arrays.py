@@ -11,6 +11,7 @@ Parameters = dict[str, Array]
 
 FLOATS: tuple[np.dtype[Any], ...] = (np.dtype(np.float32), np.dtype(np.float64))
 DAY = 86_400  # Dates and durations are held in seconds.
+YEAR = 365.2425 * DAY
 
 
 def is_sparse(X: object) -> bool:

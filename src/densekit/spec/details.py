@@ -13,7 +13,7 @@ import numpy as np
 from densekit.formulas.optimizers import Adam, Sgd
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
-from densekit.spec.features import Curve, PerLevel
+from densekit.spec.features import Cross, Curve, PerLevel, columns_read
 from densekit.spec.schema import Schema
 
 if TYPE_CHECKING:
@@ -135,13 +135,38 @@ class PipelineDetails(DropInDetails):
 
 @dataclass(frozen=True)
 class Validation:
-    """A model's score on held-out rows, beside that of a constant guess."""
+    """A model's score on held-out rows, beside that of a constant guess.
+
+    A forecast of regular series also has that of the seasonal naive forecast. `by_horizon` splits
+    both by the steps ahead: each entry has the fewest steps, the most, its score and the naive one.
+    """
 
     metric: str
     score: float
     constant: float
     method: str  # For the user, after "measured".
     rows: int
+    naive: float | None = None
+    by_horizon: tuple[tuple[int, int, float, float], ...] = ()
+
+    def by_steps(self) -> list[tuple[str, float, float]]:
+        """Return `by_horizon` with its ranges in words."""
+        return [(f"{a} to {b}" if a < b else f"{a}", x, y) for a, b, x, y in self.by_horizon]
+
+
+@dataclass(frozen=True)
+class SeriesSummary:
+    """What a forecast took its series to be. Times are in the unit of the column at `time`."""
+
+    time: int
+    keys: tuple[int, ...]
+    count: int
+    step: float
+    periods: tuple[float, ...]  # Of the seasons.
+
+    def check(self, record: "Record") -> None:
+        are_columns = all(0 <= place < len(record.columns) for place in (self.time, *self.keys))
+        _require("series", are_columns, min(self.step, self.count, *self.periods) > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,13 +188,13 @@ class ErrorProfile:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A curve of the time, multiplied by a value for each level of a key if there is one."""
+    """A curve of the time, multiplied by a value for each series if there are several."""
 
     curve: Curve
-    loading: Curve | PerLevel | None = None
+    loading: Curve | PerLevel | Cross | None = None
 
     @property
-    def factors(self) -> tuple[Curve | PerLevel, ...]:
+    def factors(self) -> tuple[Curve | PerLevel | Cross, ...]:
         return (self.curve,) if self.loading is None else (self.curve, self.loading)
 
 
@@ -201,11 +226,12 @@ class Remainder:
     def check(self, record: "Record") -> None:
         trend, n_targets = self.trend, record.n_outputs
         sums = trend.terms + trend.spreads
+        factors = [factor for own in sums for term in own for factor in term.factors]
         _require(
             "intervals",
             self.centre.shape == self.scale.shape == (n_targets,) and self.scale.all(),
             len(trend.terms) == len(trend.spreads) == n_targets and all(sums),
-            *(record.feature_fits(f, f.column) for own in sums for t in own for f in t.factors),
+            *(record.feature_fits(f, place) for f in factors for place in columns_read(f)),
         )
 
 
@@ -234,6 +260,7 @@ class Intervals:
     zero_margins: Array | None = None
     # The targets' upper bounds, which their centre + scale may miss by a rounding error.
     upper_bounds: Array | None = None
+    n_rows: int = 0  # That they were learnt from, if a forecast's score is from others.
 
     def check(self, record: "Record") -> None:
         n_targets, gaps, remainder = record.n_outputs, self.gap_errors, self.remainder
@@ -243,7 +270,7 @@ class Intervals:
         shapes = [network.architecture for network in self.networks]
         _require(
             "intervals",
-            len(self.profiles) == n_targets and self.stretch > 0,
+            len(self.profiles) == n_targets and self.stretch > 0 and self.n_rows >= 0,
             gaps is None or gaps.shape == (len(record.columns), n_targets),
             *(each is None or each.shape == (n_targets,) for each in optional),
             *(each is not None and each.shape == (n_targets,) for each in needed),
@@ -313,6 +340,7 @@ class TabularDetails:
     marginals: tuple[Marginal, ...] = ()  # A model of version 1 has none.
     projected_marginals: tuple[Marginal, ...] = ()  # Here, `column` is the place of an input.
     mean_outputs: Array | None = None  # Over the training rows: the base value of explanations.
+    series: SeriesSummary | None = None
 
     def check(self, record: "Record") -> None:
         _require("marginals", *(own.column < record.n_inputs for own in self.projected_marginals))

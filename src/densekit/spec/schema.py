@@ -37,6 +37,7 @@ class Note(StrEnum):
     PADDED_CODES = "codes with leading zeros"
     DAY_NUMBERS = "spreadsheet day numbers"
     YYYYMMDD = "yyyymmdd"
+    YYYYMM = "yyyymm"
     ROUNDING = "constant but for rounding"
     # The rest are reasons to ignore a column.
     EMPTY = "empty"

@@ -83,6 +83,7 @@ class BaseTabular(RecordEstimator[Predictor]):
         y_val: Any = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
+        keys: Selection = None,
     ) -> Self:
         """Learn from a frame, an array or a sparse matrix. Rows with no target are left out.
 
@@ -90,13 +91,16 @@ class BaseTabular(RecordEstimator[Predictor]):
         `time` scores the model on the latest rows, and `X_val` and `y_val` replace both. `groups`
         and `time` hold one value per row. They, `y` and `sample_weight` may name columns instead.
 
+        With `time`, a regressor is a forecast. `keys` names the columns that tell its series
+        apart, such as a store and an item. By default they are found from the rows.
+
         X may also be a file, a folder, a glob or a LazyFrame, and then they must. It is read in
         chunks if it exceeds `memory_limit` or if there is a `checkpoint`: a file that is written
         as training goes, to `resume` from after a kill.
         """
         started, options = monotonic(), TabularOptions(**self.get_params(deep=False))
         roles = Roles.of(
-            y, options.overrides, sample_weight=sample_weight, groups=groups, time=time
+            y, options.overrides, keys, sample_weight=sample_weight, groups=groups, time=time
         )
         if isinstance(y, str) and X_val is not None and y_val is None:
             y_val = y  # The validation rows have the same column.

@@ -14,9 +14,9 @@ from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.targets import TaskName
 from densekit.tables.preparation.training_set import prepare
 from densekit.tabular.finish.record import FitResult
+from densekit.tabular.forecasting.recognition import fit_for
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import Progress, Resources, TabularOptions
-from densekit.tabular.problem.problem import Problem
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.tabular.streaming.job import StreamedJob
 from densekit.tabular.streaming.local import StreamedFit
@@ -33,8 +33,7 @@ def prepare_table(
     X: Any, roles: Roles, task: TaskName | None, options: TabularOptions
 ) -> InMemoryFit:
     """Read a table that is in memory."""
-    data = prepare(X, roles, task)
-    return InMemoryFit(Problem.of(data, options), options, data)
+    return fit_for(prepare(X, roles, task), options)
 
 
 def prepare_source(

@@ -1,6 +1,6 @@
 """A fit of a table that is held whole: encode, search, finish."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.messages import left_out
 from densekit.spec.arrays import Array
-from densekit.spec.record import Record
 from densekit.tables.preparation.training_set import TrainingSet
 from densekit.tabular.finish.distillation import TrainingRows
 from densekit.tabular.finish.record import (
@@ -19,16 +18,12 @@ from densekit.tabular.finish.record import (
     SearchOutcome,
     finish_after,
 )
-from densekit.tabular.forecasting.forecast import BACKTEST_SHARE, Backtest, Forecast, backtest
 from densekit.tabular.members.plan import choose_plan
-from densekit.tabular.options import NO_TIME, Resources, TabularOptions
-from densekit.tabular.portfolio import BACKTEST
+from densekit.tabular.options import Resources, TabularOptions
 from densekit.tabular.problem.problem import Problem, digest
-from densekit.tabular.problem.splits import Folds, rolling_origins
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.tabular.search.halving import ModelSearch
-from densekit.training.driver import Ending
 from densekit.validation import generator
 
 
@@ -50,52 +45,18 @@ class InMemoryFit:
 
     def run(self, resources: Resources) -> FitResult:
         problem, rng = self.problem, generator(self.options.random_state)
-        forecast = Forecast.of(problem, self.options)
-        share = BACKTEST_SHARE if forecast and problem.time is not None else 0
-        origins = rolling_origins(problem, problem.rows) if share else None
-        result, rows = self._fitted(forecast, resources.leaving(share), rng)
-        if forecast and origins and result.ending is not Ending.INTERRUPTED:
-            test = self.backtest(origins, resources.part(1 - share, 1), rng)
-            result, rows = forecast.backtested(result, test), test.rows if test else rows
-        notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
-        return result._replace(notices=notices, held_out=self._held_out(rows, result.outputs))
-
-    def backtest(
-        self, origins: Folds, resources: Resources, rng: np.random.Generator
-    ) -> Backtest | None:
-        def quick_fit(problem: Problem, own: Resources) -> Record:
-            fit, forecast = replace(self, problem=problem), Forecast.of(problem, self.options)
-            result, _ = fit._fitted(forecast, own, rng, is_quick=True)
-            if result.ending is Ending.INTERRUPTED:
-                raise KeyboardInterrupt
-            return result.record
-
-        return backtest(self.problem, origins, quick_fit, resources)
-
-    def _fitted(
-        self,
-        forecast: Forecast | None,
-        resources: Resources,
-        rng: np.random.Generator,
-        is_quick: bool = False,
-    ) -> tuple[FitResult, Array]:
-        """Return the model and its held-out rows. A quick fit has few networks and no student."""
-        problem = forecast.for_networks(self.problem) if forecast else self.problem
         data = TrainingData.of(problem, self.options, rng)
-        portfolio = BACKTEST if is_quick else self.options.portfolio
-        plan = choose_plan(portfolio, data.layout, data.task, data.folds)
+        plan = choose_plan(self.options.portfolio, data.layout, data.task, data.folds)
         if any(config.interactions for config in plan.configs):
             data = data.with_interactions(problem, plan.n_folds)
         searching, finishing = (int(seed) for seed in rng.integers(2**32, size=2))
         search = ModelSearch(data, plan, resources.leaving(FINISH_SHARE), searching)
         search.run()
-        rest = NO_TIME if is_quick else resources.part(1 - FINISH_SHARE, 1)
-        outcome, rows = partial(self._outcome, data, search), search.held_rows()
+        outcome, rest = partial(self._outcome, data, search), resources.part(1 - FINISH_SHARE, 1)
         result = finish_after(search.ending, outcome, self.options, rest, finishing)
-        if forecast and forecast.detrending:
-            offsets = forecast.detrending.offsets(self.problem)[rows]
-            result = forecast.restored(result, search.validation(), offsets)
-        return result, rows
+        notices = (*problem.notices, *left_out(self.n_without_target), *result.notices)
+        held_out = self._held_out(search.held_rows(), result.outputs)
+        return result._replace(notices=notices, held_out=held_out)
 
     def report_rows(self) -> tuple[Any, Any]:
         """Return the features and the targets that a report on this fit is about."""

@@ -196,5 +196,7 @@ _BEST = Portfolio(
     streamed=StreamedPortfolio(n_large=4, n_small=6, growth=8, least_passes=3),
 )
 # The short search that stands in for the whole one at a rolling origin.
-BACKTEST = _FAST._replace(networks=NETWORKS[:2], trees=(), most_folds=2, n_refits=0)
+BACKTEST = _FAST._replace(
+    networks=NETWORKS[:2], trees=(), most_folds=2, n_refits=0, student_length=0
+)
 EFFORTS = {each.name: each for each in (_FAST, Portfolio(), _BEST)}

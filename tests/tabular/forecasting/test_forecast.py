@@ -79,9 +79,86 @@ def test_a_new_key_gets_a_wide_interval_and_a_missing_date_a_finite_forecast(by_
     assert lower[2] < by_shop.predict(rows)[2] < upper[2]
 
 
-def test_numbered_keys_are_keys_too():
+def test_numbered_shops_with_unequal_histories_are_keys_too():
     earlier, later, mean = shops((3, 10, 11))
-    assert abs(regressor().fit(earlier, "y", time="date").predict(later) / mean - 1).max() < 0.1
+    earlier = earlier[(earlier.shop == 3) | (earlier.date >= "2019")]
+    model = regressor().fit(earlier, "y", time="date")
+    assert abs(model.predict(later) / mean - 1).max() < 0.1
+
+
+def test_named_keys_need_not_look_like_keys():
+    earlier, later, mean = (
+        x.rename(columns={"shop": "user_id"}) if x.ndim > 1 else x for x in shops()
+    )
+    earlier = pd.concat([earlier, earlier.assign(y=earlier.y * 1.001)])  # Two rows a month each.
+    model = regressor().fit(earlier, "y", time="date", keys="user_id")
+    assert abs(model.predict(later) / mean - 1).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"keys": "shop"}, "need time"),
+        ({"keys": "store", "time": "date"}, 'no column "store"'),
+        ({"keys": "date", "time": "date"}, "another role"),
+        ({"keys": "shop", "time": "date", "groups": "shop"}, "Leave one of them out"),
+        ({"groups": "shop", "time": "date"}, "leave out --group"),
+    ],
+)
+def test_keys_that_cannot_work_are_refused_with_the_remedy(arguments, words):
+    with pytest.raises(dk.DensekitError, match=words):
+        regressor().fit(shops()[0], "y", **arguments)
+
+
+def test_a_new_pair_of_known_keys_adds_up_their_levels():
+    month, shop, item = (each.ravel() for each in np.indices((30, 4, 3)))
+    date = pd.date_range("2015", periods=30, freq="MS")[month]
+    frame = pd.DataFrame({"date": date, "shop": shop, "item": item, "y": 10.0 * 2**shop * 3**item})
+    is_new = (shop == 2) & (item == 1)
+    model = regressor().fit(frame[~is_new], "y", time="date")
+    assert model.predict(frame[is_new])[-1] == pytest.approx(120, rel=0.25)
+
+
+@pytest.mark.parametrize("written", ["%Y%m", "%Y%m%d"])
+def test_a_time_written_as_a_number_is_a_date(by_shop, written):
+    earlier, later = (x.assign(date=x.date.dt.strftime(written).astype(int)) for x in shops()[:2])
+    model = regressor().fit(earlier.rename(columns={"date": "t"}), "y", time="t")
+    found = model.predict(later.rename(columns={"date": "t"}))
+    np.testing.assert_array_equal(found, by_shop.predict(shops()[1]))
+
+
+def test_the_score_stands_beside_the_seasonal_naive_forecasts_by_horizon(by_shop):
+    earlier, scores = shops()[0], by_shop.validation_
+    errors = earlier.y - earlier.groupby("shop").y.shift(12)
+    errors = errors[~np.isnan(by_shop.held_out_predictions_)]
+    assert scores["naive"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert scores["score"] < scores["naive"] < scores["constant"]
+    firsts, lasts, _, _ = zip(*scores["by_horizon"], strict=True)
+    assert firsts == (1, *(last + 1 for last in lasts[:-1])) and lasts[-1] == 9
+
+
+def flat_panel():
+    """Weeks of forty flat series, with normal noise of 5. The last twelve are the future."""
+    rng, (week, shop) = np.random.default_rng(1), (x.ravel() for x in np.indices((132, 40)))
+    frame = pd.DataFrame({"week": pd.date_range("2022", periods=132, freq="W")[week], "shop": shop})
+    frame["y"] = rng.uniform(50, 150, 40)[shop] + 5 * rng.normal(size=len(frame))
+    return frame[week < 120], frame[week >= 120]
+
+
+@pytest.mark.slow
+def test_intervals_and_quantiles_are_no_wider_than_flat_series_need():
+    past, future = flat_panel()
+    lower, upper = regressor().fit(past, "y", time="week").predict_interval(future).T
+    assert np.mean((lower <= future.y) & (future.y <= upper)) > 0.86
+    assert np.mean(upper - lower) < 1.25 * 2 * 1.645 * 5
+    model = regressor(loss="quantile", quantile=0.8).fit(past, "y", time="week")
+    assert np.mean(future.y <= model.predict(future)) == pytest.approx(0.8, abs=0.06)
+
+
+def test_two_years_of_months_are_enough_for_an_interval():
+    earlier, later, _ = shops("a")
+    lower, upper = regressor().fit(earlier[-24:], "y", time="date").predict_interval(later).T
+    assert np.mean((lower < later.y) & (later.y < upper)) > 0.7
 
 
 def test_a_saved_forecast_gives_the_same_numbers(by_shop, tmp_path):
@@ -118,12 +195,10 @@ def test_a_random_walk_is_scored_on_rolling_origins_and_its_intervals_widen():
     assert widths[0] < widths[1] < widths[2] and widths[2] > 2 * widths[0]
 
 
-@pytest.mark.parametrize("checkpoint", [None, "checkpoint"])
-def test_a_trend_does_not_flatter_the_score_by_having_seen_the_row(checkpoint, tmp_path):
-    frame = pl.from_pandas(walk(280).assign(year=pd.date_range("2020", periods=280)))
-    model = regressor().fit(frame.lazy(), "y", checkpoint=checkpoint and tmp_path / checkpoint)
+def test_a_trend_does_not_flatter_the_score_by_having_seen_the_row():
+    model = regressor().fit(walk(280).assign(year=pd.date_range("2020", periods=280)), "y")
     # The mean of both neighbours misses by the root of a half.
-    assert model.validation_["score"] == pytest.approx(0.71, abs=0.25)
+    assert model.validation_["score"] == pytest.approx(0.71, abs=0.1)
 
 
 def test_quantiles_follow_the_trend_and_spread_out_in_order():
@@ -211,13 +286,6 @@ def test_a_time_that_is_in_no_column_earns_a_hint():
     x = np.random.default_rng(0).normal(size=(100, 2))
     [hint] = regressor().fit(x, x.sum(axis=1), time=np.arange(100)).notices_
     assert "No column in use tells the time" in hint
-
-
-def test_a_stray_date_does_not_bend_the_trend():
-    frame, mean = days(330)
-    frame.loc[5, "date"] = pd.Timestamp("1970")
-    model = regressor().fit(frame[:300], "y", time="date")
-    assert abs(model.predict(frame[300:]) - mean[300:]).max() < 1.5
 
 
 def test_an_explanation_adds_up_and_credits_the_date_for_the_trend(by_day, by_shop):

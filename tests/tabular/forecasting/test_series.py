@@ -4,29 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from densekit.formulas.arrays import compute
 from densekit.tables import as_frame, infer_schema, read_columns
+from densekit.tabular.forecasting.keys import find_keys
 from densekit.tabular.forecasting.series import Series
 
 
 def series_of(frame, y=None):
     columns = read_columns(frame, infer_schema(as_frame(frame)))
-    return Series.of(columns, 0, np.zeros(len(frame)) if y is None else y, True)
-
-
-def test_the_phases_follow_the_calendar_through_leap_years_and_centuries():
-    days = pd.date_range("1896-01-01", "2104-12-31")
-    *_, year, month = series_of(pd.DataFrame({"day": days[:1000]})).views()
-    seconds = days.to_numpy().astype("M8[s]").astype(float)
-    of_year, of_month = (
-        compute(each.formula, (seconds - each.centre) / each.scale)[0]
-        for each in (year.position, month.position)
-    )
-    march = pd.to_datetime({"year": days.year - (days.month < 3), "month": 3, "day": 1})
-    np.testing.assert_allclose(
-        366 * of_year - 0.5, (days - pd.DatetimeIndex(march)).days, atol=1e-6
-    )
-    np.testing.assert_allclose(31 * of_month + 0.5, days.day)
+    return Series.of(columns, 0, find_keys(columns, 0), np.zeros(len(frame)) if y is None else y)
 
 
 def test_keys_are_the_columns_that_tell_the_rows_of_a_moment_apart():
@@ -35,8 +20,9 @@ def test_keys_are_the_columns_that_tell_the_rows_of_a_moment_apart():
         index=False
     )
     frame["weather"] = np.random.default_rng(0).choice(["wet", "dry"], len(frame))
+    frame["visits"] = np.random.default_rng(0).integers(1000, size=len(frame))
     series = series_of(frame)
-    assert (sorted(series.keys), series.others, series.is_regular) == ([1, 2], (3,), True)
+    assert (series.keys, series.others, series.is_regular) == ((1, 2), (3, 4), True)
 
 
 def test_sales_at_random_times_are_no_regular_series():
@@ -51,3 +37,9 @@ def test_a_counted_time_has_the_period_that_its_target_shows(size, periods):
     step = np.arange(140)
     y = size * (step % 7 == 2) + np.random.default_rng(0).normal(size=140) / 2
     assert series_of(pd.DataFrame({"week": step + 0.5}), y).periods == periods
+
+
+def test_weeks_that_are_numbered_within_years_repeat_each_year():
+    year, week = np.divmod(np.arange(260), 52)
+    frame = pd.DataFrame({"week": 201_501 + 100 * year + week})
+    assert series_of(frame, np.random.default_rng(0).normal(size=52)[week]).periods == (100,)

@@ -175,6 +175,8 @@ def numbered_date(number: float) -> tuple[str, float] | None:
     if 1.8e7 <= number <= 2.2e7:
         whole = int(number)
         way, day = "yyyymmdd", _date(whole // 10_000, whole // 100 % 100, whole % 100)
+    elif 1.8e5 <= number <= 2.2e5 and number % 1 == 0:
+        way, day = "yyyymm", _date(int(number) // 100, int(number) % 100, 1)
     elif 1700 <= number < 2200 and number % 1 == 0:
         way, day = "years", dt.date(int(number), 1, 1)
     else:

@@ -49,13 +49,17 @@ class Roles:
     target: Any
     overrides: Mapping[str, Sequence[str | int]]  # By "categorical", "numeric", "text", "ignore".
     others: Mapping[Role, Any]
+    keys: Sequence[str | int] | None = None  # Of a forecast's series. None means: find them.
     is_command: bool = False
 
     @classmethod
-    def of(cls, target: Any, overrides: Mapping[str, Selection], **others: Any) -> "Roles":
+    def of(
+        cls, target: Any, overrides: Mapping[str, Selection], keys: Selection = None, **others: Any
+    ) -> "Roles":
         """`others` are sample_weight, groups and time."""
         listed = {option: as_names(names) for option, names in overrides.items()}
-        return cls(target, listed, {Role(k): v for k, v in others.items() if v is not None})
+        given = {Role(role): value for role, value in others.items() if value is not None}
+        return cls(target, listed, given, None if keys is None else as_names(keys))
 
     def option(self, role: str) -> str:
         """Return what the user calls a `Role`, "target" or an override."""
@@ -77,7 +81,7 @@ class Roles:
         """The columns of a file whose cells must be kept as they were written."""
         self.require_names()
         asked = (name for kind in ("categorical", "text") for name in self.overrides.get(kind, ()))
-        names = *as_names(self.target), *asked, self.others.get(Role.GROUP)
+        names = *as_names(self.target), *asked, *(self.keys or ()), self.others.get(Role.GROUP)
         return [name for name in names if isinstance(name, str)]
 
     def columns(self, table: Table, rows: Array) -> dict[Role, Table]:

@@ -1,6 +1,7 @@
 """What each column of a training table means."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,7 @@ from densekit.tables.schema.identifiers import (
 from densekit.tables.table import UNNAMED, Selection, Table
 
 _DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
+_CALENDAR_NUMBERS = Note.YYYYMMDD, Note.YYYYMM
 _CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 # Where not every cell is a number, 01.1 and 207a show that none is.
@@ -142,12 +144,9 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
     column = _measured(table, name, kind, values)
     if column.kind is not Kind.NUMBER or column.unit:
         return column
-    if _DATE_NAME.search(words) and column.low >= 1e4 and column.high <= 2.2e7:
-        distinct, positions = factorise(values.series.fill_nan(None))
-        ways, seconds = zip(*(numbered_date(n) or ("", None) for n in distinct), strict=True)
-        if set(ways) in ({Note.DAY_NUMBERS}, {Note.YYYYMMDD}):
-            dates = Values(pl.Series(per_row(seconds, positions)))
-            return _measured(table, name, Kind.DATE, dates, Note(ways[0]))
+    ways = *_CALENDAR_NUMBERS, Note.DAY_NUMBERS
+    if _DATE_NAME.search(words) and (dates := _as_dates(table, column, values, ways)):
+        return dates
     is_first = name == f"{UNNAMED}1"
     hinted = has_identifier_name(name) or CODE_NAME.search(words) or is_first
     if hinted and column.whole and column.low >= 0:
@@ -163,6 +162,25 @@ def _describe_values(table: Table, cells: pl.Series, kind: Kind, values: Values)
         if CODE_NAME.search(words):
             return describe_category(cells, Note.CODES, numbers=True)
     return _if_constant(column, values.series)
+
+
+def describe_time(table: Table, cells: pl.Series) -> Column:
+    """Describe numbers that are known to tell the time. Those like 201801 or 20240131 are dates."""
+    values = read_values(table, cells)
+    column = _measured(table, cells.name, Kind.NUMBER, values)
+    return _as_dates(table, column, values, _CALENDAR_NUMBERS) or column
+
+
+def _as_dates(table: Table, column: Column, values: Values, ways: Sequence[Note]) -> Column | None:
+    """Return the column as dates, if all its numbers are dates in one of these ways."""
+    if not 1e4 <= column.low <= column.high <= 2.2e7:
+        return None
+    distinct, positions = factorise(values.series.fill_nan(None))
+    found, seconds = zip(*(numbered_date(n) or ("", None) for n in distinct), strict=True)
+    if len(set(found)) > 1 or found[0] not in ways:
+        return None
+    dates = Values(pl.Series(per_row(seconds, positions)))
+    return _measured(table, column.name, Kind.DATE, dates, Note(found[0]))
 
 
 def _counts_rows(table: Table, numbers: pl.Series) -> bool:

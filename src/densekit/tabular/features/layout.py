@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from densekit.formulas import Value, floor, maximum, minimum, sqrt
+from densekit.formulas import Value, maximum, minimum, sqrt
 from densekit.formulas.expression import trace
 from densekit.prediction.marginals import fit_marginals
-from densekit.spec.arrays import DAY, Array
+from densekit.spec.arrays import Array
 from densekit.spec.details import Marginal
 from densekit.spec.features import (
     Curve,
@@ -24,6 +24,7 @@ from densekit.spec.features import (
 )
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Kind, level_codes
 from densekit.tables import Columns
+from densekit.tabular.features.calendar import calendar_views
 from densekit.tabular.features.target_encoding import CategoryStats
 from densekit.tabular.features.text import BagEncoding
 from densekit.tabular.problem.problem import Views
@@ -35,7 +36,6 @@ MANY_LEVELS = 32  # Beyond this, a category is also target encoded.
 _MOST_LEVELS = 2_000  # Rarer levels share a row of the embedding.
 _LEAST_LEVEL_COUNT = 16  # Among many levels, a rarer one is known by its mean target alone.
 RELEVANCE_ROWS, _RELEVANCE_BINS = 10_000, 6  # Enough to measure each input's `relevance`.
-_CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 
 
 def _soft_clip(z: Value) -> Value:
@@ -45,8 +45,6 @@ def _soft_clip(z: Value) -> Value:
 
 _SOFT_CLIP = trace(_soft_clip)
 _SIGN = trace(lambda z: maximum(-1, minimum(z, 1)))
-_PHASE = trace(lambda z: z - floor(z))
-_CENTRED_PHASE = trace(lambda z: 3 * (z - floor(z)) - 1.5)
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,8 @@ def choose_features(
     """Choose the inputs for a table of `n_rows`, in memory or streamed.
 
     Numbers are judged by `rows`, which are in random order and may be a sample. Each category is
-    judged by its statistics, which cover the whole table. A forecast's time has `given` views.
+    judged by its statistics, which cover the whole table. A forecast's time has `given` views in
+    place of its value's.
     """
     direct: list[Feature] = []
     codes: list[PerLevel] = []
@@ -155,7 +154,7 @@ def choose_features(
             is_date = columns.schema.columns[place].kind is Kind.DATE
             flags, views = _number_features(place, values[rows], is_date)
             direct += flags
-            numbers += given.get(place, views)
+            numbers += [*given[place], *views[1:]] if place in given else views
     starts = {}
     for bag in bags:
         starts[len(direct)] = bag
@@ -182,7 +181,7 @@ def _number_features(place: int, x: Array, is_date: bool) -> tuple[list[Feature]
     if ((known > low) & (known < high)).any():
         if len(known) > _KNOT_ROWS:
             known = np.append(known[:_KNOT_ROWS], [low, high])
-        return gaps, [_views(place, known), *(_cycles(place, known) if is_date else ())]
+        return gaps, [_views(place, known), *(calendar_views(place, known) if is_date else ())]
     if low < high:
         return [Scaled(place, low / 2 + high / 2, high / 2 - low / 2, _SIGN), *gaps], []
     return gaps, []
@@ -253,15 +252,6 @@ def _rounded(values: Array, within: Array | float) -> Array:
     """Round to the greatest power of ten up to `within`."""
     step = 10.0 ** np.floor(np.log10(np.maximum(within, 1e-300)))
     return np.asarray(np.round(values / step) * step)
-
-
-def _cycles(place: int, seconds: Array) -> Iterator[Views]:
-    """The time of day, of the week and of the year, where the dates go round and vary in it."""
-    for period in _CYCLES:
-        if np.ptp(seconds) > 1.5 * period and np.ptp(seconds % period) > period / 4:
-            # Half a second early, so that no whole second lies where the phase wraps round.
-            centred = Scaled(place, -0.5, period, _CENTRED_PHASE)
-            yield Views(centred, Scaled(place, -0.5, period, _PHASE, 0.5), centred)
 
 
 def relevance(layout: InputLayout, inputs: Array, targets: Array) -> Array:

@@ -98,8 +98,10 @@ def distil(
     rng: np.random.Generator,
 ) -> tuple[Student | None, Ending]:
     """Return no student if it is cut short, or follows the teacher worse than its networks do."""
-    if ensemble.is_constant or resources.seconds_left < 0:
-        return None, Ending.FINISHED if ensemble.is_constant else Ending.OUT_OF_TIME
+    if ensemble.is_constant or not portfolio.student_length:
+        return None, Ending.FINISHED
+    if resources.seconds_left < 0:
+        return None, Ending.OUT_OF_TIME
     teacher, validation = ensemble.teacher(resources.n_jobs), ensemble.validation
     task, transform = validation.task, validation.task.student_transform
     loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))

@@ -49,12 +49,17 @@ _PILE_MARGIN = 1.0  # In usual errors.
 def fit_intervals(
     validation: ValidationSet,
     outputs: Array,
+    own_outputs: Array,
     inputs: Array,
     layout: InputLayout,
     resources: Resources,
     rng: np.random.Generator,
 ) -> Intervals:
-    """`outputs` and `inputs` are those of the held-out rows. No row can be read back from it.
+    """The arrays are those of the held-out rows. No row can be read back from the result.
+
+    The teacher's `outputs` show the error on new rows. The model's `own_outputs` are flattered by
+    its training, but show where it fails to follow. Whichever misses by more gives a row's error.
+    That choice depends on the target, so the networks only ever read the teacher's.
 
     If a target spans orders of magnitude, the predictions for its small rows may be mostly noise.
     So its own quantiles are learnt as well as those of its errors, and the better are kept.
@@ -62,9 +67,10 @@ def fit_intervals(
     task, weights = validation.task, validation.weights
     assert isinstance(task, Regression)
     target, widths = task.target, task.linear_widths
-    predicted, truth, low, high = (
+    is_worse = abs(own_outputs - validation.values) > abs(outputs - validation.values)
+    predicted, judged, truth, low, high = (
         compressed(target.centre + target.scale * shares, widths)
-        for shares in (outputs, validation.values, 0, 1)
+        for shares in (outputs, np.where(is_worse, own_outputs, outputs), validation.values, 0, 1)
     )
     outputs = (predicted - target.centre) / target.scale
     spreads = outputs.std(axis=0)
@@ -82,10 +88,11 @@ def fit_intervals(
     def fitted(intervals: Intervals, own: Resources) -> tuple[float, Intervals]:
         """Return the held-out pinball loss of the compressed targets, and the intervals."""
         origins = error_origins(intervals, predicted)
-        pairs = zip(origins.T, (truth - origins).T, strict=True)
+        errors = truth - error_origins(intervals, judged)
+        pairs = zip(origins.T, errors.T, strict=True)
         profiles = tuple(_usual_errors(*pair, weights) for pair in pairs)
         usual = usual_errors(replace(intervals, profiles=profiles), origins)
-        errors = (truth - origins) / usual + moves
+        errors = errors / usual + moves
         networks, quantiles = _error_quantiles(rows, errors, validation, layout, own, rng)
         profiles = _calibrated(profiles, errors, quantiles, weights)
         found = origins + usual * np.stack(np.hsplit(quantiles, len(_ERROR_LEVELS)))

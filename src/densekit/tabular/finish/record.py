@@ -122,13 +122,11 @@ def finish(
         if not (target.quantiles or is_wild):
             members = _balanced(members, target, inputs(_BALANCING_ROWS), table)
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
-        # The teacher's held-out outputs show the error on new rows. The model's own are flattered
-        # by its training, but show where it fails to follow. Whichever misses by more counts.
         saved = held if outcome.saved_inputs is None else outcome.saved_inputs[:, places]
-        own_outputs, truth = Runner(members, _FLOAT32)(saved, 1), validation.values
-        is_worse = abs(own_outputs - truth) > abs(ensemble.outputs - truth)
-        outputs = np.where(is_worse, own_outputs, ensemble.outputs)
-        intervals = fit_intervals(validation, outputs, held, layout, rest, rng)
+        own_outputs = Runner(members, _FLOAT32)(saved, 1)
+        intervals = fit_intervals(
+            validation, ensemble.outputs, own_outputs, held, layout, rest, rng
+        )
         moves = gap_errors(members, inputs(_GAP_ROWS), layout, outcome.schema)
         intervals = replace(intervals, gap_errors=moves * target.scale)
     scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)

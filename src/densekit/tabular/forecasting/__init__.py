@@ -1,5 +1,6 @@
-"""Forecasts: a structural trend, networks that learn what it leaves, and rolling origins.
+"""Forecasts: a baseline of smoothed trends and seasons, and networks that learn what it leaves.
 
-`series` finds the time, the keys and the cycles. `trend` fits the trend with `kriging`, and
-`carrying` builds it into a finished network. `forecast` is what a fit calls, and has the backtest.
+`forecast` wraps an ordinary fit, and is all that other packages import. `keys` and `series` sort
+the rows into a grid. `detrending` fits the `baseline` to it, without its `outliers` and the other
+columns' `effects`, and writes it as `terms`, which `carrying` builds into the finished network.
 """

@@ -15,10 +15,11 @@ from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
 from densekit.spec.details import Term, Trend
 from densekit.spec.editing import LayerArrays, layers_of, side_by_side, with_layers
-from densekit.spec.features import Curve, PerLevel
+from densekit.spec.features import Cross, Curve, PerLevel
 from densekit.spec.record import Member, Quantities
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK, BOUNDED_LINK
 
+Factor = Curve | PerLevel | Cross
 _SQUARE = as_activation(lambda z: z * z)
 _LOG = as_activation(lambda z: log(maximum(z, 1e-30)))
 
@@ -28,7 +29,7 @@ class TrendCarrier:
 
     def __init__(self, trend: Trend, remainder: Quantities, target: Quantities) -> None:
         self._multiplies, self._remainder, self._target = trend.multiplies, remainder, target
-        self.features: list[Curve | PerLevel] = []
+        self.features: list[Factor] = []
         # The inputs are in the outputs' units, and near zero, where float32 is exact enough.
         origins = np.log(target.scale) if trend.multiplies else target.centre - remainder.centre
         units = np.ones(len(origins)) if trend.multiplies else target.scale
@@ -73,7 +74,7 @@ def _carrying(layer: LayerArrays, weights: Array) -> LayerArrays:
     return joined._replace(blend=np.pad(blend, (0, weights.shape[1])))
 
 
-def _balanced(term: Term, unit: float) -> tuple[Curve | PerLevel, Curve | PerLevel]:
+def _balanced(term: Term, unit: float) -> tuple[Factor, Factor]:
     """Give both factors of a product one size, so that their squares lose few digits."""
     assert term.loading is not None
     curve, loading = (abs(each.values).max() + 1e-100 for each in (term.curve, term.loading))
@@ -81,8 +82,8 @@ def _balanced(term: Term, unit: float) -> tuple[Curve | PerLevel, Curve | PerLev
     return _scaled(term.curve, size / curve), _scaled(term.loading, size / loading)
 
 
-def _scaled(feature: Curve | PerLevel, gain: float, shift: float = 0.0) -> Curve | PerLevel:
+def _scaled(feature: Factor, gain: float, shift: float = 0.0) -> Factor:
     values = gain * feature.values + shift
-    if isinstance(feature, PerLevel):
-        return replace(feature, values=values)
-    return replace(feature, values=values, fill=float(gain * feature.fill + shift))
+    if isinstance(feature, Curve):
+        return replace(feature, values=values, fill=float(gain * feature.fill + shift))
+    return replace(feature, values=values)

@@ -1,91 +1,111 @@
-"""Takes the trend out of a problem before the networks learn it, and puts it back afterwards."""
+"""Takes the baseline out of a table's targets for the networks, and puts it back afterwards."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from densekit.prediction.trend import trend_spreads, trend_values, without_trend
+from densekit.prediction.trend import trend_values, with_trend, without_trend
 from densekit.spec.arrays import Array
 from densekit.spec.details import Remainder, Term, Trend
-from densekit.spec.features import PerLevel
 from densekit.spec.record import Quantities, Record
-from densekit.spec.schema import UNSEEN_CODE, Kind, Schema
+from densekit.spec.schema import Schema
+from densekit.tables import Columns
+from densekit.tabular.forecasting.baseline import Baseline
 from densekit.tabular.forecasting.carrying import TrendCarrier
-from densekit.tabular.forecasting.series import FEWEST_MOMENTS, UNIQUE_SHARE, Series
-from densekit.tabular.forecasting.trend import FittedTrend, TrendFitter
-from densekit.tabular.problem.problem import Problem, rank_correlation
-from densekit.tabular.problem.task import linear_widths
+from densekit.tabular.forecasting.effects import column_effects
+from densekit.tabular.forecasting.outliers import outlying_values
+from densekit.tabular.forecasting.series import Series
+from densekit.tabular.forecasting.terms import TermWriter, scaled_term, with_new_levels
 from densekit.training.blas import blas_threads
 
-# Without `time`, a table gets a trend if it is a regular series or its target has the first rank
-# correlation with a date, and if the trend and the seasons then explain the second share.
-_CLEAR_TREND, _LEAST_TREND_SHARE = 0.3, 0.05
-_STRAY_SHARE = 0.02  # Of the times at each end, which may lie far from the others.
-_MOST_ZEROS, _LOG_GAIN = 0.2, 0.3  # For a trend that multiplies. The gain is per root of the rows.
+_REACH, _REACH_STEPS = 5, 2_000  # In training ranges and in steps, but at least one range.
+_MOST_REFUNDS = 0.01  # An amount is negative in so few rows, or in one.
+_LEAST_RATIO = 1.2  # Between targets, below which multiplying only loses float32's digits.
+_LINEAR_WIDTH = 0.1  # Below this share of a series' median amount, differences count as they are.
+_MOST_LOG_EFFECT = 5
+
+
+class TargetBaseline(NamedTuple):
+    """One target's baseline, as logarithms if it multiplies."""
+
+    terms: tuple[Term, ...]
+    spreads: tuple[Term, ...]  # The errors that forecasting adds to the noise.
+    widening: Term  # How far the whole error exceeds the noise.
+    narrowing: float  # The share of the noise that the next step's error has, if that is less.
+    level: Term  # Each series' mean.
+    extremes: Array
+    is_outlier: Array  # For each row.
 
 
 @dataclass(frozen=True, eq=False)
 class Detrending:
-    """A problem's trend. The arrays have a column for each target."""
+    """The baseline of some rows, and the ways to and from what it leaves."""
 
     series: Series
-    trend: Trend
-    rows: Array  # Those that it was fitted to,
-    own: Array  # and how far each moved it.
-    noise: Array
-    extremes: Array  # The least and the greatest target.
+    schema: Schema
+    multiplies: bool
+    targets: tuple[TargetBaseline, ...]
 
     @classmethod
-    def of(cls, problem: Problem, loss: str) -> "Detrending | None":
-        """Return None unless the table is a series, has a clear trend, or was given a time."""
-        if (found := _series(problem)) is None:
-            return None
-        series, rows = found
-        y, is_wanted = problem.target.values[rows], problem.time_column is not None
+    def of(
+        cls, series: Series, columns: Columns, y: Array, weights: Array, loss: str
+    ) -> "Detrending":
+        """An amount's seasons and effects multiply its level. Those of any other target add."""
+        is_amount = (y < 0).sum(axis=0) <= max(_MOST_REFUNDS * len(y), 1)
+        varies = y.max(axis=0) > _LEAST_RATIO * y.min(axis=0).clip(0)
+        multiplies = loss == "poisson" or bool(is_amount.all() and varies.any())
         with blas_threads(1):
-            fitter = TrendFitter.of(series, problem.columns.take(rows), problem.weights[rows])
-            # A trend that is added would swamp the small rows of a target that spans magnitudes.
-            multiplies = loss == "poisson" or bool(y.min() >= 0 and linear_widths(y).any())
-            logs = _logs(fitter, y, multiplies)
-            fits = [fitter.fit(each) for each in (y if logs is None else logs).T]
-            if series.others and max(fit.share for fit in fits) < _LEAST_TREND_SHARE:
-                if not is_wanted:
-                    return None
-                if logs is not None and not multiplies:  # Ratios would only reweigh the rows.
-                    logs, fits = None, [fitter.fit(each) for each in y.T]
-        if logs is not None:
-            fits = [_with_damped_growth(fit, series.end) for fit in fits]
-        terms, spreads, own, _, noise = zip(*fits, strict=True)
-        trend, extremes = Trend(terms, spreads, logs is not None), [y.min(axis=0), y.max(axis=0)]
-        return cls(series, trend, rows, np.column_stack(own), np.array(noise), np.array(extremes))
+            targets = tuple(_fitted(series, columns, own, weights, multiplies) for own in y.T)
+        return cls(series, columns.schema, multiplies, targets)
 
-    def offsets(self, problem: Problem) -> Array:
-        """Return the trend at each of the problem's rows, as it would be without that row."""
-        tables = [each for each in (problem.columns, problem.given_columns) if each is not None]
-        offsets = np.concatenate([trend_values(self.trend, each.values) for each in tables])
-        offsets[self.rows] -= self.own
-        return offsets
+    def values(self, columns: Columns) -> Array:
+        return trend_values([own.terms for own in self.targets], columns.values)
 
-    def remainder(self, problem: Problem) -> Problem:
-        values = without_trend(self.trend, self.offsets(problem), problem.target.values)
-        views = {self.series.column: self.series.views()}
-        return replace(problem, target=replace(problem.target, values=values), views=views)
+    def levels(self, columns: Columns) -> Array:
+        return trend_values([[own.level] for own in self.targets], columns.values)
 
-    def restored(self, record: Record, target: Quantities) -> Record:
-        """Turn a model of the remainder into one of `target`, whose bounds it widens."""
-        remainder = record.target
-        assert isinstance(remainder, Quantities) and record.schema is not None
-        trend = _for_schema(self.trend, record.schema)
-        target = self._with_wider_bounds(target)
-        carrier = TrendCarrier(self._by_output(trend, target.quantiles), remainder, target)
-        intervals = record.tabular.intervals
+    def removed(self, columns: Columns, y: Array) -> tuple[Array, Array]:
+        """Return what the baseline leaves of the targets, and a factor for each row's weight.
+
+        A ratio to a baseline that is far below its series' mean is mostly noise, so it counts less.
+        """
+        values, factors = self.values(columns), np.ones(len(y))
+        if self.multiplies:
+            factors = np.exp(np.minimum(values - self.levels(columns), 0)).mean(axis=1)
+        return without_trend(self.multiplies, values, y), factors
+
+    def restored(
+        self, record: Record, target: Quantities, extremes: Array, stretch: float
+    ) -> Record:
+        """Turn a model of the remainder into one of `target`. `extremes` are the training rows'."""
+        remainder, schema, intervals = record.target, record.schema, record.tabular.intervals
+        assert isinstance(remainder, Quantities) and schema is not None
+
+        def for_schema(sums: list[tuple[Term, ...]]) -> tuple[tuple[Term, ...], ...]:
+            return tuple(
+                tuple(with_new_levels(t, self.schema, schema) for t in own) for own in sums
+            )
+
+        # Quantiles move away from the median as the errors grow with the horizon.
+        terms = [
+            (*own.terms, scaled_term(own.widening, ndtri(level))) if level != 0.5 else own.terms
+            for own in self.targets
+            for level in (target.quantiles or [0.5])
+        ]
+        spreads = [own.spreads for own in self.targets]
+        trend = Trend(for_schema(terms), for_schema(spreads), self.multiplies)
+        target = self._with_wider_bounds(target, remainder, extremes)
+        carrier = TrendCarrier(trend, remainder, target)
         if intervals:
-            high, greatest = target.centre + target.scale, self.extremes[1]
+            high = target.centre + target.scale
             intervals = replace(
                 intervals,
                 remainder=Remainder(trend, remainder.centre, remainder.scale),
-                upper_bounds=np.where(np.isclose(high, greatest, 1e-9, 0), greatest, high),
+                n_rows=record.tabular.validation.rows,
+                stretch=stretch * max(own.narrowing for own in self.targets),
+                upper_bounds=np.where(np.isclose(high, extremes[1], 1e-9, 0), extremes[1], high),
             )
         return replace(
             record,
@@ -95,118 +115,60 @@ class Detrending:
             details=replace(record.tabular, intervals=intervals),
         )
 
-    def _with_wider_bounds(self, target: Quantities) -> Quantities:
-        """Make room for all that the trend may add. Zero, and a bound that rows pile on, stay."""
-        (least, greatest), trend = self.extremes, self.trend
-        pairs = zip(trend.terms, trend.spreads, strict=True)
-        reach = np.array([_greatest_move(a) + 3 * _greatest_move(b) for a, b in pairs])
+    def _with_wider_bounds(
+        self, target: Quantities, remainder: Quantities, extremes: Array
+    ) -> Quantities:
+        """Make room for the whole baseline. Zero, and a bound that rows pile on, stay."""
+        (least, greatest), bounds = extremes, remainder.centre + np.outer([0, 1], remainder.scale)
+        baselines = np.column_stack([own.extremes for own in self.targets])
+        lowest, highest = with_trend(self.multiplies, baselines, bounds)
         low, high = target.centre, target.centre + target.scale
-        is_top, is_floor = np.isclose(high, greatest, 1e-9, 0), low == least
-        if trend.multiplies:
-            low, high = 0 * low, np.where(is_top, high, high * np.exp(reach.clip(0, 20)))
-        else:
-            low = np.where(is_floor, low, (low - reach).clip(np.where(least < 0, -np.inf, 0)))
-            ceiling = np.where(greatest > 0, np.inf, 0)
-            high = np.where(is_top, high, np.minimum(high + reach, ceiling))
+        lowest = np.minimum(low, lowest).clip(np.where(least < 0, -np.inf, 0))
+        highest = np.maximum(high, highest).clip(None, np.where(greatest > 0, np.inf, 0))
+        low = 0 * low if self.multiplies else np.where(low == least, low, lowest)
+        high = np.where(np.isclose(high, greatest, 1e-9, 0), high, highest)
         return replace(target, centre=low, scale=np.where(high > low, high - low, 1))
 
-    def _by_output(self, trend: Trend, levels: tuple[float, ...]) -> Trend:
-        """Quantiles move away from the median as the trend grows less sure."""
-        if not levels:
-            return trend
-        terms = []
-        for (first, *rest), spreads, noise in zip(
-            trend.terms, trend.spreads, self.noise, strict=True
-        ):
-            knots = first.curve.knots
-            usual = tuple(_typical_spread(term) for term in spreads)
-            spread = trend_spreads(Trend((), (usual,)), [knots] * (self.series.column + 1))[:, 0]
-            for level in levels:
-                values = first.curve.values + ndtri(level) * (np.hypot(noise, spread) - noise)
-                terms.append((Term(replace(first.curve, values=values)), *rest))
-        return replace(trend, terms=tuple(terms))
 
+def _fitted(
+    series: Series, columns: Columns, y: Array, weights: Array, multiplies: bool
+) -> TargetBaseline:
+    z = _logs(series, y) if multiplies else y
+    effects, totals = column_effects(series, columns, z), series.sums(weights)
+    cells = series.sums(weights * (z - effects)) / np.where(totals, totals, np.nan)
+    is_outlier = np.array([outlying_values(own, series.cycles) for own in cells])
+    if multiplies:  # The effects are exposures, so a day on which a shop is shut counts for little.
+        exposures = series.sums(weights * np.exp(effects.clip(-_MOST_LOG_EFFECT, _MOST_LOG_EFFECT)))
+        sums, totals = series.sums(weights * y), exposures
+    else:
+        sums = series.sums(weights * (y - effects))
+    means, totals = sums / np.where(totals, totals, 1) * ~is_outlier, totals * ~is_outlier
+    baseline, n_steps = Baseline(series.cycles, multiplies), series.shape[1]
+    table = baseline.fit(means, totals, max(n_steps, min(_REACH * n_steps, _REACH_STEPS)))
+    errors = baseline.errors(means, totals, table)
+    table, levels = (np.log(x) if multiplies else x for x in (table, table[:, :n_steps].mean(1)))
 
-def _series(problem: Problem) -> tuple[Series, Array] | None:
-    """Return the table's series and the rows that have a time. Without `time`, try each date."""
-    columns, y, is_wanted = problem.columns, problem.target.values, problem.time_column is not None
-    dates = [place for place, each in enumerate(columns.schema.columns) if each.kind is Kind.DATE]
-    if problem.groups is not None and not is_wanted:
-        # A trend learns a held-out group's level from its dates, and only a backtest is proof
-        # against that.
-        return None
-    found = []
-    for place in dates if problem.time_column is None else [problem.time_column]:
-        time = np.asarray(columns.values[place])
-        rows = np.sort(problem.rows[~np.isnan(time[problem.rows])])
-        if len(rows) < UNIQUE_SHARE * len(problem.rows):
-            continue
-        # A stray date, such as 1970 for none, would squeeze all the others into a few bins.
-        low, high = np.quantile(time[rows], [_STRAY_SHARE, 1 - _STRAY_SHARE])
-        rows = rows[abs(time[rows] - (low + high) / 2) <= high - low]
-        if len(np.unique(time[rows])) < FEWEST_MOMENTS:
-            continue
-        # A new group has no level of its own, so with groups no column is a key.
-        timed = columns if len(rows) == len(columns) else columns.take(rows)
-        series = Series.of(timed, place, y[rows, 0], problem.groups is None)
-        if series.keys and not (series.is_regular or is_wanted):
-            # Between a key's few dates, its own trend is a worse guide than the networks are.
-            series = Series.of(timed, place, y[rows, 0], False)
-        strength = max(abs(rank_correlation(time[rows], each)) for each in y[rows].T)
-        if is_wanted or series.is_regular or not series.others or strength > _CLEAR_TREND:
-            found.append(((series.is_regular, strength), series, rows))
-    return max(found, key=lambda each: each[0])[1:] if found else None
-
-
-def _logs(fitter: TrendFitter, y: Array, is_needed: bool) -> Array | None:
-    """Return the targets' logarithms, if their changes are likelier on that scale (Box and Cox)."""
-    zeros = (y == 0).mean(axis=0)
-    if not is_needed and (y.min() < 0 or zeros.max() > _MOST_ZEROS):
-        return None
-    logs: Array = np.log(y + np.sqrt(zeros) * y.mean(axis=0) + (zeros == 1))
-    plain, logged = (
-        np.array([fitter.effects(each)[1] for each in x.T]) + 1e-300 for x in (y, logs)
+    writer, narrowing = TermWriter(series, columns), min(errors.growth[0], 1)
+    added = np.sqrt(np.maximum((errors.growth / narrowing) ** 2 - 1, 0))
+    reach = 3 * errors.noise.max() * errors.growth.max()
+    return TargetBaseline(
+        tuple(writer.terms(table, errors.noise)),
+        # A new series may be like any of the others.
+        (
+            writer.by_horizon(errors.horizons, added, errors.noise),
+            writer.by_series(0 * levels, levels.std()),
+        ),
+        writer.by_horizon(errors.horizons, errors.growth - 1, errors.noise),
+        narrowing,
+        writer.by_series(levels, levels.mean()),
+        np.array([table.min() - reach, table.max() + (min(reach, 5) if multiplies else reach)]),
+        is_outlier[series.numbers, series.steps],
     )
-    gain = np.mean(np.log(plain) - np.log(logged) - logs.mean(axis=0))
-    return logs if is_needed or gain > _LOG_GAIN / len(y) ** 0.5 else None
 
 
-def _with_damped_growth(fit: FittedTrend, end: float) -> FittedTrend:
-    """Make a multiplicative trend grow quadratically after `end`, not exponentially.
-
-    Real series seldom keep a constant growth rate, and the error of assuming one compounds.
-    """
-    curve = fit.terms[0].curve
-    rise = np.maximum(curve.values - curve.fill, 0) * (curve.knots > end)
-    values = curve.values - rise + 2 * np.log1p(rise / 2)
-    return fit._replace(terms=(Term(replace(curve, values=values)), *fit.terms[1:]))
-
-
-def _greatest_move(terms: tuple[Term, ...]) -> float:
-    """Return a bound on how far the sum of the terms moves in time."""
-    sizes = [1 if term.loading is None else abs(term.loading.values).max() for term in terms]
-    return float(np.dot(sizes, [np.ptp(term.curve.values) for term in terms]))
-
-
-def _typical_spread(term: Term) -> Term:
-    """Return the spread of a typical level. A constant one is only for new levels."""
-    if term.loading is None:
-        return term
-    size = np.median(term.loading.values) if np.ptp(term.curve.values) else 0
-    return Term(replace(term.curve, values=size * term.curve.values))
-
-
-def _for_schema(trend: Trend, schema: Schema) -> Trend:
-    """A streamed table may have levels that its sample lacked. To the trend, they are new."""
-
-    def extended(term: Term) -> Term:
-        if not isinstance(loading := term.loading, PerLevel):
-            return term
-        values = np.full(schema.columns[loading.column].n_codes, loading.values[UNSEEN_CODE])
-        values[: len(loading.values)] = loading.values
-        return Term(term.curve, replace(loading, values=values))
-
-    terms, spreads = (
-        tuple(tuple(map(extended, own)) for own in each) for each in (trend.terms, trend.spreads)
-    )
-    return replace(trend, terms=terms, spreads=spreads)
+def _logs(series: Series, y: Array) -> Array:
+    """Return asinh(y / width): a logarithm that also takes zero. Each series has its own width."""
+    order = np.argsort(series.numbers, kind="stable")
+    parts = np.split(y[order], np.cumsum(np.bincount(series.numbers))[:-1])
+    medians = np.array([np.median(own[own > 0]) if own.max() > 0 else 1 for own in parts])
+    return np.asarray(np.arcsinh(y / (_LINEAR_WIDTH * medians[series.numbers])))

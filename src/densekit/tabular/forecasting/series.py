@@ -1,183 +1,125 @@
-"""Finds the series in a table: its time, its step, its keys and its cycles."""
+"""The series in a table: their keys, their steps in time and their seasons."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from densekit.formulas import Value, floor, maximum, minimum
-from densekit.formulas.expression import trace
-from densekit.spec.arrays import DAY, Array
-from densekit.spec.features import Scaled
+from densekit.formulas import maximum, minimum
+from densekit.spec.arrays import DAY, YEAR, Array
 from densekit.spec.schema import Kind
 from densekit.tables import Columns
-from densekit.tabular.problem.problem import Views
+from densekit.tabular.features.calendar import FEWEST_CYCLES, share_views
+from densekit.tabular.forecasting.keys import UNIQUE_SHARE, combined
+from densekit.tabular.forecasting.outliers import isolated_times
+from densekit.tabular.problem.problem import Problem, Views
 from densekit.tabular.problem.splits import ORIGIN_SHARE
 
-UNIQUE_SHARE, _REGULAR_SHARE = 0.95, 0.6  # Of a regular series' rows, and of its steps.
-FEWEST_MOMENTS, _FEWEST_CYCLES, _FEWEST_MONTHS = 6, 1.5, 12  # For a trend, a season, a monthly one.
-_MOST_KEYS, _MOST_SERIES = 3, 20_000
-_EVEN_KEYS = 0.7  # A numbered key's median level has this share of the commonest one's rows.
-_KEY_ROWS, _KEY_MOMENTS = 20_000, 50  # Enough to find the keys in.
-_MONTH, _YEAR = 365.2425 / 12 * DAY, 365.2425 * DAY
+_MONTH = YEAR / 12
 _COUNTED_PERIODS = 4, 7, 12, 24, 52  # Of a time that only counts its steps.
 _REPEAT_ERRORS = 3.5  # The standard errors of autocorrelation that show such a period.
 _YEARS = 1_000, 3_000  # A time between these, with steps under a year, is in years.
-
-
-def _day_of_year(days: Value) -> Value:
-    """The days since 1 March, so that a leap day moves no other day."""
-    days = floor(days) + 719_468  # Since 1 March of the year 0.
-    days = days - floor(146_097 * floor((4 * days + 3.5) / 146_097) / 4)
-    return days - floor(1_461 * floor((4 * days + 3.5) / 1_461) / 4)
-
-
-def _year_phase(days: Value) -> Value:
-    return (_day_of_year(days) + 0.5) / 366
-
-
-def _month_phase(days: Value) -> Value:
-    day = _day_of_year(days)
-    return (day - floor((153 * floor((5 * day + 2.5) / 153) + 2.5) / 5) + 0.5) / 31
-
-
-def _phase(cycles: Value) -> Value:
-    return cycles - floor(cycles)
-
-
-def _progress(share: Value) -> Value:
-    return maximum(0, minimum(share, 1))
+_REGULAR_SHARE = 0.6  # Of a regular series' rows, which follow the last after one step.
+_MOST_STEPS, _MOST_IRREGULAR_STEPS = 50_000, 1_000  # Beyond these, several steps are averaged,
+_MOST_CELLS, _CELLS_PER_ROW = 1_000_000, 8  # as they are if the grid would be large and empty.
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The columns that make a table one series or several. Times are in the column's own unit."""
+    """Rows that are sorted into a grid of (series, steps). Times are in the column's own unit."""
 
     column: int
-    is_date: bool
-    start: float
-    end: float
-    step: float
-    n_moments: int
-    keys: tuple[int, ...]  # The columns that, with the time, tell the rows apart.
+    keys: tuple[int, ...]
+    others: tuple[int, ...]  # The other columns in use.
     is_regular: bool  # Whether each series has one row at even steps.
-    others: tuple[int, ...]
-    periods: tuple[float, ...]
+    start: float
+    end: float  # The time of the last step.
+    step: float
+    periods: tuple[float, ...]  # Of the seasons.
+    numbers: Array  # Each row's series,
+    steps: Array  # and its step.
 
     @classmethod
-    def of(cls, columns: Columns, column: int, y: Array, with_keys: bool) -> "Series":
+    def of(cls, columns: Columns, column: int, keys: tuple[int, ...], y: Array) -> "Series":
         """Every row must have a time. `y` only serves to find the period of a counted time."""
         time = np.asarray(columns.values[column])
-        moments, numbers = np.unique(time, return_inverse=True)
-        gaps = np.diff(moments)
-        is_usual = abs(gaps / np.quantile(gaps, 0.5, method="lower") - 1) < 0.2
-        step = float(gaps[is_usual].mean())
-        # Some of the moments, each with all its rows, show the keys as well as all would.
-        stride = min(len(time) // _KEY_ROWS, len(moments) // _KEY_MOMENTS) + 1
-        some = np.flatnonzero(numbers % stride == 0)
-        keys, is_unique = _keys(columns.take(some), column, numbers[some] // stride, with_keys)
-        is_date = columns.schema.columns[column].kind is Kind.DATE
+        numbers = combined([0 * time, *(np.asarray(columns.values[key]) for key in keys)])
+        moments, places = np.unique(time, return_inverse=True)
+        is_date, span = columns.schema.columns[column].kind is Kind.DATE, float(np.ptp(moments))
+        order = np.lexsort([time, numbers])
+        gaps = np.diff(time[order])[np.diff(numbers[order]) == 0]
+        step = _usual_gap(np.diff(moments), is_date)
+        is_unique = np.count_nonzero(gaps == 0) <= (1 - UNIQUE_SHARE) * len(time)
+        n_even = np.count_nonzero(abs(gaps / step - 1) < 0.2)
+        is_regular = bool(is_unique and n_even > _REGULAR_SHARE * len(gaps))
         if is_date:
-            periods = [DAY, 7 * DAY, _YEAR]
+            usual = [DAY, 7 * DAY, YEAR]
         elif _YEARS[0] < moments[0] < _YEARS[1] and step < 0.6:
-            periods = [1.0]
+            usual = [1.0]
         else:
-            means = np.bincount(numbers, y) / np.bincount(numbers)
-            periods = [step * n for n in _counted_period(means)]
-        span = moments[-1] - moments[0]
-        by_series = np.lexsort([numbers, *(np.asarray(columns.values[key]) for key in keys)])
-        skips = np.diff(numbers[by_series])  # Negative where the next series begins.
-        is_even = min(is_usual.mean(), (skips[skips > 0] == 1).mean()) > _REGULAR_SHARE
-        used = [place for place, values in enumerate(columns.values) if values is not None]
-        return cls(
-            column,
-            is_date,
-            float(moments[0]),
-            float(moments[-1]),
-            step,
-            len(moments),
-            keys,
-            bool(is_unique and is_even),
-            tuple(place for place in used if place != column and place not in keys),
-            tuple(p for p in periods if 1.9 * step < p < span / _FEWEST_CYCLES),
-        )
+            usual = _counted_period(moments, np.bincount(places, y) / np.bincount(places))
+        periods = tuple(p for p in usual if 1.9 * step < p < span / FEWEST_CYCLES)
+        n_cells = max(_MOST_CELLS, _CELLS_PER_ROW * len(time))
+        most = _MOST_STEPS if is_regular else _MOST_IRREGULAR_STEPS
+        step *= math.ceil(span / step / min(most, n_cells / (numbers.max() + 1)))
+        back = np.round((moments[-1] - time) / step).astype(np.int64)
+        used = (place for place, values in enumerate(columns.values) if values is not None)
+        others = tuple(place for place in used if place != column and place not in keys)
+        start, end, steps = float(moments[0]), float(moments[-1]), back.max() - back
+        return cls(column, keys, others, is_regular, start, end, step, periods, numbers, steps)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.numbers.max()) + 1, int(self.steps.max()) + 1
+
+    @property
+    def cycles(self) -> list[float]:
+        """The periods, in steps. Those that are too short for the grid are left to the networks."""
+        lengths = (period / self.step for period in self.periods)
+        return [round(n) if abs(round(n) - n) < 0.02 else n for n in lengths if n > 1.9]
+
+    def sums(self, values: Array) -> Array:
+        """Add up the rows' values in each cell of the grid."""
+        n_series, n_steps = self.shape
+        cells = self.numbers * n_steps + self.steps
+        return np.bincount(cells, values, n_series * n_steps).reshape(self.shape)
 
     def views(self) -> list[Views]:
-        """Return the time as the networks see it: its place in each cycle, and how late it is.
+        """Return how late a time is, since the other columns' effects may change.
 
-        The latest cycle and all that follows are equally late, so each input of a forecast is one
-        that the networks were trained on.
+        It stops rising before the end, so a forecast's inputs are like those of training.
         """
         span = self.end - self.start
-        present = max(*self.periods, self.step, 0 if self.others else ORIGIN_SHARE * span)
-        views = [self._view(_progress, self.start, max(span - present, self.step), 1.0)]
-        for period in self.periods:
-            if self.is_date and period == _YEAR:
-                views.append(self._view(_year_phase, -0.5, DAY))
-            else:
-                # A little early, so that no time lies where the phase wraps round.
-                early = -0.5 if self.is_date else self.start - self.step / 2
-                views.append(self._view(_phase, early, period))
-        if self.is_date and self.step < 1.5 * DAY and span > _FEWEST_MONTHS * _MONTH:
-            views.append(self._view(_month_phase, -0.5, DAY))
-        return views
-
-    def _view(
-        self, share: Callable[[Value], Value], centre: float, scale: float, fill: float = 0.5
-    ) -> Views:
-        feature = partial(Scaled, self.column, centre, scale)
-        centred = feature(trace(lambda z: 3 * share(z) - 1.5), 3 * fill - 1.5)
-        return Views(centred, feature(trace(share), fill), centred)
+        rise = max(span - max(*self.periods, self.step, ORIGIN_SHARE * span), self.step)
+        late = share_views(self.column, lambda z: maximum(0, minimum(z, 1)), self.start, rise, 1)
+        return [late] if self.others else []
 
 
-def _keys(
-    columns: Columns, column: int, moments: Array, wanted: bool
-) -> tuple[tuple[int, ...], bool]:
-    """Return the fewest columns that tell a moment's rows apart, and whether anything does."""
-    enough, keys = UNIQUE_SHARE * len(moments), list[int]()
-    candidates = dict(_possible_keys(columns, column)) if wanted and moments.max() < enough else {}
-
-    def n_cells(places: Sequence[int], cells: Array = moments) -> int:
-        for codes in map(candidates.__getitem__, places):
-            cells = np.unique(cells * (codes.max() + 1) + codes, return_inverse=True)[1]
-        return int(cells.max()) + 1
-
-    while n_cells(keys) < enough:
-        if len(keys) == min(len(candidates), _MOST_KEYS):
-            return (), False
-        others = [place for place in candidates if place not in keys]
-        keys.append(max(others, key=lambda p: (n_cells([*keys, p]), -candidates[p].max())))
-    for key in keys[:-1]:  # A column of many random values looks like a key until the real ones.
-        if n_cells(rest := [other for other in keys if other != key]) >= n_cells(keys):
-            keys = rest
-    if n_cells(keys, 0 * moments) * FEWEST_MOMENTS > len(moments):
-        return (), False
-    return tuple(keys), True
+def timed_rows(problem: Problem, column: int) -> Array:
+    """Return the rows in use that have a time near the others', in the table's order."""
+    time = np.asarray(problem.columns.values[column])
+    rows = np.sort(problem.rows[~np.isnan(time[problem.rows])])
+    return rows[~np.isin(time[rows], isolated_times(np.unique(time[rows])))]
 
 
-def _possible_keys(columns: Columns, column: int) -> Iterator[tuple[int, Array]]:
-    """Yield the categories with rows enough for each level, and whole numbers that number them."""
-    most = min(len(columns) // FEWEST_MOMENTS, _MOST_SERIES)
-    for place, (own, values) in enumerate(zip(columns.schema.columns, columns.values, strict=True)):
-        if values is None or place == column:
-            continue
-        is_whole = own.kind is Kind.NUMBER and own.whole and not np.isnan(values).any()
-        if is_whole or own.kind is Kind.CATEGORY:
-            _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-            # Numbered shops each have about as many rows, which amounts and counts do not.
-            is_even = np.median(counts) > _EVEN_KEYS * counts.max()
-            if 1 < len(counts) <= most and (is_even or not is_whole):
-                yield place, codes
+def _usual_gap(gaps: Array, is_date: bool) -> float:
+    """Return the mean of the gaps that are near the median. Months get their exact mean length."""
+    step = float(gaps[abs(gaps / np.quantile(gaps, 0.5, method="lower") - 1) < 0.2].mean())
+    months = round(step / _MONTH) * _MONTH
+    return months if is_date and abs(step - months) < 1.5 * DAY < step else step
 
 
-def _counted_period(means: Array) -> list[int]:
+def _counted_period(moments: Array, means: Array) -> list[float]:
     """Return the usual period, if any, after which the changes clearly repeat."""
     changes = np.diff(means) - np.diff(means).mean()
+    changes = changes.clip(*np.quantile(changes, [0.02, 0.98]))
     repeats = {
         lag: changes[lag:] @ changes[:-lag] / (changes @ changes or 1)
         for lag in _COUNTED_PERIODS
         if 2 * lag <= len(changes)
     }
     best = max(repeats, key=repeats.__getitem__, default=0)
-    return [best] if best and repeats[best] > _REPEAT_ERRORS / len(changes) ** 0.5 else []
+    if not best or repeats[best] < _REPEAT_ERRORS / len(changes) ** 0.5:
+        return []
+    # Weeks that are written as 202452 and 202501 have a period of 100.
+    return [float(np.median(moments[best:] - moments[:-best]))]

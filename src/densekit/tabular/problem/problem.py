@@ -17,7 +17,7 @@ from densekit.spec.schema import Kind, Note, Schema
 from densekit.tables import Columns, Table, Target, find_giveaways, read_columns
 from densekit.tables.preparation.training_set import TrainingSet, read_more
 from densekit.tables.schema.columns import with_completeness
-from densekit.tables.schema.inference import describe_column, schema_notices
+from densekit.tables.schema.inference import describe_time, schema_notices
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.problem.copies import CopyFinder, comparable, row_hashes
 from densekit.tabular.problem.privacy import without_private_values
@@ -178,13 +178,14 @@ def _check_quantities(table: Table, target: Target, loss: str) -> None:
 
 
 def _with_time_kept(schema: Schema, table: Table, times: Array) -> Schema:
-    """A time that counts the rows looks like an identifier, but a forecast needs it."""
+    """A time that counts the rows looks like an identifier, and one like 201801 like a number."""
     columns = list(schema.columns)
     for place, cells in enumerate(table.frame.get_columns()):
-        if columns[place].note in (Note.IDENTIFIER, Note.REPEATED_IDENTIFIER):
+        is_number = columns[place].kind is Kind.NUMBER and not columns[place].note
+        if is_number or columns[place].note in (Note.IDENTIFIER, Note.REPEATED_IDENTIFIER):
             numbers = cells.cast(pl.Float64, strict=False).to_numpy()
             if np.array_equal(numbers, times, equal_nan=True):
-                columns[place] = describe_column(table, cells, Kind.NUMBER)
+                columns[place] = describe_time(table, cells)
     return replace(schema, columns=tuple(columns))
 
 

@@ -105,8 +105,13 @@ def rolling_origins(problem: Problem, rows: Array) -> Folds:
         method = "on the groups that began latest, by networks trained on the others"
     later = len(time) - np.searchsorted(np.sort(time), time, side="right")
     if not later.any():
-        subject = "row has" if groups is None else "group begins at"
-        raise InputError(f"Every {subject} the same time, so none is later. Leave the time out.")
+        raise InputError(
+            "Every row has the same time, so none is later. Leave the time out."
+            if groups is None
+            else "Every group begins at the same time, so no group is newer than the others. To "
+            "predict later rows of these groups, leave out --group (groups= in Python). A forecast "
+            "takes the columns that tell its series apart as --key (keys=)."
+        )
     numbers = np.minimum(later * count // len(time), count - 1)
     numbers[later == later.max()] = count - 1
     return Folds(rows, np.unique(numbers, return_inverse=True)[1], method, in_time=True)

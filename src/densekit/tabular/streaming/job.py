@@ -25,7 +25,6 @@ class RngStream(IntEnum):
     SHARDS = 4
     ROUND = 5
     TEXTS = 6
-    BACKTEST = 7
 
 
 class StreamedJob:

@@ -94,7 +94,7 @@ class Census:
     @classmethod
     def of(cls, split: SplitPlan, table: Table, number: int) -> "Census":
         chunk, counts = split.read(table, number), {}
-        (values, _), folds = split.values(chunk), split.folds(chunk)
+        values, folds = split.task.values(chunk.targets), split.folds(chunk)
         targets, each = split.task.encoding_targets(values), Support.of_rows(chunk.identities)
         for place in _category_places(split.schema):
             name = chunk.table.require(split.schema.columns[place].name, "as in the others")
@@ -185,11 +185,11 @@ class Preprocessor:
         n_views = (width - layout.start("scaled")) // max(layout.n_numbers, 1)
         self.layout, _ = layout.narrowed(max(n_views, STUDENT_VIEWS), range(layout.n_numbers), ())
         self._features, self.relevance = chosen, shares[: self.layout.n_inputs]
-        self.backtest = sample.backtest(split.job)
+        self.forecast = sample.forecast.backtested() if sample.forecast else None
 
     @property
     def row_bytes(self) -> int:
-        n_values = len(self.split.targets.columns.columns) * (2 if self.split.trend else 1)
+        n_values = len(self.split.targets.columns.columns)
         return 4 * len(self.layout.features) + 8 * n_values + 24
 
     def schedule(self, most_replicas: int) -> RoundSchedule:
@@ -199,11 +199,11 @@ class Preprocessor:
 
     def encode(self, table: Table, number: int) -> EncodedChunk:
         split, chunk = self.split, self.split.read(table, number)
-        (values, offsets), folds = split.values(chunk), split.folds(chunk)
+        values, folds = split.task.values(chunk.targets), split.folds(chunk)
         columns, held = read_columns(chunk.table, self.schema), folds == 0
         inputs = _encoded(self.layout, columns)
         self._features.cross_fit(inputs, slice(None), columns, folds)
-        shard = Shard(inputs, values, chunk.weights, held, chunk.groups, offsets)
+        shard = Shard(inputs, values, chunk.weights, held, chunk.groups)
 
         rng = split.job.rng(RngStream.DEAL, number)
         training = rng.permutation(np.flatnonzero(~held | split.in_time))

@@ -1,7 +1,6 @@
 """A uniform sample of all the chunks, with the rare rows that it would miss, read as a problem."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,11 +15,8 @@ from densekit.tables.parse.text import strip
 from densekit.tables.preparation.roles import Role
 from densekit.tables.preparation.training_set import prepare
 from densekit.tables.table import joined, with_columns_of
-from densekit.tabular.forecasting.forecast import BACKTEST_SHARE, Backtest, Forecast
-from densekit.tabular.in_memory import InMemoryFit
-from densekit.tabular.options import Resources
-from densekit.tabular.problem.problem import Problem
-from densekit.tabular.problem.splits import rolling_origins
+from densekit.tabular.forecasting.forecast import ForecastFit
+from densekit.tabular.forecasting.recognition import fit_for
 from densekit.tabular.streaming.job import RngStream, StreamedJob
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 100_000  # Of the sample.
@@ -76,23 +72,15 @@ class SampledProblem:
         data = prepare(reservoir.table, job.roles, job.task)
         if data.target.labels is None and len(plain := reservoir.without_labels()) < len(reservoir):
             reservoir, data = plain, prepare(plain.table, job.roles, "regression")
-        self.table, self.n_rows, self.data = reservoir.table, reservoir.n_rows, data
-        self.given = given = Problem.of(data, job.options)
-        self.forecast = Forecast.of(given, job.options)
-        self.problem = self.forecast.for_networks(given) if self.forecast else given
-        self.rows = job.rng(RngStream.START).permutation(np.flatnonzero(given.weights))
+        self.table, self.n_rows = reservoir.table, reservoir.n_rows
+        fit = fit_for(data, job.options)
+        self.data, self.given = fit.data, fit.problem
+        self.forecast = fit if isinstance(fit, ForecastFit) else None
+        self.problem = self.forecast.remainder() if self.forecast else self.given
+        self.rows = job.rng(RngStream.START).permutation(np.flatnonzero(fit.problem.weights))
         # How many rows of the whole table each of the problem's stands for.
         shares = np.where(reservoir.sampled, reservoir.n_rows / reservoir.sampled.sum(), 1)
         self.shares = shares[data.present]
-
-    def backtest(self, job: StreamedJob) -> Backtest | None:
-        """Score a forecast on the sample, since the whole table would be read for each origin."""
-        if self.forecast is None or self.given.time is None:
-            return None
-        seconds = BACKTEST_SHARE * (job.options.time_limit or math.inf)
-        resources = Resources(n_jobs=job.options.n_jobs, deadline=time.monotonic() + seconds)
-        origins, rng = rolling_origins(self.given, self.rows), job.rng(RngStream.BACKTEST)
-        return InMemoryFit(self.given, job.options, self.data).backtest(origins, resources, rng)
 
 
 def _thinned(

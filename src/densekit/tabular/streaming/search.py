@@ -137,10 +137,7 @@ def _finished(
         return SearchOutcome(ensemble, preprocessor.schema, split.method, held.inputs, table)
 
     result = finish_after(ending, outcome, split.job.options, resources, int(rng.integers(2**32)))
-    if split.forecast is None:
-        return result
-    result = split.forecast.restored(result, validation, held.offsets)
-    return split.forecast.backtested(result, preprocessor.backtest)
+    return preprocessor.forecast.restored(result) if preprocessor.forecast else result
 
 
 def _candidates(preprocessor: Preprocessor, state: TrainingState, held: Shard) -> list[Candidate]:

@@ -34,7 +34,6 @@ class Shard:
     weights: Array  # Without the class weights.
     held: Array  # Whether it is held out.
     groups: Array
-    offsets: Array  # A forecast's trend. Otherwise it has no columns.
 
     @classmethod
     def joined(cls, shards: Sequence["Shard"]) -> "Shard":

@@ -1,4 +1,4 @@
-"""Reads any chunk as the sample was read: its targets, weights, trend and folds."""
+"""Reads any chunk as the sample was read: its targets, weights and folds."""
 
 import hashlib
 from typing import NamedTuple
@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.prediction.trend import trend_values, without_trend
 from densekit.spec.arrays import Array
-from densekit.tables import Columns, Table, read_columns
+from densekit.tables import Table
 from densekit.tables.preparation.roles import Role
 from densekit.tables.preparation.training_set import TargetReader
-from densekit.tabular.forecasting.detrending import Detrending
 from densekit.tabular.problem.copies import row_hashes
-from densekit.tabular.problem.problem import Problem, digest
+from densekit.tabular.problem.problem import digest
 from densekit.tabular.problem.regression import choose_task
 from densekit.tabular.problem.splits import IN_TIME, ROWS_PER_CASE, most_held
 from densekit.tabular.streaming.job import RngStream, StreamedJob
@@ -49,9 +47,14 @@ class SplitPlan:
         self.in_time = problem.time is not None
         self.targets = TargetReader.of(sample.table, sample.data)
         self._roles, self._copies = sample.data.reader, problem.copies
-        detrending, given = sample.forecast and sample.forecast.detrending, sample.given.target
-        self.trend = ChunkTrend(detrending, sample.given) if detrending else None
-        facts = job.identity(), given.names, sample.n_rows, digest(problem.columns, given.values)
+        given = sample.given.target
+        facts: tuple[object, ...] = (
+            job.identity(),
+            given.names,
+            sample.n_rows,
+            digest(problem.columns, given.values),
+        )
+        facts += (self.forecast.summary,) if self.forecast else ()
         self.fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()
 
         sampled, shares = self.read(sample.table, 0), sample.shares[sample.data.roles.weights > 0]
@@ -84,17 +87,12 @@ class SplitPlan:
             groups = self._hashed(hashes.to_numpy()[used], identities)
         keys = -times[used] if self.in_time and times is not None else groups
         weights, n_missing = weights[used], int((~present).sum())
+        if self.forecast:
+            targets, weights = self.forecast.left_in(chunk, targets, weights)
         return LabelledChunk(chunk, rows, targets, weights, identities, groups, keys, n_missing)
 
     def folds(self, chunk: LabelledChunk) -> Array:
         return np.searchsorted(self._cuts, chunk.keys).astype(np.int8)
-
-    def values(self, chunk: LabelledChunk) -> tuple[Array, Array]:
-        """Return the `Task.values` of what any trend leaves, and that trend."""
-        targets, offsets = chunk.targets, np.empty((len(chunk.rows), 0))
-        if self.trend:
-            targets, offsets = self.trend.removed(chunk.table, targets)
-        return self.task.values(targets), offsets
 
     def _hashed(self, keys: Array, others: Array) -> Array:
         """Return a random number from 0 to 1 for each key, or `others` where the key is 0."""
@@ -125,27 +123,3 @@ def _cuts(keys: Array, held: float, role: str) -> Array:
     cuts: Array = np.quantile(keys, np.linspace(held, 1, N_FOLDS)[:-1], method="inverted_cdf")
     cuts[0] = min(cuts[0], distinct[-2])
     return cuts
-
-
-class ChunkTrend:
-    """The sample's own rows are recognised in the chunks, and get the trend without themselves."""
-
-    def __init__(self, detrending: Detrending, sample: Problem) -> None:
-        series, rows = detrending.series, detrending.rows
-        self._trend, self._column = detrending.trend, series.column
-        self._schema = sample.columns.schema.only((series.column, *series.keys))
-        _, marks = self._marked(sample.columns.take(rows), sample.target.values[rows])
-        order = np.argsort(marks)
-        self._marks, self._own = marks[order], detrending.own[order]
-
-    def removed(self, chunk: Table, targets: Array) -> tuple[Array, Array]:
-        """Return what the trend leaves of the chunk's targets, and the trend."""
-        offsets, marks = self._marked(read_columns(chunk, self._schema), targets)
-        places = np.searchsorted(self._marks, marks).clip(0, len(self._marks) - 1)
-        offsets -= self._own[places] * (self._marks[places] == marks)[:, None]
-        return without_trend(self._trend, offsets, targets), offsets
-
-    def _marked(self, columns: Columns, targets: Array) -> tuple[Array, Array]:
-        """Return the trend, and a complex number that tells rows apart by time and residual."""
-        offsets, time = trend_values(self._trend, columns.values), columns.values[self._column]
-        return offsets, time + 1j * (targets - offsets).sum(axis=1)
