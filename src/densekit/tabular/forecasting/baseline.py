@@ -18,6 +18,7 @@ from densekit.tabular.features.calendar import FEWEST_CYCLES
 from densekit.tabular.forecasting import smoothing
 
 _N_HORIZONS = 18  # At which forecasts are made. Those between are interpolated.
+_POOLED_SERIES, _BLOCK_CELLS = 50, 100_000  # A larger panel is fitted in parts, to save memory.
 _SEASON_ROUNDS = 2
 _FASTEST_CHANGE, _N_CHANGES = 0.6, 4  # The most weight that a season gives to the latest cycle.
 _WIDTHS = 0, 1 / 40, 1 / 12  # In cycles, over which a season is smoothed,
@@ -49,6 +50,9 @@ class Baseline:
 
     def fit(self, y: Array, weights: Array, n_ahead: int) -> Array:
         """Return the baseline at each step, and at so many more."""
+        if len(y) > _POOLED_SERIES and y.size > _BLOCK_CELLS:
+            halves = zip(np.array_split(y, 2), np.array_split(weights, 2), strict=True)
+            return np.vstack([self.fit(*half, n_ahead) for half in halves])
         n_steps, steps = y.shape[1], np.arange(y.shape[1] + n_ahead)
         weights = weights / (_means(weights, weights > 0) + 1e-300)
         season = self._seasons(y, weights, len(steps))
