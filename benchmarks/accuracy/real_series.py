@@ -69,7 +69,7 @@ SERIES = [
     Entry("forecast/woolyrnq", QUARTER, "1965"),
     Entry("AER/UKNonDurables", QUARTER, "1955"),
     Entry("datasets/AirPassengers", MONTH, "1949"),
-    Entry("datasets/co2", MONTH, "1959"),
+    Entry("forecast/gas", MONTH, "1956"),
     Entry("datasets/nottem", MONTH, "1920"),
     Entry("datasets/UKDriverDeaths", MONTH, "1969"),
     Entry("datasets/USAccDeaths", MONTH, "1973"),

@@ -15,6 +15,7 @@ from sklearn import metrics
 import densekit as dk
 from densekit.cli import main
 from densekit.tabular.finish.record import FitResult
+from densekit.tabular.forecasting.forecast import ForecastFit
 from densekit.tabular.in_memory import InMemoryFit
 from densekit.training.driver import Ending
 
@@ -73,7 +74,8 @@ def fit_calls(monkeypatch, regression):
         calls.append(self)
         return FitResult(record, Ending.INTERRUPTED if self.options.time_limit else Ending.FINISHED)
 
-    monkeypatch.setattr(InMemoryFit, "run", run)
+    for fit in InMemoryFit, ForecastFit:
+        monkeypatch.setattr(fit, "run", run)
     return calls
 
 
@@ -192,6 +194,20 @@ def test_weights_groups_and_times_reach_the_estimator(regression, fit_calls, tmp
     assert problem.weights.tolist() == used["order_id"].to_list()
     assert problem.time.tolist() == used["day"].dt.epoch("s").to_list()
     assert len(set(zip(problem.groups, used["city"], strict=True))) == len(set(problem.groups)) == 4
+
+
+def test_fit_and_inspect_name_a_forecasts_keys_and_seasons_and_evaluate_gives_no_r2(tmp_path):
+    month, store = (each.ravel() for each in np.indices((36, 3)))
+    sold = 100 * (store + 1) + 20 * (month % 12 == 11) + np.random.default_rng(0).normal(size=108)
+    frame = pl.DataFrame({"t": 202_001 + 100 * (month // 12) + month % 12, "store": store})
+    own = fitted(tmp_path, frame.with_columns(sold=sold), "sold", "--time", "t", "--key", "store")
+    words = (
+        'Forecasts 3 series, told apart by "store", along "t" in steps of 1 month. Seasons: 1 year.'
+    )
+    for printed in own.printed.out, run("inspect", own.model).out:
+        assert words in printed and "seasonal naive" in printed and "Steps ahead" in printed
+    scores = run("evaluate", own.model, own.data).out
+    assert "RMSE" in scores and "R²" not in scores
 
 
 def test_an_interrupted_fit_saves_its_model_and_says_so(regression, fit_calls, tmp_path):

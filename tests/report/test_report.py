@@ -123,3 +123,16 @@ def test_the_command_says_which_rows_it_used(options, claim, tmp_path, monkeypat
     with pytest.raises(SystemExit):
         main(f"fit a.csv --target y --out m --effort fast --report r.html {options}".split())
     assert claim in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_forecast_is_drawn_and_compared_with_the_naive_one(tmp_path):
+    week, shop = (each.ravel() for each in np.indices((60, 2)))
+    X = pl.DataFrame({"week": week + 0.5, "shop": np.array([LABEL, "b"])[shop]})
+    y = 100 + 500 * shop + np.random.default_rng(0).normal(size=120)
+    model = dk.TabularRegressor(**QUICK).fit(X, y, time="week")
+    page = Page(model, X, y, tmp_path)
+    assert page.says(
+        f"naive forecast, which repeats the last value, gave {model.validation_['naive']:.3g}"
+    )
+    assert {"Errors by horizon", LABEL} <= set(page.texts) and "90% interval" in page.drawn_texts()
+    assert not page.says("R²|constant guess")

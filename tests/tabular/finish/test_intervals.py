@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,3 +113,12 @@ def test_intervals_hold_for_an_exact_lookup_of_many_levels():
     y = rng.integers(9, 25, (32, 3))[name, size] + 0.5
     bounds = regressor().fit(X[:10_000], y[:10_000]).predict_interval(X[10_000:], 0.9)
     assert covers(bounds, y[10_000:]).mean() > 0.85
+
+
+def test_intervals_hold_when_the_columns_say_almost_nothing():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 3))
+    y = 0.08 * X[:, 0] + rng.normal(size=9000)
+    with warnings.catch_warnings(action="ignore", category=dk.DensekitWarning):
+        model = regressor().fit(X[:4000], y[:4000])
+    assert covers(model.predict_interval(X[4000:]), y[4000:]).mean() > 0.88

@@ -205,7 +205,7 @@ def test_every_row_lands_in_one_shard_and_each_shard_resembles_the_whole(n_piece
     with spill.file:
         for number, part in enumerate(np.array_split(rows, n_pieces)):
             part = np.random.default_rng(0).permutation(part)[:, None]
-            spill.add(Shard(part.astype(np.float32), *[part] * 5), number)
+            spill.add(Shard(part.astype(np.float32), *[part] * 4), number)
         shards = [spill.shard(number) for number in range(20)]
     whole = Shard.joined(shards)
     np.testing.assert_array_equal(whole.inputs, whole.values)
