@@ -19,7 +19,7 @@ from densekit.errors import InputError
 from densekit.formulas import maximum, minimum
 from densekit.formulas.activations import as_activation
 from densekit.spec.architecture import Architecture, Network
-from densekit.spec.details import DropInDetails, PipelineDetails, PipelineStep
+from densekit.spec.details import DropInDetails, PipelineDetails, PipelineStep, Scaling
 from densekit.spec.editing import LayerArrays, layers_of, network_of
 from densekit.spec.record import Record
 
@@ -76,6 +76,17 @@ def pipeline_from(record: Record) -> Any:
     pipeline = Pipeline([*steps, (details.name, _MODELS[details.kind]._from_record(own))])
     pipeline_record(pipeline)  # Raises unless the scalers fit the network.
     return pipeline
+
+
+def input_scaling(record: Record) -> Scaling:
+    """Return what a pipeline's scalers do together, apart from any clipping."""
+    assert isinstance(record.details, PipelineDetails)
+    centre, scale = np.zeros(record.n_inputs), np.ones(record.n_inputs)
+    for step in record.details.scalers:
+        if step.kind != _PASSTHROUGH:
+            own_centre, own_scale = _affine(_rebuilt(step))
+            centre, scale = centre + scale * own_centre, scale * own_scale
+    return Scaling(centre, scale)
 
 
 def _with_columns(attributes: Mapping[str, Any], columns: Any) -> dict[str, Any]:

@@ -7,15 +7,12 @@ from pathlib import Path
 from densekit.errors import InputError, UnavailableError
 from densekit.formats.atomic import replacing
 from densekit.formats.export.c_model import c_files
-from densekit.formats.export.common import Spellings
+from densekit.formats.export.common import Conversion, Spellings
 from densekit.formats.model_file import check_record
 from densekit.spec.record import Record
 
 
-def export_record(
-    record: Record, path: Path, prefix: str | None, spellings: Spellings
-) -> list[Path]:
-    """Write the format that the suffix names, and return the files: all whole, or none."""
+def check_exportable(record: Record) -> None:
     try:
         check_record(record)
     except ValueError as error:
@@ -25,8 +22,18 @@ def export_record(
             "A model of a wide sparse matrix cannot be exported. If the matrix comes from text, "
             "fit on the text itself, and export that model as C."
         )
+
+
+def export_record(
+    record: Record,
+    path: Path,
+    prefix: str | None,
+    spellings: Spellings,
+    conversion: Conversion | None,
+) -> list[Path]:
+    """Write the format that the suffix names, and return the files: all whole, or none."""
     if path.suffix.lower() == ".c":
-        contents = c_files(record, path, prefix, spellings)
+        contents = c_files(record, path, prefix, spellings, conversion)
     elif path.suffix.lower() != ".onnx":
         raise InputError(f"{path} names no format to export to. End it with .onnx or .c.")
     elif prefix is not None:
@@ -39,7 +46,7 @@ def export_record(
     else:
         from densekit.formats.export.onnx_model import onnx_bytes
 
-        contents = {path: onnx_bytes(record, spellings)}
+        contents = {path: onnx_bytes(record, spellings, conversion)}
     with ExitStack() as stack:
         for file, content in contents.items():
             stack.enter_context(replacing(file)).write_bytes(content)

@@ -46,8 +46,10 @@ static double @(double x, const double *knots, const double *values, long low, l
 }"""
 
 
-def feature_lines(source: CFile, record: Record, spellings: Spellings) -> list[str]:
-    """Return statements that declare x and fill it from `numbers` and `categories`."""
+def feature_lines(
+    source: CFile, record: Record, spellings: Spellings, dtype: np.dtype[Any]
+) -> list[str]:
+    """Return statements that declare x and fill it from `categories` and `numbers` of `dtype`."""
     real = c_type(record.dtype)
     measures = [i for i, column in enumerate(record.columns) if column.is_measure]
     categories = [i for i, column in enumerate(record.columns) if column.has_codes]
@@ -58,10 +60,10 @@ def feature_lines(source: CFile, record: Record, spellings: Spellings) -> list[s
     for group in feature_groups(record):
         operands = zip(*map(columns_read, features := list(group.values())), strict=True)
         own = [source.integers("slots", (slots[c] for c in each)) + "[i]" for each in operands]
-        value = _value(source, features, own)
+        value = _value(source, features, own, dtype)
         place = source.integers("inputs", group)
         lines.append(loop("i", len(features), f"x[{place}[i]] = ({real})({value});"))
-    return lines + text_lines(source, record, slots, real)
+    return lines + text_lines(source, record, slots, dtype)
 
 
 def _code_lines(source: CFile, columns: Sequence[dict[str, int]]) -> list[str]:
@@ -78,15 +80,17 @@ def _code_lines(source: CFile, columns: Sequence[dict[str, int]]) -> list[str]:
     return [f"long codes[{len(columns)}];", loop("i", len(columns), f"codes[i] = {call};")]
 
 
-def _value(source: CFile, features: Sequence[Any], slots: Sequence[str]) -> str:
+def _value(
+    source: CFile, features: Sequence[Any], slots: Sequence[str], dtype: np.dtype[Any]
+) -> str:
     """Return an expression for feature i, of features that are all of one kind."""
 
     def field(name: str) -> str:
         values = np.hstack([getattr(feature, name) for feature in features])
         is_table = isinstance(features[0], PerLevel | Cross) and values.dtype == np.float32
-        return source.array(name, values if is_table else values.astype(np.float64))
+        return source.array(name, values if is_table else values.astype(dtype))
 
-    first, x = features[0], f"numbers[{slots[0]}]"
+    first, x, real = features[0], f"numbers[{slots[0]}]", c_type(dtype)
     if isinstance(first, PerLevel | Cross):
         start = source.integers("starts", starts_of([f.values for f in features]))
         cell = _cell(source, features, slots) if isinstance(first, Cross) else f"codes[{slots[0]}]"
@@ -95,13 +99,14 @@ def _value(source: CFile, features: Sequence[Any], slots: Sequence[str]) -> str:
         return f"isnan({x}) ? 1 : 0"
     absent = f"isnan({x})"
     if isinstance(first, Pair):
-        x = f"{source.formula('pair', first.formula, 'double')}({x}, numbers[{slots[1]}])"
+        x = f"{source.formula('pair', first.formula, real)}({x}, numbers[{slots[1]}])"
         absent = f"!isfinite({x})"
     if isinstance(first, Scaled):
-        formula = source.formula("scaled", first.formula, "double")
+        formula = source.formula("scaled", first.formula, real)
         present = f"{formula}(({x} - {field('centre')}[i]) / {field('scale')}[i])"
     else:
-        curve, span = source.define("curve", _CURVE), _span(source, [f.knots for f in features])
+        curve = source.define("curve", _CURVE.replace("double", real))
+        span = _span(source, [f.knots for f in features])
         present = f"{curve}({x}, {field('knots')}, {field('values')}, {span})"
     return f"{absent} ? {field('fill')}[i]\n    : {present}"
 

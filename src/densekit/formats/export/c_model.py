@@ -1,18 +1,32 @@
 """A record as one C99 file and its header."""
 
 import re
+import textwrap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from densekit.errors import InputError
 from densekit.formats.export.c_features import feature_lines
+from densekit.formats.export.c_int8 import float_lines, grid_macros, integer_lines
 from densekit.formats.export.c_network import NetworkCode
-from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop, table, text
-from densekit.formats.export.common import Spellings, final_map, n_results, result_dtype
+from densekit.formats.export.c_source import (
+    FLASH,
+    VECTORS,
+    CFile,
+    block,
+    c_type,
+    literals,
+    loop,
+    table,
+    text,
+)
+from densekit.formats.export.common import Conversion, Spellings, final_map, n_results, result_dtype
+from densekit.formats.export.int8 import IntegerNetwork
 from densekit.formulas.expression import trace
 from densekit.formulas.functions import derivative
-from densekit.formulas.losses import Link
+from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.spec.details import NetworkDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
 
@@ -29,6 +43,15 @@ _PORTABILITY = f"""\
 #error "Compile as GNU C, such as with -std=gnu99, which keeps the weights in flash."
 #else
 #define {FLASH}
+#endif
+
+#ifndef {VECTORS}
+#if defined __SSE2__ || defined __ARM_NEON || defined __ARM_FEATURE_MVE || defined __ALTIVEC__ \\
+    || defined __riscv_vector || defined __wasm_simd128__ || defined _M_X64 || defined _M_ARM64
+#define {VECTORS} 1
+#else
+#define {VECTORS} 0
+#endif
 #endif"""
 
 # This stops a compiler whose double is too short, as an AVR's is by default.
@@ -44,9 +67,24 @@ _TABLE_COMMENT = """\
    Categories and free text are UTF-8 in Unicode's normal form NFKC, as most typed text is.
    This code does not normalise them. A missing one is "" or NULL."""
 
+_INTEGER_COMMENT = """\
+Predicts for one row in integers. Define {P}_INTEGER_ONLY to compile no other function.
+   x[i] is (input - {P}_INPUT_OFFSETS[i]) / {P}_INPUT_SCALES[i], rounded, and clipped
+   to [-128, 127]. {P}_OUTPUT_OFFSETS[j] + {P}_OUTPUT_SCALES[j] * y[j] is {meaning}."""
+_MEANINGS = {
+    IDENTITY_LINK: "the prediction",
+    EXP_LINK: "the prediction's logarithm",
+    LOGISTIC_LINK: "the log-odds",
+    SOFTMAX_LINK: "a logit, before the softmax",
+}
+
 
 def c_files(
-    record: Record, path: Path, prefix: str | None, spellings: Spellings
+    record: Record,
+    path: Path,
+    prefix: str | None,
+    spellings: Spellings,
+    conversion: Conversion | None,
 ) -> dict[Path, bytes]:
     header = path.with_suffix(".h")
     if re.search(r"""["'\\?\x00-\x1f]""", header.name):
@@ -55,8 +93,8 @@ def c_files(
         prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9]", "_", path.stem))
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
         raise InputError(f"prefix={prefix!r} must be a letter, then letters, digits or _.")
-    model = _Model(record, prefix, spellings)
-    source = [_BANNER, f'#include "{header.name}"\n\n#include <math.h>', _PORTABILITY]
+    model = _Model(conversion.record if conversion else record, prefix, spellings, conversion)
+    source = [_BANNER, f'#include "{header.name}"', _PORTABILITY]
     if model.result == "double":
         source.append(_DOUBLE_CHECK.format(override=f"{prefix.upper()}_ALLOW_SHORT_DOUBLE"))
     source += model.source.definitions
@@ -64,8 +102,10 @@ def c_files(
     declarations = [
         _BANNER,
         f"#ifndef {guard}\n#define {guard}",
+        *["#include <stdint.h>"] * bool(model.integers),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *_domain_comments(record),
+        *([_comment(textwrap.wrap(conversion.summary, 94))] if conversion else []),
         *model.declarations,
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
@@ -97,36 +137,68 @@ def _domain_comments(record: Record) -> list[str]:
             lines.append(f"The held-out RMSE of y[{i}] is {validation.score:.3g}.")
     else:
         return []
-    return ["/* " + "\n   ".join(lines) + " */"]
+    return [_comment(lines)]
+
+
+def _comment(lines: list[str]) -> str:
+    return "/* " + "\n   ".join(lines) + " */"
 
 
 def _range(position: int, low: float, high: float) -> str:
     return f"{float(low)!r} <= x[{position}] <= {float(high)!r}"
 
 
-def _deciding_lines(target: Classes) -> list[str]:
+def _deciding_lines(target: Classes, dtype: np.dtype[Any]) -> list[str]:
     if len(target.labels) == 2:
-        positive, threshold = target.positive, float(target.threshold)
-        return [f"return y[{positive}] > {threshold!r} ? {positive} : {1 - positive};"]
-    choose = loop("j", len(target.labels), "if (y[j] > y[best]) best = (int)j;")
+        positive, [threshold] = target.positive, literals(np.array(target.threshold, dtype))
+        return [f"return y[{positive}] > {threshold} ? {positive} : {1 - positive};"]
+    return _argmax_lines(len(target.labels))
+
+
+def _argmax_lines(count: int) -> list[str]:
+    choose = loop("j", count, "if (y[j] > y[best]) best = (int)j;")
     return ["int best = 0;", choose, "return best;"]
 
 
 class _Model:
     """The public names: their definitions in `source`, and their `declarations`."""
 
-    def __init__(self, record: Record, prefix: str, spellings: Spellings) -> None:
+    def __init__(
+        self, record: Record, prefix: str, spellings: Spellings, conversion: Conversion | None
+    ) -> None:
         self.record = record
         self.prefix = prefix
         self.source = CFile(prefix)
         self.declarations: list[str] = []
-        self.real = c_type(record.dtype)
-        self.result = c_type(result_dtype(record))
-        self.networks = [NetworkCode(self.source, member.network) for member in record.members]
+        self.integers = conversion.integers if conversion else None
+        self.dtype = result_dtype(record, conversion)
+        self.real = "float" if conversion else c_type(record.dtype)
+        self.result = c_type(self.dtype)
         self._describe()
-        self._predict(spellings)
-        if len(self.networks) == 1 and not record.schema and self.networks[0].is_differentiable:
-            self._jacobian()
+        if self.integers:
+            self._with_integers(self.integers)
+            return
+        self.source.definitions.append("#include <math.h>")
+        networks = [NetworkCode(self.source, member.network) for member in record.members]
+        runs = [[f"{network.forward()}({network.weights}, x, z);"] for network in networks]
+        self._predict(runs, spellings)
+        if len(networks) == 1 and not record.schema and networks[0].is_differentiable:
+            self._jacobian(networks[0])
+
+    def _with_integers(self, integers: IntegerNetwork) -> None:
+        record, target, upper = self.record, self.record.target, self.prefix.upper()
+        width, body, returned = record.n_outputs, integer_lines(self.source, integers), "void"
+        meaning = _MEANINGS.get(record.members[0].link, "the argument of the model's link")
+        comment = _INTEGER_COMMENT.format(P=upper, meaning=meaning)
+        if isinstance(target, Classes) and not target.multilabel:
+            returned, comment = "int", f"{comment}\n   Returns the predicted label's position."
+            body += ["return y[0] > 0;"] if width == 1 else _argmax_lines(width)
+        arrays = f"const int8_t x[{record.n_inputs}], int32_t y[{width}]"
+        self.declarations += grid_macros(upper, integers)
+        self._publish(comment, f"{returned} {self.prefix}_predict_int8({arrays})", body)
+        self.source.definitions.append(f"#ifndef {upper}_INTEGER_ONLY\n#include <math.h>")
+        self._predict([float_lines(self.prefix, integers)], {})
+        self.source.definitions.append("#endif")
 
     def _describe(self) -> None:
         record, target = self.record, self.record.target
@@ -154,27 +226,28 @@ class _Model:
     def _names(self, role: str, names: list[str]) -> None:
         if names:
             declaration = f"const char *const {self.prefix}_{role}"
-            literals = list(map(text, names))
-            listing = "\n   ".join(f"{i}: {literal}" for i, literal in enumerate(literals))
-            self.declarations.append(f"/* {listing} */\nextern {declaration}[{len(names)}];")
-            self.source.definitions.append(table(declaration, literals, 1))
+            texts = list(map(text, names))
+            listing = _comment([f"{i}: {literal}" for i, literal in enumerate(texts)])
+            self.declarations.append(f"{listing}\nextern {declaration}[{len(names)}];")
+            self.source.definitions.append(table(declaration, texts, 1))
 
     def _publish(self, comment: str, signature: str, body: list[str]) -> None:
         self.declarations.append(f"/* {comment} */\n{signature};")
         self.source.definitions.append(block(signature, body))
 
-    def _predict(self, spellings: Spellings) -> None:
+    def _predict(self, runs: list[list[str]], spellings: Spellings) -> None:
+        """`runs` has the statements with which each member fills z from x."""
         record, target = self.record, self.record.target
         inputs, body = f"const {self.real} x[{record.n_inputs}]", []
         if record.schema:
-            inputs = "const double *numbers, const char *const *categories"
-            body = feature_lines(self.source, record, spellings)
-        body += self._sum_lines()
+            inputs = f"const {self.result} *numbers, const char *const *categories"
+            body = feature_lines(self.source, record, spellings, self.dtype)
+        body += self._sum_lines(runs)
         if isinstance(target, Classes) and record.members[1:]:
             # The shares' sum may round to above 1.
             body.append(loop("j", record.n_outputs, "if (total[j] > 1) total[j] = 1;"))
         count, returned, comment = n_results(record), "void", "Writes one row's prediction to y."
-        value, dtype = "total[j]", result_dtype(record)
+        value, dtype = "total[j]", self.dtype
         if mapped := final_map(record):
             centre, scale = (self.source.array("final", each.astype(dtype)) for each in mapped)
             value = f"{centre}[j] + {scale}[j] * total[j % {record.n_outputs}]"
@@ -184,22 +257,21 @@ class _Model:
             if not target.multilabel:
                 returned = "int"
                 comment += " Returns the predicted one's position."
-                body += _deciding_lines(target)
+                body += _deciding_lines(target, dtype)
         if record.schema:
             comment += f"\n{_TABLE_COMMENT}"
         signature = f"{returned} {self.prefix}_predict({inputs}, {self.result} y[{count}])"
         self._publish(comment, signature, body)
 
-    def _sum_lines(self) -> list[str]:
+    def _sum_lines(self, runs: list[list[str]]) -> list[str]:
         """Leave the members' weighted sum in `total`."""
         members, width = self.record.members, self.record.n_outputs
         lines = [f"{self.real} z[{width}];", f"{self.result} total[{width}] = {{0}};"]
-        for member, network in zip(members, self.networks, strict=True):
+        for member, run in zip(members, runs, strict=True):
             link = self.source.formula("link", member.link.formula, self.real)
             share = f"({self.result}){float(member.weight)!r}"
             add = loop("j", width, f"total[j] += {share} * ({self.result}){link}(z[j]);")
-            run = f"{network.forward()}({network.weights}, x, z);"
-            lines.append(block("", [run, *self._normalising_lines(member.link), add]).lstrip())
+            lines.append(block("", [*run, *self._normalising_lines(member.link), add]).lstrip())
         return lines
 
     def _normalising_lines(self, link: Link) -> list[str]:
@@ -214,10 +286,10 @@ class _Model:
             loop("j", width, "z[j] = z[j] - top - sum;"),
         ]
 
-    def _jacobian(self) -> None:
+    def _jacobian(self, network: NetworkCode) -> None:
         """One pass backwards for each result."""
         record, real = self.record, self.real
-        [member], [network] = record.members, self.networks
+        [member] = record.members
         count, width, link = n_results(record), record.n_outputs, member.link
         _, scale = final_map(record) or (None, np.ones(count))
         factors = self.source.array("factors", (scale * member.weight).astype(member.network.dtype))
@@ -233,6 +305,7 @@ class _Model:
         ]
         body = [
             f"const {FLASH} {real} *w = {network.weights};",
+            "(void)w;",
             f"{real} z[{width}];",
             *network.forward_lines("z", slopes=True),
             *self._normalising_lines(link),

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop
+from densekit.formats.export.c_source import FLASH, VECTORS, CFile, block, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
+from densekit.spec.arrays import Array
 from densekit.spec.operations import WAVE, Pointwise, Product, operations_of, unknown_operation
 
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
@@ -14,6 +15,11 @@ _DOT_LANES = 8
 _LONG_ROW, _MANY_WEIGHTS = 256, 2**16  # From these, skipping a row repays a mispredicted branch.
 # GCC would unroll a short inner loop, then turn the outer one into vector code, which is slower.
 _KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endif"
+
+
+def _is_identity(weights: Array) -> bool:
+    size, width = weights.shape
+    return size == width == np.count_nonzero(weights) and bool((weights.diagonal() == 1).all())
 
 
 class NetworkCode:
@@ -27,6 +33,9 @@ class NetworkCode:
         self.lanes = _VECTOR_BYTES // network.dtype.itemsize
         self.tile = _TILE_BYTES // network.dtype.itemsize
         arrays = {name: network.parameters[name] for name in network.architecture.shapes}
+        for product, _ in self.operations.layers:
+            if _is_identity(arrays[product.weights]):  # A layer that only shifts or clips.
+                del arrays[product.weights]
         for embed in self.operations.front:
             if isinstance(embed.block, Ramps):
                 arrays[embed.prefix + "starts"] = ramp_starts(arrays[embed.prefix + "increments"])
@@ -34,12 +43,12 @@ class NetworkCode:
         padded = [np.pad(a.ravel(), (0, -a.size % self.lanes)) for a in arrays.values()]
         starts = zip(arrays, starts_of(padded), strict=True)
         self.at = {name: f"(w + {start})" for name, start in starts}
-        weights = np.pad(np.concatenate(padded), (0, self.lanes))
+        weights = np.concatenate([*padded, np.zeros(self.lanes, network.dtype)])
         self.weights = source.array("weights", weights, FLASH)
 
     def forward(self) -> str:
         """Return the name of a function that writes the network's outputs to y."""
-        return self._function("network", "y", self.forward_lines("y"))
+        return self._function("network", "y", ["(void)w;", *self.forward_lines("y")])
 
     def _function(self, role: str, out: str, body: list[str]) -> str:
         arrays = f"{self.stored} *restrict w, const {self.real} *restrict x"
@@ -60,7 +69,10 @@ class NetworkCode:
             if isinstance(step, Product):
                 z, width = f"h{number}", step.n_outputs
                 lines.append(f"{self.real} {z}[{width}];")
-                lines.append(f"{self._product(step)}({self.at[step.weights]}, {below}, {z});")
+                if weights := self.at.get(step.weights):
+                    lines.append(f"{self._product(step)}({weights}, {below}, {z});")
+                else:
+                    lines.append(loop("j", width, f"{z}[j] = {below}[j];"))
                 if step.bias:
                     lines.append(loop("j", width, f"{z}[j] += {self.at[step.bias]}[j];"))
             elif isinstance(step, Pointwise):
@@ -89,10 +101,11 @@ class NetworkCode:
                 lines.append(loop("j", step.width, f"{gradient}[j] *= slope{number}[j];"))
                 continue
             below, width = f"g{number}" if number else out, step.n_outputs
-            row = f"{self.at[step.weights]} + i * {width}"
             lines += [f"{self.real} {below}[{step.n_inputs}];"] if number else []
-            dot = f"{below}[i] = {self._dot(width)}({row}, {gradient});"
-            lines.append(loop("i", step.n_inputs, dot))
+            value = f"{gradient}[i]"
+            if weights := self.at.get(step.weights):
+                value = f"{self._dot(width)}({weights} + i * {width}, {gradient})"
+            lines.append(loop("i", step.n_inputs, f"{below}[i] = {value};"))
             gradient = below
         return lines
 
@@ -117,13 +130,21 @@ class NetworkCode:
                 loop("i", n_inputs, block("if (x[i] != 0)", [add])),
             ]
         elif width == 1:
-            body = [f"z[0] = {self._dot(n_inputs)}(w, x);"]
+            return self._function("product", "z", [f"z[0] = {self._dot(n_inputs)}(w, x);"])
         else:
             tiles, rest = divmod(width, self.tile)
             tile = loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))
             body = [tile] if tiles else []
             body += columns(str(width - rest), rest) if rest else []
-        return self._function("product", "z", body)
+        # Without vectors, each sum stays in a register, and no padding is multiplied.
+        unit = [
+            f"{self.stored} *column = w + j;",
+            f"{real} sum = 0;",
+            loop("i", n_inputs, f"sum += x[i] * column[i * {width}];"),
+            "z[j] = sum;",
+        ]
+        either = [f"#if {VECTORS}", *body, "#else", loop("j", width, *unit), "#endif"]
+        return self._function("product", "z", either)
 
     def _dot(self, length: int) -> str:
         whole, rest = divmod(length, _DOT_LANES)

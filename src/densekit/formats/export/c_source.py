@@ -16,6 +16,7 @@ _LONGEST_STRING = 4095  # All that C99 promises to compile.
 
 # Qualifies the weights, and pointers to them. An AVR copies all other constants to its RAM.
 FLASH = "DENSEKIT_FLASH"
+VECTORS = "DENSEKIT_VECTORS"  # Whether the processor works on several floats at once.
 _FALLBACKS = {"erf": fallbacks.erf, "log1p": fallbacks.log1p}  # avr-libc has neither.
 
 
@@ -30,6 +31,12 @@ def text(value: str) -> str:
         return "(const char[]){" + "".join(f"'\\{byte:03o}'," for byte in encoded) + "0}"
     escaped = re.sub(rb'[^ -~]|["\\?*]', lambda match: b"\\%03o" % match[0][0], encoded)
     return f'"{escaped.decode()}"'
+
+
+def literals(values: Array) -> list[str]:
+    """Return literals that read back as the same floats, in the same type."""
+    literal = "{:#.9g}f".format if values.dtype == np.float32 else repr
+    return list(map(literal, values.astype(float).ravel().tolist()))
 
 
 def table(declaration: str, items: Sequence[str], per_line: int = 8) -> str:
@@ -65,10 +72,7 @@ class CFile:
 
     def array(self, role: str, values: Array, qualifier: str = "") -> str:
         kind = f"{qualifier} {c_type(values.dtype)}".lstrip()
-        # Either kind of literal reads back as the same float.
-        literal = "{:#.9g}f".format if values.dtype == np.float32 else repr
-        literals = list(map(literal, values.astype(float).ravel().tolist()))
-        return self.define(role, table(f"static const {kind} @", literals))
+        return self.define(role, table(f"static const {kind} @", literals(values)))
 
     def integers(self, role: str, values: Iterable[int], kind: str = "long") -> str:
         return self.define(role, table(f"static const {kind} @", list(map(str, values)), 24))

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 from unicodedata import is_normalized
 
 import numpy as np
 
-from densekit.formats.export.c_source import CFile, block, loop
+from densekit.formats.export.c_source import CFile, block, c_type, loop
 from densekit.spec import ngrams
 from densekit.spec.features import projection_groups
 from densekit.spec.record import Record
@@ -41,7 +42,7 @@ static uint64_t $_mixed(uint64_t key) {{
 
 static void $_ngram($_bag *bag, uint64_t key, long parity) {{
     const long bucket = ((long)($_mixed(key) >> 40) & (bag->n_buckets - 2)) | parity;
-    const double gain = bag->gains[bucket];
+    const double gain = (double)bag->gains[bucket];
     if ((bag->seen[bucket >> 3] >> (bucket & 7)) & 1) return;
     bag->seen[bucket >> 3] |= (unsigned char)(1 << (bucket & 7));
     bag->squares += gain * gain;
@@ -98,11 +99,14 @@ static void $_scan($_bag *bag, const unsigned char *text) {{
 }}"""
 
 
-def text_lines(source: CFile, record: Record, slots: Mapping[int, int], real: str) -> list[str]:
+def text_lines(
+    source: CFile, record: Record, slots: Mapping[int, int], dtype: np.dtype[Any]
+) -> list[str]:
     """Return statements that fill the text's inputs in x, from `categories` and `codes`."""
-    lines, prefix = [], source.prefix
+    lines, prefix, real, wide = [], source.prefix, c_type(record.dtype), c_type(dtype)
+    sqrt = "sqrt" + "f" * (wide == "float")
     for (column, projection), pairs in projection_groups(record.features).items():
-        source.define("scanner", _SCANNER.replace("$", prefix))
+        source.define("scanner", _SCANNER.replace("double", wide).replace("$", prefix))
         n_buckets, width = projection.weights.shape
         cases = _case_pairs() if projection.normalises else []
         tables = [
@@ -112,14 +116,15 @@ def text_lines(source: CFile, record: Record, slots: Mapping[int, int], real: st
             source.integers("cases", chain(*cases, (-1, -1)), "int32_t"),
         ]
         fields = f"{', '.join(tables)}, {len(cases)}, {n_buckets}, {width}, seen, sums, 0, 0, 0, 0"
-        scales, centres = (source.array("text", a) for a in (projection.scales, projection.centres))
+        scales = source.array("text", projection.scales.astype(dtype))
+        centres = source.array("text", projection.centres.astype(dtype))
         cell = f'codes[{slots[column]}] == {MISSING_CODE} ? "" : categories[{slots[column]}]'
         body = [
             f"unsigned char seen[{n_buckets // 8}] = {{0}};",
-            f"double sums[{width}] = {{0}};",
+            f"{wide} sums[{width}] = {{0}};",
             f"{prefix}_bag bag = {{{fields}}};",
             f"{prefix}_scan(&bag, (const unsigned char *)({cell}));",
-            "const double length = bag.squares > 0 ? sqrt(bag.squares) : 1;",
+            f"const {wide} length = bag.squares > 0 ? {sqrt}(bag.squares) : 1;",
             loop("j", width, f"sums[j] = sums[j] / length * {scales}[j] - {centres}[j];"),
             *(f"x[{position}] = ({real})sums[{component}];" for position, component in pairs),
         ]

@@ -2,16 +2,34 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from densekit.formats.export.int8 import IntegerNetwork
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, columns_read
 from densekit.spec.record import Classes, Quantities, Record
 
 # For the position of each category in the schema, the code of each text that it recognises.
 Spellings = Mapping[int, dict[str, int]]
+
+
+class Loss(NamedTuple):
+    """How far a conversion's results are from the model's, on some rows."""
+
+    labels: float | None  # The share of the rows whose label changes, if there are labels.
+    change: float  # The root mean square change over the spread, of the output that suffers most.
+    largest: float  # The largest change, in the outputs' own units.
+
+
+class Conversion(NamedTuple):
+    """What is exported in place of a model. It takes and returns float32."""
+
+    record: Record
+    integers: IntegerNetwork | None  # If set, this stands for the record's one network.
+    loss: Loss
+    summary: str  # The loss in words.
 
 
 def feature_groups(record: Record) -> list[dict[int, Any]]:
@@ -46,8 +64,17 @@ def n_results(record: Record) -> int:
     return len(record.target.labels) if isinstance(record.target, Classes) else record.n_outputs
 
 
-def result_dtype(record: Record) -> np.dtype[Any]:
-    """A scaled target needs float64: near 1e9, float32 steps are 64 apart."""
+def gives_probabilities(record: Record) -> bool:
+    return isinstance(record.target, Classes) or record.members[0].link.normalised
+
+
+def result_dtype(record: Record, conversion: Conversion | None) -> np.dtype[Any]:
+    """The type of the results, and of a table's numbers.
+
+    Unless it is converted, a scaled target needs float64: near 1e9, float32 steps are 64 apart.
+    """
+    if conversion:
+        return np.dtype(np.float32)
     scaled = isinstance(record.target, Quantities) and final_map(record) is not None
     return np.dtype(np.float64) if scaled or record.schema else record.dtype
 

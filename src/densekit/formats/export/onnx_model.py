@@ -7,6 +7,7 @@ import numpy as np
 
 from densekit.errors import InputError
 from densekit.formats.export import common
+from densekit.formats.export.int8 import HALF, SHIFT, IntegerNetwork
 from densekit.formats.export.onnx_graph import Graph, Tensor, join
 from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.messages import listed
@@ -28,10 +29,15 @@ from densekit.spec.schema import UNSEEN_CODE
 
 OUTPUTS = ("prediction", "probabilities")
 MAX_WEIGHT_BYTES = 2 * 10**9  # One ONNX file holds less than 2 GiB.
+Dtype = np.dtype[Any]
 
 
-def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
-    size = record.n_parameters * record.dtype.itemsize
+def onnx_bytes(
+    record: Record, spellings: common.Spellings, conversion: common.Conversion | None
+) -> bytes:
+    record, integers = (conversion.record, conversion.integers) if conversion else (record, None)
+    dtype = common.result_dtype(record, conversion)
+    size = record.n_parameters * (1 if integers else record.dtype.itemsize)
     if size > MAX_WEIGHT_BYTES:
         raise InputError(
             f"The model has {size:,} bytes of weights and the limit for ONNX is "
@@ -50,37 +56,41 @@ def onnx_bytes(record: Record, spellings: common.Spellings) -> bytes:
         while name in ("", *OUTPUTS) and names[position] in taken:  # ONNX cannot take it as it is.
             names[position] += "_"
     graph = Graph(reserved=names.values())
+    if conversion:
+        graph.model.doc_string = conversion.summary
     if record.schema:
-        x = _table_inputs(graph, record, names, spellings).cast(record.dtype)
+        x = _table_inputs(graph, record, names, spellings, dtype).cast(record.dtype)
     else:
-        x = graph.input("X", record.dtype, ["rows", record.n_inputs])
+        x = graph.input("X", dtype if conversion else record.dtype, ["rows", record.n_inputs])
     shares = []
     for member in record.members:
-        linked = _link(_network(x, member.network), member.link).cast(common.result_dtype(record))
+        z = _integer_network(x, integers) if integers else _network(x, member.network)
+        linked = _link(z, member.link).cast(dtype)
         shares.append(linked if member.weight == 1 else linked * member.weight)
     _outputs(sum(shares[1:], shares[0]), record)
     return graph.serialised()
 
 
 def _table_inputs(
-    graph: Graph, record: Record, names: dict[int, str], spellings: common.Spellings
+    graph: Graph, record: Record, names: dict[int, str], spellings: common.Spellings, dtype: Dtype
 ) -> Tensor:
-    """Declare an input for each column in `names`, and return the features in float64.
+    """Declare an input for each column in `names`, and return the features in `dtype`.
 
     Features of one kind are computed together, so the graph's size grows little with the columns.
     """
-    columns = {i: _column(graph, name, spellings.get(i)).expand(1) for i, name in names.items()}
+    columns = {i: _column(graph, n, spellings.get(i), dtype).expand(1) for i, n in names.items()}
     groups, parts = common.feature_groups(record), []
     for group in groups:
         operands = zip(*map(columns_read, features := list(group.values())), strict=True)
-        parts.append(_features(features, *(join([columns[c] for c in each]) for each in operands)))
+        joined = (join([columns[c] for c in each]) for each in operands)
+        parts.append(_features(features, dtype, *joined))
     return join(parts).pick(np.argsort([position for group in groups for position in group]), 1)
 
 
-def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
+def _column(graph: Graph, name: str, codes: dict[str, int] | None, dtype: Dtype) -> Tensor:
     """Return numbers, or a category's codes, with shape (rows,)."""
     if codes is None:
-        return graph.input(name, np.float64, ["rows"])
+        return graph.input(name, dtype, ["rows"])
     return graph.input(name, object, ["rows"]).then(
         "LabelEncoder",
         gives=np.int64,
@@ -91,7 +101,7 @@ def _column(graph: Graph, name: str, codes: dict[str, int] | None) -> Tensor:
     )
 
 
-def _features(features: Sequence[Any], x: Tensor, *others: Tensor) -> Tensor:
+def _features(features: Sequence[Any], dtype: Dtype, x: Tensor, *others: Tensor) -> Tensor:
     """`x` holds each feature's first column, and `others` any further ones."""
     first = features[0]
     if isinstance(first, PerLevel | Cross):
@@ -100,14 +110,14 @@ def _features(features: Sequence[Any], x: Tensor, *others: Tensor) -> Tensor:
             multipliers = zip(*(cross.multipliers for cross in features), strict=True)
             terms = [codes * own for codes, own in zip([x, *others], multipliers, strict=True)]
             x = sum(terms[1:], terms[0]).then("Mod", list(map(len, tables)))
-        values = x.graph.constant(np.concatenate(tables), np.float64)
+        values = x.graph.constant(np.concatenate(tables), dtype)
         return values.pick(x + common.starts_of(tables))
     if isinstance(first, Pair):
         x = x.through(first.formula, *others)
     # Where a pair is infinite, x − x is NaN too.
     missing = (x - x if isinstance(first, Pair) else x).then("IsNaN", gives=bool)
     if isinstance(first, Missing):
-        return missing.cast(np.float64)
+        return missing.cast(dtype)
     if isinstance(first, Scaled):
         scaled = (x - [f.centre for f in features]) / [f.scale for f in features]
         present = scaled.through(first.formula)
@@ -146,6 +156,28 @@ def _network(x: Tensor, network: Network) -> Tensor:
         else:
             raise unknown_operation(step, "The ONNX export")
     return x
+
+
+def _integer_network(x: Tensor, network: IntegerNetwork) -> Tensor:
+    """Codes and weights are unsigned here, since x86 processors may saturate sums of mixed ones."""
+    graph, is_missing = x.graph, x.then("IsNaN", gives=bool)
+    steps = (x.where(is_missing, 0) - network.inputs.offsets) / network.inputs.scales
+    codes = (steps.then("Clip", -HALF, HALF - 1) + (HALF + 0.5)).then("Floor").cast(np.int32)
+    zero = graph.constant(HALF, np.uint8)
+    for layer in network.layers:
+        weights = graph.constant(layer.weights.astype(int) + HALF, np.uint8)
+        sums = codes.cast(np.uint8).then("MatMulInteger", weights, zero, zero, gives=np.int32)
+        sums += layer.biases
+        if layer.limits is None:
+            codes = sums * layer.multipliers
+            continue
+        codes = sums.then("Max", 0).then("Min", layer.limits) * layer.multipliers / 2**SHIFT
+        if layer.table is not None:
+            codes = graph.constant(layer.table.astype(int) + HALF, np.uint8).pick(codes)
+    results = codes.cast(x.dtype) - (0 if layer.limits is None else HALF)
+    # As in a network of floats, a NaN among a row's inputs makes all its outputs NaN.
+    missing = x.like(0).where(is_missing, x).then("ReduceSum", graph.constant([1], np.int64))
+    return results * network.outputs.scales + network.outputs.offsets + missing
 
 
 def _block(inputs: Tensor, block: Block, parameters: Mapping[str, Array]) -> Tensor:
