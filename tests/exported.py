@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion"]
 
 
 def onnx_session(model):
@@ -52,6 +52,17 @@ class Compiled:
         function = self.library[f"{self.prefix}_predict"]
         return y, [function(*row, out.ctypes) for row, out in zip(rows, y, strict=True)]
 
+    def macro(self, name):
+        """Return a list of floats that the header defines, such as INPUT_SCALES."""
+        items = re.search(rf"#define \w+_{name} \{{(.*?)\}}", self.header, re.DOTALL)[1]
+        return np.array(re.findall(r"([-+.\de]+)f", items), np.float32)
+
+    def predict_int8(self, codes):
+        """Return y and what the function returned, for each row of codes."""
+        y = np.zeros((len(codes), len(self.macro("OUTPUT_SCALES"))), np.int32)
+        function, rows = self.library[f"{self.prefix}_predict_int8"], codes.astype(np.int8)
+        return y, [function(row.ctypes, out.ctypes) for row, out in zip(rows, y, strict=True)]
+
     def jacobian(self, X):
         slopes = np.full((len(X), self.count, X.shape[1]), np.nan, self.input_dtype)
         for row, out in zip(self._array_rows(X), slopes, strict=True):
@@ -65,8 +76,45 @@ class Compiled:
         numbers, categories = self.names("number_columns"), self.names("category_columns")
         for i in range(len(next(iter(X.values())))):
             cells = [None if X[name][i] is None else X[name][i].encode() for name in categories]
-            values = np.array([X[name][i] for name in numbers], np.float64)
+            values = np.array([X[name][i] for name in numbers], self.input_dtype)
             yield values.ctypes, (ctypes.c_char_p * len(cells))(*cells)
+
+
+def run_sanitised(folder, *sources):
+    """Build and run a program, which fails at any undefined behaviour or stray access."""
+    import pytest
+
+    checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    if subprocess.run(["gcc", *checks, "-xc", "-"], input=b"int main(){}", cwd=folder).returncode:
+        pytest.skip("needs gcc's sanitizers")
+    subprocess.run(["gcc", *STRICT, *checks, *sources, "-lm"], cwd=folder, check=True)
+    subprocess.run(folder / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}, check=True)
+
+
+def integer_reference(path, codes):
+    """Run an int8 C export in Python's unbounded integers, from the constants in its source."""
+    source = path.read_text()
+    tables = re.findall(r"int\d+_t (\w+)\[\d+\] = \{(.*?)\}", source, re.DOTALL)
+    tables = {name: list(map(int, items.split(","))) for name, items in tables}
+    function = source[source.index("_predict_int8(") : source.index("_INTEGER_ONLY")]
+    rows = np.asarray(codes).tolist()
+    for layer in function.split("const int32_t sum")[1:]:
+        used = re.findall(r"\b(\w+_([a-z]+)\d+)\b", layer)
+        own = {role: tables[name] for name, role in used if name in tables}
+        rows = [[_unit(own, j, row) for j in range(len(own["biases"]))] for row in rows]
+    return np.array(rows)
+
+
+def _unit(layer, j, row):
+    weights = layer["weights"][j * len(row) : (j + 1) * len(row)]
+    total = layer["biases"][j] + sum(w * x for w, x in zip(weights, row, strict=True))
+    largest = abs(layer["biases"][j]) + 128 * sum(map(abs, weights))
+    if "limits" not in layer:
+        assert largest * layer["multipliers"][j] < 2**31
+        return total * layer["multipliers"][j]
+    assert max(largest, layer["limits"][j] * layer["multipliers"][j]) < 2**31
+    position = min(max(total, 0), layer["limits"][j]) * layer["multipliers"][j] // 2**23
+    return layer["table"][position] if "table" in layer else position - 128
 
 
 def relative_error(found, expected):

@@ -2,7 +2,7 @@
 
 It needs arm-none-eabi-gcc. The code runs under the Unicorn emulator, so the counts depend on
 neither this machine nor its load. Each task is a StandardScaler and an MLPClassifier, fitted in
-float64. emlearn gets the same weights with the scaler folded in, and writes its default kind of code.
+float64. emlearn gets the same weights with the scaler folded in, and its default settings.
 Accuracy is that of the emulated code, over five folds of cross-validation.
 """
 
@@ -70,7 +70,7 @@ class Firmware:
         return self.cpu.reg_read(arm.UC_ARM_REG_R0)
 
     def instructions(self, rows):
-        """Return the mean for a row. Those that an IT block skips count, since they take a cycle."""
+        """Return the mean for a row. Those that an IT block skips count too."""
         import unicorn
 
         visits = {}
@@ -132,7 +132,8 @@ def emlearn_program(model, X, folder):
 
 def measure(name, X, y, folder):
     """Flash and instructions are those of the last fold's model."""
-    right, rng = dict.fromkeys(["float64", "float32", "int8"], 0), np.random.default_rng(0)
+    labels = {dtype: np.empty_like(y) for dtype in ("float64", "float32", "int8")}
+    rng = np.random.default_rng(0)
     for train, test in StratifiedKFold(N_FOLDS, shuffle=True, random_state=0).split(X, y):
         model = make_pipeline(StandardScaler(), dk.MLPClassifier(HIDDEN[name], random_state=0))
         model.fit(X[train], y[train])
@@ -141,16 +142,17 @@ def measure(name, X, y, folder):
             dtype: our_program(model, dtype, calibration, X[test], folder)
             for dtype in ("float32", "int8")
         }
-        right["float64"] += (model.predict(X[test]) == y[test]).sum()
+        labels["float64"][test] = model.predict(X[test])
         for dtype, chip in (("float32", "M4F"), ("int8", "M0")):
             source, rows = ours[dtype]
-            labels = model.classes_[list(map(Firmware(source, chip).label, rows))]
-            right[dtype] += (labels == y[test]).sum()
+            labels[dtype][test] = model.classes_[list(map(Firmware(source, chip).label, rows))]
     widths = [X.shape[1], *HIDDEN[name], model[1].n_outputs_]
-    accuracies = ", ".join(f"{dtype} {n / len(X):.2%}" for dtype, n in right.items())
-    print(f"{name}, {'-'.join(map(str, widths))}. Accuracy: {accuracies}")
+    print(f"{name}, {'-'.join(map(str, widths))}, {len(X):,} rows")
+    for dtype, own in labels.items():
+        n_changed = (own != labels["float64"]).sum()
+        print(f"  {dtype:12}accuracy {(own == y).mean():.2%}, {n_changed} labels changed")
     ours["float64"] = our_program(model, None, None, X[test], folder)
-    expected = model.predict(X[test[:N_COUNTED]])
+    expected = labels["float64"][test[:N_COUNTED]]
 
     def cost(program, chip):
         source, rows = program

@@ -34,6 +34,22 @@ def test_c_takes_a_prefix(export, tmp_path):
     assert "void pump_predict(" in (tmp_path / "net.h").read_text()
 
 
+def test_a_conversion_reads_its_rows_and_states_its_loss(export, tmp_path):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    np.savetxt("rows.csv", X, delimiter=";", header="a;b", comments="")
+    arguments = "model.safetensors --out net.onnx --dtype int8 --calibration rows.csv --separator ;"
+    status, output, aside = export(*arguments.split(), "--json")
+    changes = run_onnx("net.onnx", X.astype(np.float32))["prediction"][:, 0] - (X @ [2, 3] + 1)
+    assert json.loads(output)["loss"]["largest"] == pytest.approx(abs(changes).max(), rel=1e-3)
+    assert status == 0 and "On 200 rows given for calibration, int8 changes the outputs" in aside
+
+
+def test_int8_without_rows_names_the_option(export):
+    dk.save(dk.MLP([2, 3, 1]), "model.safetensors")
+    status, _, errors = export("model.safetensors", "--out", "net.c", "--dtype", "int8")
+    assert status == 1 and "--calibration" in errors
+
+
 @pytest.mark.parametrize(
     ("model", "out", "message"),
     [

@@ -58,7 +58,7 @@ def _read(record: Record, given: Any) -> list[Any]:
     reader = InputReader(record)
     source = open_source(given, category_names(record.schema)) if is_source(given) else given
     tables = reader.tables(source) if isinstance(source, Source) else [as_frame(source)]
-    chunks = list(map(reader.inputs, tables))
+    chunks: list[Any] = list(map(reader.inputs, tables))
     warn_of(reader.notices())
     return chunks if record.schema else [_matrix(record, np.concatenate(chunks))]
 

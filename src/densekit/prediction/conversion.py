@@ -70,7 +70,7 @@ def _check_plain(record: Record) -> None:
 
 
 def _int8(predictor: Predictor, X: Array, expected: Array) -> tuple[IntegerNetwork, Array]:
-    """Return the integer network that clips least among those that come closest, with its results."""
+    """Of the integer networks that come closest, return that which clips least, and its results."""
     record, candidates = predictor.record, []
     [member] = record.members
     if not np.ptp(X.astype(_FLOAT32), axis=0).any():
@@ -126,7 +126,7 @@ def _rounded_rows(record: Record, rows: Any) -> Any:
 def _rounded(values: Any) -> Array:
     """Return the nearest finite float32 values, as float64."""
     largest = np.finfo(_FLOAT32).max
-    return np.clip(np.asarray(values, float), -largest, largest).astype(_FLOAT32).astype(float)
+    return np.asarray(np.clip(values, -largest, largest, dtype=float).astype(_FLOAT32), float)
 
 
 def _results(predictor: Predictor, outputs: Array) -> Array:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from exported import STRICT, Compiled, relative_error
+from exported import STRICT, Compiled, relative_error, run_sanitised
 from random_records import Holder, array_record, quantities, reference, table_record, table_rows
 
 import densekit as dk
@@ -48,6 +48,27 @@ def test_large_layers_that_skip_zeros_are_right_and_pass_nan_on(tmp_path):
     assert relative_error(model.predict(X)[0], reference(record, X)) < 3e-6
     X[0, 7] = np.nan
     assert np.isnan(model.predict(X[:1])[0]).all()
+
+
+@pytest.mark.parametrize("widths", [[5, 2], [3, 4, 9, 1], [17, 64, 7, 3]], ids=str)
+def test_the_code_for_scalar_processors_is_right_and_has_no_padding(tmp_path, widths):
+    record, flag = array_record(widths), "-DDENSEKIT_VECTORS=0"
+    path, X = (
+        export(record, tmp_path / "net.c"),
+        np.random.default_rng(0).normal(size=(9, widths[0])),
+    )
+    assert relative_error(Compiled(path, [flag]).predict(X)[0], reference(record, X)) < 3e-6
+    code = subprocess.check_output(["gcc", "-E", flag, path], text=True)
+    assert "sums[j] += x[i]" in path.read_text() and "sums[j] += x[i]" not in code
+
+
+def test_a_layer_that_only_shifts_its_inputs_stores_no_matrix(tmp_path):
+    last = dk.Dense.from_weights(np.arange(40.0)[:, None], [1.0])
+    net = dk.MLP.from_layers([dk.Dense.from_weights(np.eye(40), np.arange(40.0)), last])
+    path, X = dk.export(net, tmp_path / "net.c")[0], np.random.default_rng(0).normal(size=(3, 40))
+    assert int(re.search(r"weights\d+\[(\d+)\]", path.read_text())[1]) < 100
+    assert relative_error(Compiled(path).predict(X)[0], net(X)) < 1e-12
+    assert relative_error(Compiled(path).jacobian(X), net.jacobian(X)) < 1e-12
 
 
 def test_several_quantiles_each_have_a_name(tmp_path):
@@ -105,12 +126,7 @@ def test_reads_stay_inside_the_arrays_whatever_the_input(tmp_path):
             return 0;
         }
     """)
-    checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    if subprocess.run(["gcc", *checks, "-xc", "-"], input=b"int main(){}", cwd=tmp_path).returncode:
-        pytest.skip("needs gcc's sanitizers")
-    sources = ["main.c", "table.c", "2 plain.c"]
-    subprocess.run(["gcc", *STRICT, *checks, *sources, "-lm"], cwd=tmp_path, check=True)
-    subprocess.run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}, check=True)
+    run_sanitised(tmp_path, "main.c", "table.c", "2 plain.c")
 
 
 def test_a_label_longer_than_c99_strings_stays_text(tmp_path):

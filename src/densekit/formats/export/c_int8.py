@@ -6,8 +6,11 @@ from densekit.formats.export.c_source import FLASH, CFile, block, literals, loop
 from densekit.formats.export.int8 import HALF, SHIFT, IntegerLayer, IntegerNetwork
 from densekit.spec.arrays import Array
 
-# Counting down saves a small processor a comparison for each weight.
+# Counting down needs one register fewer. A Cortex-M0 has too few to run this loop inlined.
 _DOT = f"""\
+#ifdef __GNUC__
+__attribute__((noinline))
+#endif
 static int32_t @(const {FLASH} int8_t *w, const int8_t *x, int n) {{
     int32_t sum = 0;
     do {{

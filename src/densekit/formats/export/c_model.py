@@ -305,7 +305,6 @@ class _Model:
         ]
         body = [
             f"const {FLASH} {real} *w = {network.weights};",
-            "(void)w;",
             f"{real} z[{width}];",
             *network.forward_lines("z", slopes=True),
             *self._normalising_lines(link),

@@ -1,5 +1,7 @@
 """A network as C functions. Networks of one architecture share them, each with its own weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from densekit.formats.export.c_source import FLASH, VECTORS, CFile, block, c_type, loop
@@ -11,6 +13,7 @@ from densekit.spec.operations import WAVE, Pointwise, Product, operations_of, un
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
 _VECTOR_BYTES = 32
 _TILE_BYTES = 256  # Enough independent sums to keep a processor busy, and few enough for registers.
+_SCALAR_TILE = 4  # Without vectors, so many sums share each load of an input.
 _DOT_LANES = 8
 _LONG_ROW, _MANY_WEIGHTS = 256, 2**16  # From these, skipping a row repays a mispredicted branch.
 # GCC would unroll a short inner loop, then turn the outer one into vector code, which is slower.
@@ -20,6 +23,13 @@ _KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endi
 def _is_identity(weights: Array) -> bool:
     size, width = weights.shape
     return size == width == np.count_nonzero(weights) and bool((weights.diagonal() == 1).all())
+
+
+def _tiled(columns: Callable[[str, int], list[str]], width: int, size: int) -> list[str]:
+    """Cover a layer with tiles of `size` units and a smaller one, each `columns(first, count)`."""
+    tiles, rest = divmod(width, size)
+    whole = [loop("tile", tiles, *columns(f"tile * {size}", size))] if tiles else []
+    return whole + (columns(str(width - rest), rest) if rest else [])
 
 
 class NetworkCode:
@@ -34,7 +44,7 @@ class NetworkCode:
         self.tile = _TILE_BYTES // network.dtype.itemsize
         arrays = {name: network.parameters[name] for name in network.architecture.shapes}
         for product, _ in self.operations.layers:
-            if _is_identity(arrays[product.weights]):  # A layer that only shifts or clips.
+            if product.bias and _is_identity(arrays[product.weights]):  # As a scaler's offset has.
                 del arrays[product.weights]
         for embed in self.operations.front:
             if isinstance(embed.block, Ramps):
@@ -48,7 +58,7 @@ class NetworkCode:
 
     def forward(self) -> str:
         """Return the name of a function that writes the network's outputs to y."""
-        return self._function("network", "y", ["(void)w;", *self.forward_lines("y")])
+        return self._function("network", "y", self.forward_lines("y"))
 
     def _function(self, role: str, out: str, body: list[str]) -> str:
         arrays = f"{self.stored} *restrict w, const {self.real} *restrict x"
@@ -111,6 +121,12 @@ class NetworkCode:
 
     def _product(self, step: Product) -> str:
         """Return the name of a function that writes xW to z."""
+        if step.n_outputs == 1:
+            return self._function("product", "z", [f"z[0] = {self._dot(step.n_inputs)}(w, x);"])
+        body = [f"#if {VECTORS}", *self._vector_product(step), "#else", *self._scalar_product(step)]
+        return self._function("product", "z", [*body, "#endif"])
+
+    def _vector_product(self, step: Product) -> list[str]:
         real, n_inputs, width = self.real, step.n_inputs, step.n_outputs
 
         def columns(first: str, count: int) -> list[str]:
@@ -122,29 +138,25 @@ class NetworkCode:
                 loop("j", count, f"z[{first} + j] = sums[j];"),
             ]
 
-        if width >= _LONG_ROW and n_inputs * width >= _MANY_WEIGHTS:
-            # Reading the weights is the limit, so they go by in order, without those of zeros.
-            add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
-            body = [
-                loop("j", width, "z[j] = 0;"),
-                loop("i", n_inputs, block("if (x[i] != 0)", [add])),
+        if width < _LONG_ROW or n_inputs * width < _MANY_WEIGHTS:
+            return _tiled(columns, width, self.tile)
+        # Reading the weights is the limit, so they go by in order, without those of zeros.
+        add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
+        return [loop("j", width, "z[j] = 0;"), loop("i", n_inputs, block("if (x[i] != 0)", [add]))]
+
+    def _scalar_product(self, step: Product) -> list[str]:
+        """Multiply no padding. The sums have names, so they stay in registers even under -Os."""
+
+        def columns(first: str, count: int) -> list[str]:
+            row = f"{self.stored} *row = w + i * {step.n_outputs} + {first};"
+            adds = [f"sum{j} += x[i] * row[{j}];" for j in range(count)]
+            return [
+                *(f"{self.real} sum{j} = 0;" for j in range(count)),
+                loop("i", step.n_inputs, row, *adds),
+                *(f"z[{first} + {j}] = sum{j};" for j in range(count)),
             ]
-        elif width == 1:
-            return self._function("product", "z", [f"z[0] = {self._dot(n_inputs)}(w, x);"])
-        else:
-            tiles, rest = divmod(width, self.tile)
-            tile = loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))
-            body = [tile] if tiles else []
-            body += columns(str(width - rest), rest) if rest else []
-        # Without vectors, each sum stays in a register, and no padding is multiplied.
-        unit = [
-            f"{self.stored} *column = w + j;",
-            f"{real} sum = 0;",
-            loop("i", n_inputs, f"sum += x[i] * column[i * {width}];"),
-            "z[j] = sum;",
-        ]
-        either = [f"#if {VECTORS}", *body, "#else", loop("j", width, *unit), "#endif"]
-        return self._function("product", "z", either)
+
+        return _tiled(columns, step.n_outputs, _SCALAR_TILE)
 
     def _dot(self, length: int) -> str:
         whole, rest = divmod(length, _DOT_LANES)

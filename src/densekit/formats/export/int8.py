@@ -126,11 +126,12 @@ def usual_range(values: Array) -> Array:
 
 
 def _ranges(values: Array, fence: float | None) -> tuple[Array, Array]:
-    low, high = values.min(axis=0), values.max(axis=0)
+    """Return the ends of each column's values that are no outliers, with a margin."""
     if fence is not None:
         least, most = usual_range(values)
         reach = np.where(least < most, fence * (most - least), np.inf)  # A rare flag is no outlier.
-        low, high = np.maximum(low, least - reach), np.minimum(high, most + reach)
+        values = np.where((least - reach <= values) & (values <= most + reach), values, least)
+    low, high = values.min(axis=0), values.max(axis=0)
     margin = min(_MARGIN / np.sqrt(len(values)), _MOST_MARGIN) * (high - low)
     return low - margin, high + margin
 
