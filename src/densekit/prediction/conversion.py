@@ -1,6 +1,7 @@
 """Converting a model to float32 or int8 for export, and measuring what that loses."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ from densekit.validation import choice
 _MOST_LABELS, _MOST_CHANGE = 0.05, 0.1  # Shares of the labels, and of the outputs' spread.
 # A far value may be a glitch or the event that matters, so each of these is tried. See `quantised`.
 _FENCES = (None, 4, 1)
-_WORTH_CLIPPING = 1.25  # Outliers are kept unless that multiplies the loss by more than this.
+# Clipping and refitting are worse for rows unlike the given ones. So they are tried only if the
+# change is not small, and kept only if they divide it by this much.
+_SMALL_CHANGE, _LEAST_GAIN = 0.02, 1.25
 _LEAST_PROBABILITY_SPREAD = 0.01  # Changes far below this matter to no one.
 _FLOAT32 = FLOATS[0]
 
@@ -51,8 +54,8 @@ def converted(record: Record, dtype: Any, calibration: Any, scaling: Scaling | N
         raise InputError(
             f"{summary} The limits are {_MOST_LABELS:.0%} of the labels and {_MOST_CHANGE:.0%} of "
             "the spread, so nothing was written. The usual causes are large weights that cancel, "
-            f"and values that vary little beside their size. {wider}, or fit again on "
-            "standardised columns with a weight penalty."
+            f"unscaled columns, and values that vary little beside their size. {wider}, or fit "
+            "again on standardised columns with a weight penalty."
         )
     if integers:
         _warn_of_clipping(integers.inputs, chunks[0])
@@ -70,17 +73,20 @@ def _check_plain(record: Record) -> None:
 
 
 def _int8(predictor: Predictor, X: Array, expected: Array) -> tuple[IntegerNetwork, Array]:
-    """Of the integer networks that come closest, return that which clips least, and its results."""
-    record, candidates = predictor.record, []
+    """Return an integer network with its results. The plainest is kept unless another is better."""
+    record, least = predictor.record, np.inf
     [member] = record.members
     if not np.ptp(X.astype(_FLOAT32), axis=0).any():
         raise InputError("The calibration rows are all the same. Give rows that span the inputs.")
-    for fence in _FENCES:
-        integers = quantised(member.network, X, fence, gives_probabilities(record))
+    for fence, refits in product(_FENCES, (False, True)):
+        integers = quantised(member.network, X, gives_probabilities(record), fence, refits)
         [linked] = compute(member.link.formula, member.link.argument(integers(X)))
-        candidates.append((integers, _results(predictor, member.weight * linked)))
-    changes = np.array([_loss(record, expected, found).change for _, found in candidates])
-    return candidates[np.argmax(changes <= _WORTH_CLIPPING * changes.min())]
+        found = _results(predictor, member.weight * linked)
+        if (change := _loss(record, expected, found).change) < least / _LEAST_GAIN:
+            least, best = change, (integers, found)
+        if least < _SMALL_CHANGE:
+            break
+    return best
 
 
 def _warn_of_clipping(grid: Grid, X: Array) -> None:
@@ -168,6 +174,6 @@ def _described(record: Record, loss: Loss) -> str:
     if loss.labels is not None:
         what = f"{100 * loss.labels:.3g}% of the labels, and the probabilities"
     return (
-        f"changes {what} by {100 * loss.change:.2g}% of their spread (root mean square). "
+        f"changes {what} by {100 * loss.change:.3g}% of their spread (root mean square). "
         f"The largest change is {loss.largest:.3g}"
     )

@@ -66,6 +66,7 @@ def test_a_tabular_model_runs_in_float32_alone(is_numeric, tmp_path):
         dk.export(model, tmp_path / "net.c", "int8", table)
 
 
+@pytest.mark.filterwarnings("ignore:.*gives the target away")
 @pytest.mark.parametrize("is_tabular", [False, True])
 def test_float32_is_refused_for_a_column_whose_detail_it_cannot_hold(is_tabular, tmp_path):
     rows = X + np.array([1e9, 0, 0])

@@ -99,6 +99,16 @@ def test_a_pipeline_of_raw_sensor_columns(run, scaler, dtype):
     assert error(run(model, X[:600])(X[600:]), model.predict(X[600:])) < 0.06
 
 
+def test_units_that_one_column_dominates_average_out_their_rounding(run):
+    """Each unit carries x₀ + a little of the rest, and the output cancels x₀."""
+    rng, X = np.random.default_rng(0), normal(1500, 3)
+    first, last = rng.normal(size=(3, 60)) * [[12], [1], [1]], rng.normal(size=(60, 1))
+    last -= np.outer(first[0], first[0] @ last) / (first[0] @ first[0])
+    hidden = dk.Dense.from_weights(first, np.full(60, 200.0), "relu")
+    net = dk.MLP.from_layers([hidden, dk.Dense.from_weights(last)])
+    assert error(run(net, X[:1000])(X[1000:]), net(X[1000:])) < 0.04
+
+
 def test_outputs_of_very_different_sizes_each_keep_their_detail(run):
     net, X = dk.MLP([3, 20, 3], dtype="float64", random_state=0), normal(400, 3)
     last = net.layers[-1]

@@ -25,6 +25,8 @@ _MOST_STEPS = 2**29
 _MARGIN, _MOST_MARGIN = 3, 0.25
 _TAIL = 0.02  # Outliers are looked for among this share of the values at each end.
 _FULL_TABLE, _MOST_ZOOMS = 0.75, 6  # A table narrows until it changes over this share of itself.
+_RIDGE = 0.02  # Below the variance of a code's rounding error, which is 1/12.
+_ROWS_PER_INPUT = 2  # With fewer, a refit would learn the rows' own rounding.
 _LEAST_SCALE = 1e-30  # Of a value that never changes. A float32 holds it in full.
 
 
@@ -83,26 +85,30 @@ class IntegerNetwork(NamedTuple):
         return self.outputs.values(codes)
 
 
-def quantised(network: Network, X: Array, fence: float | None, scores: bool) -> IntegerNetwork:
+def quantised(
+    network: Network, X: Array, scores: bool, fence: float | None, refits: bool
+) -> IntegerNetwork:
     """Fit each layer's grids to what the integer layers before it make of the rows X.
 
-    A value is an outlier, and is clipped, if it lies `fence` times the range of the usual values
-    beyond them. `scores` says that the outputs will be compared with each other or with zero, so
-    they need one scale and no offset.
+    `scores` says that the outputs will be compared with each other or with zero, so they need one
+    scale and no offset. A value is an outlier, and is clipped, if it lies `fence` times the range
+    of the usual values beyond them. For `refits`, see `_refitted`.
     """
     layers, X = _merged(layers_of(network)), X.astype(np.float32)
     ranges = _widened(*_ranges(X.astype(float), fence), layers[0].weights)
     inputs = grid = _grid(*ranges, np.median(X, axis=0)).narrowed()
-    codes, integer_layers = inputs.codes(X), []
+    codes, exact, integer_layers = inputs.codes(X), X.clip(*ranges), []
     for layer in layers:
         scales, offsets = (each.astype(float) for each in grid)
+        z = exact @ layer.weights + layer.bias
         folded = layer.after_scaling(-offsets / scales, 1 / scales)
+        folded = _refitted(folded, codes, z) if refits else folded
         if layer is layers[-1] and isinstance(layer.activation, Identity):
             integer, grid = _output_layer(folded, codes, scores)
         else:
             integer, grid = _hidden_layer(folded, codes, fence)
         integer_layers.append(integer)
-        codes = integer(codes)
+        codes, [exact] = integer(codes), compute(trace(layer.activation.value), z)
     return IntegerNetwork(inputs, tuple(integer_layers), grid.narrowed())
 
 
@@ -117,6 +123,24 @@ def _merged(layers: Sequence[LayerArrays]) -> list[LayerArrays]:
                 layer = layer.after(merged.pop())
         merged.append(layer)
     return merged
+
+
+def _refitted(layer: LayerArrays, codes: Array, z: Array) -> LayerArrays:
+    """Correct a layer by ridge regression, so that from the codes it comes nearer the true sums z.
+
+    Correlated inputs then average out each other's rounding. This matters most where one unscaled
+    column dominates every unit.
+    """
+    n_rows, n_inputs = codes.shape
+    if n_rows < _ROWS_PER_INPUT * n_inputs:
+        return layer
+    mean, errors = codes.mean(axis=0), z - (codes @ layer.weights + layer.bias)
+    centred = codes - mean
+    gram = centred.T @ centred + _RIDGE * n_rows * np.eye(n_inputs)
+    change = np.linalg.solve(gram, centred.T @ errors)
+    return layer._replace(weights=layer.weights + change).rescaled(
+        1, errors.mean(0) - mean @ change
+    )
 
 
 def usual_range(values: Array) -> Array:
