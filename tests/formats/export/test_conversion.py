@@ -66,6 +66,17 @@ def test_a_tabular_model_runs_in_float32_alone(is_numeric, tmp_path):
         dk.export(model, tmp_path / "net.c", "int8", table)
 
 
+def test_a_model_of_text_runs_in_float32_alone(tmp_path):
+    words = np.random.default_rng(0).choice(["good", "bad", "slow", "late", "kind"], (400, 5))
+    texts = list(map(" ".join, words))
+    table, y = pl.DataFrame({"review": texts}), (words == "good").any(axis=1) + X[:, 0]
+    model = dk.TabularRegressor(effort="fast", text=["review"], random_state=0).fit(table, y)
+    source, _ = dk.export(model, tmp_path / "net.c", "float32", table)
+    assert "net_scan" in source.read_text() and "double" not in source.read_text()
+    found = Compiled(source).predict({"review": texts})[0][:, 0]
+    assert relative_error(found, model.predict(table)) < 1e-4
+
+
 @pytest.mark.filterwarnings("ignore:.*gives the target away")
 @pytest.mark.parametrize("is_tabular", [False, True])
 def test_float32_is_refused_for_a_column_whose_detail_it_cannot_hold(is_tabular, tmp_path):
