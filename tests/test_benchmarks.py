@@ -79,6 +79,8 @@ def test_a_benchmark_runs_to_its_last_line(run, folder, worker):
         pytest.skip(f"It needs {' and '.join(missing)}.")
     if run.needs == "cupy" and not shutil.which("nvidia-smi"):
         pytest.skip("It needs a GPU.")
+    if "unicorn" in run.needs and not shutil.which("arm-none-eabi-gcc"):
+        pytest.skip("It needs arm-none-eabi-gcc.")
     assert re.search(run.printed, worker.submit(output_of, run, folder).result())
 
 

@@ -44,6 +44,7 @@ RUNS = [
         r"(?s)x² .*\nrelu .* ratios: \d",
         smaller={"PEER_ITERATIONS": 3, "CURVES": [("x²", np.square, (0, 1), 1e-2, "relu")]},
     ),
+    Run("chips --tasks breast_cancer", r"M4F int8 +\d", "emlearn unicorn", {"N_FOLDS": 2}),
     Run(
         "cluster parts --rows 2000 --effort fast --workers 1 --threads 1 --loss",
         r"Dask is [+-]\d",
