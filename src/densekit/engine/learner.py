@@ -54,6 +54,7 @@ class Setup:
     sparse: bool = False
     factors: Mapping[str, Factors] = field(default_factory=dict, hash=False)
     bfloat16: bool = False  # Products may round their operands to it.
+    clip_norm: float | None = None  # A longer gradient of the objective is shortened to this.
 
     def factors_of(self, name: str) -> Factors:
         """Unless `factors` says otherwise, only a layer's weights decay or are penalised."""

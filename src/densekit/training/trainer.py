@@ -59,6 +59,7 @@ class Recipe:
     # batch. This is biased in small batches: with one row, weights have no effect.
     weigh_per_batch: bool = False
     bfloat16: bool = False
+    clip_norm: float | None = None
 
 
 class Shuffled(NamedTuple):
@@ -76,6 +77,8 @@ def _create_learner(network: Network, setup: Setup, device: str, n_jobs: int | N
             f"device={device!r} is not known. Use 'cpu', or 'cuda' for an NVIDIA GPU, which "
             "the variable CUDA_VISIBLE_DEVICES chooses if there are several."
         )
+    if setup.clip_norm:
+        raise InputError("clip_norm cannot be used with device='cuda'. Leave one of them out.")
     from densekit.engine.cuda import gpu, learner  # Most fits never need these.
 
     return learner.CudaLearner(network, setup, gpu.current_gpu())
@@ -112,6 +115,7 @@ class Trainer:
             sparse=sparse,
             factors=recipe.factors,
             bfloat16=recipe.bfloat16,
+            clip_norm=recipe.clip_norm,
         )
         self.learner = _create_learner(network, setup, device, n_jobs)
         self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}

@@ -151,15 +151,15 @@ def _flushing_subnormals(code: Code) -> Iterator[None]:
 class _StepHeader(IntEnum):
     """What follows the IoBinding in a step loop's words. Three for each StepTask follow it."""
 
-    N_ROW_TASKS = len(IoBinding)
-    N_TASKS = auto()
+    N_PHASES = len(IoBinding)
+    PHASE_STARTS = auto()  # Each phase's first task, then the number of tasks.
     N_THREADS = auto()
     COUNTERS = auto()  # The tasks done, then each task's steps claimed.
     YIELD_FUNCTION = auto()
 
 
 class _StepCode(BuiltinCode):
-    """A step has two phases: tasks over rows, then tasks over parameters.
+    """A step is a few phases in turn, such as tasks over rows and then tasks over parameters.
 
     Each thread claims its own share of a phase from the front, then others' from the back. A phase
     ends when its tasks are done, not when every thread has arrived, so a thread that has lost its
@@ -176,27 +176,32 @@ class _StepCode(BuiltinCode):
         self.return_integer(self.words[IoBinding.NOT_FINITE])
 
     def _run_steps(self, n_steps: Number, thread: Number) -> None:
-        n_row_tasks, n_tasks = self.words[_StepHeader.N_ROW_TASKS], self.words[_StepHeader.N_TASKS]
-        n_threads = self.words[_StepHeader.N_THREADS]
-        for phase in self.range(0, 2 * n_steps):
-            step, second = phase // 2, (phase % 2).equals(1)
-            first = second.choose(n_row_tasks, 0)
-            count = second.choose(n_tasks, n_row_tasks) - first
-            for alone in self.either(n_threads.equals(1)):
-                if alone:
-                    for task in self.range(first, first + count):
-                        self._run(step, task)
-                    continue
-                self._wait(step * n_tasks + first)
-                finished = self.variable(0)
-                for turn in self.range(0, n_threads):
-                    owner = (thread + turn) % n_threads
-                    start, stop = (first + count * (owner + i) // n_threads for i in (0, 1))
-                    finished.value += self._claim(step, start, stop, turn.equals(0))
-                with self.when(finished.value > 0):
-                    self.builder.atomic_rmw("add", self._done.ir, finished.value.ir, "release")
+        n_phases, n_threads = self.words[_StepHeader.N_PHASES], self.words[_StepHeader.N_THREADS]
+        starts = self.words.follow(_StepHeader.PHASE_STARTS, INT64)
+        n_tasks = starts[n_phases]
+        for step in self.range(0, n_steps):
+            for phase in self.range(0, n_phases):
+                self._run_phase(step, starts[phase], starts[phase + 1], n_tasks, thread)
         with self.when(n_threads > 1):
             self._wait(n_steps * n_tasks)
+
+    def _run_phase(
+        self, step: Number, first: Number, end: Number, n_tasks: Number, thread: Number
+    ) -> None:
+        n_threads, count = self.words[_StepHeader.N_THREADS], end - first
+        for alone in self.either(n_threads.equals(1)):
+            if alone:
+                for task in self.range(first, end):
+                    self._run(step, task)
+                continue
+            self._wait(step * n_tasks + first)
+            finished = self.variable(0)
+            for turn in self.range(0, n_threads):
+                owner = (thread + turn) % n_threads
+                start, stop = (first + count * (owner + i) // n_threads for i in (0, 1))
+                finished.value += self._claim(step, start, stop, turn.equals(0))
+            with self.when(finished.value > 0):
+                self.builder.atomic_rmw("add", self._done.ir, finished.value.ir, "release")
 
     def _run(self, step_number: Number, task_number: Number) -> None:
         step = self._steps + step_number * _STEP_WORDS
@@ -249,12 +254,11 @@ def _yield_function() -> Any:
 class StepLoop:
     """Runs training steps. Tasks of one phase must write to different memory."""
 
-    def __init__(
-        self, simd: Simd, row_tasks: list[StepTask], parameter_tasks: list[StepTask], n_threads: int
-    ) -> None:
-        self._tasks = row_tasks + parameter_tasks
+    def __init__(self, simd: Simd, phases: list[list[StepTask]], n_threads: int) -> None:
+        self._tasks = [task for phase in phases for task in phase]
+        self._starts = np.cumsum([0, *map(len, phases)], dtype=_WORD)
         self._counters, counters = aligned_zeros((len(self._tasks) + 1) * _LINE_WORDS, _WORD)
-        header = [len(row_tasks), len(self._tasks), n_threads, counters, _yield_function()]
+        header = [len(phases), self._starts.ctypes.data, n_threads, counters, _yield_function()]
         for calls, first_row, n_rows in self._tasks:
             header += calls.address, first_row, n_rows
         self.binding, _ = aligned_zeros(len(IoBinding) + len(header), _WORD)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import reference
+from scipy import sparse
 
 from densekit.engine.cpu import choices
 from densekit.engine.cpu.training.shuffling import shuffled
@@ -36,10 +37,9 @@ def trained(network, samples, recipe, **options):
     return {**trainer.learner.read(), "loss": loss}
 
 
-def train_a_wide_network(n_jobs):
-    return trained(
-        *problem([70, 200, 130, 3], 700), Recipe(LOSS, 150, alpha=0.1, dropout=0.1), n_jobs=n_jobs
-    )
+def train_a_wide_network(n_jobs, clip_norm=None):
+    recipe = Recipe(LOSS, 150, alpha=0.1, dropout=0.1, clip_norm=clip_norm)
+    return trained(*problem([70, 200, 130, 3], 700), recipe, n_jobs=n_jobs)
 
 
 @pytest.mark.parametrize("optimizer", [Adam(0.8, 0.9, 1e-3), Sgd(0.7), Sgd(0.7, nesterov=False)])
@@ -83,10 +83,32 @@ def test_steps_follow_the_textbook_update(optimizer):
         np.testing.assert_allclose(found[name], expected, atol=1e-12, err_msg=name)
 
 
-def test_any_thread_count_gives_the_same_bits():
-    alone = train_a_wide_network(1)
+@pytest.mark.parametrize("clip_norm", [None, 0.1])
+def test_any_thread_count_gives_the_same_bits(clip_norm):
+    alone = train_a_wide_network(1, clip_norm)
     for n_jobs in (2, 3, 8):
-        np.testing.assert_equal(train_a_wide_network(n_jobs), alone)
+        np.testing.assert_equal(train_a_wide_network(n_jobs, clip_norm), alone)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "front", "bfloat16"])
+def test_a_clipped_step_is_the_plain_one_shortened(kind):
+    front = {"front": (Ramps(0, 2, 4, 3), Cosine(0, 3, 2, 3)), "n_inputs": 3}
+    sizes, options = ([15, 70, 1], front) if kind == "front" else ([69, 201, 131, 3], {})
+    network, samples = problem(sizes, 149, **options)
+    if kind == "sparse":
+        samples = Samples.of(sparse.csr_array(samples.inputs), samples.targets, None, network.dtype)
+
+    def move(clip_norm):
+        recipe = Recipe(LOSS, 149, Sgd(0), 1, 3, bfloat16=kind == "bfloat16", clip_norm=clip_norm)
+        after = trained(network, samples, recipe, sparse=kind == "sparse")
+        moves = [after[name] - values for name, values in network.parameters.items()]
+        return np.concatenate(moves, axis=None), after["loss"]
+
+    plain, loss = move(None)
+    clipped, same_loss = move(np.linalg.norm(plain.astype(float)) / 4)
+    np.testing.assert_allclose(clipped, plain / 4, atol=1e-6, rtol=1e-5)
+    np.testing.assert_allclose(move(1e9)[0], plain, atol=1e-6)
+    assert same_loss == pytest.approx(loss)
 
 
 @pytest.mark.parametrize("extra", range(4))  # Rows go in pairs, out of groups of four.

@@ -10,7 +10,7 @@ from densekit.engine.cpu.compiler.values import Number, Pointer
 from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
 from densekit.engine.cpu.kernels import copies, skipping
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
-from densekit.engine.cpu.kernels.updates import Updater
+from densekit.engine.cpu.kernels.updates import Clipping, Updater
 from densekit.formulas.expression import Formula
 
 
@@ -138,6 +138,7 @@ class GradientProduct(_Product):
     """
 
     update: Formula
+    clipping: Clipping
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
         height, bfloat16 = arguments["weights"].n_rows, bool(self.in_bfloat16)
@@ -153,9 +154,10 @@ class GradientProduct(_Product):
         weights: Grid,
         rounded: Grid,
         settings: Pointer,
+        clip: Pointer,
         total: Pointer,
     ) -> None:
-        updater = Updater(code, self.update, settings)
+        updater = Updater(code, self.update, self.clipping, settings, clip)
         slots = [replace(weights.panelled(), start=weights.start + slot) for slot in updater.slots]
         sizes = code.integer(0), weights.height, code.n_rows, weights.width
         operands = Operands(left, right, *sizes, transposed=True, updated=slots)

@@ -14,7 +14,7 @@ from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, NetworkPass
-from densekit.engine.cpu.training.updating import LossSums, UpdatePhase
+from densekit.engine.cpu.training.updating import LossSums, update_phases
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.engine.learner import Learner, Pending, Setup
 from densekit.engine.samples import Samples, require_finite
@@ -93,17 +93,15 @@ class CpuLearner(Learner):
         n_blocks = round_up(-(-batch // choices.block_rows(simd)), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
         row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
-        groups = UpdatePhase(forward, self.setup, self._totals).tasks()
-        groups[-1].append(sum_losses)
+        phases = update_phases(forward, self.setup, self._totals)
+        phases[-1][-1].append(sum_losses)
         self._copies = list(forward.copies)
         self._refresh = RowLoop(simd, self._packed.deriving_calls(forward.copies), [], 1)
         self._refresh.run_prologue()
-        return StepLoop(
-            simd,
-            [StepTask(row_calls, first, size) for first in range(0, batch, size)],
-            [StepTask(CallList(calls, simd, batch), 0, batch) for calls in groups],
-            self._n_threads,
-        )
+        tasks = [[StepTask(row_calls, first, size) for first in range(0, batch, size)]]
+        for phase in phases:
+            tasks.append([StepTask(CallList(calls, simd, batch), 0, batch) for calls in phase])
+        return StepLoop(simd, tasks, self._n_threads)
 
     def _plan_scoring(self, samples: Samples) -> RowLoop:
         forward = self._pass(samples, _SCORED_ROWS, training=False)

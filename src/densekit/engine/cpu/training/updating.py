@@ -3,7 +3,7 @@
 The cuts depend on the shapes alone, so the thread count changes no sum.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from densekit.engine.cpu.kernels import front
 from densekit.engine.cpu.kernels.products import GradientProduct, Method
 from densekit.engine.cpu.kernels.skipping import strip_width
 from densekit.engine.cpu.kernels.sparse import SparseGradient
-from densekit.engine.cpu.kernels.updates import ColumnSums, Update
-from densekit.engine.cpu.memory import Matrix, round_up
+from densekit.engine.cpu.kernels.updates import ClipFactor, Clipping, ColumnSums, Update
+from densekit.engine.cpu.memory import Matrix, aligned_zeros, round_up
 from densekit.engine.cpu.passes import NetworkPass, Stage
 from densekit.engine.learner import Setup
 from densekit.spec.architecture import Cosine, Lookup, Ramps
@@ -70,9 +70,39 @@ class LossSums:
         return total
 
 
-class UpdatePhase:
-    def __init__(self, forward: NetworkPass, setup: Setup, totals: LossSums) -> None:
-        self._pass, self._setup, self._totals = forward, setup, totals
+def update_phases(
+    forward: NetworkPass, setup: Setup, totals: LossSums
+) -> list[list[list[KernelCall]]]:
+    """Return the calls of each task of each phase. Clipping first finds the gradient's norm."""
+    if setup.clip_norm is None:
+        return [_UpdatePhase(forward, setup, lambda name: totals.new()).tasks()]
+    clip, parts = np.array([1, setup.clip_norm], float), []
+
+    def new_part(name: str) -> Array:
+        part, address = aligned_zeros(1, clip.dtype)
+        if setup.factors_of(name).rate:  # What is frozen does not count.
+            parts.append(address)
+        return part
+
+    measure = _UpdatePhase(forward, setup, new_part, Clipping.MEASURE).tasks()
+    factor = ClipFactor()(parts=np.array(parts, np.int64), n_parts=len(parts), clip=clip)
+    update = _UpdatePhase(forward, setup, lambda name: totals.new(), Clipping.APPLY, clip).tasks()
+    return [measure, [[factor]], update]
+
+
+class _UpdatePhase:
+    """`new_total(name)` gives the float64 that a piece of that parameter reports to."""
+
+    def __init__(
+        self,
+        forward: NetworkPass,
+        setup: Setup,
+        new_total: Callable[[str], Array],
+        clipping: Clipping = Clipping.NONE,
+        clip: Array | None = None,
+    ) -> None:
+        self._pass, self._setup, self._new_total = forward, setup, new_total
+        self._clipping, self._clip = clipping, clip
         self._packed, self._simd = forward.packed, forward.packed.simd
         self._formula = setup.optimizer.formula()
         products = [product for product, _ in forward.operations.layers]
@@ -110,7 +140,8 @@ class UpdatePhase:
 
     def _update_arguments(self, name: str, weights: Matrix) -> dict[str, Any]:
         settings = np.array([*self._setup.factors_of(name), weights.slot_stride], float)
-        return {"weights": weights, "settings": settings, "total": self._totals.new()}
+        total = self._new_total(name)
+        return {"weights": weights, "settings": settings, "clip": self._clip, "total": total}
 
     def _gradient(self, name: str) -> Matrix:
         """Return a buffer laid out like the parameter, with a spare row before it."""
@@ -119,7 +150,7 @@ class UpdatePhase:
 
     def _update(self, name: str, gradient: Matrix, row: int = 0, height: int = 0) -> KernelCall:
         arguments = self._update_arguments(name, self._packed.masters[name].block(row, 0, height))
-        return Update(self._formula)(gradient=gradient.block(row, 0), **arguments)
+        return Update(self._formula, self._clipping)(gradient=gradient.block(row, 0), **arguments)
 
     def _summed(self, name: str, rows: Matrix) -> Piece:
         gradient = self._gradient(name)
@@ -173,10 +204,11 @@ class UpdatePhase:
         stage, left, right = below, below.result, above.deltas
         if name in self._packed.transposed:
             stage, left, right = above, right, left
-        copies = [copy for copy in self._pass.copies if copy.name == name]
+        changes = self._clipping is not Clipping.MEASURE
+        copies = [copy for copy in self._pass.copies if copy.name == name and changes]
         rounded = next((copy.matrix for copy in copies if not copy.flipped), weights)
         method = self._pass.method(stage, batch, weights.n_columns, left.is_bfloat16)
-        kernel = GradientProduct(method, self._formula)
+        kernel = GradientProduct(method, self._formula, self._clipping)
         n_rows, n_columns = self._piece_size(weights, left, method)
         for row, height in _cuts(weights.n_rows, n_rows):
             for column, width in _cuts(weights.n_columns, n_columns):
