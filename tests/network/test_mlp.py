@@ -1,5 +1,8 @@
+import copy
+
 import numpy as np
 import pytest
+from exported import run_onnx
 from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -71,12 +74,14 @@ def test_weights_count_even_in_batches_of_one_row():
         ({"loss": lambda z, y: (z - 2 * y) ** 2}, lambda y: 2 * y.mean()),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*no better than a constant")
 def test_a_constant_input_learns_the_losss_statistic(options, expected):
     y = RNG.exponential(size=400)
     net = dk.MLP([1, 1]).fit(np.zeros(400), y, learning_rate=0.02, random_state=0, **options)
     assert net(0.0) == pytest.approx(expected(y), abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than a constant")
 def test_early_stopping_restores_the_best_epoch():
     net = dk.MLP([3, 16, 1], random_state=0)
     net.fit(X, Y, X_val=X, y_val=-Y, early_stopping=True, patience=3, random_state=0)
@@ -107,6 +112,7 @@ def test_ctrl_c_keeps_what_was_learnt():
     assert np.mean((net(X)[:, 0] - Y) ** 2) < 0.3 * Y.var()
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than a constant")
 def test_a_rare_class_or_a_strong_penalty_is_not_taken_for_divergence():
     brief = {"epochs": 10, "learning_rate": 1e-6}
     with pytest.warns(dk.DensekitWarning, match="worse than a constant guess"):
@@ -120,6 +126,89 @@ def test_a_fit_that_ends_worse_than_a_constant_says_so():
     net = dk.MLP.from_layers([dk.Dense.from_weights([[2.0], [0], [0]], [0])])
     with pytest.warns(dk.DensekitWarning, match="times worse than a constant guess"):
         net.fit(X, Y, learning_rate=1e-6)
+
+
+@pytest.mark.parametrize("epochs", [3, 100])
+@pytest.mark.parametrize("options", [{}, {"loss": "quantile", "quantile": 0.9}, {"loss": "bce"}])
+def test_a_fit_that_only_reaches_a_constant_says_so(options, epochs):
+    y = np.random.default_rng(0).random(3000)
+    with pytest.warns(dk.DensekitWarning, match="no better than a constant guess"):
+        net = dk.MLP([3, 1], random_state=0)
+        net.fit(np.zeros((3000, 3)), y, epochs=epochs, learning_rate=0.09, **options)
+
+
+@pytest.mark.filterwarnings("error::densekit.DensekitWarning")
+@pytest.mark.parametrize("loss", ["bce", "cross_entropy", lambda z, y: 1000 + (z - y) ** 2])
+def test_a_loss_that_cannot_fall_far_is_judged_by_how_far_it_can(loss):
+    p = 0.5 + 0.02 * np.tanh(X[:, 0])
+    dk.MLP([3, 8, 2], random_state=0).fit(X, np.column_stack([p, 1 - p]), loss=loss)
+
+
+@pytest.mark.parametrize("seed", [lambda: 7, lambda: np.random.default_rng(7)])
+def test_the_networks_seed_repeats_its_fits_and_each_fit_has_another_order(seed):
+    def curves(make=seed, **options):
+        net = dk.MLP([3, 8, 1], random_state=make())
+        net.partial_fit(X, Y, dropout=0.5, **options)
+        settings = {"epochs": 2, "learning_rate": 1e-30, "dropout": 0.5, "callback": lambda _: True}
+        return [net.loss_curve_] + [net.fit(X, Y, **settings, **options).loss_curve_ for _ in "12"]
+
+    first = curves()
+    assert first == curves() and first[1] != first[2]
+    assert curves(random_state=1)[1] == curves(random_state=1)[2] != first[1]
+    net = dk.MLP([3, 8, 1])
+    assert copy.deepcopy(net).fit(X, Y).loss_curve_ != net.fit(X, Y).loss_curve_
+
+
+@pytest.mark.filterwarnings("error::densekit.DensekitWarning")
+def test_one_class_among_the_weighted_rows_leaves_nothing_to_judge_a_fit_by():
+    dk.MLP([3, 1], random_state=0).fit(X, Y > 0, sample_weight=Y > 0)
+
+
+def test_a_log_softmax_output_trains_saves_and_exports_as_the_softmaxs_logarithm(tmp_path):
+    plain, log = (
+        dk.MLP([3, 8, 3], output_activation=name, random_state=0).fit(X, X.argmax(1), epochs=20)
+        for name in ("softmax", "log_softmax")
+    )
+    dk.save(log, tmp_path / "net")
+    np.testing.assert_allclose(np.exp(dk.load(tmp_path / "net")(X)), plain(X), atol=1e-12)
+    pytest.importorskip("onnxruntime")
+    dk.export(log, tmp_path / "net.onnx")
+    [outputs] = run_onnx(tmp_path / "net.onnx", X.astype("f")).values()
+    np.testing.assert_allclose(outputs, log(X), atol=1e-5)
+
+
+def test_a_list_of_quantiles_gives_each_output_its_own():
+    y, levels = np.random.default_rng(0).random(len(X)) + X[:, 0], np.array([0.1, 0.5, 0.9])
+    net = dk.MLP([3, 3], random_state=0).fit(X, y, loss="quantile", quantile=levels)
+    np.testing.assert_allclose((y[:, None] < net(X)).mean(axis=0), levels, atol=0.03)
+    for _ in range(2):
+        errors = y[:, None] - net(X)
+        net.partial_fit(X, y, loss="quantile", quantile=levels)
+        pinball = np.maximum(levels * errors, (levels - 1) * errors).sum(axis=1).mean()
+        assert net.loss_curve_[-1] == pytest.approx(pinball, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"loss": lambda z, y: (z[0] - y) ** 2}, "output_gradient"),
+        ({"loss": "quantile", "quantile": [0.1, 0.9]}, "2 level.* for 1 output"),
+        ({"loss": "quantile", "quantile": ["a"]}, "between 0 and 1"),
+        ({"quantile": [0.1]}, "needs loss='quantile'"),
+        ({"loss": "huber", "delta": [1, 2]}, "delta"),
+        ({"clip_norm": 0}, "clip_norm=0"),
+        ({"clip_norm": 1, "device": "cuda"}, "clip_norm cannot be used with device"),
+        ({"clip_norm": 1, "solver": "lbfgs"}, "cannot use clip_norm|not known"),
+        ({"beta_1": 0, "solver": "sgd"}, "cannot use beta_1"),
+        ({"epsilon": 1e-3, "solver": "lm"}, "cannot use epsilon|not known"),
+        ({"beta_2": 1}, "beta_2=1"),
+        ({"epsilon": 0}, "epsilon=0"),
+    ],
+)
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_an_option_that_cannot_work_is_named(method, options, words):
+    with pytest.raises(dk.DensekitError, match=words):
+        getattr(dk.MLP([3, 1]), method)(X, Y, **options)
 
 
 def test_each_layer_can_have_its_own_activation_and_the_usual_aliases_are_known():

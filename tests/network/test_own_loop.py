@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,7 +31,9 @@ def arrays_of(net):
 def differences(net, X, function):
     """Return the gradients of function(outputs): by X, then by each layer's weights and bias."""
     arrays = [np.array(values, float) for values in (X, *arrays_of(net))]
-    functions = reference.ACTIVATION_VALUES | {"softmax": lambda z: special.softmax(z, axis=1)}
+    functions = reference.ACTIVATION_VALUES | {
+        name: partial(getattr(special, name), axis=1) for name in ("softmax", "log_softmax")
+    }
 
     def total():
         x = arrays[0]
@@ -49,10 +52,10 @@ def differences(net, X, function):
     return gradients
 
 
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, "softmax"])
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, "softmax", "log_softmax"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-8), ("float32", 1e-5)])
 def test_vjp_matches_central_differences(activation, dtype, tolerance):
-    net = network("tanh" if activation == "softmax" else activation, activation, dtype)
+    net = network("tanh" if "softmax" in activation else activation, activation, dtype)
     rows = X.astype(dtype)
     found = net.vjp(rows, Y)
     pairs = zip(found.weights, found.biases, strict=True)
@@ -87,6 +90,39 @@ def test_threads_can_share_vjp():
     np.testing.assert_allclose(found, [net.vjp(X, Y).biases[0]] * len(factors))
 
 
+@pytest.mark.filterwarnings("ignore:.*constant guess")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_clipping_and_adams_settings_follow_the_textbook(method):
+    net, expected, norms = network(), network(), []
+    options = {"beta_1": 0.5, "beta_2": 0.8, "epsilon": 0.01, "clip_norm": 1.5, "alpha": 2}
+    options |= {"learning_rate": 0.03, "frozen": [1]}
+    if method == "fit":
+        net.fit(X, Y, epochs=8, schedule="constant", **options)
+    for _ in range(8 if method == "partial_fit" else 0):
+        net.partial_fit(X, Y, **options)
+    moving, means, squares = (0, 1, 4, 5), [0] * 6, [0] * 6
+    for step in range(1, 9):
+        _, *slopes = differences(expected, X, lambda z: ((z - Y) ** 2).sum() / 2 / len(Y))
+        arrays = arrays_of(expected)
+        slopes = [g + (w.ndim == 2) * 2 * w / len(Y) for g, w in zip(slopes, arrays, strict=True)]
+        norms.append(np.sqrt(sum((slopes[i] ** 2).sum() for i in moving)))
+        for i in moving:
+            g = slopes[i] * min(1, 1.5 / norms[-1])
+            means[i], squares[i] = 0.5 * means[i] + 0.5 * g, 0.8 * squares[i] + 0.2 * g * g
+            correction = np.sqrt(1 - 0.8**step) / (1 - 0.5**step)
+            arrays[i] -= 0.03 * correction * means[i] / (np.sqrt(squares[i]) + 0.01)
+    assert min(norms) < 1.5 < max(norms)
+    np.testing.assert_allclose(net(X), expected(X), atol=1e-7)
+
+
+def test_a_gradient_whose_square_overflows_is_clipped_like_any_other():
+    net = network(dtype="float32")
+    before = np.concatenate(arrays_of(net), axis=None)
+    options = {"solver": "sgd", "momentum": 0, "learning_rate": 1, "clip_norm": 2}
+    net.partial_fit(X, output_gradient=1e25 * Y, **options)
+    assert np.linalg.norm(np.concatenate(arrays_of(net), axis=None) - before) == pytest.approx(2)
+
+
 def test_steps_follow_adam_whatever_the_batch_the_rate_and_the_way_in():
     net, expected = network(), network()
     means, squares = ([0 * values for values in arrays_of(net)] for _ in range(2))
@@ -104,7 +140,7 @@ def test_steps_follow_adam_whatever_the_batch_the_rate_and_the_way_in():
     np.testing.assert_allclose(net(X), expected(X), atol=1e-5)
 
 
-@pytest.mark.parametrize("output", ["identity", "logistic", "softmax"])
+@pytest.mark.parametrize("output", ["identity", "logistic", "softmax", "log_softmax"])
 def test_an_output_gradient_is_summed_over_the_rows(output):
     net = network(output=output)
     _, *slopes = differences(net, X, lambda outputs: (outputs * Y).sum())

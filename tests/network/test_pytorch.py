@@ -1,5 +1,7 @@
+import pickle
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -8,6 +10,12 @@ import densekit as dk
 from densekit.errors import InputError
 from densekit.formulas import maximum, softplus, tanh
 from densekit.formulas.activations import ACTIVATIONS
+
+CHAINS = OTHERS = SHAPES = {}
+if find_spec("torch"):
+    from torch_modules import CHAINS, OTHERS, SHAPES, Counting, Standardised, between, used
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
 X = 3 * np.random.default_rng(0).normal(size=(20, 3))
 
@@ -32,7 +40,7 @@ def test_every_activation_goes_there_and_back(torch, activation):
     module = net.to_torch()
     np.testing.assert_allclose(module(torch.tensor(X)).detach(), net(X), atol=1e-9)
     back = dk.MLP.from_torch(module)
-    assert [layer.activation for layer in back.layers] == [a.activation for a in net.layers]
+    assert repr(back) == repr(net)
     np.testing.assert_array_equal(back(X), net(X))
 
 
@@ -75,21 +83,82 @@ def test_batch_normalisation_is_folded_wherever_it_stands(torch, softmax):
     np.testing.assert_allclose(net.to_torch()(images.flatten(1)).detach(), expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_imports_however_it_is_written(torch, name):
+    torch.manual_seed(0)
+    module, x = CHAINS[name](), 2 * torch.randn(100, *SHAPES.get(name, [6]))
+    net = dk.MLP.from_torch(module, x[:2] if name == "normalised images" else None)
+    assert net.dtype == np.float32
+    with torch.no_grad():
+        expected = module.eval()(x).reshape(100, -1)
+    assert expected.std(0).max() > 0.01
+    np.testing.assert_allclose(net(x.flatten(1).numpy()), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_what_is_no_chain_is_refused_by_name(torch, name):
+    make, words = OTHERS[name]
+    with pytest.raises(InputError, match=words):
+        dk.MLP.from_torch(make())
+
+
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("kind", "settings"),
     [
-        (lambda nn: [nn.Linear(2, 2), nn.BatchNorm1d(2)], r"module\[1\], BatchNorm1d.*eval"),
-        (lambda nn: [nn.Linear(2, 2), nn.Softmax(0)], r"Softmax\(dim=0\)"),
-        (lambda nn: [nn.Linear(2, 2), nn.Softmax(1), nn.Linear(2, 2)], "softmax can only end"),
-        (lambda nn: [nn.Flatten(0), nn.Linear(2, 2)], r"Flatten\(start_dim=0"),
-        (lambda nn: [nn.Linear(2, 2), nn.GELU("tanh")], r"GELU\(approximate='tanh'\)"),
-        (lambda nn: [nn.Linear(2, 2), nn.Softplus(beta=2)], r"Softplus\(beta=2"),
-        (lambda nn: [nn.Linear(2, 2), nn.ReLU(), nn.Tanh()], "Tanh, does not follow a Linear"),
-        (lambda nn: [type("Odd", (nn.Linear,), {"forward": abs})(2, 2)], "Odd"),
-        (lambda nn: [nn.Linear(2, 3), nn.Linear(2, 2)], "takes 2 inputs but is given 3"),
-        (lambda nn: [], "no Linear layer"),
+        *((kind, ()) for kind in ["ReLU6", "Mish", "SELU", "PReLU", "RReLU", "LogSigmoid"]),
+        *((kind, ()) for kind in ["Hardswish", "Hardsigmoid", "Softsign", "Tanhshrink"]),
+        *((kind, (0.3,)) for kind in ["CELU", "ELU", "LeakyReLU", "Hardshrink", "Softshrink"]),
+        ("GELU", ("tanh",)),
+        ("Softplus", (2, 1)),
+        ("Hardtanh", (-2, 0.5)),
+        ("Threshold", (0.5, -1)),
     ],
 )
-def test_an_unsupported_layer_is_refused_by_name(torch, make, message):
-    with pytest.raises(InputError, match=message):
-        dk.MLP.from_torch(torch.nn.Sequential(*make(torch.nn)))
+def test_an_activation_keeps_its_settings_over_a_wide_range(torch, kind, settings):
+    module, x = between(getattr(torch.nn, kind)(*settings)).double().eval(), 10 * np.hstack([X, -X])
+    net = dk.MLP.from_torch(module)
+    assert net.widths == [8, 3]
+    np.testing.assert_allclose(net(x), module(torch.tensor(x)).detach(), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "activations"),
+    [
+        ("siren", ["sine", "sine", "identity"]),
+        ("bare matrices", ["relu", "identity"]),
+        ("autograd function", ["silu", "silu", "identity"]),
+        ("standardised", ["silu", "identity"]),
+        ("batch norm", ["relu", "identity"]),
+        ("digits", ["relu", "log_softmax"]),
+    ],
+)
+def test_scalings_add_no_layer_and_known_activations_get_their_names(torch, name, activations):
+    assert [layer.activation for layer in dk.MLP.from_torch(CHAINS[name]()).layers] == activations
+
+
+def test_the_module_and_the_random_state_are_left_as_they_were(torch):
+    module = torch.nn.Sequential(used(between(torch.nn.BatchNorm1d(8))), torch.nn.Linear(3, 6))
+    module.append(Counting())
+    before, state = pickle.dumps(module), torch.get_rng_state()
+    dk.MLP.from_torch(module)
+    with pytest.raises(InputError):
+        dk.MLP.from_torch(torch.nn.Sequential(module, torch.nn.Dropout()), np.zeros((1, 5)))
+    assert pickle.dumps(module) == before and torch.equal(state, torch.get_rng_state())
+
+
+def test_an_offset_that_float32_weights_would_blur_gives_a_float64_network(torch):
+    module = Standardised(mean=1e5, spread=1)
+    x = 1e5 + torch.randn(100, 6)
+    net = dk.MLP.from_torch(module)
+    assert net.dtype == np.float64
+    np.testing.assert_allclose(net(x.numpy()), module(x).detach(), rtol=0, atol=1e-5)
+
+
+def test_an_import_works_in_inference_mode(torch):
+    with torch.inference_mode():
+        assert dk.MLP.from_torch(between(torch.nn.ReLU()), (torch.ones(2, 6),)).widths == [8, 3]
+
+
+def test_a_module_that_needs_another_shape_asks_for_an_example(torch):
+    with pytest.raises(InputError, match="give a batch as example"):
+        dk.MLP.from_torch(CHAINS["normalised images"]())

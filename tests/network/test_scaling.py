@@ -147,14 +147,15 @@ def loaded(net, folder):
     return dk.load(folder / "net")
 
 
-@pytest.mark.parametrize("how", ["set", "edited", "loaded", "frozen", "stepped"])
+@pytest.mark.parametrize("how", ["set", "edited", "edited and loaded", "frozen", "stepped"])
 def test_weights_that_are_not_as_drawn_are_the_start(how, tmp_path):
     net = dk.MLP([3, 8, 1], random_state=0)
     if how == "set":
         net.layers[1].weights = net.layers[1].weights.copy()
     elif how == "edited":
         net.layers[0].weights[0, 0] = 1
-    elif how == "loaded":
+    elif how == "edited and loaded":
+        net.layers[1].bias[0] = 1
         net = loaded(net, tmp_path)
     elif how == "stepped":
         net.partial_fit(Z, SIGNAL)
@@ -169,6 +170,62 @@ def test_a_copy_of_a_new_network_or_one_whose_fit_failed_is_still_new():
         net.fit(RAW, PRICES, callback=lambda net: 1 / 0)
     for twin in copy.deepcopy(net), pickle.loads(pickle.dumps(net)), net:
         np.testing.assert_equal(twin.fit(RAW, PRICES, epochs=20, random_state=0)(RAW), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"activation": "sine", "frequency": 5}])
+def test_a_new_network_learns_the_same_after_saving(options, tmp_path):
+    net = dk.MLP([3, 32, 1], random_state=0, **options)
+    twin = loaded(net, tmp_path)
+    for _ in range(2):
+        np.testing.assert_equal(*(each.fit(RAW, PRICES, epochs=20)(RAW) for each in (net, twin)))
+        twin = loaded(twin, tmp_path)
+
+
+def test_new_layers_are_still_new_after_saving(tmp_path):
+    layers = dk.Dense(3, 32, "relu", random_state=0), dk.Dense(32, 1, random_state=1)
+    net = dk.MLP.from_layers(loaded(layer, tmp_path) for layer in layers)
+    assert r2_score(PRICES, net.fit(RAW, PRICES, random_state=0)(RAW)) > 0.95
+
+
+def test_the_warning_about_raw_units_names_a_remedy_that_works():
+    x = np.random.default_rng(0).uniform(1000, 2000, 500)
+    y, net = 500 * np.sin(x / 100), dk.MLP([1, 64, 64, 1], random_state=0)
+    net.layers[-1].bias = [1e-6]
+    with pytest.warns(dk.DensekitWarning, match="a constant guess.*standardize=True"):
+        net.fit(x, y)
+    assert r2_score(y, net.fit(x, y, standardize=True)(x)) > 0.95
+
+
+def test_standardize_keeps_what_given_weights_have_learnt():
+    layers = fitted(epochs=30).layers
+    net = dk.MLP.from_layers(dk.Dense.from_weights(a.weights, a.bias, a.activation) for a in layers)
+    before = net(RAW)
+    net.fit(RAW, PRICES, standardize=True, **STILL)
+    np.testing.assert_allclose(net(RAW), before, rtol=1e-4)
+    assert r2_score(PRICES, before) < 0.95 < r2_score(PRICES, net.fit(RAW, PRICES)(RAW))
+
+
+def test_without_standardize_the_start_is_the_same_and_steps_are_in_the_users_units():
+    X, y = 40 + 10 * Z, 100 * SIGNAL
+    start, step = fitted(X, y, **STILL), {"solver": "sgd", "momentum": 0, "learning_rate": 1e-5}
+    np.testing.assert_allclose(fitted(X, y, standardize=False, **STILL)(X), start(X), atol=1e-3)
+    gradient = start.vjp(X, (start(X) - y[:, None]) / len(X)).weights[1]
+    expected = start.layers[1].weights - 1e-5 * gradient
+    whole = {"epochs": 1, "batch_size": len(X), "schedule": "constant", "callback": lambda _: True}
+    start.fit(X, y, standardize=False, **step, **whole)
+    np.testing.assert_allclose(start.layers[1].weights, expected, rtol=1e-4)
+    with pytest.raises(dk.DensekitError, match="standardize='auto'"):
+        fitted(standardize="auto")
+
+
+def test_a_chosen_frequency_sets_the_first_sines_and_a_fit_keeps_it():
+    net = dk.MLP([1, 999, 1], "sine", frequency=90, random_state=0)
+    assert abs(net.layers[0].weights).max() == pytest.approx(90, rel=0.01)
+    x = np.linspace(-(3**0.5), 3**0.5, 40)  # A spread of 1, on too few rows for SIREN's 30.
+    net.fit(x, x, **STILL)
+    assert abs(net.layers[0].weights).max() * x.max() == pytest.approx(90, rel=0.03)
+    with pytest.raises(dk.DensekitError, match="frequency is for a first layer of sines"):
+        dk.MLP([1, 4, 1], frequency=30)
 
 
 def test_sines_are_drawn_as_in_siren():

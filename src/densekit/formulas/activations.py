@@ -165,9 +165,9 @@ def as_activation(activation: ActivationLike) -> Activation:
     if callable(activation):
         return CustomActivation(trace_users(activation, 1, "activation"))
     name = _ALIASES.get(activation, activation) if isinstance(activation, str) else None
-    if name == "softmax":
+    if name in ("softmax", "log_softmax"):
         raise InputError(
-            "softmax can only end a network. Use it as the output_activation of an MLP, and "
+            f"{name} can only end a network. Use it as the output_activation of an MLP, and "
             f"here one of {', '.join(ACTIVATIONS)}."
         )
     if name not in ACTIVATIONS:

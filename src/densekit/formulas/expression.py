@@ -183,8 +183,10 @@ def trace(function: Callable[..., Operand | Sequence[Operand]], n_inputs: int = 
     return Formula(n_inputs, tuple(positions), outputs)
 
 
-def trace_users(function: Callable[..., Operand], n_inputs: int, argument: str) -> Formula:
-    """Trace a function that a user passed as `argument`."""
+def trace_users(
+    function: Callable[..., Operand], n_inputs: int, argument: str, advice: str = ""
+) -> Formula:
+    """Trace a function that a user passed as `argument`. `advice` ends the error, if any."""
     try:
         return trace(lambda *inputs: as_value(function(*inputs)), n_inputs)
     except InputError:
@@ -192,5 +194,5 @@ def trace_users(function: Callable[..., Operand], n_inputs: int, argument: str) 
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{argument} could not be read as a formula of {n_inputs} value(s): {error}. Write it "
-            "with operators and the functions of densekit.formulas, not NumPy's or math's."
+            f"with operators and the functions of densekit.formulas, not NumPy's or math's.{advice}"
         ) from error

@@ -5,6 +5,7 @@ A loss compares one raw output z with one target y; a row's loss is the sum over
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,6 +39,8 @@ IDENTITY_LINK = Link(trace(lambda z: z))
 EXP_LINK = Link(trace(exp))
 LOGISTIC_LINK = Link(trace(sigmoid))
 SOFTMAX_LINK = Link(trace(exp), normalised=True)
+LOG_SOFTMAX_LINK = Link(IDENTITY_LINK.formula, normalised=True)
+SOFTMAXES = {"softmax": SOFTMAX_LINK, "log_softmax": LOG_SOFTMAX_LINK}  # As a last activation.
 
 
 @dataclass(frozen=True)
@@ -169,21 +172,28 @@ class GivenGradient(Loss):
 _KINDS = SquaredError, AbsoluteError, Huber, Quantile, Poisson, BinaryCrossEntropy, CrossEntropy
 LOSSES: dict[str, Loss] = {kind.name: kind() for kind in _KINDS}
 _ALIASES = {"mse": "squared_error", "mae": "absolute_error", "bce": "binary_cross_entropy"}
+_ONE_OUTPUT = (
+    " A loss is given one output and its target at a time. If yours indexes or combines outputs, "
+    "give its gradient to MLP.partial_fit as output_gradient."
+)
 LossLike = str | Loss | Callable[[Value, Value], Operand]
 
 
-def as_loss(loss: LossLike, *, quantile: float = 0.5, delta: float = 1.0) -> Loss:
+def as_loss(
+    loss: LossLike, *, quantile: float | tuple[float, ...] = 0.5, delta: float = 1.0
+) -> Loss:
     """Look a name up, or trace a user's function of (prediction, target)."""
     if isinstance(loss, Loss):
         return loss
     if callable(loss):
-        return CustomLoss(formula=trace_users(loss, 2, "loss"))
+        return CustomLoss(formula=trace_users(loss, 2, "loss", _ONE_OUTPUT))
     if loss == "quantile":
-        if not 0 < quantile < 1:
+        levels = quantile if isinstance(quantile, tuple) else [quantile]
+        if not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
             raise InputError(f"quantile={quantile!r} must lie between 0 and 1, such as 0.9.")
         return Quantile(quantile)
     if loss == "huber":
-        if not delta > 0:
+        if not (isinstance(delta, Real) and delta > 0):
             raise InputError(f"delta={delta!r} must be above 0, in the units of the target.")
         return Huber(delta)
     name = _ALIASES.get(loss, loss) if isinstance(loss, str) else None

@@ -12,7 +12,7 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Logistic
 from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Loss, LossLike, as_loss
-from densekit.formulas.optimizers import Adam, Sgd
+from densekit.formulas.optimizers import Adam, Optimizer, Sgd
 from densekit.spec.architecture import Architecture, Network, layer_prefix
 from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Member
@@ -21,12 +21,13 @@ from densekit.validation import amount, check_sample_weight, check_some_weight, 
 
 RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}  # The solvers that take steps on batches.
 ITERATIONS = {"lbfgs": 1000, "lm": 200}  # Those that take all rows at once.
+ADAM_SETTINGS = "beta_1", "beta_2", "epsilon"
 _ADAMW_DECAY = 0.01
 
 
 class LossOptions(NamedTuple):
     loss: LossLike | None
-    quantile: float
+    quantile: float | tuple[float, ...]
     delta: float
 
 
@@ -36,6 +37,10 @@ class StepOptions(NamedTuple):
     solver: str
     learning_rate: float | None
     momentum: float
+    beta_1: float | None
+    beta_2: float | None
+    epsilon: float | None
+    clip_norm: float | None
     weight_decay: float | None
     alpha: float
     dropout: float
@@ -49,20 +54,41 @@ class StepOptions(NamedTuple):
             return RATES[self.solver]
         return amount(self.learning_rate, "learning_rate", zero=False)
 
+    def _optimizer(self) -> Optimizer:
+        if self.solver == "sgd":
+            self.refuse(*ADAM_SETTINGS)
+            return Sgd(amount(self.momentum, "momentum", 1))
+        usual = Adam()
+        return Adam(
+            usual.beta_1 if self.beta_1 is None else amount(self.beta_1, "beta_1", 1),
+            usual.beta_2 if self.beta_2 is None else amount(self.beta_2, "beta_2", 1),
+            usual.epsilon if self.epsilon is None else amount(self.epsilon, "epsilon", zero=False),
+        )
+
+    def refuse(self, *names: str, **is_used: Any) -> None:
+        """Raise an error if one of the named options is not None, or one of the others is true."""
+        given = [name for name in names if getattr(self, name) is not None]
+        if given := given + [name for name, used in is_used.items() if used]:
+            raise InputError(
+                f"solver={self.solver!r} cannot use {given[0]}. Leave it out, or use 'adam'."
+            )
+
     def recipe(self, architecture: Architecture, loss: Loss, batch_size: int) -> Recipe:
         solver, decay = choice(self.solver, "solver", RATES), self.weight_decay
         if decay is None:
             decay = _ADAMW_DECAY if solver == "adamw" else 0.0
         check_n_jobs(self.n_jobs)
+        clip = None if self.clip_norm is None else amount(self.clip_norm, "clip_norm", zero=False)
         return Recipe(
             loss=loss,
             batch_size=batch_size,
-            optimizer=Sgd(amount(self.momentum, "momentum", 1)) if solver == "sgd" else Adam(),
+            optimizer=self._optimizer(),
             learning_rate=self.rate,
             alpha=amount(self.alpha, "alpha"),
             weight_decay=amount(decay, "weight_decay"),
             dropout=amount(self.dropout, "dropout", 1),
             factors=dict.fromkeys(self.frozen_parameters(architecture), Factors(0, 0, 0)),
+            clip_norm=clip,
         )
 
     def frozen_parameters(self, architecture: Architecture) -> list[str]:
@@ -90,7 +116,14 @@ def loss_and_network(model: Member, y: Array, options: LossOptions) -> tuple[Los
     network, architecture = model.network, model.network.architecture
     *hidden, last = architecture.layers
     named = options.loss or _usual_loss(y, model)
+    if isinstance(options.quantile, tuple) and named != "quantile":
+        raise InputError("A list in quantile needs loss='quantile'. Add that, or leave it out.")
     loss = as_loss(named, quantile=options.quantile, delta=options.delta)
+    if isinstance(loss.setting, tuple) and len(loss.setting) != last.n_outputs:
+        raise InputError(
+            f"quantile lists {len(loss.setting)} level(s) for {last.n_outputs} output(s). Give "
+            "one level, or one for each output."
+        )
     if model.link.normalised and not loss.link.normalised:
         raise InputError(
             f"A softmax output is fitted by cross_entropy, not by loss={loss.name!r}. For any "
@@ -137,6 +170,8 @@ def checked_samples(
     if loss.link == LOGISTIC_LINK and _holds_class_numbers(y, network.architecture):
         check_targets(y, LOSSES["cross_entropy"], n_outputs, f"y{suffix}")
         y = y == np.arange(n_outputs)  # Each class against the rest.
+    if isinstance(loss.setting, tuple) and y.shape[1:] == (1,):  # Several quantiles of one target.
+        y = y.repeat(n_outputs, axis=1)
     numbered = loss.link.normalised and y.shape[1:] == (1,)
     if y.shape != (X.shape[0], 1 if numbered else n_outputs):
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
-from densekit.formulas.losses import GivenGradient, Link
+from densekit.formulas.losses import SOFTMAX_LINK, GivenGradient, Link
 from densekit.network.arguments import checked_gradient
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array, Parameters, is_sparse
@@ -100,7 +100,8 @@ class Chain:
         rows, leading = self._as_rows(X)
         slopes = self._current().runners[rows.dtype].jacobian(rows, n_jobs)
         if self.layers[-1]._link.normalised:
-            slopes = _through_softmax(self(rows, n_jobs)[:, :, None], slopes)
+            p, outer = (each[:, :, None] for each in self._softmax_slopes(rows, n_jobs))
+            slopes = outer * (slopes - (p * slopes).sum(axis=1, keepdims=True))
         return slopes.reshape(*leading, self.n_outputs, self.n_inputs)
 
     def vjp(self, X: Any, G: Any, n_jobs: int | None = None) -> Gradients:
@@ -130,8 +131,15 @@ class Chain:
         dtype = working_type(rows.dtype, self.dtype)
         gradient = checked_gradient(gradient, leading, self.n_outputs, name, dtype)
         if self.layers[-1]._link.normalised:
-            gradient = _through_softmax(self(rows, n_jobs), gradient)
+            p, outer = self._softmax_slopes(rows, n_jobs)
+            gradient = outer * gradient - p * (outer * gradient).sum(axis=1, keepdims=True)
         return rows, gradient
+
+    def _softmax_slopes(self, rows: Any, n_jobs: int | None) -> tuple[Array, Array]:
+        """Return the probabilities p, and the slope of each output by its own log p."""
+        out = self(rows, n_jobs)
+        is_log = self.layers[-1]._link != SOFTMAX_LINK
+        return (np.exp(out), np.ones_like(out)) if is_log else (out, out)
 
     def _parameter_gradients(self, samples: Samples, n_jobs: int | None) -> dict[str, Array]:
         compiled, dtype = self._current(), samples.targets.dtype
@@ -176,9 +184,3 @@ class Chain:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_compiled"}
-
-
-def _through_softmax(probabilities: Array, slopes: Array) -> Array:
-    """Multiply by the softmax's Jacobian, which is symmetric, along the second axis."""
-    result: Array = probabilities * (slopes - (probabilities * slopes).sum(axis=1, keepdims=True))
-    return result

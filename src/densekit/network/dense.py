@@ -11,11 +11,11 @@ from densekit.engine.cpu.memory import plain_copy
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
-from densekit.formulas.losses import IDENTITY_LINK, SOFTMAX_LINK, Link
+from densekit.formulas.losses import IDENTITY_LINK, SOFTMAXES, Link
 from densekit.network.chain import Chain, note_new_arrays
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.arrays import Array
-from densekit.spec.details import Scaling
+from densekit.spec.details import NetworkDetails, Scaling
 from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Member, Record
 from densekit.training.initialisers import initial_weights
@@ -33,7 +33,8 @@ class Dense(Chain):
     _arrays: dict[str, Array]  # The dictionary changes only through `_replace`.
     _link = IDENTITY_LINK  # Or the softmax, which is no element-wise activation.
     _drawn: int | None = None  # The checksum of the random arrays, until they are replaced.
-    _input_scaling: Scaling | None = None  # In which a fit that started from the data trained it.
+    _frequency: float | None = None  # Of its drawn sines, if the user chose it.
+    _input_scaling: Scaling | None = None  # In which its last fit trained it.
 
     def __init__(
         self,
@@ -49,10 +50,12 @@ class Dense(Chain):
         function, self._link = output_function(activation)
         self._spec = Layer(*sizes, function, bool(bias))
         Architecture(sizes[0], (self._spec,))  # Refuses a layer past the limit, before it is drawn.
-        self._draw(generator(random_state), float_type(dtype), first=False)
+        self._draw(generator(random_state), float_type(dtype))
 
-    def _draw(self, rng: np.random.Generator, dtype: np.dtype[Any], *, first: bool) -> Self:
-        weights = initial_weights(self._spec, rng, dtype, first=first)
+    def _draw(
+        self, rng: np.random.Generator, dtype: np.dtype[Any], frequency: float | None = None
+    ) -> Self:
+        weights = initial_weights(self._spec, rng, dtype, frequency)
         self._arrays = {"weights": plain_copy(weights)}
         if self._spec.bias:
             self._arrays["bias"] = np.zeros(self._spec.n_outputs, dtype)
@@ -99,7 +102,7 @@ class Dense(Chain):
         """Return layers that share the arrays of a network with no front and no blending."""
         architecture = network.architecture
         plain = not architecture.front and not any(spec.blended for spec in architecture.layers)
-        if not plain or link not in (IDENTITY_LINK, SOFTMAX_LINK):
+        if not plain or link not in (IDENTITY_LINK, *SOFTMAXES.values()):
             raise InputError("Only a network of plain dense layers can be an MLP.")
         parameters = {k: np.require(v, None, ["C", "W"]) for k, v in network.parameters.items()}
         layers = list(map(cls._holding, architecture.layers, by_layer(architecture, parameters)))
@@ -149,7 +152,8 @@ class Dense(Chain):
 
     @property
     def _activation_name(self) -> str:
-        return "softmax" if self._link.normalised else self._spec.activation.name
+        names = (name for name, link in SOFTMAXES.items() if link == self._link)
+        return next(names, self._spec.activation.name)
 
     @property
     def is_fully_connected(self) -> bool:
@@ -172,19 +176,22 @@ class Dense(Chain):
         return f"Dense({', '.join(parts)})"
 
     def _to_record(self) -> Record:
-        return Record("Dense", (Member(self._network(), self._link),))
+        details = NetworkDetails(as_drawn=True) if self._is_as_drawn else None
+        return Record("Dense", (Member(self._network(), self._link),), details=details)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         [member] = record.members
         [layer] = cls._layers_of(member.network, member.link)
+        if isinstance(record.details, NetworkDetails) and record.details.as_drawn:
+            layer._drawn = layer._checksum()
         return layer
 
 
 def output_function(activation: ActivationLike) -> tuple[Activation, Link]:
-    """Split a last layer's activation into an element-wise part, and the softmax if it is that."""
-    if isinstance(activation, str) and activation == "softmax":
-        return ACTIVATIONS["identity"], SOFTMAX_LINK
+    """Split a last layer's activation into an element-wise part, and a softmax if it is one."""
+    if isinstance(activation, str) and activation in SOFTMAXES:
+        return ACTIVATIONS["identity"], SOFTMAXES[activation]
     return as_activation(activation), IDENTITY_LINK
 
 

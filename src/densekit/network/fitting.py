@@ -14,13 +14,24 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
 from densekit.messages import progress, warn
-from densekit.network.arguments import ITERATIONS, RATES, StepOptions, checked_samples
+from densekit.network.arguments import (
+    ADAM_SETTINGS,
+    ITERATIONS,
+    RATES,
+    StepOptions,
+    checked_samples,
+)
 from densekit.network.monitor import Monitor, Observer
 from densekit.network.scaling import Standardisation, input_scaling, output_start
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
-from densekit.training.divergence import beats_constant, check_against_constant, is_full_fit
+from densekit.training.divergence import (
+    beats_constant,
+    check_against_constant,
+    has_learnt,
+    is_full_fit,
+)
 from densekit.training.driver import Ending
 from densekit.training.initialisers import spread_over_data
 from densekit.training.loop import Fit, TrainResult, epochs
@@ -37,7 +48,8 @@ class Start(NamedTuple):
 
     network: Network
     is_drawn: bool  # The weights are random, so the data may replace them with better ones.
-    input_scaling: Scaling | None  # Set by a fit that began so.
+    frequency: float | None  # Of drawn sines, if the user chose it.
+    input_scaling: Scaling | None  # Set by a fit that standardised.
 
 
 def _sample_of(samples: Samples, rows: Array) -> Array:
@@ -79,11 +91,14 @@ class NetworkFit(NamedTuple):
     verbose: bool
     random_state: Seed
     precision: str | None
+    standardize: bool | None
 
     def train(self, start: Start, loss: Loss, samples: Samples) -> Trained:
         check_n_jobs(self.step.n_jobs)
         if self.time_limit is not None:
             amount(self.time_limit, "time_limit", zero=False)
+        if not isinstance(self.standardize, bool | np.bool_ | None):
+            raise InputError(f"standardize={self.standardize!r} is not valid. Use True or False.")
         patience = count(self.patience, "patience") if self.early_stopping else math.inf
         in_batches = choice(self.step.solver, "solver", [*RATES, *ITERATIONS]) in RATES
         architecture, rng = start.network.architecture, generator(self.random_state)
@@ -118,7 +133,7 @@ class NetworkFit(NamedTuple):
                 (scaled, rows) if full else sample,
                 self.step.rate if in_batches else 0.0,
                 full=full,
-                standardised=bool(start.input_scaling),
+                remedy=None if start.input_scaling else "pass standardize=True",
             )
 
         kept = {name: start.network.parameters[name] for name in frozen}  # Folding would round.
@@ -154,10 +169,12 @@ class NetworkFit(NamedTuple):
         """Return the start, adapted to these rows if it may be, and the scaling to train in."""
         network, inputs, options = start.network, start.input_scaling, self.step
         architecture, from_data = network.architecture, start.is_drawn and not options.frozen
-        if inputs is None and not from_data:
-            return start, Standardisation.none(architecture, loss)
+        wanted = from_data or inputs is not None if self.standardize is None else self.standardize
+        unscaled = Standardisation.none(architecture, loss)
+        if not (wanted or from_data):
+            return start._replace(input_scaling=None), unscaled
         sample, sparse = samples.take(_sample_of(samples, rows)), samples.is_sparse
-        if inputs is None or from_data:
+        if inputs is None or from_data or self.standardize:
             largest = 0 if sparse else np.abs(np.asarray(sample.inputs)).max()
             if not largest <= np.finfo(network.dtype).max:
                 require_finite(samples.inputs, "X", network.dtype)  # It names the row.
@@ -166,9 +183,15 @@ class NetworkFit(NamedTuple):
         if from_data:
             scaled = scaling.samples(sample)
             bias = output_start(architecture, scaling.loss, scaled.targets)
-            adaptive = options.solver != "sgd"
-            network = spread_over_data(network, scaled.inputs, len(rows), bias, adaptive=adaptive)
-            start = Start(scaling.folded(network), False, inputs)
+            settings = options.solver != "sgd", start.frequency
+            spread = spread_over_data(network, scaled.inputs, len(rows), bias, *settings)
+            network = scaling.folded(spread)
+        elif not (start.input_scaling or options.frozen or has_learnt(network, loss, sample)):
+            # Weights that know nothing of these rows are a mere start, which suits a spread of 1.
+            network = scaling.folded(network)
+        start = start._replace(network=network, input_scaling=inputs if wanted else None)
+        if not wanted:
+            return start, unscaled
         centre, scale = np.zeros_like(inputs.centre) if sparse else inputs.centre, inputs.scale
         if options.solver in RATES and options.alpha:
             # A step has one penalty for a whole layer, which cannot undo each column's scale.
@@ -222,14 +245,11 @@ class NetworkFit(NamedTuple):
 
         step, architecture = self.step, network.architecture
         frozen = step.frozen_parameters(architecture)
-        unusable = {"dropout": step.dropout, "weight_decay": step.weight_decay}
+        step.refuse(
+            *ADAM_SETTINGS, "clip_norm", dropout=step.dropout, weight_decay=step.weight_decay
+        )
         if step.solver == "lm":
-            unusable |= {"device": step.device != "cpu", "frozen": bool(frozen)}
-        for name, is_used in unusable.items():
-            if is_used:
-                raise InputError(
-                    f"solver={step.solver!r} cannot use {name}. Leave it out, or use 'adam'."
-                )
+            step.refuse(device=step.device != "cpu", frozen=frozen)
         movable = _per_parameter(network, dict.fromkeys(frozen, 0.0), 1.0)
         penalties = _per_parameter(network, monitor.scaling.penalties(architecture), 0.0)
         loss = monitor.scaling.loss

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from densekit import validation
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
-from densekit.formulas.activations import ActivationLike, as_activation
+from densekit.formulas.activations import ActivationLike, Sine, as_activation
 from densekit.formulas.losses import IDENTITY_LINK, Link, LossLike
 from densekit.network.arguments import LossOptions, StepOptions, checked_samples, loss_and_network
 from densekit.network.chain import Chain
@@ -23,18 +24,22 @@ from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
 from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Record
-from densekit.validation import PRECISIONS, Seed, choice, count, numbers
+from densekit.training.initialisers import SIREN_FREQUENCY
+from densekit.validation import PRECISIONS, Seed, amount, choice, count, numbers
 
 
 class MLP(Chain):
     """Dense layers in a chain. `sizes` gives the inputs, then each layer's width.
 
     `activation` is for the hidden layers: one for all, or a list with one for each. With two sizes
-    there is none, which leaves a linear model. `output_activation` may also be "softmax".
+    there is none, which leaves a linear model. `output_activation` may also be "softmax" or
+    "log_softmax". `frequency` is SIREN's ω₀, for a first layer of sines: None is 30, which `fit`
+    lowers if the rows are few. `random_state` seeds the weights, and every fit that is given none.
     """
 
     _layers: tuple[Dense, ...]
     _online: OnlineTrainer | None = None
+    _seed: int | None = None  # For the next fit that is given none.
     loss_curve_: list[float]  # Of the last fit: the mean training loss in each epoch,
     validation_loss_curve_: list[float]  # and the validation loss after it, if there was any.
     _measured: tuple[int, MeasuredAccuracy | None] = (0, None)  # With the weights' checksum.
@@ -45,6 +50,7 @@ class MLP(Chain):
         activation: ActivationLike | Sequence[ActivationLike] = "relu",
         *,
         output_activation: ActivationLike = "identity",
+        frequency: float | None = None,
         bias: bool = True,
         dtype: Any = "float32",
         random_state: Seed = None,
@@ -69,10 +75,15 @@ class MLP(Chain):
         )
         Architecture(widths[0], specs)  # Refuses a network past the limit, before it is drawn.
         rng, dtype = validation.generator(random_state), validation.float_type(dtype)
-        self._hold(
-            Dense._holding(spec, {})._draw(rng, dtype, first=spec is specs[0]) for spec in specs
-        )
-        self.layers[-1]._link = link
+        if frequency is not None:
+            frequency = amount(frequency, "frequency", zero=False)
+            if not isinstance(specs[0].activation, Sine):
+                raise InputError("frequency is for a first layer of sines. Use activation='sine'.")
+        first = Dense._holding(specs[0], {})._draw(rng, dtype, frequency or SIREN_FREQUENCY)
+        self._hold([first, *(Dense._holding(spec, {})._draw(rng, dtype) for spec in specs[1:])])
+        first._frequency, self.layers[-1]._link = frequency, link
+        if random_state is not None:  # Drawing a seed would disturb the caller's generator.
+            self._seed = int(random_state) if isinstance(random_state, Integral) else first._drawn
 
     def _hold(self, layers: Iterable[Dense]) -> Self:
         self._layers = tuple(layers)
@@ -108,11 +119,16 @@ class MLP(Chain):
         return cls.from_layers(Dense._of(layer, dtype) for layer in layers)
 
     @classmethod
-    def from_torch(cls, module: Any) -> Self:
-        """Copy a `torch.nn.Sequential` of linear layers and activations."""
-        from densekit.network.pytorch import from_sequential
+    def from_torch(cls, module: Any, example: Any = None) -> Self:
+        """Copy a PyTorch module that computes a chain of dense layers, however it is written.
 
-        return cls.from_layers(from_sequential(module))
+        A copy of the module is traced in evaluation mode, and the result is compared with it on
+        random rows. What no chain can do is refused by name. `example` is a batch of inputs, for a
+        module that does not take plain rows; the network takes each of them flattened.
+        """
+        from densekit.network.pytorch import from_module
+
+        return cls.from_layers(from_module(module, example).layers)
 
     def to_torch(self) -> Any:
         """Return a copy as a `torch.nn.Sequential`."""
@@ -146,11 +162,15 @@ class MLP(Chain):
         learning_rate: float | None = None,
         schedule: str = "cosine",
         momentum: float = 0.9,
+        beta_1: float | None = None,
+        beta_2: float | None = None,
+        epsilon: float | None = None,
+        clip_norm: float | None = None,
         weight_decay: float | None = None,
         alpha: float = 0.0,
         dropout: float = 0.0,
         frozen: Iterable[int] = (),
-        quantile: float = 0.5,
+        quantile: float | Sequence[float] = 0.5,
         delta: float = 1.0,
         sample_weight: Any = None,
         early_stopping: bool = False,
@@ -163,6 +183,7 @@ class MLP(Chain):
         verbose: bool = False,
         callback: Callable[[Self], object] | None = None,
         random_state: Seed = None,
+        standardize: bool | None = None,
         precision: str | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -170,8 +191,14 @@ class MLP(Chain):
         """Train, in the weights' dtype unless `precision` says otherwise.
 
         Weights that are still as drawn are first adapted to the data, which may be in any units.
-        All others are the start. `loss=None` means a cross-entropy for a logistic or softmax
-        output, for class numbers and for booleans, and otherwise squared error.
+        All others are the start. `standardize` trains on standardised inputs and targets, and
+        folds the scaling into the weights; None does so if the network is new or its last fit did.
+
+        `loss=None` means a cross-entropy for a logistic or softmax output, for class numbers and
+        for booleans, and otherwise squared error. `quantile` may list a level for each output.
+        `beta_1`, `beta_2` and `epsilon` are Adam's: 0.9, 0.999 and 1e-8 unless given. `clip_norm`
+        shortens each step's gradient, taken over all the weights that train, to at most that norm.
+        `random_state=None` means the network's own seed, if it was made with one.
 
         With validation rows the best epoch is kept; `early_stopping` also stops after `patience`
         epochs without a gain. `callback(self)` is called after each epoch, and stops the fit by
@@ -180,9 +207,8 @@ class MLP(Chain):
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")
         frozen = _as_tuple(frozen)
-        step = StepOptions(
-            solver, learning_rate, momentum, weight_decay, alpha, dropout, frozen, n_jobs, device
-        )
+        update = momentum, beta_1, beta_2, epsilon, clip_norm, weight_decay, alpha, dropout
+        step = StepOptions(solver, learning_rate, *update, frozen, n_jobs, device)
         fit = NetworkFit(
             step=step,
             observer=None if callback is None else partial(self._show, callback),
@@ -197,11 +223,12 @@ class MLP(Chain):
             shuffle=shuffle,
             time_limit=time_limit,
             verbose=verbose,
-            random_state=random_state,
+            random_state=self._seed if random_state is None else random_state,
+            standardize=standardize,
             precision=precision,
         )
         y, model = numbers(y, "y"), self._current().model
-        chosen, network = loss_and_network(model, y, LossOptions(loss, quantile, delta))
+        chosen, network = loss_and_network(model, y, LossOptions(loss, _levels(quantile), delta))
         start = self._start(network, precision)
         samples = checked_samples(start.network, chosen, X, y, sample_weight)
         before = model.network, self.loss_curve_, self.validation_loss_curve_
@@ -214,6 +241,8 @@ class MLP(Chain):
         self._online, self.layers[0]._input_scaling = None, result.input_scaling
         for layer in self.layers:
             layer._drawn = None
+        if self._seed is not None:
+            self._seed += 1  # Fitting an epoch at a time must not repeat one order of the rows.
         return self
 
     def _start(self, network: Network, precision: str | None) -> Start:
@@ -225,7 +254,7 @@ class MLP(Chain):
             for name, values in network.parameters.items():
                 require_finite(values, name, dtype)  # They may have been edited in place.
         network = Network.of(network.architecture, network.parameters, dtype)
-        return Start(network, is_drawn, self.layers[0]._input_scaling)
+        return Start(network, is_drawn, self.layers[0]._frequency, self.layers[0]._input_scaling)
 
     def _adopt(self, network: Network, losses: list[float], validation_losses: list[float]) -> None:
         self.loss_curve_, self.validation_loss_curve_ = losses, validation_losses
@@ -261,11 +290,15 @@ class MLP(Chain):
         solver: str = "adam",
         learning_rate: float | None = None,
         momentum: float = 0.9,
+        beta_1: float | None = None,
+        beta_2: float | None = None,
+        epsilon: float | None = None,
+        clip_norm: float | None = None,
         weight_decay: float | None = None,
         alpha: float = 0.0,
         dropout: float = 0.0,
         frozen: Iterable[int] = (),
-        quantile: float = 0.5,
+        quantile: float | Sequence[float] = 0.5,
         delta: float = 1.0,
         sample_weight: Any = None,
         random_state: Seed = None,
@@ -276,12 +309,13 @@ class MLP(Chain):
 
         Give targets `y`, or ∂loss/∂outputs as `output_gradient`, whose rows are summed. The
         optimiser's state is kept from call to call, and any option may change between them.
+        The options, `clip_norm`, `beta_1`, `beta_2` and `epsilon` among them, are those of `fit`.
         """
         if (y is None) == (output_gradient is None):
             raise InputError("Pass either y or output_gradient.")
         model, losses = self._current().model, None
         if y is not None:
-            y, losses = numbers(y, "y"), LossOptions(loss, quantile, delta)
+            y, losses = numbers(y, "y"), LossOptions(loss, _levels(quantile), delta)
         elif loss is not None or sample_weight is not None or dropout:
             raise InputError(
                 "output_gradient cannot be used with loss, sample_weight or dropout: it is for "
@@ -291,14 +325,14 @@ class MLP(Chain):
             y = numbers(output_gradient, "output_gradient")  # The step checks the rest.
         else:
             X, y = self._raw_gradient(X, output_gradient, "output_gradient", n_jobs)
-        options = StepOptions(
-            solver, None, momentum, weight_decay, alpha, dropout, _as_tuple(frozen), n_jobs, device
-        )
+        update = momentum, beta_1, beta_2, epsilon, clip_norm, weight_decay, alpha, dropout
+        options = StepOptions(solver, None, *update, _as_tuple(frozen), n_jobs, device)
         if self._online is None:
             warn_of_raw_units(self.layers[0]._input_scaling)
             self._online = OnlineTrainer()
+        seed = self._seed if random_state is None else random_state
         reached = self._online.step(
-            model, (X, y, sample_weight), losses, options, learning_rate, random_state
+            model, (X, y, sample_weight), losses, options, learning_rate, seed
         )
         if losses:
             self.loss_curve_.append(reached)
@@ -323,6 +357,9 @@ class MLP(Chain):
             accuracy=accuracy if accuracy and checksum == self._checksum() else None,
             input_scaling=self.layers[0]._input_scaling,
             optimizer=self._online.state() if self._online else None,
+            as_drawn=all(layer._is_as_drawn for layer in self.layers),
+            frequency=self.layers[0]._frequency,
+            seed=self._seed,
         )
         return Record("MLP", (self._current().model,), details=details)
 
@@ -335,6 +372,9 @@ class MLP(Chain):
         net.loss_curve_ = list(details.loss_curve)
         net.validation_loss_curve_ = list(details.validation_loss_curve)
         net.layers[0]._input_scaling = details.input_scaling
+        net.layers[0]._frequency, net._seed = details.frequency, details.seed
+        for layer in net.layers if details.as_drawn else ():
+            layer._drawn = layer._checksum()
         net._online = OnlineTrainer(details.optimizer) if details.optimizer else None
         net._keep_accuracy(details.accuracy)
         return net
@@ -344,3 +384,8 @@ def _as_tuple(frozen: Any) -> tuple[Any, ...]:
     if type(frozen) is tuple:  # Much quicker than asking about Iterable.
         return frozen
     return tuple(frozen) if isinstance(frozen, Iterable) else (frozen,)
+
+
+def _levels(quantile: Any) -> Any:
+    """Return a list or an array of quantiles as a tuple, which can be compared and hashed."""
+    return tuple(quantile) if type(quantile) is not float and np.ndim(quantile) else quantile

@@ -1,19 +1,20 @@
-"""Dense layers to and from a `torch.nn.Sequential`. Importing this module imports torch."""
+"""Dense layers to and from PyTorch's modules. Importing this module imports torch."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import diags_array
 
 from densekit.errors import InputError, UnavailableError
-from densekit.formulas import exp, minimum, select
-from densekit.formulas.activations import ACTIVATIONS, ActivationLike, LeakyRelu, as_activation
+from densekit.formulas.activations import as_activation
 from densekit.formulas.expression import Formula, trace
 from densekit.network.dense import Dense
+from densekit.network.mlp import MLP
+from densekit.network.signals import Signal
 from densekit.spec.arrays import Array
-from densekit.spec.editing import LayerArrays, layers_of
+from densekit.validation import numbers
 
 try:
     import torch
@@ -21,18 +22,23 @@ try:
 except ImportError as error:
     raise UnavailableError("This needs PyTorch. Install it with: pip install torch") from error
 
-# Each activation's module, and the settings with which it computes the same function.
-_MODULES: dict[str, tuple[Any, dict[str, Any]]] = {
-    "relu": (nn.ReLU, {}),
-    "leaky_relu": (nn.LeakyReLU, {"negative_slope": LeakyRelu.leak}),
-    "tanh": (nn.Tanh, {}),
-    "logistic": (nn.Sigmoid, {}),
-    "silu": (nn.SiLU, {}),
-    "gelu": (nn.GELU, {"approximate": "none"}),
-    "elu": (nn.ELU, {"alpha": 1}),
-    "softplus": (nn.Softplus, {"beta": 1, "threshold": 20}),
+from densekit.network.torch_tracing import followed, widened
+
+_MODULES: dict[str, Any] = {
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "tanh": nn.Tanh,
+    "logistic": nn.Sigmoid,
+    "silu": nn.SiLU,
+    "gelu": nn.GELU,
+    "elu": nn.ELU,
+    "softplus": nn.Softplus,
+    "softmax": partial(nn.Softmax, dim=-1),
+    "log_softmax": partial(nn.LogSoftmax, dim=-1),
 }
-_PASSING = (nn.Identity, nn.Dropout)  # Dropout does nothing in evaluation.
+_N_ROWS = 211  # A prime, so that no reshaping can take rows for units.
+_ROUNDING = 2e-6  # Of the outputs' size: the most that an import may differ by.
+_NO_LAYER = "module has no Linear layer, and an MLP needs at least one."
 _RENAMED = {"negate": "neg", "select": "where"}
 
 
@@ -61,113 +67,99 @@ def to_sequential(layers: Sequence[Dense]) -> Any:
             linear.bias = nn.Parameter(torch.from_numpy(layer.bias.copy()))
         modules.append(linear)
         if layer.activation in _MODULES:
-            module, settings = _MODULES[str(layer.activation)]
-            modules.append(module(**settings))
-        elif layer.activation == "softmax":
-            modules.append(nn.Softmax(dim=-1))
+            modules.append(_MODULES[str(layer.activation)]())
         elif layer.activation != "identity":
             modules.append(FormulaActivation(trace(as_activation(layer.activation).value)))
     return nn.Sequential(*modules)
 
 
-def from_sequential(module: Any) -> list[Dense]:
+@torch.inference_mode(False)  # type: ignore[untyped-decorator]
+def from_module(module: Any, example: Any) -> MLP:
+    """Return a network that computes what the module does in evaluation, on flattened rows."""
     if not isinstance(module, nn.Module):
-        raise InputError(f"module is a {type(module).__name__}. Give a torch.nn.Sequential.")
-    layers: list[Dense] = []
-    norms: list[tuple[str, Any]] = []  # Those that wait to be folded into the next Linear layer.
-    for place, part in _parts(module, "module"):
-        is_open = bool(layers) and layers[-1].activation == "identity" and not norms
-        if _acts_as(part, nn.Linear):
-            layers.append(Dense.from_weights(_array(part.weight).T, _array(part.bias)))
-            while norms:
-                layers[-1] = _with_norm(layers[-1], *norms.pop(), norm_first=True)
-        elif _acts_as(part, nn.BatchNorm1d) and is_open:
-            layers[-1] = _with_norm(layers[-1], place, part)
-        elif _acts_as(part, nn.BatchNorm1d):
-            norms.append((place, part))
-        elif not _passes(part):
-            activation = _activation(part, place)
-            if not is_open:
-                raise InputError(
-                    f"{place}, {type(part).__name__}, does not follow a Linear layer. "
-                    "Put at most one activation after each."
-                )
-            layers[-1] = Dense.from_weights(layers[-1].weights, layers[-1].bias, activation)
-    if not layers:
-        raise InputError("module has no Linear layer. Give a Sequential with at least one.")
-    for place, part in norms:  # With no layer left to fold into, each becomes one.
-        identity = Dense.from_weights(np.eye(layers[-1].n_outputs, dtype=layers[-1].dtype))
-        layers.append(_with_norm(identity, place, part))
-    return layers
+        raise InputError(f"module is a {type(module).__name__}. Give a torch.nn.Module.")
+    weights = [each for each in module.state_dict().values() if torch.is_tensor(each)]
+    if any(nn.parameter.is_lazy(each) or each.is_meta for each in weights):
+        raise InputError("module has no weights yet. Load them, or run it once, first.")
+    dtypes = ["float64"] if torch.float64 in (w.dtype for w in weights) else ["float32", "float64"]
+    twin = _evaluating_copy(module)
+    if example is not None:
+        rows = _rows_of(example)
+        return _imported(twin, rows.shape[1:], dtypes, np.resize(rows, (_N_ROWS, *rows.shape[1:])))
+    # The layers may be declared in any order, and a bare matrix may be stored either way round.
+    widths = dict.fromkeys(w.shape[axis] for axis in (1, 0) for w in weights if w.ndim == 2)
+    errors = []
+    for width in widths:
+        try:
+            return _imported(twin, (width,), dtypes, np.empty((0, width)))
+        except InputError as error:
+            errors.append(error)
+    errors.sort(key=lambda error: error.__cause__ is not None)  # Those that did run come first.
+    raise errors[0] if errors else InputError(_NO_LAYER)
 
 
-def _passes(module: Any) -> bool:
-    """Whether the module leaves rows as they are. An MLP takes them flat already."""
-    if _acts_as(module, nn.Flatten):
-        return (module.start_dim, module.end_dim) == (1, -1)
-    return _acts_as(module, *_PASSING)
+def _rows_of(example: Any) -> Array:
+    if isinstance(example, tuple) and len(example) == 1:  # As torch.export takes it.
+        [example] = example
+    values = widened(example).detach() if torch.is_tensor(example) else example
+    return np.atleast_2d(numbers(values, "example")).astype(float)
 
 
-def _with_norm(layer: Dense, place: str, norm: Any, *, norm_first: bool = False) -> Dense:
-    """Return one layer for an affine one and the batch normalisation after it, or before it."""
-    [arrays] = layers_of(layer._network())
-    factor, shift = _affine(place, norm, layer.n_inputs if norm_first else layer.n_outputs)
-    if norm_first:  # A dense matrix would take the square of the inputs' number.
-        return Dense._of(arrays.after(LayerArrays(diags_array(factor), shift)), layer.dtype)
-    return Dense._of(arrays.rescaled(factor, shift), layer.dtype)
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _evaluating_copy(module: Any) -> Any:
+    """Return a copy in evaluation mode and in float64, which running may change."""
+    # Pruning and weight_norm leave computed tensors as attributes, which deepcopy refuses.
+    values = (value for part in module.modules() for value in vars(part).values())
+    ready = {
+        id(value): widened(value.detach()).clone() for value in filter(torch.is_tensor, values)
+    }
+    try:
+        return copy.deepcopy(module, ready).to("cpu", torch.float64).eval()
+    except Exception as error:
+        raise InputError(f"module cannot be copied: {error}. Give it without that part.") from error
 
 
-def _affine(place: str, norm: Any, width: int) -> tuple[Array, Array]:
-    """Return the factor and the shift that batch normalisation applies in evaluation."""
-    if norm.training or norm.running_mean is None:
+def _imported(module: Any, shape: tuple[int, ...], dtypes: list[str], given: Array) -> MLP:
+    """Follow the module on rows of this shape, and compare the result with it on other rows."""
+    rng = np.random.default_rng(0)
+    signal, first, _ = followed(module, rng.uniform(size=(_N_ROWS, *shape)))
+    if first is None:
+        raise InputError(_NO_LAYER)
+    normal = rng.normal(size=(_N_ROWS, first.width))
+    # A module that scales its inputs is meant for rows that have a spread of 1 after that.
+    usual = (normal - first.shift) / np.where(first.gain, first.gain, 1)
+    trials = []
+    for rows in filter(len, [usual, normal, rng.uniform(size=normal.shape), given]):
+        expected = followed(module, rows.reshape(-1, *shape))[2]
+        if (usable := np.isfinite(expected).all(axis=1)).any():
+            trials.append((rows.reshape(len(rows), -1)[usable], expected[usable]))
+    if not trials:
         raise InputError(
-            f"{place}, BatchNorm1d, normalises each batch by itself. Call module.eval() first; "
-            "it also needs track_running_stats=True."
+            "module gives NaN or infinity on random rows. Check its weights, or give real rows as "
+            "example."
         )
-    if norm.num_features != width:
-        raise InputError(f"{place}, BatchNorm1d, has {norm.num_features} features for {width}.")
-    factor = 1 / np.sqrt(_array(norm.running_var).astype(float) + norm.eps)
-    if norm.weight is not None:
-        factor *= _array(norm.weight)
-    shift = 0 if norm.bias is None else _array(norm.bias)
-    return factor, shift - _array(norm.running_mean) * factor
-
-
-def _acts_as(module: Any, *kinds: Any) -> bool:
-    """A subclass with a `forward` of its own may compute anything."""
-    return any(isinstance(module, kind) and type(module).forward is kind.forward for kind in kinds)
-
-
-def _parts(module: Any, place: str) -> Iterator[tuple[str, Any]]:
-    if _acts_as(module, nn.Sequential):
-        for position, part in enumerate(module):
-            yield from _parts(part, f"{place}[{position}]")
-    else:
-        yield place, module
-
-
-def _array(parameter: Any) -> Any:
-    if parameter is None:
-        return None
-    wide = torch.promote_types(parameter.dtype, torch.float32)  # NumPy has no bfloat16.
-    return parameter.detach().to("cpu", wide).numpy()
-
-
-def _activation(module: Any, place: str) -> ActivationLike:
-    for name, (kind, settings) in _MODULES.items():
-        if _acts_as(module, kind) and all(getattr(module, k) == v for k, v in settings.items()):
-            return name
-    if _acts_as(module, nn.LeakyReLU):
-        return lambda z: select(z < 0, module.negative_slope * z, z)
-    if _acts_as(module, nn.ELU):
-        return lambda z: select(z < 0, module.alpha * (exp(minimum(z, 0)) - 1), z)
-    if _acts_as(module, nn.Softmax) and module.dim in (1, -1, None):
-        return "softmax"
-    if _acts_as(module, FormulaActivation):
-        formula: Formula = module.formula
-        return "sine" if formula == trace(ACTIVATIONS["sine"].value) else formula
-    known = ", ".join(kind.__name__ for kind, _ in _MODULES.values())
+    for dtype in dtypes:  # Folding in a large offset can take more digits than float32 has.
+        net = MLP.from_layers(_layers(signal, dtype))
+        error = np.max([abs(net(x) - y).max() / (abs(y).max() or 1) for x, y in trials])
+        if error <= _ROUNDING:
+            return net
     raise InputError(
-        f"{place}, {type(module).__name__}({module.extra_repr()}), has no counterpart in an MLP. "
-        f"Use Linear, BatchNorm1d, Flatten, Dropout, a last Softmax, and the usual {known}."
+        f"module's outputs differ from those of its traced layers by {error:.2g} of their size. "
+        "Compute them with PyTorch's operations alone, and in the same way on every call."
     )
+
+
+def _layers(signal: Signal, dtype: str) -> list[Dense]:
+    layers = signal.finished()
+    activations = [
+        *(each.activation for each in layers[:-1]),
+        signal.softmax or layers[-1].activation,
+    ]
+    return [
+        Dense.from_weights(
+            each.weights.astype(dtype),
+            each.bias if each.has_bias or each.bias.any() else None,
+            activation,
+        )
+        for each, activation in zip(layers, activations, strict=True)
+    ]

@@ -13,7 +13,7 @@ from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute
-from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss
+from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss, Quantile
 from densekit.messages import warn
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
@@ -22,6 +22,10 @@ from densekit.spec.record import Member
 from densekit.training.trainer import Rows, Trainer
 
 _WORSE, _ABSURD = 1.02, 100  # Times the loss of a constant guess.
+_LEAST_GAIN = 0.02  # Of the way from a constant guess's loss to a perfect one's. Less is none.
+_PLAIN_GAIN = 0.2  # The same, beyond the noise between one sample of the rows and another.
+_WILD = 0.05  # The share of the rows that may be outliers.
+_TINY = 1e-12  # Keeps the logarithms of perfect predictions finite.
 _LARGE = 100  # Networks start out suited to values of about 1.
 _ORDINARY = 10  # Targets within this factor of 1 need no scaling.
 _SAMPLE_ROWS = 1000
@@ -50,12 +54,12 @@ def check_against_constant(
     learning_rate: float = 0.0,
     *,
     full: bool = True,
-    standardised: bool = False,
+    remedy: str | None = "scale them first, as StandardScaler does",
 ) -> None:
-    """Warn if the network's loss is above that of a constant guess.
+    """Warn if the network's loss is no lower than that of a constant guess, or barely so.
 
-    After a `full` fit, a loss that is hundreds of times as high is an error. If the rows were
-    `standardised` for the user, their size is not given as the cause.
+    After a `full` fit, a loss that is hundreds of times as high is an error. `remedy` is for rows
+    of an awkward size, or None if they were standardised for the user.
     """
     samples, rows = training
     # A sample settles most cases. It can miss rare targets, so only all the rows can fail a fit.
@@ -63,13 +67,19 @@ def check_against_constant(
     for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
         some = samples.take(chosen)
         reached = float(network_losses(network, loss, some).sum())
-        constant = _constant_loss(loss, some)
-        if reached <= _WORSE * constant:
+        constant, room = _constant_guess(loss, some)
+        if reached <= constant - _LEAST_GAIN * room:
             return
-    if not constant > 0 or (some.targets == some.targets[0]).all():
+    targets = some.targets[_shares(some) != 0]
+    if not constant > 0 or (targets == targets[:1]).all():
         return  # There is no scale to judge a loss by.
     ratio = math.inf if math.isnan(reached) else reached / constant
-    cause = _likely_cause(samples.take(sample), loss, learning_rate, standardised)
+    cause = _likely_cause(samples.take(sample), loss, learning_rate, remedy)
+    if ratio <= _WORSE:
+        warn(
+            f"Training ended no better than a constant guess, to within {_LEAST_GAIN:.0%}. {cause}"
+        )
+        return
     message = f"Training ended {ratio:.3g} times worse than a constant guess. {cause}"
     # However rare a class is, the loss of even odds is no sign of divergence.
     harmless = network.architecture.n_outputs if _classifies(loss) else -math.inf
@@ -82,7 +92,14 @@ def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
     """Judge a mean loss that is already known, which saves running the network."""
     samples, rows = training
     targets = replace(samples, inputs=samples.targets[:, :0])  # Copying inputs would take longer.
-    return reached <= _WORSE * _constant_loss(loss, targets.take(_sample(rows)))
+    constant, room = _constant_guess(loss, targets.take(_sample(rows)))
+    return reached <= constant - _PLAIN_GAIN * room
+
+
+def has_learnt(network: Network, loss: Loss, samples: Samples) -> bool:
+    """Whether the network's loss on these rows is below that of a constant guess."""
+    constant, room = _constant_guess(loss, samples)
+    return bool(network_losses(network, loss, samples).sum() <= constant - _LEAST_GAIN * room)
 
 
 def _sample(rows: Array) -> Array:
@@ -110,38 +127,61 @@ def network_losses(network: Network, loss: Loss, samples: Samples) -> Array:
 
 def _losses_by_output(loss: Loss, outputs: Array, samples: Samples) -> Array:
     """Return the mean loss of each column of raw outputs, in float64."""
-    y, setting = samples.targets.astype(float), np.array(loss.setting)
     with np.errstate(all="ignore"):
-        z = loss.link.argument(outputs.astype(float))
-        if y.shape != z.shape:  # Class numbers.
-            z, y = np.take_along_axis(z, y.astype(int), axis=1), np.ones_like(y)
-        losses: Array = _shares(samples) @ compute(loss_formula(loss), z, y, setting)[0]
+        losses: Array = _shares(samples) @ _losses(loss, outputs, samples.targets.astype(float))
     return losses
 
 
-def _constant_loss(loss: Loss, samples: Samples) -> float:
-    """Return about the least mean loss that a constant guess has."""
+def _losses(loss: Loss, outputs: Array, y: Array) -> Array:
+    """Return the loss of each target. One row of raw outputs stands for all."""
+    z = loss.link.argument(np.broadcast_to(outputs.astype(float), (len(y), outputs.shape[-1])))
+    if y.shape != z.shape:  # Class numbers.
+        z, y = np.take_along_axis(z, y.astype(int), axis=1), np.ones_like(y)
+    return compute(loss_formula(loss), z, y, np.array(loss.setting))[0]
+
+
+@np.errstate(all="ignore")
+def _constant_guess(loss: Loss, samples: Samples) -> tuple[float, float]:
+    """Return about the least mean loss of a constant guess, and the room to improve on it.
+
+    The room ends at the loss of perfect predictions, which need not be 0. A few wild targets,
+    which a robust loss is right to miss, add little to it.
+    """
     y, weights = samples.targets.astype(float), _shares(samples)
-    if loss.link.normalised:
-        shares = weights @ y if y.shape[1] > 1 else np.bincount(y[:, 0].astype(int), weights)
-        return float(-shares[shares > 0] @ np.log(shares[shares > 0]))
-    mean = weights @ y
-    with np.errstate(all="ignore"):
-        guesses = mean, np.median(y, axis=0), np.log(mean), np.log(mean / (1 - mean))
-    losses = [_losses_by_output(loss, np.broadcast_to(z, y.shape), samples) for z in guesses]
-    return float(np.fmin.reduce(losses).sum())
+    if loss.link.normalised and y.shape[1] == 1:  # Class numbers.
+        shares = np.bincount(y[:, 0].astype(int), weights, minlength=2)
+        guesses, least = [np.log(shares.clip(_TINY))], np.zeros_like(y)
+    elif loss.link.normalised:
+        guesses, least = [np.log((weights @ y).clip(_TINY))], -y * np.log(y.clip(_TINY))
+    else:
+        level = loss.setting if isinstance(loss, Quantile) else 0.5
+        quantiles = np.quantile(y, level, axis=0)
+        guesses = [quantiles.diagonal() if quantiles.ndim > 1 else quantiles]
+        guesses += _raw_outputs(weights @ y)
+        least = np.fmin.reduce([_losses(loss, z, y) for z in _raw_outputs(y)])
+    tried = np.array([_losses(loss, z, y) for z in guesses])
+    best = np.nan_to_num(weights @ tried, nan=np.inf).argmin(axis=0)
+    losses = np.take_along_axis(tried, best[None, None], axis=0)[0].sum(axis=1)
+    rooms = (losses - least.sum(axis=1)).clip(0)
+    return float(weights @ losses), float(weights @ rooms.clip(0, np.quantile(rooms, 1 - _WILD)))
 
 
-def _likely_cause(samples: Samples, loss: Loss, learning_rate: float, standardised: bool) -> str:
+def _raw_outputs(y: Array) -> tuple[Array, ...]:
+    """Return the outputs that predict y, if a loss takes them for y, its logarithm or its logit."""
+    share = y.clip(_TINY, 1 - _TINY)
+    return y, np.log(y.clip(_TINY)), np.log(share / (1 - share))
+
+
+def _likely_cause(samples: Samples, loss: Loss, learning_rate: float, remedy: str | None) -> str:
     inputs, targets = samples.inputs, samples.targets
     largest = np.abs(inputs.values if isinstance(inputs, SparseRows) else inputs).max(initial=0)
-    if largest > _LARGE and not standardised:
-        return f"The inputs reach {largest:.3g}: scale them first, as StandardScaler does."
+    if largest > _LARGE and remedy:
+        return f"The inputs reach {largest:.3g}: {remedy}."
     if learning_rate >= 0.1:
         return f"The learning rate, {learning_rate:g}, is probably too high: try 0.001."
-    if standardised or _classifies(loss) or 1 / _ORDINARY < np.abs(targets).max() < _ORDINARY:
-        return "Train for longer, or try another learning rate."
+    if not remedy or _classifies(loss) or 1 / _ORDINARY < np.abs(targets).max() < _ORDINARY:
+        return "Train for longer, try another learning rate, or check that X can predict y."
     return (
         f"The targets have mean {targets.mean():.3g} and spread {targets.std():.3g}: "
-        "centre and scale them to about 1, or train for longer."
+        f"{remedy}, or train for longer."
     )

@@ -26,17 +26,25 @@ _OUTPUT_SHRINK = 0.01  # Of the last layer, whose random weights are only noise 
 
 
 def initial_weights(
-    layer: Layer, rng: np.random.Generator, dtype: np.dtype[Any], *, first: bool = False
+    layer: Layer, rng: np.random.Generator, dtype: np.dtype[Any], frequency: float | None = None
 ) -> Array:
-    """Draw uniform weights, with He's, LeCun's or SIREN's variance as the activation needs."""
+    """Draw uniform weights, with He's, LeCun's or SIREN's variance as the activation needs.
+
+    A network's first layer has a `frequency`, which counts if it is one of sines.
+    """
     bound = math.sqrt(3 * _GAINS.get(layer.activation.name, 1.0) / layer.n_inputs)
-    if first and isinstance(layer.activation, Sine):
-        bound = SIREN_FREQUENCY / layer.n_inputs
+    if frequency and isinstance(layer.activation, Sine):
+        bound = frequency / layer.n_inputs
     return rng.uniform(-bound, bound, (layer.n_inputs, layer.n_outputs)).astype(dtype)
 
 
 def spread_over_data(
-    network: Network, inputs: Inputs, n_rows: int, output_bias: Array, *, adaptive: bool
+    network: Network,
+    inputs: Inputs,
+    n_rows: int,
+    output_bias: Array,
+    adaptive: bool,
+    frequency: float | None,
 ) -> Network:
     """Adapt drawn weights to `inputs`, a standardised sample of `n_rows` rows.
 
@@ -45,6 +53,7 @@ def spread_over_data(
     quantile of its own weighted sum. The outputs start close to `output_bias`.
 
     `adaptive` says that the solver suits its steps to each weight, as all but plain SGD do.
+    `frequency` is the user's choice for sines; None is SIREN's, or as much as the rows can show.
     """
     *hidden, last = layers_of(network)
     if hidden and not isinstance(hidden[0].activation, Identity):
@@ -52,7 +61,7 @@ def spread_over_data(
         odd = np.arange(spec.n_outputs) % 2 == 1
         # Units face both ways in turn, so that with one input their bends are evenly spaced.
         facing = np.where((first.weights[0] > 0) == odd, 1, -1)
-        factors = facing * _steepening(spec, first.weights, n_rows, adaptive)
+        factors = facing * _steepening(spec, first.weights, n_rows, adaptive, frequency)
         weights = first.weights * factors.astype(network.dtype)
         levels = (np.arange(len(odd)) + 0.5) / len(odd)
         bias = -_quantiles_of_sums(inputs, weights, np.where(odd, levels, 1 - levels))
@@ -74,13 +83,16 @@ def _quantiles_of_sums(inputs: Inputs, weights: Array, levels: Array) -> Array:
     return quantiles
 
 
-def _steepening(layer: Layer, weights: Array, n_rows: int, adaptive: bool) -> Array:
+def _steepening(
+    layer: Layer, weights: Array, n_rows: int, adaptive: bool, frequency: float | None
+) -> Array:
     """Return a factor for each unit's weights."""
     lengths: Array = np.linalg.norm(weights, axis=0)
     if isinstance(layer.activation, Sine):
-        frequency = min(SIREN_FREQUENCY, n_rows ** (1 / layer.n_inputs) / _POINTS_PER_FREQUENCY)
+        shown = min(SIREN_FREQUENCY, n_rows ** (1 / layer.n_inputs) / _POINTS_PER_FREQUENCY)
         # SIREN's inputs span ±1, so they have a spread of 1/√3, as do weights drawn within ±1.
-        length = max(1.0, frequency / 3 / math.sqrt(layer.n_inputs))
+        root = math.sqrt(layer.n_inputs)
+        length = frequency / 3 / root if frequency else max(1.0, shown / 3 / root)
         return np.full_like(lengths, length / np.sqrt(np.mean(lengths**2)))
     length = math.sqrt(_GAINS.get(layer.activation.name, 1.0))
     if adaptive:  # With few inputs, each unit has a narrow part of them to bend over.
