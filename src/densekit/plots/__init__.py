@@ -3,12 +3,12 @@
 from densekit.plots.explanations import effect, explanation, importances
 from densekit.plots.networks import (
     approximation,
-    diagram,
     error_by_width,
     error_map,
     loss_curves,
     ramps,
 )
+from densekit.plots.structure import diagram
 
 __all__ = [
     "approximation",

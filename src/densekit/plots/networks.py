@@ -1,4 +1,4 @@
-"""Pictures of a network: against its function, and its units, connections and training."""
+"""Pictures of a network: against its function, and of its units and its training."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
@@ -16,14 +14,15 @@ from densekit.approximation.function import Box, Function, Tolerance
 from densekit.approximation.scaling import ASINH, SINH
 from densekit.errors import InputError
 from densekit.messages import counted
-from densekit.network import MLP, Dense
+from densekit.network import MLP
 from densekit.plots import canvas
-from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE
+from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE, plain_number
+from densekit.plots.structure import mlp_of, unit_formula
 from densekit.spec.arrays import Array
 from densekit.validation import numbers
 
 _GRID, _MAP_SIZE = 2001, 201
-_MOST_DOTS, _MOST_RAMPS, _MOST_NODES = 2000, 200, 16
+_MOST_DOTS, _MOST_RAMPS, _MOST_NAMED = 2000, 200, 10
 
 
 def approximation(
@@ -40,10 +39,8 @@ def approximation(
     The result of `approximate` brings its own domain, points and tolerance. A ReLU network's
     points are its knots.
     """
-    network, box = _network_of(model), _box_of(model, domain)
-    x, function = _line_through(model, box), Function(f, box)
-    if function.n_outputs != network.n_outputs:
-        raise InputError(f"f has {function.n_outputs} output(s), the network {network.n_outputs}.")
+    network, box = mlp_of(model), _box_of(model, domain)
+    x, function = _line_through(model, box), _function_for(network, f, box)
     exact, fitted = function(x), network(x)
     knots = _knots_of(network, box) if points is None else np.empty(0)
     points = getattr(model, "points", []) if points is None else points
@@ -102,7 +99,7 @@ def error_map(
 
     Other inputs are held at the worst point of an approximation, or else at the domain's centre.
     """
-    network, box = _network_of(model), _box_of(model, domain)
+    network, box = mlp_of(model), _box_of(model, domain)
     if box.dimensions < 2 or len(inputs) != 2 or inputs[0] == inputs[1]:
         raise InputError("error_map needs two different inputs. For one, use plots.approximation.")
     pair = [canvas.position(each, "inputs", box.dimensions) for each in inputs]
@@ -113,7 +110,7 @@ def error_map(
     ticks = box.place(np.linspace(-1, 1, _MAP_SIZE)[:, None])[:, pair].T
     points = np.tile(held, (_MAP_SIZE**2, 1))
     points[:, pair] = np.reshape(np.meshgrid(*ticks), (2, -1)).T
-    exact, fitted = Function(f, box)(points), network(points)
+    exact, fitted = _function_for(network, f, box)(points), network(points)
     tolerance = _tolerance_of(model, None, network.n_outputs)
     errors = (fitted - exact) / tolerance.units(exact)
     largest = abs(errors).max(axis=0)
@@ -140,114 +137,120 @@ def error_map(
 
 
 def error_by_width(
-    *found: Approximation,
+    *found: Any,
+    f: Callable[..., Any] | None = None,
+    domain: Any = None,
     labels: Sequence[str] | None = None,
     ax: Axes | None = None,
     title: str | None = None,
 ) -> Figure:
-    """Draw, for each result of `approximate`, the largest error at each width that gained."""
-    if not found or not all(isinstance(each, Approximation) for each in found):
-        raise InputError("Give one or more results of approximate, each as its own argument.")
-    if labels is not None and len(labels) != len(found):
-        raise InputError(f"labels has {len(labels)} entries. Give one per result: {len(found)}.")
+    """Draw the largest error against the number of units.
+
+    A result of `approximate` is a line through the widths that gained on its way. Trained networks
+    are measured against `f` over `domain`. A list of them is one line, and so are all that are
+    given singly and have the same activation and depth. `labels` has one entry for each line.
+    """
+    groups: dict[Any, list[Any]] = {}
+    for number, each in enumerate(found):
+        is_list = isinstance(each, list | tuple)
+        key = number if is_list or isinstance(each, Approximation) else _description(each)
+        groups.setdefault(key, []).extend(each if is_list else [each])
+    if not groups or not all(groups.values()):
+        raise InputError("Give one or more results of approximate, or trained networks.")
+    if labels is not None and len(labels) != len(groups):
+        raise InputError(f"labels has {len(labels)} entries. Give one per line: {len(groups)}.")
+    curves = [_error_curve(models, f, domain) for models in groups.values()]
+    names = [name for name, *_ in curves]
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
     ax = canvas.single_axes(ax, title)
     lines = []
-    for each in found:
-        widths, errors = np.transpose(list(each.history.items()))
-        gains = (errors == np.minimum.accumulate(errors)) | (widths == each.width)
-        level = each.tolerance.level
+    for _, points, level in curves:
+        widths, errors = np.transpose(sorted(points))
         floor = (level or errors.max() * 1e-10) / 1e6  # Zero has no logarithm.
-        lines += ax.loglog(widths[gains], np.maximum(errors[gains], floor), "o-", ms=4)
+        lines += ax.loglog(widths, np.maximum(errors, floor), "o-", ms=4)
         if level:
             ax.axhline(level, color=lines[-1].get_color(), linestyle=":", linewidth=1)
-    labels = labels or [each.activation for each in found]
-    for text in ax.legend(lines, labels).get_texts():
+    for text in ax.legend(lines, labels or names).get_texts():
         text.set_parse_math(False)
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.set(xlabel="Units in a hidden layer", ylabel="Largest error (dotted: tolerance)")
+    dotted = " (dotted: tolerance)" if any(level for *_, level in curves) else ""
+    ax.set(xlabel="Units in a hidden layer", ylabel=f"Largest error{dotted}")
     return canvas.figure_of(ax)
 
 
-def ramps(model: Any, domain: Any = None, *, output: int = 0, title: str | None = None) -> Figure:
-    """Draw the ramps of a one-input ReLU network, one for each segment, beside their sum.
+def _description(model: Any) -> str:
+    *hidden, last = mlp_of(model).layers
+    return f"{(hidden or [last])[0]._activation_name}, {counted(len(hidden), 'hidden layer')}"
 
-    Any other network shows the units of its last hidden layer. The results of `approximate` and
+
+def _error_curve(
+    models: list[Any], f: Callable[..., Any] | None, domain: Any
+) -> tuple[str, list[tuple[int, float]], float]:
+    """Return a line's name, its (width, error) points, and its tolerance or else 0."""
+    first = models[0]
+    if len(models) == 1 and isinstance(first, Approximation):
+        widths, errors = np.transpose(list(first.history.items()))
+        gains = (errors == np.minimum.accumulate(errors)) | (widths == first.width)
+        points = list(zip(widths[gains], errors[gains], strict=True))
+        name = f"{first.activation}, ending at {counted(first.width, 'unit')}"
+        return name, points, first.tolerance.level
+    if f is None:
+        raise InputError("To measure networks, pass their function, as in f=np.sin, domain=(0, 6).")
+    points = []
+    for model in models:
+        network, box = mlp_of(model), _box_of(model, domain)
+        inside = np.random.default_rng(0).uniform(-1, 1, (_MAP_SIZE**2, box.dimensions))
+        x = _line_through(model, box) if box.dimensions == 1 else box.place(inside)
+        error = abs(network(x) - _function_for(network, f, box)(x)).max()
+        points.append((max(network.widths[:-1], default=1), error))
+    return _description(first), points, 0
+
+
+def ramps(model: Any, domain: Any = None, *, output: int = 0, title: str | None = None) -> Figure:
+    """Draw each unit of a one-input network's last hidden layer times its weight, and their sum.
+
+    A ReLU unit is a ramp, with a dot where it bends. The results of `approximate` and
     `interpolate` need no domain.
     """
-    network = _network_of(model)
+    network = mlp_of(model)
     *hidden, last = network.layers
     if not hidden or last.activation != "identity":
         raise InputError("ramps needs a hidden layer, and a last layer with no activation.")
     if domain is None and not hasattr(model, "domain") and network.n_inputs == 1:
         knots = _knots_of(network)
         domain = (knots[0], knots[-1]) if len(knots) > 1 else None
-    box = _box_of(model, domain)
-    x = _line_through(model, box)
+    x = _line_through(model, _box_of(model, domain))
     output = canvas.position(output, "output", network.n_outputs)
-    if len(hidden) == 1 and hidden[0].activation == "relu":
-        corners = np.union1d(_knots_of(network, box), [box.low, box.high])
-        heights = network(corners[:, None])[:, output]
-        count, kind, level = len(corners) - 1, "ramps", heights[0]
-        ends = [slice(i, i + 2) for i in _some(count)]
-        parts = np.hstack([np.interp(x, corners[i], heights[i] - heights[i][0]) for i in ends])
-    else:
-        count, kind = last.n_inputs, "units, each times its weight"
-        level = 0 if last.bias is None else last.bias[output]
-        parts = (MLP.from_layers(hidden)(x) * last.weights[:, output])[:, _some(count)]
+    count, weights = last.n_inputs, last.weights[:, output]
+    units = range(0, count, 1 + (count - 1) // _MOST_RAMPS)
+    parts = MLP.from_layers(hidden)(x)[:, units] * weights[units]
+    is_few = count <= _MOST_NAMED and len(hidden) == 1
+    many = colormaps["viridis"](np.linspace(0, 0.9, len(units)))
+    colours = colormaps["tab10"](units) if is_few else many
 
-    figure = canvas.new_figure(11, 4.2, title)
+    figure = canvas.new_figure(13 if is_few else 11, 4.2, title)
     left, right = figure.subplots(1, 2)
-    left.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.9, parts.shape[1])))
-    left.plot(x, parts, linewidth=1.2)
-    some = f"{parts.shape[1]} of " if parts.shape[1] < count else ""
-    left.set(title=f"{some}{count:,} {kind}", xlabel="x")
-    right.plot(x, network(x)[:, output], color=ORANGE)
-    right.set(title=f"Their sum, plus the constant {level:.3g}", xlabel="x")
+    left.set_prop_cycle(color=colours)
+    lines = left.plot(x, parts, linewidth=1.2)
+    right.plot(x, network(x)[:, output], color="black", zorder=0)
+    if len(hidden) == 1 and hidden[0].activation == "relu":
+        slopes, biases = hidden[0].augmented()[units].T
+        bends = -biases / np.where(slopes, slopes, np.nan)
+        seen = (x[0] <= bends) & (bends <= x[-1])
+        dots: dict[str, Any] = {"s": 36 if is_few else 12, "c": colours[seen], "zorder": 3}
+        left.scatter(bends[seen], 0 * bends[seen], **dots)
+        right.scatter(bends[seen], network(bends[seen, None])[:, output], **dots)
+    if is_few:
+        names = [f"{plain_number(weights[i], 2)} · {unit_formula(hidden[0], i)}" for i in units]
+        figure.legend(lines, names, loc="outside left center", frameon=False)
+    some = f"{len(units)} of " if len(units) < count else ""
+    left.set(title=f"{some}{counted(count, 'hidden unit')}, each times its weight", xlabel="x")
+    level = plain_number(last.augmented()[output, -1])
+    right.set(title=f"The network: their sum, plus the bias {level}", xlabel="x")
     return figure
-
-
-def _some(count: int) -> range:
-    return range(0, count, 1 + (count - 1) // _MOST_RAMPS)
-
-
-def diagram(model: Any, *, ax: Axes | None = None, title: str | None = None) -> Figure:
-    """Draw the units and their weights: blue if positive, orange if negative, bold if large.
-
-    Only a weight of exactly zero is left out. A wide layer shows its first and last units.
-    """
-    network = _network_of(model)
-    sizes = [network.n_inputs, *network.widths]
-    ax = canvas.single_axes(ax, title, (min(2 + 1.6 * len(sizes), 30), 5.5))
-    nodes = [_nodes(size) for size in sizes]
-    for number, layer in enumerate(network.layers):
-        (sources, starts), (targets, ends) = nodes[number : number + 2]
-        weights = layer.weights[np.ix_(sources, targets)].ravel()
-        strengths = abs(weights) / (abs(weights).max() or 1)
-        edges = [[(number, start), (number + 1, end)] for start in starts for end in ends]
-        colours = to_rgba_array([BLUE, ORANGE])[(weights < 0).astype(int)]
-        colours[:, 3] = (0.6 + 0.35 * strengths) * (weights != 0)
-        widths = 0.6 + 1.6 * strengths**2
-        ax.add_collection(LineCollection(edges, colors=colours, linewidths=widths))
-    for number, (units, heights) in enumerate(nodes):
-        ax.scatter([number] * len(units), heights, 130, "white", edgecolors=GREY, zorder=2)
-        if len(units) < sizes[number]:
-            ax.scatter([number] * 3, [-0.25, 0, 0.25], 4, "black", zorder=2)
-    kinds = ["input", *(layer._activation_name for layer in network.layers)]
-    captions = [f"{size:,}\n{kind}" for size, kind in zip(sizes, kinds, strict=True)]
-    ax.set_xticks(range(len(sizes)), captions)
-    ax.set(yticks=[], frame_on=False)
-    ax.tick_params(length=0)
-    return canvas.figure_of(ax)
-
-
-def _nodes(size: int) -> tuple[Array, Array]:
-    """Return the units to draw and their heights, with a gap for those left out."""
-    if size <= _MOST_NODES:
-        return np.arange(size), (size - 1) / 2 - np.arange(size)
-    half = np.arange(_MOST_NODES // 2)
-    return np.append(half, size - len(half) + half), np.append(len(half) - half, -1 - half)
 
 
 def loss_curves(model: Any, *, ax: Axes | None = None, title: str | None = None) -> Figure:
@@ -272,23 +275,18 @@ def loss_curves(model: Any, *, ax: Axes | None = None, title: str | None = None)
     return canvas.figure_of(ax)
 
 
-def _network_of(model: Any) -> MLP:
-    network = getattr(model, "network", None) or getattr(model, "network_", model)
-    if isinstance(network, Dense):
-        return MLP.from_layers([network])
-    if not isinstance(network, MLP):
-        raise InputError(
-            f"A {type(model).__name__} holds no single network. Give an MLP, a Dense layer, the "
-            "result of approximate, or a fitted MLPClassifier or MLPRegressor."
-        )
-    return network
+def _function_for(network: MLP, f: Callable[..., Any], box: Box) -> Function:
+    function = Function(f, box)
+    if function.n_outputs != network.n_outputs:
+        raise InputError(f"f has {function.n_outputs} output(s), the network {network.n_outputs}.")
+    return function
 
 
 def _box_of(model: Any, domain: Any) -> Box:
     domain = getattr(model, "domain", None) if domain is None else domain
     if domain is None:
         raise InputError("A network has no domain of its own. Pass one, as in domain=(0, 1).")
-    box, n_inputs = Box(domain), _network_of(model).n_inputs
+    box, n_inputs = Box(domain), mlp_of(model).n_inputs
     if box.dimensions != n_inputs:
         raise InputError(f"domain has {box.dimensions} range(s) for {n_inputs} input(s).")
     return box
@@ -308,7 +306,7 @@ def _line_through(model: Any, box: Box) -> Array:
     """Return rising points (n, 1) that include the network's knots and its worst point."""
     if box.dimensions != 1:
         raise InputError("This picture is for networks with one input. Try plots.error_map.")
-    knots = _knots_of(_network_of(model), box)
+    knots = _knots_of(mlp_of(model), box)
     grid = box.place(np.linspace(-1, 1, _GRID))
     worst = np.asarray(getattr(model, "worst_point", box.low)).clip(box.low, box.high)
     return np.unique(np.concatenate([grid, knots[:: 1 + len(knots) // _GRID], worst]))[:, None]
