@@ -72,9 +72,14 @@ class NetworkDetails:
     accuracy: MeasuredAccuracy | None = None  # If `approximate` made these very weights.
     input_scaling: Scaling | None = None  # For training only: the weights include it.
     optimizer: "OptimizerState | None" = None  # That of `partial_fit`.
+    as_drawn: bool = False  # The weights are still random, so a fit adapts them to its data.
+    frequency: float | None = None  # Of the first layer's drawn sines, if the user chose it.
+    seed: int | None = None  # For the next fit that is given none.
 
     def check(self, record: "Record") -> None:
         architecture = record.members[0].network.architecture
+        _require("frequency's value", self.frequency is None or 0 < self.frequency < np.inf)
+        _require("seed's value", self.seed is None or self.seed >= 0)
         if scaling := self.input_scaling:
             fits = scaling.centre.shape == scaling.scale.shape == (record.n_inputs,)
             _require("scaling's arrays", fits and (scaling.scale > 0).all())
