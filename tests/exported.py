@@ -114,7 +114,9 @@ def _unit(layer, j, row):
         return total * layer["multipliers"][j]
     assert max(largest, layer["limits"][j] * layer["multipliers"][j]) < 2**31
     position = min(max(total, 0), layer["limits"][j]) * layer["multipliers"][j] // 2**23
-    return layer["table"][position] if "table" in layer else position - 128
+    if "table" not in layer:
+        return position - 128
+    return layer["table"][(256 * j + position) % len(layer["table"])]  # One table, or one each.
 
 
 def relative_error(found, expected):

@@ -128,6 +128,34 @@ def test_a_fit_that_ends_worse_than_a_constant_says_so():
         net.fit(X, Y, learning_rate=1e-6)
 
 
+@pytest.mark.parametrize("epochs", [1, 50])
+def test_the_verdict_counts_a_row_that_any_sample_would_miss(epochs):
+    x = np.random.default_rng(0).normal(size=20_000)
+    y, net = x.copy(), dk.MLP.from_layers([dk.Dense.from_weights([[1.0]], [0])])
+    x[7] = 1000
+    ratio = np.mean((x - y) ** 2) / y.var()
+    with pytest.warns(dk.DensekitWarning, match=f"{ratio:.3g} times worse.*unstable"):
+        net.fit(x, y, epochs=epochs, learning_rate=1e-12)
+
+
+def test_the_constant_guess_knows_the_true_share_of_a_rare_class():
+    y, share = np.arange(54_000) < 20, 20 / 54_000
+    net = dk.MLP.from_layers([dk.Dense.from_weights([[0.0]], [-6])])
+    entropy = -share * np.log(share) - (1 - share) * np.log1p(-share)
+    ratio = (np.logaddexp(0, -6) + 6 * share) / entropy
+    with pytest.warns(dk.DensekitWarning, match=f"{ratio:.3g} times worse.*longer"):
+        net.fit(np.zeros(len(y)), y, epochs=1, learning_rate=1e-12)
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_fit_that_harms_its_start_says_so_and_validation_keeps_the_start(early_stopping):
+    net = dk.MLP([3, 24, 1], random_state=0).fit(X, Y)
+    before, words = net(X), "weights stay" if early_stopping else "higher loss than"
+    with pytest.warns(dk.DensekitWarning, match=words):
+        net.fit(X, Y, epochs=10, dropout=0.5, early_stopping=early_stopping)
+    assert np.allclose(net(X), before, atol=1e-5) == early_stopping
+
+
 @pytest.mark.parametrize("epochs", [3, 100])
 @pytest.mark.parametrize("options", [{}, {"loss": "quantile", "quantile": 0.9}, {"loss": "bce"}])
 def test_a_fit_that_only_reaches_a_constant_says_so(options, epochs):

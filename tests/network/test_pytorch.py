@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -13,7 +14,7 @@ from densekit.formulas.activations import ACTIVATIONS
 
 CHAINS = OTHERS = SHAPES = {}
 if find_spec("torch"):
-    from torch_modules import CHAINS, OTHERS, SHAPES, Counting, Standardised, between, used
+    from torch_modules import CHAINS, OTHERS, SHAPES, Counting, Net, Standardised, between, used
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
@@ -162,3 +163,48 @@ def test_an_import_works_in_inference_mode(torch):
 def test_a_module_that_needs_another_shape_asks_for_an_example(torch):
     with pytest.raises(InputError, match="give a batch as example"):
         dk.MLP.from_torch(CHAINS["normalised images"]())
+
+
+def test_the_private_module_that_tracing_needs_has_not_moved(torch):
+    path = "torch.utils._python_dispatch"
+    found = find_spec(path) and hasattr(import_module(path), "TorchDispatchMode")
+    assert found, f"PyTorch {torch.__version__} moved TorchDispatchMode. Update torch_tracing.py."
+
+
+def test_a_checkpoint_with_nan_is_named(torch):
+    module = between(torch.nn.BatchNorm1d(8), torch.nn.ReLU())
+    module[1].weight.data.fill_(np.nan)
+    with pytest.raises(InputError, match=r'NaN in "1\.weight"'):
+        dk.MLP.from_torch(module)
+
+
+@pytest.mark.parametrize("how", ["cast", "autocast"])
+def test_half_precision_that_is_left_out_gives_a_warning(torch, how):
+    def forward(m, x):
+        with torch.autocast("cpu", enabled=how == "autocast"):
+            return m.fc3(x.half().float() if how == "cast" else x)
+
+    with pytest.warns(dk.DensekitWarning, match="rounds to half precision") as caught:
+        dk.MLP.from_torch(Net(forward))
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize("is_clipped", [False, True])
+def test_a_fit_takes_the_steps_that_pytorch_would_behind_a_folded_scaling(torch, is_clipped):
+    torch.manual_seed(0)
+    mean, spread = torch.arange(6.0).double() * 100, torch.logspace(-1, 4, 6).double()
+
+    def forward(m, x):
+        z = (x - mean) / spread
+        return m.fc3(m.fc1(z.clamp(-9, 9) if is_clipped else z).tanh())
+
+    module, z = Net(forward).double(), torch.randn(200, 6).double()
+    x, y, net = mean + spread * z, z[:, :3].argmax(1), dk.MLP.from_torch(module)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
+    for _ in range(30):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(module(x), y).backward()
+        optimizer.step()
+    steps = {"solver": "sgd", "momentum": 0, "learning_rate": 0.5, "schedule": "constant"}
+    net.fit(x.numpy(), y.numpy(), epochs=30, batch_size=200, frozen=[0] * is_clipped, **steps)
+    np.testing.assert_allclose(net(x.numpy()), module(x).detach(), atol=1e-8)

@@ -148,7 +148,41 @@ def test_loss_curves_are_drawn_on_the_axes_given():
     network, ax = dk.MLP([1, 1]), pyplot.subplots()[1]
     network.loss_curve_, network.validation_loss_curve_ = [3, 0.1], [4, 2]
     assert dk.plots.loss_curves(network, ax=ax) is ax.figure
-    assert [list(line.get_ydata()) for line in ax.lines] == [[3, 0.1], [4, 2]]
+    assert [list(line.get_ydata()) for line in ax.lines[:2]] == [[3, 0.1], [4, 2]]
+    assert ax.lines[2].get_xdata() == [2, 2] and legend_of(ax.figure)[2] == "best epoch: 2"
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("link", ["exp", "logistic"])
+def test_a_drop_in_is_drawn_with_its_output_activation(link):
+    x, options = np.linspace(0, 2, 50)[:, None], {"hidden_layer_sizes": [4], "max_iter": 20}
+    if link == "exp":
+        model = dk.MLPRegressor(loss="poisson", **options).fit(x, np.exp(x[:, 0]))
+    else:
+        model = dk.MLPClassifier(**options).fit(x, x[:, 0] > 1)
+
+    def f(t):
+        t = np.reshape(t, (-1, 1))
+        return model.predict(t) if link == "exp" else model.predict_proba(t)[:, 1]
+
+    assert abs(dk.plots.approximation(f, model, (0, 2)).axes[-1].lines[0].get_ydata()).max() < 1e-9
+    assert dk.plots.diagram(model).axes[0].get_xticklabels()[-1].get_text() == f"1 unit\n{link}"
+    assert dk.plots.ramps(model, (0, 2)).axes[1].get_title().startswith("Before the last")
+
+
+def test_no_panel_is_drawn_for_points_if_there_are_none():
+    figure = dk.plots.approximation(np.sin, dk.MLP([1, 4, 1], "tanh"), (0, 1))
+    assert [ax.get_title()[:5] for ax in figure.axes] == ["Funct", "Netwo", "Error"]
+
+
+def test_the_written_formulas_add_up_to_the_network_far_from_zero():
+    x = np.linspace(1950.37, 2020.11, 8)
+    figure = dk.plots.ramps(dk.interpolate(x, 1e5 + 800 * np.sin(x / 6)))
+    terms = [text.get_text() for text in figure.legends[0].get_texts()]
+    formula = " + ".join([*terms, figure.axes[1].get_title().split()[-1]])
+    names = {"x": x, "relu": lambda z: z.clip(0)}
+    total = eval(formula.translate(str.maketrans("−·", "-*", ",")), names)
+    np.testing.assert_allclose(total, 1e5 + 800 * np.sin(x / 6), atol=16)
 
 
 @pytest.mark.parametrize(

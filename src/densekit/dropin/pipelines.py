@@ -78,15 +78,16 @@ def pipeline_from(record: Record) -> Any:
     return pipeline
 
 
-def input_scaling(record: Record) -> Scaling:
-    """Return what a pipeline's scalers do together, apart from any clipping."""
+def input_scaling(record: Record) -> Scaling | None:
+    """Return what a pipeline's scalers do together, if that brings the columns to about 1."""
     assert isinstance(record.details, PipelineDetails)
+    steps = [step for step in record.details.scalers if step.kind != _PASSTHROUGH]
     centre, scale = np.zeros(record.n_inputs), np.ones(record.n_inputs)
-    for step in record.details.scalers:
-        if step.kind != _PASSTHROUGH:
-            own_centre, own_scale = _affine(_rebuilt(step))
-            centre, scale = centre + scale * own_centre, scale * own_scale
-    return Scaling(centre, scale)
+    for step in steps:
+        own_centre, own_scale = _affine(_rebuilt(step))
+        centre, scale = centre + scale * own_centre, scale * own_scale
+    switches = (on for step in steps for key, on in step.parameters.items() if "with_" in key)
+    return Scaling(centre, scale) if steps and all(switches) else None
 
 
 def _with_columns(attributes: Mapping[str, Any], columns: Any) -> dict[str, Any]:

@@ -91,8 +91,8 @@ def _check(problem: TrainingProblem, result: TrainResult, rows: Array, is_full: 
         rate = options.learning_rate_init if options.solver in ("adam", "sgd") else 0.0
         # scikit-learn promises that a short fit survives under its own early stopping.
         strict = is_full or problem.validation is not None
-        training = problem.samples, rows
-        check_against_constant(result.network, problem.loss, training, rate, full=strict)
+        training, curve = (problem.samples, rows), result.losses
+        check_against_constant(result.network, problem.loss, training, curve, rate, full=strict)
 
 
 def _optimizer(

@@ -26,12 +26,7 @@ from densekit.network.scaling import Standardisation, input_scaling, output_star
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
-from densekit.training.divergence import (
-    beats_constant,
-    check_against_constant,
-    has_learnt,
-    is_full_fit,
-)
+from densekit.training.divergence import check_against_constant, has_learnt, is_full_fit
 from densekit.training.driver import Ending
 from densekit.training.initialisers import spread_over_data
 from densekit.training.loop import Fit, TrainResult, epochs
@@ -115,26 +110,29 @@ class NetworkFit(NamedTuple):
         with progress(log=sys.stdout) as show:
             shown = show if self.verbose else None
             monitor = Monitor(scaling, sample, held_out, patience, n_epochs, shown, self.observer)
+            if held_out and not start.is_drawn:
+                monitor.offer_start(network)
             if in_batches:
                 result = self._in_batches(network, (scaled, rows), n_batches, monitor, rng)
             else:
                 training = scaled if len(rows) == len(scaled) else scaled.take(rows)
                 result = self._all_at_once(network, training, monitor)
         full = result.ending is Ending.FINISHED and is_full_fit(n_epochs, n_batches)
-        # Running the network on all the rows would take much of a short fit's time.
-        last = result.losses[-1] if result.losses and not full else None
-        plainly_good = last is not None and beats_constant(last, scaling.loss, (scaled, rows))
+        is_cut_short = result.ending is not Ending.FINISHED and not result.losses
         if result.ending is Ending.INTERRUPTED:
             warn("Training was interrupted; the best weights so far are kept.")
-        elif not (monitor.stopped_by_observer or plainly_good):
+        elif not monitor.stopped_by_observer:
             check_against_constant(
                 result.network,
                 scaling.loss,
-                (scaled, rows) if full else sample,
+                sample if is_cut_short else (scaled, rows),  # All would overrun the time limit.
+                result.losses,
                 self.step.rate if in_batches else 0.0,
                 full=full,
                 remedy=None if start.input_scaling else "pass standardize=True",
             )
+            if not start.is_drawn:
+                monitor.check_against_start(network, result.network, (scaled, rows))
 
         kept = {name: start.network.parameters[name] for name in frozen}  # Folding would round.
         trained = Network(architecture, {**scaling.folded(result.network).parameters, **kept})

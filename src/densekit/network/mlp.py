@@ -200,9 +200,10 @@ class MLP(Chain):
         shortens each step's gradient, taken over all the weights that train, to at most that norm.
         `random_state=None` means the network's own seed, if it was made with one.
 
-        With validation rows the best epoch is kept; `early_stopping` also stops after `patience`
-        epochs without a gain. `callback(self)` is called after each epoch, and stops the fit by
-        returning True. Ctrl-C keeps the best so far. An error changes no weight.
+        With validation rows the best epoch is kept, or a start that is better; `early_stopping`
+        also stops after `patience` epochs without a gain. `callback(self)` is called after each
+        epoch, and stops the fit by returning True. Ctrl-C keeps the best so far. An error changes
+        no weight.
         """
         if callback is not None and not callable(callback):
             raise InputError(f"callback={callback!r} is not valid. Give a function of the network.")

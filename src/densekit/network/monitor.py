@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from densekit.messages import warn
 from densekit.network.scaling import Standardisation
 from densekit.spec.architecture import Network
 from densekit.training.divergence import network_losses
@@ -12,6 +13,7 @@ from densekit.training.trainer import Rows, Trainer
 
 # Takes the network in the user's units and the two loss curves, and returns true to stop.
 Observer = Callable[[Network, list[float], list[float]], bool]
+_NOISE = 0.1  # Of the loss. A smaller rise is usual between one epoch and the next.
 
 
 @dataclass
@@ -56,6 +58,24 @@ class Monitor:
             held_out = self._measure(network, self.validation)
             self._offer(held_out, lambda: dict(network.parameters).copy)
         return self._record(lambda: network, loss)
+
+    def offer_start(self, start: Network) -> None:
+        """Keep the starting weights, unless an epoch has a lower validation loss."""
+        assert self.validation
+        self.best.offer(self._measure(start, self.validation), lambda: dict(start.parameters).copy)
+
+    def check_against_start(self, start: Network, end: Network, training: Rows) -> None:
+        """Warn if training has not improved on the weights that it was given."""
+        remedy = "Try a lower learning rate, or standardize=True if the inputs are unscaled."
+        if self.validation:
+            if self.best.n_since == len(self.validation_losses):
+                warn(f"No epoch lowered the validation loss, so the weights stay. {remedy}")
+            return
+        for rows in self.sample, training:  # The sample clears most fits at little cost.
+            before = self._measure(start, rows)
+            if not self._measure(end, rows) > before + _NOISE * abs(before):
+                return
+        warn(f"Training ended with a higher loss than the weights had before it. {remedy}")
 
     def _measure(self, network: Network, rows: Rows) -> float:
         """Return the user's mean loss, as a multiple of the scaling's `loss_unit`."""

@@ -10,6 +10,7 @@ import numpy as np
 from densekit.errors import InputError, UnavailableError
 from densekit.formulas.activations import as_activation
 from densekit.formulas.expression import Formula, trace
+from densekit.messages import listed, warn
 from densekit.network.dense import Dense
 from densekit.network.mlp import MLP
 from densekit.network.signals import Signal
@@ -73,27 +74,30 @@ def to_sequential(layers: Sequence[Dense]) -> Any:
     return nn.Sequential(*modules)
 
 
-@torch.inference_mode(False)  # type: ignore[untyped-decorator]
 def from_module(module: Any, example: Any) -> MLP:
     """Return a network that computes what the module does in evaluation, on flattened rows."""
     if not isinstance(module, nn.Module):
         raise InputError(f"module is a {type(module).__name__}. Give a torch.nn.Module.")
-    weights = [each for each in module.state_dict().values() if torch.is_tensor(each)]
+    state = {name: each for name, each in module.state_dict().items() if torch.is_tensor(each)}
+    weights = state.values()
     if any(nn.parameter.is_lazy(each) or each.is_meta for each in weights):
         raise InputError("module has no weights yet. Load them, or run it once, first.")
     dtypes = ["float64"] if torch.float64 in (w.dtype for w in weights) else ["float32", "float64"]
-    twin = _evaluating_copy(module)
-    if example is not None:
-        rows = _rows_of(example)
-        return _imported(twin, rows.shape[1:], dtypes, np.resize(rows, (_N_ROWS, *rows.shape[1:])))
     # The layers may be declared in any order, and a bare matrix may be stored either way round.
     widths = dict.fromkeys(w.shape[axis] for axis in (1, 0) for w in weights if w.ndim == 2)
+    examples = (
+        [np.empty((0, width)) for width in widths] if example is None else [_rows_of(example)]
+    )
     errors = []
-    for width in widths:
-        try:
-            return _imported(twin, (width,), dtypes, np.empty((0, width)))
-        except InputError as error:
-            errors.append(error)
+    with torch.inference_mode(False):
+        twin = _evaluating_copy(module)
+        for rows in examples:
+            try:
+                return _imported(twin, dtypes, rows)
+            except InputError as error:
+                errors.append(error)
+    if broken := [name for name, each in state.items() if each.isnan().any()]:
+        raise InputError(f"module has NaN in {listed(broken)}. Load a checkpoint that has none.")
     errors.sort(key=lambda error: error.__cause__ is not None)  # Those that did run come first.
     raise errors[0] if errors else InputError(_NO_LAYER)
 
@@ -102,7 +106,8 @@ def _rows_of(example: Any) -> Array:
     if isinstance(example, tuple) and len(example) == 1:  # As torch.export takes it.
         [example] = example
     values = widened(example).detach() if torch.is_tensor(example) else example
-    return np.atleast_2d(numbers(values, "example")).astype(float)
+    rows = np.atleast_2d(numbers(values, "example")).astype(float)
+    return np.resize(rows, (_N_ROWS, *rows.shape[1:]))
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -119,18 +124,18 @@ def _evaluating_copy(module: Any) -> Any:
         raise InputError(f"module cannot be copied: {error}. Give it without that part.") from error
 
 
-def _imported(module: Any, shape: tuple[int, ...], dtypes: list[str], given: Array) -> MLP:
-    """Follow the module on rows of this shape, and compare the result with it on other rows."""
-    rng = np.random.default_rng(0)
-    signal, first, _ = followed(module, rng.uniform(size=(_N_ROWS, *shape)))
-    if first is None:
+def _imported(module: Any, dtypes: list[str], given: Array) -> MLP:
+    """Follow the module on rows of the given ones' shape, and compare the result with it."""
+    rng, shape = np.random.default_rng(0), given.shape[1:]
+    signal, _, tracer = followed(module, rng.uniform(size=(_N_ROWS, *shape)))
+    if (first := tracer.first) is None:
         raise InputError(_NO_LAYER)
-    normal = rng.normal(size=(_N_ROWS, first.width))
+    normal, scaling = rng.normal(size=(_N_ROWS, first.width)), first.input_scaling()
     # A module that scales its inputs is meant for rows that have a spread of 1 after that.
     usual = (normal - first.shift) / np.where(first.gain, first.gain, 1)
     trials = []
     for rows in filter(len, [usual, normal, rng.uniform(size=normal.shape), given]):
-        expected = followed(module, rows.reshape(-1, *shape))[2]
+        expected = followed(module, rows.reshape(-1, *shape))[1]
         if (usable := np.isfinite(expected).all(axis=1)).any():
             trials.append((rows.reshape(len(rows), -1)[usable], expected[usable]))
     if not trials:
@@ -142,6 +147,9 @@ def _imported(module: Any, shape: tuple[int, ...], dtypes: list[str], given: Arr
         net = MLP.from_layers(_layers(signal, dtype))
         error = np.max([abs(net(x) - y).max() / (abs(y).max() or 1) for x, y in trials])
         if error <= _ROUNDING:
+            if place := tracer.rounding:
+                warn(f"{place} rounds to half precision. The network does not, so it differs.")
+            net.layers[0]._input_scaling = scaling  # So `fit` takes steps in the module's units.
             return net
     raise InputError(
         f"module's outputs differ from those of its traced layers by {error:.2g} of their size. "

@@ -18,6 +18,7 @@ from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, CustomActivation
 from densekit.formulas.expression import Value, trace
 from densekit.spec.arrays import Array
+from densekit.spec.details import Scaling
 from densekit.spec.editing import LayerArrays
 
 Layers = tuple[LayerArrays, ...]
@@ -90,6 +91,14 @@ class Signal:
         """Return the layers that end in these values."""
         is_scaled = (self.gain != 1).any() or self.shift.any()
         return self.settled.layers if is_scaled else self._activated()
+
+    def input_scaling(self) -> Scaling | None:
+        """Return the scaling of the inputs, if any, given that no product has mixed them yet."""
+        gain, shift = self.gain, self.shift
+        if layers := self._activated():
+            gain, shift = layers[0].weights.diagonal(), layers[0].bias
+        gain = np.where(gain, gain, 1)
+        return Scaling(-shift / gain, 1 / abs(gain)) if (gain != 1).any() or shift.any() else None
 
     def _activated(self) -> Layers:
         """Return the layers that end in `value`."""

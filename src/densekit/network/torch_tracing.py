@@ -20,13 +20,14 @@ from densekit.network.torch_operations import ARITHMETIC, ELEMENTWISE
 from densekit.spec.arrays import Array
 
 _COPIES = "clone", "_to_copy", "squeeze", "unsqueeze", "detach"
+_HALVES = torch.float16, torch.bfloat16
 _NOT_WHOLE = (
     "uses a slice or a transpose of the values, or mixes rows, where a layer takes whole rows"
 )
 
 
-def followed(module: Any, rows: Array) -> tuple[Signal, Signal | None, Array]:
-    """Run the module. Return its outputs' signal, its first product's operand, and the outputs."""
+def followed(module: Any, rows: Array) -> tuple[Signal, Array, "_Tracer"]:
+    """Run the module. Return its outputs' signal, the outputs, and what else was noticed."""
     x = torch.tensor(rows)
     tracer = _Tracer(module, x)
     try:
@@ -40,7 +41,7 @@ def followed(module: Any, rows: Array) -> tuple[Signal, Signal | None, Array]:
     result = tracer.branch or tracer.result(outputs)
     if isinstance(result, str):
         raise InputError(f"{result}. An MLP is one chain of dense layers and activations.")
-    return result, tracer.first, outputs.detach().reshape(len(rows), -1).numpy()
+    return result, outputs.detach().reshape(len(rows), -1).numpy(), tracer
 
 
 def widened(value: Any) -> Any:
@@ -74,6 +75,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, module: Any, x: Any) -> None:
         super().__init__()
         self.first: Signal | None = None  # What the first product was given.
+        self.rounding: str | None = None  # Where the module asked for half precision.
         self.branch: str | None = None  # Where the module looked at a value, and so may branch.
         self._n_rows, self._alive = len(x), [x]  # Freed memory would be used again.
         self._notes: dict[int, Signal | str] = {_address(x): Signal.of((), x[0].numel())}
@@ -88,6 +90,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         return note
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (kwargs or {}).get("dtype") in _HALVES or torch.is_autocast_enabled("cpu"):
+            self.rounding = self._place()
         args, kwargs = widened(args), {key: widened(v) for key, v in (kwargs or {}).items()}
         result, name = widened(func(*args, **kwargs)), func.overloadpacket.__name__
         given = {_address(tensor) for tensor in _tensors([*args, *kwargs.values()])}

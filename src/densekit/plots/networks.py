@@ -1,6 +1,8 @@
 """Pictures of a network: against its function, and of its units and its training."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from densekit.approximation.function import Box, Function, Tolerance
 from densekit.approximation.scaling import ASINH, SINH
 from densekit.errors import InputError
 from densekit.messages import counted
-from densekit.network import MLP
+from densekit.network import MLP, Dense
 from densekit.plots import canvas
 from densekit.plots.canvas import BLUE, GREEN, GREY, ORANGE, plain_number
 from densekit.plots.structure import mlp_of, unit_formula
@@ -49,13 +51,16 @@ def approximation(
     dots = dots[:: 1 + len(dots) // _MOST_DOTS]
 
     figure = canvas.new_figure(11, 6, title)
-    axes = figure.subplot_mosaic("fsn;eee", height_ratios=[3, 2])
+    panels = "fsn" if len(dots) else "fn"
+    axes = figure.subplot_mosaic(f"{panels};{'e' * len(panels)}", height_ratios=[3, 2])
     axes["f"].plot(x, exact, color=BLUE)
-    for name in "sn":
+    for name in panels[1:]:
         axes[name].plot(x, exact, color=GREY, linewidth=1, linestyle="--")
         axes[name].sharey(axes["f"])
-    size = 5 if len(dots) < 60 else 2
-    axes["s"].plot(dots, (network if len(knots) else function)(dots), "o", color=GREEN, ms=size)
+    if len(dots):
+        heights = (network if len(knots) else function)(dots)
+        axes["s"].plot(dots, heights, "o", color=GREEN, ms=5 if len(dots) < 60 else 2)
+        axes["s"].set_title(caption)
     axes["n"].plot(x, fitted, color=ORANGE)
     tolerance = _tolerance_of(model, tol, network.n_outputs)
     errors = (fitted - exact) / tolerance.units(exact)
@@ -66,10 +71,9 @@ def approximation(
         axes["e"].legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
     if tolerance.relative.any() and exact.min() > 0 and exact.max() > 100 * exact.min():
         axes["f"].set_yscale("log")
-    scalings = "identity", ASINH, SINH
-    n_units = sum(layer.n_outputs for layer in network.layers if layer.activation not in scalings)
+    scalings, hidden = ("identity", ASINH, SINH), network.layers[:-1] or network.layers
+    n_units = sum(layer.n_outputs for layer in hidden if layer.activation not in scalings)
     axes["f"].set_title("Function")
-    axes["s"].set_title(caption)
     axes["n"].set_title(f"Network of {counted(n_units, 'unit')}")
     axes["e"].set(title=_error_title(tolerance, abs(errors).max()), xlabel="x")
     return figure
@@ -215,10 +219,10 @@ def ramps(model: Any, domain: Any = None, *, output: int = 0, title: str | None 
     A ReLU unit is a ramp, with a dot where it bends. The results of `approximate` and
     `interpolate` need no domain.
     """
-    network = mlp_of(model)
-    *hidden, last = network.layers
-    if not hidden or last.activation != "identity":
-        raise InputError("ramps needs a hidden layer, and a last layer with no activation.")
+    *hidden, last = mlp_of(model).layers
+    if not hidden:
+        raise InputError("ramps needs a network with a hidden layer.")
+    network = MLP.from_layers([*hidden, Dense.from_weights(last.weights, last.bias)])
     if domain is None and not hasattr(model, "domain") and network.n_inputs == 1:
         knots = _knots_of(network)
         domain = (knots[0], knots[-1]) if len(knots) > 1 else None
@@ -243,18 +247,21 @@ def ramps(model: Any, domain: Any = None, *, output: int = 0, title: str | None 
         dots: dict[str, Any] = {"s": 36 if is_few else 12, "c": colours[seen], "zorder": 3}
         left.scatter(bends[seen], 0 * bends[seen], **dots)
         right.scatter(bends[seen], network(bends[seen, None])[:, output], **dots)
+    # Far from zero, as a year is, the leading digits of w·x and b cancel.
+    write = partial(plain_number, digits=3 + math.ceil(np.log10(abs(x).max() / np.ptp(x))))
+    *gains, level = map(write, last.augmented()[output])
     if is_few:
-        names = [f"{plain_number(weights[i], 2)} · {unit_formula(hidden[0], i)}" for i in units]
+        names = [f"{gains[i]} · {unit_formula(hidden[0], i, write)}" for i in units]
         figure.legend(lines, names, loc="outside left center", frameon=False)
     some = f"{len(units)} of " if len(units) < count else ""
     left.set(title=f"{some}{counted(count, 'hidden unit')}, each times its weight", xlabel="x")
-    level = plain_number(last.augmented()[output, -1])
-    right.set(title=f"The network: their sum, plus the bias {level}", xlabel="x")
+    what = "The network" if last.activation == "identity" else "Before the last activation"
+    right.set(title=f"{what}: their sum, plus the bias {level}", xlabel="x")
     return figure
 
 
 def loss_curves(model: Any, *, ax: Axes | None = None, title: str | None = None) -> Figure:
-    """Draw the training loss of the last fit, and the validation loss if there was one."""
+    """Draw the training loss of the last fit, and any validation loss with its best epoch."""
     training = getattr(model, "loss_curve_", None)
     if not training:
         raise InputError(
@@ -267,6 +274,10 @@ def loss_curves(model: Any, *, ax: Axes | None = None, title: str | None = None)
         if losses:
             dots = "." if len(losses) < 30 else ""
             ax.plot(np.arange(1, len(losses) + 1), losses, f"{dots}-", color=colour, label=label)
+    # An MLPClassifier or MLPRegressor keeps the epoch with the best score.
+    if merits := getattr(model, "validation_scores_", None) or [-loss for loss in validation]:
+        best = int(np.nanargmax(merits)) + 1
+        ax.axvline(best, color=GREY, linestyle=":", label=f"best epoch: {best}")
     both = [*training, *validation]
     scale = "log" if 0 < 10 * min(both) < max(both) else "linear"
     ax.set(xlabel="Epoch", ylabel="Loss", yscale=scale)

@@ -1,5 +1,6 @@
 """The diagram of a network: its units, weights and biases, with a key to read them by."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 
 from densekit.errors import InputError
+from densekit.formulas import exp
 from densekit.messages import counted
 from densekit.network import MLP, Dense
 from densekit.plots import canvas
@@ -55,9 +57,9 @@ def diagram(model: Any, *, ax: Axes | None = None, title: str | None = None) -> 
         elif is_small and layer and layer.bias is not None:
             for height, bias in zip(heights, biases, strict=True):
                 ax.text(number, height, "+" * bool(bias >= 0) + _short(bias), _CENTRED)
-    captions = [
-        f"{counted(each.n_outputs, 'unit')}\n{each._activation_name}" for each in network.layers
-    ]
+    names = [each._activation_name for each in network.layers]
+    names[-1] = getattr(model, "out_activation_", names[-1])
+    captions = map("{}\n{}".format, (counted(size, "unit") for size in sizes[1:]), names)
     ax.set_xticks(range(len(sizes)), [counted(sizes[0], "input"), *captions])
     top = _nodes(max(sizes))[1][0] + 0.5
     ax.set(xlim=(-0.2, len(sizes) - 0.8), ylim=(-top, top), yticks=[], frame_on=False)
@@ -96,7 +98,7 @@ def _draw_key(ax: Axes, first: Dense) -> None:
     }
     reading = (
         "Each unit adds its weighted inputs to its bias (Wx + b), then applies its activation.\n"
-        f"The top unit of the first layer gives  {unit_formula(first, 0)}"
+        f"The top unit of the first layer gives  {unit_formula(first, 0, _short)}"
     )
     below = offset_copy(ax.transAxes, canvas.figure_of(ax), y=-30, units="points")
     place: dict[str, Any] = {
@@ -107,12 +109,12 @@ def _draw_key(ax: Axes, first: Dense) -> None:
     ax.legend(key.values(), key, title=reading, ncols=4, fontsize=9, **place)
 
 
-def unit_formula(layer: Dense, unit: int) -> str:
+def unit_formula(layer: Dense, unit: int, write: Callable[[float], str]) -> str:
     """Write what a unit of a first layer computes, as in relu(2·x₁ − 0.5·x₂ + 1)."""
     names = (_input_name(i, layer.n_inputs) for i in range(_MOST_TERMS))
-    terms = [f"{_short(w)}·{x}" for w, x in zip(layer.weights[:, unit], names, strict=False)]
+    terms = [f"{write(w)}·{x}" for w, x in zip(layer.weights[:, unit], names, strict=False)]
     terms += ["…"] * (layer.n_inputs > _MOST_TERMS)
-    terms += [] if layer.bias is None else [_short(layer.bias[unit])]
+    terms += [] if layer.bias is None else [write(layer.bias[unit])]
     total = " + ".join(terms).replace("+ −", "− ")
     return total if layer.activation == "identity" else f"{layer._activation_name}({total})"
 
@@ -153,4 +155,8 @@ def mlp_of(model: Any) -> MLP:
             f"A {type(model).__name__} holds no single network. Give an MLP, a Dense layer, the "
             "result of approximate, or a fitted MLPClassifier or MLPRegressor."
         )
-    return network
+    if (link := getattr(model, "out_activation_", None)) is None:
+        return network
+    *hidden, last = network.layers  # A drop-in's `network_` lacks the output activation.
+    last = Dense.from_weights(last.weights, last.bias, exp if link == "exp" else link)
+    return MLP.from_layers([*hidden, last])

@@ -6,7 +6,8 @@ import numpy as np
 
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
-from densekit.messages import counted, warn, warn_of
+from densekit.formats.export.int8 import Grid, usual_range
+from densekit.messages import counted, listed, warn_of
 from densekit.spec.arrays import FLOATS, Array, is_sparse
 from densekit.spec.details import N_MADE_ROWS, NetworkDetails, Scaling, SurrogateDetails
 from densekit.spec.record import Record
@@ -14,6 +15,15 @@ from densekit.validation import numbers
 
 _N_RANDOM_ROWS = 2000
 _FEW_ROWS = 50  # With fewer, new rows often fall well outside their ranges.
+# In the units of a model's scaling, a column's median size is at most 2, and its range about 1.
+_FAR, _NARROW = 2, 0.05
+_FEW_CODES = 16  # For all of a column's values but the outliers.
+_CONSTANT = "They never vary in {}, so int8 ignores changes there. Add rows that have some."
+_OUTLIERS = (
+    "They have outliers in {}, which are clipped or cost the other rows their detail. Remove "
+    "glitches, fit on logarithms, or use dtype float32."
+)
+_UNLIKE = "They are unlike training's in {}. Give the columns unscaled, and in training's order."
 
 
 def calibration_rows(
@@ -21,27 +31,37 @@ def calibration_rows(
 ) -> tuple[list[Any], str]:
     """Return chunks of rows that a `Predictor` takes, and words that say where they are from.
 
-    A model of arrays gets one chunk. `scaling` is that of its scalers, if it has any.
+    A model of arrays gets one chunk. `scaling` is the one that it was trained in, if any.
     """
     if given is None:
         return _made_up(record, dtype, scaling)
     is_array = isinstance(given, np.ndarray | list | tuple) or is_sparse(given)
     chunks = [_matrix(record, given)] if is_array and not record.schema else _read(record, given)
-    if not (n_rows := sum(map(len, chunks))):
+    if not sum(map(len, chunks)):
         raise InputError("calibration has no rows. Give some that are typical of the inputs.")
-    if dtype == "int8" and n_rows < _FEW_ROWS:
-        warn(
-            f"calibration has only {counted(n_rows, 'row')}. Values beyond their range are "
-            "clipped, so new rows may lose more than the export states. Give a few hundred."
-        )
     return chunks, "given for calibration"
 
 
+def doubts_about(record: Record, X: Array, scaling: Scaling | None, grid: Grid) -> list[str]:
+    """Return a sentence for each sign that the grid made from these rows will not suit others."""
+    varies, usual = np.ptp(X, axis=0) > 0, np.ptp(usual_range(X), axis=0)
+    is_clipped = abs(grid.values(grid.codes(X)) - X.astype(FLOATS[0])) > 2 * grid.scales
+    is_coarse = (usual > 0) & (usual < _FEW_CODES * grid.scales)
+    signs = {_CONSTANT: ~varies, _OUTLIERS: is_clipped.any(axis=0) | is_coarse}
+    if scaling:
+        Z = (X - scaling.centre) / scaling.scale
+        is_narrow = varies & (np.ptp(Z, axis=0) < _NARROW)
+        signs[_UNLIKE] = is_narrow | (np.median(abs(Z), axis=0) > _FAR)
+    names = getattr(record.details, "attributes", {}).get("feature_names_in_")
+    names = np.array([f"x[{i}]" for i in range(X.shape[1])] if names is None else names)
+    doubts = [sign.format(listed(names[at])) for sign, at in signs.items() if at.any()]
+    few = f"There are only {counted(len(X), 'row')}, and values beyond their range are clipped."
+    return doubts + [f"{few} Give a few hundred."] * (len(X) < _FEW_ROWS)
+
+
 def _matrix(record: Record, given: Any) -> Array:
-    X, n_inputs = (
-        numbers(given.toarray() if is_sparse(given) else given, "calibration"),
-        record.n_inputs,
-    )
+    X = numbers(given.toarray() if is_sparse(given) else given, "calibration")
+    n_inputs = record.n_inputs
     X = X[:, None] if X.ndim == n_inputs == 1 else X
     if X.shape[1:] != (n_inputs,):
         raise InputError(f"calibration has shape {X.shape}. Give rows of inputs: (n, {n_inputs}).")
@@ -64,18 +84,13 @@ def _read(record: Record, given: Any) -> list[Any]:
 
 
 def _made_up(record: Record, dtype: str, scaling: Scaling | None) -> tuple[list[Any], str]:
-    rng, shape, details = (
-        np.random.default_rng(0),
-        (_N_RANDOM_ROWS, record.n_inputs),
-        record.details,
-    )
+    rng, details = np.random.default_rng(0), record.details
+    shape = _N_RANDOM_ROWS, record.n_inputs
     if isinstance(details, SurrogateDetails):
         low, high = zip(*((own.low, own.high) for own in details.inputs.columns), strict=True)
         return [rng.uniform(low, high, shape)], "drawn from the domain"
-    if isinstance(details, NetworkDetails):
-        if domain := details.accuracy:
-            return [rng.uniform(domain.low, domain.high, shape)], "drawn from the domain"
-        scaling = details.input_scaling
+    if isinstance(details, NetworkDetails) and (domain := details.accuracy):
+        return [rng.uniform(domain.low, domain.high, shape)], "drawn from the domain"
     if dtype == "int8":
         raise InputError(
             "int8 needs to know the range of each input. Give a few hundred typical rows as "

@@ -9,14 +9,15 @@ import numpy as np
 from densekit.engine.samples import require_finite
 from densekit.errors import InputError
 from densekit.formats.export.common import Conversion, Loss, gives_probabilities
-from densekit.formats.export.int8 import Grid, IntegerNetwork, quantised, usual_range
+from densekit.formats.export.int8 import IntegerNetwork, quantised
 from densekit.formulas.arrays import compute
+from densekit.formulas.losses import LOG_SOFTMAX_LINK
 from densekit.messages import counted, warn
-from densekit.prediction.calibration import calibration_rows
+from densekit.prediction.calibration import calibration_rows, doubts_about
 from densekit.prediction.predictor import Predictor, decide
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import FLOATS, Array
-from densekit.spec.details import Scaling
+from densekit.spec.details import NetworkDetails, Scaling
 from densekit.spec.features import Curve, Feature, Pair, Scaled
 from densekit.spec.record import Classes, Record
 from densekit.validation import choice
@@ -31,25 +32,34 @@ _LEAST_PROBABILITY_SPREAD = 0.01  # Changes far below this matter to no one.
 _FLOAT32 = FLOATS[0]
 
 
-@np.errstate(all="ignore")  # Tiny weights underflow, and whatever overflows shows in the loss.
 def converted(record: Record, dtype: Any, calibration: Any, scaling: Scaling | None) -> Conversion:
     """Return the conversion with its measured loss, or refuse it if that is too large."""
     name = dtype.name if isinstance(dtype, np.dtype) else getattr(dtype, "__name__", dtype)
     if (dtype := choice(name, "dtype", ("float32", "int8"))) == "int8":
         _check_plain(record)
+    if isinstance(record.details, NetworkDetails):
+        scaling = record.details.input_scaling
     chunks, origin = calibration_rows(record, dtype, calibration, scaling)
-    predictor = Predictor(record)
-    expected = _results(predictor, np.concatenate(list(map(predictor.outputs, chunks))))
-    if dtype == "int8":
-        narrow = record
-        integers, found = _int8(predictor, chunks[0], expected)
-    else:
-        narrow, integers = _float32(record), None
-        rounded = (_rounded_rows(record, chunk) for chunk in chunks)
-        found = _results(predictor, np.concatenate(list(map(Predictor(narrow).outputs, rounded))))
-    loss = _loss(record, expected, _rounded(found))
-    summary = f"On {counted(len(expected), 'row')} {origin}, {dtype} {_described(record, loss)}."
-    if (loss.labels or 0) > _MOST_LABELS or loss.change > _MOST_CHANGE:
+    predictor, integers, doubts = Predictor(record), None, []
+    with np.errstate(all="ignore"):  # Tiny weights underflow, and an overflow shows in the loss.
+        expected = _results(predictor, np.concatenate(list(map(predictor.outputs, chunks))))
+        if dtype == "int8":
+            narrow = record
+            integers, found = _int8(predictor, chunks[0], expected)
+            doubts = doubts_about(record, chunks[0], scaling, integers.inputs)
+            if not np.ptp(_decisions(record, expected), axis=0).any():
+                doubts.append("The model gives every row the same answer. Add rows of other kinds.")
+        else:
+            narrow = _float32(record)
+            rounded = (_rounded_rows(record, chunk) for chunk in chunks)
+            outputs = map(Predictor(narrow).outputs, rounded)
+            found = _results(predictor, np.concatenate(list(outputs)))
+        loss = _loss(record, expected, _rounded(found))
+    summary = f"On {counted(len(expected), 'row')} {origin}, {dtype} {_described(loss)}."
+    if doubts:
+        warn(" ".join(["The calibration rows may not suit int8.", *doubts]))
+        summary += " The export warned about these rows, so others may lose much more."
+    if (loss.labels or 0) > _MOST_LABELS or not loss.change <= _MOST_CHANGE:
         wider = "Use dtype float32" if integers else "Leave dtype out"
         raise InputError(
             f"{summary} The limits are {_MOST_LABELS:.0%} of the labels and {_MOST_CHANGE:.0%} of "
@@ -57,8 +67,6 @@ def converted(record: Record, dtype: Any, calibration: Any, scaling: Scaling | N
             f"unscaled columns, and values that vary little beside their size. {wider}, or fit "
             "again on standardised columns with a weight penalty."
         )
-    if integers:
-        _warn_of_clipping(integers.inputs, chunks[0])
     return Conversion(narrow, integers, loss, summary)
 
 
@@ -74,7 +82,7 @@ def _check_plain(record: Record) -> None:
 
 def _int8(predictor: Predictor, X: Array, expected: Array) -> tuple[IntegerNetwork, Array]:
     """Return an integer network with its results. The plainest is kept unless another is better."""
-    record, least = predictor.record, np.inf
+    record, least, best = predictor.record, np.inf, None
     [member] = record.members
     if not np.ptp(X.astype(_FLOAT32), axis=0).any():
         raise InputError("The calibration rows are all the same. Give rows that span the inputs.")
@@ -82,22 +90,13 @@ def _int8(predictor: Predictor, X: Array, expected: Array) -> tuple[IntegerNetwo
         integers = quantised(member.network, X, gives_probabilities(record), fence, refits)
         [linked] = compute(member.link.formula, member.link.argument(integers(X)))
         found = _results(predictor, member.weight * linked)
-        if (change := _loss(record, expected, found).change) < least / _LEAST_GAIN:
+        change = _loss(record, expected, found).change
+        if best is None or change < least / _LEAST_GAIN:
             least, best = change, (integers, found)
         if least < _SMALL_CHANGE:
             break
+    assert best
     return best
-
-
-def _warn_of_clipping(grid: Grid, X: Array) -> None:
-    is_clipped = abs(grid.values(grid.codes(X)) - X.astype(_FLOAT32)) > 2 * grid.scales
-    if n_rows := int(is_clipped.any(axis=1).sum()):
-        columns = ", ".join(map(str, np.flatnonzero(is_clipped.any(axis=0))))
-        warn(
-            f"int8 clips the outliers in {counted(n_rows, 'calibration row')}, to keep the detail "
-            f"of the others. They are in these columns, counted from 0: {columns}. If such values "
-            "matter, take their logarithm before fitting, or use dtype float32."
-        )
 
 
 def _float32(record: Record) -> Record:
@@ -136,40 +135,39 @@ def _rounded(values: Any) -> Array:
 
 
 def _results(predictor: Predictor, outputs: Array) -> Array:
-    """Return what an export writes to y, for each row."""
+    """Return each row's probabilities if the model gives any, and otherwise its predictions."""
     if isinstance(predictor.record.target, Classes):
         return predictor.probabilities_from(outputs)
-    return predictor.predictions_from(outputs).reshape(len(outputs), -1).astype(float)
+    results = predictor.predictions_from(outputs).reshape(len(outputs), -1).astype(float)
+    return np.exp(results) if predictor.record.members[0].link == LOG_SOFTMAX_LINK else results
+
+
+def _decisions(record: Record, results: Array) -> Array:
+    """Return each row's labels as numbers, or its results if it has no labels."""
+    target = record.target
+    if isinstance(target, Classes) and not target.multilabel:
+        return decide(target, results)[:, None]
+    if record.members[0].link.normalised:
+        return results.argmax(axis=1, keepdims=True)
+    return (results > 0.5).astype(int) if gives_probabilities(record) else results
 
 
 def _loss(record: Record, expected: Array, found: Array) -> Loss:
-    """Outliers neither inflate the spread, nor count as more than one spread of change."""
-    changes, target, labels = abs(found - expected), record.target, None
+    """Compare the results. The spread is their standard deviation, or a constant's size."""
+    changes, labels = abs(found - expected), None
+    squares, variances = (changes**2).mean(axis=0), expected.var(axis=0)
     if gives_probabilities(record):
-        if isinstance(target, Classes) and target.multilabel:
-            differs = ((found > 0.5) != (expected > 0.5)).any(axis=1)
-        else:
-            target = target if isinstance(target, Classes) else Classes(np.arange(found.shape[1]))
-            differs = decide(target, found) != decide(target, expected)
-        labels = float(differs.mean())
+        differs = _decisions(record, found) != _decisions(record, expected)
+        labels = float(differs.any(axis=1).mean())
         # All labels count together, since one that is never likely has no spread of its own.
-        variance = max(expected.var(axis=0).mean(), _LEAST_PROBABILITY_SPREAD**2)
-        squares = (changes**2).mean(axis=1) / variance
+        shares = squares.mean() / max(variances.mean(), _LEAST_PROBABILITY_SPREAD**2)
     else:
-        squares = (changes / list(map(_spread, expected.T))) ** 2
-    change = np.sqrt(np.fmin(squares, 1).mean(axis=0)).max()
-    return Loss(labels, float(change), float(changes.max()))
+        sizes = np.where(expected[0], expected[0] ** 2, 1)
+        shares = squares / np.where(np.ptp(expected, axis=0), variances, sizes)
+    return Loss(labels, float(np.sqrt(shares.max())), float(changes.max()))
 
 
-def _spread(values: Array) -> float:
-    """Return the winsorised standard deviation, or failing that the plain one, or the size."""
-    for some in (values.clip(*usual_range(values)), values):
-        if np.ptp(some):
-            return float(some.std())
-    return float(abs(values[0]) or 1)
-
-
-def _described(record: Record, loss: Loss) -> str:
+def _described(loss: Loss) -> str:
     what = "the outputs"
     if loss.labels is not None:
         what = f"{100 * loss.labels:.3g}% of the labels, and the probabilities"

@@ -5,6 +5,7 @@ the very network that would be returned, against the best constant guess.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +22,8 @@ from densekit.spec.operations import loss_formula
 from densekit.spec.record import Member
 from densekit.training.trainer import Rows, Trainer
 
-_WORSE, _ABSURD = 1.02, 100  # Times the loss of a constant guess.
+_WORSE, _UNSTABLE, _ABSURD = 1.02, 3, 100  # Times the loss of a constant guess.
 _LEAST_GAIN = 0.02  # Of the way from a constant guess's loss to a perfect one's. Less is none.
-_PLAIN_GAIN = 0.2  # The same, beyond the noise between one sample of the rows and another.
 _WILD = 0.05  # The share of the rows that may be outliers.
 _TINY = 1e-12  # Keeps the logarithms of perfect predictions finite.
 _LARGE = 100  # Networks start out suited to values of about 1.
@@ -51,6 +51,7 @@ def check_against_constant(
     network: Network,
     loss: Loss,
     training: Rows,
+    curve: Sequence[float],
     learning_rate: float = 0.0,
     *,
     full: bool = True,
@@ -58,52 +59,43 @@ def check_against_constant(
 ) -> None:
     """Warn if the network's loss is no lower than that of a constant guess, or barely so.
 
-    After a `full` fit, a loss that is hundreds of times as high is an error. `remedy` is for rows
-    of an awkward size, or None if they were standardised for the user.
+    `curve` has each epoch's mean training loss. After a `full` fit, a loss that is hundreds of
+    times as high is an error. `remedy` is for rows of an awkward size, or None if they were
+    standardised for the user.
     """
     samples, rows = training
-    # A sample settles most cases. It can miss rare targets, so only all the rows can fail a fit.
-    sample = _sample(rows)
-    for chosen in [sample, rows] if len(sample) < len(rows) else [rows]:
-        some = samples.take(chosen)
-        reached = float(network_losses(network, loss, some).sum())
-        constant, room = _constant_guess(loss, some)
-        if reached <= constant - _LEAST_GAIN * room:
-            return
-    targets = some.targets[_shares(some) != 0]
-    if not constant > 0 or (targets == targets[:1]).all():
-        return  # There is no scale to judge a loss by.
+    # A few rows may carry all the loss, so every row counts. The inputs are too large to copy yet.
+    known = replace(samples, inputs=samples.targets[:, :0]).take(rows)
+    constant, room = _constant_guess(loss, known)
+    enough, sample = constant - _LEAST_GAIN * room, rows[:: max(1, len(rows) // _SAMPLE_ROWS)]
+    # The last epoch has met every row, and a sample shows whether its last steps undid that.
+    is_plain = bool(curve) and curve[-1] <= enough
+    if is_plain and (not full or has_learnt(network, loss, samples.take(sample))):
+        return
+    reached = float(network_losses(network, loss, samples.take(rows)).sum())
+    targets = known.targets[_shares(known) != 0]
+    if reached <= enough or not constant > 0 or (targets == targets[:1]).all():
+        return  # The fit is good, or there is no scale to judge a loss by.
     ratio = math.inf if math.isnan(reached) else reached / constant
-    cause = _likely_cause(samples.take(sample), loss, learning_rate, remedy)
+    # However rare a class is, the loss of even odds is no sign of divergence.
+    is_harmless = _classifies(loss) and reached <= network.architecture.n_outputs
+    is_unstable = ratio > _UNSTABLE and not is_harmless
+    cause = _likely_cause(samples.take(sample), loss, learning_rate, remedy, is_unstable)
     if ratio <= _WORSE:
         warn(
             f"Training ended no better than a constant guess, to within {_LEAST_GAIN:.0%}. {cause}"
         )
         return
     message = f"Training ended {ratio:.3g} times worse than a constant guess. {cause}"
-    # However rare a class is, the loss of even odds is no sign of divergence.
-    harmless = network.architecture.n_outputs if _classifies(loss) else -math.inf
-    if full and ratio > _ABSURD and not reached <= harmless:
+    if full and ratio > _ABSURD and not is_harmless:
         raise DivergenceError(message)
     warn(message)
-
-
-def beats_constant(reached: float, loss: Loss, training: Rows) -> bool:
-    """Judge a mean loss that is already known, which saves running the network."""
-    samples, rows = training
-    targets = replace(samples, inputs=samples.targets[:, :0])  # Copying inputs would take longer.
-    constant, room = _constant_guess(loss, targets.take(_sample(rows)))
-    return reached <= constant - _PLAIN_GAIN * room
 
 
 def has_learnt(network: Network, loss: Loss, samples: Samples) -> bool:
     """Whether the network's loss on these rows is below that of a constant guess."""
     constant, room = _constant_guess(loss, samples)
     return bool(network_losses(network, loss, samples).sum() <= constant - _LEAST_GAIN * room)
-
-
-def _sample(rows: Array) -> Array:
-    return rows[:: max(1, len(rows) // _SAMPLE_ROWS)]
 
 
 def _classifies(loss: Loss) -> bool:
@@ -134,7 +126,8 @@ def _losses_by_output(loss: Loss, outputs: Array, samples: Samples) -> Array:
 
 def _losses(loss: Loss, outputs: Array, y: Array) -> Array:
     """Return the loss of each target. One row of raw outputs stands for all."""
-    z = loss.link.argument(np.broadcast_to(outputs.astype(float), (len(y), outputs.shape[-1])))
+    z = loss.link.argument(np.atleast_2d(outputs).astype(float))
+    z = np.broadcast_to(z, (len(y), z.shape[1]))
     if y.shape != z.shape:  # Class numbers.
         z, y = np.take_along_axis(z, y.astype(int), axis=1), np.ones_like(y)
     return compute(loss_formula(loss), z, y, np.array(loss.setting))[0]
@@ -172,16 +165,18 @@ def _raw_outputs(y: Array) -> tuple[Array, ...]:
     return y, np.log(y.clip(_TINY)), np.log(share / (1 - share))
 
 
-def _likely_cause(samples: Samples, loss: Loss, learning_rate: float, remedy: str | None) -> str:
+def _likely_cause(
+    samples: Samples, loss: Loss, learning_rate: float, remedy: str | None, is_unstable: bool
+) -> str:
     inputs, targets = samples.inputs, samples.targets
     largest = np.abs(inputs.values if isinstance(inputs, SparseRows) else inputs).max(initial=0)
     if largest > _LARGE and remedy:
         return f"The inputs reach {largest:.3g}: {remedy}."
     if learning_rate >= 0.1:
         return f"The learning rate, {learning_rate:g}, is probably too high: try 0.001."
-    if not remedy or _classifies(loss) or 1 / _ORDINARY < np.abs(targets).max() < _ORDINARY:
-        return "Train for longer, try another learning rate, or check that X can predict y."
-    return (
-        f"The targets have mean {targets.mean():.3g} and spread {targets.std():.3g}: "
-        f"{remedy}, or train for longer."
-    )
+    if remedy and not (_classifies(loss) or 1 / _ORDINARY < np.abs(targets).max() < _ORDINARY):
+        mean, spread = targets.mean(), targets.std()
+        return f"The targets have mean {mean:.3g} and spread {spread:.3g}: {remedy}."
+    if is_unstable:
+        return "The steps may be unstable: try a lower learning rate, or the solver's defaults."
+    return "Train for longer, try another learning rate, or check that X can predict y."

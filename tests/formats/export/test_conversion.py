@@ -11,7 +11,7 @@ from exported import Compiled, relative_error, run_onnx
 from fitted_models import fitted, inputs, numbers_from
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import densekit as dk
 from densekit.errors import DensekitWarning, InputError
@@ -87,13 +87,61 @@ def test_float32_is_refused_for_a_column_whose_detail_it_cannot_hold(is_tabular,
         dk.export(model.fit(rows, X[:, 0]), tmp_path / "net.c", "float32")
 
 
-def test_the_stated_loss_is_that_of_the_compiled_code(tmp_path):
-    net = dk.MLP([3, 20, 2], "tanh", random_state=0)
-    code = Compiled(dk.export(net, tmp_path / "net.c", "int8", X)[0])
-    changes = code.predict(X)[0] - net(X)
-    share = (np.sqrt((changes**2).mean(axis=0)) / net(X).std(axis=0)).max()
-    assert stated(code, r"by (\S+)% of their spread") == pytest.approx(100 * share, rel=0.1)
+@pytest.mark.filterwarnings("ignore:.*outliers")
+@pytest.mark.parametrize(("activation", "rows"), [("tanh", X), ("relu", np.exp(1.5 * X))])
+def test_the_stated_loss_is_that_of_the_compiled_code(activation, rows, tmp_path):
+    net = dk.MLP([3, 20, 2], activation, random_state=0)
+    code = Compiled(dk.export(net, tmp_path / "net.c", "int8", rows)[0])
+    changes = code.predict(rows)[0] - net(rows)
+    share = (np.sqrt((changes**2).mean(axis=0)) / net(rows).std(axis=0)).max()
+    assert stated(code, r"by (\S+)% of their spread") == pytest.approx(100 * share, rel=0.01)
     assert stated(code, r"largest change is (\S+)\.") == pytest.approx(abs(changes).max(), rel=0.01)
+
+
+def test_a_log_softmax_is_named_and_measured_as_probabilities(tmp_path):
+    net = dk.MLP([3, 20, 4], output_activation="log_softmax", random_state=0)
+    code = Compiled(dk.export(net, tmp_path / "net.c", "int8", X)[0])
+    largest = abs(np.exp(code.predict(X)[0]) - np.exp(net(X))).max()
+    assert stated(code, r"largest change is (\S+)\.") == pytest.approx(largest, rel=0.01)
+    assert "a logit, before the log-softmax" in code.header
+
+
+def test_a_logistic_network_states_its_changed_labels(tmp_path):
+    net = dk.MLP([3, 20, 1], "tanh", output_activation="logistic", random_state=0)
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    code = Compiled(dk.export(net, tmp_path / "net.c", "int8", rows)[0])
+    changed = 100 * np.mean((code.predict(rows)[0] > 0.5) != (net(rows) > 0.5))
+    assert 0 < stated(code, r"(\S+)% of the labels") == pytest.approx(changed, rel=0.01)
+
+
+@pytest.mark.filterwarnings("error::densekit.DensekitWarning")
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), None], ids=str)
+def test_rows_that_are_scaled_already_or_out_of_order_are_doubted(scaler, tmp_path):
+    raw, y = X * [1000, 5, 1] + [0, 70, 0], X.sum(axis=1)
+    model = dk.MLP([3, 8, 1], random_state=0)
+    if scaler:
+        model = make_pipeline(scaler, dk.MLPRegressor(solver="lbfgs", random_state=0))
+    _, header = dk.export(model.fit(raw, y), tmp_path / "net.c", "int8", raw)
+    assert "warned" not in header.read_text()
+    for rows, columns in (X, "01"), (raw[:, [0, 2, 1]], "12"):
+        names = ", ".join(rf'"x\[{i}\]"' for i in columns)
+        with pytest.warns(DensekitWarning, match=rf"unlike training's in {names}\."):
+            dk.export(model, tmp_path / "net.c", "int8", rows)
+        assert "warned" in header.read_text()
+
+
+@pytest.mark.filterwarnings("error::densekit.DensekitWarning")
+def test_a_scaler_that_does_not_centre_casts_no_doubt(tmp_path):
+    model = make_pipeline(StandardScaler(with_mean=False), dk.MLPRegressor(random_state=0))
+    dk.export(model.fit(X + 5, X[:, 0]), tmp_path / "net.c", "int8", X + 5)
+
+
+def test_the_warning_names_a_frames_columns_one_label_for_all_and_the_users_line(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = dk.MLPClassifier(solver="lbfgs", random_state=0).fit(frame, frame.a > 0)
+    with pytest.warns(DensekitWarning, match='never vary in "a".*the same answer') as caught:
+        dk.export(model, tmp_path / "net.c", "int8", frame.assign(a=3.0))
+    assert caught[0].filename == __file__
 
 
 def test_the_stated_share_of_labels_is_that_of_the_compiled_code(tmp_path):

@@ -11,7 +11,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import densekit as dk
 from densekit.errors import DensekitWarning
-from densekit.formulas import select
+from densekit.formulas import log1p, minimum, select
 from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, SOFTMAX_LINK
 from densekit.spec.record import Classes
@@ -116,15 +116,33 @@ def test_outputs_of_very_different_sizes_each_keep_their_detail(run):
     assert error(run(net, X)(X), net(X)) < 0.03
 
 
-def test_glitches_among_the_calibration_rows_cost_the_others_little(run):
-    net, X = dk.MLP([4, 20, 2], random_state=0), normal(1000, 4)
+def test_glitches_among_the_calibration_rows_are_named_and_cost_a_classifier_little(run):
+    record = array_record([4, 20, 3], "tanh", SOFTMAX_LINK, Classes(np.arange(3)))
+    X = normal(2000, 4)
     dirty = X.copy()
-    dirty[[5, 50], 2], dirty[500, 0] = 9999, -32768
-    with pytest.warns(DensekitWarning, match="outliers in 3 calibration rows.*: 0, 2"):
-        predict = run(net, dirty)
-    assert error(predict(X), net(X)) < 0.04
+    dirty[5, 2], dirty[500, 0] = 9999, -32768
+    with pytest.warns(DensekitWarning, match=r'outliers in "x\[0\]", "x\[2\]", which'):
+        predict = run(record, dirty)
+    assert error(predict(X), reference(record, X)) < 0.06
 
 
+def test_a_glitch_that_costs_the_other_rows_their_detail_is_named(run):
+    with pytest.warns(DensekitWarning, match=r'outliers in "x\[0\]", which'):
+        run(dk.MLP([2, 20, 1], random_state=0), np.vstack([normal(999, 2), [9999, 0]]))
+
+
+@pytest.mark.parametrize("transform", [lambda z: minimum(z, 5000), log1p], ids=["clamp", "log"])
+def test_a_transform_of_columns_of_very_different_sizes(run, transform, tmp_path):
+    X = np.random.default_rng(0).uniform(1, 3, (500, 3)) * [0.1, 30, 2000]
+    front = dk.Dense.from_weights(np.eye(3), np.zeros(3), transform)
+    weights = normal(3, 2) / front(X).std(axis=0)[:, None]
+    net = dk.MLP.from_layers([front, dk.Dense.from_weights(weights)])
+    assert error(run(net, X)(X), net(X)) < 0.02
+    found, _ = Compiled(tmp_path / "net.c").predict_int8(extreme_codes(3))
+    np.testing.assert_array_equal(found, integer_reference(tmp_path / "net.c", extreme_codes(3)))
+
+
+@pytest.mark.filterwarnings("ignore:.*outliers")
 def test_rare_large_values_that_decide_the_label_are_kept(run):
     X = normal(1000, 2)
     X[:15, 0] += 40
@@ -134,10 +152,12 @@ def test_rare_large_values_that_decide_the_label_are_kept(run):
     np.testing.assert_array_equal(run(record, X)(X)[:, 1] > 0.5, np.arange(1000) < 15)
 
 
-def test_a_column_that_was_constant_can_still_vary(run):
-    net, X = dk.MLP([4, 20, 2], random_state=0), normal(500, 4) / [1, 1, 1, 2] + [0, 0, 0, 3.3]
-    predict = run(net, np.where([True, True, True, False], X, 3.3))
-    assert error(predict(X), net(X)) < 0.05
+def test_a_constant_column_is_named_and_held_at_its_value(run):
+    net, X = dk.MLP([4, 20, 2], random_state=0), normal(500, 4)
+    held = np.where([True, True, False, False], X, [0, 0, 0, 3.3])
+    with pytest.warns(DensekitWarning, match=r'never vary in "x\[2\]", "x\[3\]", so int8 ignores'):
+        predict = run(net, held)
+    assert error(predict(X), net(held)) < 0.03
 
 
 def test_dead_empty_and_decayed_units_do_no_harm(run, tmp_path):

@@ -3,7 +3,7 @@
 import textwrap
 
 from densekit.formats.export.c_source import FLASH, CFile, block, literals, loop
-from densekit.formats.export.int8 import HALF, SHIFT, IntegerLayer, IntegerNetwork
+from densekit.formats.export.int8 import HALF, SHIFT, TOP, IntegerLayer, IntegerNetwork
 from densekit.spec.arrays import Array
 
 # Counting down needs one register fewer. A Cortex-M0 has too few to run this loop inlined.
@@ -55,7 +55,8 @@ def _unit(source: CFile, layer: IntegerLayer, x: str, out: str) -> list[str]:
         return [*lines, f"{out} = sum * {multiplier};"]
     code = f"(int8_t)(position - {HALF})"
     if layer.table is not None:
-        code = f"{stored('table', layer.table, 'int8_t')}[position]"
+        start = f"j * {TOP + 1} + " if len(layer.table) > 1 else ""
+        code = f"{stored('table', layer.table, 'int8_t')}[{start}position]"
     return [
         *lines,
         f"const int32_t limit = {stored('limits', layer.limits)}[j];",

@@ -24,9 +24,9 @@ from densekit.formats.export.c_source import (
 )
 from densekit.formats.export.common import Conversion, Spellings, final_map, n_results, result_dtype
 from densekit.formats.export.int8 import IntegerNetwork
+from densekit.formulas import losses
 from densekit.formulas.expression import trace
 from densekit.formulas.functions import derivative
-from densekit.formulas.losses import EXP_LINK, IDENTITY_LINK, LOGISTIC_LINK, SOFTMAX_LINK, Link
 from densekit.spec.details import NetworkDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
 
@@ -72,10 +72,11 @@ Predicts for one row in integers. Define {P}_INTEGER_ONLY to compile no other fu
    x[i] is (input - {P}_INPUT_OFFSETS[i]) / {P}_INPUT_SCALES[i], rounded, and clipped
    to [-128, 127]. {P}_OUTPUT_OFFSETS[j] + {P}_OUTPUT_SCALES[j] * y[j] is {meaning}."""
 _MEANINGS = {
-    IDENTITY_LINK: "the prediction",
-    EXP_LINK: "the prediction's logarithm",
-    LOGISTIC_LINK: "the log-odds",
-    SOFTMAX_LINK: "a logit, before the softmax",
+    losses.IDENTITY_LINK: "the prediction",
+    losses.EXP_LINK: "the prediction's logarithm",
+    losses.LOGISTIC_LINK: "the log-odds",
+    losses.SOFTMAX_LINK: "a logit, before the softmax",
+    losses.LOG_SOFTMAX_LINK: "a logit, before the log-softmax",
 }
 
 
@@ -274,7 +275,7 @@ class _Model:
             lines.append(block("", [*run, *self._normalising_lines(member.link), add]).lstrip())
         return lines
 
-    def _normalising_lines(self, link: Link) -> list[str]:
+    def _normalising_lines(self, link: losses.Link) -> list[str]:
         if not link.normalised:
             return []
         width, suffix = self.record.n_outputs, "f" * (self.real == "float")

@@ -65,7 +65,9 @@ def n_results(record: Record) -> int:
 
 
 def gives_probabilities(record: Record) -> bool:
-    return isinstance(record.target, Classes) or record.members[0].link.normalised
+    member = record.members[0]
+    is_logistic = member.network.architecture.layers[-1].activation.name == "logistic"
+    return isinstance(record.target, Classes) or member.link.normalised or is_logistic
 
 
 def result_dtype(record: Record, conversion: Conversion | None) -> np.dtype[Any]:

@@ -25,6 +25,7 @@ _MOST_STEPS = 2**29
 _MARGIN, _MOST_MARGIN = 3, 0.25
 _TAIL = 0.02  # Outliers are looked for among this share of the values at each end.
 _FULL_TABLE, _MOST_ZOOMS = 0.75, 6  # A table narrows until it changes over this share of itself.
+_UNEVEN = 4  # Columns get a table each, if one would use so many times less of a shared one.
 _RIDGE = 0.02  # Below the variance of a code's rounding error, which is 1/12.
 _ROWS_PER_INPUT = 2  # With fewer, a refit would learn the rows' own rounding.
 _LEAST_SCALE = 1e-30  # Of a value that never changes. A float32 holds it in full.
@@ -60,7 +61,7 @@ class IntegerLayer(NamedTuple):
     biases: Array
     multipliers: Array
     limits: Array | None = None
-    table: Array | None = None
+    table: Array | None = None  # (1, 256) if the units share it, and otherwise (units, 256).
 
     def __call__(self, codes: Array) -> Array:
         # Floats multiply much faster, and hold these sums exactly.
@@ -68,7 +69,9 @@ class IntegerLayer(NamedTuple):
         if self.limits is None:
             return np.asarray(sums * self.multipliers)
         positions = sums.clip(0, self.limits) * self.multipliers >> SHIFT
-        return np.asarray(positions - HALF if self.table is None else self.table[positions])
+        if self.table is None:
+            return np.asarray(positions - HALF)
+        return np.asarray(self.table[np.arange(len(self.table)), positions])
 
 
 class IntegerNetwork(NamedTuple):
@@ -95,7 +98,7 @@ def quantised(
     of the usual values beyond them. For `refits`, see `_refitted`.
     """
     layers, X = _merged(layers_of(network)), X.astype(np.float32)
-    ranges = _widened(*_ranges(X.astype(float), fence), layers[0].weights)
+    ranges = _ranges(X.astype(float), fence)
     inputs = grid = _grid(*ranges, np.median(X, axis=0)).narrowed()
     codes, exact, integer_layers = inputs.codes(X), X.clip(*ranges), []
     for layer in layers:
@@ -106,7 +109,7 @@ def quantised(
         if layer is layers[-1] and isinstance(layer.activation, Identity):
             integer, grid = _output_layer(folded, codes, scores)
         else:
-            integer, grid = _hidden_layer(folded, codes, fence)
+            integer, grid = _hidden_layer(folded, codes, fence, _is_by_column(layer))
         integer_layers.append(integer)
         codes, [exact] = integer(codes), compute(trace(layer.activation.value), z)
     return IntegerNetwork(inputs, tuple(integer_layers), grid.narrowed())
@@ -160,22 +163,19 @@ def _ranges(values: Array, fence: float | None) -> tuple[Array, Array]:
     return low - margin, high + margin
 
 
-def _widened(low: Array, high: Array, weights: Array) -> tuple[Array, Array]:
-    """Give each constant column a range over which it moves the sums as much as a typical one."""
-    widths, sizes = high - low, np.linalg.norm(weights, axis=1).clip(_LEAST_SCALE)
-    typical = np.median((widths * sizes)[widths > 0])
-    half = np.where(widths > 0, 0, np.minimum(typical / sizes, widths.max()) / 2)
-    return low - half, high + half
-
-
 def _grid(low: Array, high: Array, exact: Array) -> Grid:
     """Cover these ranges, and put a point at `exact`, since many rows may share that value."""
     scales = np.maximum((high - low) / TOP, _LEAST_SCALE)
     return Grid(scales, exact + scales * (np.round((low - exact) / scales) + HALF))
 
 
+def _is_by_column(layer: LayerArrays) -> bool:
+    """Whether each unit transforms one column, as a clamp or a logarithm of the inputs does."""
+    return bool(np.count_nonzero(layer.weights) == np.count_nonzero(layer.weights.diagonal()))
+
+
 def _hidden_layer(
-    layer: LayerArrays, codes: Array, fence: float | None
+    layer: LayerArrays, codes: Array, fence: float | None, is_by_column: bool
 ) -> tuple[IntegerLayer, Grid]:
     """Return the integer layer, and the grid of its results. `layer` takes codes."""
     z = codes @ layer.weights + layer.bias
@@ -184,19 +184,22 @@ def _hidden_layer(
         # Clipping is all that ReLU does. A unit that these rows leave dead keeps some room.
         low, high = low.clip(0), np.maximum(high, z.std(axis=0))
     elif not isinstance(layer.activation, Identity):
-        low, high, table, tabled = _table(layer.activation, low.min(), high.max())
+        is_uneven = is_by_column and high.max() - low.min() > _UNEVEN * (high - low).min()
+        spans = zip(low, high, strict=True) if is_uneven else [(low.min(), high.max())]
+        tables = (_table(layer.activation, *span) for span in spans)
+        low, high, table, *tabled = map(np.array, zip(*tables, strict=True))
     width = np.maximum((high - low) / TOP, _LEAST_SCALE)
     if table is None:
         width = np.maximum(width, _finest_steps(layer.rescaled(1, -low)))
     # With half a position added, the shift rounds to the nearest.
     integer = _rounded(layer.rescaled(1, width / 2 - low), codes, width / 2**SHIFT)
     limits = (2**31 - 1) // integer.multipliers
-    grid = Grid(width, low + HALF * width) if table is None else tabled
-    grid = Grid(*(np.broadcast_to(each, len(limits)) for each in grid))
-    return integer._replace(limits=limits, table=table), grid
+    grid = (width, low + HALF * width) if table is None else tabled
+    scales, offsets = (np.broadcast_to(each, len(limits)) for each in grid)
+    return integer._replace(limits=limits, table=table), Grid(scales, offsets)
 
 
-def _table(activation: Activation, low: float, high: float) -> tuple[Array, Array, Array, Grid]:
+def _table(activation: Activation, low: float, high: float) -> tuple[Array, ...]:
     """Tabulate an activation, except where it has levelled off at either end of the range.
 
     Return the ends that are left, the code at each position between them, and the codes' grid.
@@ -205,12 +208,12 @@ def _table(activation: Activation, low: float, high: float) -> tuple[Array, Arra
     for _ in range(_MOST_ZOOMS):
         z = np.linspace(low, high, TOP + 1)
         values = np.nan_to_num(compute(formula, z)[0], posinf=0, neginf=0)
-        grid = _grid(*(np.array([each]) for each in (values.min(), values.max(), values.min())))
+        grid = _grid(values.min(), values.max(), values.min())
         changes = np.flatnonzero(np.diff(table := grid.codes(values)))
         if not len(changes) or changes[-1] - changes[0] > _FULL_TABLE * TOP:
             break
         low, high = z[changes[0]], z[changes[-1] + 1]
-    return z[:1], z[-1:], table, grid
+    return z[0], z[-1], table, *grid
 
 
 def _output_layer(layer: LayerArrays, codes: Array, scores: bool) -> tuple[IntegerLayer, Grid]:

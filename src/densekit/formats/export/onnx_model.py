@@ -173,7 +173,8 @@ def _integer_network(x: Tensor, network: IntegerNetwork) -> Tensor:
             continue
         codes = sums.then("Max", 0).then("Min", layer.limits) * layer.multipliers / 2**SHIFT
         if layer.table is not None:
-            codes = graph.constant(layer.table.astype(int) + HALF, np.uint8).pick(codes)
+            table = graph.constant(layer.table.ravel().astype(int) + HALF, np.uint8)
+            codes = table.pick(codes + common.starts_of(list(layer.table)))
     results = codes.cast(x.dtype) - (0 if layer.limits is None else HALF)
     # As in a network of floats, a NaN among a row's inputs makes all its outputs NaN.
     missing = x.like(0).where(is_missing, x).then("ReduceSum", graph.constant([1], np.int64))
