@@ -1,19 +1,35 @@
 """A network as C functions. Networks of one architecture share them, each with its own weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from densekit.formats.export.c_source import FLASH, CFile, block, c_type, loop
+from densekit.formats.export.c_source import FLASH, VECTORS, CFile, block, c_type, loop
 from densekit.formats.export.common import ramp_starts, starts_of
 from densekit.spec.architecture import Block, Copy, Cosine, Lookup, Network, Ramps
+from densekit.spec.arrays import Array
 from densekit.spec.operations import WAVE, Pointwise, Product, operations_of, unknown_operation
 
 # Plain loops with fixed bounds, which compilers turn into vector code without reordering a sum.
 _VECTOR_BYTES = 32
 _TILE_BYTES = 256  # Enough independent sums to keep a processor busy, and few enough for registers.
+_SCALAR_TILE = 4  # Without vectors, so many sums share each load of an input.
 _DOT_LANES = 8
 _LONG_ROW, _MANY_WEIGHTS = 256, 2**16  # From these, skipping a row repays a mispredicted branch.
 # GCC would unroll a short inner loop, then turn the outer one into vector code, which is slower.
 _KEEP_LOOP = "#if defined __GNUC__ && __GNUC__ >= 8\n#pragma GCC unroll 4\n#endif"
+
+
+def _is_identity(weights: Array) -> bool:
+    size, width = weights.shape
+    return size == width == np.count_nonzero(weights) and bool((weights.diagonal() == 1).all())
+
+
+def _tiled(columns: Callable[[str, int], list[str]], width: int, size: int) -> list[str]:
+    """Cover a layer with tiles of `size` units and a smaller one, each `columns(first, count)`."""
+    tiles, rest = divmod(width, size)
+    whole = [loop("tile", tiles, *columns(f"tile * {size}", size))] if tiles else []
+    return whole + (columns(str(width - rest), rest) if rest else [])
 
 
 class NetworkCode:
@@ -27,6 +43,9 @@ class NetworkCode:
         self.lanes = _VECTOR_BYTES // network.dtype.itemsize
         self.tile = _TILE_BYTES // network.dtype.itemsize
         arrays = {name: network.parameters[name] for name in network.architecture.shapes}
+        for product, _ in self.operations.layers:
+            if product.bias and _is_identity(arrays[product.weights]):  # As a scaler's offset has.
+                del arrays[product.weights]
         for embed in self.operations.front:
             if isinstance(embed.block, Ramps):
                 arrays[embed.prefix + "starts"] = ramp_starts(arrays[embed.prefix + "increments"])
@@ -34,7 +53,7 @@ class NetworkCode:
         padded = [np.pad(a.ravel(), (0, -a.size % self.lanes)) for a in arrays.values()]
         starts = zip(arrays, starts_of(padded), strict=True)
         self.at = {name: f"(w + {start})" for name, start in starts}
-        weights = np.pad(np.concatenate(padded), (0, self.lanes))
+        weights = np.concatenate([*padded, np.zeros(self.lanes, network.dtype)])
         self.weights = source.array("weights", weights, FLASH)
 
     def forward(self) -> str:
@@ -60,7 +79,10 @@ class NetworkCode:
             if isinstance(step, Product):
                 z, width = f"h{number}", step.n_outputs
                 lines.append(f"{self.real} {z}[{width}];")
-                lines.append(f"{self._product(step)}({self.at[step.weights]}, {below}, {z});")
+                if weights := self.at.get(step.weights):
+                    lines.append(f"{self._product(step)}({weights}, {below}, {z});")
+                else:
+                    lines.append(loop("j", width, f"{z}[j] = {below}[j];"))
                 if step.bias:
                     lines.append(loop("j", width, f"{z}[j] += {self.at[step.bias]}[j];"))
             elif isinstance(step, Pointwise):
@@ -89,15 +111,22 @@ class NetworkCode:
                 lines.append(loop("j", step.width, f"{gradient}[j] *= slope{number}[j];"))
                 continue
             below, width = f"g{number}" if number else out, step.n_outputs
-            row = f"{self.at[step.weights]} + i * {width}"
             lines += [f"{self.real} {below}[{step.n_inputs}];"] if number else []
-            dot = f"{below}[i] = {self._dot(width)}({row}, {gradient});"
-            lines.append(loop("i", step.n_inputs, dot))
+            value = f"{gradient}[i]"
+            if weights := self.at.get(step.weights):
+                value = f"{self._dot(width)}({weights} + i * {width}, {gradient})"
+            lines.append(loop("i", step.n_inputs, f"{below}[i] = {value};"))
             gradient = below
         return lines
 
     def _product(self, step: Product) -> str:
         """Return the name of a function that writes xW to z."""
+        if step.n_outputs == 1:
+            return self._function("product", "z", [f"z[0] = {self._dot(step.n_inputs)}(w, x);"])
+        body = [f"#if {VECTORS}", *self._vector_product(step), "#else", *self._scalar_product(step)]
+        return self._function("product", "z", [*body, "#endif"])
+
+    def _vector_product(self, step: Product) -> list[str]:
         real, n_inputs, width = self.real, step.n_inputs, step.n_outputs
 
         def columns(first: str, count: int) -> list[str]:
@@ -109,21 +138,25 @@ class NetworkCode:
                 loop("j", count, f"z[{first} + j] = sums[j];"),
             ]
 
-        if width >= _LONG_ROW and n_inputs * width >= _MANY_WEIGHTS:
-            # Reading the weights is the limit, so they go by in order, without those of zeros.
-            add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
-            body = [
-                loop("j", width, "z[j] = 0;"),
-                loop("i", n_inputs, block("if (x[i] != 0)", [add])),
+        if width < _LONG_ROW or n_inputs * width < _MANY_WEIGHTS:
+            return _tiled(columns, width, self.tile)
+        # Reading the weights is the limit, so they go by in order, without those of zeros.
+        add = loop("j", width, f"z[j] += x[i] * w[i * {width} + j];")
+        return [loop("j", width, "z[j] = 0;"), loop("i", n_inputs, block("if (x[i] != 0)", [add]))]
+
+    def _scalar_product(self, step: Product) -> list[str]:
+        """Multiply no padding. The sums have names, so they stay in registers even under -Os."""
+
+        def columns(first: str, count: int) -> list[str]:
+            row = f"{self.stored} *row = w + i * {step.n_outputs} + {first};"
+            adds = [f"sum{j} += x[i] * row[{j}];" for j in range(count)]
+            return [
+                *(f"{self.real} sum{j} = 0;" for j in range(count)),
+                loop("i", step.n_inputs, row, *adds),
+                *(f"z[{first} + {j}] = sum{j};" for j in range(count)),
             ]
-        elif width == 1:
-            body = [f"z[0] = {self._dot(n_inputs)}(w, x);"]
-        else:
-            tiles, rest = divmod(width, self.tile)
-            tile = loop("tile", tiles, *columns(f"tile * {self.tile}", self.tile))
-            body = [tile] if tiles else []
-            body += columns(str(width - rest), rest) if rest else []
-        return self._function("product", "z", body)
+
+        return _tiled(columns, step.n_outputs, _SCALAR_TILE)
 
     def _dot(self, length: int) -> str:
         whole, rest = divmod(length, _DOT_LANES)
