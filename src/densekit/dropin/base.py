@@ -22,7 +22,7 @@ from densekit.dropin import state
 from densekit.dropin._sklearn_compat import Interval, StrOptions
 from densekit.dropin.inputs import read_examples, read_rows, read_weights
 from densekit.dropin.problem import History, SolverOptions, TrainingProblem
-from densekit.dropin.solvers import Solution, solve_stochastic, solve_whole_batch
+from densekit.dropin.solvers import STOCHASTIC, Solution, solve_stochastic, solve_whole_batch
 from densekit.dropin.state import FITTED, LINKS, SAVED, IdentityCache
 from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
@@ -42,14 +42,13 @@ from densekit.training.loop import TrainResult
 from densekit.training.reuse import LiveOptimizer
 from densekit.validation import PRECISIONS, check_some_weight, count, has_validation_rows
 
-_STOCHASTIC = ("adam", "sgd")
 _SKLEARN_ACTIVATIONS = ("identity", "logistic", "tanh", "relu")
 _COUNTERS = [field.name for field in fields(History)]
 
 
 def has_stochastic_solver(model: "BaseMLP") -> bool:
-    if model.solver not in _STOCHASTIC:
-        raise AttributeError(f"partial_fit needs solver='adam' or 'sgd', not {model.solver!r}.")
+    if model.solver not in STOCHASTIC:
+        raise AttributeError(f"partial_fit needs a solver in {STOCHASTIC}, not {model.solver!r}.")
     return True
 
 
@@ -62,6 +61,7 @@ class BaseMLP(state.FittedAttributes, BaseEstimator, ABC):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **compat.MLP_CONSTRAINTS,
         "activation": [StrOptions(set(ACTIVATIONS)), callable, Activation],
+        "solver": [StrOptions({*STOCHASTIC, "lbfgs"})],
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "precision": [StrOptions(set(PRECISIONS)), None],
         "n_jobs": [Integral, None],
@@ -151,7 +151,7 @@ class BaseMLP(state.FittedAttributes, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _train(self, given: tuple[Any, ...], validation: Any, incremental: bool) -> TrainResult:
         problem = self._training_problem(given, validation, incremental)
-        if self.solver in _STOCHASTIC:
+        if self.solver in STOCHASTIC:
             own = vars(self)
             history = History(**{name: own[name] for name in _COUNTERS if name in own})
             solution = solve_stochastic(problem, history, own.get("_optimizer"))
@@ -323,8 +323,7 @@ class BaseMLP(state.FittedAttributes, BaseEstimator, ABC):  # type: ignore[misc]
         theirs = getattr(neural_network, self._kind)()
         parameters = {name: getattr(self, name) for name in theirs.get_params()}
         parameters["activation"] = activation if len(self.coefs_) > 1 else "relu"
-        if self.solver == "lm":
-            parameters["solver"] = "lbfgs"
+        parameters["solver"] = {"lm": "lbfgs", "soap": "adam"}.get(self.solver, self.solver)
         if "loss" in parameters and parameters["loss"] != "poisson":
             parameters["loss"] = "squared_error"
         theirs.set_params(**copy.deepcopy(parameters))

@@ -25,6 +25,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     activation: also "leaky_relu", "silu", "gelu", "elu", "softplus", "sine", or a function of one
         value written with `densekit.formulas`.
+    solver: also "soap", which takes Adam's settings and needs fewer epochs for the same loss.
     dropout: the share of hidden units left out of each training step.
     class_weight: "balanced", or a dictionary from label to weight.
     precision: "float32", "float64" or "bfloat16". None follows the input.
@@ -191,7 +192,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     loss: also "absolute_error", "huber", "quantile", or a function of (prediction, target) written
         with `densekit.formulas`.
-    solver: also "lm", Levenberg-Marquardt, the most accurate for small networks and smooth targets.
+    solver: also "soap", as in `MLPClassifier`, and "lm", Levenberg-Marquardt, the most accurate
+        for small networks and smooth targets.
     quantile: the level that loss="quantile" estimates.
     delta: the error at which loss="huber" turns from squared to linear.
     activation, dropout, precision, n_jobs, device: as in `MLPClassifier`.
@@ -206,7 +208,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
             StrOptions({"squared_error", "poisson", "absolute_error", "huber", "quantile"}),
             callable,
         ],
-        "solver": [StrOptions({"adam", "sgd", "lbfgs", "lm"})],
+        "solver": [StrOptions({"adam", "soap", "sgd", "lbfgs", "lm"})],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
         "delta": [Interval(Real, 0, None, closed="neither")],
     }

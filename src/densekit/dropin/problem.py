@@ -132,7 +132,7 @@ class Plateau:
         return {name: curve if self._scorer else None for name, curve in curves.items()}
 
     def should_stop(self, trainer: Trainer, loss: float) -> Work[bool]:
-        """Judge an epoch of "adam" or "sgd"."""
+        """Judge an epoch of "adam", "soap" or "sgd"."""
         self.history.t_ += len(self.rows)
         if self._scorer:
             self.losses.append((yield from trainer.mean_loss(*self._scorer.rows)))

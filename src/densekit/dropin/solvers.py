@@ -9,7 +9,7 @@ import numpy as np
 
 from densekit.dropin.problem import LEAST_RATE, History, Plateau, SolverOptions, TrainingProblem
 from densekit.errors import DivergenceError, InputError
-from densekit.formulas.optimizers import Adam, Sgd
+from densekit.formulas.optimizers import Adam, Sgd, Soap
 from densekit.messages import warn
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
@@ -21,6 +21,7 @@ from densekit.training.loop import Fit, TrainResult
 from densekit.training.reuse import LiveOptimizer
 from densekit.training.trainer import Recipe, Rows, Trainer
 
+STOCHASTIC = ("adam", "soap", "sgd")
 _AUTO_BATCH_SIZE = 200
 
 
@@ -35,7 +36,7 @@ class Solution(NamedTuple):
 def solve_stochastic(
     problem: TrainingProblem, history: History, optimizer: LiveOptimizer | None
 ) -> Solution:
-    """Run "adam" or "sgd", going on from the history and the optimiser of earlier calls."""
+    """Run a solver of batches, going on from the history and the optimiser of earlier calls."""
     options, rule = problem.options, Plateau(problem, history)
     optimizer = _optimizer(problem, history, optimizer)
     trainer = _trainer(problem, optimizer, len(rule.rows))
@@ -88,7 +89,7 @@ def _check(problem: TrainingProblem, result: TrainResult, rows: Array, is_full: 
     blew_up = bool(result.losses) and math.isnan(result.losses[-1])
     if result.ending is Ending.FINISHED and (is_full or blew_up) and not problem.incremental:
         options = problem.options
-        rate = options.learning_rate_init if options.solver in ("adam", "sgd") else 0.0
+        rate = options.learning_rate_init if options.solver in STOCHASTIC else 0.0
         # scikit-learn promises that a short fit survives under its own early stopping.
         strict = is_full or problem.validation is not None
         training = problem.samples, rows
@@ -110,17 +111,19 @@ def _optimizer(
         rate = initial
     if options.dropout and seed is None:
         seed = int(problem.rng().randint(2**31 - 1))
-    last.settings = OptimizerState(options.solver, initial, rate, seed, old.step, old.moments)
+    kept = old.step, old.moments, old.groups
+    last.settings = OptimizerState(options.solver, initial, rate, seed, *kept)
     return last
 
 
 def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) -> Trainer:
     options = problem.options
+    adaptive = Soap if options.solver == "soap" else Adam
     recipe = Recipe(
         problem.loss,
         _batch_size(options, n_rows),
-        Adam(options.beta_1, options.beta_2, options.epsilon)
-        if options.solver == "adam"
+        adaptive(options.beta_1, options.beta_2, options.epsilon)
+        if options.solver != "sgd"
         else Sgd(options.momentum, bool(options.nesterovs_momentum)),
         alpha=options.alpha,
         dropout=options.dropout,

@@ -18,6 +18,7 @@ from densekit.spec.arrays import Array, Parameters
 # All that varies from step to step. The loop fills it in, so a device knows of no schedule.
 STEP = np.dtype(
     [
+        ("number", np.int64),  # It counts from 1.
         ("start", np.int64),  # The batch is order[start : start + rows].
         ("rows", np.int64),
         ("shuffle", np.int64),  # If not 0, a key from `shuffle_key` that first permutes `order`.
@@ -43,18 +44,29 @@ class Factors(NamedTuple):
     l2: float = 1.0
 
 
+class Group(NamedTuple):
+    """Parameters with an optimiser of their own. All of a step's share its coefficients."""
+
+    names: tuple[str, ...]  # The first names the group.
+    optimizer: Optimizer
+
+
 @dataclass(frozen=True)
 class Setup:
     """What stays the same for all of a learner's steps."""
 
     loss: Loss
-    optimizer: Optimizer
+    optimizer: Optimizer  # For the parameters that are in no group.
     batch_size: int  # The most rows in a step.
     dropout: bool = False
     sparse: bool = False
     factors: Mapping[str, Factors] = field(default_factory=dict, hash=False)
     bfloat16: bool = False  # Products may round their operands to it.
     clip_norm: float | None = None  # A longer gradient of the objective is shortened to this.
+    groups: tuple[Group, ...] = ()
+
+    def optimizer_of(self, name: str) -> Optimizer:
+        return next((each.optimizer for each in self.groups if name in each.names), self.optimizer)
 
     def factors_of(self, name: str) -> Factors:
         """Unless `factors` says otherwise, only a layer's weights decay or are penalised."""
@@ -90,6 +102,13 @@ class Learner(ABC):
     @abstractmethod
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:
         """The reverse of `read`."""
+
+    def read_groups(self) -> dict[str, Parameters]:
+        """Copy out, for each group, the optimiser's state that has no place in the slots."""
+        return {}
+
+    def write_groups(self, states: Mapping[str, Parameters]) -> None:  # noqa: B027 - most have none
+        """The reverse of `read_groups`. A group that is left out keeps its state."""
 
     @abstractmethod
     def snapshot(self) -> Callable[[], Parameters]:

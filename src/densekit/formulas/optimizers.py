@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from numpy.typing import NDArray
 
@@ -91,6 +91,38 @@ class Adam(Optimizer):
         mean = state[0] + gain_1 * (gradient - state[0])
         square = state[1] + gain_2 * (gradient * gradient - state[1])
         return weight - rate * correction * (mean / (sqrt(square) + epsilon)), mean, square
+
+
+@dataclass(frozen=True)
+class Soap(Adam):
+    """SOAP (Vyas et al., 2024): Adam in the eigenbases of the covariances of a layer's gradient.
+
+    The gradient is a matrix of inputs by outputs, with the bias as one more input, and is rotated
+    along `axes`. That takes all of it, so `update` only decays a weight and stores its gradient.
+    """
+
+    beta_1: float = 0.95
+    beta_2: float = 0.99
+    axes: tuple[int, ...] = (0, 1)
+
+    def update(
+        self, weight: Value, gradient: Value, rate: Value, state: Sequence[Value], *given: Value
+    ) -> Sequence[Value]:
+        return weight, gradient, state[1]
+
+    @cache  # noqa: B019 - optimisers are few and small
+    def direction(self) -> Formula:
+        """Return Adam's rule for a rotated gradient.
+
+        Inputs: the gradient, the state, the coefficients.
+        Outputs: the move at a rate of 1, the new state.
+        """
+
+        def move(gradient: Value, mean: Value, square: Value, *given: Value) -> Sequence[Value]:
+            zero, one = cast(tuple[Value, Value], (0, 1))
+            return Adam.update(self, zero, gradient, one, (mean, square), *given)
+
+        return trace(move, 3 + N_COEFFICIENTS)
 
 
 class Accumulate(Optimizer):

@@ -12,14 +12,15 @@ from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Logistic
 from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Loss, LossLike, as_loss
-from densekit.formulas.optimizers import Adam, Optimizer, Sgd
+from densekit.formulas.optimizers import Adam, Optimizer, Sgd, Soap
 from densekit.spec.architecture import Architecture, Network, layer_prefix
 from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.record import Member
 from densekit.training.trainer import Recipe
 from densekit.validation import amount, check_sample_weight, check_some_weight, choice, numbers
 
-RATES = {"adam": 3e-3, "adamw": 3e-3, "sgd": 1e-2}  # The solvers that take steps on batches.
+# The solvers that take steps on batches.
+RATES = {"adam": 3e-3, "adamw": 3e-3, "soap": 1e-2, "sgd": 1e-2}
 ITERATIONS = {"lbfgs": 1000, "lm": 200}  # Those that take all rows at once.
 ADAM_SETTINGS = "beta_1", "beta_2", "epsilon"
 _ADAMW_DECAY = 0.01
@@ -58,8 +59,8 @@ class StepOptions(NamedTuple):
         if self.solver == "sgd":
             self.refuse(*ADAM_SETTINGS)
             return Sgd(amount(self.momentum, "momentum", 1))
-        usual = Adam()
-        return Adam(
+        usual = Soap() if self.solver == "soap" else Adam()
+        return type(usual)(
             usual.beta_1 if self.beta_1 is None else amount(self.beta_1, "beta_1", 1),
             usual.beta_2 if self.beta_2 is None else amount(self.beta_2, "beta_2", 1),
             usual.epsilon if self.epsilon is None else amount(self.epsilon, "epsilon", zero=False),

@@ -117,7 +117,7 @@ class OnlineTrainer:
             require_finite(values, name, network.dtype)
         n_rows = room * len(_checked_batch(network, loss, X, y, None))
         recipe = options.recipe(network.architecture, loss, n_rows)
-        optimizer, solver = self._optimizer, "sgd" if options.solver == "sgd" else "adam"
+        optimizer, solver = self._optimizer, "adam" if options.solver == "adamw" else options.solver
         if optimizer is None or optimizer.settings.solver != solver:
             seed = int(generator(random_state).integers(2**32))
             state = OptimizerState(solver, options.rate, options.rate, seed)
@@ -168,9 +168,10 @@ class OnlineTrainer:
         sizes, loss_scales, penalties, rates = self._columns
         sizes[place], rates[place], penalties[place] = n_rows, rate, trainer.recipe.alpha * share
         loss_scales[place] = 1.0 if self._summed else share
-        trainer.step += 1
         step = self._steps[place : place + 1]
-        return trainer.learner.step_in_place(self._network.parameters, samples, step)
+        loss = trainer.learner.step_in_place(self._network.parameters, samples, step)
+        trainer.advance(1)
+        return loss
 
 
 def _checked_batch(network: Network, loss: Loss, X: Any, y: Array, weights: Any) -> Samples:

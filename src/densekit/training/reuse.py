@@ -67,9 +67,10 @@ class LiveOptimizer:
             return last
         own, shapes = self.state(), network.architecture.shapes
         fits = all({k: v.shape for k, v in each.items()} == shapes for each in own.moments)
-        state = TrainerState(dict(network.parameters), own.moments if fits else (), own.step)
+        moments, groups = (own.moments, own.groups) if fits else ((), {})
+        state = TrainerState(dict(network.parameters), moments, own.step, groups)
         self._trainer = self._spare.take(network, recipe, state, n_rows, **options)
-        self.settings = replace(own, moments=())
+        self.settings = replace(own, moments=(), groups={})
         if last:
             self._spare.put(last)
         return self._trainer
@@ -78,7 +79,7 @@ class LiveOptimizer:
         if self._trainer is None:
             return self.settings
         held = self._trainer.state()
-        return replace(self.settings, step=held.step, moments=held.moments)
+        return replace(self.settings, step=held.step, moments=held.moments, groups=held.groups)
 
     def release(self) -> None:
         """Take the state out of the trainer, and free its buffers."""
@@ -86,7 +87,7 @@ class LiveOptimizer:
 
     def forget(self) -> None:
         """Drop moments that a failed fit has spoilt."""
-        self.settings, self._trainer = replace(self.settings, step=0, moments=()), None
+        self.settings, self._trainer = replace(self.settings, step=0, moments=(), groups={}), None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LiveOptimizer, (self.state(),)

@@ -1,7 +1,8 @@
 """A network on a device: a `Trainer` takes a recipe's steps, and an `Objective` sums gradients."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from densekit.engine.learner import STEP, Factors, Learner, Pending, Setup, batc
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
 from densekit.formulas.losses import Loss
-from densekit.formulas.optimizers import Accumulate, Adam, Optimizer
+from densekit.formulas.optimizers import Accumulate, Adam, Optimizer, Soap
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.details import TrainerState
@@ -117,6 +118,14 @@ class Trainer:
             bfloat16=recipe.bfloat16,
             clip_norm=recipe.clip_norm,
         )
+        self._soap: ModuleType | None = None
+        if isinstance(recipe.optimizer, Soap):
+            if device == "cuda":
+                raise InputError("solver='soap' does not run on device='cuda'. Use 'adam' there.")
+            from densekit.training import soap  # It loads SciPy.
+
+            self._soap, setup = soap, soap.grouped(setup, recipe.optimizer, network.architecture)
+        self._other_groups: Mapping[str, Parameters] = {}  # Kept for layers that are frozen now.
         self.learner = _create_learner(network, setup, device, n_jobs)
         self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
 
@@ -132,14 +141,16 @@ class Trainer:
 
     def state(self) -> TrainerState:
         """Copy out all that another trainer needs to go on from here."""
-        slots = range(1, 1 + self.recipe.optimizer.n_states)
-        return TrainerState(self.learner.read(), tuple(map(self.learner.read, slots)), self.step)
+        learner, slots = self.learner, range(1, 1 + self.recipe.optimizer.n_states)
+        groups = {**self._other_groups, **learner.read_groups()}
+        return TrainerState(learner.read(), tuple(map(learner.read, slots)), self.step, groups)
 
     def load(self, state: TrainerState) -> None:
         """Go on from a state: the reverse of `state`."""
         for slot, values in enumerate((state.parameters, *state.moments)):
             self.learner.write(values, slot)
-        self.step = state.step
+        self.learner.write_groups(state.groups)
+        self.step, self._other_groups = state.step, state.groups
 
     def train(self, samples: Samples, order: Array | Shuffled) -> Work[Pending]:
         """Take one step per batch of `order`.
@@ -151,23 +162,37 @@ class Trainer:
         if isinstance(order, Shuffled):
             key = 0 if self.recipe.weigh_per_batch else self.learner.shuffle_key(*order)
             order = order.rows if key else shuffled(*order)
-        size = self.learner.steps_per_call * self.recipe.batch_size
         mean_weight = self.mean_weight or samples.total_weight(order) / len(order)
         total = 0.0
         running: Pending = float  # Zero, until there is a call to wait for.
-        for start in range(0, len(order), size):
-            rows = order[start : start + size]
+        for start, stop in self._calls(len(order)):
+            rows = order[start:stop]
             steps = self._next_steps(samples, rows, mean_weight)
             if key:
                 rows, steps["start"], steps["shuffle"] = order, steps["start"] + start, key
             result = self.learner.train(samples, rows, steps)
-            self.step += len(steps)
+            self.advance(len(steps))
             yield
             # Waiting for the call before the latest keeps a device busy while the next is prepared.
             total, running = total + running(), result
             if not np.isfinite(total):
                 break
         return lambda: (total + running()) / len(order)
+
+    def _calls(self, n_rows: int) -> Iterator[tuple[int, int]]:
+        """Yield the span of each call's rows. Under SOAP, a call ends where the bases change."""
+        start = 0
+        while start < n_rows:
+            n_steps = self.learner.steps_per_call
+            if self._soap:
+                n_steps = min(n_steps, self._soap.next_refresh(self.step) - self.step)
+            yield start, (start := start + n_steps * self.recipe.batch_size)
+
+    def advance(self, n_steps: int) -> None:
+        """Count the steps that the learner has just taken, and do what is due after them."""
+        self.step += n_steps
+        if self._soap and self._soap.next_refresh(self.step - 1) == self.step:
+            self._soap.refresh(self.learner)
 
     def mean_loss(self, samples: Samples, rows: Array) -> Work[float]:
         size = 3 * self.learner.steps_per_call * self.recipe.batch_size
@@ -199,6 +224,7 @@ class Trainer:
         """Fill in all that depends on a step's number."""
         recipe, numbers = self.recipe, np.arange(self.step + 1, self.step + 1 + len(steps))
         strength = self._factor(recipe.regularisation_schedule, numbers)
+        steps["number"] = numbers
         steps["rate"] = self.learning_rate * self._factor(recipe.schedule, numbers)
         steps["decay"] = recipe.weight_decay * strength
         if recipe.dropout:

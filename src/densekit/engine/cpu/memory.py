@@ -105,6 +105,10 @@ class Matrix:
         address = self.address + offset * self.slots.itemsize
         return Matrix(*shape, self.panel, self.row_stride, self.panel_stride, self.slots, address)
 
+    def slot(self, number: int) -> "Matrix":
+        """Return one slot, as a kernel's argument."""
+        return replace(self, address=self.address + number * self.slots.strides[0])
+
     def _panels(self) -> Array:
         """Return a view of shape (slots, rows, panels, columns of a panel)."""
         shape = len(self.slots), self.n_rows, -(-self.n_columns // self.panel), self.panel

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, NetworkPass
+from densekit.engine.cpu.training.rotating import RotatedLayer
 from densekit.engine.cpu.training.updating import LossSums, update_phases
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
 from densekit.engine.learner import Learner, Pending, Setup
 from densekit.engine.samples import Samples, require_finite
 from densekit.engine.threads import useful_threads
+from densekit.formulas.optimizers import Soap
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.operations import loss_formula, operations_of
@@ -38,11 +41,17 @@ class CpuLearner(Learner):
         self._direct: dict[str, Matrix] = {}
         self._bfloat16: set[int] = set()  # The layers that train in it.
         self._add_weights()
+        self._rotated = {
+            product.weights: RotatedLayer(product, optimizer, self._packed)
+            for product, _ in self._operations.layers
+            if isinstance(optimizer := setup.optimizer_of(product.weights), Soap)
+        }
         self._totals = LossSums()
 
         n_parameters = self.architecture.n_parameters
         n_sparse = sum(weights.slot_stride for weights in self._direct.values())
         work = max(n_parameters - 0.99 * n_sparse, 0) * 3 * setup.batch_size + 50 * n_parameters
+        work += sum(layer.work for layer in self._rotated.values())
         work *= 8 / max(simd.lanes, 32 // self.dtype.itemsize) / (2 if self._bfloat16 else 1)
         n_steps = _WORK_PER_CALL / (work + 1000 * setup.batch_size)
         self.steps_per_call = int(np.clip(n_steps, 1, 20_000))
@@ -95,6 +104,8 @@ class CpuLearner(Learner):
         row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
         phases = update_phases(forward, self.setup, self._totals)
         phases[-1][-1].append(sum_losses)
+        by_layer = [layer.phases(self.setup, forward.copies) for layer in self._rotated.values()]
+        phases += [list(chain(*together)) for together in zip(*by_layer, strict=True)]
         self._copies = list(forward.copies)
         self._refresh = RowLoop(simd, self._packed.deriving_calls(forward.copies), [], 1)
         self._refresh.run_prologue()
@@ -156,6 +167,13 @@ class CpuLearner(Learner):
 
     def read(self, slot: int = 0) -> Parameters:
         return self._unpack(self._packed.masters, slot)
+
+    def read_groups(self) -> dict[str, Parameters]:
+        return {name: layer.read() for name, layer in self._rotated.items()}
+
+    def write_groups(self, states: Mapping[str, Parameters]) -> None:
+        for name in self._rotated.keys() & states.keys():
+            self._rotated[name].write(states[name])
 
     def snapshot(self) -> Callable[[], Parameters]:
         copies = {name: each.copy_of_first_slot() for name, each in self._packed.masters.items()}

@@ -18,6 +18,7 @@ from densekit.engine.cpu.kernels.updates import ClipFactor, Clipping, ColumnSums
 from densekit.engine.cpu.memory import Matrix, aligned_zeros, round_up
 from densekit.engine.cpu.passes import NetworkPass, Stage
 from densekit.engine.learner import Setup
+from densekit.formulas.optimizers import Soap
 from densekit.spec.architecture import Cosine, Lookup, Ramps
 from densekit.spec.arrays import Array
 from densekit.spec.operations import Embed, Product, unknown_operation
@@ -41,7 +42,7 @@ def _even_size(total: int, most: int, multiple: int) -> int:
     return round_up(-(-total // n_parts), multiple)
 
 
-def _cuts(total: int, size: int) -> list[tuple[int, int]]:
+def cuts(total: int, size: int) -> list[tuple[int, int]]:
     """Return each part's start and size. A sliver at the end joins the part before it."""
     starts = range(0, max(total - size // 3, 1), size)
     return [(start, stop - start) for start, stop in pairwise([*starts, total])]
@@ -104,7 +105,6 @@ class _UpdatePhase:
         self._pass, self._setup, self._new_total = forward, setup, new_total
         self._clipping, self._clip = clipping, clip
         self._packed, self._simd = forward.packed, forward.packed.simd
-        self._formula = setup.optimizer.formula()
         products = [product for product, _ in forward.operations.layers]
         n_weights = sum(product.n_inputs * product.n_outputs for product in products)
         self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
@@ -150,7 +150,8 @@ class _UpdatePhase:
 
     def _update(self, name: str, gradient: Matrix, row: int = 0, height: int = 0) -> KernelCall:
         arguments = self._update_arguments(name, self._packed.masters[name].block(row, 0, height))
-        return Update(self._formula, self._clipping)(gradient=gradient.block(row, 0), **arguments)
+        kernel = Update(self._setup.optimizer_of(name).formula(), self._clipping)
+        return kernel(gradient=gradient.block(row, 0), **arguments)
 
     def _summed(self, name: str, rows: Matrix) -> Piece:
         gradient = self._gradient(name)
@@ -204,14 +205,15 @@ class _UpdatePhase:
         stage, left, right = below, below.result, above.deltas
         if name in self._packed.transposed:
             stage, left, right = above, right, left
-        changes = self._clipping is not Clipping.MEASURE
+        optimizer = self._setup.optimizer_of(name)
+        changes = self._clipping is not Clipping.MEASURE and not isinstance(optimizer, Soap)
         copies = [copy for copy in self._pass.copies if copy.name == name and changes]
         rounded = next((copy.matrix for copy in copies if not copy.flipped), weights)
         method = self._pass.method(stage, batch, weights.n_columns, left.is_bfloat16)
-        kernel = GradientProduct(method, self._formula, self._clipping)
+        kernel = GradientProduct(method, optimizer.formula(), self._clipping)
         n_rows, n_columns = self._piece_size(weights, left, method)
-        for row, height in _cuts(weights.n_rows, n_rows):
-            for column, width in _cuts(weights.n_columns, n_columns):
+        for row, height in cuts(weights.n_rows, n_rows):
+            for column, width in cuts(weights.n_columns, n_columns):
                 block = weights.block(row, column, height, width)
                 learn = kernel(
                     left=left.block(0, row),
