@@ -118,13 +118,15 @@ def _optimizer(
 
 def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) -> Trainer:
     options = problem.options
-    adaptive = Soap if options.solver == "soap" else Adam
+    rules = {
+        "adam": Adam(options.beta_1, options.beta_2, options.epsilon),
+        "soap": Soap(),  # As in scikit-learn, the betas and epsilon are for "adam" alone.
+        "sgd": Sgd(options.momentum, bool(options.nesterovs_momentum)),
+    }
     recipe = Recipe(
         problem.loss,
         _batch_size(options, n_rows),
-        adaptive(options.beta_1, options.beta_2, options.epsilon)
-        if options.solver != "sgd"
-        else Sgd(options.momentum, bool(options.nesterovs_momentum)),
+        rules[options.solver],
         alpha=options.alpha,
         dropout=options.dropout,
         weigh_per_batch=problem.mean_weight is None,

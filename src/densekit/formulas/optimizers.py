@@ -101,8 +101,7 @@ class Soap(Adam):
     along `axes`. That takes all of it, so `update` only decays a weight and stores its gradient.
     """
 
-    beta_1: float = 0.95
-    beta_2: float = 0.99
+    beta_2: float = 0.95  # A longer memory would keep the scales of earlier bases.
     axes: tuple[int, ...] = (0, 1)
 
     def update(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from densekit.formulas.optimizers import Adam, Sgd
+from densekit.formulas.optimizers import Adam, Sgd, Soap
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.features import Curve, PerLevel
@@ -28,7 +28,7 @@ def _require(what: str, *conditions: Any) -> None:
 
 
 def _check_moments(moments: tuple[Parameters, ...], solver: str) -> None:
-    if len(moments) not in (0, needed := {"adam": Adam.n_states, "sgd": Sgd.n_states}[solver]):
+    if len(moments) not in (0, needed := {"adam": Adam, "soap": Soap, "sgd": Sgd}[solver].n_states):
         raise ValueError(f"its optimiser needs {needed} moments, not {len(moments)}")
 
 
@@ -39,6 +39,7 @@ class TrainerState:
     parameters: Parameters
     moments: tuple[Parameters, ...] = ()
     step: int = 0
+    groups: Mapping[str, Parameters] = field(default_factory=dict)  # SOAP's state, by layer.
 
     def check(self, record: "Record") -> None:
         _check_moments(self.moments, "adam")  # Only streamed fits save one, and they use Adam.
@@ -86,11 +87,17 @@ class NetworkDetails:
         for moment in self.optimizer.moments if self.optimizer else ():
             shapes = {name: values.shape for name, values in moment.items()}
             _require("optimiser's moments", shapes == architecture.shapes)
+        for name, state in self.optimizer.groups.items() if self.optimizer else ():
+            n_inputs, n_outputs = architecture.shapes[name]
+            n_inputs += name.replace("weights", "bias") in architecture.shapes
+            sides = {"0": (n_inputs, n_inputs), "1": (n_outputs, n_outputs)}
+            fits = (v.shape == sides.get(k[-1], (n_inputs, n_outputs)) for k, v in state.items())
+            _require("optimiser's bases", *fits)
 
 
 @dataclass(frozen=True, eq=False)
 class OptimizerState:
-    """Where "adam" or "sgd" stands between two calls."""
+    """Where "adam", "soap" or "sgd" stands between two calls."""
 
     solver: str
     initial_rate: float
@@ -98,6 +105,7 @@ class OptimizerState:
     seed: int | None = None  # For dropout.
     step: int = 0
     moments: tuple[Parameters, ...] = ()
+    groups: Mapping[str, Parameters] = field(default_factory=dict)  # SOAP's state, by layer.
 
     def check(self, record: "Record") -> None:
         _check_moments(self.moments, self.solver)

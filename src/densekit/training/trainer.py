@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from densekit.formulas.optimizers import Accumulate, Adam, Optimizer, Soap
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
 from densekit.spec.details import TrainerState
+from densekit.training import soap
 from densekit.training.driver import Work
 
 Schedule = Callable[[Array], Array]
@@ -118,14 +118,12 @@ class Trainer:
             bfloat16=recipe.bfloat16,
             clip_norm=recipe.clip_norm,
         )
-        self._soap: ModuleType | None = None
         if isinstance(recipe.optimizer, Soap):
             if device == "cuda":
                 raise InputError("solver='soap' does not run on device='cuda'. Use 'adam' there.")
-            from densekit.training import soap  # It loads SciPy.
-
-            self._soap, setup = soap, soap.grouped(setup, recipe.optimizer, network.architecture)
-        self._other_groups: Mapping[str, Parameters] = {}  # Kept for layers that are frozen now.
+            setup = soap.grouped(setup, recipe.optimizer, network.architecture)
+        self._rotates = bool(setup.groups)
+        self._loaded_groups: Mapping[str, Parameters] = {}  # A layer that is frozen keeps its own.
         self.learner = _create_learner(network, setup, device, n_jobs)
         self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
 
@@ -142,7 +140,7 @@ class Trainer:
     def state(self) -> TrainerState:
         """Copy out all that another trainer needs to go on from here."""
         learner, slots = self.learner, range(1, 1 + self.recipe.optimizer.n_states)
-        groups = {**self._other_groups, **learner.read_groups()}
+        groups = {**self._loaded_groups, **learner.read_groups()}
         return TrainerState(learner.read(), tuple(map(learner.read, slots)), self.step, groups)
 
     def load(self, state: TrainerState) -> None:
@@ -150,7 +148,7 @@ class Trainer:
         for slot, values in enumerate((state.parameters, *state.moments)):
             self.learner.write(values, slot)
         self.learner.write_groups(state.groups)
-        self.step, self._other_groups = state.step, state.groups
+        self.step, self._loaded_groups = state.step, state.groups
 
     def train(self, samples: Samples, order: Array | Shuffled) -> Work[Pending]:
         """Take one step per batch of `order`.
@@ -184,15 +182,15 @@ class Trainer:
         start = 0
         while start < n_rows:
             n_steps = self.learner.steps_per_call
-            if self._soap:
-                n_steps = min(n_steps, self._soap.next_refresh(self.step) - self.step)
+            if self._rotates:
+                n_steps = min(n_steps, soap.next_refresh(self.step) - self.step)
             yield start, (start := start + n_steps * self.recipe.batch_size)
 
     def advance(self, n_steps: int) -> None:
         """Count the steps that the learner has just taken, and do what is due after them."""
         self.step += n_steps
-        if self._soap and self._soap.next_refresh(self.step - 1) == self.step:
-            self._soap.refresh(self.learner)
+        if self._rotates and soap.next_refresh(self.step - 1) == self.step:
+            soap.refresh(self.learner)
 
     def mean_loss(self, samples: Samples, rows: Array) -> Work[float]:
         size = 3 * self.learner.steps_per_call * self.recipe.batch_size
