@@ -72,6 +72,19 @@ def test_exports_agree_and_the_header_names_the_inputs(folder):
     assert '("angle")' in code.header and "held-out RMSE" in code.header
 
 
+@pytest.mark.slow
+def test_a_failed_run_and_a_categorys_levels_are_named(tmp_path, capsys):
+    table = runs(30, 0).assign(mesh=[1, 2] * 15)
+    table.loc[5, "drag"] = -9999
+    table.to_csv(tmp_path / "runs.csv", index=False)
+    options = "--target", "drag", "--surrogate", "--categorical", "mesh", "--jobs", 1
+    assert command("fit", tmp_path / "runs.csv", *options, "--out", tmp_path / "model") == 0
+    assert "1 run as failed, in row 7:" in "".join(capsys.readouterr())
+    assert command("predict", tmp_path / "model", tmp_path / "runs.csv", "--interval", 0.9) == 0
+    assert command("export", tmp_path / "model", "--out", tmp_path / "drag.c") == 0
+    assert 'x[3] is 1 for "2", and otherwise 0 ("mesh")' in (tmp_path / "drag.h").read_text()
+
+
 @pytest.mark.parametrize(
     "option",
     [

@@ -61,6 +61,11 @@ class WarpedScaling:
     def __getitem__(self, columns: Any) -> "WarpedScaling":
         return WarpedScaling(self.knee[columns], self.centre[columns], self.scale[columns])
 
+    def restored(self, scaled: Array) -> Array:
+        """Return the values that scale to these."""
+        warped = self.centre + self.scale * scaled
+        return np.where(self.knee, self.knee * np.sinh(np.where(self.knee, warped, 0)), warped)
+
     def slopes(self, values: Array) -> Array:
         """Return how far each value moves for a unit of its scaled form."""
         slopes: Array = self.scale * np.where(self.knee, np.hypot(self.knee, values), 1)

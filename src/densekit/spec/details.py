@@ -326,10 +326,23 @@ class TabularDetails:
 
 
 @dataclass(frozen=True, eq=False)
+class PrincipalComponents:
+    """A field's outputs are centre + components · loadings, give or take `rest`."""
+
+    centre: Array
+    loadings: Array  # (components, outputs)
+    rest: Array  # The standard deviation of what the components leave out of each output.
+
+    def check(self, record: "Record") -> None:
+        shapes = {self.centre.shape, self.loadings.shape[1:], self.rest.shape}
+        _require("principal components", shapes == {(record.n_outputs,)})
+
+
+@dataclass(frozen=True, eq=False)
 class SurrogateDetails:
     """A surrogate's inputs, what it found, and the posterior behind its error bars."""
 
-    inputs: Schema  # One number for each input of the network.
+    inputs: Schema  # A number is one input of the network, and a category one for each level.
     n_runs: int
     importances: Array  # (inputs,)
     noise: Array  # (outputs,)
@@ -337,6 +350,7 @@ class SurrogateDetails:
     validations: tuple[Validation, ...] = ()  # One for each output, if the command fitted it.
     notices: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # The estimator's parameters.
+    components: PrincipalComponents | None = None  # With them, the posterior is theirs.
 
 
 Details = NetworkDetails | DropInDetails | TabularDetails | SurrogateDetails

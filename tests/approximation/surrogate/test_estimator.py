@@ -1,10 +1,12 @@
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from safetensors.numpy import load_file
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import densekit as dk
@@ -35,7 +37,7 @@ def model():
     return surrogate().fit(pd.DataFrame(X, columns=NAMES), simulate(X))
 
 
-# The time limit leaves only the radial model and one round, which keeps fifty fits quick.
+# The time limit leaves only a linear model, which keeps fifty fits quick.
 @pytest.mark.filterwarnings("ignore::densekit.errors.DensekitWarning")
 @parametrize_with_checks([surrogate(time_limit=1e-9)])
 @pytest.mark.slow
@@ -134,12 +136,13 @@ def test_a_frame_and_a_file_give_the_same_model(tmp_path):
 @pytest.mark.parametrize(
     ("column", "words"),
     [
-        (["fine", "coarse"] * 10, 'olumn "b": a surrogate takes numbers, not text'),
+        (["fine", "coarse"] * 9 + ["fine", "corase"], 'Row 19, column "b": no other run has'),
+        (["fine", "coarse"] * 9 + ["fine", None], 'Row 19, column "b": the value is missing'),
         ([*range(19), None], 'Row 19, column "b": the value is missing'),
         (pd.date_range("2020", periods=20), "no dates"),
     ],
 )
-def test_columns_that_are_not_all_numbers_are_named(column, words):
+def test_cells_that_cannot_be_inputs_are_named(column, words):
     with pytest.raises(InputError, match=words):
         surrogate().fit(pd.DataFrame({"a": np.arange(20.0), "b": column}), np.arange(20.0))
 
@@ -159,6 +162,72 @@ def test_files_and_pickles_keep_the_error_bars(model, tmp_path):
         np.testing.assert_array_equal(restored.predict(X, True), model.predict(X, True))
         assert list(restored.feature_names_in_) == NAMES
         assert restored.get_params() == model.get_params()
+
+
+def test_a_surrogate_of_0_2_with_radial_units_keeps_its_error_bars(tmp_path):
+    stem = Path(__file__).parents[2] / "saved_models" / "version-2" / "SurrogateRegressor-radial"
+    X = pl.read_parquet(f"{stem}.parquet").drop("expected").to_numpy()
+    dk.save(old := dk.load(f"{stem}.safetensors"), tmp_path / "model")
+    for each in old, dk.load(tmp_path / "model"):
+        expected = pl.read_parquet(f"{stem}-std.parquet")["std"]
+        np.testing.assert_allclose(each.predict(X, return_std=True)[1], expected, rtol=1e-5)
+
+
+def test_no_array_in_a_file_has_an_entry_for_each_run(tmp_path):
+    """A Gaussian process beats every network on these runs."""
+    X = np.random.default_rng(0).uniform(-1, 1, (37, 3))
+    dk.save(surrogate().fit(X, np.cos(3 * X).prod(axis=1)), tmp_path / "model")
+    assert not any({37, 2 * 37} & set(a.shape) for a in load_file(tmp_path / "model").values())
+
+
+def test_error_bars_hold_far_from_runs_that_crowd_around_a_peak():
+    def peaks(X):
+        return np.exp(-8 * ((X[:, None] - [[0.3] * 4, [0.8, 0.2, 0.7, 0.9]]) ** 2).sum(2)) @ [3, 2]
+
+    rng = np.random.default_rng(0)
+    near = 0.3 + rng.normal(size=(40, 4)) * np.geomspace(0.1, 0.005, 40)[:, None]
+    X, new = np.vstack([rng.random((20, 4)), near]), rng.random((2000, 4))
+    fitted = surrogate().fit(X, peaks(X))
+    mean, std = fitted.predict(new, return_std=True)
+    assert np.mean(abs(mean - peaks(new)) < 1.96 * std) > 0.9
+    assert fitted.predict([[0.3] * 4], return_std=True)[1] < 0.05 * np.median(std)
+
+
+def test_a_percentage_means_the_same_after_an_array_and_a_frame():
+    X, new = 40 * draw(20)[:, 2:], pd.DataFrame({"a": ["25%"], "b": [5]})
+    for table in X, pd.DataFrame(X, columns=["a", "b"]):
+        assert surrogate().fit(table, X @ [10, 1]).predict(new) == pytest.approx([255], rel=1e-3)
+
+
+def beams(n_runs, seed):
+    rng = np.random.default_rng(seed)
+    span, load = rng.uniform(1, 2, (2, n_runs))
+    metal = rng.choice(["steel", "brass", "Zinc"], n_runs)
+    stiffness = np.select([metal == "steel", metal == "brass"], [2.0, 1.0], 1.2)
+    return pd.DataFrame({"span": span, "metal": metal, "load": load}), load * span**2 / stiffness
+
+
+def test_categories_are_one_hot_in_their_columns_place_and_in_sorted_order(tmp_path):
+    dk.save(surrogate().fit(*beams(50, 0)), tmp_path / "model")
+    fitted, (new, expected) = dk.load(tmp_path / "model"), beams(30, 1)
+    assert fitted.categories_ == {"metal": ["brass", "steel", "Zinc"]}
+    one_hot = new.metal.to_numpy()[:, None] == np.array(["brass", "steel", "Zinc"])
+    predicted = fitted.network_(np.c_[new.span, one_hot, new.load])[:, 0]
+    np.testing.assert_allclose(predicted, expected, rtol=0.02)
+    for table in new, new.to_numpy(), new.to_numpy().tolist():
+        mean, std = fitted.predict(table, return_std=True)
+        assert (abs(mean - expected) < 6 * std).all() and std.max() < 0.2
+    assert fitted.feature_importances_.shape == (3,) and fitted.feature_importances_.min() > 0.1
+    with pytest.raises(InputError, match='Row 0, column "metal": training had no such category'):
+        fitted.predict(new.assign(metal="lead"))
+
+
+def test_numbers_are_categories_if_named_so():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.random(30), rng.integers(1, 4, 30)])
+    fitted = surrogate(categorical=[1]).fit(X, X[:, 0] + (X[:, 1] == 2))
+    assert fitted.network_.n_inputs == 4 and list(fitted.categories_) == [1]
+    assert fitted.predict([[0.5, 2], [0.5, 3]]) == pytest.approx([1.5, 0.5], abs=0.01)
 
 
 def test_a_file_whose_posterior_is_damaged_is_refused(model, tmp_path):

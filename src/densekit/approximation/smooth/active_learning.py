@@ -12,8 +12,10 @@ from scipy.spatial import KDTree
 
 from densekit.approximation.measurement import LEAST_COUNT, Obstacle, scattered
 from densekit.approximation.smooth.sample_set import SampleSet
+from densekit.approximation.surrogate.deadline import Deadline
 from densekit.approximation.surrogate.ensemble import Surrogate
-from densekit.approximation.surrogate.selection import SurrogateOptions, fit_surrogate
+from densekit.approximation.surrogate.outputs import fit_apart
+from densekit.approximation.surrogate.selection import SurrogateOptions
 from densekit.formulas.activations import Activation, Silu
 from densekit.network import MLP
 from densekit.spec.arrays import Array
@@ -35,9 +37,11 @@ def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstac
         seconds = function.seconds_left - function.seconds_for(known.reserve)
         seconds *= 0.8 if last else _FITTING_SHARE
         effort = options if last else replace(options, n_designs=_EARLY_DESIGNS)
-        surrogate = fit_surrogate(known.points, known.values, effort, request.rng, seconds)
+        deadline = Deadline(function.clock() + seconds, function.clock)
+        surrogate = fit_apart(known.points, known.values, effort, request.rng, deadline)
         network = surrogate.network(request.dtype)
-        proposal = known.propose(network, max(network.widths[:-1]), np.arange(len(known.points)))
+        width = max(network.widths[:-1], default=0)
+        proposal = known.propose(network, width, np.arange(len(known.points)))
 
         spare = _spare(known, kept_seconds)
         count = max(math.ceil(_GROWTH * len(known.points)), LEAST_COUNT)
@@ -60,11 +64,9 @@ def _options(known: SampleSet, activation: Activation | None) -> SurrogateOption
     finest = request.tolerance.level / (spreads.max() or 1)
     return SurrogateOptions(
         activation or Silu(),
-        radial=activation is None and request.dtype == np.float64,
         max_width=request.max_width,
         least_noise=float(np.clip((finest / 100) ** 2, 1e-20, 1e-12)),
         n_jobs=request.n_jobs,
-        clock=known.function.clock,
     )
 
 

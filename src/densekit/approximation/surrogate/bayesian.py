@@ -14,7 +14,7 @@ from densekit.engine.samples import Samples
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
-from densekit.spec.editing import LayerArrays, layers_of
+from densekit.spec.editing import layers_of
 from densekit.training.blas import blas_threads
 from densekit.training.driver import complete
 from densekit.training.jacobian import ParameterJacobian, unflatten
@@ -45,9 +45,6 @@ class NetworkModel:
         variances: Array = (moves**2).mean(axis=0)
         return variances
 
-    def layers(self) -> list[LayerArrays]:
-        return layers_of(self.network)
-
 
 @dataclass(frozen=True, eq=False)
 class PosteriorMode:
@@ -58,6 +55,23 @@ class PosteriorMode:
     noise: float
     evidence: float = -math.inf
     n_determined: float = 0.0  # MacKay's γ: how many parameters the runs fix.
+    misfit: float = 1.0  # The noise that the errors show. Training brings `noise` near it.
+
+    @blas_threads(1)
+    def model(self, samples: Samples, rng: np.random.Generator) -> NetworkModel:
+        """Draw from the posterior by solving for random targets and a random prior mean."""
+        assert samples.weights is not None
+        noise = max(self.noise, self.misfit)
+        curvatures, precisions = samples.weights[:, None] / noise, 1 / self.variances
+        jacobian = ParameterJacobian(self.network, samples.inputs)
+        equations = complete(normal_equations(jacobian, curvatures))
+        while not equations.factorise(precisions):
+            precisions = precisions * 10
+        draws = [
+            equations.solve(rng.normal(0, np.sqrt(curvatures)), rng.normal(0, np.sqrt(precisions)))
+            for _ in range(_DRAWS)
+        ]
+        return NetworkModel(self.network, np.array(draws, np.float32), noise, self.evidence)
 
 
 def random_start(
@@ -117,8 +131,9 @@ class BayesianFit:
         occam = descent.equations.log_determinant() - np.log(precisions).sum()
         evidence = -(len(precisions) * math.log(misfit) + occam) / 2
         if evidence > self.best.evidence:
-            variances, noise = self._variances, self._noise
-            self.best = PosteriorMode(descent.network, variances, noise, evidence, n_determined)
+            self.best = PosteriorMode(
+                descent.network, self._variances, self._noise, evidence, n_determined, misfit
+            )
 
     def _reestimate(self, determined: Array) -> None:
         point, groups, variances = self._descent.point, self._groups, self._variances
@@ -133,22 +148,6 @@ class BayesianFit:
         noise = squared_errors / max(len(self._samples) - determined.sum(), 1e-3)
         noise = min(max(noise, self._noise / _MOST_CHANGE**2), self._noise * _MOST_CHANGE)
         self._noise = max(noise, self._least_noise)
-
-    @blas_threads(1)
-    def model(self, rng: np.random.Generator) -> NetworkModel:
-        """Draw from the posterior by solving for random targets and a random prior mean."""
-        best = self.best
-        curvatures = self._precisions[:, None] / best.noise
-        jacobian = ParameterJacobian(best.network, self._samples.inputs)
-        equations = complete(normal_equations(jacobian, curvatures))
-        precisions = 1 / best.variances
-        while not equations.factorise(precisions):
-            precisions = precisions * 10
-        draws = [
-            equations.solve(rng.normal(0, np.sqrt(curvatures)), rng.normal(0, np.sqrt(precisions)))
-            for _ in range(_DRAWS)
-        ]
-        return NetworkModel(best.network, np.array(draws, np.float32), best.noise, best.evidence)
 
 
 def _groups_of(architecture: Architecture) -> Array:

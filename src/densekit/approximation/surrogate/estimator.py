@@ -21,6 +21,8 @@ from densekit.spec.record import Record
 from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
 from densekit.tables.preparation.roles import Roles
+from densekit.tables.schema.columns import category_names
+from densekit.tables.table import Selection, as_names
 from densekit.validation import Seed
 
 
@@ -28,10 +30,13 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
     """A network with error bars, from 20 to 5,000 runs of a simulation or an experiment.
 
     It needs no scaling and no tuning. Small networks are trained by Levenberg-Marquardt with
-    MacKay's Bayesian regularisation, and averaged with a radial basis model by their evidence.
+    MacKay's Bayesian regularisation, and averaged by their evidence. Failed runs are left out with
+    a warning, and the many outputs of a field share their principal components.
 
     Parameters
     ----------
+    categorical : list of str or int, or None
+        Columns of numbers to treat as categories, by name or position. Text is a category anyway.
     time_limit : float or None
         Seconds after which training stops, and the best models so far are used.
     random_state : int, Generator, RandomState or None
@@ -41,7 +46,10 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
     Attributes
     ----------
     network_ : MLP
-        The whole model as one float64 network in the user's units.
+        The whole model as one float64 network in the user's units. It reads a category as one
+        input for each level, in the column's place.
+    categories_ : dict
+        For each categorical column, its levels in the order of the network's inputs.
     noise_std_ : array (outputs,)
         The standard deviation of the noise that was found, at a typical run.
     feature_importances_ : array (inputs,)
@@ -53,8 +61,14 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
     _predictor_class = SurrogatePredictor
 
     def __init__(
-        self, *, time_limit: float | None = None, random_state: Seed = 0, n_jobs: int | None = None
+        self,
+        *,
+        categorical: Selection = None,
+        time_limit: float | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
     ) -> None:
+        self.categorical = categorical
         self.time_limit = time_limit
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -65,9 +79,10 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
         X may be a frame or a file, and y may then name its columns. Rows of those with no target
         are left out, and so are columns that are identifiers.
         """
-        runs = _read_runs(X, y)
-        self._adopt(fit_record(runs, self.time_limit, self.random_state, self.n_jobs))
-        warn_of(runs.notices)
+        runs = _read_runs(X, y, self.categorical)
+        record, notices = fit_record(runs, self.time_limit, self.random_state, self.n_jobs)
+        self._adopt(record)
+        warn_of([*runs.notices, *notices])
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
@@ -80,9 +95,10 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
         return (predicted, predictor.std(inputs, predicted)) if return_std else predicted
 
     def _read_inputs(self, X: Any) -> Array:
-        if is_source(X) or _is_table(X):
+        if is_source(X) or _is_table(X) or self.categories_:
             reader = InputReader(self._predictor.record)
-            tables = reader.tables(open_source(X, [])) if is_source(X) else [as_frame(X)]
+            texts = category_names(self._predictor.details.inputs)
+            tables = reader.tables(open_source(X, texts)) if is_source(X) else [as_frame(X)]
             matrix = np.vstack([np.asarray(reader.inputs(table)) for table in tables])
             warn_of(reader.notices())
             return matrix
@@ -106,6 +122,11 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
         # A copy, so that training or editing it cannot part the predictions from their error bars.
         self.network_ = MLP._from_network(copy.deepcopy(record.members[0].network))
         self.noise_std_, self.feature_importances_ = details.noise, details.importances
+        self.categories_ = {
+            column.name if details.inputs.named else place: list(column.levels)
+            for place, column in enumerate(details.inputs.columns)
+            if column.has_codes
+        }
         self.notices_ = list(details.notices)
         return self
 
@@ -128,11 +149,11 @@ def _is_table(X: Any) -> bool:
     return bool(records or named)
 
 
-def _read_runs(X: Any, y: Any) -> Runs:
-    if not (is_source(X) or _is_table(X)):
+def _read_runs(X: Any, y: Any, categorical: Selection) -> Runs:
+    if not (is_source(X) or _is_table(X) or as_names(categorical)):
         X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         return runs_of_table(X, Roles.of(y, {"numeric": range(X.shape[1])}))
-    roles = Roles.of(y, {})
+    roles = Roles.of(y, {"categorical": categorical})
     if is_source(X):
         return runs_of_source(open_source(X, roles.texts), roles)
     return runs_of_table(X, roles)

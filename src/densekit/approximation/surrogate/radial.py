@@ -1,11 +1,14 @@
-"""A radial basis network with a unit on each run: the mean of a Gaussian process.
+"""A Gaussian process, whose mean is a radial basis model with a unit on each run.
 
-Where runs are too sparse for a network to learn its own features, fixed radial ones do better. The
-kernel is a sum of two Gaussians, one wide and one narrow, with a length for each input. Lengths and
-noise maximise the marginal likelihood (Rasmussen and Williams, chapter 5).
+It is quick to fit, so it chooses the transforms and finds failed runs. It also does better than a
+network on sparse runs, and then teaches one. It holds the runs, so only 0.2 saved it.
+
+The kernel is a sum of two Gaussians, one wide and one narrow, with a length for each input. Lengths
+and noise maximise the marginal likelihood (Rasmussen and Williams, chapter 5).
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,15 +17,10 @@ from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from densekit.approximation.surrogate.deadline import Deadline
 from densekit.engine.samples import Samples
-from densekit.formulas import exp, select
-from densekit.formulas.activations import as_activation
 from densekit.spec.arrays import Array
-from densekit.spec.editing import LayerArrays
 from densekit.training.blas import blas_threads
-
-SQUARE = as_activation(lambda z: z * z)
-ELU = as_activation(lambda z: select(z < 0, exp(select(z < 0, z, 0)), 1 + z))  # Shifted up by 1.
 
 # The settings are logarithms: of 1 / length for each input, then of the narrow Gaussian's height
 # and sharpness, and of the noise's variance. All are relative to the wide Gaussian.
@@ -64,25 +62,16 @@ class RadialModel:
         variances: Array = self.height * np.maximum(2 + math.exp(self.settings[-3]) - explained, 0)
         return variances
 
+    def left_out_errors(self) -> tuple[Array, Array]:
+        """Return how far each run is above what the others predict, and that error's variance."""
+        diagonal = (lapack.dtrtri(self._factor, lower=True)[0] ** 2).sum(axis=0)
+        return self.coefficients / diagonal, self.height / diagonal
+
     @cached_property
     def _factor(self) -> Array:
-        kernel = _large_kernel(self.centres, self.settings)
+        blocks = np.array_split(self.centres, 1 + len(self.centres) // _BLOCK_ROWS)
+        kernel = np.vstack([_kernel(block, self.centres, self.settings)[0] for block in blocks])
         return _factorised(kernel, math.exp(self.settings[-1]) / self.precisions)
-
-    def layers(self) -> list[LayerArrays]:
-        """Return the mean as a network. Its first layer's (x ± 1)² give both x and x²."""
-        n_inputs = self.centres.shape[1]
-        squares = np.exp(2 * self.settings[:-3])[:, None]
-        height, sharpness = np.exp(self.settings[-3:-1])
-        linear = squares * self.centres.T / 4
-        weights = np.vstack([linear - squares / 4, -linear - squares / 4])
-        bias = (squares * (1 - self.centres.T**2)).sum(axis=0) / 2
-        heights = np.append(self.coefficients, height * self.coefficients)
-        return [
-            LayerArrays(np.tile(np.eye(n_inputs), 2), np.repeat([1.0, -1.0], n_inputs), SQUARE),
-            LayerArrays(np.kron([1, sharpness], weights), np.kron([1, sharpness], bias), ELU),
-            LayerArrays(heights[:, None], self.coefficients.sum(keepdims=True)),
-        ]
 
 
 def first_settings(n_inputs: int, length: float) -> Array:
@@ -100,7 +89,9 @@ def with_every_input(settings: Array) -> Array:
     return np.append(np.maximum(scales, scales.max() - _LOG_LENGTH_RATIO), others)
 
 
-def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialModel:
+def fit_radial(
+    samples: Samples, start: Array, max_evaluations: int, deadline: Deadline
+) -> RadialModel:
     """Maximise the marginal likelihood by L-BFGS. The samples' weights are their precisions."""
     X, n_runs = np.asarray(samples.inputs), len(samples)
     tried: list[RadialModel] = []
@@ -109,6 +100,8 @@ def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialMo
         kernel, wide, narrow, distances = _kernel(X, X, settings)
         model, factor = _conditioned(samples, settings.copy(), kernel)
         tried.append(model)
+        if deadline.has_passed:
+            raise TimeoutError
 
         inverse = lapack.dtrtri(factor, lower=True)[0]
         fitted = np.outer(model.coefficients, model.coefficients / model.height)
@@ -126,15 +119,9 @@ def fit_radial(samples: Samples, start: Array, max_evaluations: int) -> RadialMo
 
     bounds = [_LENGTH_BOUNDS] * X.shape[1] + _OTHER_BOUNDS
     limits = {"maxfun": max_evaluations, "maxls": 6, "ftol": 1e-5, "maxcor": 20}
-    with blas_threads(1):
+    with blas_threads(1), suppress(TimeoutError):
         minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
     return max(tried, key=lambda model: model.evidence)
-
-
-@blas_threads(1)
-def radial_with(samples: Samples, settings: Array) -> RadialModel:
-    """Return the model of these settings, for runs too many to search on."""
-    return _conditioned(samples, settings, _large_kernel(np.asarray(samples.inputs), settings))[0]
 
 
 def _conditioned(samples: Samples, settings: Array, kernel: Array) -> tuple[RadialModel, Array]:
@@ -146,12 +133,6 @@ def _conditioned(samples: Samples, settings: Array, kernel: Array) -> tuple[Radi
     height = max(float(y @ coefficients) / len(y), 1e-300)
     evidence = -len(y) / 2 * math.log(height) - float(np.log(factor.diagonal()).sum())
     return RadialModel(X, precisions, settings, coefficients, height, evidence), factor
-
-
-def _large_kernel(X: Array, settings: Array) -> Array:
-    """Return the kernel alone. Its parts are held for one block of rows at a time."""
-    blocks = np.array_split(X, 1 + len(X) // _BLOCK_ROWS)
-    return np.vstack([_kernel(block, X, settings)[0] for block in blocks])
 
 
 def _kernel(A: Array, B: Array, settings: Array) -> tuple[Array, Array, Array, Array]:

@@ -1,23 +1,27 @@
-"""Fits a surrogate: chooses each output's transforms, trains models, and weighs them by evidence.
+"""Fits one output: trains networks of several designs, and weighs them by their evidence.
 
 The numbers that were tuned on test functions stand at the top of this file.
 """
 
 import math
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
 
-from densekit.approximation.scaling import WarpedScaling, log_knees
-from densekit.approximation.surrogate import radial
-from densekit.approximation.surrogate.bayesian import BayesianFit, NetworkModel, random_start
-from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate, Transforms
-from densekit.approximation.surrogate.radial import RadialModel, first_settings, fit_radial
-from densekit.engine.samples import Samples
+from densekit.approximation.surrogate.bayesian import (
+    BayesianFit,
+    NetworkModel,
+    PosteriorMode,
+    random_start,
+)
+from densekit.approximation.surrogate.deadline import Deadline
+from densekit.approximation.surrogate.ensemble import OutputModel
+from densekit.approximation.surrogate.radial import fit_radial
+from densekit.approximation.surrogate.student import distilled
+from densekit.approximation.surrogate.transforms import choose_transforms
 from densekit.formulas.activations import Activation, Silu
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
@@ -40,18 +44,20 @@ _DESIGNS = (
     _Design((16,), math.inf, 1e-2),
     _Design((10, 8), 2, 1e-3),
 )
+_LINEAR = _Design((), math.inf, 0.1)  # It needs one round, so no time limit is too short for it.
+_STUDENT = _Design((14, 10), math.inf, 1e-3)
 _PLAIN_RUNS, _WIDENING, _MOST_WIDENING = 200, 0.3, 2.6  # Widths grow as this power of the runs.
-_MANY_INPUTS = 12  # Beyond, networks start from the inputs that the radial model favours.
+_MANY_INPUTS = 12  # Beyond, networks start from the inputs that the process favours.
 _MOST_FIRST_WEIGHTS = 1200
 _MANY_RUNS, _DESIGNS_FOR_MANY = 600, 5
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 8, 60, 6
 _LEAST_GAIN = 0.1  # In temperatures, over `_PATIENCE` rounds.
-# The radial model chooses transforms on so many runs, is tuned on so many, and takes so many.
-_SCREENING_RUNS, _TUNING_RUNS, _MOST_RADIAL_RUNS = 200, 1000, 5000
-_SCREENING_EVALUATIONS, _TUNING_EVALUATIONS = 40, 15  # Many inputs raise both screening counts.
-_LENGTHS = (1.35, 0.5, 4.0)  # Where the radial model's searches start.
-_SAME_MAXIMUM = 0.1  # Two of them have met if their evidence differs by less.
-_WARP_COST = 2.0  # The evidence that a logarithm must gain.
+# A time limit pays for about this many runs in one network each second. A short one gets fewer
+# networks, and then fewer runs, since it is better to finish training those.
+_RUNS_PER_SECOND = 3000
+_SCREENING_SHARE, _TRAINING_SHARE = 0.3, 0.8  # Of the time left.
+_MOST_TEACHING_RUNS, _TUNING_EVALUATIONS = 1000, 15  # Of a process that may have a student.
+_PROBES = 800  # Points among the runs, where a student learns and their spacing is measured.
 # A network has many equally good sets of weights, and the Laplace approximation counts only one.
 _CREDIT_PER_PARAMETER = 0.45
 # Evidence is too sure of itself, so it is divided by a temperature before it weighs the models.
@@ -61,154 +67,87 @@ _LEAST_WEIGHT, _MOST_MODELS = 0.05, 5
 # network that stands alone has no others to disagree with.
 _FEW_RUNS_INFLATION, _LONE_NETWORK_INFLATION = 4.0, 2.0
 
+_Scores = dict[PosteriorMode | NetworkModel, float]  # Evidence over the temperature.
+
 
 @dataclass(frozen=True)
 class SurrogateOptions:
     """What `approximate` may ask beyond the estimator's defaults."""
 
     activation: Activation = field(default_factory=Silu)
-    radial: bool = True  # Whether the network may have radial units, whose weights can cancel.
     max_width: float = math.inf
     n_designs: int = len(_DESIGNS)
     least_noise: float = 1e-12  # As a share of the output's variance.
     n_jobs: int | None = 1
-    clock: Callable[[], float] = time.monotonic
+    warps: bool = True  # Whether there is room for the layers that take logarithms.
 
 
-def fit_surrogate(
-    X: Array,
-    Y: Array,
-    options: SurrogateOptions,
-    rng: np.random.Generator,
-    seconds: float = math.inf,
-) -> Surrogate:
-    """Fit each column of Y, (runs, outputs), to X, (runs, inputs), of which one must vary."""
-    # A run listed twice says nothing new, but would pass for proof that there is no noise.
-    rows = rng.permutation(np.unique(np.hstack([X, Y]), axis=0, return_index=True)[1])
-    X, Y, end = X[rows], Y[rows], options.clock() + seconds
-    warps = options.max_width >= 2 * X.shape[1]
-    options = replace(options, max_width=options.max_width / Y.shape[1])
-    outputs = []
-    for number, y in enumerate(Y.T):
-        now = options.clock()
-        deadline = now + (end - now) / (Y.shape[1] - number)
-        outputs.append(_fit_output(X, y, options, warps, rng, deadline))
-    return Surrogate(X.shape[1], outputs)
-
-
-def _fit_output(
+def fit_output(
     X: Array,
     y: Array,
     options: SurrogateOptions,
-    warps: bool,
+    room: float,
     rng: np.random.Generator,
-    deadline: float,
-) -> OutputModel:
-    transforms, radials = _choose_transforms(X, y, warps)
-    samples = _scaled(X, y, transforms)
-    temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * len(y)
-    scores: dict[RadialModel | BayesianFit, float] = {}
-    if options.radial and len(y) <= _MOST_RADIAL_RUNS:
-        if len(y) > len(radials[0].centres):
-            some = _scaled(X[:_TUNING_RUNS], y[:_TUNING_RUNS], transforms)
-            radials = [fit_radial(some, radials[0].settings, _TUNING_EVALUATIONS)]
-        if len(y) > _TUNING_RUNS:
-            radials = [radial.radial_with(samples, radials[0].settings)]
-        scores |= {model: model.evidence for model in radials}
-    if np.ptp(y) or not scores:
-        fits = _start_networks(samples, radials[0].scales, options, rng)
-        _train(fits, max(scores.values(), default=-math.inf), temperature, options, deadline)
-        scores |= {fit: _score(fit) for fit in fits}
+    deadline: Deadline,
+) -> tuple[OutputModel, int]:
+    """Fit y to X, whose runs are in random order. Return the model, and its units in a layer.
 
-    kept = _best_of(scores, temperature, options.max_width)
-    models: list[RadialModel | NetworkModel] = [
-        each if isinstance(each, RadialModel) else each.model(rng) for each in kept
-    ]
-    weights = np.array(list(kept.values())) / sum(kept.values())
-    concentration = weights**2 @ [isinstance(model, NetworkModel) for model in models]
-    inflation = 1 + _FEW_RUNS_INFLATION * len(transforms.columns) / len(y)
-    inflation *= 1 + _LONE_NETWORK_INFLATION * concentration**2
-    return OutputModel(transforms, models, weights, float(inflation))
-
-
-def _scaled(X: Array, y: Array, transforms: Transforms) -> Samples:
-    inputs = transforms.inputs(X[:, transforms.columns])
-    return Samples.of(inputs, transforms.output(y), transforms.precisions(y), np.dtype(float))
-
-
-def _choose_transforms(X: Array, y: Array, warps: bool) -> tuple[Transforms, list[RadialModel]]:
-    """Return the transforms under which a radial model of some runs has the most evidence.
-
-    With them come the models at each maximum of the evidence that was found, the best first.
+    Networks are averaged for as long as they fit side by side in `room` units.
     """
-    columns = np.flatnonzero(np.ptp(X, axis=0))
-    some = slice(max(_SCREENING_RUNS, 4 * len(columns)))
-    tried: list[tuple[float, Transforms, RadialModel]] = []
+    affordable = _RUNS_PER_SECOND * deadline.seconds_left
+    screening = deadline.share(_SCREENING_SHARE)
+    transforms, processes = choose_transforms(X, y, screening, warps=options.warps)
+    n_runs = int(min(len(y), max(affordable, _PLAIN_RUNS)))
+    samples = transforms.samples(X[:n_runs], y[:n_runs])
+    if len(processes[0].centres) < n_runs <= _MOST_TEACHING_RUNS and not screening.has_passed:
+        processes = [fit_radial(samples, processes[0].settings, _TUNING_EVALUATIONS, screening)]
 
-    def attempt(transforms: Transforms, start: Array) -> None:
-        model = fit_radial(
-            _scaled(X[some], y[some], transforms),
-            start,
-            _SCREENING_EVALUATIONS + max(len(columns) - 10, 0),
-        )
-        # Densities of scaled values compare only once they are densities of y again.
-        evidence = model.evidence - np.log(transforms.output.slopes(y[some])).sum()
-        n_warps = int(transforms.inputs.knee.any()) + int(transforms.output.knee.any())
-        tried.append((evidence - _WARP_COST * n_warps, transforms, model))
-        tried.sort(key=lambda each: -each[0])
+    def start(design: _Design) -> PosteriorMode:
+        return _start(design, n_runs, processes[0].scales, options, rng)
 
-    input_knees = _input_knees(X[:, columns]) if warps else [np.zeros(len(columns))]
-    output_knees = np.unique([0, log_knees(y[:, None])[0] if warps and np.ptp(y) else 0])
-    for input_knee, output_knee in product(input_knees, output_knees):
-        inputs = WarpedScaling.standardising(X[:, columns], input_knee)
-        output = WarpedScaling.standardising(y[:, None], np.array([output_knee]))
-        start = (
-            radial.with_every_input(tried[0][2].settings)
-            if tried
-            else first_settings(len(columns), _LENGTHS[0])
-        )
-        attempt(Transforms(columns, inputs, output), start)
-    for _, logged, model in [each for each in tried if each[1].output.knee.any()][:1]:
-        noise_unit = math.exp(np.log(logged.output.slopes(y)).mean())
-        attempt(replace(logged, noise_unit=noise_unit), model.settings)
-    for length in _LENGTHS[1:]:
-        attempt(tried[0][1], first_settings(len(columns), length))
-    attempt(tried[0][1], radial.with_every_input(tried[0][2].settings))
-    _, chosen, best = tried[0]
-    models = [best]
-    for _, transforms, model in tried:
-        if transforms is chosen and model.evidence < models[-1].evidence - _SAME_MAXIMUM:
-            models.append(model)
-    return chosen, models
+    temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * n_runs
+    fits = [
+        BayesianFit(start(design), samples, design.degrees, options.least_noise)
+        for design in _designs(n_runs, affordable, options)
+    ]
+    _train(fits, temperature, options, deadline.share(_TRAINING_SHARE))
+    scores: _Scores = {fit.best: _score(fit) / temperature for fit in fits}
+
+    probes = _probes(np.asarray(samples.inputs), rng)
+    tempered = [process.evidence / temperature for process in processes]
+    counts = logsumexp(tempered) > max(scores.values()) + math.log(_LEAST_WEIGHT)
+    if counts and len(processes[0].centres) == n_runs and not deadline.has_passed:
+        teachers = dict(zip(processes, softmax(tempered), strict=True))
+        if student := distilled(teachers, start(_STUDENT), samples, probes, rng, deadline):
+            scores[student] = logsumexp(tempered)
+
+    kept = _best_of(scores, room)
+    models = [m if isinstance(m, NetworkModel) else m.model(samples, rng) for m in kept]
+    weights = softmax([scores[each] for each in kept])
+    inflation = _inflation(np.asarray(samples.inputs), probes, weights)
+    if not np.ptp(y):  # Then there is no error either.
+        transforms = replace(transforms, output=replace(transforms.output, scale=np.zeros(1)))
+    return OutputModel(transforms, models, weights, inflation), sum(map(_width, kept))
 
 
-def _input_knees(X: Array) -> list[Array]:
-    """Return the ways to warp inputs: none, those well clear of zero, and all of one sign."""
-    knees, least = log_knees(X), abs(X).min(axis=0)
-    third_least = np.array([np.unique(abs(column))[:3][-1] for column in X.T])
-    # If a later point may lie near zero, the knee is higher, so that it does not fall far.
-    clear = least > 1.5 * (third_least - least)
-    ways = [0 * knees, knees * clear, np.where(clear, knees, least * (knees > 0))]
-    return list(np.unique(ways, axis=0))
+def _designs(n_runs: int, affordable: float, options: SurrogateOptions) -> list[_Design]:
+    most = _DESIGNS_FOR_MANY if n_runs > _MANY_RUNS else len(_DESIGNS)
+    designs = list(_DESIGNS[: int(min(options.n_designs, most, max(affordable / n_runs, 1)))])
+    return [_LINEAR, *designs] if options.activation == Silu() else designs
 
 
-def _start_networks(
-    samples: Samples, scales: Array, options: SurrogateOptions, rng: np.random.Generator
-) -> list[BayesianFit]:
-    n_runs, n_inputs = samples.inputs.shape
+def _start(
+    design: _Design, n_runs: int, scales: Array, options: SurrogateOptions, rng: np.random.Generator
+) -> PosteriorMode:
+    n_inputs = len(scales)
     widening = min(max(n_runs / _PLAIN_RUNS, 1) ** _WIDENING, _MOST_WIDENING)
-    n_designs = min(options.n_designs, _DESIGNS_FOR_MANY if n_runs > _MANY_RUNS else len(_DESIGNS))
     shares = scales**2 + (scales.max() / 100) ** 2 if n_inputs > _MANY_INPUTS else np.ones(n_inputs)
-    fits = []
-    for design in _DESIGNS[:n_designs]:
-        widths = [int(min(round(widening * each), options.max_width)) for each in design.widths]
-        widths[0] = min(widths[0], _MOST_FIRST_WEIGHTS // n_inputs)
-        if options.activation != Silu():  # Only SiLU lets networks of different depths merge.
-            widths = (2 * widths)[:2]
-        architecture = Architecture.chain([n_inputs, *widths, 1], options.activation)
-        start = random_start(architecture, shares / shares.sum(), design.first_noise, rng)
-        fits.append(BayesianFit(start, samples, design.degrees, options.least_noise))
-    return fits
+    widths = [int(min(round(widening * each), options.max_width)) for each in design.widths]
+    widths[:1] = [min(width, _MOST_FIRST_WEIGHTS // n_inputs) for width in widths[:1]]
+    if options.activation != Silu():  # Only SiLU lets networks of different depths merge.
+        widths = (2 * widths)[:2]
+    architecture = Architecture.chain([n_inputs, *widths, 1], options.activation)
+    return random_start(architecture, shares / shares.sum(), design.first_noise, rng)
 
 
 def _score(fit: BayesianFit) -> float:
@@ -216,21 +155,17 @@ def _score(fit: BayesianFit) -> float:
 
 
 def _train(
-    fits: list[BayesianFit],
-    rival: float,
-    temperature: float,
-    options: SurrogateOptions,
-    deadline: float,
+    fits: list[BayesianFit], temperature: float, options: SurrogateOptions, deadline: Deadline
 ) -> None:
     """Train in turns. A network stops once it stalls, or gains too slowly to count in the end."""
     active = fits
     for number in range(1, _MOST_ROUNDS + 1):
         for fit in active:
             fit.round(options.n_jobs)
-            if options.clock() > deadline:
+            if deadline.has_passed:
                 return
         if number >= _LEAST_ROUNDS:
-            needed = max(rival, *map(_score, fits)) + temperature * math.log(_LEAST_WEIGHT)
+            needed = max(map(_score, fits)) + temperature * math.log(_LEAST_WEIGHT)
             gains = {fit: fit.evidences[-1] - fit.evidences[-1 - _PATIENCE] for fit in active}
             active = [
                 fit
@@ -239,20 +174,36 @@ def _train(
             ]
 
 
-def _best_of(
-    scores: dict[RadialModel | BayesianFit, float], temperature: float, room: float
-) -> dict[RadialModel | BayesianFit, float]:
-    """Return the models that count and fit in a layer of `room` units, with their weights."""
+def _probes(X: Array, rng: np.random.Generator) -> Array:
+    """Return random points in the box that the runs were probably drawn from."""
+    margins = np.ptp(X, axis=0) / len(X)
+    return rng.uniform(X.min(axis=0) - margins, X.max(axis=0) + margins, (_PROBES, X.shape[1]))
+
+
+def _inflation(X: Array, probes: Array, weights: Array) -> float:
+    """Return the factor for the posterior variances of networks with these weights.
+
+    Runs that crowd together teach the priors what holds there, which may not hold elsewhere.
+    Crowding is 1 if each run is the nearest to an equal share of the box.
+    """
+    counts = np.bincount(cdist(probes, X).argmin(axis=1))
+    crowding = max(len(X) * float(counts @ (counts - 1)) / len(probes) ** 2, 1)
+    few_runs = 1 + _FEW_RUNS_INFLATION * X.shape[1] / len(X)
+    lone = 1 + _LONE_NETWORK_INFLATION * (weights @ weights) ** 2
+    return float(math.sqrt(crowding) * few_runs * lone)
+
+
+def _best_of(scores: _Scores, room: float) -> list[PosteriorMode | NetworkModel]:
+    """Return the networks that count, and that fit side by side in `room` units."""
     best, *others = sorted(scores, key=lambda each: -scores[each])[:_MOST_MODELS]
-    kept = {best: 1.0}
+    kept = [best]
     for each in others:
-        weight = math.exp((scores[each] - scores[best]) / temperature)
-        if weight >= _LEAST_WEIGHT and sum(map(_width, [*kept, each])) <= room:
-            kept[each] = weight
+        counts = scores[each] >= scores[best] + math.log(_LEAST_WEIGHT)
+        if counts and sum(map(_width, [*kept, each])) <= room:
+            kept.append(each)
     return kept
 
 
-def _width(model: RadialModel | BayesianFit) -> int:
-    if isinstance(model, RadialModel):
-        return 2 * len(model.centres)
-    return max(2, *(layer.n_outputs for layer in model.best.network.architecture.layers))
+def _width(model: PosteriorMode | NetworkModel) -> int:
+    """Return the most units that a network takes in a layer. Carrying its output takes two."""
+    return max(2, *(layer.n_outputs for layer in model.network.architecture.layers))

@@ -1,5 +1,6 @@
 """The runs that a surrogate is fitted to, read from arrays, a frame or a file."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,17 +8,20 @@ import numpy as np
 
 from densekit.errors import InputError
 from densekit.messages import Notice, counted, left_out, quoted
+from densekit.prediction.inputs import input_matrix
 from densekit.spec.arrays import Array
-from densekit.spec.schema import Column, Kind, Note, Schema
+from densekit.spec.limits import MAX_COLUMNS
+from densekit.spec.schema import MISSING_CODE, Column, Kind, Note, Schema
 from densekit.tables import Table, infer_schema, read_columns
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.preparation.roles import Roles
 from densekit.tables.preparation.training_set import prepare
+from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.table import joined, name_key
 
-MAX_RUNS, MAX_INPUTS, MAX_OUTPUTS = 10_000, 200, 100
+MAX_RUNS, MAX_INPUTS = 10_000, 200
 _RUN_NAMES = {
     noun + ending
     for noun in ("run", "case", "sample", "sim", "simulation", "experiment", "trial", "designpoint")
@@ -28,10 +32,14 @@ _LEAVE_OUT = "Leave the column out (--ignore in the command)"
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Finite inputs X, (runs, inputs), and outputs Y, (runs, outputs), with their names."""
+    """Finite inputs X, (runs, inputs), and outputs Y, (runs, outputs), with their names.
+
+    A category is one-hot in X. `rows` has each run's number as the user knows it.
+    """
 
     X: Array
     Y: Array
+    rows: Array
     inputs: Schema
     output_names: tuple[str, ...] = ()
     flat: bool = False  # One output, given with shape (runs,).
@@ -39,8 +47,8 @@ class Runs:
 
     def __post_init__(self) -> None:
         _check_count(len(self.X), MAX_RUNS, "runs", "Use TabularRegressor, or MLP with 'adam'.")
-        _check_count(self.X.shape[1], MAX_INPUTS, "inputs", "Leave some out.")
-        _check_count(self.Y.shape[1], MAX_OUTPUTS, "outputs", "Fit their principal components.")
+        _check_count(self.X.shape[1], MAX_INPUTS, "inputs or levels", "Leave some out.")
+        _check_count(self.Y.shape[1], MAX_COLUMNS, "outputs", "Fit a model for each part.")
         if not np.ptp(self.X, axis=0).any():
             raise InputError(
                 f"No input varies among the {counted(len(self.X), 'sample')}. "
@@ -66,26 +74,23 @@ def runs_of_source(source: Source, roles: Roles) -> Runs:
 
 
 def runs_of_table(X: Any, roles: Roles) -> Runs:
-    """Identifiers and constant text are left out. The rest must have a number in every row."""
+    """Identifiers and constant text are left out. The rest must have a value in every row."""
     data = prepare(X, roles, "regression")
     table, schema, target = data.features, data.schema, data.target
     schema = replace(schema, columns=tuple(_as_input(table, column) for column in schema.columns))
-    columns = [column for column in schema.columns if column.kind is Kind.NUMBER]
+    columns = [column for column in schema.columns if column.kind is not Kind.IGNORED]
     if not columns:
-        raise table.error("no column is left to be an input. Give columns of numbers.")
+        raise table.error("no column is left to be an input. Give numbers or categories.")
     inputs = replace(schema, columns=tuple(columns))
     used = table.without([c.name for c in schema.columns if c.kind is Kind.IGNORED])
-    X = np.array(read_columns(used, inputs).values).T
-    if len(gaps := np.argwhere(np.isnan(X))):
-        row, position = map(int, gaps[0])
-        problem = "the value is missing or NaN. Fill it in, or leave this run out."
-        raise table.error(problem, columns[position].name, row)
+    X = input_matrix(read_columns(used, inputs), used, "surrogate")
     notices = (*data.notices, *left_out(data.n_without_target), *schema_notices(schema))
-    return Runs(X, target.values, inputs, target.names, target.flat, notices)
+    rows = np.array([table.row_number(row) for row in range(len(X))])
+    return Runs(X, target.values, rows, inputs, target.names, target.flat, notices)
 
 
 def _as_input(table: Table, column: Column) -> Column:
-    """Return the column as numbers or as ignored. Codes and true or false are numbers too."""
+    """Return the column as numbers, categories or ignored. Codes and true or false are numbers."""
     cells = table.frame[[column.name]]
     numbers_runs = name_key(column.name) in _RUN_NAMES and column.whole
     if numbers_runs and cells.n_unique() == len(cells):
@@ -94,15 +99,22 @@ def _as_input(table: Table, column: Column) -> Column:
         raise table.error(f"a surrogate takes no dates. {_LEAVE_OUT}.", column.name)
     if column.kind is Kind.TEXT and not column.levels:
         return Column(column.name, Kind.IGNORED, Note.FREE_TEXT)
-    if column.kind not in (Kind.CATEGORY, Kind.TEXT):
+    if column.kind is Kind.TEXT:
+        column = describe_category(cells.to_series())
+    if column.kind is not Kind.CATEGORY:
         return column
     if len(column.levels) == 1:
         return Column(column.name, Kind.IGNORED, Note.ONE_VALUE)
-    try:
+    if column.note is Note.ASKED:
+        return column
+    with suppress(InputError):
         return infer_schema(replace(table, frame=cells), numeric=0).columns[0]
-    except InputError as error:
-        raise table.error(
-            f"a surrogate takes numbers, not text such as {quoted(column.levels[0])}. "
-            f"{_LEAVE_OUT}, code it as numbers, or fit a tabular model.",
-            column.name,
-        ) from error
+    codes = np.asarray(read_columns(cells, Schema((column,))).values[0])
+    # The model would hold that run's text, and could learn nothing of the level but its output.
+    if len(lone := np.flatnonzero((np.bincount(codes)[codes] == 1) & (codes != MISSING_CODE))):
+        problem = (
+            f"no other run has the category {quoted(cells[int(lone[0]), 0])}. Correct it, leave "
+            "the column out, or name the column in --categorical (categorical= in Python)."
+        )
+        raise table.error(problem, column.name, int(lone[0]))
+    return column

@@ -1,0 +1,128 @@
+"""Fits all of a surrogate's outputs: each on its own, or many through their principal components.
+
+The outputs of a field move together, so a few components describe thousands of them. Each component
+is fitted like one output, and a last linear layer lets every output share its units.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from densekit.approximation.surrogate.deadline import Deadline
+from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate
+from densekit.approximation.surrogate.failures import failed_runs
+from densekit.approximation.surrogate.selection import SurrogateOptions, fit_output
+from densekit.spec.arrays import Array
+from densekit.spec.details import PrincipalComponents
+
+# Between these counts, outputs share components if half of those hold this share of the variance.
+_ALWAYS_APART, _NEVER_APART, _SHARED_VARIANCE = 20, 100, 0.99
+_MOST_COMPONENTS, _USUAL_COMPONENTS = 64, 10
+_NEGLIGIBLE = 0.05  # A component with this share of the squared error so far is not worth fitting.
+_ROOM = 512  # Units in a layer, beyond which outputs get one network each, not a mean of several.
+_CHECKED_COMPONENTS, _CHECKING_SHARE = 3, 0.2  # For failed runs, and their share of the time.
+
+
+def fit_runs(
+    X: Array, Y: Array, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
+) -> tuple[Surrogate, Array]:
+    """Return a surrogate of a user's runs, and which of them it leaves out as failed."""
+    rows, copies = _distinct(X, Y, rng)
+    X, Y = X[rows], Y[rows]
+    scores = _scores(Y, rng)
+    failed, checking = np.zeros(len(X), bool), deadline.share(_CHECKING_SHARE)
+    for y in Y.T if scores is None else scores.T[:_CHECKED_COMPONENTS]:
+        failed[~failed] = failed_runs(X[~failed], y[~failed], checking)
+        if checking.has_passed:
+            break
+    if failed.any():
+        X, Y = X[~failed], Y[~failed]
+        scores = _scores(Y, rng)
+    if scores is None:
+        return fit_apart(X, Y, options, rng, deadline), failed[copies]
+    return _fit_together(X, Y, scores, options, rng, deadline), failed[copies]
+
+
+def fit_apart(
+    X: Array, Y: Array, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
+) -> Surrogate:
+    """Fit each column of Y, (runs, outputs), to X, (runs, inputs), of which one must vary."""
+    rows, n_outputs = _distinct(X, Y, rng)[0], Y.shape[1]
+    X, Y, room = X[rows], Y[rows], min(options.max_width, _ROOM) / n_outputs
+    warps = options.max_width >= 2 * X.shape[1]
+    options = replace(options, max_width=options.max_width / n_outputs, warps=warps)
+    outputs = [
+        fit_output(X, y, options, room, rng, deadline.share(1 / (n_outputs - number)))[0]
+        for number, y in enumerate(Y.T)
+    ]
+    return Surrogate(X.shape[1], outputs)
+
+
+def _distinct(X: Array, Y: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the distinct runs in random order, and the place of each run among those.
+
+    A run listed twice says nothing new, but would pass for proof that there is no noise.
+    """
+    places: dict[bytes, int] = {}
+    keys = (x.tobytes() + y.tobytes() for x, y in zip(X, Y, strict=True))
+    firsts = np.array([places.setdefault(key, row) for row, key in enumerate(keys)])
+    rows = np.array(list(places.values()))
+    rows = rng.permutation(rows[np.lexsort(X[rows].T[::-1])])  # The order given does not matter.
+    order = np.empty(len(X), int)
+    order[rows] = range(len(rows))
+    return rows, order[firsts]
+
+
+def _normalised(Y: Array) -> Array:
+    """Centre each output, and divide it by its range, which favours no rare spike."""
+    ranges = np.ptp(Y, axis=0)
+    normalised: Array = (Y - Y.mean(axis=0)) / np.where(ranges, ranges, np.inf)
+    return normalised
+
+
+def _scores(Y: Array, rng: np.random.Generator) -> Array | None:
+    """Return the runs' leading principal components, or None if outputs are better fitted apart.
+
+    This is the randomised singular value decomposition of Halko, Martinsson and Tropp.
+    """
+    if Y.shape[1] <= _ALWAYS_APART:
+        return None
+    Y = _normalised(Y)
+    basis = np.linalg.qr(Y @ rng.normal(size=(Y.shape[1], _MOST_COMPONENTS + 10)))[0]
+    basis = np.linalg.qr(Y @ np.linalg.qr(Y.T @ basis)[0])[0]
+    directions, sizes, _ = np.linalg.svd(basis.T @ Y, full_matrices=False)
+    shared = (sizes[: min(Y.shape) // 2] ** 2).sum()
+    if Y.shape[1] <= _NEVER_APART and shared < _SHARED_VARIANCE * np.vdot(Y, Y):
+        return None
+    scores: Array = (basis @ directions * sizes)[:, : min(_MOST_COMPONENTS, len(Y) // 2)]
+    return scores
+
+
+def _fit_together(
+    X: Array,
+    Y: Array,
+    scores: Array,
+    options: SurrogateOptions,
+    rng: np.random.Generator,
+    deadline: Deadline,
+) -> Surrogate:
+    """Fit components in order, until the next would be lost among the errors of the others."""
+    models: list[OutputModel] = []
+    between, error, room = (X + rng.permutation(X))[:256] / 2, 0.0, float(_ROOM)
+    for y in scores.T:
+        if models and (y.var() <= _NEGLIGIBLE * error or deadline.has_passed):
+            break
+        share = 1 / min(scores.shape[1] - len(models), _USUAL_COMPONENTS)
+        model, width = fit_output(X, y, options, room * share, rng, deadline.share(share))
+        models.append(model)
+        room -= width
+        error += np.mean(model.std(between, np.zeros(len(between))) ** 2)
+    scores = scores[:, : len(models)]
+    inverse, centred = np.linalg.pinv(scores), _normalised(Y)
+    loadings = inverse @ centred
+    # The components fit their own runs too well, so each run's rest is that of the others' fit.
+    leverages = 1 / len(Y) + np.einsum("ij,ji->i", scores, inverse)
+    rest = (centred - scores @ loadings) / np.maximum(1 - leverages, 1 / len(Y))[:, None]
+    ranges = np.ptp(Y, axis=0)
+    components = PrincipalComponents(Y.mean(axis=0), loadings * ranges, rest.std(axis=0) * ranges)
+    return Surrogate(X.shape[1], models, components)
