@@ -4,10 +4,10 @@ J is formed for one block of rows at a time, so memory does not grow as rows × 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,13 @@ def unflatten(architecture: Architecture, vector: Array) -> Network:
     return Network(architecture, named)
 
 
-class _Block(NamedTuple):
+# A layer's part of a row of J is the sum of these pairs' outer products: (inputs, rows) by
+# (units, rows).
+Factors = list[tuple[Array, Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
     """One array per layer, each (units, rows): long inner loops suit NumPy."""
 
     rows: slice
@@ -59,12 +65,11 @@ class ParameterJacobian:
         values_kept: int = _VALUES_KEPT,
     ) -> None:
         self._layers, self._arrays = network.architecture.layers, layers_of(network)
-        self._weights = [layer.weights for layer in self._arrays]
         self._inputs = inputs.matrix() if isinstance(inputs, SparseRows) else inputs
         self.n_parameters = sum(values.size for values in network.parameters.values())
         per_row = sum(layer.n_inputs + layer.n_outputs for layer in self._layers)
         self._block_rows, self._rows_kept = block_rows, values_kept // per_row
-        self._kept: dict[int, _Block] = {}
+        self._kept: dict[int, Block] = {}
         self._whole: Array | None = None
 
     def outputs(self) -> Array:
@@ -84,9 +89,9 @@ class ParameterJacobian:
             return np.asarray(self._whole @ slopes[:, 0])
         total = np.zeros(self.n_parameters)
         for block in self._blocks():
-            deltas = self._deltas(block, slopes[block.rows].T * block.slopes[-1], self._weights[-1])
+            layers = self._factors(block, slopes[block.rows].T, slice(None))
             total += np.concatenate(
-                [(x @ delta.T).ravel() for x, delta in zip(block.inputs, deltas, strict=True)]
+                [np.ravel(sum(x @ delta.T for x, delta in pairs)) for pairs in layers]
             )
         return total
 
@@ -112,31 +117,35 @@ class ParameterJacobian:
                 yield
         return gram
 
-    def _columns(self, block: _Block, output: int, factors: Array | float, size: int) -> Array:
+    def _columns(self, block: Block, output: int, factors: Array | float, size: int) -> Array:
         """Return the non-zero part of Jᵀ for one output, with each row's slopes multiplied."""
-        top = (factors * block.slopes[-1][output])[None]
-        deltas = self._deltas(block, top, self._weights[-1][:, [output]])
+        top = np.broadcast_to(factors, (1, block.outputs.shape[1]))
         columns, start = np.empty((size, top.shape[1])), 0
-        for x, delta in zip(block.inputs, deltas, strict=True):
+        for (x, delta), *others in self._factors(block, top, slice(output, output + 1)):
             part = columns[start : (start := start + len(x) * len(delta))]
-            np.multiply(x[:, None], delta, out=part.reshape(len(x), *delta.shape))
+            part = np.multiply(x[:, None], delta, out=part.reshape(len(x), *delta.shape))
+            for x, delta in others:
+                part += x[:, None] * delta
         return columns
 
-    def _deltas(self, block: _Block, top: Array, last_weights: Array) -> list[Array]:
-        """Carry slopes with respect to the last layer's z down to every layer's."""
-        deltas, weights = [top], [*self._weights[:-1], last_weights]
-        for number in reversed(range(1, len(weights))):
-            deltas.insert(0, np.dot(weights[number], deltas[0]) * block.slopes[number - 1])
-        return deltas
+    def _factors(self, block: Block, top: Array, outputs: slice) -> list[Factors]:
+        """Carry slopes with respect to some outputs down to every layer's z."""
+        factors = list[Factors]()
+        for number in reversed(range(len(self._layers))):
+            delta = top * block.slopes[number][outputs]
+            factors.insert(0, [(block.inputs[number], delta)])
+            if number:
+                top, outputs = np.dot(self._arrays[number].weights[:, outputs], delta), slice(None)
+        return factors
 
-    def _blocks(self) -> Iterator[_Block]:
+    def _blocks(self) -> Iterator[Block]:
         for start in range(0, self._inputs.shape[0], self._block_rows):
             block = self._kept.get(start) or self._forward(slice(start, start + self._block_rows))
             if start < self._rows_kept:
                 self._kept[start] = block
             yield block
 
-    def _forward(self, rows: slice) -> _Block:
+    def _forward(self, rows: slice) -> Block:
         inputs, slopes, x = [], [], self._inputs[rows]
         x = np.array((x if isinstance(x, np.ndarray) else x.toarray()).T, float, order="C")
         for layer in self._arrays:
@@ -147,7 +156,7 @@ class ParameterJacobian:
             inputs.append(x)
             x, slope = compute(value_and_slope(layer.activation), z)
             slopes.append(slope)
-        return _Block(rows, inputs, slopes, x)
+        return Block(rows, inputs, slopes, x)
 
 
 @cache

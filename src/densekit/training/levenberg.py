@@ -28,9 +28,10 @@ from densekit.spec.editing import layers_of
 from densekit.spec.record import Member
 from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending, Work, run
-from densekit.training.jacobian import ParameterJacobian, flatten, unflatten
+from densekit.training.jacobian import flatten, unflatten
 from densekit.training.loop import TrainResult
 from densekit.training.normal_equations import NormalEquations, normal_equations
+from densekit.training.slopes import SlopeSamples, jacobian_of
 
 MAX_PARAMETERS = 8_000  # The solver holds three square matrices of this size: 1.5 GB.
 FIRST_DAMPING = 0.1
@@ -54,6 +55,7 @@ def minimise(
 ) -> TrainResult:
     """Minimise (Σ weight · loss + ½ alpha Σ w²) / Σ weight, in float64.
 
+    With `SlopeSamples`, the loss compares slopes as well as values.
     `alpha` may have one value for each parameter, in the order of `flatten`; biases go free.
 
     It has converged when no step lowers the loss, when ten gain less than the fraction `tol` of
@@ -117,7 +119,8 @@ class Descent:
         # Two networks are made once and overwritten: a step's start, and the point being tried.
         self._start, self._trial = flatten(network), flatten(network)
         self._start_network = unflatten(architecture, self._start)
-        self._runner = Runner([Member(unflatten(architecture, self._trial))], np.dtype(float))
+        self._trial_network = unflatten(architecture, self._trial)
+        self._runner = Runner([Member(self._trial_network)], np.dtype(float))
         with np.errstate(all="ignore"):
             self.point = self._evaluate(flatten(network))
         if not math.isfinite(self.point.loss):
@@ -141,7 +144,7 @@ class Descent:
         """Move to a point with a lower loss. Return false if there is none to be found."""
         start, growth = self.point, 2.0
         self._start[:] = start.parameters
-        jacobian = ParameterJacobian(self._start_network, self._samples.inputs)
+        jacobian = jacobian_of(self._start_network, self._samples)
         self.equations = yield from normal_equations(jacobian, start.curvatures)
         gradient = jacobian.pull_back(start.slopes) + self._penalties * start.parameters
         curvature = (self.equations.diagonal + self._penalties).mean() or 1
@@ -180,7 +183,11 @@ class Descent:
 
     def _evaluate(self, parameters: Array) -> _Point:
         self._trial[:] = parameters
-        outputs, targets = self._runner(self._samples.inputs, 1), self._samples.targets
+        if isinstance(self._samples, SlopeSamples):
+            outputs = jacobian_of(self._trial_network, self._samples).outputs()
+        else:
+            outputs = self._runner(self._samples.inputs, 1)
+        targets = self._samples.targets
         if isinstance(self._loss, SquaredError):  # On few rows the formula would cost the most.
             residuals = outputs - targets
             slopes, curvatures = residuals * self._shares, self._shares

@@ -31,6 +31,10 @@ class NormalEquations:
         """Return x, for s of shape (rows, outputs) and h of shape (parameters,)."""
         return _solved(self._factor, self._jacobian.pull_back(slopes) + pull)
 
+    def leverage(self, slopes: Array) -> float:
+        """Return sᵀ·J·(matrix⁻¹)·Jᵀ·s, for s of shape (rows, outputs)."""
+        return float(self._jacobian.pull_back(slopes) @ self.solve(slopes, 0 * self.diagonal))
+
     def determined(self) -> Array:
         """Return the share of each parameter that the rows fix, as against D: 1 − D·(matrix⁻¹)."""
         inverse = lapack.dtrtri(self._factor, lower=True)[0]
@@ -46,6 +50,7 @@ class _ByRows(NormalEquations):
     """The Woodbury identity, which needs only C⁻¹ + J·D⁻¹·Jᵀ, of size rows × rows."""
 
     def __init__(self, jacobian: ParameterJacobian, curvatures: Array) -> None:
+        self._jacobian = jacobian
         self._columns, self._curvatures = jacobian.transposed(), curvatures[:, 0]
         self.diagonal = self._columns**2 @ self._curvatures
 

@@ -14,7 +14,7 @@ from densekit.approximation.measurement import LEAST_COUNT, Obstacle, scattered
 from densekit.approximation.smooth.sample_set import SampleSet
 from densekit.approximation.surrogate.deadline import Deadline
 from densekit.approximation.surrogate.ensemble import Surrogate
-from densekit.approximation.surrogate.outputs import fit_apart
+from densekit.approximation.surrogate.outputs import Observations, fit_apart
 from densekit.approximation.surrogate.selection import SurrogateOptions
 from densekit.formulas.activations import Activation, Silu
 from densekit.network import MLP
@@ -38,7 +38,8 @@ def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstac
         seconds *= 0.8 if last else _FITTING_SHARE
         effort = options if last else replace(options, n_designs=_EARLY_DESIGNS)
         deadline = Deadline(function.clock() + seconds, function.clock)
-        surrogate = fit_apart(known.points, known.values, effort, request.rng, deadline)
+        runs = Observations.of(known.points, known.values)
+        surrogate = fit_apart(runs, effort, request.rng, deadline)
         network = surrogate.network(request.dtype)
         width = max(network.widths[:-1], default=0)
         proposal = known.propose(network, width, np.arange(len(known.points)))

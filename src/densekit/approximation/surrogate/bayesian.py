@@ -3,6 +3,8 @@
 Every few steps, MacKay's evidence rule re-estimates the noise and the prior variance of each group
 of weights: one group for each input, which finds the inputs that matter, and one for each later
 layer. The Laplace approximation then gives the evidence and the error bars.
+
+Slopes have a noise of their own, which the same rule finds. That weighs them against the values.
 """
 
 import math
@@ -20,11 +22,13 @@ from densekit.training.driver import complete
 from densekit.training.jacobian import ParameterJacobian, unflatten
 from densekit.training.levenberg import FIRST_DAMPING, Descent
 from densekit.training.normal_equations import normal_equations
+from densekit.training.slopes import SlopeSamples, jacobian_of
 
 _STEPS_PER_ROUND = 4
 _MOST_CHANGE = 2.5  # Of a variance in one update. Bolder ones can explain everything as noise.
 _VARIANCE_BOUNDS, _LAST_BIAS_VARIANCE = (1e-12, 1e4), 100.0
-_DRAWS = 64
+_DRAWS, _TRACE_DRAWS = 64, 4
+_FIRST_SLOPE_WEIGHT, _SLOPE_WEIGHT_BOUNDS = 0.1, (1e-12, 1e12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +60,16 @@ class PosteriorMode:
     evidence: float = -math.inf
     n_determined: float = 0.0  # MacKay's γ: how many parameters the runs fix.
     misfit: float = 1.0  # The noise that the errors show. Training brings `noise` near it.
+    slope_weight: float = _FIRST_SLOPE_WEIGHT  # The values' noise over the slopes'.
 
     @blas_threads(1)
     def model(self, samples: Samples, rng: np.random.Generator) -> NetworkModel:
         """Draw from the posterior by solving for random targets and a random prior mean."""
+        samples = _weighed(samples, self.slope_weight)
         assert samples.weights is not None
         noise = max(self.noise, self.misfit)
         curvatures, precisions = samples.weights[:, None] / noise, 1 / self.variances
-        jacobian = ParameterJacobian(self.network, samples.inputs)
+        jacobian = jacobian_of(self.network, samples)
         equations = complete(normal_equations(jacobian, curvatures))
         while not equations.factorise(precisions):
             precisions = precisions * 10
@@ -97,10 +103,8 @@ class BayesianFit:
     def __init__(
         self, start: PosteriorMode, samples: Samples, degrees: float, least_noise: float
     ) -> None:
-        assert samples.weights is not None
-        self._samples, self._precisions = samples, samples.weights
-        self._degrees, self._least_noise = degrees, least_noise
-        self._descent = Descent(start.network, SquaredError(), samples)
+        self._samples, self._degrees, self._least_noise = samples, degrees, least_noise
+        self._weigh(start.network, start.slope_weight, FIRST_DAMPING)
         self._groups = _groups_of(start.network.architecture)
         self._variances, self._noise = start.variances, start.noise
         self.best = start
@@ -120,9 +124,30 @@ class BayesianFit:
                 determined = descent.equations.determined().clip(1e-12, 1)
                 self._keep_if_best(determined.sum())
                 self._reestimate(determined)
+                if isinstance(self._samples, SlopeSamples):
+                    self._reweigh(self._samples.is_slope, determined.sum())
             else:  # The noise is too small for float64.
                 self._noise *= _MOST_CHANGE**2
         self.evidences.append(self.best.evidence)
+
+    def _weigh(self, network: Network, slope_weight: float, damping: float) -> None:
+        samples = _weighed(self._samples, slope_weight)
+        assert samples.weights is not None
+        self._slope_weight, self._precisions = slope_weight, samples.weights
+        self._descent = Descent(network, SquaredError(), samples, damping=damping)
+
+    def _reweigh(self, is_slope: Array, n_determined: float) -> None:
+        """Bring the weighted errors of values and of slopes, per degree of freedom, together."""
+        descent, point = self._descent, self._descent.point
+        # The parameters that the values fix are a trace, which Hutchinson's method estimates.
+        signs = np.random.default_rng(0).choice([-1, 1], (_TRACE_DRAWS, len(is_slope), 1))
+        pulls = signs * ~is_slope[:, None] * np.sqrt(point.curvatures)
+        by_values = np.mean([descent.equations.leverage(pull) for pull in pulls])
+        squares = np.bincount(is_slope, (point.slopes**2 / point.curvatures)[:, 0]) + 1e-300
+        freedoms = np.bincount(is_slope) - [by_values, n_determined - by_values]
+        values, slopes = squares / freedoms.clip(min=1)
+        weight = self._slope_weight * np.clip(values / slopes, 1 / _MOST_CHANGE, _MOST_CHANGE)
+        self._weigh(descent.network, np.clip(weight, *_SLOPE_WEIGHT_BOUNDS), descent.damping)
 
     def _keep_if_best(self, n_determined: float) -> None:
         """Keep the mode if its log marginal likelihood, at the best common scale, is highest."""
@@ -131,9 +156,8 @@ class BayesianFit:
         occam = descent.equations.log_determinant() - np.log(precisions).sum()
         evidence = -(len(precisions) * math.log(misfit) + occam) / 2
         if evidence > self.best.evidence:
-            self.best = PosteriorMode(
-                descent.network, self._variances, self._noise, evidence, n_determined, misfit
-            )
+            found = evidence, n_determined, misfit, self._slope_weight
+            self.best = PosteriorMode(descent.network, self._variances, self._noise, *found)
 
     def _reestimate(self, determined: Array) -> None:
         point, groups, variances = self._descent.point, self._groups, self._variances
@@ -148,6 +172,10 @@ class BayesianFit:
         noise = squared_errors / max(len(self._samples) - determined.sum(), 1e-3)
         noise = min(max(noise, self._noise / _MOST_CHANGE**2), self._noise * _MOST_CHANGE)
         self._noise = max(noise, self._least_noise)
+
+
+def _weighed(samples: Samples, slope_weight: float) -> Samples:
+    return samples.weighing_slopes(slope_weight) if isinstance(samples, SlopeSamples) else samples
 
 
 def _groups_of(architecture: Architecture) -> Array:

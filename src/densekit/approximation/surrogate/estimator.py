@@ -73,13 +73,16 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, gradients: Any = None) -> Self:
         """X is (runs, inputs), and y is (runs,) or (runs, outputs).
 
         X may be a frame or a file, and y may then name its columns. Rows of those with no target
         are left out, and so are columns that are identifiers.
+
+        `gradients` holds the slopes of y, as (runs, outputs, inputs), or (runs, inputs) for one
+        output. NaN means unknown, and the entries for a category are ignored.
         """
-        runs = _read_runs(X, y, self.categorical)
+        runs = _read_runs(X, y, gradients, self.categorical)
         record, notices = fit_record(runs, self.time_limit, self.random_state, self.n_jobs)
         self._adopt(record)
         warn_of([*runs.notices, *notices])
@@ -149,11 +152,11 @@ def _is_table(X: Any) -> bool:
     return bool(records or named)
 
 
-def _read_runs(X: Any, y: Any, categorical: Selection) -> Runs:
+def _read_runs(X: Any, y: Any, gradients: Any, categorical: Selection) -> Runs:
     if not (is_source(X) or _is_table(X) or as_names(categorical)):
         X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        return runs_of_table(X, Roles.of(y, {"numeric": range(X.shape[1])}))
+        return runs_of_table(X, Roles.of(y, {"numeric": range(X.shape[1])}), gradients)
     roles = Roles.of(y, {"categorical": categorical})
     if is_source(X):
-        return runs_of_source(open_source(X, roles.texts), roles)
-    return runs_of_table(X, roles)
+        return runs_of_source(open_source(X, roles.texts), roles, gradients)
+    return runs_of_table(X, roles, gradients)

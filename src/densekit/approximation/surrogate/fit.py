@@ -10,7 +10,7 @@ import numpy as np
 
 from densekit.approximation.surrogate.deadline import Deadline
 from densekit.approximation.surrogate.ensemble import Surrogate
-from densekit.approximation.surrogate.outputs import fit_runs
+from densekit.approximation.surrogate.outputs import Observations, fit_runs
 from densekit.approximation.surrogate.selection import SurrogateOptions
 from densekit.approximation.surrogate.training_runs import Runs
 from densekit.engine.threads import check_n_jobs
@@ -46,10 +46,11 @@ def fit_record(
     options, rng = SurrogateOptions(n_jobs=n_jobs), generator(random_state)
     validate = validate and len(runs.X) >= _LEAST_VALIDATED
     deadline = Deadline(time.monotonic() + seconds)
-    surrogate, failed = fit_runs(runs.X, runs.Y, options, rng, deadline.share(1 - validate / 2))
+    observed = Observations.of(runs.X, runs.Y, runs.gradients)
+    surrogate, failed = fit_runs(observed, options, rng, deadline.share(1 - validate / 2))
     network, notices = surrogate.network(_FLOAT), _failure_notices(runs.rows[failed])
-    X, Y = runs.X[~failed], runs.Y[~failed]
-    some = rng.permutation(X)[: _MOST_GRADIENTS // len(surrogate.outputs)]
+    observed = observed.take(~failed)
+    some = rng.permutation(observed.X)[: _MOST_GRADIENTS // len(surrogate.outputs)]
     noise = surrogate.std(some, network(some, n_jobs), only_noise=True)
     parameters: dict[str, Any] = {"time_limit": time_limit, "n_jobs": n_jobs}
     parameters["random_state"] = random_state if isinstance(random_state, int) else None
@@ -57,11 +58,11 @@ def fit_record(
     parameters["categorical"] = asked or None
     details = SurrogateDetails(
         inputs=runs.inputs,
-        n_runs=len(X),
+        n_runs=len(observed.X),
         importances=_importances(surrogate, some, runs.inputs),
         noise=np.median(noise, axis=0),
         posterior=surrogate.to_details(),
-        validations=_cross_validated(X, Y, options, rng, deadline) if validate else (),
+        validations=_cross_validated(observed, options, rng, deadline) if validate else (),
         notices=tuple(notice.text for notice in (*runs.notices, *notices)),
         options=parameters,
         components=surrogate.components,
@@ -109,21 +110,21 @@ def _importances(surrogate: Surrogate, X: Array, inputs: Schema) -> Array:
 
 
 def _cross_validated(
-    X: Array, Y: Array, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
+    runs: Observations, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
 ) -> tuple[Validation, ...]:
     """Refit without each fold in turn, until enough runs have been held out."""
     # Runs at the same inputs stay together, or one would give the other away.
-    points = np.unique(X, axis=0, return_inverse=True)[1].ravel()
+    points = np.unique(runs.X, axis=0, return_inverse=True)[1].ravel()
     if points.max() + 1 < _LEAST_VALIDATED:
         return ()
     folds = rng.permutation(points.max() + 1)[points] % _FOLDS
     n_folds = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(folds)))
-    tallies = [NumberTally() for _ in Y.T]
+    tallies = [NumberTally() for _ in runs.Y.T]
     for fold in range(n_folds):
         held, share = folds == fold, deadline.share(1 / (n_folds - fold))
-        surrogate = fit_runs(X[~held], Y[~held], options, rng, share)[0]
-        predicted = surrogate.network(_FLOAT)(X[held], 1)
-        for tally, y, guessed in zip(tallies, Y[held].T, predicted.T, strict=True):
+        surrogate = fit_runs(runs.take(~held), options, rng, share)[0]
+        predicted = surrogate.network(_FLOAT)(runs.X[held], 1)
+        for tally, y, guessed in zip(tallies, runs.Y[held].T, predicted.T, strict=True):
             tally.add(y, guessed)
     partly = f" ({n_folds} of the folds)" if n_folds < _FOLDS else ""
     method = f"by {_FOLDS}-fold cross-validation{partly}"

@@ -5,6 +5,7 @@ is fitted like one output, and a last linear layer lets every output share its u
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,42 +20,57 @@ from densekit.spec.details import PrincipalComponents
 _ALWAYS_APART, _NEVER_APART, _SHARED_VARIANCE = 20, 100, 0.99
 _MOST_COMPONENTS, _USUAL_COMPONENTS = 64, 10
 _NEGLIGIBLE = 0.05  # A component with this share of the squared error so far is not worth fitting.
+_PROBES = 256  # Points at which that error is estimated.
 _ROOM = 512  # Units in a layer, beyond which outputs get one network each, not a mean of several.
 _CHECKED_COMPONENTS, _CHECKING_SHARE = 3, 0.2  # For failed runs, and their share of the time.
 
 
+class Observations(NamedTuple):
+    X: Array  # (runs, inputs), of which one must vary.
+    Y: Array  # (runs, outputs)
+    gradients: Array  # (runs, outputs, inputs), with NaN where unknown. With none, inputs is 0.
+
+    @classmethod
+    def of(cls, X: Array, Y: Array, gradients: Array | None = None) -> "Observations":
+        return cls(X, Y, np.empty((*Y.shape, 0)) if gradients is None else gradients)
+
+    def take(self, rows: Array) -> "Observations":
+        return Observations(*(each[rows] for each in self))
+
+
 def fit_runs(
-    X: Array, Y: Array, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
+    runs: Observations, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
 ) -> tuple[Surrogate, Array]:
     """Return a surrogate of a user's runs, and which of them it leaves out as failed."""
-    rows, copies = _distinct(X, Y, rng)
-    X, Y = X[rows], Y[rows]
-    scores = _scores(Y, rng)
-    failed, checking = np.zeros(len(X), bool), deadline.share(_CHECKING_SHARE)
-    for y in Y.T if scores is None else scores.T[:_CHECKED_COMPONENTS]:
-        failed[~failed] = failed_runs(X[~failed], y[~failed], checking)
+    rows, copies = _distinct(runs.X, runs.Y, rng)
+    runs = runs.take(rows)
+    axes = _principal_axes(runs.Y, rng)
+    checked = runs.Y if axes is None else _normalised(runs.Y) @ axes[:, :_CHECKED_COMPONENTS]
+    failed, checking = np.zeros(len(rows), bool), deadline.share(_CHECKING_SHARE)
+    for y in checked.T:
+        failed[~failed] = failed_runs(runs.X[~failed], y[~failed], checking)
         if checking.has_passed:
             break
     if failed.any():
-        X, Y = X[~failed], Y[~failed]
-        scores = _scores(Y, rng)
-    if scores is None:
-        return fit_apart(X, Y, options, rng, deadline), failed[copies]
-    return _fit_together(X, Y, scores, options, rng, deadline), failed[copies]
+        runs = runs.take(~failed)
+        axes = _principal_axes(runs.Y, rng)
+    if axes is None:
+        return fit_apart(runs, options, rng, deadline), failed[copies]
+    return _fit_together(runs, axes, options, rng, deadline), failed[copies]
 
 
 def fit_apart(
-    X: Array, Y: Array, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
+    runs: Observations, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
 ) -> Surrogate:
-    """Fit each column of Y, (runs, outputs), to X, (runs, inputs), of which one must vary."""
-    rows, n_outputs = _distinct(X, Y, rng)[0], Y.shape[1]
-    X, Y, room = X[rows], Y[rows], min(options.max_width, _ROOM) / n_outputs
-    warps = options.max_width >= 2 * X.shape[1]
+    """Fit each output on its own, and trust every run."""
+    X, Y, gradients = runs.take(_distinct(runs.X, runs.Y, rng)[0])
+    n_outputs, warps = Y.shape[1], options.max_width >= 2 * X.shape[1]
+    room = min(options.max_width, _ROOM) / n_outputs
     options = replace(options, max_width=options.max_width / n_outputs, warps=warps)
-    outputs = [
-        fit_output(X, y, options, room, rng, deadline.share(1 / (n_outputs - number)))[0]
-        for number, y in enumerate(Y.T)
-    ]
+    outputs = []
+    for number, y in enumerate(Y.T):
+        share = deadline.share(1 / (n_outputs - number))
+        outputs.append(fit_output(X, y, gradients[:, number], options, room, rng, share)[0])
     return Surrogate(X.shape[1], outputs)
 
 
@@ -73,15 +89,18 @@ def _distinct(X: Array, Y: Array, rng: np.random.Generator) -> tuple[Array, Arra
     return rows, order[firsts]
 
 
-def _normalised(Y: Array) -> Array:
-    """Centre each output, and divide it by its range, which favours no rare spike."""
+def _gains(Y: Array) -> Array:
+    """Return 1 / each output's range. Unlike a standard deviation, it favours no rare spike."""
     ranges = np.ptp(Y, axis=0)
-    normalised: Array = (Y - Y.mean(axis=0)) / np.where(ranges, ranges, np.inf)
-    return normalised
+    return np.asarray(1 / np.where(ranges, ranges, np.inf))
 
 
-def _scores(Y: Array, rng: np.random.Generator) -> Array | None:
-    """Return the runs' leading principal components, or None if outputs are better fitted apart.
+def _normalised(Y: Array) -> Array:
+    return np.asarray((Y - Y.mean(axis=0)) * _gains(Y))
+
+
+def _principal_axes(Y: Array, rng: np.random.Generator) -> Array | None:
+    """Return the leading axes of the normalised outputs, or None if those are better fitted apart.
 
     This is the randomised singular value decomposition of Halko, Martinsson and Tropp.
     """
@@ -90,35 +109,37 @@ def _scores(Y: Array, rng: np.random.Generator) -> Array | None:
     Y = _normalised(Y)
     basis = np.linalg.qr(Y @ rng.normal(size=(Y.shape[1], _MOST_COMPONENTS + 10)))[0]
     basis = np.linalg.qr(Y @ np.linalg.qr(Y.T @ basis)[0])[0]
-    directions, sizes, _ = np.linalg.svd(basis.T @ Y, full_matrices=False)
+    _, sizes, axes = np.linalg.svd(basis.T @ Y, full_matrices=False)
     shared = (sizes[: min(Y.shape) // 2] ** 2).sum()
     if Y.shape[1] <= _NEVER_APART and shared < _SHARED_VARIANCE * np.vdot(Y, Y):
         return None
-    scores: Array = (basis @ directions * sizes)[:, : min(_MOST_COMPONENTS, len(Y) // 2)]
-    return scores
+    return np.asarray(axes[: min(_MOST_COMPONENTS, len(Y) // 2)].T)
 
 
 def _fit_together(
-    X: Array,
-    Y: Array,
-    scores: Array,
+    runs: Observations,
+    axes: Array,
     options: SurrogateOptions,
     rng: np.random.Generator,
     deadline: Deadline,
 ) -> Surrogate:
     """Fit components in order, until the next would be lost among the errors of the others."""
-    models: list[OutputModel] = []
-    between, error, room = (X + rng.permutation(X))[:256] / 2, 0.0, float(_ROOM)
-    for y in scores.T:
+    X, Y, models = runs.X, runs.Y, list[OutputModel]()
+    centred, gains = _normalised(Y), _gains(Y)
+    between, error, room = (X + rng.permutation(X))[:_PROBES] / 2, 0.0, float(_ROOM)
+    for axis in axes.T:
+        y, gradients = centred @ axis, (axis * gains) @ runs.gradients
         if models and (y.var() <= _NEGLIGIBLE * error or deadline.has_passed):
             break
-        share = 1 / min(scores.shape[1] - len(models), _USUAL_COMPONENTS)
-        model, width = fit_output(X, y, options, room * share, rng, deadline.share(share))
+        share = 1 / min(axes.shape[1] - len(models), _USUAL_COMPONENTS)
+        model, width = fit_output(
+            X, y, gradients, options, room * share, rng, deadline.share(share)
+        )
         models.append(model)
         room -= width
         error += np.mean(model.std(between, np.zeros(len(between))) ** 2)
-    scores = scores[:, : len(models)]
-    inverse, centred = np.linalg.pinv(scores), _normalised(Y)
+    scores = centred @ axes[:, : len(models)]
+    inverse = np.linalg.pinv(scores)
     loadings = inverse @ centred
     # The components fit their own runs too well, so each run's rest is that of the others' fit.
     leverages = 1 / len(Y) + np.einsum("ij,ji->i", scores, inverse)

@@ -19,9 +19,11 @@ from densekit.approximation.surrogate.bayesian import (
 )
 from densekit.approximation.surrogate.deadline import Deadline
 from densekit.approximation.surrogate.ensemble import OutputModel
+from densekit.approximation.surrogate.gradients import reconsidered, usable, with_slopes
 from densekit.approximation.surrogate.radial import fit_radial
 from densekit.approximation.surrogate.student import distilled
 from densekit.approximation.surrogate.transforms import choose_transforms
+from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation, Silu
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
@@ -55,6 +57,7 @@ _LEAST_GAIN = 0.1  # In temperatures, over `_PATIENCE` rounds.
 # A time limit pays for about this many runs in one network each second. A short one gets fewer
 # networks, and then fewer runs, since it is better to finish training those.
 _RUNS_PER_SECOND = 3000
+_MOST_ROWS = 10_000  # Values and slopes together. A slope costs as much as a run.
 _SCREENING_SHARE, _TRAINING_SHARE = 0.3, 0.8  # Of the time left.
 _MOST_TEACHING_RUNS, _TUNING_EVALUATIONS = 1000, 15  # Of a process that may have a student.
 _PROBES = 800  # Points among the runs, where a student learns and their spacing is measured.
@@ -85,6 +88,7 @@ class SurrogateOptions:
 def fit_output(
     X: Array,
     y: Array,
+    gradients: Array,
     options: SurrogateOptions,
     room: float,
     rng: np.random.Generator,
@@ -92,31 +96,40 @@ def fit_output(
 ) -> tuple[OutputModel, int]:
     """Fit y to X, whose runs are in random order. Return the model, and its units in a layer.
 
-    Networks are averaged for as long as they fit side by side in `room` units.
+    `gradients` is (runs, inputs), with NaN where unknown, or else empty. Networks are averaged for
+    as long as they fit side by side in `room` units.
     """
     affordable = _RUNS_PER_SECOND * deadline.seconds_left
     screening = deadline.share(_SCREENING_SHARE)
     transforms, processes = choose_transforms(X, y, screening, warps=options.warps)
-    n_runs = int(min(len(y), max(affordable, _PLAIN_RUNS)))
-    samples = transforms.samples(X[:n_runs], y[:n_runs])
-    if len(processes[0].centres) < n_runs <= _MOST_TEACHING_RUNS and not screening.has_passed:
-        processes = [fit_radial(samples, processes[0].settings, _TUNING_EVALUATIONS, screening)]
+    most_rows = int(min(max(affordable, _PLAIN_RUNS), _MOST_ROWS))
+    X, y = X[:most_rows], y[:most_rows]
+    slopes = usable(gradients[:most_rows], transforms.columns, most_rows - len(y))
+    n_rows = len(y) + np.count_nonzero(~np.isnan(slopes))
 
     def start(design: _Design) -> PosteriorMode:
-        return _start(design, n_runs, processes[0].scales, options, rng)
+        return _start(design, n_rows, processes[0].scales, options, rng)
 
-    temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * n_runs
+    if n_rows > len(y):
+        transforms = reconsidered(X, y, slopes, transforms, start(_DESIGNS[0]), screening)
+        samples: Samples = with_slopes(X, y, slopes, transforms)
+    else:
+        samples = transforms.samples(X, y)
+        if len(processes[0].centres) < n_rows <= _MOST_TEACHING_RUNS and not screening.has_passed:
+            processes = [fit_radial(samples, processes[0].settings, _TUNING_EVALUATIONS, screening)]
+
+    temperature = _LEAST_TEMPERATURE + _TEMPERATURE_PER_RUN * n_rows
     fits = [
         BayesianFit(start(design), samples, design.degrees, options.least_noise)
-        for design in _designs(n_runs, affordable, options)
+        for design in _designs(n_rows, affordable, options)
     ]
     _train(fits, temperature, options, deadline.share(_TRAINING_SHARE))
     scores: _Scores = {fit.best: _score(fit) / temperature for fit in fits}
 
-    probes = _probes(np.asarray(samples.inputs), rng)
+    probes = _probes(inputs := transforms.scaled_inputs(X), rng)
     tempered = [process.evidence / temperature for process in processes]
     counts = logsumexp(tempered) > max(scores.values()) + math.log(_LEAST_WEIGHT)
-    if counts and len(processes[0].centres) == n_runs and not deadline.has_passed:
+    if counts and len(processes[0].centres) == n_rows and not deadline.has_passed:
         teachers = dict(zip(processes, softmax(tempered), strict=True))
         if student := distilled(teachers, start(_STUDENT), samples, probes, rng, deadline):
             scores[student] = logsumexp(tempered)
@@ -124,8 +137,8 @@ def fit_output(
     kept = _best_of(scores, room)
     models = [m if isinstance(m, NetworkModel) else m.model(samples, rng) for m in kept]
     weights = softmax([scores[each] for each in kept])
-    inflation = _inflation(np.asarray(samples.inputs), probes, weights)
-    if not np.ptp(y):  # Then there is no error either.
+    inflation = _inflation(inputs, probes, weights)
+    if not np.ptp(samples.targets):  # Then there is no error either.
         transforms = replace(transforms, output=replace(transforms.output, scale=np.zeros(1)))
     return OutputModel(transforms, models, weights, inflation), sum(map(_width, kept))
 

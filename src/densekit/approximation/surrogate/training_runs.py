@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from densekit.errors import InputError
-from densekit.messages import Notice, counted, left_out, quoted
+from densekit.messages import Notice, counted, left_out, listed, quoted
 from densekit.prediction.inputs import input_matrix
 from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_COLUMNS
 from densekit.spec.schema import MISSING_CODE, Column, Kind, Note, Schema
-from densekit.tables import Table, infer_schema, read_columns
+from densekit.tables import Table, as_frame, infer_schema, read_columns
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.preparation.roles import Roles
-from densekit.tables.preparation.training_set import prepare
+from densekit.tables.preparation.training_set import TrainingSet, prepare
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.table import joined, name_key
+from densekit.validation import numbers
 
 MAX_RUNS, MAX_INPUTS = 10_000, 200
 _RUN_NAMES = {
@@ -44,6 +45,7 @@ class Runs:
     output_names: tuple[str, ...] = ()
     flat: bool = False  # One output, given with shape (runs,).
     notices: tuple[Notice, ...] = ()
+    gradients: Array | None = None  # (runs, outputs, inputs), with NaN where unknown.
 
     def __post_init__(self) -> None:
         _check_count(len(self.X), MAX_RUNS, "runs", "Use TabularRegressor, or MLP with 'adam'.")
@@ -63,17 +65,17 @@ def _check_count(count: int, limit: int, noun: str, remedy: str) -> None:
         )
 
 
-def runs_of_source(source: Source, roles: Roles) -> Runs:
+def runs_of_source(source: Source, roles: Roles, gradients: Any = None) -> Runs:
     """Read a file or a query, which is refused as soon as it proves too long."""
     chunks: list[Table] = []
     for chunk in source.chunks(Budget.of(None).chunk):
         chunks.append(chunk)
         _check_count(sum(map(len, chunks)), MAX_RUNS, "runs", "Use a tabular model.")
     table = joined(chunks, source.name) if chunks[1:] else chunks[0]
-    return runs_of_table(table, roles)
+    return runs_of_table(table, roles, gradients)
 
 
-def runs_of_table(X: Any, roles: Roles) -> Runs:
+def runs_of_table(X: Any, roles: Roles, gradients: Any = None) -> Runs:
     """Identifiers and constant text are left out. The rest must have a value in every row."""
     data = prepare(X, roles, "regression")
     table, schema, target = data.features, data.schema, data.target
@@ -86,7 +88,28 @@ def runs_of_table(X: Any, roles: Roles) -> Runs:
     X = input_matrix(read_columns(used, inputs), used, "surrogate")
     notices = (*data.notices, *left_out(data.n_without_target), *schema_notices(schema))
     rows = np.array([table.row_number(row) for row in range(len(X))])
-    return Runs(X, target.values, rows, inputs, target.names, target.flat, notices)
+    if gradients is not None:
+        gradients = _read_gradients(gradients, data, inputs)
+    return Runs(X, target.values, rows, inputs, target.names, target.flat, notices, gradients)
+
+
+def _read_gradients(given: Any, data: TrainingSet, inputs: Schema) -> Array:
+    """Return the slopes by each input of the network. Those by a category's levels are unknown."""
+    names = [column.name for column in inputs.columns]
+    if sorted(map(str, getattr(given, "columns", ()))) == sorted(names) and inputs.named:
+        given = as_frame(given).frame[names].to_numpy()
+    gradients = numbers(given, "gradients").astype(float)
+    shape = len(data.present), data.target.values.shape[1], len(names)
+    if gradients.shape not in (shape, shape[::2] if shape[1] == 1 else shape):
+        raise InputError(
+            f"gradients has shape {gradients.shape}. Give (runs, outputs, inputs), here {shape}, "
+            f"or (runs, inputs) for one output. The inputs are {listed(names, 8)}."
+        )
+    if len(infinite := np.argwhere(np.isinf(gradients))):
+        raise InputError(f"gradients{infinite[0].tolist()} is infinite. Give NaN if it is unknown.")
+    is_number = [not column.has_codes for column in inputs.columns]
+    gradients = np.where(is_number, gradients.reshape(shape)[data.present], np.nan)
+    return gradients.repeat(list(map(len, inputs.one_hot_places)), axis=2)
 
 
 def _as_input(table: Table, column: Column) -> Column:
