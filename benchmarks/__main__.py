@@ -20,7 +20,7 @@ BENCHMARKS = {
 }
 ONE_THREAD = {
     *("ablation", "accuracy", "forecasting", "text", "uncertainty"),
-    *("approximation", "convergence", "surrogate"),
+    *("approximation", "convergence", "surrogate", "surrogate_gradients", "surrogate_runs"),
     *("scikit_learn", "serving"),
 }
 
@@ -32,7 +32,7 @@ def listing():
         for name, path in BENCHMARKS.items():
             if path.parent.name == folder:
                 description = ast.get_docstring(ast.parse(path.read_bytes()))
-                lines.append(f"  {name:15}{description.splitlines()[0]}")
+                lines.append(f"  {name:21}{description.splitlines()[0]}")
     return "\n".join(lines)
 
 

@@ -86,6 +86,8 @@ RUNS = [
         smaller={"apart": call},
     ),
     Run("surrogate ishigami --runs 15", r"Over processes: RMSE \d"),
+    Run("surrogate_gradients otl_circuit --runs 8", r"Over kriging: RMSE \d", "smt"),
+    Run("surrogate_runs clustered failed --functions 1", r"(?s)coverage \d.*found in 1 of 1"),
     sweep("training networks drop_ins", "MLPClassifier.predict"),
     sweep("fitting serving", "a list of records"),
     sweep("files", "polars.read_excel", "onnx fastexcel"),

@@ -166,6 +166,22 @@ def spring(X):
     return start * np.exp(-decay * time) * np.cos(np.sqrt(stiffness / mass - decay**2) * time)
 
 
+def styblinski_tang(X):
+    return (X**4 - 16 * X**2 + 5 * X).sum(axis=1) / 2
+
+
+def oscillatory(X):
+    """Genz's wave, with a second one across it."""
+    frequencies = np.linspace(0.3, 2, X.shape[1])
+    return np.cos(X @ frequencies) + np.sin(X @ frequencies[::-1]) / 2
+
+
+def product_peak(X):
+    """Genz's peak."""
+    sharpness = np.linspace(1, 3, X.shape[1])
+    return (1 / (1 + (sharpness * (X - 0.4)) ** 2)).prod(axis=1)
+
+
 def box(low, high):
     return list(zip(low, high, strict=True))
 

@@ -92,7 +92,7 @@ def say_surrogate(record: Record) -> Facts:
     details = record.details
     assert isinstance(details, SurrogateDetails)
     inputs = list(zip(details.inputs.columns, details.importances, strict=True))
-    rows = [(column.name, span(column), f"{share:.1%}") for column, share in inputs]
+    rows = [(c.name, listed(c.levels) or span(c), f"{share:.1%}") for c, share in inputs]
     say()
     say_rows([("Input", "Range", "Importance"), *rows])
 

@@ -24,7 +24,8 @@ EffortName = Literal["fast", "default", "best"]
 LossName = Literal["squared_error", "absolute_error", "poisson", "quantile"]
 
 # Any other option of `fit` is for tabular models alone, and refused with --surrogate.
-_FOR_ANY = {"file", "target", "out", "surrogate", "numeric", "ignore", "time_limit", "seed", "jobs"}
+_FOR_ANY = {"file", "target", "out", "surrogate", "time_limit", "seed", "jobs"}
+_FOR_ANY |= {"categorical", "numeric", "ignore"}
 
 
 def _column(text: str) -> Any:
@@ -200,7 +201,8 @@ def _fit_surrogate(
     say(f"{files.title}: fitting a surrogate to {counted(len(runs.X), 'run')}.")
     say(f"Target: {listed(runs.output_names, 5)}.")
     say_notices(runs.notices)
-    record = fit_record(runs, time_limit, seed, jobs, validate=True)
+    record, notices = fit_record(runs, time_limit, seed, jobs, validate=True)
+    say_notices(notices)
     write_record(record, out)
     facts = {"model": out, "target": runs.output_names, **say_surrogate(record)}
     say(f"\nSaved the model to {out} after {monotonic() - started:.1f} s.")

@@ -36,6 +36,8 @@ def migrated(version: int, name: str, fields: Fields) -> Fields:
     if version <= 2 and name == "Column":  # The note was prose, followed by the unit and the like.
         words = fields["note"].partition(", ")[0]
         fields["note"] = next((note for note in Note if note == words), Note.NONE)
+    if version == 2 and name == "SurrogateDetails":
+        fields["posterior"] = [{"reach": 0.0} | output for output in fields["posterior"]]
     return fields
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from densekit.messages import Notice, counted
+from densekit.messages import Notice, counted, listed
 from densekit.spec.arrays import Array
 from densekit.spec.details import DropInDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
-from densekit.spec.schema import Schema
+from densekit.spec.schema import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Schema
 from densekit.tables import Columns, Table, read_columns
 from densekit.tables.io.memory import Budget, Limit
 from densekit.tables.io.sources import Source, ahead, is_source, open_source
@@ -64,18 +64,28 @@ class InputReader:
                     f"the table has {len(table.names)}. Give those of training, in the same order."
                 )
         self._drift.add(columns := read_columns(table, schema))
-        if self._record.schema:
-            return columns
-        matrix = np.array(columns.values).T
-        if len(gaps := np.argwhere(np.isnan(matrix))):
-            row, position = gaps[0].tolist()
-            name = schema.columns[position].name if schema.named else table.names[position]
-            problem = f"the value is missing, and this {self._record.kind} needs all."
-            raise table.error(problem, name, row)
-        return matrix
+        return columns if self._record.schema else input_matrix(columns, table, self._record.kind)
 
     def notices(self) -> list[Notice]:
         return [*self._notes, *self._drift.notices()]
+
+
+def input_matrix(columns: Columns, table: Table, kind: str) -> Array:
+    """Return the inputs of a model of arrays. A category becomes one input for each level."""
+    schema, parts = columns.schema, []
+    for place, (column, values) in enumerate(zip(schema.columns, columns.values, strict=True)):
+        assert values is not None
+        name = column.name if schema.named else table.names[place]
+        if (gaps := values == MISSING_CODE if column.has_codes else np.isnan(values)).any():
+            problem = f"the value is missing or NaN, and this {kind} needs all. Fill it in."
+            raise table.error(problem, name, int(gaps.argmax()))
+        if column.has_codes:
+            if (unseen := values == UNSEEN_CODE).any():
+                problem = f"training had no such category. Give one of {listed(column.levels, 8)}."
+                raise table.error(problem, name, int(unseen.argmax()))
+            values = values[:, None] == np.arange(FIRST_LEVEL_CODE, column.n_codes)
+        parts.append(values)
+    return np.column_stack(parts).astype(float, copy=False)
 
 
 def joined(results: list[Array]) -> Array:

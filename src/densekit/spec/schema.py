@@ -8,6 +8,7 @@ row, as `TEXT`. A sparse column is a SciPy matrix of compressed rows.
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,12 @@ class Schema:
     def bag_places(self) -> list[int]:
         """The places of the text and sparse columns."""
         return [p for p, c in enumerate(self.columns) if c.kind in (Kind.TEXT, Kind.SPARSE)]
+
+    @property
+    def one_hot_places(self) -> list[range]:
+        """Each column's places in a matrix with one for a number, and one for each level."""
+        widths = (len(column.levels) if column.has_codes else 1 for column in self.columns)
+        return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
     def only(self, places: Collection[int]) -> "Schema":
         """Return a schema that ignores every other column."""

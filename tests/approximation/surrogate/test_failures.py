@@ -42,6 +42,11 @@ def test_real_features_are_kept(f):
     assert not failed_runs(draw(150), f(draw(150)), Deadline()).any()
 
 
+def test_the_few_runs_that_change_an_input_are_kept():
+    X = np.column_stack([draw(50), np.arange(50) < 2])
+    assert not failed_runs(X, smooth(X) + 20 * X[:, 2], Deadline()).any()
+
+
 def test_a_failed_run_is_named_by_its_row_and_spoils_no_output():
     X, new = draw(50), draw(500, 1)
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": smooth(X), "z": X.sum(axis=1)})

@@ -41,8 +41,7 @@ def fit_actively(known: SampleSet, activation: Activation | None) -> Work[Obstac
         runs = Observations.of(known.points, known.values)
         surrogate = fit_apart(runs, effort, request.rng, deadline)
         network = surrogate.network(request.dtype)
-        width = max(network.widths[:-1], default=0)
-        proposal = known.propose(network, width, np.arange(len(known.points)))
+        proposal = known.propose(network, max(network.widths[:-1]), np.arange(len(known.points)))
 
         spare = _spare(known, kept_seconds)
         count = max(math.ceil(_GROWTH * len(known.points)), LEAST_COUNT)
@@ -65,6 +64,7 @@ def _options(known: SampleSet, activation: Activation | None) -> SurrogateOption
     finest = request.tolerance.level / (spreads.max() or 1)
     return SurrogateOptions(
         activation or Silu(),
+        linear=False,
         max_width=request.max_width,
         least_noise=float(np.clip((finest / 100) ** 2, 1e-20, 1e-12)),
         n_jobs=request.n_jobs,

@@ -36,7 +36,8 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
     Parameters
     ----------
     categorical : list of str or int, or None
-        Columns of numbers to treat as categories, by name or position. Text is a category anyway.
+        Columns to treat as categories, by name or position. Text in a frame or a
+        file is a category anyway.
     time_limit : float or None
         Seconds after which training stops, and the best models so far are used.
     random_state : int, Generator, RandomState or None

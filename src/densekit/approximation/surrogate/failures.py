@@ -53,8 +53,11 @@ def _judged(X: Array, y: Array, doubts: Array, places: Array, deadline: Deadline
     """Return which runs have failed, among those whose `doubts` stand out."""
     sizes, failed = abs(doubts), np.zeros(len(y), bool)
     suspects = sizes > max(_SUSPECT * np.median(sizes), np.quantile(sizes, 1 - _MOST_SUSPECTS))
+    # The other runs say nothing of an input that they never vary, such as a rare category.
+    fixed = np.ptp(X[~suspects], axis=0) == 0
+    suspects &= (X == X[~suspects][0])[:, fixed].all(axis=1)
     least = _LEAST_ERROR * np.ptp(y[~suspects])
-    if not (sizes[suspects] > least).any() or not np.ptp(X[~suspects], axis=0).any():
+    if not (sizes[suspects] > least).any():
         return failed
     scaled, variances, errors, _ = _errors(X, y, ~suspects, deadline, careful=True)
     deviations = abs(scaled) / np.sqrt(np.maximum(variances, np.mean(scaled[~suspects] ** 2)))

@@ -78,6 +78,7 @@ class SurrogateOptions:
     """What `approximate` may ask beyond the estimator's defaults."""
 
     activation: Activation = field(default_factory=Silu)
+    linear: bool = True  # Whether a model with no hidden layer is tried. Only SiLU can carry it.
     max_width: float = math.inf
     n_designs: int = len(_DESIGNS)
     least_noise: float = 1e-12  # As a share of the output's variance.
@@ -129,7 +130,7 @@ def fit_output(
     probes = _probes(inputs := transforms.scaled_inputs(X), rng)
     tempered = [process.evidence / temperature for process in processes]
     counts = logsumexp(tempered) > max(scores.values()) + math.log(_LEAST_WEIGHT)
-    if counts and len(processes[0].centres) == n_rows and not deadline.has_passed:
+    if counts and np.ptp(y) and len(processes[0].centres) == n_rows and not deadline.has_passed:
         teachers = dict(zip(processes, softmax(tempered), strict=True))
         if student := distilled(teachers, start(_STUDENT), samples, probes, rng, deadline):
             scores[student] = logsumexp(tempered)
@@ -146,7 +147,7 @@ def fit_output(
 def _designs(n_runs: int, affordable: float, options: SurrogateOptions) -> list[_Design]:
     most = _DESIGNS_FOR_MANY if n_runs > _MANY_RUNS else len(_DESIGNS)
     designs = list(_DESIGNS[: int(min(options.n_designs, most, max(affordable / n_runs, 1)))])
-    return [_LINEAR, *designs] if options.activation == Silu() else designs
+    return [_LINEAR, *designs] if options.linear else designs
 
 
 def _start(

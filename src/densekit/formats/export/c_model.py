@@ -90,9 +90,14 @@ def _domain_comments(record: Record) -> list[str]:
             lines.append(f"  y[{i}]: {error:.3g}{relative[i] if i < len(relative) else ''}")
     elif isinstance(details, SurrogateDetails):
         lines = [f"Fitted to {details.n_runs} runs, and not meant for use outside their ranges:"]
-        for i, column in enumerate(details.inputs.columns):
+        for column, places in zip(
+            details.inputs.columns, details.inputs.one_hot_places, strict=True
+        ):
             name = f" ({text(column.name)})" if details.inputs.named else ""
-            lines.append(f"  {_range(i, column.low, column.high)}{name}")
+            for i, level in zip(places, column.levels, strict=False):
+                lines.append(f"  x[{i}] is 1 for {text(level)}, and otherwise 0{name}")
+            if not column.levels:
+                lines.append(f"  {_range(places[0], column.low, column.high)}{name}")
         for i, validation in enumerate(details.validations):
             lines.append(f"The held-out RMSE of y[{i}] is {validation.score:.3g}.")
     else:
