@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from functools import cache, cached_property
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -28,6 +28,7 @@ from densekit.engine.cpu.inference.runner import Runners
 from densekit.engine.samples import Samples
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
+from densekit.fork_safe import cached_property
 from densekit.formulas.activations import ACTIVATIONS, Activation, ActivationLike, as_activation
 from densekit.formulas.losses import Loss
 from densekit.messages import warn

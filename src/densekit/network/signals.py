@@ -9,12 +9,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from densekit.errors import InputError
+from densekit.fork_safe import cached_property
 from densekit.formulas.activations import ACTIVATIONS, CustomActivation
 from densekit.formulas.expression import Value, trace
 from densekit.spec.arrays import Array

@@ -6,7 +6,6 @@ columns into new ones; their results are joined side by side and multiplied by t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from math import prod
 from typing import Any, ClassVar
@@ -14,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from densekit.errors import InputError
+from densekit.fork_safe import cached_property
 from densekit.formulas import Value, cos
 from densekit.formulas.activations import ACTIVATIONS, Activation
 from densekit.spec.arrays import Array, Shapes

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
+from densekit.fork_safe import cached_property
 from densekit.messages import Notice, listed, quoted
 from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_CELLS_PER_VALUE, MAX_COLUMNS, MAX_SPARSE_CELLS

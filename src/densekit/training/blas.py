@@ -1,6 +1,5 @@
 """A limit on BLAS's threads that several fits can hold at once."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -8,8 +7,10 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from densekit.fork_safe import process_lock
+
 _libraries = cache(ThreadpoolController)  # Finding them takes milliseconds.
-_lock = threading.Lock()
+_lock = process_lock()
 _limiters: list[Any] = []  # All that were made since the last time that no fit held a limit.
 _held: list[int] = []
 

@@ -55,7 +55,7 @@ def _judged(X: Array, y: Array, doubts: Array, places: Array, deadline: Deadline
     suspects = sizes > max(_SUSPECT * np.median(sizes), np.quantile(sizes, 1 - _MOST_SUSPECTS))
     # The other runs say nothing of an input that they never vary, such as a rare category.
     fixed = np.ptp(X[~suspects], axis=0) == 0
-    suspects &= (X == X[~suspects][0])[:, fixed].all(axis=1)
+    suspects &= (X[~suspects][0] == X)[:, fixed].all(axis=1)
     least = _LEAST_ERROR * np.ptp(y[~suspects])
     if not (sizes[suspects] > least).any():
         return failed

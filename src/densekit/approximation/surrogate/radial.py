@@ -10,7 +10,6 @@ and noise maximise the marginal likelihood (Rasmussen and Williams, chapter 5).
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -19,6 +18,7 @@ from scipy.spatial.distance import cdist
 
 from densekit.approximation.surrogate.deadline import Deadline
 from densekit.engine.samples import Samples
+from densekit.fork_safe import cached_property
 from densekit.spec.arrays import Array
 from densekit.training.blas import blas_threads
 

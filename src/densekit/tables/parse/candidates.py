@@ -1,9 +1,10 @@
 """A column of text read under each convention, and what tells them apart."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
+
+from densekit.fork_safe import cached_property
 
 
 @dataclass(frozen=True, eq=False)

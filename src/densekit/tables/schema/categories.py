@@ -3,12 +3,12 @@
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from densekit.fork_safe import cached_property
 from densekit.spec.arrays import DAY, Array
 from densekit.spec.schema import (
     FIRST_LEVEL_CODE,

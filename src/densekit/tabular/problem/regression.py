@@ -6,12 +6,12 @@ picks one of them, or classification.
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from densekit import metrics
 from densekit.errors import InputError
+from densekit.fork_safe import cached_property
 from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.expression import trace
 from densekit.formulas.losses import LOSSES, Huber, Link, Loss, Quantile

@@ -6,7 +6,6 @@ calibrated by temperature scaling (Guo et al., 2017).
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import softmax
 
 from densekit.engine.cpu.inference.runner import Runner
+from densekit.fork_safe import cached_property
 from densekit.formulas.losses import Link
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array

@@ -1,7 +1,6 @@
 """The instruction set to compile for, and the tile that fits its registers."""
 
 import os
-import threading
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,18 +10,12 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from densekit.errors import InputError
+from densekit.fork_safe import process_lock
 
 TILE_ROWS = 6
 _L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
-# Held for every call into LLVM. A fork in the middle of one would leave the child's copy locked.
-LLVM_LOCK = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LLVM_LOCK.acquire,
-        after_in_parent=LLVM_LOCK.release,
-        after_in_child=LLVM_LOCK.release,
-    )
+LLVM_LOCK = process_lock()  # Held for every call into LLVM.
 
 
 @dataclass(frozen=True)

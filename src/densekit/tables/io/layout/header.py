@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise
 
+from densekit.fork_safe import cached_property
 from densekit.messages import Notice
 from densekit.tables.parse.text import NO_VALUE, trimmed
 from densekit.tables.table import UNNAMED, ReadOptions, check_width, usable_name
