@@ -82,6 +82,12 @@ RUNS = [
         {"N_ROWS": 200},
     ),
     Run(
+        "solvers --only franke digits --seconds 0.01",
+        r"(?s)sooner than JAX's best.*digits +\d",
+        "jax optax",
+        {"N_ROWS": 500, "TIMED_STEPS": 8, "SMOOTH_EPOCHS": [1], "RELU_EPOCHS": [1]},
+    ),
+    Run(
         "streaming parts memory scikit-learn loss --rows 2000 --limit 1MB --effort fast",
         r"(?s)held out at random.*of its rate.*float32.*streamed is [+-]\d",
         smaller={"apart": call},

@@ -176,15 +176,15 @@ def relu(folder, only):
 
 
 def main(
-    parts: Sequence[Literal["smooth", "relu"]] = (),
     *,
+    parts: Sequence[Literal["smooth", "relu"]] = ("smooth", "relu"),
     folder: Path | None = None,
     only: TableNames = (),
     seconds: float = 1.0,
 ):
     use_cores(1)
     warnings.simplefilter("ignore", dk.DensekitWarning)  # Some of the fits are meant to be poor.
-    if not parts or "smooth" in parts:
+    if "smooth" in parts:
         smooth(only, seconds)
-    if not parts or "relu" in parts:
+    if "relu" in parts:
         relu(folder, only)

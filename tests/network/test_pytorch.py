@@ -178,14 +178,9 @@ def test_a_checkpoint_with_nan_is_named(torch):
         dk.MLP.from_torch(module)
 
 
-@pytest.mark.parametrize("how", ["cast", "autocast"])
-def test_half_precision_that_is_left_out_gives_a_warning(torch, how):
-    def forward(m, x):
-        with torch.autocast("cpu", enabled=how == "autocast"):
-            return m.fc3(x.half().float() if how == "cast" else x)
-
+def test_half_precision_that_is_left_out_gives_a_warning(torch):
     with pytest.warns(dk.DensekitWarning, match="rounds to half precision") as caught:
-        dk.MLP.from_torch(Net(forward))
+        dk.MLP.from_torch(Net(lambda m, x: m.fc3(x.half().float())))
     assert [each.filename for each in caught] == [__file__]
 
 

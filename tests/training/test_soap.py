@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import reference
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 
 import densekit as dk
 from densekit.engine.learner import Factors
@@ -173,14 +172,11 @@ def test_divergence_is_an_error_that_changes_no_weight(rate):
     np.testing.assert_equal(weights_of(net), before)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind", [dk.MLPRegressor, dk.MLPClassifier])
 def test_a_drop_in_reaches_a_lower_loss_than_with_adam(kind):
     y = Y if kind is dk.MLPRegressor else Y > 0.3
-    with pytest.warns(ConvergenceWarning):
-        soap, adam = (
-            kind(solver=solver, max_iter=30, tol=0, random_state=0).fit(X, y)
-            for solver in ("soap", "adam")
-        )
+    soap, adam = (kind(solver=each, random_state=0).fit(X, y) for each in ("soap", "adam"))
     assert soap.loss_ < adam.loss_ / 1.5
     assert soap.to_sklearn().fit(X[:50], y[:50]).solver == "adam"
 

@@ -20,7 +20,6 @@ from densekit.tables.io.sources import Files
 from densekit.tables.io.writing import output_format, write_table
 from densekit.tables.preparation.roles import column_names
 from densekit.tables.preparation.targets import as_column
-from densekit.tables.schema.columns import category_names
 
 Compute = Callable[[Any], Mapping[str, Array]]  # From a model's inputs to columns of results.
 
@@ -32,7 +31,7 @@ class InputFiles(InputReader):
         self, record: Record, file: str, reading: ReadOptions, limit: str | None, *keep: str
     ) -> None:
         super().__init__(record, limit)
-        self.files = Files.of(file, reading, [*keep, *category_names(record.schema)])
+        self.files = Files.of(file, reading, [*keep, *self.texts])
         self._keep = keep
         self.kept: list[str] = []  # Spelt as in the first file.
 

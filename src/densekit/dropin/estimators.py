@@ -25,7 +25,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     activation: also "leaky_relu", "silu", "gelu", "elu", "softplus", "sine", or a function of one
         value written with `densekit.formulas`.
-    solver: also "soap", which needs fewer epochs than "adam" for the same loss.
+    solver: also "soap", which usually ends at a lower loss than "adam".
     dropout: the share of hidden units left out of each training step.
     class_weight: "balanced", or a dictionary from label to weight.
     precision: "float32", "float64" or "bfloat16". None follows the input.

@@ -129,6 +129,7 @@ def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) ->
         rules[options.solver],
         alpha=options.alpha,
         dropout=options.dropout,
+        schedule=_soap_boost if options.solver == "soap" else None,
         weigh_per_batch=problem.mean_weight is None,
         bfloat16=options.precision == "bfloat16",
     )
@@ -140,6 +141,11 @@ def _trainer(problem: TrainingProblem, optimizer: LiveOptimizer, n_rows: int) ->
     trainer.learner.write(problem.network.parameters)
     trainer.mean_weight = problem.mean_weight
     return trainer
+
+
+def _soap_boost(done: Array) -> Array:
+    """SOAP moves less than Adam at the same rate, so it trains at three times the estimator's."""
+    return np.full_like(done, 3.0)
 
 
 def _batch_size(options: SolverOptions, n_rows: int) -> int:

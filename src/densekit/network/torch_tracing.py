@@ -90,7 +90,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         return note
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (kwargs or {}).get("dtype") in _HALVES or torch.is_autocast_enabled("cpu"):
+        if (kwargs or {}).get("dtype") in _HALVES:
             self.rounding = self._place()
         args, kwargs = widened(args), {key: widened(v) for key, v in (kwargs or {}).items()}
         result, name = widened(func(*args, **kwargs)), func.overloadpacket.__name__

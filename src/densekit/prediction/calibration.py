@@ -73,10 +73,9 @@ def _read(record: Record, given: Any) -> list[Any]:
     from densekit.prediction.inputs import InputReader  # Arrays need no polars.
     from densekit.tables import as_frame
     from densekit.tables.io.sources import Source, is_source, open_source
-    from densekit.tables.schema.columns import category_names
 
     reader = InputReader(record)
-    source = open_source(given, category_names(record.schema)) if is_source(given) else given
+    source = open_source(given, reader.texts) if is_source(given) else given
     tables = reader.tables(source) if isinstance(source, Source) else [as_frame(source)]
     chunks: list[Any] = list(map(reader.inputs, tables))
     warn_of(reader.notices())
@@ -87,8 +86,13 @@ def _made_up(record: Record, dtype: str, scaling: Scaling | None) -> tuple[list[
     rng, details = np.random.default_rng(0), record.details
     shape = _N_RANDOM_ROWS, record.n_inputs
     if isinstance(details, SurrogateDetails):
-        low, high = zip(*((own.low, own.high) for own in details.inputs.columns), strict=True)
-        return [rng.uniform(low, high, shape)], "drawn from the domain"
+        parts = [
+            rng.choice(np.eye(len(own.levels)), _N_RANDOM_ROWS)
+            if own.has_codes
+            else rng.uniform(own.low, own.high, _N_RANDOM_ROWS)
+            for own in details.inputs.columns
+        ]
+        return [np.column_stack(parts)], "drawn from the domain"
     if isinstance(details, NetworkDetails) and (domain := details.accuracy):
         return [rng.uniform(domain.low, domain.high, shape)], "drawn from the domain"
     if dtype == "int8":

@@ -148,7 +148,7 @@ def _decisions(record: Record, results: Array) -> Array:
     if isinstance(target, Classes) and not target.multilabel:
         return decide(target, results)[:, None]
     if record.members[0].link.normalised:
-        return results.argmax(axis=1, keepdims=True)
+        return np.asarray(results.argmax(axis=1, keepdims=True))
     return (results > 0.5).astype(int) if gives_probabilities(record) else results
 
 

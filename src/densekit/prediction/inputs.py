@@ -30,12 +30,17 @@ class InputReader:
         self._notes: tuple[Notice, ...] = ()
         self.n_rows = 0
 
+    @property
+    def texts(self) -> list[str]:
+        """The columns of a file that must be read as they were written."""
+        return category_names(self._record.schema or array_schema(self._record))
+
     def read(self, X: Any) -> Iterator[Columns | Array]:
         """Yield what a `Predictor` takes, for whatever a tabular model's `predict` does."""
         schema = self._record.schema
         assert schema is not None
         if is_source(X):
-            yield from map(self.inputs, self.tables(open_source(X, category_names(schema))))
+            yield from map(self.inputs, self.tables(open_source(X, self.texts)))
         else:
             self._drift.add(columns := read_columns(X, schema))
             yield columns

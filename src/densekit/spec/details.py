@@ -28,7 +28,8 @@ def _require(what: str, *conditions: Any) -> None:
 
 
 def _check_moments(moments: tuple[Parameters, ...], solver: str) -> None:
-    if len(moments) not in (0, needed := {"adam": Adam, "soap": Soap, "sgd": Sgd}[solver].n_states):
+    needed = {"adam": Adam(), "soap": Soap(), "sgd": Sgd()}[solver].n_states
+    if len(moments) not in (0, needed):
         raise ValueError(f"its optimiser needs {needed} moments, not {len(moments)}")
 
 
@@ -91,8 +92,10 @@ class NetworkDetails:
             n_inputs, n_outputs = architecture.shapes[name]
             n_inputs += name.replace("weights", "bias") in architecture.shapes
             sides = {"0": (n_inputs, n_inputs), "1": (n_outputs, n_outputs)}
-            fits = (v.shape == sides.get(k[-1], (n_inputs, n_outputs)) for k, v in state.items())
-            _require("optimiser's bases", *fits)
+            for role, values in state.items():
+                _require(
+                    "optimiser's bases", values.shape == sides.get(role[-1], (n_inputs, n_outputs))
+                )
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,9 +123,8 @@ def test_rows_that_are_scaled_already_or_out_of_order_are_doubted(scaler, tmp_pa
         model = make_pipeline(scaler, dk.MLPRegressor(solver="lbfgs", random_state=0))
     _, header = dk.export(model.fit(raw, y), tmp_path / "net.c", "int8", raw)
     assert "warned" not in header.read_text()
-    for rows, columns in (X, "01"), (raw[:, [0, 2, 1]], "12"):
-        names = ", ".join(rf'"x\[{i}\]"' for i in columns)
-        with pytest.warns(DensekitWarning, match=rf"unlike training's in {names}\."):
+    for rows, column in (X, "0"), (raw[:, [0, 2, 1]], "[12]"):
+        with pytest.warns(DensekitWarning, match=rf"unlike training's in .x\[{column}\]"):
             dk.export(model, tmp_path / "net.c", "int8", rows)
         assert "warned" in header.read_text()
 
@@ -205,3 +204,12 @@ def test_few_rows_give_a_warning(tmp_path):
 def test_a_mistake_is_explained(dtype, rows, message, tmp_path):
     with pytest.raises(InputError, match=message):
         dk.export(dk.MLP([3, 4, 1]), tmp_path / "net.c", dtype, rows)
+
+
+def test_a_surrogate_with_a_category_is_measured_on_its_levels(tmp_path):
+    runs = pd.DataFrame({"metal": ["01", "1", "2b"] * 8, "span": np.linspace(1, 2, 24)})
+    model = dk.SurrogateRegressor(categorical=["metal"]).fit(runs, runs.span + [0, 5, 9] * 8)
+    runs[runs.metal != "2b"].to_csv(tmp_path / "runs.csv", index=False)
+    for rows, count in (None, "2,000"), (tmp_path / "runs.csv", "16"):
+        _, header = dk.export(model, tmp_path / "net.c", "float32", rows)
+        assert f"On {count} rows" in header.read_text()

@@ -21,7 +21,6 @@ from densekit.spec.record import Record
 from densekit.tables import as_frame, read_columns
 from densekit.tables.io.sources import is_source, open_source
 from densekit.tables.preparation.roles import Roles
-from densekit.tables.schema.columns import category_names
 from densekit.tables.table import Selection, as_names
 from densekit.validation import Seed
 
@@ -101,8 +100,7 @@ class SurrogateRegressor(RegressorMixin, RecordEstimator[SurrogatePredictor]):  
     def _read_inputs(self, X: Any) -> Array:
         if is_source(X) or _is_table(X) or self.categories_:
             reader = InputReader(self._predictor.record)
-            texts = category_names(self._predictor.details.inputs)
-            tables = reader.tables(open_source(X, texts)) if is_source(X) else [as_frame(X)]
+            tables = reader.tables(open_source(X, reader.texts)) if is_source(X) else [as_frame(X)]
             matrix = np.vstack([np.asarray(reader.inputs(table)) for table in tables])
             warn_of(reader.notices())
             return matrix

@@ -106,7 +106,7 @@ def fit_output(
     most_rows = int(min(max(affordable, _PLAIN_RUNS), _MOST_ROWS))
     X, y = X[:most_rows], y[:most_rows]
     slopes = usable(gradients[:most_rows], transforms.columns, most_rows - len(y))
-    n_rows = len(y) + np.count_nonzero(~np.isnan(slopes))
+    n_rows = len(y) + int(np.count_nonzero(~np.isnan(slopes)))
 
     def start(design: _Design) -> PosteriorMode:
         return _start(design, n_rows, processes[0].scales, options, rng)
