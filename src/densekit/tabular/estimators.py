@@ -61,6 +61,7 @@ class BaseTabular(RecordEstimator[Predictor]):
     ----------
     validation_ : dict
         The held-out "score" by "metric", that of a "constant" guess, and the "method".
+        A forecast adds the seasonal "naive" forecast's score, and both "by_horizon".
     notices_ : list of str
         Sentences on rows and columns that were left out, and on doubts about the table.
     interrupted_ : bool
