@@ -36,6 +36,7 @@ from densekit.tables.table import Table, appended
 STANDARD_INPUT = "-"
 _SWELLING = 6  # Text takes about this many times its size while it is parsed.
 _PADDING = rb"[\s\0\xef\xbb\xbf\xfe\xff]*+"  # With byte order marks and the zeros of UTF-16.
+_COMMENTS = rb"(?:[#/`].*\n)*+"  # JSON has none, but a file with some is no CSV either.
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, PolarsError, PanicException)
 _BAD_PACKING = (zlib.error, LZMAError, BadZipFile, TarError)
 
@@ -45,8 +46,8 @@ class Format(Enum):
 
     PARQUET = rb"PAR1(?![\w,;|\t])"
     WORKBOOK = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
-    JSON = _PADDING.join([b"", rb"\[", rb"\{", b'"'])
-    JSON_LINES = _PADDING.join([b"", rb"\{", b'"'])
+    JSON = _PADDING.join([b"", _COMMENTS, rb"\[", rb"\{", b'"'])
+    JSON_LINES = _PADDING.join([b"", _COMMENTS, rb"\{", b'"'])
     DELIMITED = b""
 
 

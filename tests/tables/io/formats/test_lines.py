@@ -47,3 +47,9 @@ def test_chunks_hold_whole_lines(ending, size):
     chunks = list(line_chunks((text[n : n + size] for n in range(0, len(text), size)), size))
     assert [line for chunk in chunks for line in chunk.splitlines()] == text.splitlines()
     assert b"".join(chunks) == text
+
+
+@pytest.mark.parametrize("above", ["# exported today", "// exported today", "```json"])
+def test_json_lines_below_a_comment_are_not_read_as_csv(read_aloud, above):
+    with pytest.raises(InputError, match="line 1: this is not JSON"):
+        read_aloud(f"{above}\n".encode() + b'{"a":1,"b":2}\n' * 5)
