@@ -66,6 +66,9 @@ class IntervalPredictor:
         if remainder:
             moves = _SIGNS * errors * trend_spreads(trend, columns)
             sizes = np.hypot(sizes, with_trend(trend.multiplies, moves, predicted) - predicted)
+            if trend.floors:
+                floors = errors * trend_values(trend.floors, columns)
+                sizes = np.hypot(sizes, without_trend(True, offsets, floors))
         bounds = middle + _SIGNS * intervals.stretch * sizes
         low, high = with_trend(trend.multiplies, offsets, bounds) if remainder else bounds
         bounds = np.stack([low, high], axis=-1)

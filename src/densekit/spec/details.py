@@ -218,12 +218,14 @@ class Term:
 class Trend:
     """For each target: terms that add up to a forecast's trend, and those of its uncertainty.
 
-    The squares of `spreads` add up to its variance. If it `multiplies`, both are of its logarithm.
+    The squares of `spreads` add up to its variance. If it `multiplies`, both are of its logarithm,
+    and `floors` are further standard errors in the targets' own units, which hold near zero.
     """
 
     terms: tuple[tuple[Term, ...], ...]
     spreads: tuple[tuple[Term, ...], ...]
     multiplies: bool = False
+    floors: tuple[tuple[Term, ...], ...] = ()
 
     @property
     def n_features(self) -> int:
@@ -241,7 +243,7 @@ class Remainder:
 
     def check(self, record: "Record") -> None:
         trend, n_targets = self.trend, record.n_outputs
-        sums = trend.terms + trend.spreads
+        sums = trend.terms + trend.spreads + trend.floors
         factors = [factor for own in sums for term in own for factor in term.factors]
         _require(
             "intervals",

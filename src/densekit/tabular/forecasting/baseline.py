@@ -29,6 +29,8 @@ _FLOOR, _UNIT_LIFE = 0.005, 0.1  # An amount's least share of its mean over this
 _FEWEST_ORIGINS, _MOST_ORIGINS, _ORIGIN_WORK = 6, 16, 200_000  # The last is in cells, for them all.
 _FEWEST_CHECKED = 16  # Series whose errors are measured, however long they are.
 _ERROR_OFFSET = 0.05  # Added to amounts before their ratio is taken, as a share of their mean.
+_PRIOR_STEPS = 2  # That the other series' noise is worth.
+_USUAL_MISSES = 3  # A last value that is missed by so many mean misses casts no doubt.
 _POWERS = 0, 0.3, 1, 2  # Of the horizon, in the variance: noise, swings, a random walk, a drift.
 _MARGIN, _FAR_MARGIN = 1.05, 0.5  # New errors exceed past ones; more so a training range ahead.
 
@@ -37,6 +39,7 @@ class Errors(NamedTuple):
     """A forecast's standard error is its series' noise times the growth at its horizon."""
 
     noise: Array
+    doubt: Array  # A further error, of a series that is short or has just jumped.
     horizons: Array
     growth: Array
 
@@ -70,9 +73,13 @@ class Baseline:
     def errors(self, y: Array, weights: Array, fitted: Array) -> Errors:
         """Fit again at rolling origins, and measure the errors by horizon."""
         n_steps, is_known = y.shape[1], weights > 0
-        offsets = _ERROR_OFFSET * _means(abs(y), weights) + 1e-100
-        noise = _means(self._misses(y, fitted[:, :n_steps], offsets), is_known)
-        noise += 0.01 * np.median(noise) + 1e-12 * (1 if self.multiplies else offsets)
+        offsets = _ERROR_OFFSET * typical_sizes(y, weights)
+        past, counts = self._misses(y, fitted[:, :n_steps], offsets), is_known.sum(1, keepdims=True)
+        noise, scales = _means(past, is_known), 1 if self.multiplies else offsets
+        usual = np.median(noise / scales) * scales + 1e-12 * scales
+        noise = (counts * noise + _PRIOR_STEPS * usual) / (counts + _PRIOR_STEPS)
+        last = np.take_along_axis(past, smoothing.latest_steps(is_known)[:, -1:], 1)
+        doubt = np.hypot(noise / np.sqrt(counts.clip(1)), (last - _USUAL_MISSES * noise).clip(0))
         most = max(_ORIGIN_WORK // (_FEWEST_ORIGINS * n_steps), _FEWEST_CHECKED)
         some = np.argsort(-is_known[:, n_steps // 2 :].sum(axis=1), kind="stable")[:most]
         count = int(np.clip(_ORIGIN_WORK / (len(some) * n_steps), _FEWEST_ORIGINS, _MOST_ORIGINS))
@@ -82,6 +89,7 @@ class Baseline:
                 ahead = self.fit(y[own, :origin], weights[own, :origin], n_steps - origin)
                 misses = self._misses(y[own, origin:], ahead[:, origin:], offsets[own]) / noise[own]
                 shares = is_known[own, origin:] * smoothing.recency(n_steps)[origin:] ** 2
+                shares *= np.minimum(noise / usual, 1)[own]  # A series at rest shows no growth.
                 sums[: n_steps - origin] += (shares * misses).sum(axis=0)
                 cases[: n_steps - origin] += shares.sum(axis=0)
         horizons = _horizons(fitted.shape[1] - n_steps)
@@ -89,12 +97,12 @@ class Baseline:
             _MARGIN + _FAR_MARGIN * (horizons / n_steps) ** 0.5
         )
         # A normal error's standard deviation is this multiple of its mean size.
-        return Errors(np.sqrt(np.pi / 2) * noise[:, 0], horizons, growth)
+        return Errors(np.sqrt(np.pi / 2) * noise[:, 0], doubt[:, 0], horizons, growth)
 
     def _misses(self, y: Array, predicted: Array, offsets: Array) -> Array:
-        if self.multiplies:
-            return np.asarray(abs(np.log((y.clip(0) + offsets) / (predicted + offsets))))
-        return np.asarray(abs(y - predicted))
+        """An amount's is relative: near the logarithm of the ratio, but never over 2."""
+        sizes = (abs(y) + predicted) / 2 + offsets if self.multiplies else 1
+        return np.asarray(abs(y - predicted) / sizes)
 
     def _unit(self, x: Array, weights: Array) -> Array:
         """Return the size against which each step's error counts."""
@@ -126,11 +134,18 @@ class Baseline:
                 own = own * np.minimum(unit / (_means(abs(x), own) + 1e-300), 1)
             else:
                 unit = gain = _means(abs(x - level), own) + 1e-100
-            seasons[number] = gain * _season((x - level) / unit, own, periods[number], n_steps)
+            left, powers = (x - level) / unit, smoothing.error_powers(x, own)
+            seasons[number] = gain * _season(left, own, periods[number], n_steps, powers)
         return total(seasons)
 
 
-def _season(x: Array, weights: Array, period: float, n_steps: int) -> Array:
+def typical_sizes(y: Array, weights: Array) -> Array:
+    """Return each series' mean size where it is not zero. One that is all zeros gets the least."""
+    sizes = _means(abs(y), weights * (y != 0))
+    return np.where(sizes > 0, sizes, min(sizes[sizes > 0], default=1))
+
+
+def _season(x: Array, weights: Array, period: float, n_steps: int, powers: Array) -> Array:
     """Return the mean of x at each step's point in the other cycles, for `n_steps` steps.
 
     It is an average over how fast the season changes, how smooth it is, and how like the other
@@ -161,7 +176,7 @@ def _season(x: Array, weights: Array, period: float, n_steps: int) -> Array:
         smooth = gaussian_filter1d(sums, width, mode="wrap") * 2.5 * width if width else sums
         for decay in 1 - np.geomspace(_FASTEST_CHANGE, min(0.5 / count, 0.1), _N_CHANGES):
             earlier = estimates((smoothing.fading_sums(smooth, decay, 2) - smooth) / decay)
-            losses += [(abs(each - means) * shares).sum(axis=(1, 2)) for each in earlier]
+            losses += [(abs(each - means) ** powers * shares).sum(axis=(1, 2)) for each in earlier]
             around = estimates(smoothing.sums_around(smooth, decay, 2) / decay)
             found += [each.astype(np.float32) for each in around]
     n_cases = np.count_nonzero(shares, axis=(1, 2))

@@ -12,7 +12,7 @@ from densekit.spec.details import Remainder, Term, Trend
 from densekit.spec.record import Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tables import Columns
-from densekit.tabular.forecasting.baseline import Baseline
+from densekit.tabular.forecasting.baseline import Baseline, typical_sizes
 from densekit.tabular.forecasting.carrying import TrendCarrier
 from densekit.tabular.forecasting.effects import column_effects
 from densekit.tabular.forecasting.outliers import outlying_values
@@ -25,6 +25,9 @@ _MOST_REFUNDS = 0.01  # An amount is negative in so few rows, or in one.
 _LEAST_RATIO = 1.2  # Between targets, below which multiplying only loses float32's digits.
 _LINEAR_WIDTH = 0.1  # Below this share of a series' median amount, differences count as they are.
 _MOST_LOG_EFFECT = 5
+_MOST_RATIO = 100  # Of an amount to its baseline, which may be all but zero.
+_MOST_LOG_NOISE = 0.4  # Noise beyond this share of an amount does not compound with the horizon.
+_LEAST_AMOUNT = 0.05  # Of a series' typical one. A smaller forecast is as uncertain as this.
 
 
 class TargetBaseline(NamedTuple):
@@ -34,7 +37,8 @@ class TargetBaseline(NamedTuple):
     spreads: tuple[Term, ...]  # The errors that forecasting adds to the noise.
     widening: Term  # How far the whole error exceeds the noise.
     narrowing: float  # The share of the noise that the next step's error has, if that is less.
-    level: Term  # Each series' mean.
+    floor: Term  # An amount's error where its baseline is near zero.
+    level: Term  # Each series' mean, or an amount's where it is not zero.
     extremes: Array
     is_outlier: Array  # For each row.
 
@@ -69,12 +73,14 @@ class Detrending:
     def removed(self, columns: Columns, y: Array) -> tuple[Array, Array]:
         """Return what the baseline leaves of the targets, and a factor for each row's weight.
 
-        A ratio to a baseline that is far below its series' mean is mostly noise, so it counts less.
+        A ratio to a baseline that is far below its series' level is mostly noise, so it counts less.
         """
-        values, factors = self.values(columns), np.ones(len(y))
-        if self.multiplies:
-            factors = np.exp(np.minimum(values - self.levels(columns), 0)).mean(axis=1)
-        return without_trend(self.multiplies, values, y), factors
+        values = self.values(columns)
+        left = without_trend(self.multiplies, values, y)
+        if not self.multiplies:
+            return left, np.ones(len(y))
+        factors = np.exp(np.minimum(values - self.levels(columns), 0)).mean(axis=1)
+        return left.clip(-_MOST_RATIO, _MOST_RATIO), factors
 
     def restored(
         self, record: Record, target: Quantities, extremes: Array, stretch: float
@@ -94,8 +100,9 @@ class Detrending:
             for own in self.targets
             for level in (target.quantiles or [0.5])
         ]
-        spreads = [own.spreads for own in self.targets]
-        trend = Trend(for_schema(terms), for_schema(spreads), self.multiplies)
+        spreads = for_schema([own.spreads for own in self.targets])
+        floors = for_schema([(own.floor,) for own in self.targets if self.multiplies])
+        trend = Trend(for_schema(terms), spreads, self.multiplies, floors)
         target = self._with_wider_bounds(target, remainder, extremes)
         carrier = TrendCarrier(trend, remainder, target)
         if intervals:
@@ -146,20 +153,23 @@ def _fitted(
     baseline, n_steps = Baseline(series.cycles, multiplies), series.shape[1]
     table = baseline.fit(means, totals, max(n_steps, min(_REACH * n_steps, _REACH_STEPS)))
     errors = baseline.errors(means, totals, table)
-    table, levels = (np.log(x) if multiplies else x for x in (table, table[:, :n_steps].mean(1)))
+    levels, noise, sizes = table[:, :n_steps].mean(axis=1), errors.noise, typical_sizes(means, totals)[:, 0]
+    if multiplies:
+        table, levels, noise = np.log(table), np.log(sizes), np.minimum(noise, _MOST_LOG_NOISE)
 
     writer, narrowing = TermWriter(series, columns), min(errors.growth[0], 1)
     added = np.sqrt(np.maximum((errors.growth / narrowing) ** 2 - 1, 0))
-    reach = 3 * errors.noise.max() * errors.growth.max()
+    reach = 3 * noise.max() * errors.growth.max()
     return TargetBaseline(
         tuple(writer.terms(table, errors.noise)),
         # A new series may be like any of the others.
         (
-            writer.by_horizon(errors.horizons, added, errors.noise),
-            writer.by_series(0 * levels, levels.std()),
+            writer.by_horizon(errors.horizons, added, noise),
+            writer.by_series(errors.doubt, levels.std()),
         ),
-        writer.by_horizon(errors.horizons, errors.growth - 1, errors.noise),
+        writer.by_horizon(errors.horizons, errors.growth - 1, noise),
         narrowing,
+        writer.by_horizon(errors.horizons, errors.growth, _LEAST_AMOUNT * sizes * errors.noise),
         writer.by_series(levels, levels.mean()),
         np.array([table.min() - reach, table.max() + (min(reach, 5) if multiplies else reach)]),
         is_outlier[series.numbers, series.steps],

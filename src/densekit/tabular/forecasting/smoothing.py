@@ -44,7 +44,7 @@ def local_line(x: Array, weights: Array, decay: float) -> Array:
 def interpolate(x: Array, weights: Array, unit: Array) -> Array:
     """Return each step as the other steps predict it. Errors count in multiples of `unit`."""
     lines = np.array([local_line(x, weights, decay) for decay in _decays(x.shape[1], 0.9)])
-    losses = (abs(lines - x) * weights / unit).sum(axis=2)
+    losses = ((abs(lines - x) / unit) ** error_powers(x, weights)[:, 0] * weights).sum(axis=2)
     shares = softmax(-evidence(losses, np.count_nonzero(weights, axis=1)), axis=0)
     return np.asarray(np.einsum("ms,mst->st", shares, lines))
 
@@ -79,13 +79,14 @@ def extrapolate(x: Array, weights: Array, unit: Array, horizons: Array) -> Array
     is_started = np.cumsum(weights > 0, axis=1)[:, origins, None] > 2
     counts, later = (later < n_steps) * is_started, later.clip(0, n_steps - 1)
     counts = counts * np.minimum(weights[:, later], 1)
-    shares = counts * recency(n_steps)[origins, None] / unit[:, later]
+    powers = error_powers(x, weights)
+    shares = counts * recency(n_steps)[origins, None] / unit[:, later] ** powers
     levels, truth, losses, forecasts = list(map(line, _decays(n_steps, 1))), x[:, later], [], []
     for rate, life in slopes:
         rises = -life * np.expm1((known[..., None] - later) / life) * rate[..., None]
         for time, mean, _ in levels:
             level = mean + rate * (_ages(x)[known] - time)
-            losses.append((abs(level[..., None] + rises - truth) * shares).sum(axis=1))
+            losses.append((abs(level[..., None] + rises - truth) ** powers * shares).sum(axis=1))
             forecasts.append(level[:, -1:] - life * np.expm1(-horizons / life) * rate[:, -1:])
     # Forecasts that overlap make nearly the same errors, so they count as one.
     overlap = np.maximum(judged * len(origins) / (np.ptp(origins) + 1), 1)
@@ -93,6 +94,16 @@ def extrapolate(x: Array, weights: Array, unit: Array, horizons: Array) -> Array
     against[..., 1:] *= 1 - _CARRIED
     against = fading_sums(against, _CARRIED)[..., np.arange(len(horizons)).clip(0, len(judged) - 1)]
     return np.asarray((softmax(-against, axis=0) * forecasts).sum(axis=0))
+
+
+def error_powers(x: Array, weights: Array) -> Array:
+    """Return (series, 1, 1): the power of the errors by which each series' models are compared.
+
+    Absolute errors resist wild values, but would have a slow seller's forecast be zero. So the
+    power rises to 2 with the share of zeros.
+    """
+    zeros = (weights * (x == 0)).sum(axis=1) / (weights.sum(axis=1) + 1e-300)
+    return np.asarray(np.minimum(1 + 2 * zeros, 2)[:, None, None])
 
 
 def evidence(losses: Array, n_cases: Array, most_cases: int = _MOST_CASES) -> Array:
