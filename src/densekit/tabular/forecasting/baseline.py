@@ -19,7 +19,8 @@ from densekit.tabular.forecasting import smoothing
 
 _N_HORIZONS = 18  # At which forecasts are made. Those between are interpolated.
 _POOLED_SERIES, _BLOCK_CELLS = 50, 100_000  # A larger panel is fitted in parts, to save memory.
-_SEASON_ROUNDS = 2
+_SEASON_ROUNDS = 3
+_SHOCK = 4  # In mean misses. A step that is further off, as in a lockdown, shapes no season.
 _FASTEST_CHANGE, _N_CHANGES = 0.6, 4  # The most weight that a season gives to the latest cycle.
 _WIDTHS = 0, 1 / 40, 1 / 12  # In cycles, over which a season is smoothed,
 _LEAST_WIDTH = 0.01  # and the least if its period is no whole number of steps.
@@ -121,14 +122,15 @@ class Baseline:
         """Fit each season in turn to what the level and the other seasons leave."""
         periods = [period for period in self.cycles if y.shape[1] > FEWEST_CYCLES * period]
         seasons = np.zeros((len(periods), len(y), n_steps))
+        trusted = weights
 
         def total(parts: Array) -> Array:
             return np.asarray((1 + parts).clip(_FLOOR).prod(0) if self.multiplies else parts.sum(0))
 
         for number in list(range(len(periods))) * _SEASON_ROUNDS:
             decay = np.exp(-1 / periods[number])
-            level = smoothing.local_line(*self._without(total(seasons), y, weights), decay)
-            x, own = self._without(total(np.delete(seasons, number, axis=0)), y, weights)
+            level = smoothing.local_line(*self._without(total(seasons), y, trusted), decay)
+            x, own = self._without(total(np.delete(seasons, number, axis=0)), y, trusted)
             if self.multiplies:
                 unit, gain = np.maximum(level, _FLOOR * self._unit(x, own)), np.ones(1)
                 own = own * np.minimum(unit / (_means(abs(x), own) + 1e-300), 1)
@@ -136,6 +138,10 @@ class Baseline:
                 unit = gain = _means(abs(x - level), own) + 1e-100
             left, powers = (x - level) / unit, smoothing.error_powers(x, own)
             seasons[number] = gain * _season(left, own, periods[number], n_steps, powers)
+            misses = abs(left - (seasons[number] / gain)[:, : y.shape[1]])
+            limit = _SHOCK * _means(misses, own) + 1e-100
+            firmness = 4 * (2 - powers[:, 0])  # A slow seller's every sale would be a shock.
+            trusted = weights * (limit / np.maximum(misses, limit)) ** firmness
         return total(seasons)
 
 
