@@ -26,7 +26,7 @@ def test_a_trend_and_a_season_carry_on_through_gaps(multiplies):
     wave = np.sin(2 * np.pi * t / 12)
     mean = (100 + t) * (1 + 0.2 * wave) if multiplies else t - 50 + 20 * wave
     y, weights = mean[:120] + rng.normal(size=(3, 120)), 1.0 * (rng.random((3, 120)) < 0.8)
-    table = Baseline([12], multiplies).fit(y * weights, weights, 20)
+    table = Baseline([12], multiplies).fit(y * weights, weights, 20)[0]
     assert abs(table - mean)[:, 12:].max() < 4
 
 
@@ -34,7 +34,7 @@ def test_errors_grow_as_a_random_walks_do_and_not_at_all_for_noise():
     steps, ones = np.random.default_rng(0).normal(size=(60, 150)), np.ones((60, 150))
     baseline = Baseline([], False)
     for y, expected in (steps.cumsum(axis=1), np.sqrt), (steps, np.ones_like):
-        errors = baseline.errors(y, ones, baseline.fit(y, ones, 30))
+        errors = baseline.errors(y, ones, *baseline.fit(y, ones, 30))
         ratios = errors.noise.mean() * errors.growth / expected(errors.horizons)
         assert ratios.min() > 0.95 and ratios.max() < 1.5
 

@@ -16,6 +16,7 @@ from scipy.special import softmax
 from densekit.spec.arrays import Array
 from densekit.tabular.features.calendar import FEWEST_CYCLES
 from densekit.tabular.forecasting import smoothing
+from densekit.tabular.forecasting.smoothing import means
 
 _N_HORIZONS = 18  # At which forecasts are made. Those between are interpolated.
 _POOLED_SERIES, _BLOCK_CELLS = 50, 100_000  # A larger panel is fitted in parts, to save memory.
@@ -31,7 +32,7 @@ _FEWEST_ORIGINS, _MOST_ORIGINS, _ORIGIN_WORK = 6, 16, 200_000  # The last is in 
 _FEWEST_CHECKED = 16  # Series whose errors are measured, however long they are.
 _ERROR_OFFSET = 0.05  # Added to amounts before their ratio is taken, as a share of their mean.
 _PRIOR_STEPS = 2  # That the other series' noise is worth.
-_USUAL_MISSES = 3  # A last value that is missed by so many mean misses casts no doubt.
+_USUAL_MISSES = 2  # A last value that is missed by so many mean misses casts no doubt.
 _POWERS = 0, 0.3, 1, 2  # Of the horizon, in the variance: noise, swings, a random walk, a drift.
 _MARGIN, _FAR_MARGIN = 1.05, 0.5  # New errors exceed past ones; more so a training range ahead.
 
@@ -52,42 +53,50 @@ class Baseline:
     cycles: Sequence[float]  # The seasons' periods, in steps.
     multiplies: bool
 
-    def fit(self, y: Array, weights: Array, n_ahead: int) -> Array:
-        """Return the baseline at each step, and at so many more."""
+    def fit(self, y: Array, weights: Array, n_ahead: int) -> tuple[Array, Array]:
+        """Return the baseline at each step and at so many more, and each series' surprise.
+
+        That is the miss between its last value and the level that its forecast starts from.
+        """
         if len(y) > _POOLED_SERIES and y.size > _BLOCK_CELLS:
             halves = zip(np.array_split(y, 2), np.array_split(weights, 2), strict=True)
-            return np.vstack([self.fit(*half, n_ahead) for half in halves])
+            values, surprises = zip(*(self.fit(*half, n_ahead) for half in halves), strict=True)
+            return np.vstack(values), np.vstack(surprises)
         n_steps, steps = y.shape[1], np.arange(y.shape[1] + n_ahead)
-        weights = weights / (_means(weights, weights > 0) + 1e-300)
+        weights = weights / (means(weights, weights > 0) + 1e-300)
         season = self._seasons(y, weights, len(steps))
         x, weights = self._without(season, y, weights)
         unit, horizons = self._unit(x, weights), _horizons(len(steps))
         ends = smoothing.latest_steps(weights > 0)[:, -1:]
         pairs = zip(smoothing.extrapolate(x, weights, unit, horizons), ends, strict=True)
         trend = np.array([np.interp(steps - end, horizons, own) for own, end in pairs])
+        last, start = (np.take_along_axis(each, ends.clip(0), axis=1) for each in (x, trend))
+        surprises = self._misses(last, start, _ERROR_OFFSET * typical_sizes(x, weights))
+        surprises *= np.take_along_axis(weights, ends, axis=1).clip(0, 1)
         past = smoothing.interpolate(x, weights, unit)
         np.copyto(trend[:, :n_steps], past, where=steps[:n_steps] <= ends)
         if not self.multiplies:
-            return np.asarray(trend + season)
-        return np.asarray(np.maximum(trend, _FLOOR * unit[:, steps.clip(0, n_steps - 1)]) * season)
+            return trend + season, surprises
+        return np.maximum(trend, _FLOOR * unit[:, steps.clip(0, n_steps - 1)]) * season, surprises
 
-    def errors(self, y: Array, weights: Array, fitted: Array) -> Errors:
-        """Fit again at rolling origins, and measure the errors by horizon."""
+    def errors(self, y: Array, weights: Array, fitted: Array, surprises: Array) -> Errors:
+        """Given what `fit` returned, fit again at rolling origins to find errors by horizon."""
         n_steps, is_known = y.shape[1], weights > 0
         offsets = _ERROR_OFFSET * typical_sizes(y, weights)
         past, counts = self._misses(y, fitted[:, :n_steps], offsets), is_known.sum(1, keepdims=True)
-        noise, scales = _means(past, is_known), 1 if self.multiplies else offsets
+        noise, scales = means(past, is_known), 1 if self.multiplies else offsets
         usual = np.median(noise / scales) * scales + 1e-12 * scales
         noise = (counts * noise + _PRIOR_STEPS * usual) / (counts + _PRIOR_STEPS)
-        last = np.take_along_axis(past, smoothing.latest_steps(is_known)[:, -1:], 1)
-        doubt = np.hypot(noise / np.sqrt(counts.clip(1)), (last - _USUAL_MISSES * noise).clip(0))
+        doubt = np.hypot(
+            noise / np.sqrt(counts.clip(1)), (surprises - _USUAL_MISSES * noise).clip(0)
+        )
         most = max(_ORIGIN_WORK // (_FEWEST_ORIGINS * n_steps), _FEWEST_CHECKED)
         some = np.argsort(-is_known[:, n_steps // 2 :].sum(axis=1), kind="stable")[:most]
         count = int(np.clip(_ORIGIN_WORK / (len(some) * n_steps), _FEWEST_ORIGINS, _MOST_ORIGINS))
         sums, cases = np.zeros((2, n_steps))
         for origin in np.unique(np.linspace(n_steps // 3, n_steps - 1, count).astype(np.int64)):
             if len(own := some[is_known[some, :origin].sum(axis=1) > 2]):
-                ahead = self.fit(y[own, :origin], weights[own, :origin], n_steps - origin)
+                ahead = self.fit(y[own, :origin], weights[own, :origin], n_steps - origin)[0]
                 misses = self._misses(y[own, origin:], ahead[:, origin:], offsets[own]) / noise[own]
                 shares = is_known[own, origin:] * smoothing.recency(n_steps)[origin:] ** 2
                 shares *= np.minimum(noise / usual, 1)[own]  # A series at rest shows no growth.
@@ -102,14 +111,14 @@ class Baseline:
 
     def _misses(self, y: Array, predicted: Array, offsets: Array) -> Array:
         """An amount's is relative: near the logarithm of the ratio, but never over 2."""
-        sizes = (abs(y) + predicted) / 2 + offsets if self.multiplies else 1
+        sizes = (abs(y) + abs(predicted)) / 2 + offsets if self.multiplies else 1
         return np.asarray(abs(y - predicted) / sizes)
 
     def _unit(self, x: Array, weights: Array) -> Array:
         """Return the size against which each step's error counts."""
         if not self.multiplies:
             return np.ones(x.shape)
-        decay, mean = np.exp(-1 / (_UNIT_LIFE * x.shape[1])), _means(abs(x), weights)
+        decay, mean = np.exp(-1 / (_UNIT_LIFE * x.shape[1])), means(abs(x), weights)
         sums = smoothing.sums_around(np.array([weights * abs(x), weights]), decay)
         return np.asarray(sums[0] / (sums[1] + 1e-9) + _FLOOR * (mean + 1e-6 * mean.max()) + 1e-30)
 
@@ -133,13 +142,13 @@ class Baseline:
             x, own = self._without(total(np.delete(seasons, number, axis=0)), y, trusted)
             if self.multiplies:
                 unit, gain = np.maximum(level, _FLOOR * self._unit(x, own)), np.ones(1)
-                own = own * np.minimum(unit / (_means(abs(x), own) + 1e-300), 1)
+                own = own * np.minimum(unit / (means(abs(x), own) + 1e-300), 1)
             else:
-                unit = gain = _means(abs(x - level), own) + 1e-100
+                unit = gain = means(abs(x - level), own) + 1e-100
             left, powers = (x - level) / unit, smoothing.error_powers(x, own)
             seasons[number] = gain * _season(left, own, periods[number], n_steps, powers)
             misses = abs(left - (seasons[number] / gain)[:, : y.shape[1]])
-            limit = _SHOCK * _means(misses, own) + 1e-100
+            limit = _SHOCK * means(misses, own) + 1e-100
             firmness = 4 * (2 - powers[:, 0])  # A slow seller's every sale would be a shock.
             trusted = weights * (limit / np.maximum(misses, limit)) ** firmness
         return total(seasons)
@@ -147,7 +156,7 @@ class Baseline:
 
 def typical_sizes(y: Array, weights: Array) -> Array:
     """Return each series' mean size where it is not zero. One that is all zeros gets the least."""
-    sizes = _means(abs(y), weights * (y != 0))
+    sizes = means(abs(y), weights * (y != 0))
     return np.where(sizes > 0, sizes, min(sizes[sizes > 0], default=1))
 
 
@@ -168,7 +177,7 @@ def _season(x: Array, weights: Array, period: float, n_steps: int, powers: Array
             for v in (weights, weights * x)
         ]
     ).reshape(2, n_series, count, size)
-    means = sums[1] / np.maximum(sums[0], 1e-300)
+    values = sums[1] / np.maximum(sums[0], 1e-300)
     shares = sums[0] * (smoothing.recency(count) * (np.arange(count) > 0))[:, None]
 
     def estimates(sums: Array) -> list[Array]:
@@ -182,11 +191,13 @@ def _season(x: Array, weights: Array, period: float, n_steps: int, powers: Array
         smooth = gaussian_filter1d(sums, width, mode="wrap") * 2.5 * width if width else sums
         for decay in 1 - np.geomspace(_FASTEST_CHANGE, min(0.5 / count, 0.1), _N_CHANGES):
             earlier = estimates((smoothing.fading_sums(smooth, decay, 2) - smooth) / decay)
-            losses += [(abs(each - means) ** powers * shares).sum(axis=(1, 2)) for each in earlier]
+            losses += [(abs(each - values) ** powers * shares).sum(axis=(1, 2)) for each in earlier]
             around = estimates(smoothing.sums_around(smooth, decay, 2) / decay)
             found += [each.astype(np.float32) for each in around]
     n_cases = np.count_nonzero(shares, axis=(1, 2))
-    blend = softmax(-smoothing.evidence(np.array(losses), n_cases, _MOST_SEASON_CASES), axis=0)
+    agility = np.resize(-np.log(_PRIOR_CYCLES), len(losses))
+    against = smoothing.evidence(np.array(losses), n_cases, powers, agility, _MOST_SEASON_CASES)
+    blend = softmax(-against, axis=0)
     pairs = zip(blend[..., None, None], found, strict=True)
     return np.asarray(sum(share * each for share, each in pairs))[:, cycles, phases]
 
@@ -198,18 +209,13 @@ def _growth(sums: Array, cases: Array, horizons: Array) -> Array:
     steps = np.flatnonzero(cases) + 1.0
     bins = np.unique(np.round(3 * np.log(steps)), return_inverse=True)[1]
     counts = np.bincount(bins, cases[cases > 0])
-    means, steps = (
+    sizes, steps = (
         np.bincount(bins, x) / counts for x in (sums[cases > 0], cases[cases > 0] * steps)
     )
-    trust = np.sqrt(counts / steps) / (means + 0.1 * means.mean()) ** 2
-    sizes = nnls(np.power.outer(steps, _POWERS) * trust[:, None], means**2 * trust)[0]
-    return np.asarray(np.sqrt(np.power.outer(horizons, _POWERS) @ sizes))
+    trust = np.sqrt(counts / steps) / (sizes + 0.1 * sizes.mean()) ** 2
+    parts = nnls(np.power.outer(steps, _POWERS) * trust[:, None], sizes**2 * trust)[0]
+    return np.asarray(np.sqrt(np.power.outer(horizons, _POWERS) @ parts))
 
 
 def _horizons(most: int) -> Array:
     return np.unique(np.geomspace(1, most, _N_HORIZONS).round().astype(np.int64))
-
-
-def _means(x: Array, weights: Array) -> Array:
-    totals = np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-    return np.asarray((x * weights).sum(axis=1, keepdims=True) / totals)

@@ -151,9 +151,15 @@ def _fitted(
         sums = series.sums(weights * (y - effects))
     means, totals = sums / np.where(totals, totals, 1) * ~is_outlier, totals * ~is_outlier
     baseline, n_steps = Baseline(series.cycles, multiplies), series.shape[1]
-    table = baseline.fit(means, totals, max(n_steps, min(_REACH * n_steps, _REACH_STEPS)))
-    errors = baseline.errors(means, totals, table)
-    levels, noise, sizes = table[:, :n_steps].mean(axis=1), errors.noise, typical_sizes(means, totals)[:, 0]
+    table, surprises = baseline.fit(
+        means, totals, max(n_steps, min(_REACH * n_steps, _REACH_STEPS))
+    )
+    errors = baseline.errors(means, totals, table, surprises)
+    levels, noise, sizes = (
+        table[:, :n_steps].mean(axis=1),
+        errors.noise,
+        typical_sizes(means, totals)[:, 0],
+    )
     if multiplies:
         table, levels, noise = np.log(table), np.log(sizes), np.minimum(noise, _MOST_LOG_NOISE)
 

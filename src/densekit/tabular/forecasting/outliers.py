@@ -16,7 +16,10 @@ _FEWEST_VALUES = 8  # That are not zero, to judge any by.
 _TAIL_FACTOR, _TAIL_RANK, _TAIL_SHARE = 2, 3, 0.01
 _LEAST_CHANGES, _CHANGE_QUANTILE = 3.5, 0.8  # It also exceeds so many large changes between steps.
 _LEAST_GAP = 0.05  # Between an isolated time and the nearest, as a share of the others' range.
-_WINDOW = 5  # Of the running median. Three values in a row are a new level, and two at an end.
+# Of the running medians. By the first, three values in a row are a new level, and two at an end.
+# By the second, a value that returns to the old level after them is no outlier.
+_WINDOWS = 5, 15
+_LONGEST_UNEVEN = 60  # Steps. Day by day, one year's values fall on the next year's other weekdays.
 _OTHER_CYCLES = -3, -2, -1, 1, 2, 3
 
 
@@ -39,9 +42,9 @@ def outlying_values(values: Array, periods: Sequence[float]) -> Array:
     first, _, last = np.array_split(np.array([steps, x]), 3, axis=1)
     run, rise = np.median(last, axis=1) - np.median(first, axis=1)
     x = x - rise / run * steps
-    for period in periods:
+    for period in (p for p in periods if p == round(p) or p < _LONGEST_UNEVEN):
         x = x - _season(x, steps, period)
-    distances = abs(x - median_filter(x, _WINDOW, mode="mirror"))
+    distances = np.min([abs(x - median_filter(x, size, mode="mirror")) for size in _WINDOWS], 0)
     usual = np.quantile(abs(np.diff(x)), _CHANGE_QUANTILE) + 1e-6 * np.median(abs(values[steps]))
     mask[steps] = distances > max(_tail(distances), _LEAST_CHANGES * usual)
     return mask

@@ -19,6 +19,8 @@ _JUDGED_SHARE = 0.3  # Of the series: the longest horizon at which models are co
 _CARRIED = 0.75  # The share of a horizon's evidence that comes from the shorter ones.
 _SHORT_LIFE, _SHORT_DAMPING = 2, 10  # In steps, for the most local slope.
 _ENDLESS = 1e9
+_CAUTION = 2  # The evidence that a slow seller needs for each step to a more agile model.
+_JUMP = 6  # In mean changes between steps. A larger one is a new level, and no slope.
 
 
 def fading_sums(x: Array, decay: float, axis: int = -1) -> Array:
@@ -44,8 +46,9 @@ def local_line(x: Array, weights: Array, decay: float) -> Array:
 def interpolate(x: Array, weights: Array, unit: Array) -> Array:
     """Return each step as the other steps predict it. Errors count in multiples of `unit`."""
     lines = np.array([local_line(x, weights, decay) for decay in _decays(x.shape[1], 0.9)])
-    losses = ((abs(lines - x) / unit) ** error_powers(x, weights)[:, 0] * weights).sum(axis=2)
-    shares = softmax(-evidence(losses, np.count_nonzero(weights, axis=1)), axis=0)
+    powers, n_cases = error_powers(x, weights), np.count_nonzero(weights, axis=1)
+    losses = ((abs(lines - x) / unit) ** powers[:, 0] * weights).sum(axis=2)
+    shares = softmax(-evidence(losses, n_cases, powers, -np.arange(_N_LEVELS)), axis=0)
     return np.asarray(np.einsum("ms,mst->st", shares, lines))
 
 
@@ -60,11 +63,13 @@ def extrapolate(x: Array, weights: Array, unit: Array, horizons: Array) -> Array
     origins = np.unique(np.linspace(n_steps - 1, n_steps // 10, count).round().astype(np.int64))
     known, moments = latest_steps(weights > 0).clip(0)[:, origins], _moments(x, weights)
 
-    def line(decay: float) -> Array:
+    steady = _moments(_without_jumps(x, weights, unit), weights)
+
+    def line(decay: float, moments: Array = moments) -> Array:
         return _line(np.take_along_axis(fading_sums(moments, decay), known[None], 2), 0.1)
 
     def slope(life: float) -> Array:
-        return np.asarray(line(np.exp(-1 / max(life, 1.5)))[2])
+        return np.asarray(line(np.exp(-1 / max(life, 1.5)), steady)[2])
 
     # None, the overall slope, a recent one and two local ones, with the steps in which each dies.
     slopes = [
@@ -90,7 +95,8 @@ def extrapolate(x: Array, weights: Array, unit: Array, horizons: Array) -> Array
             forecasts.append(level[:, -1:] - life * np.expm1(-horizons / life) * rate[:, -1:])
     # Forecasts that overlap make nearly the same errors, so they count as one.
     overlap = np.maximum(judged * len(origins) / (np.ptp(origins) + 1), 1)
-    against = evidence(np.array(losses), counts.sum(axis=1) / overlap)
+    agility = np.add.outer(3 * (np.arange(len(slopes)) > 0), np.arange(_N_LEVELS)[::-1])
+    against = evidence(np.array(losses), counts.sum(axis=1) / overlap, powers, agility.ravel())
     against[..., 1:] *= 1 - _CARRIED
     against = fading_sums(against, _CARRIED)[..., np.arange(len(horizons)).clip(0, len(judged) - 1)]
     return np.asarray((softmax(-against, axis=0) * forecasts).sum(axis=0))
@@ -100,18 +106,34 @@ def error_powers(x: Array, weights: Array) -> Array:
     """Return (series, 1, 1): the power of the errors by which each series' models are compared.
 
     Absolute errors resist wild values, but would have a slow seller's forecast be zero. So the
-    power rises to 2 with the share of zeros.
+    power rises to 2 with the share of sales that follow a zero.
     """
-    zeros = (weights * (x == 0)).sum(axis=1) / (weights.sum(axis=1) + 1e-300)
-    return np.asarray(np.minimum(1 + 2 * zeros, 2)[:, None, None])
+    pairs = np.minimum(weights[:, 1:], weights[:, :-1]) * (x[:, 1:] != 0)
+    return np.asarray(np.minimum(1 + 2 * means(x[:, :-1] == 0, pairs), 2)[..., None])
 
 
-def evidence(losses: Array, n_cases: Array, most_cases: int = _MOST_CASES) -> Array:
-    """Turn (models, series, ...) of absolute errors into tempered negative log-likelihoods."""
-    losses = losses + 1e-9 * losses.max(axis=0) + 1e-300
-    own = (np.minimum(n_cases, most_cases) + _LEAST_CASES) * np.log(losses / losses.min(axis=0))
+def evidence(
+    losses: Array, n_cases: Array, powers: Array, agility: Array, most_cases: int = _MOST_CASES
+) -> Array:
+    """Turn (models, series, ...) of summed errors into tempered negative log-likelihoods.
+
+    A slow seller's few sales say little, so it counts a model's `agility` against it.
+    """
+    losses, powers = (
+        losses + 1e-9 * losses.max(axis=0) + 1e-300,
+        powers.reshape(-1, *[1] * (losses.ndim - 2)),
+    )
+    ratios = np.log(losses / losses.min(axis=0)) / powers
+    own = (np.minimum(n_cases, most_cases) + _LEAST_CASES) * ratios
     n_others = min(losses.shape[1] - 1, _POOLED_SERIES)
-    return np.asarray(_TEMPER * (own + n_others * own.mean(axis=1, keepdims=True)))
+    caution = np.multiply.outer(agility, _CAUTION * (powers - 1))
+    return np.asarray(_TEMPER * (own + n_others * own.mean(axis=1, keepdims=True)) + caution)
+
+
+def means(x: Array, weights: Array) -> Array:
+    """Return (series, 1): each series' weighted mean, or 0 if it has no weight."""
+    totals = np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    return np.asarray((x * weights).sum(axis=1, keepdims=True) / totals)
 
 
 def recency(count: int) -> Array:
@@ -122,6 +144,17 @@ def latest_steps(is_known: Array, axis: int = -1) -> Array:
     """Return the latest known position up to each, or -1."""
     places: Array = np.indices(is_known.shape, sparse=True)[axis]
     return np.asarray(np.maximum.accumulate(np.where(is_known, places, -1), axis))
+
+
+def _without_jumps(x: Array, weights: Array, unit: Array) -> Array:
+    """Add up the changes between steps again, but for the few that are far larger than the rest."""
+    is_known = weights > 0
+    known = np.maximum(latest_steps(is_known), is_known.argmax(axis=1, keepdims=True))
+    filled = np.take_along_axis(x, known, axis=1)
+    changes = np.diff(filled, prepend=filled[:, :1])
+    sizes = abs(changes) / unit
+    limits = _JUMP * means(sizes, sizes > 0) + 1e-300
+    return np.asarray(np.cumsum(changes / (1 + (sizes / limits) ** 6), axis=1))
 
 
 def _decays(n_steps: int, fastest: float) -> Array:
