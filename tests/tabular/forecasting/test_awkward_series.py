@@ -116,3 +116,74 @@ def test_a_month_end_peak_falls_on_the_last_day_of_a_short_month():
     y = 100 + 60 * day.is_month_end + np.random.default_rng(0).normal(0, 2, len(day))
     predicted = forecast(pd.DataFrame({"day": day, "y": y}), 1095)
     assert abs(predicted[-3:] - [100, 160, 100]).max() < 15
+
+
+def panel(values, step="MS"):
+    """Return a table of (series, steps), in order of time."""
+    dates = pd.date_range("2015", periods=values.shape[1], freq=step)
+    keys = [f"item {number}" for number in range(len(values))]
+    index = pd.MultiIndex.from_product([dates, keys], names=["day", "item"])
+    return pd.DataFrame({"y": 1.0 * values.T.ravel()}, index).reset_index()
+
+
+def panel_forecast(values, n_ahead, step="MS"):
+    """Return (series, steps) of the forecast, its lower bound and its upper bound."""
+    table, n_later = panel(values, step), len(values) * n_ahead
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        model = regressor().fit(table[:-n_later], "y", time="day")
+        found = model.predict(table[-n_later:]), *model.predict_interval(table[-n_later:], 0.9).T
+    return [each.reshape(n_ahead, -1).T for each in found]
+
+
+def test_slow_sellers_keep_their_total_and_have_bounds_of_their_own_size():
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(-2, 1.5, (60, 1)))
+    values = rng.poisson(rates, (60, 114))
+    predicted, lower, upper = panel_forecast(values, 14, "D")
+    assert predicted.mean() == pytest.approx(rates.mean(), rel=0.15)
+    assert np.mean((lower <= values[:, -14:]) & (values[:, -14:] <= upper)) > 0.85
+    assert upper.max() < 3 * values.max()
+
+
+def test_items_that_never_sold_have_stopped_or_are_new_spoil_no_forecast():
+    values = np.random.default_rng(0).normal(200, 20, (10, 60))
+    values[0], values[1, 30:], values[2, :36] = 0, 0, 0
+    predicted, lower, upper = panel_forecast(values, 12)
+    assert not lower[:2].any() and upper[:2].max() < 30
+    assert predicted[2:].mean(axis=1) == pytest.approx(200, rel=0.15)
+
+
+def test_a_lockdown_does_not_come_back_each_year():
+    rng, wave = np.random.default_rng(0), 1 + 0.2 * np.sin(np.arange(96) * np.pi / 6)
+    mean = rng.uniform(200, 2000, (12, 1)) * wave
+    values = mean * rng.normal(1, 0.05, mean.shape)
+    values[:, 50:53] = 0
+    ratios = panel_forecast(values, 12)[0] / mean[:, -12:]
+    assert abs(ratios.mean(axis=0) - 1).max() < 0.1
+
+
+def test_a_series_that_has_just_jumped_gets_a_wider_interval_than_its_panel():
+    values = np.random.default_rng(0).normal(200, 20, (10, 54))
+    values[0, 46:] *= 3
+    _, lower, upper = panel_forecast(values, 6)
+    assert (upper - lower)[0].min() > 3 * (upper - lower)[1:].max()
+
+
+def test_a_key_that_tells_the_targets_size_is_not_called_a_leak():
+    noise = np.random.default_rng(0).normal(1, 0.01, (60, 12))
+    model = regressor().fit(panel(1.2 ** np.arange(60)[:, None] * noise), "y", time="day")
+    assert not [notice for notice in model.notices_ if "gives the target away" in notice]
+
+
+@pytest.mark.parametrize(("form", "step"), [("%m.%Y", "MS"), ("%Y.%m", "MS"), ("%G-%V", "7D")])
+def test_a_time_that_could_be_misread_is_refused_with_the_way_to_write_it(form, step):
+    table = panel(np.arange(60.0)[None], step)
+    with pytest.raises(ValueError, match="months as 2010-01 and weeks as 2010-W05"):
+        regressor().fit(table.assign(day=table.day.dt.strftime(form)), "y", time="day")
+
+
+def test_a_time_of_a_categorical_type_is_read_as_dates():
+    table = panel(100 + np.arange(60.0)[None])
+    table["day"] = pd.Categorical(table.day.dt.strftime("%b %Y"))
+    assert forecast(table, 54) == pytest.approx(table.y[54:], rel=0.01)

@@ -57,3 +57,9 @@ def test_normal_noise_and_rare_sales_seldom_have_outliers():
 def test_only_a_lone_far_time_is_isolated():
     moments = np.array([-500, *range(100), *range(400, 403), 900.0])
     assert isolated_times(moments).tolist() == [-500, 900]
+
+
+def test_a_jump_is_a_new_level_and_no_slope():
+    y = np.random.default_rng(0).normal(100, 3, (1, 100)) + 100 * (np.arange(100) >= 85)
+    table, _ = Baseline([], False).fit(y, np.ones(y.shape), 20)
+    assert table[0, 100:] == pytest.approx(200, rel=0.1)

@@ -21,13 +21,15 @@ def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str
     # Ranks, so that a few huge targets decide nothing.
     ranks = (np.searchsorted(np.sort(y), y) for y in target.values[rows].T)
     outcomes = [target.values[rows]] if labelled else list(ranks)
+    # A series follows its own time and key closely, and those are known for every forecast.
+    has_time = any(column.is_time or column.kind is Kind.DATE for column in schema.columns)
+    known = (Kind.DATE, Kind.CATEGORY) if has_time and not labelled else ()
     return [
         f"Column {quoted(column.name)} alone gives the target away. If it will not be known when "
         "you predict, leave it out with --ignore (ignore= in Python)."
         for column, values in zip(schema.columns, columns.values, strict=True)
         if values is not None
-        # A series follows its own time closely, and that is known for every forecast.
-        and not (column.is_time or (column.kind is Kind.DATE and not labelled))
+        and not (column.is_time or column.kind in known)
         and any(_predicts(values[rows], y, column.kind, labelled) for y in outcomes)
     ]
 

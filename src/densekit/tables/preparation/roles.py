@@ -22,7 +22,7 @@ from densekit.tables.parse.text import (
     strip,
 )
 from densekit.tables.schema.columns import read_columns
-from densekit.tables.schema.inference import describe_column
+from densekit.tables.schema.inference import TIME_ADVICE, describe_column
 from densekit.tables.table import Selection, Table, as_names
 from densekit.validation import check_sample_weight
 
@@ -149,7 +149,12 @@ class RoleReader:
         for role, own in columns.items():
             measures[role] = describe_column(own, cells := own.frame.to_series(), None)
             if measures[role].kind is not Kind.DATE:
-                measures[role] = describe_column(own, cells, Kind.NUMBER)
+                try:
+                    measures[role] = describe_column(own, cells, Kind.NUMBER)
+                except InputError as error:
+                    raise (
+                        InputError(f"{error} {TIME_ADVICE}") if role is Role.TIME else error
+                    ) from None
         return cls(roles, measures, {} if groups is None else _group_keys(groups.frame.to_series()))
 
     def read(self, table: Table, rows: Array) -> RoleValues:

@@ -4,7 +4,7 @@ It sorts the columns into features, targets and other roles, leaves out the rows
 and decides what every column means.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from densekit.messages import Notice, quoted
 from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.schema import Kind, Schema
 from densekit.tables.frames import as_frame
+from densekit.tables.parse.conventions import is_text
 from densekit.tables.parse.text import as_text
 from densekit.tables.preparation.roles import (
     Role,
@@ -74,7 +75,7 @@ def prepare(X: Any, roles: Roles, task: TaskName | None) -> TrainingSet:
         raise InputError(f"{given[0]}= is not for a wide sparse matrix. Leave it out.")
     asked = overrides(table, *(split_names(table, roles.overrides.get(o)) for o in _OVERRIDES))
 
-    targets = _target_names(table, roles)
+    table, targets = _with_time_as_text(table, roles), _target_names(table, roles)
     if ignored := [name for name in targets if asked.get(name) is Kind.IGNORED]:
         raise table.error("this is the target, so it cannot be ignored.", ignored[0])
     if task is None and targets[0] in asked:
@@ -100,8 +101,8 @@ def prepare(X: Any, roles: Roles, task: TaskName | None) -> TrainingSet:
         option: [name for name, own in asked.items() if own is kind and name not in taken]
         for option, kind in _OVERRIDES.items()
     }
-    schema = sparse_schema(matrix) if is_sparse(X) else infer_schema(features, **kinds)
     reader = RoleReader.of(roles, table, present)
+    schema = sparse_schema(matrix) if is_sparse(X) else infer_schema(features, **kinds)
     values = reader.read(table, present)
     return TrainingSet(present, features, matrix, schema, target.take(present), reader, values)
 
@@ -128,6 +129,14 @@ def read_more(
             problem = f"{name} has the class {quoted(new[0])}, which training lacks. Drop it."
             raise InputError(problem)
     return columns.take(target.present), target.take(target.present)
+
+
+def _with_time_as_text(table: Table, roles: Roles) -> Table:
+    """A categorical type says that a column holds no dates, unless it is named as the time."""
+    name = roles.others.get(Role.TIME)
+    if not (isinstance(name, str) and (name := table.find(name)) and is_text(table.frame[name])):
+        return table
+    return replace(table, frame=table.frame.with_columns(as_text(table.frame[name])))
 
 
 def _target_names(table: Table, roles: Roles) -> list[str]:

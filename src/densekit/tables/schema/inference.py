@@ -37,6 +37,7 @@ from densekit.tables.schema.identifiers import (
 from densekit.tables.table import UNNAMED, Selection, Table
 
 _DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
+TIME_ADVICE = "Write days as 2010-01-31, months as 2010-01 and weeks as 2010-W05."
 _CALENDAR_NUMBERS = Note.YYYYMMDD, Note.YYYYMM
 _CONVENTIONS = {",": "decimal comma", "dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -168,6 +169,12 @@ def describe_time(table: Table, cells: pl.Series) -> Column:
     """Describe numbers that are known to tell the time. Those like 201801 or 20240131 are dates."""
     values = read_values(table, cells)
     column = _measured(table, cells.name, Kind.NUMBER, values)
+    whole, part = np.divmod(values.series.drop_nulls().drop_nans().to_numpy(), 1)
+    for months, years in (whole, (part * 1e4).round(4)), ((part * 100).round(4), whole):
+        is_dated = np.isin(months, range(1, 13)) & np.isin(years, range(1700, 2200))
+        if is_dated.all() and len(np.unique(months)) > 3:
+            problem = "a time such as 01.2010 or 2010.01 may be a month or a number."
+            raise table.error(f"{problem} {TIME_ADVICE}", cells.name)
     return _as_dates(table, column, values, _CALENDAR_NUMBERS) or column
 
 

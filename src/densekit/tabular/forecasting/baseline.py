@@ -60,8 +60,8 @@ class Baseline:
         """
         if len(y) > _POOLED_SERIES and y.size > _BLOCK_CELLS:
             halves = zip(np.array_split(y, 2), np.array_split(weights, 2), strict=True)
-            values, surprises = zip(*(self.fit(*half, n_ahead) for half in halves), strict=True)
-            return np.vstack(values), np.vstack(surprises)
+            first, second = (self.fit(*half, n_ahead) for half in halves)
+            return np.vstack([first[0], second[0]]), np.vstack([first[1], second[1]])
         n_steps, steps = y.shape[1], np.arange(y.shape[1] + n_ahead)
         weights = weights / (means(weights, weights > 0) + 1e-300)
         season = self._seasons(y, weights, len(steps))

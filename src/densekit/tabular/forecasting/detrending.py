@@ -73,7 +73,7 @@ class Detrending:
     def removed(self, columns: Columns, y: Array) -> tuple[Array, Array]:
         """Return what the baseline leaves of the targets, and a factor for each row's weight.
 
-        A ratio to a baseline that is far below its series' level is mostly noise, so it counts less.
+        A ratio to a baseline that is far below its series' level is mostly noise, and counts less.
         """
         values = self.values(columns)
         left = without_trend(self.multiplies, values, y)
