@@ -28,4 +28,4 @@ def fit_with_progress(model, X, y, on_progress, checkpoint=None):
         fit = prepare_source(open_source(X, roles.texts), roles, model.task, options, checkpoint)
     else:
         fit = prepare_table(X, roles, model.task, options)
-    return model.adopt(train(fit, options, time.monotonic(), on_progress))
+    return model.adopt(train(fit, options, roles, time.monotonic(), on_progress))

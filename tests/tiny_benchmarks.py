@@ -107,6 +107,7 @@ RUNS = [
     ),
     Run("training --random 1 --seed 11 --peers torch", r"best: geometric mean \d", "torch"),
     Run("training --random 1 --seed 11 --peers jax", r"best: geometric mean \d", "jax"),
+    Run("drift tables --tables amounts", r"Changes of unit found: \d"),
     Run(
         "uncertainty tables --tables amounts steps --effort fast --models intervals quantiles",
         r"Coverage: \d",

@@ -37,7 +37,7 @@ def ablate(X, y, training, task):
         search.run()
         every += search.candidates()
     schema, labels = problem.columns.schema, problem.target.labels
-    columns, target = read_more(X[~training], y[~training], schema, labels, 1, "y")
+    columns, target, _ = read_more(X[~training], y[~training], schema, labels, 1, "y")
     inputs = Encoder(data.layout.features)(columns.values, range(len(columns)), np.dtype("f4"))
 
     def loss(candidates):

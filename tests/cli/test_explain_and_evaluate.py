@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -129,3 +130,36 @@ def test_evaluate_reads_a_target_as_training_did(run):
     model = dk.TabularRegressor(**QUICK).fit(X, written)
     scores = run(model, "evaluate model heat.csv --json")["targets"]["heat"]["model"]
     assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(kelvin, model.predict(X)))
+
+
+def test_evaluate_weighs_rows_as_training_did_or_as_asked_and_says_which(run):
+    table = X.assign(claims=CLAIMS, years=rng.uniform(0, 1, 200), size=rng.uniform(1, 2, 200))
+    model = dk.TabularRegressor(ignore="size", **QUICK).fit(table, "claims", sample_weight="years")
+    table.to_csv("all.csv")
+    for option, name in ("", "years"), ("--weight size", "size"):
+        facts = run(model, f"evaluate model all.csv --json {option}")
+        error = metrics.mean_absolute_error(CLAIMS, model.predict(table), sample_weight=table[name])
+        assert facts["targets"]["claims"]["model"]["mae"] == pytest.approx(error)
+        assert facts["notices"] == [f'Scores weigh each row by "{name}".']
+    [notice] = run(model, "evaluate model rows.csv --json")["notices"]
+    assert '"years", which this table lacks. Give --weight.' in notice
+    assert 'Training weighed rows by "years".' in run(model, "inspect model")
+
+
+def test_evaluate_weighs_classes_and_refuses_weights_that_are_all_zero(run, classifier):
+    weights = rng.uniform(0, 1, 200)
+    X.assign(status=STATUS, weight=weights, none=0).to_csv("all.csv")
+    facts = run(classifier, "evaluate model all.csv --json --weight weight")
+    expected = classifier.score(X, STATUS, weights)
+    assert facts["targets"]["status"]["model"]["accuracy"] == pytest.approx(expected)
+    assert "every weight is 0" in run(classifier, "evaluate model all.csv --weight none", 1)
+
+
+def test_a_threshold_that_is_assigned_is_used_and_saved(run, classifier):
+    model = copy.deepcopy(classifier)
+    model.threshold_ = 0.7
+    assert ((model.predict(X) == "bad") == (model.predict_proba(X)[:, 0] > 0.7)).all()
+    assert run(model, "inspect model --json")["threshold"] == dk.load("model").threshold_ == 0.7
+    with pytest.raises(ValueError, match="threshold_=7"):
+        model.threshold_ = 7
+    assert not hasattr(dk.TabularClassifier(), "threshold_")

@@ -138,7 +138,7 @@ def test_a_killed_worker_costs_time_but_not_the_result(model, client):
     options = TabularOptions(**QUICK)
     job = StreamedJob("", Roles.of("price", {}), "regression", options, None)
     fit = ClusterFit(client, FRAME, job, Checkpoint(None, resume=False))
-    again = regressor().adopt(train(fit, options, 0, kill_after_five_rounds))
+    again = regressor().adopt(train(fit, options, job.roles, 0, kill_after_five_rounds))
     assert victim not in client.run(os.getpid).values()
     np.testing.assert_array_equal(again.predict(TEST), model.predict(TEST))
 

@@ -136,3 +136,33 @@ def test_a_forecast_is_drawn_and_compared_with_the_naive_one(tmp_path):
     )
     assert {"Errors by horizon", LABEL} <= set(page.texts) and "90% interval" in page.drawn_texts()
     assert not page.says("R²|constant guess")
+
+
+def policies(seed):
+    rng = np.random.default_rng(seed)
+    risk, years = rng.normal(size=3_000), rng.uniform(0.05, 1, 3_000)
+    rate = rng.poisson(0.2 * np.exp(0.7 * risk) * years) / years
+    return pl.DataFrame({"risk": risk, "years": years, "rate": rate})
+
+
+def test_a_rate_leads_with_its_ranking_and_is_weighed_by_its_exposure(tmp_path):
+    model = dk.TabularRegressor(loss="poisson", **QUICK)
+    model.fit(policies(0), "rate", sample_weight="years")
+    page = Page(model, new := policies(1), "rate", tmp_path)
+    predicted, (_, years, rate) = model.predict(new), new.to_numpy().T
+    deviance = metrics.mean_poisson_deviance(rate, predicted, sample_weight=years)
+    assert page.number_after("Poisson deviance") == pytest.approx(deviance, rel=1e-2)
+    assert page.says('weigh each row by "years"') and not page.says("off by")
+    is_top = predicted > np.quantile(predicted, 0.9, weights=years, method="inverted_cdf")
+    said = float(re.search(r"ranks highest, that is ([\d.]+)\.", " ".join(page.texts))[1])
+    assert said == pytest.approx(np.average(rate[is_top], weights=years[is_top]), rel=0.02)
+
+
+def test_the_share_of_a_class_follows_the_sample_weights_and_not_the_class_weights(tmp_path):
+    X, y = table(0)
+    weights = np.where(y > 3, 0.5, 1)
+    model = dk.TabularClassifier(class_weight="balanced", **QUICK).fit(X, y > 3, weights)
+    page = Page(model, X, y > 3, tmp_path)
+    said = float(re.search(r"in ([\d.]+)% of the rows", " ".join(page.texts))[1])
+    assert said == pytest.approx(100 * np.average(y > 3, weights=weights), abs=2)
+    assert page.says("with the classes weighted")

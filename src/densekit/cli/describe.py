@@ -25,6 +25,11 @@ _LOSSES = {
     "poisson_deviance": "poisson",
     "pinball_loss": "quantile",
 }
+_MEANINGS = {
+    "log_loss": "each class's probability",
+    "mae": "the median",
+    "pinball_loss": "quantiles",
+}
 
 
 def say_model(title: str, record: Record) -> Facts:
@@ -48,6 +53,8 @@ def say_model(title: str, record: Record) -> Facts:
         say(f"Predicts {listed(names) or 'a class'}, among {listed(facts['classes'], 10)}.")
     else:
         say(f"Predicts {listed(names, 5) or counted(record.n_outputs, 'output')}.")
+    if record.schema:
+        say(_what_it_is(record))
     if facts["loss"]:
         levels = ", ".join(f"{level:g}" for level in facts["quantiles"])
         say(f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] == 'quantile')}.")
@@ -66,6 +73,21 @@ def say_model(title: str, record: Record) -> Facts:
     say("Networks:")
     say_rows([(f"{count} ×", layers) for layers, count in Counter(networks).items()])
     return facts
+
+
+def _what_it_is(record: Record) -> str:
+    details, used = record.tabular, sum(c.kind is not Kind.IGNORED for c in record.columns)
+    n_models = sum(own.networks for own in details.members if own.share)
+    made = f"the average of {len(record.members)} neural networks"
+    if len(record.members) == 1:
+        made = "one neural network" + f", which learnt from a blend of {n_models} models" * (
+            n_models > 1
+        )
+    gives = _MEANINGS.get(details.validation.metric, "the mean to expect")
+    weighed = f" Training weighed rows by {quoted(details.weight_column)}." * bool(
+        details.weight_column
+    )
+    return f"It is {made}. From {counted(used, 'column')}, it gives {gives} for a row.{weighed}"
 
 
 def say_decision(record: Record) -> Facts:

@@ -153,7 +153,7 @@ def fit(
     say_notices(problem.notices)
     if saved.saved:
         say(f"Resuming from {saved.path}, with {saved.saved.state.done:.0%} of the training done.")
-    result = train(prepared, settings, started)
+    result = train(prepared, settings, roles, started)
     write_record(result.record, out)
 
     interrupted, details = result.ending is Ending.INTERRUPTED, result.record.tabular

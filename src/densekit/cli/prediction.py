@@ -75,6 +75,9 @@ def evaluate(
     target: Annotated[
         list[str] | None, option("COLUMN", "The true values.  [default: the training target]")
     ] = None,
+    weight: Annotated[
+        str | None, option("COLUMN", "How much each row counts.  [default: as in training]")
+    ] = None,
     jobs: options.Jobs = None,
     memory_limit: options.MemoryLimit = None,
 ) -> Outcome:
@@ -84,18 +87,21 @@ def evaluate(
     from densekit.formats.model_file import read_record
     from densekit.metrics import name_of
     from densekit.prediction import Predictor
-    from densekit.prediction.evaluation import Evaluation, target_names
+    from densekit.prediction.evaluation import Evaluation, target_names, weighing, weight_name
 
     record = read_record(model)
     reader = InputFiles(record, file, reading, memory_limit)
     evaluation = Evaluation(Predictor(record, jobs))
     for table in reader.tables(reader.files):
-        names = target_names(record, table, target)
-        evaluation.add(reader.inputs(table, names), table, names)
+        names, weight = target_names(record, table, target), weight_name(record, table, weight)
+        evaluation.add(
+            reader.inputs(table, [*names, *filter(None, [weight])]), table, names, weight
+        )
     by_target = evaluation.by_target(reader.files.title)
     say(f"{reader.files.title}: scored {counted(evaluation.n_rows, 'row')}.")
     say_notices(left_out(n_without := reader.n_rows - evaluation.n_rows))
-    facts = reader.say_notices(*evaluation.notices()) | say_decision(record)
+    facts = reader.say_notices(*evaluation.notices(), *weighing(record, weight, "--weight"))
+    facts |= say_decision(record) | {"weight": weight}
     for name, result in by_target.items():
         ours, constant = result["model"], result["constant"]
         rows = [(name_of(key), figure(ours[key]), figure(constant[key])) for key in ours]

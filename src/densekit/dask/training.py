@@ -73,7 +73,7 @@ def fit(
         # The weights travel inside their tasks: data that is scattered dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         prepared = ClusterFit(client or _current_client(), frame, job, saved)
-        result = train(prepared, options, started)
+        result = train(prepared, options, roles, started)
     return estimator.adopt(result)
 
 

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -13,6 +14,7 @@ from matplotlib.ticker import FuncFormatter
 
 from densekit.errors import InputError
 from densekit.formats.atomic import PathLike, replacing
+from densekit.spec.arrays import Array
 
 BLUE, ORANGE, GREY, GREEN = "#1f6fb4", "#e0600f", "#8a8a8a", "#2a9d5c"
 
@@ -82,3 +84,10 @@ def position(value: Any, name: str, count: int) -> int:
     if value not in range(count):
         raise InputError(f"{name}={value!r} is not valid. Use a number from 0 to {count - 1}.")
     return int(value)
+
+
+def within_fences(x: Array) -> Array:
+    """Return a mask without the few wild values that would squeeze the rest into one edge."""
+    tail = max(0.01, 1 / len(x)) if len(x) > 20 else 0
+    low, high = np.quantile(x, [tail, 1 - tail], method="nearest") if len(x) else (0, 0)
+    return np.asarray((np.abs(x - (low + high) / 2) <= 2.5 * (high - low)) | (low == high))

@@ -133,7 +133,7 @@ def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
     x, y = cells[known], values[known]
     if is_date:
         x = dates.date2num(x)  # type: ignore[no-untyped-call]
-    if not (is_near := _within_fences(x)).all():
+    if not (is_near := canvas.within_fences(x) & canvas.within_fences(y)).all():
         far = f"Not drawn: {counted(int((~is_near).sum()), 'row')} far out"
         ax.set_title(far, loc="right", size="small", color=GREY)
         x, y = x[is_near], y[is_near]
@@ -159,12 +159,6 @@ def _effect_by_value(ax: Axes, cells: Array, values: Array) -> None:
     else:
         ax.locator_params("x", integer=bool((x % 1 == 0).all()))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _cell_number(value)))
-
-
-def _within_fences(x: Array) -> Array:
-    """A few wild values would squeeze all the others into one edge of the picture."""
-    low, high = np.quantile(x, [0.01, 0.99]) if len(x) else (0, 0)
-    return np.asarray((np.abs(x - (low + high) / 2) <= 2.5 * (high - low)) | (low == high))
 
 
 def _effect_by_level(ax: Axes, cells: Array, values: Array) -> None:

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from densekit.messages import Notice, counted, listed
+from densekit.messages import Notice, counted, listed, quoted
 from densekit.metrics import ClassTally, NumberTally, Result
 from densekit.prediction import Predictor
 from densekit.prediction.inputs import output_names
 from densekit.prediction.predictor import decide
+from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
 from densekit.tables import Table, read_target
 from densekit.tables.parse.conventions import finite, read_values
 from densekit.tables.parse.text import as_text, strip, without_missing
-from densekit.tables.preparation.roles import column_names
+from densekit.tables.preparation.roles import RoleReader, Roles, column_names
 
 _MOST_UNSEEN = 10_000
 
@@ -26,6 +27,33 @@ def target_names(record: Record, table: Table, given: list[str] | None) -> list[
     if not (names := output_names(record)):
         raise table.error("the model does not know its target's name. Give --target.")
     return table.select(names, "with the true values (--target names another)")
+
+
+def weight_name(record: Record, table: Table, given: str | None) -> str | None:
+    """Return the column that weighs the scores: that which is given, or else that of training."""
+    if given:
+        return table.require(given, "for the weights")
+    trained = record.tabular.weight_column if record.schema else None
+    return table.find(trained) if trained else None
+
+
+def read_weights(table: Table, name: str | None, present: Array) -> Array:
+    """Return the weight of each row in a mask."""
+    if name is None or not present.any():
+        return np.ones(np.count_nonzero(present))
+    roles = Roles.of(None, {}, sample_weight=name)
+    return RoleReader.of(roles, table, present).read(table, present).weights
+
+
+def weighing(record: Record, name: str | None, option: str) -> list[Notice]:
+    """Say how scores were weighed, if they or training were."""
+    if name:
+        return [Notice(f"Scores weigh each row by {quoted(name)}.")]
+    if not record.schema or (trained := record.tabular.weight_column) is None:
+        return []
+    by = f" by {quoted(trained)}, which this table lacks" if trained else ""
+    text = f"Scores count every row once, but training weighed them{by}. Give {option}."
+    return [Notice(text, "no weights")]
 
 
 def number_tallies(record: Record) -> list[NumberTally]:
@@ -55,14 +83,15 @@ class Evaluation:
         self._names: list[str] = []
         self._unseen: set[str] = set()
         self._n_unseen = self.n_rows = 0
+        self._total = 0.0  # The weight of the rows that can be scored.
 
-    def add(self, X: Any, table: Table, names: list[str]) -> None:
+    def add(self, X: Any, table: Table, names: list[str], weight: str | None = None) -> None:
         if len(names) != len(self._tallies):
             wanted = counted(len(self._tallies), "column")
             raise table.error(f"the model predicts {wanted}. Give each a --target.")
         self._names = self._names or names
         if self._classes:
-            self._add_labels(X, replace(table, frame=table.frame[names]), self._classes)
+            self._add_labels(X, table, names, weight, self._classes)
             return
         # As in training, where the whole column shows what "270 K" and "58:10" mean.
         columns = (read_values(table, table.frame[name], is_target=True) for name in names)
@@ -70,19 +99,24 @@ class Evaluation:
         for name, values in zip(names, truth, strict=True):
             finite(table, name, values)
         present = ~np.isnan(truth).any(axis=0)
-        if not present.any():
+        self.n_rows += int(present.sum())
+        if not (weights := read_weights(table, weight, present)).any():
             return
         is_labels = isinstance(self._predictor.record.target, Classes)
         guess = self._predictor.probabilities if is_labels else self._predictor.predict
         guesses = guess(X).reshape(len(table), len(names), -1)[present].swapaxes(0, 1)
-        self.n_rows += int(present.sum())
+        self._total += weights.sum()
         for tally, y, own in zip(self._tallies, truth[:, present], guesses, strict=True):
             if isinstance(tally, NumberTally):
-                tally.add(y, own)
+                tally.add(y, own, weights)
             else:
-                tally.add((y > 0).astype(int), np.c_[1 - own, own], (own[:, 0] > 0.5).astype(int))
+                decided = (own[:, 0] > 0.5).astype(int)
+                tally.add((y > 0).astype(int), np.c_[1 - own, own], decided, weights)
 
-    def _add_labels(self, X: Any, labels: Table, classes: Classes) -> None:
+    def _add_labels(
+        self, X: Any, table: Table, names: list[str], weight: str | None, classes: Classes
+    ) -> None:
+        labels = replace(table, frame=table.frame[names])
         texts = strip(as_text(labels.frame.to_series()))
         if texts.null_count() == len(texts):
             return
@@ -92,7 +126,9 @@ class Evaluation:
         is_unseen &= without_missing(texts).is_not_null().to_numpy()
         present = is_unseen | (target.values >= 0)
         chances = self._predictor.probabilities(X)[present]
-        self._tallies[0].add(target.values[present], chances, decide(classes, chances))
+        weights = read_weights(table, weight, present)
+        self._tallies[0].add(target.values[present], chances, decide(classes, chances), weights)
+        self._total += weights @ ~is_unseen[present]
         self.n_rows += len(chances)
         self._n_unseen += int(is_unseen.sum())
         if len(self._unseen) < _MOST_UNSEEN:
@@ -104,6 +140,8 @@ class Evaluation:
             if classes := self._classes:
                 problem = f"no row has one of the model's classes, {listed(classes.texts, 5)}."
             raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
+        if not self._total:
+            raise Table(pl.DataFrame(), source=source).error("every weight is 0. Give others.")
         return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
 
     def notices(self) -> list[Notice]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from densekit.messages import Notice, counted, listed
+from densekit.prediction.drift import ShiftTally
 from densekit.spec.arrays import Array
 from densekit.spec.details import DropInDetails, SurrogateDetails
 from densekit.spec.record import Classes, Record
@@ -15,7 +16,7 @@ from densekit.tables import Columns, Table, read_columns
 from densekit.tables.io.memory import Budget, Limit
 from densekit.tables.io.sources import Source, ahead, is_source, open_source
 from densekit.tables.parse.conventions import ANY_NUMBER
-from densekit.tables.schema.columns import DriftTally, category_names
+from densekit.tables.schema.columns import DoubtTally, category_names
 from densekit.tables.table import few_notes
 
 _BYTES_PER_OUTPUT = 32  # An output is held in several forms before it is written.
@@ -26,7 +27,7 @@ class InputReader:
 
     def __init__(self, record: Record, memory_limit: Limit = None) -> None:
         self._record, self._memory_limit = record, memory_limit
-        self._drift = DriftTally()
+        self._doubts, self._shifts = DoubtTally(), ShiftTally(record)
         self._notes: tuple[Notice, ...] = ()
         self.n_rows = 0
 
@@ -35,15 +36,14 @@ class InputReader:
         """The columns of a file that must be read as they were written."""
         return category_names(self._record.schema or array_schema(self._record))
 
-    def read(self, X: Any) -> Iterator[Columns | Array]:
+    def read(self, X: Any) -> Iterator[Any]:
         """Yield what a `Predictor` takes, for whatever a tabular model's `predict` does."""
         schema = self._record.schema
         assert schema is not None
         if is_source(X):
             yield from map(self.inputs, self.tables(open_source(X, self.texts)))
         else:
-            self._drift.add(columns := read_columns(X, schema))
-            yield columns
+            yield self._tallied(read_columns(X, schema))
 
     def tables(self, source: Source, most_rows: int | None = None) -> Iterator[Table]:
         """Yield the rows in order, so few at a time that their outputs keep to the limit too."""
@@ -68,11 +68,17 @@ class InputReader:
                     f"the model takes {counted(len(schema.columns), 'column')} by position, and "
                     f"the table has {len(table.names)}. Give those of training, in the same order."
                 )
-        self._drift.add(columns := read_columns(table, schema))
+        columns = self._tallied(read_columns(table, schema))
         return columns if self._record.schema else input_matrix(columns, table, self._record.kind)
 
     def notices(self) -> list[Notice]:
-        return [*self._notes, *self._drift.notices()]
+        return [*self._notes, *self._doubts.notices(), *self._shifts.notices()]
+
+    def _tallied(self, columns: Columns) -> Columns:
+        self._doubts.add(columns)
+        if self._record.schema:
+            self._shifts.add(columns)
+        return columns
 
 
 def input_matrix(columns: Columns, table: Table, kind: str) -> Array:

@@ -31,23 +31,24 @@ _LEAST_DRAWN_SHARE = 0.01
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "densekit", "text.usetex": False}
 
 
-def write_report(estimator: Any, X: Any, y: Any, path: PathLike) -> None:
+def write_report(estimator: Any, X: Any, y: Any, path: PathLike, sample_weight: Any = None) -> None:
     """Describe the model on these rows. `y` holds their targets, or names columns of X.
 
     If they are the rows that this very object was validated on, the scores come from its held-out
-    predictions. Any other rows are predicted as `predict` would.
+    predictions. Any other rows are predicted as `predict` would. `sample_weight` holds a weight
+    for each row or names a column. By default, rows are weighed as in training.
     """
     from densekit.tabular.estimators import TabularClassifier, TabularRegressor
 
     if not isinstance(estimator, TabularClassifier | TabularRegressor):
         raise InputError("A report needs a fitted TabularClassifier or TabularRegressor.")
-    _write(gather(estimator._ready(), estimator._held_out, X, y, Basis.GIVEN), path)
+    _write(gather(estimator._ready(), estimator._held_out, X, y, sample_weight, Basis.GIVEN), path)
 
 
 def write_fit_report(result: FitResult, X: Any, y: Any, path: PathLike, n_jobs: int | None) -> None:
     """Like `write_report`, for a fit that no estimator holds, and its `report_rows`."""
     basis = Basis.GIVEN if result.held_out else Basis.SET_ASIDE
-    _write(gather(Predictor(result.record, n_jobs), result.held_out, X, y, basis), path)
+    _write(gather(Predictor(result.record, n_jobs), result.held_out, X, y, None, basis), path)
 
 
 def _write(evidence: Evidence, path: PathLike) -> None:
@@ -65,7 +66,12 @@ def _page(evidence: Evidence) -> str:
         own = with_forecast(assess_quantities(evidence, target), evidence)
     names = output_names(record)
     sections = [
-        [tag("h2", "How good it is"), *own.scores, tag("p", _basis(evidence))],
+        own.opening,
+        [
+            tag("h2", "How good it is"),
+            *own.scores,
+            tag("p", f"{_basis(evidence)} {evidence.weighing}"),
+        ],
         *own.sections,
         _importance(evidence.explanation),
         _effects(evidence.explanation, own.output),
@@ -79,22 +85,25 @@ def _page(evidence: Evidence) -> str:
 def _basis(evidence: Evidence) -> str:
     """Say which rows the scores come from, and how far they can be trusted."""
     validation, rows = evidence.record.tabular.validation, counted(len(evidence.truth), "row")
+    trained = (
+        f"In training, its {metrics.name_of(validation.metric)} measured {validation.method} was "
+        f"{plain_number(validation.score)}, against {plain_number(validation.constant)} for a "
+        "constant guess"
+    )
     if evidence.basis is Basis.GIVEN:
         return (
             f"Measured on the {rows} given for this report. If the model was trained on them, "
-            f"these figures flatter it. In training, its {metrics.name_of(validation.metric)} "
-            f"measured {validation.method} was {plain_number(validation.score)}."
+            f"these figures flatter it. {trained}."
         )
+    other = f" {trained}, with the classes weighted." * evidence.is_reweighted
     if evidence.basis is Basis.SET_ASIDE:
         return (
             f"Measured on {rows} that were set aside. The model was not trained on their targets, "
-            "though they did decide when training stopped and which networks were kept."
+            f"though they did decide when training stopped and which networks were kept.{other}"
         )
-    weighted = " Scores weigh the rows as training did." * bool(np.ptp(evidence.weights))
     return (
         f"Measured {validation.method}. Each of these {rows} was predicted by models that were not "
-        "trained on it. The final model was made from those models, and has no separate test."
-        + weighted
+        f"trained on it. The final model was made from those models, and has no other test.{other}"
     )
 
 

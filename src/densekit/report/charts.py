@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from densekit.metrics import ThresholdCurves
-from densekit.plots.canvas import BLUE, GREY, ORANGE, figure_of, plain_ticks
+from densekit.plots.canvas import BLUE, GREY, ORANGE, figure_of, plain_ticks, within_fences
 from densekit.report.markup import tag
+from densekit.report.tenths import Tenths
 from densekit.spec.arrays import Array
 
 _MOST_POINTS = 1_500
-_BINS = 10
 _PANEL = 4.7, 3.3  # In inches.
 _LEAST_SELECTED = 0.02  # The lift of fewer rows is mostly noise.
-_WILD_SHARE = 0.005  # At each end of a histogram, gathered into the last bar.
 _TOP_SHARE = 0.1  # Of the rows, whose lift is put in words.
 
 
@@ -72,29 +71,38 @@ def lift(curves: ThresholdCurves, selected: float | None) -> Element:
     return figure(ax, "Lift curve", words)
 
 
-def calibration(chances: Array, happened: Array, weights: Array) -> Element:
+def calibration(tenths: Tenths) -> Element:
     ax = labelled("Predicted probability", "How often it was so", 100, "%")
-    _diagonal(ax, _binned_means(ax, chances, happened, weights, BLUE))
+    _means(ax, tenths, BLUE)
+    _diagonal(ax, np.array(tenths[1:]))
     words = "Calibration. Near the dashed line, a probability means what it says."
     return figure(ax, "Calibration", words)
 
 
-def predictions(predicted: Array, truth: Array, weights: Array, level: float | None) -> Element:
-    """`level` is that of a predicted quantile. For a mean, the mean outcomes are drawn too."""
+def predictions(
+    predicted: Array, truth: Array, tenths: Tenths | None, level: float | None
+) -> Element:
+    """A mean has `tenths`, and a quantile has its `level`."""
     ax, words = labelled("Predicted", "Actual"), "Each blue dot is a row."
     rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
-    ax.plot(predicted[rows], truth[rows], ".", color=BLUE, alpha=0.3, markersize=4)
-    if level is None:
-        _binned_means(ax, predicted, truth, weights, ORANGE)
-    else:
+    near = rows[within_fences(predicted[rows]) & within_fences(truth[rows])]
+    if tenths and np.mean(truth == 0) > 0.5:
+        near, words = near[:0], "Most rows are zero, so only the means are drawn."
+    elif len(near) < len(rows):
+        words += " A few that lie far out are not drawn."
+    ax.plot(predicted[near], truth[near], ".", color=BLUE, alpha=0.3, markersize=4)
+    if tenths:
+        _means(ax, tenths, ORANGE)
+    elif level:
         words += f" {100 * level:g}% of the dots should lie on or below the line."
-    _diagonal(ax, predicted[rows])
+    _diagonal(ax, np.append(predicted[near], tenths.expected if tenths else []))
     return figure(ax, "Actual against predicted", words)
 
 
 def errors(predicted: Array, truth: Array) -> Element:
     ax, misses = labelled("Actual − predicted", "Rows"), truth - predicted
-    ax.hist(misses.clip(*np.quantile(misses, [_WILD_SHARE, 1 - _WILD_SHARE])), 40, color=BLUE)
+    near = misses[within_fences(misses)]
+    ax.hist(misses.clip(near.min(), near.max()), 40, color=BLUE)
     ax.locator_params("x", nbins=4)
     ax.axvline(0, color="black", linestyle="--", linewidth=1)
     words = "To the right, the model guessed too low. The end bars include all beyond them."
@@ -105,6 +113,7 @@ def quantile_band(predicted: Array, truth: Array) -> Element:
     ax = labelled("A sample of the rows, in order of prediction", "Value")
     low, high = predicted.min(axis=1), predicted.max(axis=1)
     rows = np.random.default_rng(0).permutation(len(truth))[: _MOST_POINTS // 10]
+    rows = rows[within_fences(truth[rows])]
     rows, places = rows[np.argsort(low[rows] + high[rows])], np.arange(len(rows))
     ax.vlines(places, low[rows], high[rows], BLUE, alpha=0.45, label="Predicted range")
     ax.plot(places, truth[rows], ".", color=ORANGE, markersize=4, label="Actual")
@@ -133,15 +142,9 @@ def _curve(ax: Axes, curves: ThresholdCurves, x: Array, y: Array, selected: floa
     ax.legend(frameon=False)
 
 
-def _binned_means(ax: Axes, predicted: Array, truth: Array, weights: Array, colour: str) -> Array:
-    """Draw mean outcome against mean prediction, in bins of as many rows each. Return the means."""
-    bins = np.array_split(np.argsort(predicted), int(np.clip(len(predicted) // 10, 1, _BINS)))
-    x, y = (
-        [np.average(values[rows], weights=weights[rows]) for rows in bins]
-        for values in (predicted, truth)
-    )
-    ax.plot(x, y, "o-", color=colour, markersize=5, label="Mean of similar rows")
-    return np.array([x, y])
+def _means(ax: Axes, tenths: Tenths, colour: str) -> None:
+    label = "Mean of similar rows"
+    ax.plot(tenths.expected, tenths.actual, "o-", color=colour, markersize=5, label=label)
 
 
 def _diagonal(ax: Axes, values: Array) -> None:

@@ -49,7 +49,7 @@ def with_forecast(own: Assessment, evidence: Evidence) -> Assessment:
         [tag("h2", "The forecast"), tag("p", words), side_by_side(*_pictures(evidence, series))],
         [tag("h2", "Errors by horizon"), errors],
     ]
-    return own._replace(summary=summary, sections=[*sections, *own.sections])
+    return own._replace(summary=summary, opening=[], sections=[*sections, *own.sections])
 
 
 def _pictures(evidence: Evidence, series: SeriesSummary) -> Iterator[Element]:

@@ -359,6 +359,7 @@ class TabularDetails:
     projected_marginals: tuple[Marginal, ...] = ()  # Here, `column` is the place of an input.
     mean_outputs: Array | None = None  # Over the training rows: the base value of explanations.
     series: SeriesSummary | None = None
+    weight_column: str | None = None  # Of training's sample weights, or "" if they had no name.
 
     def check(self, record: "Record") -> None:
         _require("marginals", *(own.column < record.n_inputs for own in self.projected_marginals))

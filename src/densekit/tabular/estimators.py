@@ -18,6 +18,7 @@ from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
 from densekit.messages import warn_of
 from densekit.prediction import Predictor
+from densekit.prediction.drift import stability_indices
 from densekit.prediction.estimator import RecordEstimator
 from densekit.prediction.explanation import Explanation, model_importances
 from densekit.prediction.inputs import InputReader, joined
@@ -36,7 +37,7 @@ from densekit.tabular.in_memory import InMemoryFit
 from densekit.tabular.options import TabularOptions
 from densekit.tabular.streaming.checkpoint import Checkpoint
 from densekit.training.driver import Ending
-from densekit.validation import Seed, has_validation_rows
+from densekit.validation import Seed, amount, has_validation_rows
 
 
 class BaseTabular(RecordEstimator[Predictor]):
@@ -120,13 +121,12 @@ class BaseTabular(RecordEstimator[Predictor]):
             if not isinstance(fit, InMemoryFit):
                 raise InputError("A table read in chunks holds out its own rows. Omit X_val.")
             fit = replace(fit, problem=fit.problem.with_validation(X_val, y_val))
-        return self.adopt(train(fit, options, started))
+        return self.adopt(train(fit, options, roles, started))
 
     def adopt(self, result: FitResult) -> Self:
         """Become the model that a fit has made, and give its warnings."""
         record = result.record
         assert record.schema is not None
-        self.__dict__.pop("threshold_", None)
         self._hold(record, record.schema)
         self._held_out = result.held_out
         self.validation_ = asdict(record.tabular.validation)
@@ -134,8 +134,6 @@ class BaseTabular(RecordEstimator[Predictor]):
         self.interrupted_ = result.ending is Ending.INTERRUPTED
         if isinstance(record.target, Classes):
             self.classes_ = record.target.labels
-            if len(self.classes_) == 2:
-                self.threshold_ = record.target.threshold
         warn_of(result.notices)
         return self
 
@@ -196,11 +194,20 @@ class BaseTabular(RecordEstimator[Predictor]):
         return model_importances(predictor).shares.copy()
 
     def notices(self, X: Any) -> list[str]:
-        """Return sentences on these rows' unseen categories and values far outside the training."""
+        """Return sentences on these rows' unseen categories, far values and shifted columns."""
         reader = InputReader(self._ready().record, self.memory_limit)
         for _ in reader.read(X):
             pass
         return [notice.text for notice in reader.notices()]
+
+    def drift(self, X: Any) -> dict[str, float]:
+        """Return each column's population stability index between training's rows and these.
+
+        Under 0.1 is usually read as stable, and over 0.25 as a large shift. Gaps and unseen
+        categories count. X is whatever `predict` takes.
+        """
+        record = self._ready().record
+        return stability_indices(record, InputReader(record, self.memory_limit).read(X))
 
     def _results(
         self, X: Any, predict: Callable[[Any], Array], from_outputs: Callable[[Array], Array]
@@ -280,6 +287,23 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.device = device
         self.verbose = verbose
+
+    @property
+    def threshold_(self) -> float:
+        """The probability above which the positive class is predicted. It may be assigned."""
+        return self._two_classes().threshold
+
+    @threshold_.setter
+    def threshold_(self, value: float) -> None:
+        target = replace(self._two_classes(), threshold=amount(value, "threshold_", 1, zero=False))
+        self.record_ = replace(self.record_, target=target)
+        self._predictor = Predictor(self.record_)
+
+    def _two_classes(self) -> Classes:
+        target = self._ready().record.target
+        if not isinstance(target, Classes) or len(target.labels) != 2:
+            raise AttributeError("threshold_ is for a model of two classes.")
+        return target
 
     def predict_proba(self, X: Any) -> Array:
         """Return (rows, classes), in the order of `classes_`."""

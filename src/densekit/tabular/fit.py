@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from densekit.messages import Notice, progress
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
-from densekit.tables.preparation.roles import Roles
+from densekit.tables.preparation.roles import Role, Roles
 from densekit.tables.preparation.targets import TaskName
 from densekit.tables.preparation.training_set import prepare
 from densekit.tabular.finish.record import FitResult
@@ -52,14 +52,20 @@ def prepare_source(
 
 
 def train(
-    fit: PreparedFit, options: TabularOptions, started: float, on_progress: Progress | None = None
+    fit: PreparedFit,
+    options: TabularOptions,
+    roles: Roles,
+    started: float,
+    on_progress: Progress | None = None,
 ) -> FitResult:
     """The time limit runs from `started`, by time.monotonic. `on_progress` replaces the bar."""
     deadline = started + _TRAINING_SHARE * (options.time_limit or math.inf)
     with progress("Training (Ctrl-C keeps the best so far)", live=options.verbose) as show:
         result = fit.run(Resources(options.device, options.n_jobs, deadline, on_progress or show))
     texts = tuple(notice.redacted or notice.text for notice in result.notices)
-    result = result.with_details(notices=texts, options=options.saved())
+    weight = roles.others.get(Role.WEIGHT)
+    name = weight if isinstance(weight, str | None) else ""
+    result = result.with_details(notices=texts, options=options.saved(), weight_column=name)
     if result.ending is Ending.INTERRUPTED:
         notice = Notice("Training was interrupted; the best model so far is kept.", "interrupted")
         return result._replace(notices=(*result.notices, notice))

@@ -84,4 +84,8 @@ class InMemoryFit:
         table = problem.given_columns or problem.columns
         first = len(problem.weights) - len(table)
         mark = digest(table, problem.target.values[first:])
-        return HeldOut(rows - first, outputs, problem.weights[first:], mark, places)
+        weights = problem.weights
+        if problem.target.labels is not None:
+            factors = problem.class_factors[problem.target.values]
+            weights = weights / np.where(factors > 0, factors, 1)
+        return HeldOut(rows - first, outputs, weights[first:], mark, places)

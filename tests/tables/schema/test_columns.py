@@ -9,7 +9,7 @@ from saved_tables import orders
 from densekit.errors import InputError
 from densekit.spec.schema import MISSING_CODE, UNSEEN_CODE, Column, Kind, Schema
 from densekit.tables import as_frame, infer_schema, read_columns
-from densekit.tables.schema.columns import DriftTally
+from densekit.tables.schema.columns import DoubtTally
 
 ORDERS = orders()
 SCHEMA = infer_schema(ORDERS)
@@ -106,7 +106,7 @@ def test_other_rows_change_no_reading_but_may_bring_a_warning(repeats):
 
 def test_the_chunks_of_a_table_warn_once_for_each_column():
     names = ["a has b", "a has c"]
-    schema, tally = infer_schema({name: ["1,000.5", "2.5"] for name in names}), DriftTally()
+    schema, tally = infer_schema({name: ["1,000.5", "2.5"] for name in names}), DoubtTally()
     for cell in ("1,001", "1,002"):
         tally.add(read_columns({name: [cell, "2,5"] for name in names}, schema))
     assert [notice.column for notice in tally.notices()] == names

@@ -109,10 +109,10 @@ def prepare(X: Any, roles: Roles, task: TaskName | None) -> TrainingSet:
 
 def read_more(
     X: Any, y: Any, schema: Schema, labels: Array | None, n_targets: int, name: str
-) -> tuple[Columns, Target]:
+) -> tuple[Columns, Target, Array]:
     """Read the rows that have a target, by a schema and labels that other rows have fixed.
 
-    `y` may name columns of X. `name` is y's, for errors.
+    `y` may name columns of X. `name` is y's, for errors. The last result is a mask of those rows.
     """
     task: TaskName = "regression" if labels is None else "classification"
     if are_names(y) and (targets := _target_names(table := as_frame(X), Roles.of(y, {}))):
@@ -128,7 +128,7 @@ def read_more(
         if new:
             problem = f"{name} has the class {quoted(new[0])}, which training lacks. Drop it."
             raise InputError(problem)
-    return columns.take(target.present), target.take(target.present)
+    return columns.take(target.present), target.take(target.present), target.present
 
 
 def _with_time_as_text(table: Table, roles: Roles) -> Table:

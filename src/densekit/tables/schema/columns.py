@@ -23,6 +23,7 @@ from densekit.tables.table import Table
 _MOST_UNSEEN = 100_000
 _MOST_HEADERS = 32
 _MANY_ROWS = 10_000  # From here, finding the extremes is quicker than testing each value.
+_BATCH_ROWS = 20  # If most of so many rows have a new category, its codes may have changed.
 _DATE_MARGIN = 0.1
 _ANY_RANGE = -math.inf, math.inf
 _READERS: dict[Kind, type[Reader]] = {
@@ -64,10 +65,10 @@ class Columns:
 
     def notices(self) -> list[Notice]:
         """Sentences on whatever makes predictions for these rows less sure."""
-        return DriftTally().add(self).notices()
+        return DoubtTally().add(self).notices()
 
 
-class DriftTally:
+class DoubtTally:
     """Whatever makes predictions less sure, gathered over the chunks of a table."""
 
     def __init__(self) -> None:
@@ -76,7 +77,7 @@ class DriftTally:
         self._gaps: dict[str, int] = {}  # In columns that had none in training.
         self._n_rows = 0
 
-    def add(self, columns: Columns) -> "DriftTally":
+    def add(self, columns: Columns) -> "DoubtTally":
         for notice in columns.warnings:
             self._warnings.setdefault((notice.risk, notice.column), notice)
         self._n_rows += columns.n_rows
@@ -109,7 +110,8 @@ class DriftTally:
             if column.kind is Kind.CATEGORY:
                 what = "that was rare or unseen" if column.has_rare else "unseen"
                 text = f"{start} with a category {what} in training: {listed(new)}."
-                notices.append(Notice(text))
+                is_most = 2 * count > self._n_rows >= _BATCH_ROWS and not column.has_rare
+                notices.append(Notice(text, "drift" * is_most))
             else:
                 text = f"{start} far outside the training range, {span(column)}."
                 if column.kind is Kind.DATE and not column.is_time:

@@ -41,7 +41,7 @@ class HeldOut:
 
     rows: Array  # Positions in the table that was validated on.
     outputs: Array  # For those rows.
-    weights: Array  # For every row of that table.
+    weights: Array  # For every row of that table, without any class weights.
     digest: str  # Of that table.
     places: Array  # For each row that `fit` was given: its place in `rows`, or -1.
 

@@ -108,7 +108,7 @@ class Problem:
             )
         own = self.target
         n_targets = own.values[0].size
-        columns, target = read_more(X, y, self.columns.schema, own.labels, n_targets, "y_val")
+        columns, target, _ = read_more(X, y, self.columns.schema, own.labels, n_targets, "y_val")
         weights = np.ones(len(columns)) if own.labels is None else self.class_factors[target.values]
         values = np.concatenate([own.values, target.values])
         return replace(
