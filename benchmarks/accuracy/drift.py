@@ -11,11 +11,11 @@ from benchmarks.table_folder import read, read_index
 FACTORS = 0.01, 100
 
 
-def warns_of(model, X, phrases):
+def warns_of(model, X, phrase):
     with warnings.catch_warnings(record=True) as given:
         warnings.simplefilter("always")
         model.predict(X)
-    return any(phrase in str(each.message) for each in given for phrase in phrases)
+    return any(phrase in str(each.message) for each in given)
 
 
 def main(folder: TableFolder, *, tables: TableNames = ()):
@@ -26,14 +26,13 @@ def main(folder: TableFolder, *, tables: TableNames = ()):
         X, y, training = read(folder, table)
         model, _ = prepare("fast", X, training, table["task"] == "regression", 0, {})
         model, test = model.fit(X[training], y[training]), X[~training]
-        false_alarms += [table["name"]] * warns_of(model, test, ["has shifted"])
+        false_alarms += [table["name"]] * warns_of(model, test, "has shifted")
         largest.append(max(model.drift(test).values()))
         numbers = [column.name for column in model.record_.columns if column.kind == "number"]
-        for name in (name for name in numbers if test[name].nunique() > 1):
-            phrases = [f'"{name}" has ']
-            for factor in FACTORS:
+        for name in test[numbers].select_dtypes("number"):
+            for factor in FACTORS if test[name].nunique() > 1 else ():
                 changed = test.assign(**{name: test[name] * factor})
-                found[table["name"], name, factor] = warns_of(model, changed, phrases)
+                found[table["name"], name, factor] = warns_of(model, changed, f'"{name}" has ')
     print("Missed:", *(case for case, is_found in found.items() if not is_found), sep="\n  ")
     print(f"False alarms: {len(false_alarms)} of {len(largest)} tables", *false_alarms)
     print(f"Changes of unit found: {sum(found.values())} of {len(found)}")

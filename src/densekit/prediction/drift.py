@@ -18,7 +18,8 @@ _N_BINS = 10
 _RARE_LEVEL = 0.02  # Levels with a smaller share of training's rows share one bin.
 _LEAST_SHARE = 0.001  # Of a bin, so that an empty one gives a finite index.
 _TAIL, _UNIT_FACTOR = 0.05, 10  # See `_Bounds`.
-_NOISE = 2  # Over the root of the rows: four standard errors of a share.
+# Over the root of the rows: four standard errors of a share. Chance explains no new fraction.
+_NOISE = np.array([[2], [2], [2], [0]])
 _FEWEST_ROWS = 17  # With fewer, no share exceeds a half by that much.
 _FEWEST_TRAINED = 30  # Held-out rows. A smaller table's quantiles are too rough.
 _MOST_ROWS = 500  # Of a chunk, which show a gross shift as well as all would.
@@ -64,6 +65,7 @@ class _Bounds(NamedTuple):
     ends: Array  # The quantiles that cut off each tail.
     sizes: Array  # The median size of the values that are not zero, or NaN.
     extremes: Array
+    least: Array  # The least size but zero that training's values could have: 1 if all were whole.
 
 
 _BOUNDS: WeakKeyDictionary[Record, _Bounds] = WeakKeyDictionary()
@@ -77,9 +79,10 @@ def _bounds(record: Record) -> _Bounds:
             if column.kind is Kind.NUMBER and not column.is_time and column.low < column.high:
                 size = np.median(abs(x[x != 0])) if x.any() else np.nan
                 places.append(own.column)
-                rows.append([*np.quantile(x, [_TAIL, 1 - _TAIL]), size, column.low, column.high])
-        found = np.reshape(rows, (-1, 5)).T[..., None]
-        _BOUNDS[record] = _Bounds(places, found[:2], found[2], found[3:])
+                ends = np.quantile(x, [_TAIL, 1 - _TAIL])
+                rows.append([*ends, size, column.low, column.high, column.whole])
+        found = np.reshape(rows, (-1, 6)).T[..., None]
+        _BOUNDS[record] = _Bounds(places, found[:2], found[2], found[3:5], found[5])
     return _BOUNDS[record]
 
 
@@ -87,7 +90,8 @@ class ShiftTally:
     """Finds the columns of numbers in which most of a batch is unlike training, chunk by chunk.
 
     Most of it may lie in training's tails. Or most of what is not zero may be ten times too large
-    or too small, which shows a change of unit in a skewed column too.
+    or too small, which shows a change of unit in a skewed column too. Or it may be
+    fractions, where training had whole numbers.
     """
 
     def __init__(self, record: Record) -> None:
@@ -108,6 +112,7 @@ class ShiftTally:
             ((x < bounds.ends[0]) | (x > bounds.ends[1]), is_known),
             (ratios > _UNIT_FACTOR, ratios > 0),
             ((ratios > 0) & (ratios < 1 / _UNIT_FACTOR), ratios > 0),
+            ((abs(x) < bounds.least) & (x != 0), abs(x) > 0),
         )
         self._counts.append(np.array([(odd & ~is_set, every) for odd, every in tests]).sum(axis=3))
 
