@@ -19,6 +19,19 @@ ACTIVATION_VALUES = {
     "sine": np.sin,
 }
 
+ACTIVATION_SLOPES = {
+    "identity": np.ones_like,
+    "relu": lambda z: np.where(z > 0, 1.0, 0),
+    "leaky_relu": lambda z: np.where(z > 0, 1, 0.01),
+    "tanh": lambda z: np.cosh(z) ** -2,
+    "logistic": lambda z: special.expit(z) * special.expit(-z),
+    "silu": lambda z: special.expit(z) * (1 + z * special.expit(-z)),
+    "gelu": lambda z: special.ndtr(z) + z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi),
+    "elu": lambda z: np.exp(np.minimum(z, 0)),
+    "softplus": special.expit,
+    "sine": np.cos,
+}
+
 LOSS_VALUES = {
     "squared_error": lambda z, y, _: (z - y) ** 2 / 2,
     "absolute_error": lambda z, y, _: np.abs(z - y),
@@ -81,6 +94,18 @@ def forward(architecture, parameters, X):
         if layer.blended:
             a = z + p[f"layer{i}.blend"] * (a - z)
     return a
+
+
+def jacobian(architecture, parameters, X):
+    """Return (rows, outputs, inputs) for plain dense layers."""
+    a = np.asarray(X, float)
+    slopes = np.eye(a.shape[1])
+    for i, layer in enumerate(architecture.layers):
+        weights, name = np.asarray(parameters[f"layer{i}.weights"], float), layer.activation.name
+        z = a @ weights + parameters.get(f"layer{i}.bias", 0)
+        a = ACTIVATION_VALUES[name](z)
+        slopes = ACTIVATION_SLOPES[name](z)[:, :, None] * (weights.T @ slopes)
+    return slopes
 
 
 def objective(architecture, parameters, loss, X, y, weights=None, alpha=0.0):

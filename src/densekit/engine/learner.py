@@ -14,6 +14,7 @@ from densekit.formulas.losses import Loss
 from densekit.formulas.optimizers import N_COEFFICIENTS, Optimizer
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
+from densekit.spec.operations import SobolevLoss
 
 # All that varies from step to step. The loop fills it in, so a device knows of no schedule.
 STEP = np.dtype(
@@ -149,6 +150,8 @@ class Learner(ABC):
         valid = samples.targets.dtype == self.dtype and rows.dtype == np.int64
         # Seen as unsigned, a negative index is too large as well.
         valid = valid and rows.flags.c_contiguous and rows.view(np.uint64).max() < len(samples)
+        if steps is not None and isinstance(setup.loss, SobolevLoss):
+            valid = valid and np.shape(samples.gradients) == (len(samples), n_targets, n_inputs)
         if not valid:
             raise ValueError("The rows do not fit the samples and the learner.")
         if steps is not None:

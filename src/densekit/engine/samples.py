@@ -1,12 +1,13 @@
 """Rows to train or predict on, checked so that a kernel can trust them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from densekit.errors import InputError
 from densekit.spec.arrays import FLOATS, Array, is_sparse
+from densekit.validation import numbers
 
 
 class SparseRows(NamedTuple):
@@ -67,6 +68,24 @@ def require_finite(values: Inputs, name: str, dtype: np.dtype[Any]) -> None:
         raise _not_finite(name, values[place], place, dtype)
 
 
+def checked_gradients(given: Any, shape: tuple[int, ...], dtype: Any, advice: str = "") -> Array:
+    """Return a user's slopes as (rows, outputs, inputs). Axes of length 1 may be left out."""
+    gradients = numbers(given, "gradients")
+    if [n for n in gradients.shape if n != 1] != [n for n in shape if n != 1]:
+        raise InputError(
+            f"gradients has shape {gradients.shape}. Give (rows, outputs, inputs), here {shape}, "
+            f"or (rows, inputs) for one output.{advice}"
+        )
+    with np.errstate(over="ignore"):
+        gradients = np.require(gradients, dtype, ["C", "A"])
+    if len(infinite := np.argwhere(np.isinf(gradients))):
+        raise InputError(
+            f"gradients{infinite[0].tolist()} is infinite in {gradients.dtype}. Give NaN if it is "
+            "unknown."
+        )
+    return gradients.reshape(shape)
+
+
 def _not_finite(name: str, value: float, place: tuple[Any, ...], dtype: Any) -> InputError:
     where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
     if np.isfinite(value):
@@ -80,11 +99,13 @@ class Samples:
     """Rows with their targets. Build them with `of`, and pick rows with an index array.
 
     `targets` is (rows, outputs). Under a normalised loss it may be (rows, 1) class numbers.
+    `gradients` is for a `SobolevLoss`: contiguous (rows, outputs, inputs), of the targets' type.
     """
 
     inputs: Inputs
     targets: Array
     weights: Array | None
+    gradients: Array | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, X: Any, y: Array, weights: Array | None, dtype: np.dtype[Any]) -> "Samples":
@@ -110,7 +131,8 @@ class Samples:
         """Return a copy of these rows."""
         inputs = self.inputs.matrix() if isinstance(self.inputs, SparseRows) else self.inputs
         weights = None if self.weights is None else self.weights[rows]
-        return Samples.of(inputs[rows], self.targets[rows], weights, self.targets.dtype)
+        taken = Samples.of(inputs[rows], self.targets[rows], weights, self.targets.dtype)
+        return taken if self.gradients is None else replace(taken, gradients=self.gradients[rows])
 
     def total_weight(self, rows: Array) -> float:
         return len(rows) if self.weights is None else float(self.weights[rows].sum(dtype=float))

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from densekit.engine.cpu.inference.runner import Runners
-from densekit.engine.samples import Samples
-from densekit.formulas.losses import SOFTMAX_LINK, GivenGradient, Link
+from densekit.engine.cpu.training.pullback import Pullback
+from densekit.engine.samples import Samples, as_inputs
+from densekit.formulas.losses import SOFTMAX_LINK, Link
 from densekit.network.arguments import checked_gradient
-from densekit.spec.architecture import Architecture, Layer, Network
+from densekit.spec.architecture import Architecture, Layer, Network, layer_prefix
 from densekit.spec.arrays import Array, Parameters, is_sparse
-from densekit.spec.editing import by_layer, by_name
+from densekit.spec.editing import by_name
 from densekit.spec.record import Member
-from densekit.training.trainer import OBJECTIVE_ROWS, Objective
+from densekit.training.trainer import OBJECTIVE_ROWS
 from densekit.validation import numbers, working_type
 
 
@@ -51,7 +52,9 @@ class _Compiled:
         self.seen = tuple((layer, layer._arrays) for layer in chain.layers)
         self.model = Member(chain._network(), chain.layers[-1]._link)
         self.runners = Runners(self.model)
-        self.idle_objectives: dict[tuple[Any, ...], Objective] = {}
+        self.idle_pullbacks: dict[tuple[Any, ...], Pullback] = {}
+        prefixes = list(map(layer_prefix, range(len(self.seen))))
+        self.names = [[prefix + part for prefix in prefixes] for part in ("weights", "bias")]
 
 
 class Chain:
@@ -104,24 +107,44 @@ class Chain:
             slopes = outer * (slopes - (p * slopes).sum(axis=1, keepdims=True))
         return slopes.reshape(*leading, self.n_outputs, self.n_inputs)
 
+    def hessian(self, X: Any, n_jobs: int | None = None) -> Array:
+        """Return ∂²output/∂input², with shape (rows, n_outputs, n_inputs, n_inputs).
+
+        X and `n_jobs` are as in a call. A kink, such as ReLU's, adds nothing.
+        """
+        rows, leading = self._as_rows(X)
+        runner, link = self._current().runners[rows.dtype], self.layers[-1]._link
+        bends = runner.hessian(rows, n_jobs)
+        if link.normalised:
+            p, outer = (each[:, :, None, None] for each in self._softmax_slopes(rows, n_jobs))
+            slopes = runner.jacobian(rows, n_jobs)[..., None]
+            slopes -= (p * slopes).sum(axis=1, keepdims=True)  # Those of log p.
+            squares = slopes * slopes.swapaxes(2, 3)
+            bends -= (p * (bends + squares)).sum(axis=1, keepdims=True)
+            bends = outer * (bends + squares) if link == SOFTMAX_LINK else bends
+        return bends.reshape(*leading, *bends.shape[1:])
+
     def vjp(self, X: Any, G: Any, n_jobs: int | None = None) -> Gradients:
         """The vector-Jacobian product: the gradients of Σ G · self(X), by backpropagation.
 
         With G = ∂loss/∂outputs, of the outputs' shape, they are the gradients of that loss.
         """
         rows, gradient = self._raw_gradient(X, G, "G", n_jobs)
-        compiled = self._current()
-        runner, network = compiled.runners[rows.dtype], compiled.model.network
+        compiled, dtype = self._current(), gradient.dtype
+        network = compiled.model.network
         if len(gradient):
-            samples = Samples.of(rows, gradient, None, runner.dtype)
-            found = self._parameter_gradients(samples, n_jobs)
+            samples = Samples(as_inputs(rows, dtype), gradient, None)
+            key, size = (dtype, samples.is_sparse, n_jobs), min(len(gradient), OBJECTIVE_ROWS)
+            pullback = compiled.idle_pullbacks.pop(key, None)  # No other thread can now take it.
+            if pullback is None or pullback.setup.batch_size < size:
+                pullback = Pullback(network, samples, size, n_jobs)
+            inputs, found = pullback(samples)
+            compiled.idle_pullbacks[key] = pullback
         else:
-            found = {name: np.zeros_like(v, runner.dtype) for name, v in network.parameters.items()}
-        inputs, layers = None, by_layer(network.architecture, found)
-        if not is_sparse(rows):
-            inputs = runner.input_gradient(rows, gradient, n_jobs).reshape(np.shape(X))
-        weights = [each["weights"] for each in layers]
-        return Gradients(inputs, weights, [each.get("bias") for each in layers])
+            inputs = None if is_sparse(rows) else np.zeros(rows.shape, dtype)
+            found = {name: np.zeros_like(v, dtype) for name, v in network.parameters.items()}
+        weights, biases = ([found.get(name) for name in names] for names in compiled.names)
+        return Gradients(inputs if inputs is None else inputs.reshape(np.shape(X)), weights, biases)
 
     def _raw_gradient(self, X: Any, G: Any, name: str, n_jobs: int | None) -> tuple[Any, Array]:
         """Return X and a gradient at the outputs as rows, that carried back through a softmax."""
@@ -133,28 +156,13 @@ class Chain:
         if self.layers[-1]._link.normalised:
             p, outer = self._softmax_slopes(rows, n_jobs)
             gradient = outer * gradient - p * (outer * gradient).sum(axis=1, keepdims=True)
-        return rows, gradient
+        return rows, np.ascontiguousarray(gradient, dtype)
 
     def _softmax_slopes(self, rows: Any, n_jobs: int | None) -> tuple[Array, Array]:
         """Return the probabilities p, and the slope of each output by its own log p."""
         out = self(rows, n_jobs)
         is_log = self.layers[-1]._link != SOFTMAX_LINK
         return (np.exp(out), np.ones_like(out)) if is_log else (out, out)
-
-    def _parameter_gradients(self, samples: Samples, n_jobs: int | None) -> dict[str, Array]:
-        compiled, dtype = self._current(), samples.targets.dtype
-        network, key = compiled.model.network, (dtype, type(samples.inputs), n_jobs)
-        objective = compiled.idle_objectives.pop(key, None)  # No other thread can now take it.
-        if objective is None or objective.batch_size < min(len(samples), OBJECTIVE_ROWS):
-            typed = Network.of(network.architecture, network.parameters, dtype)
-            objective = Objective(typed, GivenGradient(), samples, n_jobs=n_jobs)
-        objective.use(samples, summed=True)
-        _, gradients = objective(network.parameters)
-        if (
-            len(samples) <= OBJECTIVE_ROWS
-        ):  # It holds on to the rows, and many take long in any case.
-            compiled.idle_objectives[key] = objective
-        return gradients
 
     def _as_rows(self, X: Any) -> tuple[Any, tuple[int, ...]]:
         """Return X in two dimensions, and the shape that its rows came in."""

@@ -21,6 +21,7 @@ from densekit.network.arguments import (
     StepOptions,
     checked_samples,
 )
+from densekit.network.gradients import observations, sobolev_loss
 from densekit.network.monitor import Monitor, Observer
 from densekit.network.scaling import Standardisation, input_scaling, output_start
 from densekit.spec.architecture import Network
@@ -103,10 +104,13 @@ class NetworkFit(NamedTuple):
         network, scaled = scaling.unfolded(start.network), scaling.samples(samples)
         if held_out:
             others, positions = held_out
-            held_out = scaled if others is samples else scaling.samples(others), positions
+            others = scaled if others is samples else scaling.samples(others)
+            held_out = replace(others, gradients=None), positions  # Judged by values, like X_val.
 
         n_epochs, n_batches = self._length(len(rows), in_batches)
         sample = scaled, _sample_of(scaled, rows)
+        if samples.gradients is not None:
+            scaling = replace(scaling, loss=sobolev_loss(scaling.loss, scaled.take(sample[1])))
         with progress(log=sys.stdout) as show:
             shown = show if self.verbose else None
             monitor = Monitor(scaling, sample, held_out, patience, n_epochs, shown, self.observer)
@@ -177,7 +181,7 @@ class NetworkFit(NamedTuple):
             if not largest <= np.finfo(network.dtype).max:
                 require_finite(samples.inputs, "X", network.dtype)  # It names the row.
             inputs = input_scaling(sample.inputs, architecture.layers[0].bias, network.dtype)
-        scaling = Standardisation.of(architecture, loss, inputs, sample.targets)
+        scaling = Standardisation.of(architecture, loss, inputs, sample)
         if from_data:
             scaled = scaling.samples(sample)
             bias = output_start(architecture, scaling.loss, scaled.targets)
@@ -259,7 +263,11 @@ class NetworkFit(NamedTuple):
             "on_step": monitor.on_step,
         }
         if step.solver == "lm":
-            result = levenberg.minimise(network, loss, samples, **shared)
+            rows = observations(samples, loss)  # The solver's mean is over these.
+            gain = rows.total_weight(np.arange(len(rows)))
+            gain /= samples.total_weight(np.arange(len(samples)))
+            shared["on_step"] = lambda latest, mean: monitor.on_step(latest, gain * mean)
+            result = levenberg.minimise(network, loss, rows, **shared)
         else:
             limits: dict[str, Any] = {"tol": 0, "least_gain": 0, "max_fun": 20 * monitor.n_epochs}
             result = lbfgs.minimise(

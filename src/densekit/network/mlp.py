@@ -19,6 +19,7 @@ from densekit.network.arguments import LossOptions, StepOptions, checked_samples
 from densekit.network.chain import Chain
 from densekit.network.dense import Dense, output_function
 from densekit.network.fitting import NetworkFit, Start
+from densekit.network.gradients import with_gradients
 from densekit.network.online import OnlineTrainer, warn_of_raw_units
 from densekit.spec.architecture import Architecture, Layer, Network
 from densekit.spec.details import MeasuredAccuracy, NetworkDetails
@@ -155,6 +156,7 @@ class MLP(Chain):
         X: Any,
         y: Any,
         *,
+        gradients: Any = None,
         loss: LossLike | None = None,
         solver: str = "adam",
         epochs: int | None = None,
@@ -200,6 +202,9 @@ class MLP(Chain):
         shortens each step's gradient, taken over all the weights that train, to at most that norm.
         `random_state=None` means the network's own seed, if it was made with one.
 
+        `gradients` holds the slopes of y, shaped like `jacobian(X)`, or (rows, inputs) for one
+        output. NaN means unknown. Together they count about as much as the values, in any units.
+
         With validation rows the best epoch is kept, or a start that is better; `early_stopping`
         also stops after `patience` epochs without a gain. `callback(self)` is called after each
         epoch, and stops the fit by returning True. Ctrl-C keeps the best so far. An error changes
@@ -232,6 +237,10 @@ class MLP(Chain):
         chosen, network = loss_and_network(model, y, LossOptions(loss, _levels(quantile), delta))
         start = self._start(network, precision)
         samples = checked_samples(start.network, chosen, X, y, sample_weight)
+        if gradients is not None:
+            used = {f"device={device!r}": device != "cpu", "dropout": dropout}
+            used["precision='bfloat16'"] = precision == "bfloat16"
+            samples = with_gradients(samples, gradients, chosen, used)
         before = model.network, self.loss_curve_, self.validation_loss_curve_
         try:
             result = fit.train(start, chosen, samples)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from densekit.messages import warn
+from densekit.network.gradients import slope_losses
 from densekit.network.scaling import Standardisation
 from densekit.spec.architecture import Network
 from densekit.training.divergence import network_losses
@@ -79,7 +80,8 @@ class Monitor:
 
     def _measure(self, network: Network, rows: Rows) -> float:
         """Return the user's mean loss, as a multiple of the scaling's `loss_unit`."""
-        losses = network_losses(network, self.scaling.loss, rows[0].take(rows[1]))
+        given = network, self.scaling.loss, rows[0].take(rows[1])
+        losses = network_losses(*given) + slope_losses(*given)
         return float((losses * self.scaling.loss_units / self.scaling.loss_unit).sum())
 
     def _offer(self, validation_loss: float, take_snapshot: Callable[[], Snapshot]) -> None:

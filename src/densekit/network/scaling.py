@@ -16,6 +16,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import as_value, trace
 from densekit.formulas.losses import AbsoluteError, Huber, Loss, Quantile, SquaredError
 from densekit.messages import warn
+from densekit.network.gradients import least_spreads
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.details import Scaling
@@ -118,15 +119,15 @@ class Standardisation:
 
     @classmethod
     def of(
-        cls, architecture: Architecture, loss: Loss, inputs: Scaling, targets: Array
+        cls, architecture: Architecture, loss: Loss, inputs: Scaling, sample: Samples
     ) -> "Standardisation":
-        """Choose the outputs' scaling from a sample of the targets."""
-        unscaled = replace(cls.none(architecture, loss), inputs=inputs)
+        """Choose the outputs' scaling from a sample of the rows."""
+        unscaled, targets = replace(cls.none(architecture, loss), inputs=inputs), sample.targets
         if not _predicts_targets(architecture, loss, targets):
             return unscaled
         y, last = _typical(targets, loss), architecture.layers[-1]
         centre = y.mean(axis=0) * last.bias
-        spread = np.sqrt(np.mean((y - centre) ** 2, axis=0))
+        spread = np.maximum(np.sqrt(np.mean((y - centre) ** 2, axis=0)), least_spreads(sample))
         # The rows that were pulled in may be a true peak, which the outputs must still reach.
         spread = np.maximum(spread, np.minimum(targets.std(axis=0, dtype=float), 1))
         common = float(_power_of_two(spread.max() or _CONSTANT_SPREAD * abs(centre).max()))
@@ -166,7 +167,10 @@ class Standardisation:
             inputs = inputs._replace(values=values.astype(dtype))
         else:
             inputs = _scaled(inputs, self.inputs, dtype)
-        return Samples(inputs, _scaled(samples.targets, self.outputs, dtype), samples.weights)
+        targets, slopes = _scaled(samples.targets, self.outputs, dtype), samples.gradients
+        if slopes is not None:
+            slopes = slopes * (self.inputs.scale / self.outputs.scale[:, None]).astype(dtype)
+        return Samples(inputs, targets, samples.weights, gradients=slopes)
 
     def folded(self, network: Network) -> Network:
         """Return the network that computes in the user's units what this does in scaled ones."""

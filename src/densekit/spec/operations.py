@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 
 from densekit.formulas.activations import Activation, Identity, Relu
 from densekit.formulas.expression import Formula, Value, as_value, trace
-from densekit.formulas.functions import derivative
+from densekit.formulas.functions import derivative, select
 from densekit.formulas.losses import Loss
 from densekit.spec.architecture import Architecture, Block, Cosine, Layer, layer_prefix
 
@@ -44,6 +44,7 @@ class Pointwise:
 
     `value` is a formula of (z, p). `training` is one of (z, p, keep), where keep is the dropout
     factor: 0 or 1 / (1 − rate). It gives the value, ∂value/∂z and, if there is a p, ∂value/∂p.
+    For tangents, which need a map with no p, the third result is ∂²value/∂z².
     """
 
     width: int
@@ -57,6 +58,10 @@ class Pointwise:
     @property
     def is_identity(self) -> bool:
         return isinstance(self.rectifier, Identity)
+
+    @property
+    def has_extra(self) -> bool:
+        return len(self.training.outputs) > 2
 
     @property
     def formula(self) -> Formula:
@@ -91,8 +96,10 @@ def unknown_operation(operation: object, back_end: str) -> NotImplementedError:
 
 
 @lru_cache(maxsize=64)
-def operations_of(architecture: Architecture, dropout: bool = False) -> Operations:
-    """Dropout, if any, follows each hidden layer."""
+def operations_of(
+    architecture: Architecture, dropout: bool = False, tangents: bool = False
+) -> Operations:
+    """Dropout, if any, follows each hidden layer. `tangents` is for plain dense layers only."""
     front, offset = [], 0
     for number, block in enumerate(architecture.front):
         front.append(Embed(block, f"block{number}.", offset))
@@ -106,7 +113,7 @@ def operations_of(architecture: Architecture, dropout: bool = False) -> Operatio
         plain = layer.activation.rectifier and not (layer.blended or dropped)
         activation = Pointwise(
             layer.n_outputs,
-            *_activation_formulas(Layer(1, 1, layer.activation, blended=layer.blended)),
+            *_activation_formulas(Layer(1, 1, layer.activation, blended=layer.blended), tangents),
             parameter=prefix + "blend" if layer.blended else None,
             dropout=dropped,
             rectifier=layer.activation if plain else None,
@@ -117,6 +124,33 @@ def operations_of(architecture: Architecture, dropout: bool = False) -> Operatio
     return Operations(architecture.n_inputs, tuple(front), scale, tuple(layers))
 
 
+@dataclass(frozen=True, kw_only=True)
+class SobolevLoss(Loss):
+    """A loss of the values, plus the same loss of each slope times its input's length.
+
+    That product is in the output's units. A target that is not finite is unknown, and adds nothing.
+    """
+
+    name = "sobolev"
+    inner: Loss
+    lengths: tuple[float, ...]
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return select(y - y < 1, self.inner.value(z, y, setting), 0)
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return select(y - y < 1, self.inner.slope(z, y, setting), 0)
+
+    def of_slopes(self) -> Formula:
+        """Return (slope, its target, setting, length) → (loss, ∂loss/∂slope)."""
+
+        def terms(z: Value, y: Value, setting: Value, length: Value) -> list[Value]:
+            given = z * length, y * length, setting
+            return [self.value(*given), length * self.slope(*given)]
+
+        return trace(terms, 4)
+
+
 @cache
 def loss_formula(loss: Loss) -> Formula:
     """Return (z, y, setting) → (value, slope)."""
@@ -124,11 +158,12 @@ def loss_formula(loss: Loss) -> Formula:
 
 
 @cache
-def _activation_formulas(layer: Layer) -> tuple[Formula, Formula]:
+def _activation_formulas(layer: Layer, tangents: bool) -> tuple[Formula, Formula]:
     value, slope = layer.activation.value, layer.activation.slope
 
     def plain(z: Value, _: Value, keep: Value) -> list[Value]:
-        return [keep * value(z), keep * slope(z)]
+        curvature = [derivative(slope(z), z)] if tangents else []
+        return [keep * result for result in (value(z), slope(z), *curvature)]
 
     def blended(z: Value, amount: Value, keep: Value) -> list[Value]:
         results = layer.blend(z, amount), 1 + amount * (slope(z) - 1), value(z) - z

@@ -250,24 +250,20 @@ class Objective:
         device: str = "cpu",
         n_jobs: int | None = 1,
     ) -> None:
-        self.batch_size = min(len(samples), OBJECTIVE_ROWS)
-        setup = Setup(loss, Accumulate(), self.batch_size, sparse=samples.is_sparse)
-        self._learner, self._alpha = _create_learner(network, setup, device, n_jobs), alpha
+        batch_size = min(len(samples), OBJECTIVE_ROWS)
+        setup = Setup(loss, Accumulate(), batch_size, sparse=samples.is_sparse)
+        self._learner = _create_learner(network, setup, device, n_jobs)
         self._zeros = {name: np.zeros_like(values) for name, values in network.parameters.items()}
-        self.use(samples)
-
-    def use(self, samples: Samples, *, summed: bool = False) -> None:
-        """Go over to other rows. If `summed`, do not divide by their weight."""
         self._samples, self._calls = samples, []
         rows = np.arange(len(samples), dtype=np.int64)
-        scale = 1 if summed else 1 / samples.total_weight(rows)
-        size = self.batch_size * self._learner.steps_per_call
+        scale = 1 / samples.total_weight(rows)
+        size = batch_size * self._learner.steps_per_call
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            steps = batches(len(part), self.batch_size)
+            steps = batches(len(part), batch_size)
             steps["loss_scale"], steps["share"] = scale, 1
             self._calls.append((part, steps))
-        self._calls[0][1]["l2"][0] = self._alpha * scale
+        self._calls[0][1]["l2"][0] = alpha * scale
 
     def __call__(self, parameters: Mapping[str, Array]) -> tuple[float, Parameters]:
         learner = self._learner

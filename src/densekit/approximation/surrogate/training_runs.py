@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densekit.engine.samples import checked_gradients
 from densekit.errors import InputError
 from densekit.messages import Notice, counted, left_out, listed, quoted
 from densekit.prediction.inputs import input_matrix
@@ -20,7 +21,6 @@ from densekit.tables.preparation.training_set import TrainingSet, prepare
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.table import joined, name_key
-from densekit.validation import numbers
 
 MAX_RUNS, MAX_INPUTS = 10_000, 200
 _RUN_NAMES = {
@@ -98,17 +98,10 @@ def _read_gradients(given: Any, data: TrainingSet, inputs: Schema) -> Array:
     names = [column.name for column in inputs.columns]
     if sorted(map(str, getattr(given, "columns", ()))) == sorted(names) and inputs.named:
         given = as_frame(given).frame[names].to_numpy()
-    gradients = numbers(given, "gradients").astype(float)
     shape = len(data.present), data.target.values.shape[1], len(names)
-    if gradients.shape not in (shape, shape[::2] if shape[1] == 1 else shape):
-        raise InputError(
-            f"gradients has shape {gradients.shape}. Give (runs, outputs, inputs), here {shape}, "
-            f"or (runs, inputs) for one output. The inputs are {listed(names, 8)}."
-        )
-    if len(infinite := np.argwhere(np.isinf(gradients))):
-        raise InputError(f"gradients{infinite[0].tolist()} is infinite. Give NaN if it is unknown.")
+    gradients = checked_gradients(given, shape, float, f" The inputs are {listed(names, 8)}.")
     is_number = [not column.has_codes for column in inputs.columns]
-    gradients = np.where(is_number, gradients.reshape(shape)[data.present], np.nan)
+    gradients = np.where(is_number, gradients[data.present], np.nan)
     return gradients.repeat(list(map(len, inputs.one_hot_places)), axis=2)
 
 

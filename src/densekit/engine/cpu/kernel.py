@@ -41,6 +41,7 @@ class IoBinding(IntEnum):
     OUTPUTS = 8
     NOT_FINITE = 9  # Set by a kernel that may have met such an input.
     N_POSITIONS = 10  # The length of the order, or else the number of rows.
+    GRADIENTS = 11
 
 
 def bind_inputs(binding: Array, inputs: Inputs) -> Array:

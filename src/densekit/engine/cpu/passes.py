@@ -10,8 +10,8 @@ from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels import front, products
 from densekit.engine.cpu.kernels.copies import ClearOddRow, Gather
-from densekit.engine.cpu.kernels.pointwise import Map, Multiply
-from densekit.engine.cpu.kernels.products import Method
+from densekit.engine.cpu.kernels.pointwise import Map
+from densekit.engine.cpu.kernels.products import Extra, Method
 from densekit.engine.cpu.kernels.sparse import DirectForward
 from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
@@ -31,24 +31,30 @@ def _slope_of(activation: Activation) -> Formula:
 
 
 class Buffers:
-    """Matrices of `n_rows` rows. Networks that run one after another may share them."""
+    """Matrices of `n_rows` rows. Networks that run one after another may share them.
 
-    def __init__(self, simd: Simd, n_rows: int) -> None:
-        self.simd = simd
+    Each may stack several planes of that many rows: the values, and below them their tangents.
+    """
+
+    def __init__(self, simd: Simd, n_rows: int, n_planes: int = 1) -> None:
+        self.simd, self.n_planes = simd, n_planes
         self.n_rows = round_up(n_rows, 16)  # Some kernels work on whole vectors of rows.
         self._made: dict[Any, Matrix] = {}
 
     def get(
         self, name: str, width: int, *, row_major: bool = False, bfloat16: bool = False
     ) -> Matrix:
-        key = name, width, row_major, bfloat16
+        key, height = (name, width, row_major, bfloat16), self.n_rows * self.n_planes
         if key not in self._made:
             if row_major:
-                spacious = Matrix.row_major(self.simd, self.n_rows, width + self.simd.lanes)
+                spacious = Matrix.row_major(self.simd, height, width + self.simd.lanes)
                 self._made[key] = spacious.block(0, 0, width=width)
             else:
-                self._made[key] = Matrix.panelled(self.simd, self.n_rows, width, bfloat16=bfloat16)
+                self._made[key] = Matrix.panelled(self.simd, height, width, bfloat16=bfloat16)
         return self._made[key]
+
+    def plane(self, matrix: Matrix, number: int) -> Matrix:
+        return matrix.block(number * self.n_rows, 0)
 
 
 @dataclass
@@ -56,7 +62,8 @@ class Stage:
     """The result of a pointwise operation, and what the backward pass needs of it.
 
     That pass multiplies the result's gradient by slope(saved) to give `deltas`, and by `extra`, in
-    place, to give each row's gradient of the operation's parameter.
+    place, to give each row's gradient of the operation's parameter. Passes of tangents give `extra`
+    other uses, with a `factor` of its own.
     """
 
     operation: Pointwise | None
@@ -65,6 +72,16 @@ class Stage:
     saved: Matrix
     slope: Formula = _SAME
     extra: Matrix | None = None
+    factor: Matrix | None = None
+    use: Extra = Extra.STORE
+
+    def chain(self, method: Method, source: Matrix, weights: Matrix, out: Matrix) -> KernelCall:
+        """Return the call that takes source·weights through this stage's slope, into `out`."""
+        kernel = products.BackwardProduct(
+            method, self.slope, self.use if self.extra else Extra.NONE
+        )
+        extras = {"factor": self.factor or self.extra or out, "extra": self.extra or out}
+        return kernel(source=source, weights=weights, saved=self.saved, out=out, **extras)
 
 
 @dataclass
@@ -118,12 +135,13 @@ class NetworkPass:
         in_pairs = learns and choices.pairs_fit(self.simd, bfloat16)
         return Method.SKIPPING_IN_PAIRS if in_pairs else Method.SKIPPING
 
-    def _weights(self, number: int, *, transposed: bool) -> Matrix:
+    def weights(self, number: int, *, transposed: bool) -> Matrix:
         name, bfloat16 = self.operations.layers[number][0].weights, number in self.bfloat16
         copy = self.packed.copy_of(name, transposed=transposed, bfloat16=bfloat16)
         if copy is None:
             return self.packed.masters[name]
-        self.copies.append(copy)
+        if copy not in self.copies:
+            self.copies.append(copy)
         return copy.matrix
 
     def _embed(self, embed: Embed, joined: Matrix) -> KernelCall:
@@ -185,13 +203,13 @@ class NetworkPass:
             kernel = DirectForward(weights.slots.itemsize, self.sparse and number == 0, formula)
             call = kernel(weights=weights, **arguments)
         elif choices.prefers_dots(product, self.simd):
-            transposed = self._weights(number, transposed=True)
+            transposed = self.weights(number, transposed=True)
             call = products.NarrowForward(in_place)(transposed=transposed, **arguments)
         else:
             method = self.method(below, depth, width, number in self.bfloat16)
             ahead = self.buffers.n_rows if self.training and below.operation is None else 0
             call = products.ForwardProduct(method, formula, in_place)(
-                weights=self._weights(number, transposed=False), ahead=ahead, **arguments
+                weights=self.weights(number, transposed=False), ahead=ahead, **arguments
             )
         self.calls.append(call)
 
@@ -201,7 +219,7 @@ class NetworkPass:
         if not self.training:
             self._add_map(Map(operation.value), operation, z, out, out, out)
             return Stage(operation, out, out, out)
-        extra = self.buffers.get(name + " extra", operation.width) if operation.parameter else None
+        extra = self.buffers.get(name + " extra", operation.width) if operation.has_extra else None
         kernel = Map(operation.training, operation.dropout)
         self._add_map(kernel, operation, z, out, slope, extra or slope)
         return Stage(operation, out, deltas, slope, extra=extra)
@@ -211,26 +229,26 @@ class NetworkPass:
         parameter = self.packed.vector(operation.parameter)
         self.calls.append(kernel(**named, parameter=parameter, salt=len(self.stages)))
 
-    def backward(self, input_gradient: Matrix | None = None) -> list[KernelCall]:
+    def backward(
+        self, input_gradient: Matrix | None = None, stages: list[Stage] | None = None
+    ) -> list[KernelCall]:
         """Return the calls that carry back the outputs' gradient, from the last stage's `deltas`.
 
-        They fill each stage's `deltas` and `extra`, and `input_gradient` if it is given.
+        They fill each stage's `deltas` and `extra`, and `input_gradient` if it is given. Other
+        `stages` may stand in for the pass's own.
         """
-        last, calls = self.stages[-1], []
-        if last.extra:
-            calls.append(Multiply()(factor=last.deltas, out=last.extra))
-        if last.saved is not last.result:
-            calls.append(Multiply()(factor=last.saved, out=last.deltas))
+        stages, calls = stages or self.stages, []
+        if not self.operations.layers[-1][1].is_identity:
+            top = stages[-1].deltas
+            calls.append(stages[-1].chain(Method.IDENTITY, top, top, top))
         for number in reversed(range(len(self.operations.layers))):
-            below, above = self.stages[number : number + 2]
+            below, above = stages[number : number + 2]
             if below.operation is None:
                 if input_gradient is None:
                     break
                 below = Stage(None, below.result, input_gradient, input_gradient, _ONE)
-            weights = self._weights(number, transposed=True)
+            weights = self.weights(number, transposed=True)
             method = self.method(above, weights.n_rows, weights.n_columns, number in self.bfloat16)
-            kernel = products.BackwardProduct(method, below.slope, below.extra is not None)
-            results = {"out": below.deltas, "extra": below.extra or below.deltas}
-            calls.append(kernel(deltas=above.deltas, weights=weights, saved=below.saved, **results))
+            calls.append(below.chain(method, above.deltas, weights, below.deltas))
         rounded = (stage.deltas for stage in self.stages[1:] if stage.deltas.is_bfloat16)
         return calls + [ClearOddRow()(out=deltas) for deltas in rounded]

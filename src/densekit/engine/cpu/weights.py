@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.kernel import KernelCall
-from densekit.engine.cpu.kernels.copies import Convert, Pack, Transpose
+from densekit.engine.cpu.kernels.copies import Convert, Pack, Transpose, Unpack
 from densekit.engine.cpu.kernels.front import RampHeights
 from densekit.engine.cpu.memory import Matrix
 from densekit.spec.architecture import Architecture
@@ -76,12 +76,35 @@ class PackedParameters:
     def heights_call(self, name: str) -> KernelCall:
         return RampHeights()(increments=self.masters[name], heights=self.heights[name])
 
+    def _upright(self, name: str, plain: Array) -> Matrix:
+        """Return the master, or room for its transpose, to copy to or from a plain array."""
+        master = self.masters[name]
+        if plain.size != master.n_rows * master.n_columns or not plain.flags.c_contiguous:
+            raise ValueError(f"{name} does not fit the network.")
+        return Matrix.panelled(self.simd, *plain.shape) if name in self.transposed else master
+
     def packing_calls(self, parameters: Mapping[str, Array]) -> list[KernelCall]:
-        """Return calls that fill untransposed masters from plain, contiguous arrays."""
-        return [
-            Pack()(source=parameters[name], n_bytes=parameters[name].itemsize, out=master)
-            for name, master in self.masters.items()
-        ]
+        """Return calls that fill the masters from plain, contiguous arrays."""
+        calls = []
+        for name, master in self.masters.items():
+            plain, upright = parameters[name], self._upright(name, parameters[name])
+            calls.append(Pack()(source=plain, n_bytes=plain.itemsize, out=upright))
+            if upright is not master:
+                calls.append(Transpose()(source=upright, out=master))
+        return calls
+
+    def unpacking_calls(self, arrays: Mapping[str, Array], slot: int = 0) -> list[KernelCall]:
+        """Return calls that copy a slot of the masters to plain arrays of the same type."""
+        calls = []
+        for name, master in self.masters.items():
+            plain, upright = arrays[name], self._upright(name, arrays[name])
+            if plain.dtype != self.simd.dtype or not plain.flags.writeable:
+                raise ValueError(f"{name} cannot be overwritten.")
+            if upright is not master:
+                calls.append(Transpose()(source=master.slot(slot), out=upright))
+            source = master.slot(slot) if upright is master else upright
+            calls.append(Unpack()(source=source, out=plain))
+        return calls
 
     def deriving_calls(self, copies: Iterable[WeightCopy]) -> list[KernelCall]:
         """Return calls that bring the heights and these copies up to date."""

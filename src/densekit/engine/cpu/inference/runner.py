@@ -1,5 +1,6 @@
-"""Runs fitted networks on rows: predictions and Jacobians."""
+"""Runs fitted networks on rows: predictions, Jacobians and Hessians."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
@@ -12,10 +13,11 @@ from densekit.engine.cpu.compiler.target import Simd, current_target
 from densekit.engine.cpu.inference.shortcut import Shortcut
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
 from densekit.engine.cpu.kernels.copies import Scatter
-from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedGiven, SeedJacobian
+from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.passes import Buffers, NetworkPass
+from densekit.engine.cpu.tangents import hessian_rows
 from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
 from densekit.engine.threads import share_blocks, useful_threads
@@ -36,7 +38,7 @@ class _Purpose(Enum):
 
     FEW_ROWS = auto()
     JACOBIAN = auto()
-    INPUT_GRADIENT = auto()
+    HESSIAN = auto()
 
 
 class Runner:
@@ -94,19 +96,18 @@ class Runner:
 
     def jacobian(self, X: Any, n_jobs: int | None = None) -> Array:
         """Return (rows, outputs, inputs) for one member with no front, before its link."""
-        inputs = self._checked(X)
-        if isinstance(inputs, SparseRows):
-            raise InputError("jacobian takes dense rows, as its result is dense. Pass X.toarray().")
-        out = np.empty((len(inputs), self.n_outputs, self.n_inputs), self.dtype)
-        return self._run(_Purpose.JACOBIAN, inputs, out, n_jobs)
+        return self._derivatives(_Purpose.JACOBIAN, X, n_jobs, self.n_inputs)
 
-    def input_gradient(self, X: Array, G: Array, n_jobs: int | None = None) -> Array:
-        """Return G · jacobian, as (rows, inputs), in one pass backwards. G is (rows, outputs)."""
-        inputs, seeds = self._checked(X), np.require(G, self.dtype, ["C", "A"])
-        if isinstance(inputs, SparseRows) or seeds.shape != (len(inputs), self.n_outputs):
-            raise ValueError("The rows must be dense, with one gradient for each output.")
-        out = np.empty(inputs.shape, self.dtype)
-        return self._run(_Purpose.INPUT_GRADIENT, inputs, out, n_jobs, seeds)
+    def hessian(self, X: Any, n_jobs: int | None = None) -> Array:
+        """Return (rows, outputs, inputs, inputs) for one member of plain dense layers, likewise."""
+        return self._derivatives(_Purpose.HESSIAN, X, n_jobs, self.n_inputs, self.n_inputs)
+
+    def _derivatives(self, purpose: _Purpose, X: Any, n_jobs: int | None, *axes: int) -> Array:
+        inputs, name = self._checked(X), purpose.name.lower()
+        if isinstance(inputs, SparseRows):
+            raise InputError(f"{name} takes dense rows, as its result is dense. Pass X.toarray().")
+        out = np.empty((len(inputs), self.n_outputs, *axes), self.dtype)
+        return self._run(purpose, inputs, out, n_jobs)
 
     def _run_small(self, X: Array) -> Array:
         """A small job is a matter of microseconds, so it takes no locks and shares no work."""
@@ -138,15 +139,9 @@ class Runner:
         return as_inputs(X, self.dtype)
 
     def _run(
-        self,
-        purpose: _Purpose | InputKind,
-        inputs: Inputs,
-        out: Array,
-        n_jobs: int | None,
-        seeds: Array | None = None,
+        self, purpose: _Purpose | InputKind, inputs: Inputs, out: Array, n_jobs: int | None
     ) -> Array:
-        n_rows = len(out)
-        per_row = self._work_per_row * (self.n_outputs if purpose is _Purpose.JACOBIAN else 1)
+        n_rows, per_row = len(out), self._work_per_row * math.prod(out.shape[1:-1])
         n_threads = useful_threads(n_jobs, n_rows * per_row / _WORK_PER_THREAD)
         size = min(_WORK_PER_CALL / per_row, n_rows / (4 * n_threads) if n_threads > 1 else n_rows)
         size = -(-max(int(size), 1) // self._block_rows) * self._block_rows
@@ -158,8 +153,6 @@ class Runner:
             except IndexError:
                 loop = self._plan(purpose)
             values = bind_inputs(loop.binding, inputs)
-            if seeds is not None:
-                loop.binding[IoBinding.TARGETS] = seeds.ctypes.data
             for start in starts:
                 if loop.run(values, out, start, min(start + size, n_rows)):
                     doubtful.set()
@@ -177,15 +170,17 @@ class Runner:
         simd = self._simd
         n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
         kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
-        buffers = Buffers(simd, n_rows)
-        slopes = purpose in (_Purpose.JACOBIAN, _Purpose.INPUT_GRADIENT)
+        tangents = purpose is _Purpose.HESSIAN
+        buffers = Buffers(simd, n_rows, 1 + tangents)
+        slopes = tangents or purpose is _Purpose.JACOBIAN
         # Unpacked weights are summed in another order. Frozen ones are packed only once, so a few
         # rows can use them too, and get the bits that they would in a batch.
         is_unpacked = purpose is _Purpose.FEW_ROWS and not self._frozen
         prologue: list[KernelCall] = []
         calls: list[KernelCall] = []
         for number, member in enumerate(self._members):
-            network, operations = member.network, operations_of(member.network.architecture)
+            network = member.network
+            operations = operations_of(network.architecture, tangents=tangents)
             packed = PackedParameters(network.architecture, simd, 1)
             direct = {}
             for depth, (product, _) in enumerate(operations.layers):
@@ -216,16 +211,16 @@ class Runner:
         yield Scatter(number > 0)(source=outputs, stride=self.n_outputs, offset=0, factor=factor)
 
     def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
-        """Carry back the given gradient, or that of each output in turn."""
-        gradient = forward.buffers.get("input gradient", self.n_inputs)
-        backward, deltas = forward.backward(gradient), forward.stages[-1].deltas
-        seeds = [SeedGiven()(deltas=deltas)]
-        if purpose is _Purpose.JACOBIAN:
-            seeds = [SeedJacobian()(deltas=deltas, chosen=i) for i in range(self.n_outputs)]
-        stride, one = len(seeds) * self.n_inputs, np.ones(1, self.dtype)
-        for seed, offset in zip(seeds, range(0, stride, self.n_inputs), strict=True):
-            yield seed
-            yield from backward
+        """Find each row of the Jacobian or of the Hessians in turn, and write it out."""
+        gradient, n_found = forward.buffers.get("input gradient", self.n_inputs), self.n_outputs
+        if purpose is _Purpose.HESSIAN:
+            rows, n_found = hessian_rows(forward, gradient), n_found * self.n_inputs
+        else:
+            backward, top = forward.backward(gradient), forward.stages[-1].deltas
+            rows = ([SeedJacobian()(deltas=top, chosen=i), *backward] for i in range(n_found))
+        stride, one = n_found * self.n_inputs, np.ones(1, self.dtype)
+        for calls, offset in zip(rows, range(0, stride, self.n_inputs), strict=True):
+            yield from calls
             yield Scatter()(source=gradient, stride=stride, offset=offset, factor=one)
 
 

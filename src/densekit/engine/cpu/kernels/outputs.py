@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from densekit.engine.cpu.compiler.target import Simd
-from densekit.engine.cpu.compiler.values import DOUBLE, Number, Pointer, transposed
+from densekit.engine.cpu.compiler.values import DOUBLE, INT64, Number, Pointer, transposed
 from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
-from densekit.engine.cpu.kernels.copies import vectors_of_row
 from densekit.formulas.expression import Formula, trace
 from densekit.formulas.functions import exp, log
 
@@ -106,11 +105,13 @@ class ApplyLink(_OnOutputs):
             columns.write(outputs, row)
 
 
-class Score(_OnOutputs):
-    """Stores each row's weighted loss, and the objective's gradient with respect to the outputs."""
+# Given the caller's rows, it returns a function from a column to a formula's inputs after z.
+_Given = Callable[[list[Number]], Callable[[Number], list[Number]]]
 
-    def emit(
-        self, code: KernelCode, outputs: Grid, deltas: Grid, losses: Pointer, settings: Pointer
+
+class _Scoring(_OnOutputs):
+    def score(
+        self, code: KernelCode, outputs: Grid, deltas: Grid, losses: Pointer, given: _Given
     ) -> None:
         weights, width = code.binding.follow(IoBinding.WEIGHTS, code.real), outputs.width
         for row in code.rows(code.lanes):
@@ -119,17 +120,55 @@ class Score(_OnOutputs):
             with code.when(weights.is_set()):
                 weight.value = Number.joined([weights[source] for source in sources])
             scale = weight.value * code.vector(code.step("loss_scale"))
-            y, columns = _targets(code, sources, width), self.read(code, outputs, row)
+            given_at, columns = given(sources), self.read(code, outputs, row)
             loss = code.variable(code.vector(0))
             for unit in code.range(0, width):
-                value, slope = code.evaluate(
-                    self.formula, columns[unit], y[unit], code.vector(settings[unit])
-                )
+                value, slope = code.evaluate(self.formula, columns[unit], *given_at(unit))
                 loss.value += value
                 # A row of no weight must count for nothing, even if its loss overflows.
                 columns[unit] = scale.equals(0).choose(0, slope * scale)
             columns.write(deltas, row)
             (losses + row).store(weight.value.equals(0).choose(0, loss.value * weight.value))
+
+
+class Score(_Scoring):
+    """Stores each row's weighted loss, and the objective's gradient with respect to the outputs."""
+
+    def emit(
+        self, code: KernelCode, outputs: Grid, deltas: Grid, losses: Pointer, settings: Pointer
+    ) -> None:
+        def given(sources: list[Number]) -> Callable[[Number], list[Number]]:
+            y = _targets(code, sources, outputs.width)
+            return lambda unit: [y[unit], code.vector(settings[unit])]
+
+        self.score(code, outputs, deltas, losses, given)
+
+
+class ScoreSlopes(_Scoring):
+    """A Score for one row or column of the Jacobian, whose `size` targets a row has bound.
+
+    `places` holds each column's position among those, as int64. `settings` holds the loss's
+    setting, and then each column's length.
+    """
+
+    def emit(
+        self,
+        code: KernelCode,
+        outputs: Grid,
+        deltas: Grid,
+        losses: Pointer,
+        settings: Pointer,
+        places: Pointer,
+        size: Number,
+    ) -> None:
+        gradients = code.binding.follow(IoBinding.GRADIENTS, code.real)
+
+        def given(sources: list[Number], unit: Number) -> list[Number]:
+            first = gradients + places.cast(INT64)[unit]
+            y = Number.joined([first[source * size] for source in sources])
+            return [y, code.vector(settings[0]), code.vector(settings[unit + 1])]
+
+        self.score(code, outputs, deltas, losses, lambda sources: partial(given, sources))
 
 
 def _targets(code: KernelCode, sources: list[Number], width: Number) -> _Columns:
@@ -156,19 +195,8 @@ class SumLosses(Kernel):
         total.cast(DOUBLE)[0] += code.step("share") * code.step("loss_scale") * sums.value.total()
 
 
-class SeedGiven(Kernel):
-    """Gives every row the gradient that is bound as its target. Padding is left at zero."""
-
-    def emit(self, code: KernelCode, deltas: Grid) -> None:
-        given = code.binding.follow(IoBinding.TARGETS, code.real)
-        for row in code.rows():
-            source = given + code.source_row(row) * deltas.width
-            for column, mask in vectors_of_row(code, deltas.width):
-                deltas.at(row, column).store((source + column).load(mask))
-
-
 class SeedJacobian(Kernel):
-    """Gives every row the gradient of one chosen output."""
+    """Gives every row a one in the chosen column, and zeros elsewhere. -1 chooses none."""
 
     def emit(self, code: KernelCode, deltas: Grid, chosen: Number) -> None:
         for row in code.rows():

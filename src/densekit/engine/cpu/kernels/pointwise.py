@@ -66,13 +66,3 @@ def _dropout(
         return (chance < threshold).choose(0, kept)
 
     return factors
-
-
-class Multiply(Kernel):
-    """out = out · factor: the chain rule through an activation on the last layer."""
-
-    def emit(self, code: KernelCode, factor: Grid, out: Grid) -> None:
-        for column in code.range(0, out.width, code.lanes):
-            for row in code.rows():
-                place = out.at(row, column)
-                place.store(place.load() * factor.at(row, column).load())

@@ -18,6 +18,16 @@ class Method(Enum):
     DENSE = auto()
     SKIPPING = auto()  # For a left operand that is mostly zeros.
     SKIPPING_IN_PAIRS = auto()
+    IDENTITY = auto()  # The result is the left operand, so only the element-wise work is done.
+
+
+class Extra(Enum):
+    """What a `BackwardProduct` does with its matrix `extra`."""
+
+    NONE = auto()
+    STORE = auto()  # extra = g · factor
+    ADD = auto()  # extra += g · factor
+    JOIN = auto()  # out += extra
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,7 @@ class _Product(Kernel):
     method: Method
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
-        if self.method is Method.DENSE:
+        if self.method in (Method.DENSE, Method.IDENTITY):
             return 0
         depth = arguments["weights"].n_rows
         return skipping.scratch_bytes(simd, n_rows, depth, bool(self.in_bfloat16))
@@ -35,8 +45,16 @@ class _Product(Kernel):
     ) -> Iterator[Cell]:
         if self.method is Method.DENSE:
             return dense_tiles(code, operands, prefetch)
+        if self.method is Method.IDENTITY:
+            return _vectors(code, operands.left)
         operands = operands._replace(in_pairs=self.method is Method.SKIPPING_IN_PAIRS)
         return skipping.skipping_tiles(code, operands, prefetch)
+
+
+def _vectors(code: KernelCode, grid: Grid) -> Iterator[Cell]:
+    for column in code.range(0, grid.width, code.lanes):
+        for row in code.rows():
+            yield Cell(row, column, 0, 0, grid.at(row, column).load())
 
 
 def _by_rows(code: KernelCode, left: Grid, right: Grid) -> Operands:
@@ -111,34 +129,45 @@ class NarrowForward(Kernel):
 
 @dataclass(frozen=True)
 class BackwardProduct(_Product):
-    """out = g · slope(saved), and if `second`, extra = g · extra, where g = deltas·weights.
+    """out = g · slope(saved), where g = source·weights, and what `use` says of `extra`.
 
-    The weights are the transpose of the layer's.
+    It carries deltas back through the transpose of a layer's weights, and tangents forward
+    through the weights themselves.
     """
 
     slope: Formula
-    second: bool = False
+    use: Extra
 
     def emit(
-        self, code: KernelCode, deltas: Grid, weights: Grid, saved: Grid, out: Grid, extra: Grid
+        self,
+        code: KernelCode,
+        source: Grid,
+        weights: Grid,
+        saved: Grid,
+        out: Grid,
+        factor: Grid,
+        extra: Grid,
     ) -> None:
-        for cell in self.cells(code, _by_rows(code, deltas, weights)):
+        for cell in self.cells(code, _by_rows(code, source, weights)):
             [slope] = code.evaluate(self.slope, cell.place(saved).load())
-            cell.place(out).store(cell.total * slope)
-            if self.second:
-                other = cell.place(extra)
-                other.store(cell.total * other.load())
+            result, other = cell.total * slope, cell.place(extra)
+            cell.place(out).store(result + other.load() if self.use is Extra.JOIN else result)
+            if self.use in (Extra.STORE, Extra.ADD):
+                term = cell.total * cell.place(factor).load()
+                other.store(term + other.load() if self.use is Extra.ADD else term)
 
 
 @dataclass(frozen=True)
 class GradientProduct(_Product):
     """Updates a block of weights by its gradient leftᵀ·right, never stored.
 
-    If `rounded` is in bfloat16, it gets the new weights too.
+    If `rounded` is in bfloat16, it gets the new weights too. If `stacked`, the gradient is summed
+    over the operands' planes, which start `plane_rows` apart.
     """
 
     update: Formula
     clipping: Clipping
+    stacked: bool
 
     def workspace_bytes(self, simd: Simd, arguments: Mapping[str, Any], n_rows: int) -> int:
         height, bfloat16 = arguments["weights"].n_rows, bool(self.in_bfloat16)
@@ -151,6 +180,7 @@ class GradientProduct(_Product):
         code: KernelCode,
         left: Grid,
         right: Grid,
+        plane_rows: Number,
         weights: Grid,
         rounded: Grid,
         settings: Pointer,
@@ -160,7 +190,8 @@ class GradientProduct(_Product):
         updater = Updater(code, self.update, self.clipping, settings, clip)
         slots = [replace(weights.panelled(), start=weights.start + slot) for slot in updater.slots]
         sizes = code.integer(0), weights.height, code.n_rows, weights.width
-        operands = Operands(left, right, *sizes, transposed=True, updated=slots)
+        apart = plane_rows if self.stacked else None
+        operands = Operands(left, right, *sizes, transposed=True, updated=slots, plane_rows=apart)
         for cell in self.cells(code, operands):
             weight = updater.apply(cell.place(weights.panelled()), cell.total)
             if rounded.is_bfloat16:

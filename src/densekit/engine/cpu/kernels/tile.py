@@ -40,6 +40,7 @@ class Operands(NamedTuple):
     in_place: bool = False  # `left` is the caller's row-major array. Only dense tiles can read it.
     in_pairs: bool = False  # Tiles that skip zeros take two rows.
     updated: Sequence[Grid] = ()  # What the result will change, for dense tiles to fetch meanwhile.
+    plane_rows: Number | None = None  # Dense tiles sum over planes of both, this many rows apart.
 
     @property
     def depths_at_once(self) -> int:
@@ -192,10 +193,12 @@ def _multiply(
     # Shorter tiles lie only at the edge, so unrolling them would only slow compilation.
     unroll = _UNROLL if n_rows == TILE_ROWS else 1
     whole = operands.depth - operands.depth % (unroll * at_once) if unroll > 1 else 0
-    if unroll > 1:
-        for k in code.range(0, whole, unroll * at_once):
-            _fetch_ahead(code, operands, row, column, k)
-            accumulate(k, unroll)
-    for k in code.range(whole, operands.depth, at_once):
-        accumulate(k, 1)
+    apart = operands.plane_rows
+    for plane in code.range(0, left.height, apart) if apart else [code.integer(0)]:
+        if unroll > 1:
+            for k in code.range(0, whole, unroll * at_once):
+                _fetch_ahead(code, operands, row, column, k)
+                accumulate(plane + k, unroll)
+        for k in code.range(whole, operands.depth, at_once):
+            accumulate(plane + k, 1)
     return sums

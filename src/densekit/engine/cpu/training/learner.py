@@ -10,11 +10,12 @@ from densekit.engine.cpu import choices
 from densekit.engine.cpu.compiler.builtin import address_reader
 from densekit.engine.cpu.compiler.target import Simd, current_target
 from densekit.engine.cpu.kernel import IoBinding, KernelCall, bind_inputs
-from densekit.engine.cpu.kernels.copies import CheckFinite, Pack, Transpose, Unpack
+from densekit.engine.cpu.kernels.copies import CheckFinite
 from densekit.engine.cpu.kernels.outputs import Score, SumLosses
 from densekit.engine.cpu.loops import CallList, RowLoop, StepLoop, StepTask
 from densekit.engine.cpu.memory import Matrix, plain_array, round_up
 from densekit.engine.cpu.passes import Buffers, NetworkPass
+from densekit.engine.cpu.tangents import slope_calls
 from densekit.engine.cpu.training.rotating import RotatedLayer
 from densekit.engine.cpu.training.updating import LossSums, update_phases
 from densekit.engine.cpu.weights import PackedParameters, WeightCopy
@@ -24,7 +25,7 @@ from densekit.engine.threads import useful_threads
 from densekit.formulas.optimizers import Soap
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array, Parameters
-from densekit.spec.operations import loss_formula, operations_of
+from densekit.spec.operations import SobolevLoss, loss_formula, operations_of
 
 _WORK_PER_CALL = 2e9  # In about 50 ms. Work counts multiply-adds as they cost in float32 on AVX2.
 _SCORED_ROWS = 192  # Validation sums this many losses at a time, on every processor.
@@ -36,7 +37,10 @@ class CpuLearner(Learner):
         super().__init__(network, setup)
         self._simd = simd = Simd(current_target(), self.dtype)
         self._address_of = address_reader(simd)
-        self._operations = operations_of(self.architecture, setup.dropout)
+        self._n_planes, tangents = 1, isinstance(setup.loss, SobolevLoss)
+        if tangents:
+            self._n_planes += min(self.architecture.n_inputs, self.architecture.n_outputs)
+        self._operations = operations_of(self.architecture, setup.dropout, tangents)
         self._packed = PackedParameters(self.architecture, simd, 1 + setup.optimizer.n_states)
         self._direct: dict[str, Matrix] = {}
         self._bfloat16: set[int] = set()  # The layers that train in it.
@@ -50,10 +54,11 @@ class CpuLearner(Learner):
 
         n_parameters = self.architecture.n_parameters
         n_sparse = sum(weights.slot_stride for weights in self._direct.values())
-        work = max(n_parameters - 0.99 * n_sparse, 0) * 3 * setup.batch_size + 50 * n_parameters
+        n_rows = setup.batch_size * self._n_planes
+        work = max(n_parameters - 0.99 * n_sparse, 0) * 3 * n_rows + 50 * n_parameters
         work += sum(layer.work for layer in self._rotated.values())
         work *= 8 / max(simd.lanes, 32 // self.dtype.itemsize) / (2 if self._bfloat16 else 1)
-        n_steps = _WORK_PER_CALL / (work + 1000 * setup.batch_size)
+        n_steps = _WORK_PER_CALL / (work + 1000 * n_rows)
         self.steps_per_call = int(np.clip(n_steps, 1, 20_000))
         self._n_threads = useful_threads(n_jobs, work / _WORK_PER_THREAD)
 
@@ -62,7 +67,7 @@ class CpuLearner(Learner):
         self._scorer: RowLoop | None = None
         self._refresh: RowLoop | None = None  # Derives what a step reads from the parameters.
         self._copies: list[WeightCopy] = []
-        self._exchange: Exchange | None = None
+        self._exchanged: Mapping[str, Array] | None = None
         self.write(network.parameters)
 
     def _add_weights(self) -> None:
@@ -81,29 +86,38 @@ class CpuLearner(Learner):
             self._packed.add_weights(product, transposed=transposed)
 
     def _pass(self, samples: Samples, n_rows: int, *, training: bool) -> NetworkPass:
-        buffers, kind = Buffers(self._simd, n_rows), choices.kind_of(samples.inputs)
+        buffers = Buffers(self._simd, n_rows, self._n_planes if training else 1)
+        kind, repeated = choices.kind_of(samples.inputs), buffers.n_planes > 1
         bfloat16 = frozenset(self._bfloat16 if training else ())
-        return NetworkPass(
-            self._operations, self._packed, buffers, training, kind, self._direct, bfloat16
-        )
+        given = self._operations, self._packed, buffers, training, kind, self._direct, bfloat16
+        return NetworkPass(*given, repeated)
 
-    def _scoring_calls(self, forward: NetworkPass) -> tuple[KernelCall, KernelCall]:
+    def _scoring_calls(self, forward: NetworkPass) -> list[KernelCall]:
+        """Return the call that scores the outputs, and then those that sum the planes' losses."""
         loss, last = self.setup.loss, forward.stages[-1]
         losses = forward.buffers.get("losses", 1, row_major=True)
         settings = np.full(self.architecture.n_outputs, loss.setting, self.dtype)
         kernel = Score(loss_formula(loss), loss.link.normalised)
         score = kernel(outputs=last.result, deltas=last.deltas, losses=losses, settings=settings)
-        return score, SumLosses()(losses=losses, total=self._totals.new())
+        planes = (forward.buffers.plane(losses, i) for i in range(forward.buffers.n_planes))
+        total = self._totals.new()
+        return [score, *(SumLosses()(losses=plane, total=total) for plane in planes)]
+
+    def _backward(self, forward: NetworkPass) -> list[KernelCall]:
+        loss = self.setup.loss
+        return (
+            [*slope_calls(forward, loss)] if isinstance(loss, SobolevLoss) else forward.backward()
+        )
 
     def _plan_step(self, samples: Samples) -> StepLoop:
         simd, batch = self._simd, self.setup.batch_size
         forward = self._pass(samples, batch, training=True)
-        score, sum_losses = self._scoring_calls(forward)
+        score, *sum_losses = self._scoring_calls(forward)
         n_blocks = round_up(-(-batch // choices.block_rows(simd)), self._n_threads)
         size = round_up(-(-batch // n_blocks), 16)
-        row_calls = CallList([*forward.calls, score, *forward.backward()], simd, size)
+        row_calls = CallList([*forward.calls, score, *self._backward(forward)], simd, size)
         phases = update_phases(forward, self.setup, self._totals)
-        phases[-1][-1].append(sum_losses)
+        phases[-1][-1] += sum_losses
         by_layer = [layer.phases(self.setup, forward.copies) for layer in self._rotated.values()]
         phases += [list(chain(*together)) for together in zip(*by_layer, strict=True)]
         self._copies = list(forward.copies)
@@ -131,14 +145,22 @@ class CpuLearner(Learner):
         self, parameters: Mapping[str, Array], samples: Samples, step: Array
     ) -> float:
         loop = self._step_loop = self._step_loop or self._plan_step(samples)
-        exchange = self._exchange
-        if exchange is None or exchange.parameters is not parameters:
-            exchange = self._exchange = Exchange(self._packed, self._copies, parameters)
-        exchange.inwards.run_prologue()
+        if parameters is not self._exchanged:
+            self._plan_exchange(parameters)
+        self._inwards.run_prologue()
         self._bind(loop.binding, samples, None)
         loop.run(step)
         total = self._totals.take()
-        return total if math.isfinite(total) and not exchange.outwards.run_prologue() else math.nan
+        return total if math.isfinite(total) and not self._outwards.run_prologue() else math.nan
+
+    def _plan_exchange(self, parameters: Mapping[str, Array]) -> None:
+        """Plan to read these arrays, and to overwrite them unless a parameter is not finite."""
+        packed, masters = self._packed, self._packed.masters.values()
+        checks = [CheckFinite()(values=master, size=master.slot_stride) for master in masters]
+        inwards = packed.packing_calls(parameters) + packed.deriving_calls(self._copies)
+        self._inwards = RowLoop(self._simd, inwards, [], 1)
+        self._outwards = RowLoop(self._simd, checks + packed.unpacking_calls(parameters), [], 1)
+        self._exchanged = parameters
 
     def total_loss(self, samples: Samples, rows: Array) -> Pending:
         self.check(samples, rows)
@@ -155,6 +177,8 @@ class CpuLearner(Learner):
         binding[IoBinding.TARGETS] = address(samples.targets)
         binding[IoBinding.TARGET_WIDTH] = samples.targets.shape[1]
         binding[IoBinding.WEIGHTS] = 0 if samples.weights is None else address(samples.weights)
+        if samples.gradients is not None:
+            binding[IoBinding.GRADIENTS] = address(samples.gradients)
         binding[IoBinding.NOT_FINITE] = 0
         binding[IoBinding.N_POSITIONS] = len(samples.targets if order is None else order)
         return values
@@ -199,30 +223,3 @@ class CpuLearner(Learner):
             packed[...] = plain
         if slot == 0 and self._refresh:
             self._refresh.run_prologue()
-
-
-class Exchange:
-    """Running `inwards` reads the contiguous arrays of `parameters`; `outwards` overwrites them.
-
-    If a parameter is not finite, `outwards` writes nothing and returns true.
-    """
-
-    def __init__(
-        self, packed: PackedParameters, copies: list[WeightCopy], parameters: Mapping[str, Array]
-    ) -> None:
-        self.parameters, simd = parameters, packed.simd
-        inwards, checks, outwards = [], [], []
-        for name, master in packed.masters.items():
-            plain, flipped = parameters[name], name in packed.transposed
-            fits = (plain.dtype, plain.size) == (simd.dtype, master.n_rows * master.n_columns)
-            if not (fits and plain.flags.c_contiguous and plain.flags.writeable):
-                raise ValueError(f"{name} does not fit the learner.")
-            upright = Matrix.panelled(simd, *plain.shape) if flipped else master
-            inwards.append(Pack()(source=plain, n_bytes=plain.itemsize, out=upright))
-            if flipped:
-                inwards.append(Transpose()(source=upright, out=master))
-                outwards.append(Transpose()(source=master, out=upright))
-            checks.append(CheckFinite()(values=master, size=master.slot_stride))
-            outwards.append(Unpack()(source=upright, out=plain))
-        self.inwards = RowLoop(simd, inwards + packed.deriving_calls(copies), [], 1)
-        self.outwards = RowLoop(simd, checks + outwards, [], 1)

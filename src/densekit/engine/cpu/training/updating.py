@@ -107,7 +107,8 @@ class _UpdatePhase:
         self._packed, self._simd = forward.packed, forward.packed.simd
         products = [product for product, _ in forward.operations.layers]
         n_weights = sum(product.n_inputs * product.n_outputs for product in products)
-        self._task_cost = max(n_weights * (setup.batch_size + _UPDATE_COST) / _TASKS, _LEAST_COST)
+        self._depth = setup.batch_size * forward.buffers.n_planes  # Of a gradient's product.
+        self._task_cost = max(n_weights * (self._depth + _UPDATE_COST) / _TASKS, _LEAST_COST)
 
     def tasks(self) -> list[list[KernelCall]]:
         """Return groups of calls of about equal cost."""
@@ -189,7 +190,7 @@ class _UpdatePhase:
 
     def _piece_size(self, weights: Matrix, left: Matrix, method: Method) -> tuple[int, int]:
         """A piece's left operand stays in the second-level cache, and so do its weights."""
-        simd, batch = self._simd, self._setup.batch_size
+        simd, batch = self._simd, self._depth
         room = simd.target.operand_bytes
         most = min(room // simd.dtype.itemsize, int(self._task_cost / (batch + _UPDATE_COST)))
         if method is not Method.DENSE:
@@ -201,7 +202,7 @@ class _UpdatePhase:
         return n_rows, _even_size(weights.n_columns, most // min(n_rows, weights.n_rows), strip)
 
     def _weights(self, name: str, below: Stage, above: Stage) -> Iterator[Piece]:
-        weights, batch = self._packed.masters[name], self._setup.batch_size
+        weights, batch, buffers = self._packed.masters[name], self._depth, self._pass.buffers
         stage, left, right = below, below.result, above.deltas
         if name in self._packed.transposed:
             stage, left, right = above, right, left
@@ -210,7 +211,9 @@ class _UpdatePhase:
         copies = [copy for copy in self._pass.copies if copy.name == name and changes]
         rounded = next((copy.matrix for copy in copies if not copy.flipped), weights)
         method = self._pass.method(stage, batch, weights.n_columns, left.is_bfloat16)
-        kernel = GradientProduct(method, optimizer.formula(), self._clipping)
+        if stacked := buffers.n_planes > 1:
+            method = Method.DENSE
+        kernel = GradientProduct(method, optimizer.formula(), self._clipping, stacked)
         n_rows, n_columns = self._piece_size(weights, left, method)
         for row, height in cuts(weights.n_rows, n_rows):
             for column, width in cuts(weights.n_columns, n_columns):
@@ -218,6 +221,7 @@ class _UpdatePhase:
                 learn = kernel(
                     left=left.block(0, row),
                     right=right.block(0, column),
+                    plane_rows=buffers.n_rows,
                     rounded=rounded.block(row, column),
                     **self._update_arguments(name, block),
                 )
