@@ -83,6 +83,27 @@ def test_vjp_takes_whatever_a_call_takes():
         net.vjp(X, Y.T)
 
 
+def test_vjp_sees_edits_in_place_and_keeps_its_earlier_results():
+    net = network()
+    before, kept = net.vjp(X, Y), net.vjp(X, Y).weights[0].copy()
+    net.layers[-1].weights *= 2
+    after = net.vjp(X[:7], Y[:7]), net.vjp(X[7:], Y[7:])
+    np.testing.assert_array_equal(before.weights[0], kept)
+    np.testing.assert_allclose(after[0].weights[0] + after[1].weights[0], 2 * kept)
+    np.testing.assert_allclose(np.vstack([each.inputs for each in after]), 2 * before.inputs)
+
+
+@pytest.mark.parametrize("name", ["X", "G"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_vjp_names_a_value_that_is_not_finite(name, value):
+    net, given = network(), {"X": X.copy(), "G": Y.copy()}
+    expected = net.vjp(X, Y).weights[0]
+    given[name][3, 1] = value
+    with pytest.raises(dk.DensekitError, match=f"{name}, row 3, column 1 is"):
+        net.vjp(**given)
+    np.testing.assert_array_equal(net.vjp(X, Y).weights[0], expected)
+
+
 def test_threads_can_share_vjp():
     net, factors = network(), range(1, 100)
     with ThreadPoolExecutor(4) as pool:

@@ -54,7 +54,8 @@ class _Compiled:
         self.runners = Runners(self.model)
         self.idle_pullbacks: dict[tuple[Any, ...], Pullback] = {}
         prefixes = list(map(layer_prefix, range(len(self.seen))))
-        self.names = [[prefix + part for prefix in prefixes] for part in ("weights", "bias")]
+        self.weight_names = [prefix + "weights" for prefix in prefixes]
+        self.bias_names = [prefix + "bias" for prefix in prefixes]
 
 
 class Chain:
@@ -129,22 +130,36 @@ class Chain:
 
         With G = ∂loss/∂outputs, of the outputs' shape, they are the gradients of that loss.
         """
-        rows, gradient = self._raw_gradient(X, G, "G", n_jobs)
-        compiled, dtype = self._current(), gradient.dtype
-        network = compiled.model.network
-        if len(gradient):
-            samples = Samples(as_inputs(rows, dtype), gradient, None)
-            key, size = (dtype, samples.is_sparse, n_jobs), min(len(gradient), OBJECTIVE_ROWS)
+        compiled, samples = self._current(), self._gradient_samples(X, G, n_jobs)
+        network, dtype = compiled.model.network, samples.targets.dtype
+        if size := min(len(samples), OBJECTIVE_ROWS):
+            key = dtype, samples.is_sparse, n_jobs
             pullback = compiled.idle_pullbacks.pop(key, None)  # No other thread can now take it.
             if pullback is None or pullback.setup.batch_size < size:
                 pullback = Pullback(network, samples, size, n_jobs)
             inputs, found = pullback(samples)
             compiled.idle_pullbacks[key] = pullback
         else:
-            inputs = None if is_sparse(rows) else np.zeros(rows.shape, dtype)
+            inputs = None if samples.is_sparse else np.zeros(0, dtype)
             found = {name: np.zeros_like(v, dtype) for name, v in network.parameters.items()}
-        weights, biases = ([found.get(name) for name in names] for names in compiled.names)
+        weights = [found[name] for name in compiled.weight_names]
+        biases = [found.get(name) for name in compiled.bias_names]
         return Gradients(inputs if inputs is None else inputs.reshape(np.shape(X)), weights, biases)
+
+    def _gradient_samples(self, X: Any, G: Any, n_jobs: int | None) -> Samples:
+        """Take arrays that are plainly good as they are. The engine finds what is not finite."""
+        if (
+            type(X) is type(G) is np.ndarray
+            and X.dtype is G.dtype is self.dtype
+            and X.shape[1:] == (self.n_inputs,)
+            and G.shape == (len(X), self.n_outputs)
+            and X.flags.carray
+            and G.flags.carray
+            and not self.layers[-1]._link.normalised
+        ):
+            return Samples(X, G, None)
+        rows, gradient = self._raw_gradient(X, G, "G", n_jobs)
+        return Samples(as_inputs(rows, gradient.dtype), gradient, None)
 
     def _raw_gradient(self, X: Any, G: Any, name: str, n_jobs: int | None) -> tuple[Any, Array]:
         """Return X and a gradient at the outputs as rows, that carried back through a softmax."""
@@ -156,7 +171,7 @@ class Chain:
         if self.layers[-1]._link.normalised:
             p, outer = self._softmax_slopes(rows, n_jobs)
             gradient = outer * gradient - p * (outer * gradient).sum(axis=1, keepdims=True)
-        return rows, np.ascontiguousarray(gradient, dtype)
+        return rows, np.require(gradient, dtype, ["C", "A"])
 
     def _softmax_slopes(self, rows: Any, n_jobs: int | None) -> tuple[Array, Array]:
         """Return the probabilities p, and the slope of each output by its own log p."""
