@@ -40,7 +40,7 @@ def error(net):
 @pytest.mark.parametrize("output", ["identity", "logistic", "softmax", "log_softmax"])
 @pytest.mark.parametrize("activation", ["gelu", "logistic", "softplus", mish])
 def test_hessian_matches_second_differences_of_the_outputs(activation, output):
-    net = dk.MLP([4, 9, 7, 3], activation, output_activation=output, dtype=float, random_state=0)
+    net = dk.MLP([4, 9, 7, 3], activation, output_activation=output, dtype="float64", random_state=0)
     rows, steps = np.vstack([X, np.zeros(4)]), 1e-4 * np.eye(4)  # Formulas branch at zero.
     expected = [
         [
@@ -156,7 +156,7 @@ def test_other_options_work_with_gradients(options):
 
 
 def test_a_clipped_step_has_the_direction_of_the_whole_gradient_and_spares_frozen_layers():
-    start = dk.MLP([4, 12, 9, 2], "tanh", dtype=float, random_state=0)
+    start = dk.MLP([4, 12, 9, 2], "tanh", dtype="float64", random_state=0)
     step = {"solver": "sgd", "momentum": 0, "learning_rate": 0.01, "schedule": "constant"}
 
     def move(**options):
