@@ -53,6 +53,12 @@ RUNS = [
     ),
     Run("convergence --runs 2", r"\d of 2 runs claimed"),
     Run(
+        "derivatives",
+        r"(?s)gradients: geometric mean \d.*Hessians: geometric mean \d.*vjp .* at most \d",
+        "jax",
+        {"SMOOTH_SHAPES": TINY_SHAPES, "SHAPES": TINY_SHAPES, "FLOPS": 1e4},
+    ),
+    Run(
         "explanations tables amounts --rows 100 --no-catboost",
         r"amounts +\d+\.\d+%",
         "shap",

@@ -9,7 +9,7 @@ from scipy import sparse
 import densekit as dk
 from densekit.formulas import softplus, tanh
 
-SOLVERS = {"adam": None, "adamw": None, "sgd": None, "soap": 1000, "lbfgs": 200, "lm": 30}
+SOLVERS = {"adam": None, "adamw": None, "sgd": None, "soap": 1000, "lbfgs": None, "lm": 30}
 RNG = np.random.default_rng(0)
 X, X_TEST = RNG.uniform(-1, 1, (30, 4)), RNG.uniform(-0.9, 0.9, (500, 4))
 WAVES = np.array([[1.5, -1, 0.5, 0], [0.5, 1, 1, -1]])
@@ -91,14 +91,15 @@ def test_outputs_of_unlike_sizes_are_both_learnt_and_the_curve_counts_slopes(sol
     assert net.loss_curve_[-1] > 1.2 * of_values
 
 
+@pytest.mark.filterwarnings("ignore:.*constant guess")
 @pytest.mark.parametrize("solver", ["adam", "lbfgs", "lm"])
 def test_the_loss_is_as_documented_with_unknown_slopes_and_weights(solver):
     rng, y = np.random.default_rng(1), values(X)
     G = np.where(rng.random((30, 2, 4)) < 0.3, np.nan, slopes(X))
     weights, steps = rng.uniform(0.5, 2, 30), {"learning_rate": 1e-12} if solver == "adam" else {}
     net = fitted(gradients=G, solver=solver, epochs=5, sample_weight=weights, **steps, callback=id)
-    rise = np.linalg.norm(np.nanmean(abs(G), axis=0) * X.std(axis=0))
-    lengths = X.std(axis=0) * np.linalg.norm(abs(y - y.mean(axis=0)).mean(axis=0)) / rise
+    of_slopes = np.nansum((G * X.std(axis=0)) ** 2) / len(X)
+    lengths = X.std(axis=0) * np.sqrt(y.var(axis=0).sum() / of_slopes)
     rows = ((net(X) - y) ** 2).sum(axis=1) + np.nansum(
         ((net.jacobian(X) - G) * lengths) ** 2, (1, 2)
     )
@@ -129,7 +130,14 @@ def test_a_surface_is_learnt_from_its_normals_though_every_value_is_zero(radius)
     normals = np.column_stack([np.cos(angles), np.sin(angles)])
     net = dk.MLP([2, 32, 1], "tanh", random_state=0)
     net.fit(radius * normals, np.zeros(50), gradients=normals, solver="soap")
-    np.testing.assert_allclose(net(1.05 * radius * normals), 0.05 * radius, rtol=0.1)
+    np.testing.assert_allclose(net(radius * normals), 0, atol=0.01 * radius)
+    np.testing.assert_allclose(net.jacobian(radius * normals)[:, 0], normals, atol=0.05)
+
+
+def test_one_huge_slope_does_not_drown_the_values():
+    x = np.linspace(1e-10, 1, 60)
+    net = dk.MLP([1, 32, 32, 1], random_state=0).fit(x, x**0.5, gradients=0.5 / x**0.5)
+    np.testing.assert_allclose(net(x[2:]), x[2:] ** 0.5, atol=0.02)
 
 
 def test_a_curve_takes_flat_arrays():

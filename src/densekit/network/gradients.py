@@ -21,7 +21,7 @@ from densekit.spec.record import Member
 from densekit.training.slopes import SlopeSamples
 
 _LOSSES = SquaredError, AbsoluteError, Huber
-_SHORTEST = 1 / 16  # Of an input's spread. Values that hardly vary must not silence the slopes.
+_SHORTEST = 1 / 16  # Of an input's spread. Values that hardly vary must not silence usual slopes.
 
 
 def with_gradients(samples: Samples, gradients: Any, loss: Loss, used: dict[str, Any]) -> Samples:
@@ -39,30 +39,37 @@ def with_gradients(samples: Samples, gradients: Any, loss: Loss, used: dict[str,
     return replace(samples, gradients=checked_gradients(gradients, shape, samples.targets.dtype))
 
 
-def _spreads_and_rises(sample: Samples) -> tuple[Array, Array]:
-    """Return each input's spread, and how far each output's slopes carry it over those."""
-    assert sample.gradients is not None
+def _spreads(sample: Samples) -> Array:
     inputs = np.asarray(sample.inputs, float)
-    spreads = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1)
-    n_known = np.maximum((~np.isnan(sample.gradients)).sum(axis=0), 1)
-    sizes = np.nansum(abs(sample.gradients), axis=0, dtype=float) / n_known
-    return spreads, np.linalg.norm(sizes * spreads, axis=1)
+    return np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1)
+
+
+def _rises(sample: Samples) -> Array:
+    """Return how far each slope carries its output over its input's spread. Unknown ones are 0."""
+    assert sample.gradients is not None
+    return np.asarray(np.nan_to_num(abs(sample.gradients)) * _spreads(sample))
 
 
 def least_spreads(sample: Samples) -> Array | float:
-    """Return the least that each output can be taken to vary by, given its slopes."""
-    return 0.0 if sample.gradients is None else _SHORTEST * _spreads_and_rises(sample)[1]
+    """Return the least that each output can be taken to vary by, given its usual slopes."""
+    if sample.gradients is None:
+        return 0.0
+    steepest = np.ma.masked_equal(_rises(sample).max(axis=2), 0)
+    return np.asarray(_SHORTEST * np.ma.median(steepest, axis=0).filled(0))
 
 
 def sobolev_loss(loss: Loss, sample: Samples) -> SobolevLoss:
-    """Choose lengths with which all the slopes together count about as much as the values.
+    """Choose lengths with which a constant guess loses as much on the slopes as on the values.
 
     Each is the same share of its input's spread, so an input that has no effect gains no weight.
     """
-    (spreads, rises), y = _spreads_and_rises(sample), sample.targets.astype(float)
-    variation = np.linalg.norm(abs(y - y.mean(axis=0)).mean(axis=0))
-    share = np.clip(variation / np.linalg.norm(rises), _SHORTEST, 1) if rises.any() else 1
-    return SobolevLoss(loss.setting, inner=loss, lengths=tuple((share * spreads).tolist()))
+    power, y = 2 if isinstance(loss, SquaredError) else 1, sample.targets.astype(float)
+    of_values = (abs(y - y.mean(axis=0)) ** power).mean(axis=0)
+    of_values = np.maximum(of_values, least_spreads(sample) ** power).sum()
+    of_slopes = (_rises(sample) ** power).sum() / len(y)
+    share = (of_values / of_slopes) ** (1 / power) if of_slopes > of_values else 1
+    lengths = share * _spreads(sample)
+    return SobolevLoss(loss.setting, inner=loss, lengths=tuple(lengths.tolist()))
 
 
 def slope_losses(network: Network, loss: Loss, samples: Samples) -> Array | float:
