@@ -95,11 +95,11 @@ def test_outputs_of_unlike_sizes_are_both_learnt_and_the_curve_counts_slopes(sol
 @pytest.mark.parametrize("solver", ["adam", "lbfgs", "lm"])
 def test_the_loss_is_as_documented_with_unknown_slopes_and_weights(solver):
     rng, y = np.random.default_rng(1), values(X)
-    G = np.where(rng.random((30, 2, 4)) < 0.3, np.nan, slopes(X))
+    G = np.where(rng.random((30, 2, 4)) < 0.3, np.nan, 2 * slopes(X))
     weights, steps = rng.uniform(0.5, 2, 30), {"learning_rate": 1e-12} if solver == "adam" else {}
     net = fitted(gradients=G, solver=solver, epochs=5, sample_weight=weights, **steps, callback=id)
     of_slopes = np.nansum((G * X.std(axis=0)) ** 2) / len(X)
-    lengths = X.std(axis=0) * np.sqrt(y.var(axis=0).sum() / of_slopes)
+    lengths = X.std(axis=0) * min(1, np.sqrt(y.var(axis=0).sum() / of_slopes))
     rows = ((net(X) - y) ** 2).sum(axis=1) + np.nansum(
         ((net.jacobian(X) - G) * lengths) ** 2, (1, 2)
     )
