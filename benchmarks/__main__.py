@@ -1,15 +1,17 @@
 """Runs a benchmark: python -m benchmarks NAME [--help] ...
 
 A benchmark is a module with a function `main`, whose parameters are its command line.
+With DENSEKIT_TARGET=avx2, the peers are limited to AVX2 too.
 """
 
 import ast
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks.options import parser_for
-from benchmarks.processes import limit_threads
+from benchmarks.processes import limit_threads, limit_to_avx2
 
 ROOT = Path(__file__).parent
 # They are found without importing them, because an import loads NumPy and some of the peers.
@@ -55,4 +57,6 @@ def main(name="--help", *arguments):
 
 
 if __name__ == "__main__":
+    if os.environ.get("DENSEKIT_TARGET") == "avx2":
+        limit_to_avx2()
     sys.exit(main(*sys.argv[1:]))

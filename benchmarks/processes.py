@@ -1,8 +1,12 @@
-"""Limits on threads and cores, and child processes. Importing this does not load NumPy."""
+"""Limits on threads, cores and instructions, and child processes. This does not load NumPy."""
 
+import ctypes
 import multiprocessing
 import os
+import subprocess
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 
 def limit_threads():
@@ -16,6 +20,17 @@ def use_cores(count):
     os.environ["OMP_NUM_THREADS"] = str(count)
     if count == 1:
         os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+
+
+def limit_to_avx2():
+    """Hide AVX-512 from each library that has yet to load here. It needs Linux and a C compiler."""
+    if "avx512f" not in Path("/proc/cpuinfo").read_text("ascii"):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("hide_avx512.c"), f"{folder}/hide.so"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+        if ctypes.CDLL(library).hide_avx512():
+            raise SystemExit("This system cannot hide AVX-512 from the peers.")
 
 
 def process_pool(n_workers=None):

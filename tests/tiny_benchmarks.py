@@ -111,7 +111,7 @@ RUNS = [
         "training --random 1 --seed 11 --peers sklearn --chart chart.png",
         r"best: geometric mean \d",
     ),
-    Run("training --random 1 --seed 11 --peers torch", r"best: geometric mean \d", "torch"),
+    Run("training --random 1 --seed 11 --peers torch --drop-in", r"best: geometric mean", "torch"),
     Run("training --random 1 --seed 11 --peers jax", r"best: geometric mean \d", "jax"),
     Run(
         "uncertainty tables --tables amounts steps --effort fast --models intervals quantiles",

@@ -47,15 +47,24 @@ def with_densekit(job, bfloat16=False):
     return lambda: copy.deepcopy(start).fit(job.X, job.y, **options)
 
 
+def with_drop_in(job, bfloat16=False):
+    return with_estimator(dk, job, n_jobs=job.threads, precision="bfloat16" if bfloat16 else None)
+
+
 def with_sklearn(job):
-    """Its Adam has no schedules, so the rate is constant."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier, MLPRegressor
+    from sklearn import neural_network
     from threadpoolctl import threadpool_limits
 
-    warnings.simplefilter("ignore", ConvergenceWarning)
     threadpool_limits(job.threads)
-    model = (MLPClassifier if job.classifies else MLPRegressor)(
+    return with_estimator(neural_network, job)
+
+
+def with_estimator(package, job, **options):
+    """scikit-learn's Adam has no schedules, so the rate is constant."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    model = (package.MLPClassifier if job.classifies else package.MLPRegressor)(
         hidden_layer_sizes=job.shape.sizes[1:-1],
         alpha=0,
         batch_size=job.shape.batch,
@@ -63,6 +72,7 @@ def with_sklearn(job):
         max_iter=job.epochs,
         n_iter_no_change=job.epochs,
         random_state=0,
+        **options,
     )
     y = job.y[:, 0] if job.y.shape[1:] == (1,) else job.y
     return lambda: getattr(model.fit(job.X, y), "predict_proba", model.predict)

@@ -10,7 +10,7 @@ from benchmarks.options import RandomShapes
 from benchmarks.processes import use_cores
 from benchmarks.shapes import chosen_shapes
 from benchmarks.speed.peak import peak_gflops, processor_name
-from benchmarks.speed.peers import PEERS, Job, PeerNames, with_densekit
+from benchmarks.speed.peers import PEERS, Job, PeerNames, with_densekit, with_drop_in
 from benchmarks.timing import best_seconds
 
 
@@ -67,13 +67,15 @@ def main(
     random: RandomShapes = 0,
     seed: int = 0,
     peers: PeerNames = tuple(PEERS),
+    drop_in: Annotated[bool, "time MLPRegressor.fit in place of MLP.fit"] = False,
     bfloat16: Annotated[bool, "time bfloat16 too, on each side"] = False,
     chart: Annotated[Path | None, "also draw the figures in this PNG file"] = None,
     activation: Annotated[str, "any other is timed without peers"] = "relu",
 ):
     use_cores(threads)
     peers = peers if activation == "relu" else []
-    jobs = {"densekit": with_densekit} | {name: PEERS[name] for name in peers}
+    jobs = {"densekit": with_drop_in if drop_in else with_densekit}
+    jobs |= {name: PEERS[name] for name in peers}
     if bfloat16:
         jobs |= {
             f"{name} bf16": partial(jobs[name], bfloat16=True)
