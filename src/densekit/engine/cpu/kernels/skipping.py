@@ -20,19 +20,25 @@ from densekit.engine.cpu.kernel import KernelCode
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch
 from densekit.engine.cpu.memory import round_up
 
-_STRIP_VECTORS = 8  # Of the right operand, as it is stored.
-_MOST_VECTORS = 10  # The last strip may be wider, as a sliver would be bound by latency.
 _DEPTHS = 64
 _Corner = tuple[Number, Number]  # The depth and the column at which a block of weights starts.
 
 
+def _strip_vectors(simd: Simd) -> tuple[int, int]:
+    """Return a strip's usual and largest width, in vectors of the right operand as it is stored.
+
+    Wider ones share each depth's overhead better, until they crowd the first-level cache.
+    """
+    return (8, 10) if simd.target.tile_vectors > 2 else (12, 13)
+
+
 def strip_width(simd: Simd, bfloat16: bool) -> int:
-    return _STRIP_VECTORS * simd.lanes * (2 if bfloat16 else 1)
+    return _strip_vectors(simd)[0] * simd.lanes * (2 if bfloat16 else 1)
 
 
 def scratch_bytes(simd: Simd, n_rows: int, depth: int, bfloat16: bool) -> int:
     """Each row has a strip of partial sums, and a mask for each block of depths."""
-    strip_bytes = _MOST_VECTORS * simd.target.vector_bytes * (2 if bfloat16 else 1)
+    strip_bytes = _strip_vectors(simd)[1] * simd.target.vector_bytes * (2 if bfloat16 else 1)
     per_row = strip_bytes + 8 * (depth // _DEPTHS + 1)
     return round_up(n_rows + 1, simd.panel) * per_row
 
@@ -88,15 +94,19 @@ def skipping_tiles(
     n_rows = operands.stop - operands.start
     stride = (n_rows + (code.panel - 1)) // code.panel * code.panel
     stored = code.lanes * operands.depths_at_once  # The columns in a vector of the right operand.
-    after_sums = code.workspace.cast(code.real) + n_rows * (_MOST_VECTORS * stored)
+    usual, most = _strip_vectors(code.simd)
+    after_sums = code.workspace.cast(code.real) + n_rows * (most * stored)
     masks = _Masks(after_sums.cast(INT32), stride)
     (_mask_columns if operands.transposed else _mask_rows)(code, operands, n_rows, masks)
     column = code.variable(0)
     with code.forever() as leave:
         leave.unless(column.value < operands.width)
         left = (operands.width - column.value + (stored - 1)) // stored
-        count = (left > _MOST_VECTORS).choose(_STRIP_VECTORS, left)
-        for case in code.cases(count, range(1, _MOST_VECTORS + 1)):
+        # Strips of whole panels and about equal width, as a sliver would be bound by latency.
+        n_strips, unit = (left + (2 * usual - most - 1)) // usual, code.simd.target.tile_vectors
+        even = (left + (n_strips * unit - 1)) // (n_strips * unit).at_least(1) * unit
+        count = (left > most).choose(even.at_most(usual), left)
+        for case in code.cases(count, range(1, most + 1)):
             n_vectors = case * operands.depths_at_once
             yield from _strip(code, operands, masks, column.value, n_vectors, prefetch)
         column.value += count * stored
