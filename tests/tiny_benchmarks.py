@@ -31,7 +31,7 @@ def one_call_each(contenders, rounds):
 
 
 def sweep(part, printed, needs=""):
-    smaller = {"MOST_ROWS": 100, "TOLERANCES": [1e-2], "PLOTTED_WIDTHS": [10]}
+    smaller = {"MOST_ROWS": 100, "TOLERANCES": [1e-2], "PLOTTED_WIDTHS": [10], "WIDE_SIZES": [9, 2]}
     return Run(f"sweep {part}", printed, needs, smaller | {"best_seconds": one_call_each})
 
 
@@ -104,6 +104,7 @@ RUNS = [
     sweep("training networks drop_ins", "MLPClassifier.predict"),
     sweep("fitting serving", "a list of records"),
     sweep("files", "polars.read_excel", "onnx fastexcel"),
+    sweep("conversions", "export to onnx, int8", "onnx torch"),
     sweep("approximation plots", "plots.loss_curves"),
     sweep("commands", "densekit explain", "onnx"),
     Run("text texts --effort fast", r"LogisticRegressionCV on .* log loss \d"),

@@ -28,7 +28,8 @@ from densekit.formulas.activations import ACTIVATIONS
 from densekit.formulas.losses import LOSSES
 
 RNG = np.random.default_rng(0)
-SIZES = [50, 120, 90, 7]
+SIZES, WIDE_SIZES = [50, 120, 90, 7], [784, 512, 512, 10]
+DTYPES = "float32", "int8"
 MOST_ROWS = 1_000_000
 TOLERANCES = 1e-2, 1e-4, 1e-6
 PLOTTED_WIDTHS = 10, 1000
@@ -61,9 +62,15 @@ def training(folder):
             fit(name, dk.MLP(SIZES, name))
         for name in LOSSES:
             fit(name, dk.MLP(SIZES), loss=name)
-        for name in ("adamw", "sgd", "lbfgs"):
+        for name in ("adamw", "sgd", "soap", "lbfgs"):
             fit(name, dk.MLP(SIZES), solver=name)
         fit("lm, 10 units", dk.MLP([SIZES[0], 10, SIZES[-1]]), X[:5000], y[:5000], solver="lm")
+        fit("clip_norm", dk.MLP(SIZES), clip_norm=1)
+        slopes = normal(n_rows, SIZES[-1], SIZES[0])
+        for name in ("adam", "soap", "lbfgs"):
+            fit(f"tanh, gradients, {name}", dk.MLP(SIZES, "tanh"), gradients=slopes, solver=name)
+        small, some = dk.MLP([SIZES[0], 10, SIZES[-1]], "tanh"), (X[:100], y[:100])
+        fit("gradients, lm, 10 units", small, *some, gradients=slopes[:100], solver="lm")
         fit("float64", dk.MLP(SIZES, dtype="float64"))
         fit("dropout", dk.MLP(SIZES), dropout=0.1)
         fit("sample weights", dk.MLP(SIZES), sample_weight=np.ones(n_rows))
@@ -83,9 +90,15 @@ def networks(folder):
         show("net(X), Fortran order", n_rows, partial(net, np.asfortranarray(X)), 5)
         show("net(X), sparse", n_rows, partial(net, sparse.csr_array(X * (X > 1))), 5)
         show("net.jacobian(X)", n_rows, partial(net.jacobian, X), 3)
+        show(
+            "net.hessian(X), tanh", len(X[:1000]), partial(dk.MLP(SIZES, "tanh").hessian, X[:1000])
+        )
         y = normal(n_rows, SIZES[-1])
         show("net.vjp(X, G)", n_rows, partial(net.vjp, X, y), 5)
         show("net.partial_fit(X, y)", n_rows, partial(net.partial_fit, X, y), 5)
+        for options in {"solver": "soap"}, {"clip_norm": 1}:
+            step = partial(dk.MLP(SIZES).partial_fit, X, y, **options)
+            show(f"net.partial_fit(X, y, {options})", n_rows, step, 5)
         step = partial(net.partial_fit, X, output_gradient=y)
         show("net.partial_fit(X, output_gradient=G)", n_rows, step, 5)
 
@@ -97,6 +110,8 @@ def drop_ins(folder):
             name, model = kind.__name__, kind(hidden_layer_sizes=SIZES[1:-1], max_iter=5)
             show(f"{name}.fit, 5 epochs", n_rows, partial(model.fit, X, y))
             show(f"{name}.partial_fit", n_rows, partial(model.partial_fit, X, y))
+            with_soap = kind(hidden_layer_sizes=SIZES[1:-1], max_iter=5, solver="soap")
+            show(f"{name}.fit, 5 epochs, soap", n_rows, partial(with_soap.fit, X, y))
             for rows in (X[:1], X):
                 show(f"{name}.predict", len(rows), partial(model.predict, rows), 5)
 
@@ -174,6 +189,17 @@ def files(folder):
             show(f"  polars.read_{name}", n_rows, partial(getattr(pl, f"read_{name}"), path))
 
 
+def conversions(folder):
+    for sizes in SIZES, WIDE_SIZES:
+        net, name = dk.MLP(sizes), "-".join(map(str, sizes))
+        show(f"to_torch, {name}", 1, net.to_torch)
+        show(f"from_torch, {name}", 1, partial(dk.MLP.from_torch, net.to_torch()))
+        for n_rows, suffix, dtype in product(row_counts(100, 50_000), ("c", "onnx"), DTYPES):
+            options = {"dtype": dtype, "calibration": normal(n_rows, sizes[0])}
+            work = partial(dk.export, net, folder / f"m.{suffix}", **options)
+            show(f"export to {suffix}, {dtype}, {name}", n_rows, work, 1)
+
+
 def approximation(folder):
     def curve(x):
         return np.sin(x) + 0.3 * x
@@ -245,7 +271,8 @@ def commands(folder):
             command("explain model.safetensors new.csv --out out.csv", n_rows)
 
 
-EVERY = training, networks, drop_ins, fitting, serving, files, approximation, plots, commands
+EVERY = training, networks, drop_ins, fitting, serving, files, conversions
+EVERY += approximation, plots, commands
 PARTS = {part.__name__: part for part in EVERY}
 
 

@@ -40,7 +40,9 @@ def error(net):
 @pytest.mark.parametrize("output", ["identity", "logistic", "softmax", "log_softmax"])
 @pytest.mark.parametrize("activation", ["gelu", "logistic", "softplus", mish])
 def test_hessian_matches_second_differences_of_the_outputs(activation, output):
-    net = dk.MLP([4, 9, 7, 3], activation, output_activation=output, dtype="float64", random_state=0)
+    net = dk.MLP(
+        [4, 9, 7, 3], activation, output_activation=output, dtype="float64", random_state=0
+    )
     rows, steps = np.vstack([X, np.zeros(4)]), 1e-4 * np.eye(4)  # Formulas branch at zero.
     expected = [
         [

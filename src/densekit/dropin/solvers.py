@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densekit.dropin.problem import LEAST_RATE, History, Plateau, SolverOptions, TrainingProblem
+from densekit.engine.cpu.training.shuffling import permutation
 from densekit.errors import DivergenceError, InputError
 from densekit.formulas.optimizers import Adam, Sgd, Soap
 from densekit.messages import warn
@@ -161,7 +162,7 @@ def _epochs(problem: TrainingProblem, rows: Array) -> Iterator[Rows]:
     options = problem.options
     for _ in range(1 if problem.incremental else options.max_iter):
         if options.shuffle and len(rows) > 1:
-            rows = problem.rng().permutation(rows)
+            rows = permutation(rows, problem.rng())
         yield problem.samples, rows
 
 

@@ -78,10 +78,10 @@ def checked_gradients(given: Any, shape: tuple[int, ...], dtype: Any, advice: st
         )
     with np.errstate(over="ignore"):
         gradients = np.require(gradients, dtype, ["C", "A"])
-    if len(infinite := np.argwhere(np.isinf(gradients))):
+    if (infinite := np.isinf(gradients)).any():
         raise InputError(
-            f"gradients{infinite[0].tolist()} is infinite in {gradients.dtype}. Give NaN if it is "
-            "unknown."
+            f"gradients{np.argwhere(infinite)[0].tolist()} is infinite in {gradients.dtype}. Give "
+            "NaN if it is unknown."
         )
     return gradients.reshape(shape)
 

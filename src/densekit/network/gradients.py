@@ -47,7 +47,7 @@ def _spreads(sample: Samples) -> Array:
 def _rises(sample: Samples) -> Array:
     """Return how far each slope carries its output over its input's spread. Unknown ones are 0."""
     assert sample.gradients is not None
-    return np.asarray(np.nan_to_num(abs(sample.gradients)) * _spreads(sample))
+    return np.asarray(np.fmax(abs(sample.gradients), 0) * _spreads(sample))
 
 
 def least_spreads(sample: Samples) -> Array | float:

@@ -14,7 +14,15 @@ from densekit.engine.cpu.inference.runner import Runner
 from densekit.engine.samples import Samples, SparseRows
 from densekit.errors import DivergenceError
 from densekit.formulas.arrays import compute
-from densekit.formulas.losses import LOGISTIC_LINK, SOFTMAX_LINK, Loss, Quantile
+from densekit.formulas.losses import (
+    IDENTITY_LINK,
+    LOGISTIC_LINK,
+    SOFTMAX_LINK,
+    CustomLoss,
+    Loss,
+    Quantile,
+    SquaredError,
+)
 from densekit.messages import warn
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
@@ -147,11 +155,12 @@ def _constant_guess(loss: Loss, samples: Samples) -> tuple[float, float]:
     elif loss.link.normalised:
         guesses, least = [np.log((weights @ y).clip(_TINY))], -y * np.log(y.clip(_TINY))
     else:
-        level = loss.setting if isinstance(loss, Quantile) else 0.5
-        quantiles = np.quantile(y, level, axis=0)
-        guesses = [quantiles.diagonal() if quantiles.ndim > 1 else quantiles]
-        guesses += _raw_outputs(weights @ y)
-        least = np.fmin.reduce([_losses(loss, z, y) for z in _raw_outputs(y)])
+        guesses = _raw_outputs(loss, weights @ y)
+        if not isinstance(loss, SquaredError):
+            level = loss.setting if isinstance(loss, Quantile) else 0.5
+            quantiles = np.quantile(y, level, axis=0)
+            guesses.insert(0, quantiles.diagonal() if quantiles.ndim > 1 else quantiles)
+        least = np.fmin.reduce([_losses(loss, z, y) for z in _raw_outputs(loss, y)])
     tried = np.array([_losses(loss, z, y) for z in guesses])
     best = np.nan_to_num(weights @ tried, nan=np.inf).argmin(axis=0)
     losses = np.take_along_axis(tried, best[None, None], axis=0)[0].sum(axis=1)
@@ -159,10 +168,12 @@ def _constant_guess(loss: Loss, samples: Samples) -> tuple[float, float]:
     return float(weights @ losses), float(weights @ rooms.clip(0, np.quantile(rooms, 1 - _WILD)))
 
 
-def _raw_outputs(y: Array) -> tuple[Array, ...]:
+def _raw_outputs(loss: Loss, y: Array) -> list[Array]:
     """Return the outputs that predict y, if a loss takes them for y, its logarithm or its logit."""
+    if loss.link == IDENTITY_LINK and not isinstance(loss, CustomLoss):
+        return [y]
     share = y.clip(_TINY, 1 - _TINY)
-    return y, np.log(y.clip(_TINY)), np.log(share / (1 - share))
+    return [y, np.log(y.clip(_TINY)), np.log(share / (1 - share))]
 
 
 def _likely_cause(

@@ -8,7 +8,7 @@ import reference
 from scipy import sparse
 
 from densekit.engine.cpu import choices
-from densekit.engine.cpu.training.shuffling import shuffled
+from densekit.engine.cpu.training.shuffling import permutation, shuffled
 from densekit.engine.learner import Factors, batches
 from densekit.engine.samples import Samples
 from densekit.errors import InputError
@@ -201,3 +201,10 @@ def test_each_output_can_have_its_own_quantile():
     slopes = (errors > 0) - levels
     assert value == pytest.approx((errors * slopes).sum(axis=1).mean())
     np.testing.assert_allclose(gradients["layer0.bias"], slopes.mean(axis=0))
+
+
+@pytest.mark.parametrize("n_rows", [1, 4001, 2**14 + 1, 100_000])
+def test_permutation_is_that_of_numpy_and_draws_as_much(n_rows):
+    ours, theirs, rows = np.random.RandomState(3), np.random.RandomState(3), np.arange(n_rows) * 2
+    np.testing.assert_array_equal(permutation(rows, ours), theirs.permutation(rows))
+    assert ours.rand() == theirs.rand()
