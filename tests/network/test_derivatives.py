@@ -55,6 +55,13 @@ def test_hessian_matches_second_differences_of_the_outputs(activation, output):
     np.testing.assert_allclose(net.hessian(rows), expected, atol=1e-4 * abs(expected).max())
 
 
+def test_hessian_passes_through_layers_with_no_curvature():
+    net = dk.MLP([4, 70, 90, 9, 2], ["tanh", "relu", "silu"], dtype="float64", random_state=0)
+    expected = [net.jacobian(X + step) - net.jacobian(X - step) for step in 1e-7 * np.eye(4)]
+    np.testing.assert_allclose(net.hessian(X), np.stack(expected, 3) / 2e-7, atol=1e-7)
+    assert not dk.MLP([4, 9, 2]).hessian(X).any()
+
+
 def test_hessian_takes_whatever_jacobian_takes():
     layer = dk.Dense.from_weights([[2.0]], activation="sine")
     np.testing.assert_allclose(layer.hessian([1, 2]), -4 * np.sin([2, 4]).reshape(2, 1, 1, 1))

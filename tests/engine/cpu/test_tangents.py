@@ -50,6 +50,7 @@ def check(architecture, dtype, inner=LOSSES["squared_error"], n_rows=23):
     )
     found = Runner([Member(network)], dtype).hessian(X)
     np.testing.assert_allclose(found, (ahead - behind) / 2e-6, rtol=tolerance, atol=tolerance)
+    np.testing.assert_array_equal(found, found.swapaxes(2, 3))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

@@ -1,23 +1,25 @@
 """Second derivatives as passes over the operations: for Hessians, and for training on slopes.
 
-Both differentiate u·J·v, where J is the Jacobian. A backward pass from u gives each layer's g, the
-gradient by its result, and a tangent along v gives m, the change of its sums z. Then u·J·v has the
-gradient g·φ″(z)·m by z, which an ordinary backward pass carries on. By the weights it also has
-tangentsᵀ·deltas, so these lie in planes below the values, and one product sums over them all.
+A backward pass from u gives each layer's g, the gradient by its result, and a tangent along v gives
+m, the change of its sums z. A Hessian is the sum of g·φ″(z)·m·mᵀ over all the units.
+
+Training differentiates u·J·v, where J is the Jacobian. That has the gradient g·φ″(z)·m by z, which
+an ordinary backward pass carries on. By the weights it also has tangentsᵀ·deltas, so these lie in
+planes below the values, and one product sums over them all.
 
 The forward pass must be a repeated one, whose stages have φ″ as their `extra` unless it is zero.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from densekit.engine.cpu.kernel import KernelCall
 from densekit.engine.cpu.kernels.outputs import ScoreSlopes, SeedJacobian
-from densekit.engine.cpu.kernels.products import Extra
-from densekit.engine.cpu.memory import Matrix
+from densekit.engine.cpu.kernels.products import Extra, Hessian
+from densekit.engine.cpu.memory import Matrix, round_up
 from densekit.engine.cpu.passes import NetworkPass, Stage
 from densekit.spec.operations import SobolevLoss
 
@@ -54,17 +56,35 @@ def slope_calls(forward: NetworkPass, loss: SobolevLoss) -> Iterator[KernelCall]
     yield from forward.backward(None, _joining(forward, second))
 
 
-def hessian_rows(forward: NetworkPass, out: Matrix) -> Iterator[list[KernelCall]]:
-    """For each output and input, yield the calls that leave that row of a Hessian in `out`."""
-    first, second = _sweeps(forward, 1, Extra.STORE)
-    seed, top, reverse = SeedJacobian(), first[-1].deltas, forward.backward(None, first)
-    rest = [*_tangent(forward, second), seed(deltas=forward.stages[-1].deltas, chosen=-1)]
-    rest += forward.backward(out, _joining(forward, second))
-    for output in range(top.n_columns):
-        start = [seed(deltas=top, chosen=output), *reverse]
-        for column in range(out.n_columns):
-            yield [*start, seed(deltas=first[0].result, chosen=column), *rest]
-            start = []
+def hessian_calls(forward: NetworkPass) -> Iterator[KernelCall]:
+    """Write out the Hessians, by one tangent for each input and a backward pass for each output."""
+    stages, get, n_inputs = forward.stages, forward.buffers.get, forward.inputs.n_columns
+    # A row holds the units of all the curved layers side by side, once for each input's m.
+    widths = [round_up(s.extra.n_columns, forward.simd.lanes) if s.extra else 0 for s in stages]
+    starts, n_units = list(accumulate(widths[:-1], initial=0)), sum(widths) or forward.simd.lanes
+    changes = get("changes", n_inputs * n_units, row_major=True)
+    bends, ones = get("bends", n_units, row_major=True), get("ones", max(widths) + 1)
+    ones.slots.fill(1)
+    stages = [replace(s, result=s.deltas) for s in stages]  # The values hold ReLU's slopes.
+
+    def storing(out: Matrix, column: int, factor: Matrix | None) -> list[Stage]:
+        return [
+            replace(s, factor=factor or s.extra, extra=s.extra and out.block(0, column + start))
+            for s, start in zip(stages, starts, strict=True)
+        ]
+
+    for number in range(n_inputs):
+        yield SeedJacobian()(deltas=stages[0].result, chosen=number)
+        curved = storing(changes, number * n_units, ones)
+        yield from _tangent(forward, curved if stages[-1].extra else curved[:-1])
+    reverse, top = forward.backward(None, storing(bends, 0, None)), stages[-1].deltas
+    kernel = Hessian(min(n_inputs, 3 if forward.simd.target.tile_vectors < 4 else 4))
+    for number in range(top.n_columns):
+        yield SeedJacobian()(deltas=top, chosen=number)
+        yield from reverse
+        yield kernel(
+            changes=changes, bends=bends, n_inputs=n_inputs, n_outputs=top.n_columns, chosen=number
+        )
 
 
 def _sweeps(forward: NetworkPass, plane: int, use: Extra) -> tuple[list[Stage], list[Stage]]:

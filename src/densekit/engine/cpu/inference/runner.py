@@ -17,7 +17,7 @@ from densekit.engine.cpu.kernels.outputs import ApplyLink, SeedJacobian
 from densekit.engine.cpu.loops import RowLoop
 from densekit.engine.cpu.memory import Matrix
 from densekit.engine.cpu.passes import Buffers, NetworkPass
-from densekit.engine.cpu.tangents import hessian_rows
+from densekit.engine.cpu.tangents import hessian_calls
 from densekit.engine.cpu.weights import PackedParameters
 from densekit.engine.samples import Inputs, SparseRows, as_inputs, require_finite
 from densekit.engine.threads import share_blocks, useful_threads
@@ -28,6 +28,7 @@ from densekit.spec.operations import operations_of
 from densekit.spec.record import Member
 from densekit.validation import working_type
 
+_HESSIAN_ROWS = 48  # Fewer than usual, since each keeps a tangent for every input.
 _FEW_ROWS = 4  # Up to here, packing the weights costs more than it saves.
 _WORK_PER_CALL = 4e8  # Multiply-adds in about 10 ms.
 _WORK_PER_THREAD = 1e7
@@ -171,7 +172,9 @@ class Runner:
         n_rows = _FEW_ROWS if purpose is _Purpose.FEW_ROWS else self._block_rows
         kind = purpose if isinstance(purpose, InputKind) else InputKind.DENSE
         tangents = purpose is _Purpose.HESSIAN
-        buffers = Buffers(simd, n_rows, 1 + tangents)
+        if tangents:  # Each starts as one input's unit vector.
+            kind, n_rows = InputKind.MANY_ZEROS, _HESSIAN_ROWS
+        buffers = Buffers(simd, n_rows)
         slopes = tangents or purpose is _Purpose.JACOBIAN
         # Unpacked weights are summed in another order. Frozen ones are packed only once, so a few
         # rows can use them too, and get the bits that they would in a batch.
@@ -193,7 +196,10 @@ class Runner:
                 operations, packed, buffers, slopes, kind, direct, repeated=slopes
             )
             calls += forward.calls
-            calls += self._slopes(forward, purpose) if slopes else self._linked(forward, number)
+            if slopes:
+                calls += hessian_calls(forward) if tangents else self._slopes(forward)
+            else:
+                calls += self._linked(forward, number)
             prologue += packed.packing_calls(network.parameters)
             prologue += packed.deriving_calls(forward.copies)
         loop = RowLoop(simd, prologue, calls, n_rows)
@@ -210,18 +216,14 @@ class Runner:
         factor = np.full(1, member.weight, self.dtype)
         yield Scatter(number > 0)(source=outputs, stride=self.n_outputs, offset=0, factor=factor)
 
-    def _slopes(self, forward: NetworkPass, purpose: _Purpose | InputKind) -> Iterator[KernelCall]:
-        """Find each row of the Jacobian or of the Hessians in turn, and write it out."""
-        gradient, n_found = forward.buffers.get("input gradient", self.n_inputs), self.n_outputs
-        if purpose is _Purpose.HESSIAN:
-            rows, n_found = hessian_rows(forward, gradient), n_found * self.n_inputs
-        else:
-            backward, top = forward.backward(gradient), forward.stages[-1].deltas
-            rows = ([SeedJacobian()(deltas=top, chosen=i), *backward] for i in range(n_found))
-        stride, one = n_found * self.n_inputs, np.ones(1, self.dtype)
-        for calls, offset in zip(rows, range(0, stride, self.n_inputs), strict=True):
-            yield from calls
-            yield Scatter()(source=gradient, stride=stride, offset=offset, factor=one)
+    def _slopes(self, forward: NetworkPass) -> Iterator[KernelCall]:
+        """Carry back the gradient of each output in turn, and write it out."""
+        gradient, one = forward.buffers.get("input gradient", self.n_inputs), np.ones(1, self.dtype)
+        backward, stride = forward.backward(gradient), self.n_outputs * self.n_inputs
+        for i in range(self.n_outputs):
+            yield SeedJacobian()(deltas=forward.stages[-1].deltas, chosen=i)
+            yield from backward
+            yield Scatter()(source=gradient, stride=stride, offset=i * self.n_inputs, factor=one)
 
 
 class Runners(dict[np.dtype[Any], Runner]):

@@ -196,7 +196,7 @@ class SumLosses(Kernel):
 
 
 class SeedJacobian(Kernel):
-    """Gives every row a one in the chosen column, and zeros elsewhere. -1 chooses none."""
+    """Gives every row a one in the chosen column, and zeros elsewhere."""
 
     def emit(self, code: KernelCode, deltas: Grid, chosen: Number) -> None:
         for row in code.rows():

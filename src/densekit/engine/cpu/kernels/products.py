@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import product
 from typing import Any
 
 from densekit.engine.cpu.compiler.target import Simd
 from densekit.engine.cpu.compiler.values import Number, Pointer
-from densekit.engine.cpu.kernel import Grid, Kernel, KernelCode
+from densekit.engine.cpu.kernel import Grid, IoBinding, Kernel, KernelCode
 from densekit.engine.cpu.kernels import copies, skipping
 from densekit.engine.cpu.kernels.tile import Cell, Operands, Prefetch, dense_tiles, paired_bytes
 from densekit.engine.cpu.kernels.updates import Clipping, Updater
@@ -197,3 +198,44 @@ class GradientProduct(_Product):
             if rounded.is_bfloat16:
                 cell.place(rounded.panelled()).store(weight)
         updater.report(total)
+
+
+@dataclass(frozen=True)
+class Hessian(Kernel):
+    """Writes M·diag(bends)·Mᵀ as the caller's matrix for one output of each row.
+
+    M is a row of `changes`, read as (inputs, units). Both are row-major. The lower triangle is
+    found in squares of `size` dot products a side, and mirrored.
+    """
+
+    size: int
+
+    def emit(
+        self,
+        code: KernelCode,
+        changes: Grid,
+        bends: Grid,
+        n_inputs: Number,
+        n_outputs: Number,
+        chosen: Number,
+    ) -> None:
+        outputs, side = code.binding.follow(IoBinding.OUTPUTS, code.real), range(self.size)
+        for row in code.rows():
+            out = outputs + ((code.step("start") + row) * n_outputs + chosen) * n_inputs * n_inputs
+            M, factors = (grid.start + grid.row_stride * row for grid in (changes, bends))
+            for top in code.range(0, n_inputs, self.size):
+                for left in code.range(0, top + 1, self.size):
+                    down, across = (
+                        [(edge + i).at_most(n_inputs - 1) for i in side] for edge in (top, left)
+                    )
+                    sums = [code.variable(code.vector(0)) for _ in product(side, side)]
+                    for k in code.range(0, bends.width, code.lanes):
+                        first, second = (
+                            [(M + i * bends.width + k).load() for i in each]
+                            for each in (down, across)
+                        )
+                        first = [vector * (factors + k).load() for vector in first]
+                        for (x, y), total in zip(product(first, second), sums, strict=True):
+                            total.value = x.multiply_add(y, total.value)
+                    for (i, j), total in zip(product(down, across), sums, strict=True):
+                        out[i * n_inputs + j] = out[j * n_inputs + i] = total.value.total()
