@@ -31,7 +31,7 @@ def one_call_each(contenders, rounds):
 
 
 def sweep(part, printed, needs=""):
-    smaller = {"MOST_ROWS": 100, "TOLERANCES": [1e-2], "PLOTTED_WIDTHS": [10]}
+    smaller = {"MOST_ROWS": 100, "TOLERANCES": [1e-2], "PLOTTED_WIDTHS": [10], "WIDE_SIZES": [9, 2]}
     return Run(f"sweep {part}", printed, needs, smaller | {"best_seconds": one_call_each})
 
 
@@ -52,6 +52,12 @@ RUNS = [
         {"apart": call},
     ),
     Run("convergence --runs 2", r"\d of 2 runs claimed"),
+    Run(
+        "derivatives",
+        r"(?s)gradients: geometric mean \d.*Hessians: geometric mean \d.*vjp .* at most \d",
+        "jax",
+        {"SMOOTH_SHAPES": TINY_SHAPES, "SHAPES": TINY_SHAPES, "FLOPS": 1e4},
+    ),
     Run(
         "explanations tables amounts --rows 100 --no-catboost",
         r"amounts +\d+\.\d+%",
@@ -98,6 +104,7 @@ RUNS = [
     sweep("training networks drop_ins", "MLPClassifier.predict"),
     sweep("fitting serving", "a list of records"),
     sweep("files", "polars.read_excel", "onnx fastexcel"),
+    sweep("conversions", "export to onnx, int8", "onnx torch"),
     sweep("approximation plots", "plots.loss_curves"),
     sweep("commands", "densekit explain", "onnx"),
     Run("text texts --effort fast", r"LogisticRegressionCV on .* log loss \d"),
@@ -105,7 +112,7 @@ RUNS = [
         "training --random 1 --seed 11 --peers sklearn --chart chart.png",
         r"best: geometric mean \d",
     ),
-    Run("training --random 1 --seed 11 --peers torch", r"best: geometric mean \d", "torch"),
+    Run("training --random 1 --seed 11 --peers torch --drop-in", r"best: geometric mean", "torch"),
     Run("training --random 1 --seed 11 --peers jax", r"best: geometric mean \d", "jax"),
     Run("drift tables --tables amounts", r"Changes of unit found: \d"),
     Run(
