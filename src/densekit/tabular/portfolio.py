@@ -31,6 +31,7 @@ class NetworkConfig:
     easing: bool = False  # Whether decay and dropout fall to zero in the second half.
     interactions: bool = False  # Whether it also reads those that its fold found.
     cut_mix: bool = False  # Whether it learns from mixed rows. That pays on few labelled rows.
+    soap: bool = False  # Whether it learns by SOAP and not by Adam, on the processor.
     length: float = 1.0  # Its share of the usual number of steps.
     batch_size: int = 128
     n_steps: int = 1024
@@ -52,11 +53,23 @@ class TreeConfig:
     penalty: float = 3.0  # Added to each leaf's curvature.
     input_share: float = 0.35  # Of the inputs, which each depth chooses among.
     row_share: float = 0.6  # Of the rows, on which the splits are chosen.
+    rows_per_bin: int = 40  # Of a number, on a short table.
     transform: str = "plain"
     interactions: bool = False
 
 
-Config = NetworkConfig | TreeConfig
+@dataclass(frozen=True)
+class ExtraTreesConfig:
+    """Extremely randomised trees in the teacher."""
+
+    name: str = "extra trees"
+    n_trees: int = 32  # In each fold.
+    input_share: float = 0.35  # Of the inputs, which each split chooses among.
+    transform: str = "plain"
+    interactions: bool = True
+
+
+Config = NetworkConfig | TreeConfig | ExtraTreesConfig
 
 _FINE = NetworkConfig(
     "fine", hidden=(128, 128), pieces=256, level_size=0, rate=0.012, decay=0.35, easing=True
@@ -97,17 +110,24 @@ _DEEP_TREES = TreeConfig(
     "deep trees",
     depth=7,
     n_trees=960,
-    rate=0.05,
-    penalty=2,
-    input_share=0.3,
+    rate=0.07,
+    penalty=1,
+    input_share=0.2,
+    row_share=0.5,
     transform="poisson",
     interactions=True,
 )
-TREES = (
+_SHALLOW_TREES = replace(
     _DEEP_TREES,
-    TreeConfig("trees", interactions=True),
-    TreeConfig("random trees", n_trees=960, rate=0.03, penalty=1, input_share=0.15, row_share=0.4),
+    name="shallow trees",
+    depth=4,
+    n_trees=1280,
+    rate=0.12,
+    input_share=0.35,
+    row_share=0.7,
+    rows_per_bin=10,
 )
+TREES = (_DEEP_TREES, _SHALLOW_TREES, ExtraTreesConfig(), TreeConfig("trees", interactions=True))
 
 
 N_ROUNDS = 16  # In a training. The held-out loss is measured after each.
@@ -151,8 +171,8 @@ class Portfolio(NamedTuple):
     """What a fit tries at one effort. The defaults are those of the default effort."""
 
     name: str = "default"
-    networks: tuple[NetworkConfig, ...] = NETWORKS[:7]
-    trees: tuple[TreeConfig, ...] = (_DEEP_TREES,)
+    networks: tuple[NetworkConfig, ...] = NETWORKS[:4] + NETWORKS[5:7]
+    trees: tuple[TreeConfig | ExtraTreesConfig, ...] = TREES[:3]
     least_folds: int = 5
     most_folds: int = 20  # Of those, to train on.
     length: float = 0.6  # A multiple of the usual number of steps.
@@ -170,7 +190,7 @@ class Portfolio(NamedTuple):
 _FAST = Portfolio(
     "fast",
     NETWORKS[:4],
-    (replace(_DEEP_TREES, n_trees=640, rate=0.07),),
+    (replace(_DEEP_TREES, n_trees=640, input_share=0.3),),
     screening_rows=0,
     final_rows=1_500,
     n_finalists=3,

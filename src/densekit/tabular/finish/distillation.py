@@ -40,6 +40,9 @@ _ROWS_SEEN, _FEWEST_STEPS = 8_000, 640  # The first is times the square root of 
 # steps are multiplied by the first over the root of the share that it leaves, within the bounds.
 _USUAL_LOSS_ROOT, _LENGTH_BOUNDS = 0.45, (0.5, 2.5)
 _WIDER_STUDENTS = {1.2: (128, 128), 4: (256, 128)}  # From these multiples of the usual steps on.
+# Under SOAP, a student of one output needs half the width and this share of the steps. One of
+# several outputs needs its width, and there Adam's cheaper steps go further in the same time.
+_SOAP_STEPS = 0.6
 _PASSES, _LABELLED_ROWS = 16, (4_000, 500_000)  # Over the rows that the teacher labels; how many.
 _MOST_LABELLED_VALUES, _ENOUGH_LABELLED_ROWS = 50_000_000, 20_000
 _MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other rows.
@@ -106,7 +109,8 @@ def distil(
     task, transform = validation.task, validation.task.student_transform
     loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
     layout, places = _student_inputs(teacher, table, ensemble.reads_interactions)
-    config, n_rows = _sized(portfolio, layout, table.n_rows, loss / constant if constant else 1)
+    loss_share = loss / constant if constant else 1
+    config, n_rows = _sized(portfolio, layout, table.n_rows, task.n_outputs, loss_share)
     room = _MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
     if room < min(n_rows, _ENOUGH_LABELLED_ROWS):
         return None, Ending.FINISHED
@@ -157,7 +161,7 @@ def _relevance(layout: InputLayout, inputs: Array, outputs: Array) -> Array:
 
 
 def _sized(
-    portfolio: Portfolio, layout: InputLayout, n_rows: int, loss_share: float
+    portfolio: Portfolio, layout: InputLayout, n_rows: int, n_outputs: int, loss_share: float
 ) -> tuple[NetworkConfig, int]:
     """Return the student's configuration, and how many rows the teacher should label for it."""
     factor = np.clip(_USUAL_LOSS_ROOT / math.sqrt(loss_share + 1e-9), *_LENGTH_BOUNDS)
@@ -165,8 +169,11 @@ def _sized(
     n_seen = length * _ROWS_SEEN * n_rows**0.5
     wider = [hidden for least, hidden in _WIDER_STUDENTS.items() if length >= least]
     focus = _WIDE_FOCUS * (layout.n_numbers >= _MOST_NUMBERS)
-    n_steps = whole_rounds(max(n_seen / config.batch_size, _FEWEST_STEPS))
-    config = replace(config, hidden=max(wider, default=config.hidden), focus=focus, n_steps=n_steps)
+    hidden, n_steps = max(wider, default=config.hidden), n_seen / config.batch_size
+    if soap := n_outputs == 1:
+        hidden, n_steps = tuple(width // 2 for width in hidden), _SOAP_STEPS * n_steps
+    n_steps = whole_rounds(max(n_steps, _FEWEST_STEPS))
+    config = replace(config, hidden=hidden, soap=soap, focus=focus, n_steps=n_steps)
     return narrowed(config, layout), int(np.clip(n_seen / _PASSES, *_LABELLED_ROWS))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from densekit.engine.learner import Factors
 from densekit.formulas.activations import ACTIVATIONS
-from densekit.formulas.optimizers import Adam
+from densekit.formulas.optimizers import Adam, Soap
 from densekit.spec.architecture import (
     Architecture,
     Block,
@@ -116,7 +116,10 @@ def _initial_values(
 
 
 def recipe_of(
-    config: NetworkConfig, architecture: Architecture, transform: TargetTransform
+    config: NetworkConfig,
+    architecture: Architecture,
+    transform: TargetTransform,
+    device: str = "cpu",
 ) -> Recipe:
     by_kind = {
         "scale": Factors(_SCALE_RATE, 0),
@@ -136,7 +139,7 @@ def recipe_of(
     return Recipe(
         transform.loss,
         config.batch_size,
-        Adam(*_ADAM_BETAS),
+        (Soap if config.soap and device == "cpu" else Adam)(*_ADAM_BETAS),
         config.rate,
         weight_decay=config.decay,
         dropout=config.dropout,

@@ -11,7 +11,14 @@ import numpy as np
 from densekit.engine.cpu.training.trees import MOST_OUTPUTS
 from densekit.tabular.features.layout import InputLayout
 from densekit.tabular.members.network import architecture_of
-from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig, Portfolio, TreeConfig
+from densekit.tabular.portfolio import (
+    N_ROUNDS,
+    Config,
+    ExtraTreesConfig,
+    NetworkConfig,
+    Portfolio,
+    TreeConfig,
+)
 from densekit.tabular.problem.regression import QuantileRegression
 from densekit.tabular.problem.splits import Folds
 from densekit.tabular.problem.task import Classification, Task
@@ -23,12 +30,14 @@ _EMBEDDED_VALUES = 200  # For all the numbers' embeddings, unless that leaves ea
 _ALL_PIECES, _FEWEST_PIECES = 8_192, 8  # For all the numbers' embeddings, and for each.
 _MOST_FIRST_WEIGHTS, _FEWEST_FIRST_UNITS = 80_000, 32  # Of the first layer.
 _MOST_CUT_MIX_TABLE = 10_000  # In rows.
+_FEW_CELLS = 40_000  # Extra trees add nothing on a larger table, and are slow there.
 _ROWS_SEEN = 2560  # In a training; times the square root of the table's rows.
 _BATCH_SIZE, _FEWEST_STEPS = 128, 160
 _AMPLE_ROWS = 40_000  # Beyond this, batches grow, and decay and dropout shrink.
 _LONG_TABLE = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
 _MOST_STREAMED_BATCH = 256  # A larger batch of a large network leaves the cache.
 _LARGE_HIDDEN, _LARGE_RATE, _LARGE_DECAY = (256, 256), 0.01, 0.2
+_SHORT_TABLE, _SHORT_HIDDEN = 4_000, (128, 128)  # On fewer rows, a large network is no wider.
 _SMOOTHED_PIECES, _SMOOTHED_SIZE, _SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1  # Of a large classifier.
 Configs = tuple[NetworkConfig, ...]
 C = TypeVar("C", NetworkConfig, TreeConfig)
@@ -56,7 +65,9 @@ def choose_plan(portfolio: Portfolio, layout: InputLayout, task: Task, folds: Fo
     configs: list[Config] = [*_networks(portfolio, layout, task, len(training))]
     # Trees are grown for means and probabilities, and not for quantiles or many classes.
     if not isinstance(task, QuantileRegression) and task.n_outputs <= MOST_OUTPUTS:
-        configs += [_suited(config, task) for config in portfolio.trees]
+        configs += [_suited(c, task) for c in portfolio.trees if isinstance(c, TreeConfig)]
+        if isinstance(task, Classification) and len(training) * layout.n_distinct <= _FEW_CELLS:
+            configs += [c for c in portfolio.trees if isinstance(c, ExtraTreesConfig)]
     n_refits = max(portfolio.n_refits, _FEWEST_TIME_REFITS * folds.in_time)
     return SearchPlan(configs, n_screening, n_folds, n_refits, portfolio)
 
@@ -67,7 +78,7 @@ def streamed_configs(portfolio: Portfolio, layout: InputLayout, task: Task, n_ro
     configs = _networks(Portfolio(networks=settings.networks), layout, task, n_rows)
     deep = sorted(configs, key=lambda config: (-len(config.hidden), config.focus))
     small = deep[: settings.n_small]
-    large = [enlarged(config, layout, task, 1) for config in deep[: settings.n_large]]
+    large = [enlarged(config, layout, task, n_rows, 1) for config in deep[: settings.n_large]]
     n_seen = max(settings.growth * _ROWS_SEEN * n_rows**0.5, settings.least_passes * n_rows)
 
     def lengthened(config: NetworkConfig) -> NetworkConfig:
@@ -99,13 +110,13 @@ def _suited(config: C, task: Task) -> C:
 
 
 def enlarged(
-    parent: NetworkConfig, layout: InputLayout, task: Task, growth: float
+    parent: NetworkConfig, layout: InputLayout, task: Task, n_rows: int, growth: float
 ) -> NetworkConfig:
     """Return a larger network, trained for longer, with the parent's view of the table."""
     larger = replace(
         parent,
         name=f"large {parent.name}",
-        hidden=_LARGE_HIDDEN,
+        hidden=_SHORT_HIDDEN if n_rows < _SHORT_TABLE else _LARGE_HIDDEN,
         activation="relu",
         rate=_LARGE_RATE,
         easing=True,

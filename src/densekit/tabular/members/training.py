@@ -110,7 +110,7 @@ class NetworkTraining(Training[NetworkConfig]):
         config, rng, split = self.config, np.random.default_rng(self.seed), self.split()
         relevance = self.relevance(split.training) if self.relevance and config.focus else None
         network = initial_network(config, self.layout, self.transform, rng, relevance)
-        recipe = recipe_of(config, network.architecture, self.transform)
+        recipe = recipe_of(config, network.architecture, self.transform, device)
         start = partial(Trainer, network, recipe, n_steps=config.n_steps, seed=self.seed)
         rule = CrossFittedCheckpoint(self.samples, split)
         fit = Fit(partial(start, device=device, n_jobs=n_jobs), self._rounds(split, rng), rule)

@@ -22,11 +22,17 @@ from densekit.tabular.problem.task import TargetTransform
 from densekit.training.divergence import mean_loss
 from densekit.training.driver import Work
 
-_FEWEST_BINS, _ROWS_PER_BIN = 32, 40
+_FEWEST_BINS = 32
 _MOST_OFFERED_INPUTS = 48  # For the splits at one depth to choose among.
 _MOST_ROWS = 200_000
 _PATIENCE = 2  # Growing stops after so many rounds with no new least loss.
 _PAUSE_SECONDS = 0.05  # Between looks at the clock and at Ctrl-C.
+
+
+def tree_places(layout: InputLayout) -> Array:
+    """Return the inputs that trees split on. One view of each number is enough for them."""
+    first, n_leading = layout.start("position"), layout.start("scaled")
+    return np.r_[:n_leading, first : first + layout.n_numbers, layout.offered].astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +46,15 @@ class Binning:
     is_category: Array
 
     @classmethod
-    def of(cls, layout: InputLayout, inputs: Array, rng: np.random.Generator) -> "Binning":
+    def of(
+        cls, layout: InputLayout, inputs: Array, most: int, rng: np.random.Generator
+    ) -> "Binning":
         """Each fold's bins start elsewhere, so together they resolve more than one does."""
-        first, n_leading = layout.start("position"), layout.start("scaled")
-        places = np.r_[:n_leading, first : first + layout.n_numbers, layout.offered]
-        places = places.astype(np.int64)
+        places = tree_places(layout)
         x = inputs[:, places]
         low, high = x.min(axis=0), x.max(axis=0)
-        is_category = (places >= layout.n_direct) & (places < n_leading)
+        is_category = (places >= layout.n_direct) & (places < layout.start("scaled"))
         is_flag = ((x == low) | (x == high)).all(axis=0)
-        most = np.clip(len(x) // _ROWS_PER_BIN, _FEWEST_BINS, MOST_BINS)
         n_bins = np.where(is_flag, 2, most)
         scales = (n_bins - 1) / np.where(high > low, high - low, 1)
         starts = low - np.where(is_flag, 0.5, rng.random(len(places))) / scales
@@ -94,7 +99,8 @@ class TreeTraining(Training[TreeConfig]):
         training = rng.permutation(split.training[:_MOST_ROWS])
         samples, n_rows = self.samples.take(np.concatenate([training, split.held])), len(training)
         assert isinstance(samples.inputs, np.ndarray)
-        binning = Binning.of(self.layout, samples.inputs[:n_rows], rng)
+        n_bins = int(np.clip(n_rows // config.rows_per_bin, _FEWEST_BINS, MOST_BINS))
+        binning = Binning.of(self.layout, samples.inputs[:n_rows], n_bins, rng)
         n_inputs, n_outputs = len(binning.places), len(transform.start)
         n_offered = min(math.ceil(config.input_share * n_inputs), _MOST_OFFERED_INPUTS)
         bins, kinds = binning(samples.inputs), np.c_[binning.n_bins, binning.is_category]

@@ -16,6 +16,7 @@ import numpy as np
 
 from densekit.errors import DivergenceError
 from densekit.spec.arrays import Array
+from densekit.tabular.members.extra_trees import ExtraTreesTraining
 from densekit.tabular.members.plan import SearchPlan, enlarged
 from densekit.tabular.members.training import (
     NetworkTraining,
@@ -25,7 +26,7 @@ from densekit.tabular.members.training import (
 )
 from densekit.tabular.members.trees import TreeTraining
 from densekit.tabular.options import Resources
-from densekit.tabular.portfolio import N_ROUNDS, Config, NetworkConfig, TreeConfig
+from densekit.tabular.portfolio import N_ROUNDS, Config, ExtraTreesConfig, NetworkConfig, TreeConfig
 from densekit.tabular.problem.splits import Split
 from densekit.tabular.search.data import TrainingData
 from densekit.tabular.search.ensemble import Candidate, HeldOutOutputs, ValidationSet
@@ -126,6 +127,8 @@ class ModelSearch:
             layout = replace(layout, offered=data.offers[fold or 0])
         if isinstance(config, TreeConfig):
             return TreeTraining(config, layout, transform, seed, samples, split)
+        if isinstance(config, ExtraTreesConfig):
+            return ExtraTreesTraining(config, layout, transform, seed, samples, split)
         relevance = data.relevance
         return NetworkTraining(config, layout, transform, seed, samples, split, relevance, n_rounds)
 
@@ -139,7 +142,8 @@ class ModelSearch:
         was_learning = self._best_round(best) >= _LATE_SHARE * N_ROUNDS
         if losses[best] >= _MOST_LOSS_SHARE * additive or not was_learning:
             return []
-        larger = enlarged(best, self._data.layout, self._data.task, self._plan.portfolio.growth)
+        data, growth = self._data, self._plan.portfolio.growth
+        larger = enlarged(best, data.layout, data.task, len(data.folds.rows), growth)
         self._contenders.append(larger)
         return self._missing([larger], self._plan.n_screening_folds)
 
