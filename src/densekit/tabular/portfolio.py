@@ -124,7 +124,6 @@ _SHALLOW_TREES = replace(
     n_trees=1280,
     rate=0.12,
     input_share=0.35,
-    row_share=0.7,
     rows_per_bin=10,
 )
 TREES = (_DEEP_TREES, _SHALLOW_TREES, ExtraTreesConfig(), TreeConfig("trees", interactions=True))

@@ -37,7 +37,7 @@ _AMPLE_ROWS = 40_000  # Beyond this, batches grow, and decay and dropout shrink.
 _LONG_TABLE = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
 _MOST_STREAMED_BATCH = 256  # A larger batch of a large network leaves the cache.
 _LARGE_HIDDEN, _LARGE_RATE, _LARGE_DECAY = (256, 256), 0.01, 0.2
-_SHORT_TABLE, _SHORT_HIDDEN = 4_000, (128, 128)  # On fewer rows, a large network is no wider.
+_FEW_TARGETS, _MODEST_HIDDEN = 25_000, (128, 128)  # With fewer rows × outputs, width gains little.
 _SMOOTHED_PIECES, _SMOOTHED_SIZE, _SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1  # Of a large classifier.
 Configs = tuple[NetworkConfig, ...]
 C = TypeVar("C", NetworkConfig, TreeConfig)
@@ -116,7 +116,7 @@ def enlarged(
     larger = replace(
         parent,
         name=f"large {parent.name}",
-        hidden=_SHORT_HIDDEN if n_rows < _SHORT_TABLE else _LARGE_HIDDEN,
+        hidden=_MODEST_HIDDEN if n_rows * task.n_outputs < _FEW_TARGETS else _LARGE_HIDDEN,
         activation="relu",
         rate=_LARGE_RATE,
         easing=True,
