@@ -37,7 +37,7 @@ _AMPLE_ROWS = 40_000  # Beyond this, batches grow, and decay and dropout shrink.
 _LONG_TABLE = 1_000_000  # Beyond this many rows, small networks add nothing to large ones.
 _MOST_STREAMED_BATCH = 256  # A larger batch of a large network leaves the cache.
 _LARGE_HIDDEN, _LARGE_RATE, _LARGE_DECAY = (256, 256), 0.01, 0.2
-_FEW_TARGETS, _MODEST_HIDDEN = 25_000, (128, 128)  # With fewer rows × outputs, width gains little.
+_SOAP_HIDDEN, _SOAP_RATE, _SOAP_DROPOUT, _SOAP_STEPS = (64, 64), 0.025, 0.05, 0.75
 _SMOOTHED_PIECES, _SMOOTHED_SIZE, _SMOOTHED_EMBEDDING_RATE = 4, 2, 0.1  # Of a large classifier.
 Configs = tuple[NetworkConfig, ...]
 C = TypeVar("C", NetworkConfig, TreeConfig)
@@ -78,7 +78,7 @@ def streamed_configs(portfolio: Portfolio, layout: InputLayout, task: Task, n_ro
     configs = _networks(Portfolio(networks=settings.networks), layout, task, n_rows)
     deep = sorted(configs, key=lambda config: (-len(config.hidden), config.focus))
     small = deep[: settings.n_small]
-    large = [enlarged(config, layout, task, n_rows, 1) for config in deep[: settings.n_large]]
+    large = [enlarged(config, layout, task, 1) for config in deep[: settings.n_large]]
     n_seen = max(settings.growth * _ROWS_SEEN * n_rows**0.5, settings.least_passes * n_rows)
 
     def lengthened(config: NetworkConfig) -> NetworkConfig:
@@ -110,13 +110,13 @@ def _suited(config: C, task: Task) -> C:
 
 
 def enlarged(
-    parent: NetworkConfig, layout: InputLayout, task: Task, n_rows: int, growth: float
+    parent: NetworkConfig, layout: InputLayout, task: Task, growth: float
 ) -> NetworkConfig:
     """Return a larger network, trained for longer, with the parent's view of the table."""
     larger = replace(
         parent,
         name=f"large {parent.name}",
-        hidden=_MODEST_HIDDEN if n_rows * task.n_outputs < _FEW_TARGETS else _LARGE_HIDDEN,
+        hidden=_LARGE_HIDDEN,
         activation="relu",
         rate=_LARGE_RATE,
         easing=True,
@@ -136,6 +136,20 @@ def enlarged(
             dropout=parent.dropout / 2,
         )
     return narrowed(larger, layout)
+
+
+def for_soap(larger: NetworkConfig) -> NetworkConfig:
+    """Return a narrow and smooth form of an `enlarged` network, which learns by SOAP."""
+    return replace(
+        larger,
+        name=larger.name.replace("large", "long"),
+        hidden=_SOAP_HIDDEN,
+        activation="silu",
+        soap=True,
+        rate=_SOAP_RATE,
+        dropout=_SOAP_DROPOUT,
+        n_steps=whole_rounds(_SOAP_STEPS * larger.n_steps),
+    )
 
 
 def sized(config: NetworkConfig, n_rows: int, length: float) -> NetworkConfig:

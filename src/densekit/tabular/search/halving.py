@@ -17,7 +17,7 @@ import numpy as np
 from densekit.errors import DivergenceError
 from densekit.spec.arrays import Array
 from densekit.tabular.members.extra_trees import ExtraTreesTraining
-from densekit.tabular.members.plan import SearchPlan, enlarged
+from densekit.tabular.members.plan import SearchPlan, enlarged, for_soap
 from densekit.tabular.members.training import (
     NetworkTraining,
     TrainedModel,
@@ -35,6 +35,9 @@ from densekit.training.driver import Ending
 # A larger network is tried if the best has under this share of an additive model's loss,
 _MOST_LOSS_SHARE = 0.85
 _LATE_SHARE = 0.6  # and had its least loss after this share of its rounds.
+# Up to so many rows times outputs, a narrow network under SOAP takes the larger one's place. It is
+# cheaper, so any gain over the additive model is reason enough to try it.
+_MOST_SOAP_TARGETS = 50_000
 Trainings = list[Training[Config]]
 
 
@@ -140,10 +143,13 @@ class ModelSearch:
         best = min(losses, key=losses.__getitem__)
         additive = min((loss for c, loss in losses.items() if not c.hidden), default=math.inf)
         was_learning = self._best_round(best) >= _LATE_SHARE * N_ROUNDS
-        if losses[best] >= _MOST_LOSS_SHARE * additive or not was_learning:
+        data = self._data
+        n_targets = len(data.folds.rows) * data.task.n_outputs
+        soap = n_targets <= _MOST_SOAP_TARGETS and self._resources.device == "cpu"
+        if losses[best] >= (1 if soap else _MOST_LOSS_SHARE) * additive or not was_learning:
             return []
-        data, growth = self._data, self._plan.portfolio.growth
-        larger = enlarged(best, data.layout, data.task, len(data.folds.rows), growth)
+        larger = enlarged(best, data.layout, data.task, self._plan.portfolio.growth)
+        larger = for_soap(larger) if soap else larger
         self._contenders.append(larger)
         return self._missing([larger], self._plan.n_screening_folds)
 
