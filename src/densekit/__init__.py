@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from densekit import plots as plots
     from densekit.approximation import approximate as approximate
     from densekit.approximation import interpolate as interpolate
+    from densekit.approximation.equations.api import solve as solve
     from densekit.approximation.surrogate.estimator import SurrogateRegressor as SurrogateRegressor
     from densekit.dropin.estimators import MLPClassifier as MLPClassifier
     from densekit.dropin.estimators import MLPRegressor as MLPRegressor
@@ -28,6 +29,7 @@ __version__ = "0.2.0"
 # Each name is imported on first use, which keeps `import densekit` instant.
 _EXPORTS = {
     "approximation": ("approximate", "interpolate"),
+    "approximation.equations.api": ("solve",),
     "approximation.surrogate.estimator": ("SurrogateRegressor",),
     "dropin.estimators": ("MLPClassifier", "MLPRegressor"),
     "errors": ("DensekitError", "DensekitWarning"),

@@ -1,8 +1,9 @@
-"""The functions for writing your own activation or loss, once, for every back end."""
+"""The functions for writing your own activation, loss or equation, once, for every back end."""
 
 from densekit.formulas.expression import Value
 from densekit.formulas.functions import (
     cos,
+    derivative,
     erf,
     exp,
     floor,
@@ -22,6 +23,7 @@ from densekit.formulas.functions import (
 __all__ = [
     "Value",
     "cos",
+    "derivative",
     "erf",
     "exp",
     "floor",

@@ -7,7 +7,8 @@ evaluated by NumPy, as vector code, as C or CUDA source, or as ONNX nodes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -63,15 +64,18 @@ class Value:
     def __abs__(self) -> Value:
         return apply("abs", self)
 
-    def __pow__(self, power: float) -> Value:
-        if power < 0:
+    def __pow__(self, power: Operand) -> Value:
+        if not isinstance(power, Value) and power < 0:
             return 1 / self**-power
-        if power != int(power):
+        if isinstance(power, Value) or power != int(power):
             return apply("exp", power * apply("log", self))
         if power <= 1:
             return self if power else as_value(1)
         half = self ** (power // 2)
         return half * half * self if power % 2 else half * half
+
+    def __rpow__(self, base: float) -> Value:
+        return as_value(base) ** self
 
     def __lt__(self, other: Operand) -> Value:
         return apply("less", self, other)
@@ -85,11 +89,24 @@ class Value:
     def __ge__(self, other: Operand) -> Value:
         return as_value(other) <= self
 
+    def __and__(self, other: Value) -> Value:
+        return apply("select", self, apply("select", other, 1, 0), 0) > 0
+
+    def __or__(self, other: Value) -> Value:
+        return apply("select", self, 1, apply("select", other, 1, 0)) > 0
+
     def __bool__(self) -> NoReturn:
         raise InputError(
             "A formula cannot use `if`, `and`, `min` or `max` on its values. "
-            "Use select, minimum or maximum from densekit.formulas."
+            "Use select, minimum or maximum from densekit.formulas, and join comparisons by & or |."
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unknown(Value):
+    """An input that is an unknown function of other inputs. `by` gives a partial derivative."""
+
+    by: Callable[[Value], Value]
 
 
 Operand = Value | float
@@ -187,12 +204,19 @@ def trace_users(
     function: Callable[..., Operand], n_inputs: int, argument: str, advice: str = ""
 ) -> Formula:
     """Trace a function that a user passed as `argument`. `advice` ends the error, if any."""
-    try:
+    with reading(argument, f"a formula of {n_inputs} value(s)", advice):
         return trace(lambda *inputs: as_value(function(*inputs)), n_inputs)
-    except InputError:
-        raise
+
+
+@contextmanager
+def reading(argument: str, what: str = "a formula", advice: str = "") -> Iterator[None]:
+    """Turn what goes wrong in a user's formula into an error that names `argument`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{argument}: {error}") from error
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"{argument} could not be read as a formula of {n_inputs} value(s): {error}. Write it "
-            f"with operators and the functions of densekit.formulas, not NumPy's or math's.{advice}"
+            f"{argument} could not be read as {what}: {error}. Write it with operators "
+            f"and the functions of densekit.formulas, not NumPy's or math's.{advice}"
         ) from error

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-from densekit.formulas.expression import Operand, Value, apply, as_value
+from densekit.errors import InputError
+from densekit.formulas.expression import Operand, Unknown, Value, apply, as_value
 
 
 def sqrt(x: Operand) -> Value:
@@ -92,14 +93,23 @@ _RULES: dict[str, Callable[..., Operand]] = {
 }
 
 
-def derivative(result: Value, variable: Value) -> Value:
-    """Return d result / d variable."""
+def derivative(result: Operand, variable: Value, *others: Value) -> Value:
+    """Return the derivative of `result` by `variable`, and then by each of the `others`.
+
+    The variables are arguments of the formula: `derivative(u, x, x)` is ∂²u/∂x².
+    """
+    if not isinstance(variable, Value):
+        raise InputError(
+            f"{variable!r} is not a variable. Write a second derivative as derivative(u, x, x)."
+        )
     zero = as_value(0)
 
     @cache
     def of(value: Value) -> Value:
         if value is variable:
             return as_value(1)
+        if isinstance(value, Unknown):
+            return value.by(variable)
         if value.operation not in _RULES:
             return zero
         slopes = [of(operand) for operand in value.operands]
@@ -107,4 +117,5 @@ def derivative(result: Value, variable: Value) -> Value:
             return zero
         return as_value(_RULES[value.operation](value, *value.operands, *slopes))
 
-    return of(result)
+    first = of(as_value(result))
+    return derivative(first, *others) if others else first

@@ -159,6 +159,27 @@ class ParameterJacobian:
         return Block(rows, inputs, slopes, x)
 
 
+class DenseJacobian:
+    """J given whole, as (rows, parameters), for rows that have one residual each."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._matrix, self.n_parameters = matrix, matrix.shape[1]
+
+    def transposed(self) -> Array:
+        return self._matrix.T
+
+    def pull_back(self, slopes: Array) -> Array:
+        return np.asarray(slopes[:, 0] @ self._matrix)
+
+    def gram(self, curvatures: Array) -> Work[Array]:
+        yield
+        rows = self._matrix if (curvatures == 1).all() else self._matrix * np.sqrt(curvatures)
+        return np.asarray(rows.T @ rows).T
+
+
+Jacobian = ParameterJacobian | DenseJacobian
+
+
 @cache
 def value_and_slope(activation: Activation) -> Formula:
     return trace(lambda z: (activation.value(z), activation.slope(z)))

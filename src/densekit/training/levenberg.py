@@ -28,7 +28,7 @@ from densekit.spec.editing import layers_of
 from densekit.spec.record import Member
 from densekit.training.blas import blas_threads
 from densekit.training.driver import Ending, Work, run
-from densekit.training.jacobian import flatten, unflatten
+from densekit.training.jacobian import Jacobian, flatten, unflatten
 from densekit.training.loop import TrainResult
 from densekit.training.normal_equations import NormalEquations, normal_equations
 from densekit.training.slopes import SlopeSamples, jacobian_of
@@ -85,17 +85,70 @@ def minimise(
     return TrainResult(latest(), losses, ending, message)
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     parameters: Array
     loss: float
     slopes: Array  # The weighted loss's first derivative by each output of each row,
     curvatures: Array  # and what stands for its second.
 
 
-class Descent:
-    """The solver's state. `damping` is relative to the mean curvature along a parameter."""
+class LevenbergMarquardt:
+    """The solver's state and its step. A subclass says what is minimised."""
 
+    point: Point
+    damping: float  # Relative to the mean curvature along a parameter.
     equations: NormalEquations  # Those of the last step.
+    _penalties: Array  # The loss includes ½ Σ penalty · parameter².
+
+    def _evaluate(self, parameters: Array) -> Point:
+        raise NotImplementedError
+
+    def _jacobian(self, parameters: Array) -> Jacobian:
+        raise NotImplementedError
+
+    def step(self) -> Work[bool]:
+        """Move to a point with a lower loss. Return false if there is none to be found."""
+        start, growth = self.point, 2.0
+        jacobian = self._jacobian(start.parameters)
+        self.equations = yield from normal_equations(jacobian, start.curvatures)
+        gradient = jacobian.pull_back(start.slopes) + self._penalties * start.parameters
+        curvature = (self.equations.diagonal + self._penalties).mean() or 1
+        while self.damping < _MOST_DAMPING and gradient.any():
+            yield
+            with np.errstate(all="ignore"):  # A wild trial may overflow; its loss rules it out.
+                self.point, gain = self._attempt(gradient, self.damping * curvature)
+            if gain > 0:
+                shrink = max(1 / 3, 1 - (2 * min(gain, 1) - 1) ** 3)  # Nielsen's rule.
+                self.damping = max(self.damping * shrink, _LEAST_DAMPING)
+                return True
+            growth *= 1.5
+            self.damping *= growth
+        return False
+
+    def _attempt(self, gradient: Array, damping: float) -> tuple[Point, float]:
+        """Return the best point found at this damping, and its gain as a share of the forecast."""
+        start = best = self.point
+        equations, penalties = self.equations, self._penalties
+        if not equations.factorise(penalties + damping):
+            return start, 0.0
+        move = -equations.solve(start.slopes, penalties * start.parameters)
+        forecast = float((damping * move - gradient) @ move) / 2
+        least = math.inf
+        for number in range(_CORRECTIONS + 1):
+            trial = self._evaluate(start.parameters + move)
+            best = trial if trial.loss < best.loss else best
+            enough = number > 0 and start.loss - best.loss > 0.9 * forecast
+            lost = not math.isfinite(trial.loss) or (number > 1 and trial.loss > 2 * abs(least))
+            if enough or lost or number == _CORRECTIONS:
+                break
+            least = min(least, trial.loss)
+            pull = penalties * trial.parameters + damping * move
+            move = move - equations.solve(trial.slopes, pull)
+        return best, 0.0 if best is start else (start.loss - best.loss) / max(forecast, 1e-300)
+
+
+class Descent(LevenbergMarquardt):
+    """The solver for a network's loss on samples."""
 
     def __init__(
         self,
@@ -131,57 +184,18 @@ class Descent:
         return unflatten(self._architecture, self.point.parameters)
 
     def threads(self, n_jobs: int | None) -> AbstractContextManager[Any]:
-        """Return a context in which BLAS uses no more threads than are allowed and useful."""
-        work = self._samples.targets.size * len(self._trial) ** 2
-        return blas_threads(useful_threads(n_jobs, work / _WORK_PER_THREAD))
+        return solver_threads(n_jobs, self._samples.targets.size, len(self._trial))
 
     def penalise(self, penalties: Array) -> None:
         """From now on, add ½ Σ penalty · parameter² to the mean loss."""
         self._penalties = penalties
         self.point = self._evaluate(self.point.parameters)
 
-    def step(self) -> Work[bool]:
-        """Move to a point with a lower loss. Return false if there is none to be found."""
-        start, growth = self.point, 2.0
-        self._start[:] = start.parameters
-        jacobian = jacobian_of(self._start_network, self._samples)
-        self.equations = yield from normal_equations(jacobian, start.curvatures)
-        gradient = jacobian.pull_back(start.slopes) + self._penalties * start.parameters
-        curvature = (self.equations.diagonal + self._penalties).mean() or 1
-        while self.damping < _MOST_DAMPING and gradient.any():
-            yield
-            with np.errstate(all="ignore"):  # A wild trial may overflow; its loss rules it out.
-                self.point, gain = self._attempt(gradient, self.damping * curvature)
-            if gain > 0:
-                shrink = max(1 / 3, 1 - (2 * min(gain, 1) - 1) ** 3)  # Nielsen's rule.
-                self.damping = max(self.damping * shrink, _LEAST_DAMPING)
-                return True
-            growth *= 1.5
-            self.damping *= growth
-        return False
+    def _jacobian(self, parameters: Array) -> Jacobian:
+        self._start[:] = parameters
+        return jacobian_of(self._start_network, self._samples)
 
-    def _attempt(self, gradient: Array, damping: float) -> tuple[_Point, float]:
-        """Return the best point found at this damping, and its gain as a share of the forecast."""
-        start = best = self.point
-        equations, penalties = self.equations, self._penalties
-        if not equations.factorise(penalties + damping):
-            return start, 0.0
-        move = -equations.solve(start.slopes, penalties * start.parameters)
-        forecast = float((damping * move - gradient) @ move) / 2
-        least = math.inf
-        for number in range(_CORRECTIONS + 1):
-            trial = self._evaluate(start.parameters + move)
-            best = trial if trial.loss < best.loss else best
-            enough = number > 0 and start.loss - best.loss > 0.9 * forecast
-            lost = not math.isfinite(trial.loss) or (number > 1 and trial.loss > 2 * abs(least))
-            if enough or lost or number == _CORRECTIONS:
-                break
-            least = min(least, trial.loss)
-            pull = penalties * trial.parameters + damping * move
-            move = move - equations.solve(trial.slopes, pull)
-        return best, 0.0 if best is start else (start.loss - best.loss) / max(forecast, 1e-300)
-
-    def _evaluate(self, parameters: Array) -> _Point:
+    def _evaluate(self, parameters: Array) -> Point:
         self._trial[:] = parameters
         if isinstance(self._samples, SlopeSamples):
             outputs = jacobian_of(self._trial_network, self._samples).outputs()
@@ -198,7 +212,12 @@ class Descent:
             values, slopes, curvatures = (term * self._shares for term in terms)
             total = values.sum()
         loss = total + self._penalties @ parameters**2 / 2
-        return _Point(parameters, float(loss), slopes, curvatures)
+        return Point(parameters, float(loss), slopes, curvatures)
+
+
+def solver_threads(n_jobs: int | None, rows: int, parameters: int) -> AbstractContextManager[Any]:
+    """Return a context in which BLAS uses no more threads than are allowed and useful."""
+    return blas_threads(useful_threads(n_jobs, rows * parameters**2 / _WORK_PER_THREAD))
 
 
 @cache

@@ -9,7 +9,7 @@ from scipy.linalg import blas, lapack
 
 from densekit.spec.arrays import Array
 from densekit.training.driver import Work
-from densekit.training.jacobian import ParameterJacobian
+from densekit.training.jacobian import Jacobian
 
 _SMALL = 400
 
@@ -17,7 +17,7 @@ _SMALL = 400
 class NormalEquations:
     """The system as a matrix of size parameters × parameters. `diagonal` is that of JᵀCJ."""
 
-    def __init__(self, jacobian: ParameterJacobian, gram: Array) -> None:
+    def __init__(self, jacobian: Jacobian, gram: Array) -> None:
         self._jacobian, self._gram, self.diagonal = jacobian, gram, gram.diagonal().copy()
 
     def factorise(self, added: Array) -> bool:
@@ -35,6 +35,10 @@ class NormalEquations:
         """Return sᵀ·J·(matrix⁻¹)·Jᵀ·s, for s of shape (rows, outputs)."""
         return float(self._jacobian.pull_back(slopes) @ self.solve(slopes, 0 * self.diagonal))
 
+    def whitened(self, rows: Array) -> Array:
+        """Return W with W·Wᵀ = rows·(matrix⁻¹)·rowsᵀ. Only this form of the system has it."""
+        return np.asarray(blas.dtrsm(1.0, self._factor, rows.T, lower=True).T)
+
     def determined(self) -> Array:
         """Return the share of each parameter that the rows fix, as against D: 1 − D·(matrix⁻¹)."""
         inverse = lapack.dtrtri(self._factor, lower=True)[0]
@@ -49,7 +53,7 @@ class NormalEquations:
 class _ByRows(NormalEquations):
     """The Woodbury identity, which needs only C⁻¹ + J·D⁻¹·Jᵀ, of size rows × rows."""
 
-    def __init__(self, jacobian: ParameterJacobian, curvatures: Array) -> None:
+    def __init__(self, jacobian: Jacobian, curvatures: Array) -> None:
         self._jacobian = jacobian
         self._columns, self._curvatures = jacobian.transposed(), curvatures[:, 0]
         self.diagonal = self._columns**2 @ self._curvatures
@@ -77,7 +81,7 @@ class _ByRows(NormalEquations):
         return float(np.log(self._factor.diagonal() ** 2 * self._curvatures).sum())
 
 
-def normal_equations(jacobian: ParameterJacobian, curvatures: Array) -> Work[NormalEquations]:
+def normal_equations(jacobian: Jacobian, curvatures: Array) -> Work[NormalEquations]:
     """Return the system in whichever form is smaller."""
     if curvatures.shape[1] == 1 and len(curvatures) < jacobian.n_parameters and curvatures.all():
         return _ByRows(jacobian, curvatures)

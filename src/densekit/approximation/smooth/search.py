@@ -37,15 +37,17 @@ def _fit_plentifully(
     known: SampleSet, coordinates: Coordinates, activation: Activation
 ) -> Work[Obstacle]:
     max_width = min(known.request.max_width, mesh.MAX_WIDTH)
+    first = 2 * min(known.function.box.dimensions, 2)
     if known.function.box.dimensions > 1 or max_width < mesh.LEAST_WIDTH:
-        return (yield from Growth(known, coordinates, activation, patience=40).work(max_width))
+        growth = Growth(known, coordinates, activation, patience=40)
+        return (yield from growth.work(first, max_width))
     while True:
         obstacle = yield from mesh.fit_on_mesh(known, coordinates, activation, max_width)
         # The mesh is sure but wasteful, and a few trained units may do as well.
         met = known.met
         if met or max_width <= _NARROW:
             narrower = min(_NARROW, max(known.history) - met)
-            yield from Growth(known, coordinates, activation, patience=5).work(narrower)
+            yield from Growth(known, coordinates, activation, patience=5).work(first, narrower)
         assert known.best is not None
         # That search may have come upon a feature that the mesh missed.
         known.met = known.errors(known.best).max() <= known.goal
