@@ -1,0 +1,1 @@
+"""`solve`: a network for a function that is known only by its differential equation."""
