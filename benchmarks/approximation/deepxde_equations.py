@@ -35,6 +35,7 @@ def solve(name, steps):
         dde.config.set_default_float("float64")
         dde.config.set_random_seed(0)
         dde.optimizers.set_LBFGS_options(maxiter=steps)
+        dde.optimizers.LBFGS_options["iter_per_step"] = min(steps, 1000)
         problem = PROBLEMS[name]
         constants = {k: dde.Variable(v) for k, v in problem.options.get("constants", {}).items()}
         model = model_of(name, constants, dde, torch)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,23 @@ from densekit.validation import numbers
 Partial = tuple[int, tuple[int, ...]]  # An output, and the coordinates that it is derived by.
 
 
+class Channels(NamedTuple):
+    """What `Jets` must carry to give some partials."""
+
+    axes: list[int]  # The coordinates that get a channel of slopes.
+    pairs: list[tuple[int, int]]
+    places: tuple[list[int], list[int]]  # Each partial's channel, and its output.
+
+    @classmethod
+    def of(cls, partials: list[Partial]) -> "Channels":
+        axes = sorted({axis for _, each in partials for axis in each})
+        seconds = sorted({each for _, each in partials if len(each) == 2})
+        channels = [(), *[(axis,) for axis in axes], *seconds]
+        pairs = [(channels.index((i,)), channels.index((j,))) for i, j in seconds]
+        outputs = [output for output, _ in partials]
+        return cls(axes, pairs, ([channels.index(each) for _, each in partials], outputs))
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """Residuals that should be zero in a region.
@@ -30,10 +47,16 @@ class Term:
     name: str
     region: Region
     partials: list[Partial]
+    channels: Channels
     residuals: Formula
     slopes: Formula
     period: Array | None = None  # The residuals a period further on are subtracted.
-    measured: Array | None = None  # So are these, one for each of the region's given points.
+    measured: Array | None = None  # So are these, one for each of the region's given points,
+    output: int = 0  # where this output was measured.
+
+    @property
+    def size(self) -> int:
+        return len(self.residuals.outputs)
 
 
 class Problem:
@@ -71,11 +94,12 @@ class Problem:
             raise InputError("inside is false all over the domain. Check it against the ranges.")
         self.terms = [self._term("equation", equation, self.domain), *self._conditions(conditions)]
         self.terms += [self._periodic(name) for name in _names(periodic, "periodic")]
-        self.values = [  # Each output itself, as a residual.
-            self._term("data", lambda _name=name, **values: values[_name], self.domain)
-            for name in self.outputs
-        ]
+        self.values = self._outputs(self.outputs, self.domain)
         self.data = [] if data is None else self._data(data)
+
+    def _outputs(self, names: list[str], region: Region) -> Term:
+        """Return a term whose residuals are these outputs themselves."""
+        return self._term("data", lambda **values: [values[name] for name in names], region)
 
     def _shape(self, inside: Any) -> Formula | None:
         def test(*coordinates: Value) -> Value:
@@ -121,11 +145,12 @@ class Problem:
                 f"data's Y has shape {Y.shape} with {np.isfinite(Y).sum()} finite values. Give "
                 f"{shape}: a row for each point and a column for each output, NaN if not measured."
             )
-        return [
-            replace(term, region=replace(region, given=region.given[known]), measured=y[known])
-            for term, y, known in zip(self.values, Y.T, ~np.isnan(Y.T), strict=True)
-            if known.any()
-        ]
+        terms = []
+        for k, name in enumerate(self.outputs):
+            if (known := ~np.isnan(Y[:, k])).any():
+                term = self._outputs([name], replace(region, given=region.given[known]))
+                terms.append(replace(term, measured=Y[known, k], output=k))
+        return terms
 
     def _term(self, name: str, function: Any, region: Region) -> Term:
         n_axes, plain = self.box.dimensions, self.coordinates + self.constants
@@ -159,7 +184,8 @@ class Problem:
                     f"A residual does not depend on {listed(self.outputs, 10)}. "
                     "Return what should be zero: for u = 1, write lambda u: u - 1."
                 )
-        return Term(name, region, list(partials), residuals, trace(slopes, residuals.n_inputs))
+        used, by_inputs = list(partials), trace(slopes, residuals.n_inputs)
+        return Term(name, region, used, Channels.of(used), residuals, by_inputs)
 
 
 def _involves(formula: Formula, step: int, first: int) -> bool:
@@ -181,7 +207,13 @@ def _call(function: Callable[..., Any], values: dict[str, Value]) -> Any:
             chosen[name] = values[name]
         elif parameter.default is parameter.empty:
             raise InputError(f'It takes the unknown name "{name}". Use {listed([*values], 20)}.')
-    return function(**chosen)
+    try:
+        return function(**chosen)
+    except NameError as error:
+        raise InputError(
+            f'It uses the unknown name "{error.name}". Import it, or if it is one of '
+            f"{listed([*values], 20)}, add it to the function's parameters."
+        ) from error
 
 
 def _names(names: Any, argument: str) -> list[str]:

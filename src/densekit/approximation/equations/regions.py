@@ -1,8 +1,10 @@
 """Where an equation or a condition holds, and points that cover it evenly."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -49,18 +51,18 @@ class Region:
     def part(self, where: Any, name: str) -> Self:
         """Return the part where a dictionary fixes some coordinates, or at an array of points."""
         if not isinstance(where, Mapping):
-            return replace(self, given=self._checked(where, name))
+            return replace(self, given=self.checked(where, name))
         if unknown := [key for key in where if key not in self.names]:
             raise InputError(
                 f"{name} fixes {listed(unknown)}, which is not a coordinate. "
                 f"Use {listed(self.names, 10)}."
             )
-        if not all(np.isfinite(v := numbers(each, name)).all() > v.ndim for each in where.values()):
+        if not all(isinstance(each, Real) and math.isfinite(each) for each in where.values()):
             raise InputError(f"{name} is at {where}. Fix each coordinate at one finite number.")
         fixed = np.array([where.get(each, np.nan) for each in self.names], float)
         part = replace(self, fixed=fixed)
         if not part.dimensions:
-            return replace(part, given=self._checked(fixed[None], name))
+            return replace(part, given=self.checked(fixed[None], name))
         if self._beyond_box(fixed) or not len(part.draw(1, np.random.default_rng(0))):
             raise self._outside(name, fixed)
         return part
@@ -92,7 +94,8 @@ class Region:
         moved = np.where(np.isnan(self.fixed), moved, self.fixed)[within]
         return np.asarray(moved[self.contains(moved)])
 
-    def _checked(self, where: Any, name: str) -> Array:
+    def checked(self, where: Any, name: str) -> Array:
+        """Return a user's points as (n, dimensions), if they are in the domain or on its edge."""
         points, n = numbers(where, name).astype(float), len(self.names)
         points = points.reshape(-1, n) if points.ndim == 1 and n in (1, len(points)) else points
         if points.shape[1:] != (n,) or not points.size or not np.isfinite(points).all():
@@ -100,8 +103,8 @@ class Region:
                 f"{name} has points of shape {points.shape}. Give one or more rows, each with a "
                 f"finite number for {listed(self.names, 10)}."
             )
-        strays, rng = points, np.random.default_rng(0)
-        for _ in range(_NUDGES):  # A point on the shape's edge may fail the test itself.
+        strays, rng = points[~self.contains(points)], np.random.default_rng(0)
+        for _ in range(_NUDGES if len(strays) else 0):  # A point on the edge may fail the test.
             strays = strays[~self.contains(strays + rng.normal(0, _NEAR * self.box.radius / 3))]
         if len(strays := np.vstack([points[self._beyond_box(points)], strays])):
             raise self._outside(name, strays[0])

@@ -6,33 +6,53 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.approximation.equations.problem import Term
+from densekit.approximation.equations.problem import Problem, Term
 from densekit.approximation.scaling import WarpedScaling, in_user_units
+from densekit.fork_safe import cached_property
 from densekit.formulas.arrays import compute
 from densekit.network import MLP
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
-from densekit.spec.editing import layers_of
+from densekit.spec.editing import LayerArrays, layers_of
 from densekit.training.jacobian import DenseJacobian, flatten, unflatten
 from densekit.training.levenberg import LevenbergMarquardt, Point
 from densekit.training.slopes import Jets
 
 _BLOCK_ROWS = 512
-WAVENUMBER = 3.0  # Of a typical error, in coordinates that run from −1 to 1.
+_WAVENUMBER = 3.0  # Of a typical error, in coordinates that run from −1 to 1.
+
+
+class Rows(NamedTuple):
+    """A term at some points. `weights` is (residuals, points), and multiplies the residuals."""
+
+    term: Term
+    points: Array
+    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A network of scaled values, and the constants. Its methods work in the user's units."""
 
+    problem: Problem
     network: Network
     constants: Array
-    inputs: WarpedScaling
-    outputs: WarpedScaling
+    centre: Array  # (outputs,): the network's outputs are multiplied by `scale`, and this is added.
+    scale: Array
+
+    @cached_property
+    def _layers(self) -> list[LayerArrays]:
+        return layers_of(self.network)
 
     def mlp(self) -> MLP:
-        layers = in_user_units(layers_of(self.network), self.inputs, self.outputs)
-        return MLP._of(layers, np.dtype(float))
+        box = self.problem.box
+        inputs = WarpedScaling(0 * box.radius, box.centre, box.radius)
+        outputs = WarpedScaling(0 * self.scale, self.centre, self.scale)
+        return MLP._of(in_user_units(self._layers, inputs, outputs), np.dtype(float))
+
+    def values(self, points: Array) -> Array:
+        """Return (outputs, points)."""
+        return self.residuals(self.problem.values, points)
 
     def residuals(self, term: Term, points: Array) -> Array:
         """Return (residuals, points)."""
@@ -43,69 +63,59 @@ class Candidate:
 
     def slopes(self, term: Term, points: Array) -> Array:
         """Return the residuals' derivatives, (residuals, constants and partials, points)."""
-        found = np.hstack([compute(term.slopes, *x) for *_, x in self._passes(term, points)])
-        return found.reshape(len(term.residuals.outputs), -1, len(points))
+        return np.concatenate([_slopes(term, x) for *_, x in self._passes(term, points)], axis=2)
 
-    def sensitivities(self, term: Term, points: Array, errors: Array) -> Array:
-        """Return the residuals, (residuals, points), that smooth errors of these sizes would make.
+    def sensitivities(self, term: Term, points: Array, *errors: Array) -> Array:
+        """Return the residuals that smooth errors would make, (errors, residuals, points).
 
-        Dividing by them frees a residual of its units. None is below its median over the points,
-        so that it does not vanish where the equation's coefficients do.
+        Each of `errors` has a size for each output. Dividing by the result frees a residual of its
+        units. None is below its median over the points, so that it does not vanish where the
+        equation's coefficients do.
         """
-        rates = WAVENUMBER / self.inputs.scale
-        sizes = [errors[output] * rates[list(axes)].prod() for output, axes in term.partials]
-        slopes = np.nan_to_num(self.slopes(term, points)[:, len(self.constants) :], posinf=0, neginf=0)
-        found = np.hypot.reduce(slopes * np.array(sizes)[:, None], axis=1, initial=0)
-        found = np.maximum(found, np.median(found, axis=1, keepdims=True))
-        return np.where(found, found, found.max(axis=1, keepdims=True))
+        rates = _WAVENUMBER / self.problem.box.radius
+        sizes = [np.array(errors)[:, k] * rates[list(axes)].prod() for k, axes in term.partials]
+        slopes = self.slopes(term, points)[:, len(self.constants) :]
+        found = np.sqrt(np.einsum("rpx,pe->erx", slopes**2, np.square(sizes)))
+        found = np.maximum(found, np.median(found, axis=2, keepdims=True))
+        return np.where(found, found, found.max(axis=2, keepdims=True))
 
-    def fill_jacobian(self, rows: "Rows", basis: Network | None, out: Array) -> None:
+    def fill_jacobian(self, rows: Rows, basis: Network | None, out: Array) -> None:
         """Write the weighted residuals' Jᵀ to `out`: (parameters and constants, residuals, points).
 
         With a `basis`, the outputs change as that network's would with its own parameters.
         """
         (term, points, weights), n_constants = rows, len(self.constants)
-        for block, jets, places, inputs in self._passes(term, points):
+        for block, jets, inputs in self._passes(term, points):
             if basis:
                 jets = next(replace(self, network=basis)._passes(term, points[block]))[1]
-            slopes = np.reshape(compute(term.slopes, *inputs), (len(weights), -1, len(inputs[0])))
-            for number, slope in enumerate(slopes * weights[:, None, block]):
+            for number, slope in enumerate(_slopes(term, inputs) * weights[:, None, block]):
                 top, start = np.zeros_like(jets.outputs), 0
-                top[places] = slope[n_constants:] * self.outputs.scale[places[1], None]
-                for x, delta in jets.factors(top):
+                top[term.channels.places] = slope[n_constants:]
+                for x, delta in jets.factors(top * self.scale[:, None]):
                     part = out[start : (start := start + len(x[0]) * len(delta[0])), number, block]
                     np.einsum("cir,cor->ior", x, delta, out=part.reshape(-1, *delta[0].shape))
                 out[start:, number, block] = slope[:n_constants]
         if term.period is not None:
-            further = np.empty_like(out)
-            rows = Rows(replace(term, period=None), points + term.period, weights)
-            self.fill_jacobian(rows, basis, further)
-            out -= further
+            further = Rows(replace(term, period=None), points + term.period, weights)
+            self.fill_jacobian(further, basis, subtracted := np.empty_like(out))
+            out -= subtracted
 
-    def _passes(
-        self, term: Term, points: Array
-    ) -> Iterator[tuple[slice, Jets, tuple[list[int], list[int]], list[Array]]]:
-        """Yield blocks of rows: their jets, the partials' places in those, and formulas' inputs."""
-        channels = sorted({axes for _, axes in term.partials}, key=len)
-        axes = sorted({axis for each in channels for axis in each})
-        pairs = [(1 + axes.index(each[0]), 1 + axes.index(each[1])) for each in channels if each[1:]]
-        channels = [(), *[(axis,) for axis in axes], *[each for each in channels if each[1:]]]
-        places = [channels.index(each) for _, each in term.partials], [o for o, _ in term.partials]
-        layers, directions = layers_of(self.network), np.diag(1 / self.inputs.scale)[axes, :, None]
+    def _passes(self, term: Term, points: Array) -> Iterator[tuple[slice, Jets, list[Array]]]:
+        """Yield blocks of rows, each with its jets and the inputs of the term's formulas."""
+        box, (axes, pairs, places) = self.problem.box, term.channels
+        directions = np.diag(1 / box.radius)[axes, :, None]
         for start in range(0, len(points), _BLOCK_ROWS):
             block = points[rows := slice(start, start + _BLOCK_ROWS)]
-            jets = Jets(layers, self.inputs(block).T, directions, pairs)
-            values = jets.outputs * self.outputs.scale[:, None]
-            values[0] += self.outputs.centre[:, None]
-            yield rows, jets, places, [*block.T, *self.constants, *values[places]]
+            jets = Jets(self._layers, box.units(block).T, directions, pairs)
+            values = jets.outputs * self.scale[:, None]
+            values[0] += self.centre[:, None]
+            yield rows, jets, [*block.T, *self.constants, *values[places]]
 
 
-class Rows(NamedTuple):
-    """A term at some points. `weights` is (residuals, points), and multiplies the residuals."""
-
-    term: Term
-    points: Array
-    weights: Array
+def _slopes(term: Term, inputs: list[Array]) -> Array:
+    """A slope that is not finite, as that of a root at zero, counts as none."""
+    found = np.reshape(compute(term.slopes, *inputs), (term.size, -1, len(inputs[0])))
+    return np.where(np.isfinite(found), found, 0)
 
 
 class Collocation(LevenbergMarquardt):

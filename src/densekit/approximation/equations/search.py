@@ -1,6 +1,5 @@
 """Trains ever wider networks until two of them, started independently, agree."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,26 +7,30 @@ from dataclasses import replace
 import numpy as np
 
 from densekit.approximation.equations.problem import Problem
-from densekit.approximation.equations.residuals import Rows
-from densekit.approximation.equations.stability import Stability, stability, standard_errors
-from densekit.approximation.equations.training import Training, first_scaling, random_start
+from densekit.approximation.equations.residuals import Candidate, Rows
+from densekit.approximation.equations.stability import WEAK, stability, standard_errors
+from densekit.approximation.equations.training import Checked, Training
+from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
 from densekit.approximation.measurement import Obstacle, scattered
 from densekit.approximation.smooth.widening import STEPS, Widening, initial
 from densekit.formulas.activations import Tanh
 from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
+from densekit.spec.editing import rescaled
 from densekit.training.driver import Work
 
-FIRST_WIDTH, MAX_WIDTH = 6, 44
+FIRST_WIDTH, MAX_WIDTH = 8, 44
 _DEPTH = 3
+_GAIN, _FIRST_AMPLITUDE = 1.0, 0.3  # Of the first weights, and of the first scaled outputs.
+_FIRST_GOAL, _BETTER = 0.5, 10  # The excess to train for. If that is not enough, it is divided.
+_WORTH_COMPARING = 30  # A runner-up with more excess is not going to agree.
 _COMPARED = 20_000
 _BASIS_WIDTH = 14
-MOST_GAIN = 1e4
-_BETTER = 10
+_MOST_GAIN = 3e4  # What moves this freely counts as not determined.
 
 
 class Search(Widening[Training]):
-    """`best` has the least residuals, and `difference` compares it with the runner-up."""
+    """The search over widths. `deadline` is a time on `clock`, and `report` follows each round."""
 
     _patience, _window, _rounds_needed = 100, 3, 10
 
@@ -37,86 +40,114 @@ class Search(Widening[Training]):
         tol: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
-        seconds_left: Callable[[], float],
         clock: Callable[[], float],
+        deadline: float,
         report: Callable[["Search"], None],
     ) -> None:
         self.problem, self.tol, self._rng, self._n_jobs = problem, tol, rng, n_jobs
-        self._left, self._clock, self._report = seconds_left, clock, report
-        self._scaling = first_scaling(problem, self._architecture(1), tol, rng)
+        self._clock, self._deadline, self._report = clock, deadline, report
+        self._basis = initial(self._architecture(_BASIS_WIDTH), rng, _GAIN)
+        self._centre, self._scale = first_scaling(problem, self._basis, tol, rng)
+        self._goal = _FIRST_GOAL
         self.fits: list[Training] = []
-        self.converged, self.undetermined = False, []
-        self.difference = np.full(len(tol), math.inf)
+        self.converged = False
+        self.undetermined: list[str] = []  # Outputs and constants.
 
     @property
     def ranked(self) -> list[Training]:
-        return sorted(self.fits, key=lambda fit: fit.excess * fit.misfit**5)
+        return sorted(self.fits, key=lambda fit: fit.best.rank)
+
+    @property
+    def best(self) -> Checked:
+        return self.ranked[0].best
+
+    def difference(self, rival: Candidate) -> Array:
+        """Return each output's largest difference from the best, on fresh points and hard ones."""
+        best, box, domain = self.best, self.problem.box, self.problem.domain
+        x = box.place(scattered(_COMPARED, box.dimensions, self._rng))
+        hard = [each for fit in self.ranked[:2] for each in fit.best.points]
+        x = np.vstack([x[domain.contains(x)], *best.fresh, *hard, domain.near(hard[0], self._rng)])
+        return np.asarray(abs(best.candidate.values(x) - rival.values(x)).max(axis=1))
+
+    def constant_errors(self) -> Array:
+        """Return the standard errors if there are data, or else the two best networks' gap."""
+        best, *others = (fit.best for fit in self.ranked)
+        if best.data and self.problem.constants:
+            return standard_errors(best, self.tol * max(best.excess, 1))
+        rival = others[0].candidate.constants if others else math.inf
+        return np.asarray(abs(best.candidate.constants - rival))
+
+    def examine(self) -> bool:
+        """Find what is not determined. Return whether a Newton step would stay within `tol`."""
+        gains, corrections = stability(self.best, self._basis)
+        names = self.problem.outputs + self.problem.constants
+        self.undetermined = [names[number] for number in np.flatnonzero(gains > _MOST_GAIN)]
+        import os
+        if os.environ.get("G"): print("gains", gains, corrections / self.tol)
+        return bool((corrections <= self.tol).all())
 
     def _architecture(self, width: int) -> Architecture:
         sizes = [self.problem.box.dimensions, *[width] * _DEPTH, len(self.tol)]
         return Architecture.chain(sizes, Tanh())
 
     def _start(self, width: int) -> Training:
-        self._goal = 0.5
+        """Draw new weights. Only the outputs' mean and spread come from earlier networks."""
         if self.fits:
-            best = self.ranked[0]
-            self._goal = min(self._goal, best.excess / _BETTER) if best.excess < 1 else self._goal
-            values = best.candidate.mlp()(best.fresh[0], 1)
-            spread = np.maximum(values.std(axis=0), np.maximum(self.tol, self._scaling.scale / 10))
-            self._scaling = replace(self._scaling, centre=values.mean(axis=0), scale=spread)
-        start = random_start(self.problem, self._architecture(width), self._scaling, self._rng)
-        self.fits.append(Training(self.problem, start, self.tol, self._rng))
+            best = self.best
+            self._goal = min(_FIRST_GOAL, best.excess / _BETTER)
+            values = best.candidate.values(best.fresh[0])
+            least = np.maximum(self.tol, self._scale / 10)
+            self._centre, self._scale = values.mean(axis=1), np.maximum(values.std(axis=1), least)
+        network = rescaled(initial(self._architecture(width), self._rng, _GAIN), _FIRST_AMPLITUDE)
+        start = Candidate(self.problem, network, self.problem.guesses, self._centre, self._scale)
+        self.fits.append(Training(start, self.tol, self._rng, self._n_jobs))
         return self.fits[-1]
 
     def _advance(self, fit: Training) -> Work[bool]:
         start = self._clock()
-        yield from fit.round(self._n_jobs)
+        yield from fit.round()
         fit.step_seconds = (self._clock() - start) / STEPS
-        if self.ranked[0].excess <= 1 and fit in self.ranked[:2] and fit.excess < 100:
-            yield from self.judge()
+        first, *others = self.ranked
+        is_news = others and fit in (first, others[0]) and fit.best is fit.latest
+        if is_news and first.best.excess <= 1 and others[0].best.excess < _WORTH_COMPARING:
+            yield from self._judge(others[0])
         self._report(self)
-        return self._met() or fit.excess <= self._goal
+        return self._met() or fit.latest.excess <= self._goal
 
-    def judge(self) -> Work[None]:
-        best, *others = self.ranked
-        if not others:
-            return
-        problem, rival = self.problem, copy.copy(others[0])
-        apart = abs(best.candidate.constants - rival.candidate.constants)
-        self.standard_errors = apart
-        agreed = True
-        if problem.data:
-            errors = standard_errors(best, self.tol)
-            agreed = (apart <= errors / 2).all()
-            self.standard_errors = np.maximum(errors, apart)
-            rival.candidate = replace(rival.candidate, constants=best.candidate.constants)
-            data = [
-                Rows(replace(term, measured=term.measured + best.candidate.residuals(term, x)[0]), x, w)
-                for term, x, w in rival.even_data(0.03)
+    def _judge(self, runner_up: Training) -> Work[None]:
+        best, rival = self.best.candidate, runner_up.best.candidate
+        apart = abs(best.constants - rival.constants)
+        if self.problem.data:
+            # The rival solves the equation at the best's constants. What the conditions leave free,
+            # such as an unknown initial state, it takes from the best's values at the data.
+            rival = replace(rival, constants=best.constants)
+            rows = equation_rows(rival, runner_up.best.points) + [
+                Rows(replace(term, measured=best.values(x)[term.output]), x, weights)
+                for term, x, weights in data_rows(rival, WEAK)
             ]
-            yield from rival.descend(rival.rows(rival.points) + data, 0 * apart, self._n_jobs)
-        x = problem.box.place(scattered(_COMPARED, problem.box.dimensions, self._rng))
-        x = np.vstack([x[problem.domain.contains(x)], *best.fresh, *best.points, *rival.points])
-        self.difference = abs(best.candidate.mlp()(x, 1) - rival.candidate.mlp()(x, 1)).max(axis=0)
-        if best.excess <= 1 and others[0].excess <= 1 or (self.difference <= self.tol).all():
-            x = best.fresh[0][:500]
-            values = [Rows(t, x, np.full((1, len(x)), 1 / s / math.sqrt(len(x)))) for t, s in zip(problem.values, best.candidate.outputs.scale)]
-            self.stability = found = stability(best, values, initial(self._architecture(_BASIS_WIDTH), self._rng, 1.0))
-            gains = np.append(found.output_gains, found.constant_gains)
-            self.undetermined = [n for n, g in zip(problem.outputs + problem.constants, gains) if g > MOST_GAIN]
-            self.converged = bool(agreed and best.excess <= 1 and not self.undetermined and (np.maximum(self.difference, found.corrections) <= self.tol).all())
+            rival = yield from runner_up.descend(rival, rows)
+        difference = self.difference(rival)
+        if (difference <= self.tol).all():
+            settled = self.examine() and (apart <= self.constant_errors()).all()
+            self.agreement, self.converged = difference, bool(settled and not self.undetermined)
 
     def _polish(self, fit: Training, is_last: bool) -> Work[None]:
-        yield
+        """Spend the last of the time on the best network, or on its rival if the best will do."""
+        if not self._met() and self.fits[1:] and self.best.excess <= 1:
+            self.examine()
+        for _ in range(self._patience if is_last and self._deadline < math.inf else 0):
+            if not self._met():
+                yield from self._advance(self.ranked[:2][-(self.best.excess <= _FIRST_GOAL)])
 
     def _met(self) -> bool:
         return self.converged or bool(self.undetermined)
 
     def _seconds_left(self) -> float:
-        return self._left()
+        return self._deadline - self._clock()
 
     def _next_width(self, width: int, max_width: int, fit: Training) -> int | Obstacle:
-        return width if fit.excess <= self._goal else super()._next_width(width, max_width, fit)
+        reached = 0 < fit.latest.excess <= self._goal or not (fit.latest.excess or self.fits[2:])
+        return width if reached else super()._next_width(width, max_width, fit)
 
     def _more_rows(self, width: int, wider: int) -> float | Obstacle:
-        return self._size(wider) / self._size(width)
+        return float((self._size(wider) / self._size(width)))

@@ -1,200 +1,172 @@
-"""The training of one network on an equation: its scaling, its points and their weights."""
+"""The training of one network on an equation, in rounds that end with a check on fresh points."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from densekit.approximation.equations.problem import Problem, Term
+from densekit.approximation.equations.problem import Term
 from densekit.approximation.equations.residuals import Candidate, Collocation, Rows
-from densekit.approximation.scaling import WarpedScaling
-from densekit.approximation.smooth.widening import STEPS, GrowingFit, initial
+from densekit.approximation.equations.units import constant_units, data_rows, equation_rows
+from densekit.approximation.smooth.widening import STEPS, GrowingFit
 from densekit.errors import InputError
-from densekit.spec.architecture import Architecture
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 from densekit.training.driver import Work
-from densekit.training.levenberg import FIRST_DAMPING, solver_threads
+from densekit.training.levenberg import solver_threads
 
 _LEAST_ROWS, _ROWS_PER_PARAMETER = 200, 1.5
 _FACE_SHARE = 0.15  # A condition's points, as a share of the equation's.
-_FRESH = 4  # A round's check takes this many times the points that it trained on.
+_FRESH, _LEAST_FRESH = 4, 500  # A check takes this many times the even points of training.
 _ADDED, _ROUNDS_KEPT = 0.15, 4  # The share of points that a round adds, and for how long.
-_CONDITION_WEIGHT = 1.0
-_PENALTY = 1e-3
-_GAIN, _FIRST_AMPLITUDE = 1.0, 0.3
+_PEAK = 1e3  # The equation's largest residual may be this many times what its mean may be.
+_PENALTY = 1e-3  # On the mean squared weight, in multiples of the least loss so far.
 _WARM_WEIGHT = 0.01  # The equation's, in a first round that follows the data.
-_DATA_PULL, _MOST_GAIN = 0.3, 100
+_USUAL_GAIN = 30  # At most about this much error comes from a unit of residual.
+_MISFIT_POWER = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """A candidate after a round, and what fresh points say of it. Lists follow the terms."""
+
+    candidate: Candidate
+    points: list[Array]  # Those that it was trained on,
+    data: list[Rows]  # with the data as they were weighed.
+    fresh: list[Array]
+    level: float  # The norm of the weighted residuals.
+    excess: float  # The worst term's residual, in multiples of what `tol` allows.
+    worst_term: Term
+    worst_point: Array
+    noise: Array  # The root mean square distance from each measured output, in scaled units.
+
+    @property
+    def rank(self) -> float:
+        """Lower is better. Wrong constants can fit the equation, so the data count for much.
+
+        A candidate gets no credit for coming nearer to the data than its residuals justify.
+        """
+        scale = self.candidate.scale[[term.output for term in self.candidate.problem.data]]
+        misfits = np.log(np.hypot(self.noise, self.level) * scale + 1e-300)
+        return math.log(self.excess + 1e-300) + _MISFIT_POWER * misfits.sum() / max(len(scale), 1)
 
 
 class Training(GrowingFit):
-    """A candidate, with the points that it is trained on and what fresh points say of it."""
-
-    excess = math.inf  # The worst term's residual, in multiples of what `tol` allows.
-    worst_term: Term
-    worst_point: Array
+    """A candidate and its points: an even cover, and more where the residuals have been large."""
 
     def __init__(
-        self, problem: Problem, candidate: Candidate, tol: Array, rng: np.random.Generator
+        self, start: Candidate, tol: Array, rng: np.random.Generator, n_jobs: int | None
     ) -> None:
-        super().__init__(candidate.network)
-        self.candidate, self._problem, self._tol, self._rng = candidate, problem, tol, rng
-        n_rows = _ROWS_PER_PARAMETER * candidate.network.architecture.n_parameters
-        count = max(_LEAST_ROWS, n_rows / len(problem.outputs))
-        shares = [1, *[_FACE_SHARE if t.region.given is None else 1 for t in problem.terms[1:]]]
+        super().__init__(start.network)
+        self._problem, self._tol, self._rng, self._n_jobs = start.problem, tol, rng, n_jobs
+        self._size = start.network.architecture.n_parameters
+        count = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * self._size / len(tol))
+        regions = [term.region for term in self._problem.terms]
+        shares = [1, *[_FACE_SHARE if each.given is None else 1 for each in regions[1:]]]
         self._even = [
-            term.region.draw(int(share * count), rng)
-            for term, share in zip(problem.terms, shares, strict=True)
+            region.draw(int(share * count), rng)
+            for region, share in zip(regions, shares, strict=True)
         ]
-        self._added: list[list[Array]] = [[] for _ in problem.terms]
-        self._pull, self._level = math.inf, 1.0
-        self.misfit = 1.0
+        self._added: list[list[Array]] = [[] for _ in regions]
+        self._pull = math.inf
+        self.latest = self.best = self._check(self._finite(start), self._even, [])
+        self._added = [[] for _ in regions]
 
-    @property
-    def points(self) -> list[Array]:
-        return [np.vstack([a, *b]) for a, b in zip(self._even, self._added, strict=True)]
+    def round(self) -> Work[None]:
+        candidate = self.latest.candidate
+        points = [np.vstack([a, *b]) for a, b in zip(self._even, self._added, strict=True)]
+        rows = equation_rows(candidate, points)
+        if self._problem.data and not self.losses:  # The guessed constants would mislead it.
+            warm = [rows[0]._replace(weights=_WARM_WEIGHT * rows[0].weights), *rows[1:]]
+            candidate = yield from self.descend(candidate, warm + data_rows(candidate))
+            rows = equation_rows(candidate, points)
+        data, units = self._weighed_data(candidate), constant_units(candidate, rows)
+        candidate = yield from self.descend(candidate, rows + data, units)
+        self.latest = self._check(candidate, points, data)
+        if not self.losses or self.latest.rank < self.best.rank:
+            self.best = self.latest
+        self.losses.append(self.latest.level**2)
+        self.worst.append(self.latest.excess)
 
-    def rows(self, points: list[Array]) -> list[Rows]:
-        """Weigh the terms at these points, so that each counts as an error in scaled outputs."""
-        rows, candidate = [], self.candidate
-        for number, (term, x) in enumerate(zip(self._problem.terms, points, strict=True)):
-            x = x[np.isfinite(candidate.residuals(term, x)).all(axis=0)]
-            sizes = candidate.sensitivities(term, x, candidate.outputs.scale)
-            rows.append(Rows(term, x, (_CONDITION_WEIGHT if number else 1) / math.sqrt(len(x)) / sizes))
-        return rows
-
-    def even_data(self, weight: float) -> list[Rows]:
-        """Return the data with each output's weighed like a condition's, times `weight`."""
-        rows = []
-        for term in self._problem.data:
-            assert (x := term.region.given) is not None
-            sizes = self.candidate.sensitivities(term, x, self.candidate.outputs.scale)
-            rows.append(Rows(term, x, weight / math.sqrt(len(x)) / sizes))
-        return rows
-
-    def round(self, n_jobs: int | None) -> Work[None]:
-        rows, units = self.rows(self.points), np.zeros(len(self._problem.constants))
-        if self._problem.data and not self.losses:
-            rows[0] = rows[0]._replace(weights=_WARM_WEIGHT * rows[0].weights)
-            yield from self.descend(rows + self.even_data(1), units, n_jobs)
-            rows = self.rows(self.points)
-        self.data_rows = self._weighed_data()
-        yield from self.descend(rows + self.data_rows, self.units(rows), n_jobs)
-        self._check()
-
-    def descend(self, rows: list[Rows], units: Array, n_jobs: int | None) -> Work[None]:
-        size = self.network.architecture.n_parameters
-        penalty = _PENALTY * min(self.losses, default=0) / size
-        solver = Collocation(self.candidate, rows, units, penalty, self.damping)
-        with solver_threads(n_jobs, len(solver.point.slopes), size):
+    def descend(
+        self, start: Candidate, rows: list[Rows], units: Array | None = None
+    ) -> Work[Candidate]:
+        """Take a round's steps. The constants move only if they are given `units`."""
+        units = 0 * start.constants if units is None else units
+        penalty = _PENALTY * min(self.losses, default=0) / self._size
+        solver = Collocation(start, rows, units, penalty, self.damping)
+        with solver_threads(self._n_jobs, len(solver.point.slopes), self._size):
             for _ in range(STEPS):
                 if not (yield from solver.step()):
                     break
                 self.damping = solver.damping
-        self.candidate = solver.candidate(solver.point.parameters)
+        return solver.candidate(solver.point.parameters)
 
-    def sizes(self) -> Array:
-        """Return a typical size for each constant."""
-        sizes = np.maximum(abs(self.candidate.constants), abs(self._problem.guesses))
-        return np.where(sizes, sizes, 1)
+    def _finite(self, start: Candidate) -> Candidate:
+        """Flatten and move the first network as far as it takes to make the residuals finite."""
+        for gain, shift in (1, 0), (0.01, 0), (0.01, 0.5), (0.01, -0.5):
+            moved = replace(start, network=rescaled(start.network, gain, shift))
+            failures = [
+                f"{term.name} is not finite at {term.region.describe(point)}"
+                for term, x in zip(self._problem.terms, self._even, strict=True)
+                for point in x[~np.isfinite(moved.residuals(term, x)).all(axis=0)][:1]
+            ]
+            if not failures:
+                return moved
+        raise InputError(
+            f"{failures[0]}, with the outputs near {start.centre} and the constants as guessed. "
+            "Narrow the domain, or write it without the division, root or logarithm."
+        )
 
-    def units(self, rows: list[Rows]) -> Array:
-        """Return the change in each constant that moves the weighted residuals by about 1."""
-        squares = (10 * self.sizes()) ** -2
-        for term, x, weights in rows:
-            slopes = self.candidate.slopes(term, x)[:, : len(squares)] * weights[:, None]
-            squares += (slopes**2).sum(axis=(0, 2))
-        return np.asarray(squares**-0.5)
+    def _weighed_data(self, candidate: Candidate) -> list[Rows]:
+        """Weigh each output by its own noise, and all so lightly that the equation still holds.
 
-    def _weighed_data(self) -> list[Rows]:
-        rows = self.even_data(1)
-        if not rows:
+        This is a penalty method for least squares under the equation as a constraint. `_pull` is
+        the weighted residual of a measurement that is off by its noise. The residual that the noise
+        forces on the equation goes with its square, and is kept below the residual already there.
+        """
+        if not (rows := data_rows(candidate)):
             return rows
-        scale = self.candidate.outputs.scale
-        least = float((self._tol / scale).min())
-        noises = [max(np.linalg.norm(self.candidate.residuals(t, x) * w), least) for t, x, w in rows]
-        count, noise = sum(len(each.points) for each in rows), min(noises)
-        level = max(self._level, least, 1e-4 * noise)
-        pull = min(_DATA_PULL * level, math.sqrt(level * noise / _MOST_GAIN / math.sqrt(count)))
-        self._pull = max(pull, min(self._pull, 3 * noise / math.sqrt(count)) / 3)
+        least = float((self._tol / candidate.scale).min()) / _USUAL_GAIN
+        noises = np.maximum(_distances(candidate), least)
+        error = noises.min() / math.sqrt(sum(len(each.points) for each in rows))
+        wanted = math.sqrt(max(self.latest.level, least) * error / _USUAL_GAIN)
+        self._pull = np.clip(wanted, min(self._pull / 3, error), self._pull)
         return [
-            Rows(term, x, weights * math.sqrt(len(x)) * self._pull / each)
-            for (term, x, weights), each in zip(rows, noises, strict=True)
+            Rows(term, x, weights * math.sqrt(len(x)) * self._pull / noise)
+            for (term, x, weights), noise in zip(rows, noises, strict=True)
         ]
 
-    def _check(self) -> None:
-        """Measure the residuals on fresh points, and add points where they are large."""
-        candidate, rng, loss, self.excess = self.candidate, self._rng, 0.0, -1.0
-        self.fresh, worst = [], 0.0
-        for term, even, added in zip(self._problem.terms, self._even, self._added, strict=True):
-            fresh = term.region.draw(max(_FRESH * len(even), 2000 if len(self.fresh) == 0 else 500), rng)
-            self.fresh.append(fresh)
-            x = np.vstack([fresh, *[term.region.near(each, rng) for each in added]])
-            residuals = np.nan_to_num(abs(candidate.residuals(term, x)), nan=1e100, posinf=1e100)
-            scaled = (residuals / candidate.sensitivities(term, x, candidate.outputs.scale)) ** 2
-            shares = (residuals / candidate.sensitivities(term, x, self._tol)).max(axis=0)
-            is_equation = term is self._problem.terms[0]
-            excess = math.sqrt(np.mean(shares[: len(fresh)] ** 2)) if is_equation else shares.max()
-            if excess > self.excess:
-                self.excess, self.worst_term, self.worst_point = excess, term, x[shares.argmax()]
-            loss += scaled[:, : len(fresh)].sum(axis=0).mean()
-            odds = scaled.sum(axis=0) ** POWER / rng.exponential(size=len(x))
-            added[:] = [*added, x[np.argsort(-odds)[: int(_ADDED * len(even))]]][-_ROUNDS_KEPT:]
-        self.losses.append(loss)
-        self.worst.append(self.excess)
-        self._level = math.sqrt(loss)
-        misfits = [np.linalg.norm(candidate.residuals(t, x)) / math.sqrt(len(x)) for t, x, _ in self.data_rows]
-        self.misfit = math.prod(max(each, self._tol.min()) ** (1 / len(misfits)) for each in misfits)
+    def _check(self, candidate: Candidate, points: list[Array], data: list[Rows]) -> Checked:
+        """Measure the residuals on fresh points, and add points where they are large.
 
-POWER = 1.0
-
-def random_start(
-    problem: Problem, architecture: Architecture, outputs: WarpedScaling, rng: np.random.Generator
-) -> Candidate:
-    """Draw a network, and flatten it as far as it takes to make the residuals finite."""
-    inputs = WarpedScaling(0 * problem.box.radius, problem.box.centre, problem.box.radius)
-    network = rescaled(initial(architecture, rng, _GAIN), _FIRST_AMPLITUDE)
-    points = [term.region.draw(_LEAST_ROWS, rng) for term in problem.terms]
-    for gain, shift in (1, 0), (0.01, 0), (0.01, 0.5), (0.01, -0.5):
-        start = Candidate(rescaled(network, gain, shift), problem.guesses, inputs, outputs)
-        failures = [
-            f"{term.name} is not finite at {term.region.describe(point)}"
-            for term, x in zip(problem.terms, points, strict=True)
-            for point in x[~np.isfinite(start.residuals(term, x)).all(axis=0)][:1]
+        A condition is judged by its largest residual, and the equation by its mean, since a narrow
+        peak does little harm. Points near the conditions and near earlier peaks seek out a jump
+        that the network has hidden between its points.
+        """
+        terms, rng, loss, worst = self._problem.terms, self._rng, 0.0, []
+        fresh = [
+            term.region.draw(max(_FRESH * len(even), _LEAST_FRESH), rng)
+            for term, even in zip(terms, self._even, strict=True)
         ]
-        if not failures:
-            return start
-    raise InputError(
-        f"{failures[0]}, with the outputs near {outputs.centre} and the constants as guessed. "
-        "Narrow the domain, or write it without the division, root or logarithm."
-    )
+        for term, x, even, added in zip(terms, fresh, self._even, self._added, strict=True):
+            count, is_equation = len(x), term is terms[0]
+            edges = [rng.choice(each, _LEAST_ROWS // 4) for each in fresh[1:] if is_equation]
+            x = np.vstack([x, *[term.region.near(each, rng) for each in added + edges]])
+            sizes = candidate.sensitivities(term, x, candidate.scale, self._tol)
+            found = abs(candidate.residuals(term, x))
+            scaled, shares = np.fmin(np.where(found == 0, 0, found / sizes), 1e100)
+            squares, shares = (scaled**2).sum(axis=0), shares.max(axis=0)
+            excess = max(shares[:count].mean(), shares.max() / (_PEAK if is_equation else 1))
+            worst.append((float(excess), term, x[shares.argmax()]))
+            loss += squares[:count].mean()
+            chosen = np.argsort(-squares / rng.exponential(size=len(x)))[: int(_ADDED * len(even))]
+            added[:] = [*added, x[chosen]][-_ROUNDS_KEPT:]
+        highest = max(worst, key=lambda each: each[0])
+        level, noise = math.sqrt(loss), _distances(candidate)
+        return Checked(candidate, points, data, fresh, level, *highest, noise)
 
 
-def first_scaling(
-    problem: Problem, architecture: Architecture, tol: Array, rng: np.random.Generator
-) -> WarpedScaling:
-    """Guess each output's centre from its known values, and its spread from the residuals there."""
-    n, box = len(tol), problem.box
-    network = rescaled(initial(architecture, rng), 0)
-    inputs, unit = WarpedScaling(0 * box.radius, box.centre, box.radius), np.ones(n)
-    flat = Candidate(network, problem.guesses, inputs, WarpedScaling(0 * unit, 0 * unit, unit))
-    terms = [(term, term.region.draw(_LEAST_ROWS, rng)) for term in problem.terms]
-    terms += [(term, term.region.given) for term in problem.data]
-    known: list[list[float]] = [[] for _ in range(n)]
-    spreads: list[list[float]] = [[] for _ in range(n)]
-    with np.errstate(all="ignore"):
-        for term, x in terms[1:]:
-            slopes = flat.slopes(term, x)[:, len(problem.constants) :]
-            for residual, slope in zip(flat.residuals(term, x), slopes, strict=True):
-                used = np.flatnonzero(slope.any(axis=1))
-                if len(used) == 1 and used[0] < n and term.period is None:
-                    known[used[0]].append(np.mean(-residual / slope[used[0]]))
-        centre = np.nan_to_num([np.mean(each or 0) for each in known], posinf=0, neginf=0)
-        flat = replace(flat, outputs=replace(flat.outputs, centre=centre))
-        for term, x in terms:
-            sizes = np.hypot.reduce(flat.residuals(term, x), axis=1, initial=0) / math.sqrt(len(x))
-            for output, errors in enumerate(np.diag(tol)):
-                found = sizes / np.mean(flat.sensitivities(term, x, errors), axis=1)
-                spreads[output] += [each for each in found if 1 < each < math.inf]
-    usual = np.median([each for found in spreads for each in found] or 1e3)
-    return WarpedScaling(0 * unit, centre, tol * [np.median(each or usual) for each in spreads])
+def _distances(candidate: Candidate) -> Array:
+    rows = data_rows(candidate)
+    return np.array([np.linalg.norm(candidate.residuals(term, x) * w) for term, x, w in rows])
