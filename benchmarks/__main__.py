@@ -21,7 +21,7 @@ BENCHMARKS = {
 ONE_THREAD = {
     *("ablation", "accuracy", "forecasting", "text", "uncertainty"),
     *("approximation", "convergence", "surrogate", "surrogate_gradients", "surrogate_runs"),
-    *("scikit_learn", "serving"),
+    *("equation_claims", "equations", "scikit_learn", "serving"),
 }
 
 

@@ -95,7 +95,17 @@ class Problem:
         self.terms = [self._term("equation", equation, self.domain), *self._conditions(conditions)]
         self.terms += [self._periodic(name) for name in _names(periodic, "periodic")]
         self.values = self._outputs(self.outputs, self.domain)
+        self.time = self._time(_names(periodic, "periodic"))
         self.data = [] if data is None else self._data(data)
+
+    def _time(self, periodic: list[str]) -> tuple[int, float] | None:
+        """Return the first coordinate that the conditions fix at one value only, and that value."""
+        places = np.array([term.region.fixed for term in self.terms])
+        for axis, name in enumerate(self.coordinates):
+            values = np.unique(places[~np.isnan(places[:, axis]), axis])
+            if len(values) == 1 and name not in periodic:
+                return axis, values[0]
+        return None
 
     def _outputs(self, names: list[str], region: Region) -> Term:
         """Return a term whose residuals are these outputs themselves."""

@@ -79,15 +79,10 @@ class Candidate:
         found = np.maximum(found, np.median(found, axis=2, keepdims=True))
         return np.where(found, found, found.max(axis=2, keepdims=True))
 
-    def fill_jacobian(self, rows: Rows, basis: Network | None, out: Array) -> None:
-        """Write the weighted residuals' Jᵀ to `out`: (parameters and constants, residuals, points).
-
-        With a `basis`, the outputs change as that network's would with its own parameters.
-        """
+    def fill_jacobian(self, rows: Rows, out: Array) -> None:
+        """Write the weighted residuals' Jᵀ to `out`: (parameters and constants, residuals, points)."""
         (term, points, weights), n_constants = rows, len(self.constants)
         for block, jets, inputs in self._passes(term, points):
-            if basis:
-                jets = next(replace(self, network=basis)._passes(term, points[block]))[1]
             for number, slope in enumerate(_slopes(term, inputs) * weights[:, None, block]):
                 top, start = np.zeros_like(jets.outputs), 0
                 top[term.channels.places] = slope[n_constants:]
@@ -97,7 +92,7 @@ class Candidate:
                 out[start:, number, block] = slope[:n_constants]
         if term.period is not None:
             further = Rows(replace(term, period=None), points + term.period, weights)
-            self.fill_jacobian(further, basis, subtracted := np.empty_like(out))
+            self.fill_jacobian(further, subtracted := np.empty_like(out))
             out -= subtracted
 
     def _passes(self, term: Term, points: Array) -> Iterator[tuple[slice, Jets, list[Array]]]:
@@ -155,13 +150,13 @@ def weighted_residuals(candidate: Candidate, rows: Sequence[Rows]) -> Array:
 
 
 def weighted_jacobian(
-    candidate: Candidate, rows: Sequence[Rows], units: Array, basis: Network | None = None
+    candidate: Candidate, rows: Sequence[Rows], units: Array
 ) -> Array:
     """Return that column's derivatives by the parameters of `Collocation`, (rows, parameters)."""
-    size, start = (basis or candidate.network).architecture.n_parameters, 0
+    size, start = candidate.network.architecture.n_parameters, 0
     columns = np.empty((size + len(units), sum(each.weights.size for each in rows)))
     for each in rows:
         part = columns[:, start : (start := start + each.weights.size)]
-        candidate.fill_jacobian(each, basis, part.reshape(-1, *each.weights.shape))
+        candidate.fill_jacobian(each, part.reshape(-1, *each.weights.shape))
     columns[size:] *= units[:, None]
     return columns.T

@@ -8,13 +8,14 @@ import numpy as np
 
 from densekit.approximation.equations.problem import Problem
 from densekit.approximation.equations.residuals import Candidate, Rows
-from densekit.approximation.equations.stability import WEAK, stability, standard_errors
+from densekit.approximation.equations.stability import WEAK, stability
+from densekit.approximation.equations.uncertainty import standard_errors
 from densekit.approximation.equations.training import Checked, Training
 from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
 from densekit.approximation.measurement import Obstacle, scattered
 from densekit.approximation.smooth.widening import STEPS, Widening, initial
 from densekit.formulas.activations import Tanh
-from densekit.spec.architecture import Architecture
+from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 from densekit.training.driver import Work
@@ -25,8 +26,6 @@ _GAIN, _FIRST_AMPLITUDE = 1.0, 0.3  # Of the first weights, and of the first sca
 _FIRST_GOAL, _BETTER = 0.5, 10  # The excess to train for. If that is not enough, it is divided.
 _WORTH_COMPARING = 30  # A runner-up with more excess is not going to agree.
 _COMPARED = 20_000
-_BASIS_WIDTH = 14
-_MOST_GAIN = 3e4  # What moves this freely counts as not determined.
 
 
 class Search(Widening[Training]):
@@ -46,8 +45,7 @@ class Search(Widening[Training]):
     ) -> None:
         self.problem, self.tol, self._rng, self._n_jobs = problem, tol, rng, n_jobs
         self._clock, self._deadline, self._report = clock, deadline, report
-        self._basis = initial(self._architecture(_BASIS_WIDTH), rng, _GAIN)
-        self._centre, self._scale = first_scaling(problem, self._basis, tol, rng)
+        self._centre, self._scale = first_scaling(problem, self._drawn(1), tol, rng)
         self._goal = _FIRST_GOAL
         self.fits: list[Training] = []
         self.converged = False
@@ -79,16 +77,15 @@ class Search(Widening[Training]):
 
     def examine(self) -> bool:
         """Find what is not determined. Return whether a Newton step would stay within `tol`."""
-        gains, corrections = stability(self.best, self._basis)
-        names = self.problem.outputs + self.problem.constants
-        self.undetermined = [names[number] for number in np.flatnonzero(gains > _MOST_GAIN)]
-        import os
-        if os.environ.get("G"): print("gains", gains, corrections / self.tol)
+        self.undetermined, corrections = stability(self.best.candidate, self._rng)
         return bool((corrections <= self.tol).all())
 
     def _architecture(self, width: int) -> Architecture:
         sizes = [self.problem.box.dimensions, *[width] * _DEPTH, len(self.tol)]
         return Architecture.chain(sizes, Tanh())
+
+    def _drawn(self, width: int) -> Network:
+        return rescaled(initial(self._architecture(width), self._rng, _GAIN), _FIRST_AMPLITUDE)
 
     def _start(self, width: int) -> Training:
         """Draw new weights. Only the outputs' mean and spread come from earlier networks."""
@@ -98,7 +95,7 @@ class Search(Widening[Training]):
             values = best.candidate.values(best.fresh[0])
             least = np.maximum(self.tol, self._scale / 10)
             self._centre, self._scale = values.mean(axis=1), np.maximum(values.std(axis=1), least)
-        network = rescaled(initial(self._architecture(width), self._rng, _GAIN), _FIRST_AMPLITUDE)
+        network = self._drawn(width)
         start = Candidate(self.problem, network, self.problem.guesses, self._centre, self._scale)
         self.fits.append(Training(start, self.tol, self._rng, self._n_jobs))
         return self.fits[-1]

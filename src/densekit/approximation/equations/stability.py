@@ -1,82 +1,97 @@
-"""What the linearised problem says: whether it fixes the solution, and how far off that may be."""
+"""Whether the conditions fix the solution, and how far a small residual may leave it off.
+
+Networks cannot tell: they all continue a smooth solution in the same way past a missing condition,
+and all take the same short cut where a small residual hides a large error. So the problem is
+linearised at a candidate, and solved for a change that is a sum of Chebyshev polynomials.
+"""
 
 import math
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebder, chebvander
+from scipy.linalg import solve_triangular
 
-from densekit.approximation.equations.residuals import weighted_jacobian, weighted_residuals
-from densekit.approximation.equations.training import Checked
-from densekit.approximation.equations.units import (
-    constant_sizes,
-    constant_units,
-    data_rows,
-    equation_rows,
-    weighed,
-)
-from densekit.spec.architecture import Network
+from densekit.approximation.equations.residuals import Candidate, Rows, weighted_residuals
+from densekit.approximation.equations.units import constant_sizes, data_rows, equation_rows, weighed
 from densekit.spec.arrays import Array
-from densekit.training.driver import complete
-from densekit.training.jacobian import DenseJacobian
-from densekit.training.normal_equations import NormalEquations
 
 WEAK = 0.03  # The weight of data that are only to fix what the conditions leave free.
-_LEAST_DAMPING = 1e-15
-_POINTS = 500
+_MOST_DEGREE, _MOST_POLYNOMIALS, _MOST_COLUMNS = 80, 500, 1200
+_ROWS_PER_POLYNOMIAL, _POINTS = 3, 400
+_RIDGE = 1e-9
+# A gain is how far something can move, against its own size, for a unit of residual. It counts as
+# not determined above the first limit, or above the second if half the degree gives far less.
+_MOST_GAIN, _HIGH_GAIN, _MOST_GROWTH = 1e6, 300, 20
 
 
-def stability(checked: Checked, basis: Network) -> tuple[Array, Array]:
-    """Solve the linearised problem among the functions that `basis` gives as its weights change.
+class Stability(NamedTuple):
+    undetermined: list[str]  # The names of outputs and constants.
+    corrections: Array  # The largest change that a Newton step would make in each output.
 
-    Return the gain of each output and constant: how far it can move, against its own size, for a
-    unit of residual. Return too the largest change that a Newton step would make in each output,
-    which shows an error that all networks share because its residual is small.
-    """
-    candidate, size = checked.candidate, basis.architecture.n_parameters
-    rows, n_outputs = equation_rows(candidate, checked.fresh), len(candidate.scale)
-    units = constant_units(candidate, rows)
-    values = weighed(candidate, candidate.problem.values, checked.fresh[0][:_POINTS])
-    moves = weighted_jacobian(candidate, [values], 0 * units, basis)
-    system = _factorised(weighted_jacobian(candidate, rows + data_rows(candidate), units, basis))
-    constants = np.eye(len(units), size + len(units), size)
-    gains = np.append(
-        np.linalg.norm(system.whitened(moves).reshape(n_outputs, -1), axis=1),
-        np.linalg.norm(system.whitened(constants), axis=1) * units / constant_sizes(candidate),
-    )
+
+def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
+    problem, n_outputs = candidate.problem, len(candidate.scale)
+    degrees = _degrees(problem.box.dimensions, min(_MOST_POLYNOMIALS, _MOST_COLUMNS // n_outputs))
+    counts = [max(_POINTS, _ROWS_PER_POLYNOMIAL * len(degrees)), *[_POINTS] * len(problem.terms)]
+    points = [term.region.draw(n, rng) for term, n in zip(problem.terms, counts, strict=False)]
+    rows, size = equation_rows(candidate, points), n_outputs * len(degrees)
+    matrix = np.vstack([_linearised(candidate, r, degrees) for r in rows + data_rows(candidate, WEAK)])
     residuals = weighted_residuals(candidate, rows)
-    if data := data_rows(candidate, WEAK):  # The constants stay, and the noise is no error.
-        system = _factorised(weighted_jacobian(candidate, rows + data, 0 * units, basis))
-        residuals = np.vstack([residuals, 0 * weighted_residuals(candidate, data)])
-    step = moves @ system.solve(residuals, np.zeros(size + len(units)))
-    return gains, abs(step.reshape(n_outputs, -1) / values.weights).max(axis=1)
+    residuals = np.pad(residuals, [(0, len(matrix) - len(residuals)), (0, 0)])  # Noise is no error.
+    n = matrix.shape[1]
+    factor = np.linalg.qr(np.vstack([np.hstack([matrix, residuals]), _RIDGE * np.eye(n, n + 1)]), "r")
+    values = weighed(candidate, problem.values, points[0][:_POINTS])
+    moves = np.vstack([_linearised(candidate, values, degrees), np.eye(n - size, n, size)])
+    # Column j has what the j-th unknown adds to each move, so the first few stand for a smaller basis.
+    added = solve_triangular(factor[:n, :n], moves.T, "T", check_finite=False).T
+    free = size if problem.data else n  # With data, `tol` concerns the constants as they are.
+    changes = added[: values.weights.size, :free].reshape(n_outputs, -1, free)
+    n_coarse = n_outputs * (degrees.sum(axis=1) <= degrees.max() // 2).sum()
+    gains, coarse = (np.linalg.norm(changes[..., :end], axis=(1, 2)) for end in (free, n_coarse))
+    loose = gains > np.clip(_MOST_GROWTH * coarse, _HIGH_GAIN, _MOST_GAIN)
+    loose = np.append(loose, np.linalg.norm(added[values.weights.size :], axis=1) > _MOST_GAIN)
+    names = np.array(problem.outputs + problem.constants)[loose].tolist()
+    import os
+    if os.environ.get("G"): print("gains", gains, coarse,np.linalg.norm(added[values.weights.size :], axis=1), abs(changes @ factor[:free, n] / values.weights).max(axis=1))
+    return Stability(names, abs(changes @ factor[:free, n] / values.weights).max(axis=1))
 
 
-def standard_errors(checked: Checked, errors: Array) -> Array:
-    """Return the constants' standard errors, from how each measurement moves them.
+def _degrees(dimensions: int, most: int) -> Array:
+    """Return each polynomial's degree in each coordinate, by rising total degree."""
+    found: list[Array] = []
+    for total in range(_MOST_DEGREE + 1):
+        if total > 1 and math.comb(total + dimensions, total) > most:
+            break
+        for axes in combinations_with_replacement(range(dimensions), total):
+            found.append(np.bincount(np.array(axes, int), minlength=dimensions))
+    return np.array(found)
 
-    It is the largest of three: the usual one of least squares, the HC3 sandwich for noise that
-    varies, and the most that `errors` in the outputs could do, which counts if there is no noise.
+
+def _linearised(candidate: Candidate, rows: Rows, degrees: Array) -> Array:
+    """Return the weighted residuals' derivatives, (residuals × points, unknowns).
+
+    The unknowns are each polynomial's coefficient in each scaled output, and then each constant's
+    relative change.
     """
-    candidate, data = checked.candidate, checked.data
-    rows = equation_rows(candidate, checked.points)
-    units, misfits = constant_units(candidate, rows), weighted_residuals(candidate, data)[:, 0]
-    jacobian = weighted_jacobian(candidate, rows + data, units)
-    system, size = _factorised(jacobian), jacobian.shape[1]
-    measured = system.whitened(jacobian[-len(misfits) :])
-    constants = np.eye(len(units), size, size - len(units)) * units[:, None]
-    influences = system.whitened(constants) @ measured.T
-    freedoms = np.maximum(1 - (measured**2).sum(axis=1), 1e-6)  # One less each leverage.
-    if freedoms.sum() < 0.5:  # The fit passes through every measurement, so the noise is unknown.
-        return units + math.inf
-    pooled = (influences**2).sum(axis=1) * (misfits @ misfits) / freedoms.sum()
-    robust = influences**2 @ (misfits / freedoms) ** 2
-    shifts = np.concatenate([weights[0] * errors[term.output] for term, _, weights in data])
-    return np.asarray(np.maximum(np.sqrt(np.maximum(pooled, robust)), abs(influences) @ shifts))
-
-
-def _factorised(matrix: Array) -> NormalEquations:
-    jacobian = DenseJacobian(np.nan_to_num(matrix, copy=False, posinf=0, neginf=0))
-    system = NormalEquations(jacobian, complete(jacobian.gram(np.ones((len(matrix), 1)))))
-    damping = np.full(jacobian.n_parameters, _LEAST_DAMPING * (system.diagonal.mean() or 1))
-    while not system.factorise(damping):
-        damping *= 10
-    return system
+    (term, x, weights), box, top = rows, candidate.problem.box, int(degrees.max())
+    slopes, n_constants = candidate.slopes(term, x) * weights[:, None], len(candidate.constants)
+    tables = [  # By order of derivative, coordinate, point and degree.
+        chebvander(box.units(x).T, top + 2 - order) @ chebder(np.eye(top + 3), order)
+        for order in range(3)
+    ]
+    found = np.zeros((*weights.shape, len(degrees), len(candidate.scale)))
+    for number, (output, axes) in enumerate(term.partials, n_constants):
+        if slopes[:, number].any():
+            part = candidate.scale[output] / box.radius[list(axes)].prod()
+            for axis, each in enumerate(degrees.T):
+                part = part * tables[axes.count(axis)][axis][:, each]
+            found[..., output] += slopes[:, number, :, None] * part
+    by_constants = np.hstack(list(slopes[:, :n_constants])).T * constant_sizes(candidate)
+    matrix = np.hstack([found.reshape(weights.size, -1), by_constants])
+    if term.period is None:
+        return matrix
+    further = Rows(replace(term, period=None), x + term.period, weights)
+    return np.asarray(matrix - _linearised(candidate, further, degrees))

@@ -20,10 +20,14 @@ _FACE_SHARE = 0.15  # A condition's points, as a share of the equation's.
 _FRESH, _LEAST_FRESH = 4, 500  # A check takes this many times the even points of training.
 _ADDED, _ROUNDS_KEPT = 0.15, 4  # The share of points that a round adds, and for how long.
 _PEAK = 1e3  # The equation's largest residual may be this many times what its mean may be.
+_HUGE = 1e100  # Stands for a residual that is not finite.
 _PENALTY = 1e-3  # On the mean squared weight, in multiples of the least loss so far.
 _WARM_WEIGHT = 0.01  # The equation's, in a first round that follows the data.
 _USUAL_GAIN = 30  # At most about this much error comes from a unit of residual.
 _MISFIT_POWER = 5
+_STAGES, _STAGE_STEPS = 8, 4
+MARCH=1
+_BIAS = 6  # A residual of one sign adds up, so it counts this many times.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +80,8 @@ class Training(GrowingFit):
         candidate = self.latest.candidate
         points = [np.vstack([a, *b]) for a, b in zip(self._even, self._added, strict=True)]
         rows = equation_rows(candidate, points)
-        if self._problem.data and not self.losses:  # The guessed constants would mislead it.
-            warm = [rows[0]._replace(weights=_WARM_WEIGHT * rows[0].weights), *rows[1:]]
-            candidate = yield from self.descend(candidate, warm + data_rows(candidate))
+        if not self.losses:
+            candidate = yield from self._warm_up(candidate, rows)
             rows = equation_rows(candidate, points)
         data, units = self._weighed_data(candidate), constant_units(candidate, rows)
         candidate = yield from self.descend(candidate, rows + data, units)
@@ -89,18 +92,37 @@ class Training(GrowingFit):
         self.worst.append(self.latest.excess)
 
     def descend(
-        self, start: Candidate, rows: list[Rows], units: Array | None = None
+        self, start: Candidate, rows: list[Rows], units: Array | None = None, steps: int = STEPS
     ) -> Work[Candidate]:
         """Take a round's steps. The constants move only if they are given `units`."""
         units = 0 * start.constants if units is None else units
         penalty = _PENALTY * min(self.losses, default=0) / self._size
         solver = Collocation(start, rows, units, penalty, self.damping)
         with solver_threads(self._n_jobs, len(solver.point.slopes), self._size):
-            for _ in range(STEPS):
+            for _ in range(steps):
                 if not (yield from solver.step()):
                     break
                 self.damping = solver.damping
         return solver.candidate(solver.point.parameters)
+
+    def _warm_up(self, candidate: Candidate, rows: list[Rows]) -> Work[Candidate]:
+        """Lead a new network towards the right minimum, with the constants held.
+
+        With data it follows those, since the guessed constants would mislead it. An initial value
+        problem is solved over ever longer times, or else the network would sooner break with the
+        start and settle on an equilibrium.
+        """
+        if self._problem.data:
+            light = rows[0]._replace(weights=_WARM_WEIGHT * rows[0].weights)
+            return (yield from self.descend(candidate, [light, *rows[1:], *data_rows(candidate)]))
+        if self._problem.time and MARCH:
+            axis, start = self._problem.time
+            ages = [abs(x[:, axis] - start) for x in self._even]
+            for horizon in np.arange(1, _STAGES) / _STAGES * ages[0].max():
+                points = [x[age <= horizon] for x, age in zip(self._even, ages, strict=True)]
+                rows = equation_rows(candidate, points)
+                candidate = yield from self.descend(candidate, rows, steps=_STAGE_STEPS)
+        return candidate
 
     def _finite(self, start: Candidate) -> Candidate:
         """Flatten and move the first network as far as it takes to make the residuals finite."""
@@ -154,10 +176,11 @@ class Training(GrowingFit):
             edges = [rng.choice(each, _LEAST_ROWS // 4) for each in fresh[1:] if is_equation]
             x = np.vstack([x, *[term.region.near(each, rng) for each in added + edges]])
             sizes = candidate.sensitivities(term, x, candidate.scale, self._tol)
-            found = abs(candidate.residuals(term, x))
-            scaled, shares = np.fmin(np.where(found == 0, 0, found / sizes), 1e100)
-            squares, shares = (scaled**2).sum(axis=0), shares.max(axis=0)
-            excess = max(shares[:count].mean(), shares.max() / (_PEAK if is_equation else 1))
+            found = candidate.residuals(term, x)
+            scaled, shares = np.nan_to_num(np.where(found == 0, 0, found / sizes), nan=_HUGE).clip(-_HUGE, _HUGE)
+            bias = _BIAS * abs(shares[:, :count].mean(axis=1)).max() * is_equation
+            squares, shares = (scaled**2).sum(axis=0), abs(shares).max(axis=0)
+            excess = max(shares[:count].mean(), bias, shares.max() / (_PEAK if is_equation else 1))
             worst.append((float(excess), term, x[shares.argmax()]))
             loss += squares[:count].mean()
             chosen = np.argsort(-squares / rng.exponential(size=len(x)))[: int(_ADDED * len(even))]

@@ -53,7 +53,7 @@ def equation_rows(candidate: Candidate, points: Sequence[Array]) -> list[Rows]:
     return [
         weighed(candidate, term, x[finite])
         for term, x in zip(candidate.problem.terms, points, strict=True)
-        if (finite := np.isfinite(candidate.residuals(term, x)).all(axis=0)).any()
+        if len(x) and (finite := np.isfinite(candidate.residuals(term, x)).all(axis=0)).any()
     ]
 
 
