@@ -10,11 +10,11 @@ from densekit.approximation.equations.problem import Problem
 from densekit.approximation.equations.residuals import Candidate, Rows
 from densekit.approximation.equations.stability import WEAK, stability
 from densekit.approximation.equations.uncertainty import standard_errors
-from densekit.approximation.equations.training import Checked, Training
+from densekit.approximation.equations.training import Checked, Recipe, Training
 from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
 from densekit.approximation.measurement import Obstacle, scattered
 from densekit.approximation.smooth.widening import STEPS, Widening, initial
-from densekit.formulas.activations import Tanh
+from densekit.formulas.activations import Activation, Sine, Tanh
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
@@ -24,7 +24,11 @@ FIRST_WIDTH, MAX_WIDTH = 8, 44
 _DEPTH = 3
 _GAIN, _FIRST_AMPLITUDE = 1.0, 0.3  # Of the first weights, and of the first scaled outputs.
 _FIRST_GOAL, _BETTER = 0.5, 10  # The excess to train for. If that is not enough, it is divided.
-_WORTH_COMPARING = 30  # A runner-up with more excess is not going to agree.
+_FAR = 30  # A network with more excess is not worth comparing, or a long trial.
+# Sines suit waves and most smooth solutions, and tanh suits fronts.
+_RECIPES = [Recipe(kind(), marches) for marches in (False, True) for kind in (Sine, Tanh)]
+_PROMISING = 1e-3  # With a level below this, marching is not tried at the first width.
+_TRIAL_ROUNDS = 8
 _COMPARED = 20_000
 
 
@@ -45,8 +49,9 @@ class Search(Widening[Training]):
     ) -> None:
         self.problem, self.tol, self._rng, self._n_jobs = problem, tol, rng, n_jobs
         self._clock, self._deadline, self._report = clock, deadline, report
-        self._centre, self._scale = first_scaling(problem, self._drawn(1), tol, rng)
-        self._goal = _FIRST_GOAL
+        self._centre, self._scale = first_scaling(problem, self._drawn(1, Tanh()), tol, rng)
+        self._recipes = _RECIPES if problem.time and not problem.data else _RECIPES[:2]
+        self._goal, self._n_trials = _FIRST_GOAL, 0
         self.fits: list[Training] = []
         self.converged = False
         self.undetermined: list[str] = []  # Outputs and constants.
@@ -80,12 +85,29 @@ class Search(Widening[Training]):
         self.undetermined, corrections = stability(self.best.candidate, self._rng)
         return bool((corrections <= self.tol).all())
 
-    def _architecture(self, width: int) -> Architecture:
+    def _architecture(self, width: int, activation: Activation | None = None) -> Architecture:
         sizes = [self.problem.box.dimensions, *[width] * _DEPTH, len(self.tol)]
-        return Architecture.chain(sizes, Tanh())
+        return Architecture.chain(sizes, activation or Tanh())
 
-    def _drawn(self, width: int) -> Network:
-        return rescaled(initial(self._architecture(width), self._rng, _GAIN), _FIRST_AMPLITUDE)
+    def _drawn(self, width: int, activation: Activation) -> Network:
+        network = initial(self._architecture(width, activation), self._rng, _GAIN)
+        return rescaled(network, _FIRST_AMPLITUDE)
+
+    def _has_trials_left(self) -> bool:
+        """The first networks, which are cheap, each try a recipe."""
+        count = len(self.fits)
+        if count > self._n_trials or count == len(self._recipes):
+            return False
+        return not count or (self.best.excess > 1 and (count < 2 or self.best.level > _PROMISING))
+
+    def _next_recipe(self) -> Recipe:
+        """After the trials it is the best so far, or the next for each network that gained nothing."""
+        if self._has_trials_left():
+            self._n_trials += 1
+            return self._recipes[len(self.fits)]
+        order = list(dict.fromkeys([fit.recipe for fit in self.ranked] + self._recipes))
+        failures = len(self.fits) - max(self._n_trials, 1 + self.fits.index(self.ranked[0]))
+        return order[failures % len(order)]
 
     def _start(self, width: int) -> Training:
         """Draw new weights. Only the outputs' mean and spread come from earlier networks."""
@@ -95,9 +117,10 @@ class Search(Widening[Training]):
             values = best.candidate.values(best.fresh[0])
             least = np.maximum(self.tol, self._scale / 10)
             self._centre, self._scale = values.mean(axis=1), np.maximum(values.std(axis=1), least)
-        network = self._drawn(width)
+        recipe = self._next_recipe()
+        network = self._drawn(width, recipe.activation)
         start = Candidate(self.problem, network, self.problem.guesses, self._centre, self._scale)
-        self.fits.append(Training(start, self.tol, self._rng, self._n_jobs))
+        self.fits.append(Training(start, recipe, self.tol, self._rng, self._n_jobs))
         return self.fits[-1]
 
     def _advance(self, fit: Training) -> Work[bool]:
@@ -106,10 +129,11 @@ class Search(Widening[Training]):
         fit.step_seconds = (self._clock() - start) / STEPS
         first, *others = self.ranked
         is_news = others and fit in (first, others[0]) and fit.best is fit.latest
-        if is_news and first.best.excess <= 1 and others[0].best.excess < _WORTH_COMPARING:
+        if is_news and first.best.excess <= 1 and others[0].best.excess < _FAR:
             yield from self._judge(others[0])
         self._report(self)
-        return self._met() or fit.latest.excess <= self._goal
+        is_trial = len(self.fits) == self._n_trials and len(fit.losses) >= _TRIAL_ROUNDS
+        return self._met() or fit.latest.excess <= (math.inf if is_trial and fit.best.excess > _FAR else self._goal)
 
     def _judge(self, runner_up: Training) -> Work[None]:
         best, rival = self.best.candidate, runner_up.best.candidate
@@ -144,7 +168,7 @@ class Search(Widening[Training]):
 
     def _next_width(self, width: int, max_width: int, fit: Training) -> int | Obstacle:
         reached = 0 < fit.latest.excess <= self._goal or not (fit.latest.excess or self.fits[2:])
-        return width if reached else super()._next_width(width, max_width, fit)
+        return width if reached or self._has_trials_left() else super()._next_width(width, max_width, fit)
 
     def _more_rows(self, width: int, wider: int) -> float | Obstacle:
         return float((self._size(wider) / self._size(width)))

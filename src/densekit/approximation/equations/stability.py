@@ -54,8 +54,6 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
     loose = gains > np.clip(_MOST_GROWTH * coarse, _HIGH_GAIN, _MOST_GAIN)
     loose = np.append(loose, np.linalg.norm(added[values.weights.size :], axis=1) > _MOST_GAIN)
     names = np.array(problem.outputs + problem.constants)[loose].tolist()
-    import os
-    if os.environ.get("G"): print("gains", gains, coarse,np.linalg.norm(added[values.weights.size :], axis=1), abs(changes @ factor[:free, n] / values.weights).max(axis=1))
     return Stability(names, abs(changes @ factor[:free, n] / values.weights).max(axis=1))
 
 

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from densekit.approximation.equations.problem import Term
 from densekit.approximation.equations.residuals import Candidate, Collocation, Rows
-from densekit.approximation.equations.units import constant_units, data_rows, equation_rows
+from densekit.approximation.equations.units import constant_units, data_rows, equation_rows, weighed
 from densekit.approximation.smooth.widening import STEPS, GrowingFit
 from densekit.errors import InputError
+from densekit.formulas.activations import Activation
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 from densekit.training.driver import Work
@@ -25,9 +27,13 @@ _PENALTY = 1e-3  # On the mean squared weight, in multiples of the least loss so
 _WARM_WEIGHT = 0.01  # The equation's, in a first round that follows the data.
 _USUAL_GAIN = 30  # At most about this much error comes from a unit of residual.
 _MISFIT_POWER = 5
-_STAGES, _STAGE_STEPS = 8, 4
-MARCH=1
+_STAGES, _STAGE_DAMPING = 8, 1e-3  # Of a march.
 _BIAS = 6  # A residual of one sign adds up, so it counts this many times.
+
+
+class Recipe(NamedTuple):
+    activation: Activation
+    marches: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +65,11 @@ class Training(GrowingFit):
     """A candidate and its points: an even cover, and more where the residuals have been large."""
 
     def __init__(
-        self, start: Candidate, tol: Array, rng: np.random.Generator, n_jobs: int | None
+        self, start: Candidate, recipe: Recipe, tol: Array, rng: np.random.Generator, n_jobs: int | None
     ) -> None:
         super().__init__(start.network)
         self._problem, self._tol, self._rng, self._n_jobs = start.problem, tol, rng, n_jobs
-        self._size = start.network.architecture.n_parameters
+        self.recipe, self._size = recipe, start.network.architecture.n_parameters
         count = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * self._size / len(tol))
         regions = [term.region for term in self._problem.terms]
         shares = [1, *[_FACE_SHARE if each.given is None else 1 for each in regions[1:]]]
@@ -79,10 +85,13 @@ class Training(GrowingFit):
     def round(self) -> Work[None]:
         candidate = self.latest.candidate
         points = [np.vstack([a, *b]) for a, b in zip(self._even, self._added, strict=True)]
+        if not self.losses and self.recipe.marches:
+            candidate = yield from self._march(candidate)
+        elif not self.losses and self._problem.data:  # The guessed constants would mislead it.
+            equation, *conditions = equation_rows(candidate, points)
+            light = equation._replace(weights=_WARM_WEIGHT * equation.weights)
+            candidate = yield from self.descend(candidate, [light, *conditions, *data_rows(candidate)])
         rows = equation_rows(candidate, points)
-        if not self.losses:
-            candidate = yield from self._warm_up(candidate, rows)
-            rows = equation_rows(candidate, points)
         data, units = self._weighed_data(candidate), constant_units(candidate, rows)
         candidate = yield from self.descend(candidate, rows + data, units)
         self.latest = self._check(candidate, points, data)
@@ -92,36 +101,37 @@ class Training(GrowingFit):
         self.worst.append(self.latest.excess)
 
     def descend(
-        self, start: Candidate, rows: list[Rows], units: Array | None = None, steps: int = STEPS
+        self, start: Candidate, rows: list[Rows], units: Array | None = None
     ) -> Work[Candidate]:
         """Take a round's steps. The constants move only if they are given `units`."""
         units = 0 * start.constants if units is None else units
         penalty = _PENALTY * min(self.losses, default=0) / self._size
         solver = Collocation(start, rows, units, penalty, self.damping)
         with solver_threads(self._n_jobs, len(solver.point.slopes), self._size):
-            for _ in range(steps):
+            for _ in range(STEPS):
                 if not (yield from solver.step()):
                     break
                 self.damping = solver.damping
         return solver.candidate(solver.point.parameters)
 
-    def _warm_up(self, candidate: Candidate, rows: list[Rows]) -> Work[Candidate]:
-        """Lead a new network towards the right minimum, with the constants held.
+    def _march(self, candidate: Candidate) -> Work[Candidate]:
+        """Solve an initial value problem over ever longer times, each anchored to the last.
 
-        With data it follows those, since the guessed constants would mislead it. An initial value
-        problem is solved over ever longer times, or else the network would sooner break with the
-        start and settle on an equilibrium.
+        Trained on all times at once, a network may sooner break with its start and settle on an
+        equilibrium. The scale grows with the solution.
         """
-        if self._problem.data:
-            light = rows[0]._replace(weights=_WARM_WEIGHT * rows[0].weights)
-            return (yield from self.descend(candidate, [light, *rows[1:], *data_rows(candidate)]))
-        if self._problem.time and MARCH:
-            axis, start = self._problem.time
-            ages = [abs(x[:, axis] - start) for x in self._even]
-            for horizon in np.arange(1, _STAGES) / _STAGES * ages[0].max():
-                points = [x[age <= horizon] for x, age in zip(self._even, ages, strict=True)]
-                rows = equation_rows(candidate, points)
-                candidate = yield from self.descend(candidate, rows, steps=_STAGE_STEPS)
+        assert self._problem.time
+        (axis, start), anchors = self._problem.time, []
+        ages = [abs(x[:, axis] - start) for x in self._even]
+        for horizon in np.linspace(0, ages[0].max(), _STAGES + 1)[1:]:
+            points = [x[age <= horizon] for x, age in zip(self._even, ages, strict=True)]
+            rows, self.damping = equation_rows(candidate, points), _STAGE_DAMPING
+            candidate = yield from self.descend(candidate, rows + anchors)
+            values = candidate.values(points[0])
+            scale = np.maximum(candidate.scale, values.std(axis=1))
+            network = rescaled(candidate.network, candidate.scale / scale)
+            candidate = replace(candidate, network=network, scale=scale)
+            anchors = [weighed(candidate, replace(self._problem.values, measured=values), points[0])]
         return candidate
 
     def _finite(self, start: Candidate) -> Candidate:
