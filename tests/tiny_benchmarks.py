@@ -52,6 +52,8 @@ RUNS = [
         {"apart": call},
     ),
     Run("convergence --runs 2", r"\d of 2 runs claimed"),
+    Run("equation_claims --runs 12 --seconds 0.1", r"\d of 12 runs claimed"),
+    Run("equations --only lorenz --steps 5 --seconds 0.2", r"set aside: \d+x sooner", "deepxde"),
     Run(
         "explanations tables amounts --rows 100 --no-catboost",
         r"amounts +\d+\.\d+%",

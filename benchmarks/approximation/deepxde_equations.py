@@ -65,7 +65,9 @@ def model_of(name, constants, dde, torch):
         now.X, now.Y = X, Y
         now.positions = {id(each): k for part in (xs, ys) for k, each in enumerate(part)}
         values = dict(zip(coordinates + outputs, xs + ys, strict=True)) | constants
-        found = formula(**{k: values[k] for k in inspect.signature(formula).parameters if k in values})
+        found = formula(
+            **{k: values[k] for k in inspect.signature(formula).parameters if k in values}
+        )
         return [each / size for each in (found if isinstance(found, tuple | list) else [found])]
 
     def condition(where, formula):
@@ -91,7 +93,9 @@ def model_of(name, constants, dde, torch):
     points = box.random_points(INSIDE if len(low) > 1 else ON_LINE, "Hammersley")
     points = points[problem.options["inside"](*points.T)] if "inside" in problem.options else points
     size = SIZES.get(name, 1)
-    data = dde.data.PDE(box, lambda X, Y: residuals(equation, X, Y, size), conditions, anchors=points)
+    data = dde.data.PDE(
+        box, lambda X, Y: residuals(equation, X, Y, size), conditions, anchors=points
+    )
     activation = "sin" if name in FREQUENCIES else "tanh"
     network = dde.nn.FNN([len(low), 20, 20, 20, len(outputs)], activation, "Glorot normal")
     centre, gain = torch.tensor((low + high) / 2), torch.tensor(2 / (high - low))

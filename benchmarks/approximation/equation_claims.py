@@ -24,34 +24,53 @@ from densekit.formulas import derivative as d
 def growth(draw):
     rate, first = draw(1, 9), draw(1e-4, 1e4)
     start = {"t": 0}, lambda u: u - first
-    equation = lambda t, u: d(u, t) - rate * u
+
+    def equation(t, u):
+        return d(u, t) - rate * u
+
     return lambda m, t: first * m.exp(rate * t), equation, {"t": (0, 1)}, [start]
 
 
 def logistic(draw):
     first, span = draw(1e-3, 0.3), draw(1e-3, 1e3)
-    equation = lambda t, u: d(u, t) - 12 / span * u * (1 - u)
-    exact = lambda m, t: 1 / (1 + (1 / first - 1) * m.exp(-12 * t / span))
+
+    def equation(t, u):
+        return d(u, t) - 12 / span * u * (1 - u)
+
+    def exact(m, t):
+        return 1 / (1 + (1 / first - 1) * m.exp(-12 * t / span))
+
     return exact, equation, {"t": (0, span)}, [({"t": 0}, lambda u: u - first)]
 
 
 def stiff(draw):
     rate = draw(10, 1000)
-    equation = lambda t, u: d(u, t) + rate * (u - formulas.sin(t)) - formulas.cos(t)
-    exact = lambda m, t: m.sin(t) + m.exp(-rate * t)
+
+    def equation(t, u):
+        return d(u, t) + rate * (u - formulas.sin(t)) - formulas.cos(t)
+
+    def exact(m, t):
+        return m.sin(t) + m.exp(-rate * t)
+
     return exact, equation, {"t": (0, 2)}, [({"t": 0}, lambda u: u - 1)]
 
 
 def layer(draw):
     width = draw(0.005, 0.3)
-    exact = lambda m, x: (1 - m.exp(-x / width)) / (1 - np.exp(-1 / width))
+
+    def exact(m, x):
+        return (1 - m.exp(-x / width)) / (1 - np.exp(-1 / width))
+
     ends = on_faces({"x": (0, 1)}, lambda x, u: u - x)
     return exact, lambda x, u: width * d(u, x, x) + d(u, x), {"x": (0, 1)}, ends
 
 
 def resonance(draw):
     k, domain = pi / 2 * (3 - draw(0.003, 0.5)), {"x": (-1, 1)}
-    exact = lambda m, x: (1 - m.cos(k * x) / np.cos(k)) / k**2
+
+    def exact(m, x):
+        return (1 - m.cos(k * x) / np.cos(k)) / k**2
+
     return exact, lambda x, u: d(u, x, x) + k**2 * u - 1, domain, on_faces(domain, lambda u: u)
 
 
@@ -59,29 +78,44 @@ def pendulum(draw):
     angle, end = draw(0.5, 3), draw(3, 15)
     motion = integrated(lambda u, v: (v, -np.sin(u)), (angle, 0), end)
     start = {"t": 0}, lambda t, u: (u - angle, d(u, t))
-    equation = lambda t, u: d(u, t, t) + formulas.sin(u)
+
+    def equation(t, u):
+        return d(u, t, t) + formulas.sin(u)
+
     return lambda m, t: motion(t)[0], equation, {"t": (0, end)}, [start]
 
 
 def predators(draw):
     prey, ratio = draw(1.2, 4), draw(1e-3, 1e3)
-    slopes = lambda u, v: (u * (1 - v / ratio), v * (u - 1))
+
+    def slopes(u, v):
+        return (u * (1 - v / ratio), v * (u - 1))
+
     motion = integrated(slopes, (prey, ratio), 7)
-    equation = lambda t, u, v: (d(u, t) - slopes(u, v)[0], d(v, t) - slopes(u, v)[1])
+
+    def equation(t, u, v):
+        return (d(u, t) - slopes(u, v)[0], d(v, t) - slopes(u, v)[1])
+
     start = {"t": 0}, lambda u, v: (u - prey, v - ratio)
     return lambda m, t: motion(t), equation, {"t": (0, 7)}, [start], {"outputs": ["u", "v"]}
 
 
 def advection(draw):
     speed = draw(0.3, 4)
-    exact = lambda m, x, t: m.exp(m.sin(pi * (x - speed * t)))
+
+    def exact(m, x, t):
+        return m.exp(m.sin(pi * (x - speed * t)))
+
     start = {"t": 0}, lambda x, t, u: u - exact(formulas, x, t)
     return exact, lambda x, t, u: d(u, t) + speed * d(u, x), STRIP, [start], {"periodic": ["x"]}
 
 
 def insulated(draw):
     rate, mean = draw(0.01, 1), draw(1, 1000)
-    exact = lambda m, x, t: mean + m.exp(-4 * pi**2 * rate * t) * m.cos(2 * pi * x)
+
+    def exact(m, x, t):
+        return mean + m.exp(-4 * pi**2 * rate * t) * m.cos(2 * pi * x)
+
     start = {"t": 0}, lambda x, t, u: u - exact(formulas, x, t)
     ends = on_faces(ROD, lambda x, u: d(u, x), "x")
     return exact, lambda x, t, u: d(u, t) - rate * d(u, x, x), ROD, [start, *ends]
@@ -89,17 +123,31 @@ def insulated(draw):
 
 def front(draw):
     viscosity = draw(0.03, 0.3)
-    exact = lambda m, x, t: 0.5 - m.tanh((x - t / 2) / 2 / viscosity)
-    known = lambda x, t, u: u - exact(formulas, x, t)
-    equation = lambda x, t, u: d(u, t) + u * d(u, x) - viscosity * d(u, x, x)
+
+    def exact(m, x, t):
+        return 0.5 - m.tanh((x - t / 2) / 2 / viscosity)
+
+    def known(x, t, u):
+        return u - exact(formulas, x, t)
+
+    def equation(x, t, u):
+        return d(u, t) + u * d(u, x) - viscosity * d(u, x, x)
+
     return exact, equation, STRIP, [({"t": 0}, known), *on_faces(STRIP, known, "x")]
 
 
 def source(draw):
     radius, centre = draw(0.1, 1), draw(0.1, 0.8)
-    exact = lambda m, x, y: m.exp(-((x - centre) ** 2 + y**2) / radius**2)
-    error = lambda x, y, u: u - exact(formulas, x, y)
-    equation = lambda x, y, u: d(error(x, y, u), x, x) + d(error(x, y, u), y, y)
+
+    def exact(m, x, y):
+        return m.exp(-((x - centre) ** 2 + y**2) / radius**2)
+
+    def error(x, y, u):
+        return u - exact(formulas, x, y)
+
+    def equation(x, y, u):
+        return d(error(x, y, u), x, x) + d(error(x, y, u), y, y)
+
     return exact, equation, SQUARE, on_faces(SQUARE, error)
 
 
@@ -111,7 +159,9 @@ def torsion(draw):
         decay = (np.exp(k * (y - 1)) + np.exp(-k * (y + 1))) / (1 + np.exp(-2 * k))
         return load * ((1 - x**2) / 2 - (2 * np.sin(k) / k**3 * np.cos(k * x) * decay).sum(axis=0))
 
-    equation = lambda x, y, u: d(u, x, x) + d(u, y, y) + load
+    def equation(x, y, u):
+        return d(u, x, x) + d(u, y, y) + load
+
     return exact, equation, SQUARE, on_faces(SQUARE, lambda u: u)
 
 

@@ -132,7 +132,10 @@ def burgers(m):
     def equation(x, t, u):
         return m.d(u, t) + u * m.d(u, x) - VISCOSITY * m.d(u, x, x)
 
-    return equation, [({"t": 0}, lambda x, u: u + m.sin(pi * x)), *on_faces(STRIP, lambda u: u, "x")]
+    return equation, [
+        ({"t": 0}, lambda x, u: u + m.sin(pi * x)),
+        *on_faces(STRIP, lambda u: u, "x"),
+    ]
 
 
 def exact_burgers(x, t):
@@ -200,7 +203,10 @@ def diffusivity(m):
     def equation(x, t, u, C):
         return m.d(u, t) - C * m.d(u, x, x) + (1 - pi**2) * m.exp(-t) * m.sin(pi * x)
 
-    return equation, [({"t": 0}, lambda x, u: u - m.sin(pi * x)), *on_faces(STRIP, lambda u: u, "x")]
+    return equation, [
+        ({"t": 0}, lambda x, u: u - m.sin(pi * x)),
+        *on_faces(STRIP, lambda u: u, "x"),
+    ]
 
 
 def lorenz_slopes(x, y, z, sigma=10, rho=15, beta=8 / 3):
@@ -235,7 +241,10 @@ TUNING = {
 }
 SET_ASIDE = {
     "disc": Problem(
-        disc, SQUARE, lambda x, y: np.exp(x) * np.sin(3 * y), {"inside": lambda x, y: x**2 + y**2 < 1}
+        disc,
+        SQUARE,
+        lambda x, y: np.exp(x) * np.sin(3 * y),
+        {"inside": lambda x, y: x**2 + y**2 < 1},
     ),
     "heat": Problem(heat, ROD, lambda x, t: np.exp(-0.4 * pi**2 * t) * np.sin(pi * x)),
     "helmholtz": Problem(

@@ -1,5 +1,6 @@
 """Pictures of functions, networks and explanations. Each function returns a matplotlib `Figure`."""
 
+from densekit.plots.equations import solution
 from densekit.plots.explanations import effect, explanation, importances
 from densekit.plots.networks import (
     approximation,
@@ -20,4 +21,5 @@ __all__ = [
     "importances",
     "loss_curves",
     "ramps",
+    "solution",
 ]

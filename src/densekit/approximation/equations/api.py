@@ -109,7 +109,10 @@ def solve(
         obstacle = yield from work
 
     log, obstacle = sys.stderr if verbose else None, Obstacle.TIME
-    with progress("solving", live=verbose in (None, True), log=log) as show, np.errstate(all="ignore"):
+    with (
+        progress("solving", live=verbose in (None, True), log=log) as show,
+        np.errstate(all="ignore"),
+    ):
         tols = np.full(len(problem.outputs), allowed)
         search = Search(problem, tols, rng, n_jobs, _clock, deadline, report)
         next(work := search.work(FIRST_WIDTH, MAX_WIDTH))  # There must be a network to return.

@@ -10,7 +10,7 @@ import numpy as np
 from densekit.approximation.equations.regions import Region
 from densekit.approximation.function import Box
 from densekit.errors import InputError
-from densekit.formulas.expression import Formula, Unknown, Value, as_value, reading, trace
+from densekit.formulas.expression import Formula, Step, Unknown, Value, as_value, reading, trace
 from densekit.formulas.functions import derivative, select
 from densekit.messages import listed
 from densekit.spec.arrays import Array
@@ -94,6 +94,9 @@ class Problem:
             raise InputError("inside is false all over the domain. Check it against the ranges.")
         self.terms = [self._term("equation", equation, self.domain), *self._conditions(conditions)]
         self.terms += [self._periodic(name) for name in _names(periodic, "periodic")]
+        for number, name in enumerate(self.constants, self.box.dimensions):
+            if not any(Step("input", (), number) in term.residuals.steps for term in self.terms):
+                raise InputError(f'constants has "{name}", which no formula uses. Leave it out.')
         self.values = self._outputs(self.outputs, self.domain)
         self.time = self._time(_names(periodic, "periodic"))
         self.data = [] if data is None else self._data(data)

@@ -149,9 +149,7 @@ def weighted_residuals(candidate: Candidate, rows: Sequence[Rows]) -> Array:
     return np.concatenate(parts, axis=None)[:, None]
 
 
-def weighted_jacobian(
-    candidate: Candidate, rows: Sequence[Rows], units: Array
-) -> Array:
+def weighted_jacobian(candidate: Candidate, rows: Sequence[Rows], units: Array) -> Array:
     """Return that column's derivatives by the parameters of `Collocation`, (rows, parameters)."""
     size, start = candidate.network.architecture.n_parameters, 0
     columns = np.empty((size + len(units), sum(each.weights.size for each in rows)))

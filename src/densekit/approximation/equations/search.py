@@ -9,8 +9,8 @@ import numpy as np
 from densekit.approximation.equations.problem import Problem
 from densekit.approximation.equations.residuals import Candidate, Rows
 from densekit.approximation.equations.stability import WEAK, stability
-from densekit.approximation.equations.uncertainty import standard_errors
 from densekit.approximation.equations.training import Checked, Recipe, Training
+from densekit.approximation.equations.uncertainty import standard_errors
 from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
 from densekit.approximation.measurement import Obstacle, scattered
 from densekit.approximation.smooth.widening import STEPS, Widening, initial
@@ -27,7 +27,7 @@ _FIRST_GOAL, _BETTER = 0.5, 10  # The excess to train for. If that is not enough
 _FAR = 30  # A network with more excess is not worth comparing, or a long trial.
 # Sines suit waves and most smooth solutions, and tanh suits fronts.
 _RECIPES = [Recipe(kind(), marches) for marches in (False, True) for kind in (Sine, Tanh)]
-_PROMISING = 1e-3  # With a level below this, marching is not tried at the first width.
+_PROMISING = 1e-3  # A level below this cuts the trials of recipes short.
 _TRIAL_ROUNDS = 8
 _COMPARED = 20_000
 
@@ -98,7 +98,7 @@ class Search(Widening[Training]):
         count = len(self.fits)
         if count > self._n_trials or count == len(self._recipes):
             return False
-        return not count or (self.best.excess > 1 and (count < 2 or self.best.level > _PROMISING))
+        return not count or self.best.level > _PROMISING or (count == 1 and self.best.excess > 1)
 
     def _next_recipe(self) -> Recipe:
         """After the trials it is the best so far, or the next for each network that gained nothing."""
@@ -133,7 +133,9 @@ class Search(Widening[Training]):
             yield from self._judge(others[0])
         self._report(self)
         is_trial = len(self.fits) == self._n_trials and len(fit.losses) >= _TRIAL_ROUNDS
-        return self._met() or fit.latest.excess <= (math.inf if is_trial and fit.best.excess > _FAR else self._goal)
+        return self._met() or fit.latest.excess <= (
+            math.inf if is_trial and fit.best.excess > _FAR else self._goal
+        )
 
     def _judge(self, runner_up: Training) -> Work[None]:
         best, rival = self.best.candidate, runner_up.best.candidate
@@ -168,7 +170,11 @@ class Search(Widening[Training]):
 
     def _next_width(self, width: int, max_width: int, fit: Training) -> int | Obstacle:
         reached = 0 < fit.latest.excess <= self._goal or not (fit.latest.excess or self.fits[2:])
-        return width if reached or self._has_trials_left() else super()._next_width(width, max_width, fit)
+        return (
+            width
+            if reached or self._has_trials_left()
+            else super()._next_width(width, max_width, fit)
+        )
 
     def _more_rows(self, width: int, wider: int) -> float | Obstacle:
-        return float((self._size(wider) / self._size(width)))
+        return float(self._size(wider) / self._size(width))

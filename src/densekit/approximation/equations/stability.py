@@ -38,11 +38,15 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
     counts = [max(_POINTS, _ROWS_PER_POLYNOMIAL * len(degrees)), *[_POINTS] * len(problem.terms)]
     points = [term.region.draw(n, rng) for term, n in zip(problem.terms, counts, strict=False)]
     rows, size = equation_rows(candidate, points), n_outputs * len(degrees)
-    matrix = np.vstack([_linearised(candidate, r, degrees) for r in rows + data_rows(candidate, WEAK)])
+    matrix = np.vstack(
+        [_linearised(candidate, r, degrees) for r in rows + data_rows(candidate, WEAK)]
+    )
     residuals = weighted_residuals(candidate, rows)
     residuals = np.pad(residuals, [(0, len(matrix) - len(residuals)), (0, 0)])  # Noise is no error.
     n = matrix.shape[1]
-    factor = np.linalg.qr(np.vstack([np.hstack([matrix, residuals]), _RIDGE * np.eye(n, n + 1)]), "r")
+    factor = np.linalg.qr(
+        np.vstack([np.hstack([matrix, residuals]), _RIDGE * np.eye(n, n + 1)]), "r"
+    )
     values = weighed(candidate, problem.values, points[0][:_POINTS])
     moves = np.vstack([_linearised(candidate, values, degrees), np.eye(n - size, n, size)])
     # Column j has what the j-th unknown adds to each move, so the first few stand for a smaller basis.

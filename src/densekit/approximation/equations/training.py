@@ -26,6 +26,7 @@ _HUGE = 1e100  # Stands for a residual that is not finite.
 _PENALTY = 1e-3  # On the mean squared weight, in multiples of the least loss so far.
 _WARM_WEIGHT = 0.01  # The equation's, in a first round that follows the data.
 _USUAL_GAIN = 30  # At most about this much error comes from a unit of residual.
+_EASING = 3  # The most that a round divides the data's weight by, unless the data are fitted.
 _MISFIT_POWER = 5
 _STAGES, _STAGE_DAMPING = 8, 1e-3  # Of a march.
 _BIAS = 6  # A residual of one sign adds up, so it counts this many times.
@@ -65,7 +66,12 @@ class Training(GrowingFit):
     """A candidate and its points: an even cover, and more where the residuals have been large."""
 
     def __init__(
-        self, start: Candidate, recipe: Recipe, tol: Array, rng: np.random.Generator, n_jobs: int | None
+        self,
+        start: Candidate,
+        recipe: Recipe,
+        tol: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
     ) -> None:
         super().__init__(start.network)
         self._problem, self._tol, self._rng, self._n_jobs = start.problem, tol, rng, n_jobs
@@ -90,7 +96,9 @@ class Training(GrowingFit):
         elif not self.losses and self._problem.data:  # The guessed constants would mislead it.
             equation, *conditions = equation_rows(candidate, points)
             light = equation._replace(weights=_WARM_WEIGHT * equation.weights)
-            candidate = yield from self.descend(candidate, [light, *conditions, *data_rows(candidate)])
+            candidate = yield from self.descend(
+                candidate, [light, *conditions, *data_rows(candidate)]
+            )
         rows = equation_rows(candidate, points)
         data, units = self._weighed_data(candidate), constant_units(candidate, rows)
         candidate = yield from self.descend(candidate, rows + data, units)
@@ -131,7 +139,9 @@ class Training(GrowingFit):
             scale = np.maximum(candidate.scale, values.std(axis=1))
             network = rescaled(candidate.network, candidate.scale / scale)
             candidate = replace(candidate, network=network, scale=scale)
-            anchors = [weighed(candidate, replace(self._problem.values, measured=values), points[0])]
+            anchors = [
+                weighed(candidate, replace(self._problem.values, measured=values), points[0])
+            ]
         return candidate
 
     def _finite(self, start: Candidate) -> Candidate:
@@ -163,7 +173,7 @@ class Training(GrowingFit):
         noises = np.maximum(_distances(candidate), least)
         error = noises.min() / math.sqrt(sum(len(each.points) for each in rows))
         wanted = math.sqrt(max(self.latest.level, least) * error / _USUAL_GAIN)
-        self._pull = np.clip(wanted, min(self._pull / 3, error), self._pull)
+        self._pull = min(max(wanted, self._pull / _EASING), self._pull, error / _EASING)
         return [
             Rows(term, x, weights * math.sqrt(len(x)) * self._pull / noise)
             for (term, x, weights), noise in zip(rows, noises, strict=True)
@@ -187,7 +197,9 @@ class Training(GrowingFit):
             x = np.vstack([x, *[term.region.near(each, rng) for each in added + edges]])
             sizes = candidate.sensitivities(term, x, candidate.scale, self._tol)
             found = candidate.residuals(term, x)
-            scaled, shares = np.nan_to_num(np.where(found == 0, 0, found / sizes), nan=_HUGE).clip(-_HUGE, _HUGE)
+            scaled, shares = np.nan_to_num(np.where(found == 0, 0, found / sizes), nan=_HUGE).clip(
+                -_HUGE, _HUGE
+            )
             bias = _BIAS * abs(shares[:, :count].mean(axis=1)).max() * is_equation
             squares, shares = (scaled**2).sum(axis=0), abs(shares).max(axis=0)
             excess = max(shares[:count].mean(), bias, shares.max() / (_PEAK if is_equation else 1))

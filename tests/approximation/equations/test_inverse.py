@@ -1,0 +1,99 @@
+"""Constants from data, against least squares on the exact solution."""
+
+import numpy as np
+import pytest
+from scipy.optimize import curve_fit
+
+import densekit as dk
+from densekit.formulas import derivative as d
+from densekit.formulas import sin
+
+TIMES, START = {"t": (0, 2)}, [({"t": 0}, lambda u: u - 3)]
+
+
+def solve(*problem, tol=1e-4, **options):
+    return dk.solve(*problem, tol=tol, time_limit=None, n_jobs=1, **options)
+
+
+def measured(exact, noise, count=60):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 2, count)
+    return t, rng.normal(exact(t), noise)
+
+
+def assert_least_squares(found, names, model, X, y, guess):
+    best, covariance = curve_fit(model, X, y, guess)
+    assert found.converged, found.message
+    for name, value, error in zip(names, best, np.sqrt(covariance.diagonal()), strict=False):
+        assert found.constants[name] == pytest.approx(value, abs=0.2 * error)
+        assert 0.9 * error < found.standard_errors[name] < 1.5 * error
+
+
+@pytest.mark.parametrize("guess", [0.0, 20.0])
+def test_a_rate_matches_least_squares(guess):
+    t, y = measured(lambda t: 3 * np.exp(-1.5 * t), 0.05)
+    found = solve(
+        lambda t, u, k: d(u, t) + k * u, TIMES, START, constants={"k": guess}, data=(t, y)
+    )
+    assert_least_squares(found, "k", lambda t, k: 3 * np.exp(-k * t), t, y, [1])
+    assert abs(found.network(t[:, None])[:, 0] - 3 * np.exp(-found.constants["k"] * t)).max() < 1e-4
+    assert found.noise["u"] == pytest.approx(0.05, rel=0.25)
+
+
+def test_data_stand_in_for_an_unknown_start():
+    def model(t, w, a, b):
+        return a * np.cos(w * t) + b * np.sin(w * t)
+
+    t, y = measured(lambda t: model(t, 6, 1, 0.5), 0.1)
+    found = solve(lambda t, u, w: d(u, t, t) + w * w * u, TIMES, constants={"w": 2}, data=(t, y))
+    assert_least_squares(found, "w", model, t, y, [6, 1, 1])
+
+
+def test_a_diffusivity_in_small_units_matches_least_squares():
+    def model(X, D):
+        return np.exp(-D * np.pi**2 * X[:, 1]) * np.sin(np.pi * X[:, 0])
+
+    rng = np.random.default_rng(0)
+    X = rng.random((80, 2)) * [1, 1e6]
+    y = rng.normal(model(X, 2e-7), 0.02)
+    found = solve(
+        lambda x, t, u, D: d(u, t) - D * d(u, x, x),
+        {"x": (0, 1), "t": (0, 1e6)},
+        [({"t": 0}, lambda x, u: u - sin(np.pi * x)), *[({"x": x}, lambda u: u) for x in (0, 1)]],
+        constants={"D": 1e-6},
+        data=(X, y),
+    )
+    assert_least_squares(found, "D", model, X, y, [1e-7])
+
+
+def test_an_output_need_not_be_measured():
+    t, y = measured(lambda t: np.cos(3 * t), 0.02)
+    found = solve(
+        lambda t, u, v, k: (d(u, t) - v, d(v, t) + k * u),
+        TIMES,
+        [({"t": 0}, lambda u, v: (u - 1, v))],
+        outputs=["v", "u"],
+        constants={"k": 1},
+        data=(t, np.column_stack([np.nan * y, y])),
+    )
+    assert_least_squares(found, "k", lambda t, k: np.cos(np.sqrt(k) * t), t, y, [9])
+    assert list(found.noise) == ["u"]
+
+
+def test_exact_data_give_the_constant_within_its_standard_error():
+    data = measured(lambda t: 3 * np.exp(-1.5 * t), 0, count=10)
+    found = solve(lambda t, u, k: d(u, t) + k * u, TIMES, START, constants={"k": 1}, data=data)
+    assert found.converged
+    assert abs(found.constants["k"] - 1.5) < found.standard_errors["k"] < 1e-3
+
+
+def test_constants_that_the_data_cannot_tell_apart_are_named():
+    found = solve(
+        lambda t, u, a, b, c: d(u, t) + a * b * u - c,
+        TIMES,
+        START,
+        constants={"a": 1, "b": 1, "c": 1},
+        data=measured(lambda t: 3 * np.exp(-1.5 * t), 0.05),
+    )
+    assert not found.converged and '"a", "b" can change' in found.message
+    assert found.standard_errors["a"] == np.inf and found.standard_errors["c"] < 0.2
