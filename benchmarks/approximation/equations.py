@@ -47,8 +47,9 @@ def compare(name, seconds, peer_seconds, peer_error, peer_constants):
     reached = (at for at, best in rounds if problem.error(best.mlp()) <= peer_error)
     first = next(reached, math.inf)
     print(
-        f"{name + '*' * (name in SET_ASIDE):16} {peer_seconds:7.0f} {peer_error:8.1e} {first:10.2f} "
-        f"{peer_seconds / first:7.0f} {used:7.0f} {error:8.1e} {peer_error / error:8.3g}",
+        f"{name + '*' * (name in SET_ASIDE):16} {peer_seconds:7.0f} {peer_error:8.1e} "
+        f"{first:10.2f} {peer_seconds / first:7.0f} {used:7.0f} {error:8.1e} "
+        f"{peer_error / error:8.3g}",
         flush=True,
     )
     for constant, truth in problem.truth.items():

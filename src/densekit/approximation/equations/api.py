@@ -22,8 +22,7 @@ from densekit.spec.arrays import Array
 from densekit.training.driver import Ending, Work, run
 from densekit.validation import Seed, amount, generator
 
-_LINEAR = 1e-3  # A candidate with a lower level is near enough to linearise the problem there.
-_ROUNDING = 1e-7  # And this level is near the least that the normal equations can reach.
+_ROUNDING = 1e-7  # This level is near the least that the normal equations can reach.
 _STUCK = 2  # Wider networks that do not divide the excess by this much have gained nothing.
 _LOOSE = 1e3  # Networks that differ by this many times their residuals may both be solutions.
 
@@ -71,7 +70,7 @@ def solve(
     `domain` gives each coordinate's range, in the order of the network's inputs. `equation` is a
     formula that takes, by name, any of the coordinates, `outputs` and `constants`, and returns one
     or more residuals that should be zero. A condition is a pair: where it holds, as fixed
-    coordinates or an array of points, and such a formula. `tol` is a number, or one for each output.
+    coordinates or an array of points, and such a formula. `tol` is one number, or one per output.
 
     `constants` has first guesses of unknown numbers, and `data` is (X, Y), measurements of the
     outputs with NaN for those not made. The values and slopes match at the two ends of each
@@ -104,11 +103,12 @@ def solve(
         show(text=text + "".join(f", {name} = {value:.6g}" for name, value in found))
         _on_round(best.candidate)
 
+    log, obstacle = sys.stderr if verbose else None, Obstacle.TIME
+
     def rest() -> Work[None]:
         nonlocal obstacle
         obstacle = yield from work
 
-    log, obstacle = sys.stderr if verbose else None, Obstacle.TIME
     with (
         progress("solving", live=verbose in (None, True), log=log) as show,
         np.errstate(all="ignore"),
@@ -122,22 +122,20 @@ def solve(
 
 def _result(search: Search, obstacle: Obstacle) -> Solution:
     problem, (best, *others) = search.problem, (fit.best for fit in search.ranked)
-    candidate, errors = best.candidate, search.tol + math.inf
-    if search.converged:
-        errors = search.agreement
-    elif others:
-        errors = search.difference(others[0].candidate)
-    if not (search.converged or search.undetermined) and best.level < _LINEAR:
-        search.examine()
+    candidate, errors = best.candidate, search.agreement
+    if errors is None:
+        errors = search.difference(others[0].candidate) if others else search.tol + math.inf
+        if not search.stability.undetermined:
+            search.examine()
 
     def named(names: list[str], values: Array) -> dict[str, float]:
         return dict(zip(names, values.tolist(), strict=True))
 
-    free = np.isin(problem.constants, search.undetermined)
+    free = np.isin(problem.constants, search.stability.undetermined)
     measured = [term.output for term in problem.data]
     return Solution(
         network=candidate.mlp(),
-        converged=search.converged,
+        converged=search.agreement is not None,
         error_estimate=float(errors.max()),
         constants=named(problem.constants, candidate.constants),
         standard_errors=named(problem.constants, np.where(free, np.inf, search.constant_errors())),
@@ -153,15 +151,21 @@ def _message(search: Search, errors: Array, obstacle: Obstacle) -> str:
     gap = f"{errors[k]:.3g}" + (f" in {search.problem.outputs[k]}" if len(errors) > 1 else "")
     apart = f"two independently started networks differ by up to {gap}"
     goal = f"tolerance of {search.tol[k]:g}"
-    if search.converged:
+    if search.agreement is not None:
         return f"The residuals are small, and {apart}, within the {goal}."
-    if search.undetermined:
+    if free := search.stability.undetermined:
         return (
-            f"There seem to be too few conditions: {listed(search.undetermined, 10)} can change "
-            "with almost no change in the residuals. Add a condition, an equation or data. If the "
-            "problem is complete but very sensitive, shorten the domain."
+            f"There seem to be too few conditions: {listed(free, 10)} can change with almost no "
+            "change in the residuals. Add a condition, an equation, data or points on the edge. "
+            "If the problem is complete but very sensitive, shorten the domain."
         )
-    state = f"The residuals are small, and {apart}" if search.fits[1:] else "One network is done"
+    state = "The residuals are small, but " + (
+        apart if search.fits[1:] else "one network is too few"
+    )
+    if (shares := search.stability.corrections / search.tol).max() > (errors / search.tol).max():
+        state = (
+            f"The residuals are small, but they imply {shares.max():.3g} times the error allowed"
+        )
     if best.excess > 1:
         state = (
             f"The residual of {best.worst_term.name} is {best.excess:.3g} times what is allowed, "
@@ -173,7 +177,7 @@ def _message(search: Search, errors: Array, obstacle: Obstacle) -> str:
 def _cause(search: Search, errors: Array, obstacle: Obstacle) -> str:
     best, excesses = search.best, [fit.best.excess for fit in search.fits]
     if obstacle is Obstacle.INTERRUPTED:
-        return obstacle.value
+        return "the search was interrupted"
     if best.excess > 1 and best.level < _ROUNDING:
         return "it is finer than the solver can reach. Raise tol"
     if best.excess > 1 and min(excesses[:-2], default=math.inf) < _STUCK * best.excess:

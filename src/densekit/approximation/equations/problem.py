@@ -212,7 +212,7 @@ def _call(function: Callable[..., Any], values: dict[str, Value]) -> Any:
     """Call a user's function with the values that its parameters name."""
     if not callable(function):
         raise InputError(f"{function!r} is not a function. Give one, such as lambda u: u - 1.")
-    chosen = {}
+    chosen: dict[str, Value] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             chosen |= values

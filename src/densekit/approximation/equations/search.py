@@ -8,7 +8,7 @@ import numpy as np
 
 from densekit.approximation.equations.problem import Problem
 from densekit.approximation.equations.residuals import Candidate, Rows
-from densekit.approximation.equations.stability import WEAK, stability
+from densekit.approximation.equations.stability import WEAK, Stability, stability
 from densekit.approximation.equations.training import Checked, Recipe, Training
 from densekit.approximation.equations.uncertainty import standard_errors
 from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
@@ -18,6 +18,7 @@ from densekit.formulas.activations import Activation, Sine, Tanh
 from densekit.spec.architecture import Architecture, Network
 from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
+from densekit.training.blas import blas_threads
 from densekit.training.driver import Work
 
 FIRST_WIDTH, MAX_WIDTH = 8, 44
@@ -27,7 +28,7 @@ _FIRST_GOAL, _BETTER = 0.5, 10  # The excess to train for. If that is not enough
 _FAR = 30  # A network with more excess is not worth comparing, or a long trial.
 # Sines suit waves and most smooth solutions, and tanh suits fronts.
 _RECIPES = [Recipe(kind(), marches) for marches in (False, True) for kind in (Sine, Tanh)]
-_PROMISING = 1e-3  # A level below this cuts the trials of recipes short.
+_NEAR = 1e-3  # A candidate with a lower level is taken to be near a solution.
 _TRIAL_ROUNDS = 8
 _COMPARED = 20_000
 
@@ -53,8 +54,8 @@ class Search(Widening[Training]):
         self._recipes = _RECIPES if problem.time and not problem.data else _RECIPES[:2]
         self._goal, self._n_trials = _FIRST_GOAL, 0
         self.fits: list[Training] = []
-        self.converged = False
-        self.undetermined: list[str] = []  # Outputs and constants.
+        self.agreement: Array | None = None  # Each output's difference, once it has converged.
+        self.stability = Stability([], 0 * tol)  # As last examined.
 
     @property
     def ranked(self) -> list[Training]:
@@ -76,14 +77,20 @@ class Search(Widening[Training]):
         """Return the standard errors if there are data, or else the two best networks' gap."""
         best, *others = (fit.best for fit in self.ranked)
         if best.data and self.problem.constants:
-            return standard_errors(best, self.tol * max(best.excess, 1))
+            with blas_threads(1):
+                return standard_errors(best, self.tol * max(best.excess, 1))
         rival = others[0].candidate.constants if others else math.inf
         return np.asarray(abs(best.candidate.constants - rival))
 
     def examine(self) -> bool:
-        """Find what is not determined. Return whether a Newton step would stay within `tol`."""
-        self.undetermined, corrections = stability(self.best.candidate, self._rng)
-        return bool((corrections <= self.tol).all())
+        """Return whether the best is determined, and a Newton step would keep it within `tol`."""
+        if self.best.excess > 1 and self.best.level > _NEAR:
+            return False
+        with blas_threads(1):
+            free, corrections = stability(self.best.candidate, self._rng)
+        # Far from a solution, the freedom may be the candidate's and not the problem's.
+        self.stability = Stability(free if self.best.level < _NEAR else [], corrections)
+        return not free and bool((corrections <= self.tol).all())
 
     def _architecture(self, width: int, activation: Activation | None = None) -> Architecture:
         sizes = [self.problem.box.dimensions, *[width] * _DEPTH, len(self.tol)]
@@ -98,10 +105,10 @@ class Search(Widening[Training]):
         count = len(self.fits)
         if count > self._n_trials or count == len(self._recipes):
             return False
-        return not count or self.best.level > _PROMISING or (count == 1 and self.best.excess > 1)
+        return not count or self.best.level > _NEAR or (count == 1 and self.best.excess > 1)
 
     def _next_recipe(self) -> Recipe:
-        """After the trials it is the best so far, or the next for each network that gained nothing."""
+        """After the trials, take the best, or the next for each network that gained nothing."""
         if self._has_trials_left():
             self._n_trials += 1
             return self._recipes[len(self.fits)]
@@ -133,11 +140,12 @@ class Search(Widening[Training]):
             yield from self._judge(others[0])
         self._report(self)
         is_trial = len(self.fits) == self._n_trials and len(fit.losses) >= _TRIAL_ROUNDS
-        return self._met() or fit.latest.excess <= (
-            math.inf if is_trial and fit.best.excess > _FAR else self._goal
+        return (
+            self._met() or fit.latest.excess < self._goal or (is_trial and fit.best.excess > _FAR)
         )
 
     def _judge(self, runner_up: Training) -> Work[None]:
+        """Set `agreement` if the best has converged."""
         best, rival = self.best.candidate, runner_up.best.candidate
         apart = abs(best.constants - rival.constants)
         if self.problem.data:
@@ -150,9 +158,9 @@ class Search(Widening[Training]):
             ]
             rival = yield from runner_up.descend(rival, rows)
         difference = self.difference(rival)
-        if (difference <= self.tol).all():
-            settled = self.examine() and (apart <= self.constant_errors()).all()
-            self.agreement, self.converged = difference, bool(settled and not self.undetermined)
+        agreed = (difference <= self.tol).all() and (apart <= self.constant_errors()).all()
+        if agreed and self.examine():
+            self.agreement = difference
 
     def _polish(self, fit: Training, is_last: bool) -> Work[None]:
         """Spend the last of the time on the best network, or on its rival if the best will do."""
@@ -160,21 +168,19 @@ class Search(Widening[Training]):
             self.examine()
         for _ in range(self._patience if is_last and self._deadline < math.inf else 0):
             if not self._met():
-                yield from self._advance(self.ranked[:2][-(self.best.excess <= _FIRST_GOAL)])
+                pair = self.ranked[:2]
+                yield from self._advance(pair[-1] if self.best.excess < _FIRST_GOAL else pair[0])
 
     def _met(self) -> bool:
-        return self.converged or bool(self.undetermined)
+        return self.agreement is not None or bool(self.stability.undetermined)
 
     def _seconds_left(self) -> float:
         return self._deadline - self._clock()
 
     def _next_width(self, width: int, max_width: int, fit: Training) -> int | Obstacle:
-        reached = 0 < fit.latest.excess <= self._goal or not (fit.latest.excess or self.fits[2:])
-        return (
-            width
-            if reached or self._has_trials_left()
-            else super()._next_width(width, max_width, fit)
-        )
+        if fit.latest.excess < self._goal or self._has_trials_left():
+            return width
+        return super()._next_width(width, max_width, fit)
 
     def _more_rows(self, width: int, wider: int) -> float | Obstacle:
-        return float(self._size(wider) / self._size(width))
+        return self._size(wider) / self._size(width)

@@ -44,12 +44,11 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
     residuals = weighted_residuals(candidate, rows)
     residuals = np.pad(residuals, [(0, len(matrix) - len(residuals)), (0, 0)])  # Noise is no error.
     n = matrix.shape[1]
-    factor = np.linalg.qr(
-        np.vstack([np.hstack([matrix, residuals]), _RIDGE * np.eye(n, n + 1)]), "r"
-    )
+    ridged = np.vstack([np.hstack([matrix, residuals]), _RIDGE * np.eye(n, n + 1)])
+    factor = np.asarray(np.linalg.qr(ridged, "r"))
     values = weighed(candidate, problem.values, points[0][:_POINTS])
     moves = np.vstack([_linearised(candidate, values, degrees), np.eye(n - size, n, size)])
-    # Column j has what the j-th unknown adds to each move, so the first few stand for a smaller basis.
+    # Column j has what unknown j adds to each move, so the first few stand for a lower degree.
     added = solve_triangular(factor[:n, :n], moves.T, "T", check_finite=False).T
     free = size if problem.data else n  # With data, `tol` concerns the constants as they are.
     changes = added[: values.weights.size, :free].reshape(n_outputs, -1, free)

@@ -59,7 +59,9 @@ class Checked:
         """
         scale = self.candidate.scale[[term.output for term in self.candidate.problem.data]]
         misfits = np.log(np.hypot(self.noise, self.level) * scale + 1e-300)
-        return math.log(self.excess + 1e-300) + _MISFIT_POWER * misfits.sum() / max(len(scale), 1)
+        return math.log(self.excess + 1e-300) + _MISFIT_POWER * float(
+            misfits.mean() if len(scale) else 0
+        )
 
 
 class Training(GrowingFit):
@@ -129,7 +131,7 @@ class Training(GrowingFit):
         equilibrium. The scale grows with the solution.
         """
         assert self._problem.time
-        (axis, start), anchors = self._problem.time, []
+        (axis, start), anchors = self._problem.time, list[Rows]()
         ages = [abs(x[:, axis] - start) for x in self._even]
         for horizon in np.linspace(0, ages[0].max(), _STAGES + 1)[1:]:
             points = [x[age <= horizon] for x, age in zip(self._even, ages, strict=True)]

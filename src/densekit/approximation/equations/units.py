@@ -1,4 +1,4 @@
-"""Frees a problem of its units: the outputs' scales, the residuals' weights, the constants' steps."""
+"""Frees a problem of its units: scales for outputs, weights for residuals, steps for constants."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def first_scaling(
     """Guess each output's centre from its known values, and its scale from the residuals there."""
     flat = Candidate(problem, rescaled(network, 0), problem.guesses, 0 * tol, tol)
     terms = [(term, term.region.draw(_POINTS, rng)) for term in problem.terms]
-    terms += [(term, term.region.given) for term in problem.data]
+    terms += [(term, np.asarray(term.region.given)) for term in problem.data]
     known: list[list[float]] = [[] for _ in tol]
     for term, x in terms[1:]:
         slopes = flat.slopes(term, x)[:, len(problem.constants) :]
@@ -43,7 +43,7 @@ def first_scaling(
 
 
 def weighed(candidate: Candidate, term: Term, points: Array, weight: float = 1.0) -> Rows:
-    """Weigh a term so that its norm is the root mean square error in scaled outputs it stands for."""
+    """Weigh a term so that its norm stands for a root mean square error in the scaled outputs."""
     sizes = candidate.sensitivities(term, points, candidate.scale)[0]
     return Rows(term, points, np.where(sizes, weight / math.sqrt(len(points)) / sizes, 0))
 
