@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import densekit as dk
@@ -78,6 +79,33 @@ def test_an_output_need_not_be_measured():
     )
     assert_least_squares(found, "k", lambda t, k: np.cos(np.sqrt(k) * t), t, y, [9])
     assert list(found.noise) == ["u"]
+
+
+@pytest.mark.slow
+def test_an_epidemics_rates_are_found_from_the_infected_alone():
+    def slopes(s, i, b, g):
+        return -b * s * i / 763, b * s * i / 763 - g * i
+
+    def infected(t, *rates):
+        return solve_ivp(
+            lambda _, y: slopes(*y, *rates), (0, 14), [762, 1], t_eval=t, rtol=1e-10
+        ).y[1]
+
+    def equation(t, s, i, b, g):
+        return d(s, t) - slopes(s, i, b, g)[0], d(i, t) - slopes(s, i, b, g)[1]
+
+    t = np.linspace(0, 14, 50)
+    y = np.random.default_rng(0).normal(infected(t, 1.7, 0.45), 8)
+    found = solve(
+        equation,
+        {"t": (0, 14)},
+        [({"t": 0}, lambda s, i: (s - 762, i - 1))],
+        outputs=["s", "i"],
+        constants={"b": 1, "g": 1},
+        data=(t, np.column_stack([np.nan * y, y])),
+        tol=0.1,
+    )
+    assert_least_squares(found, "bg", infected, t, y, [1.7, 0.45])
 
 
 def test_exact_data_give_the_constant_within_its_standard_error():

@@ -149,6 +149,29 @@ def test_too_few_conditions_are_suspected(problem):
     assert not found.converged and 'too few conditions: "u"' in found.message
 
 
+def test_a_missing_face_is_noticed_in_five_dimensions():
+    def laplace(u, **coordinates):
+        return sum(d(u, x, x) for name, x in coordinates.items())
+
+    cube = dict.fromkeys("abcef", (0, 1))
+    faces = [({name: end}, lambda a, b, u: u - a * b) for name in cube for end in (0, 1)]
+    assert "too few conditions" in solve(laplace, cube, faces[1:], tol=1e-2).message
+    assert_solves(
+        solve(laplace, cube, faces, tol=1e-2), lambda a, b, *_: a * b, points_in(cube), 1e-2
+    )
+
+
+@pytest.mark.slow
+def test_a_relaxation_oscillator_is_followed_through_its_jumps():
+    def force(u, v):
+        return 3 * (1 - u * u) * v - u
+
+    times, start = {"t": (0, 10)}, lambda t, u: (u - 2, d(u, t))
+    found = solve(lambda t, u: d(u, t, t) - force(u, d(u, t)), times, [({"t": 0}, start)], tol=1e-2)
+    exact = solve_ivp(lambda t, y: (y[1], force(*y)), (0, 10), [2, 0], dense_output=True, rtol=1e-9)
+    assert_solves(found, lambda t: exact.sol(t)[0], points_in(times), 1e-2)
+
+
 def test_only_the_free_output_is_named():
     found = solve(lambda x, u, p: (d(u, x) + u, d(p, x) - u), *DECAY[1:], outputs=["u", "p"])
     assert not found.converged and 'too few conditions: "p" can' in found.message

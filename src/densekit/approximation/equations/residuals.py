@@ -80,7 +80,7 @@ class Candidate:
         return np.asarray(np.where(found, found, found.max(axis=2, keepdims=True)))
 
     def fill_jacobian(self, rows: Rows, out: Array) -> None:
-        """Write the weighted Jᵀ to `out`, which is (parameters and constants, residuals, points)."""
+        """Write the weighted Jᵀ to `out`: (parameters and constants, residuals, points)."""
         (term, points, weights), n_constants = rows, len(self.constants)
         for block, jets, inputs in self._passes(term, points):
             for number, slope in enumerate(_slopes(term, inputs) * weights[:, None, block]):

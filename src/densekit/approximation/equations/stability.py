@@ -21,6 +21,7 @@ from densekit.spec.arrays import Array
 WEAK = 0.03  # The weight of data that are only to fix what the conditions leave free.
 _MOST_DEGREE, _MOST_POLYNOMIALS, _MOST_COLUMNS = 80, 500, 1200
 _ROWS_PER_POLYNOMIAL, _POINTS = 3, 400
+_COSINE, _FACE_DEGREE = -1, 14  # The cosine that is zero at both ends, in place of a degree.
 _RIDGE = 1e-9
 # A gain is how far something can move, against its own size, for a unit of residual. It counts as
 # not determined above the first limit, or above the second if half the degree gives far less.
@@ -52,7 +53,8 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
     added = solve_triangular(factor[:n, :n], moves.T, "T", check_finite=False).T
     free = size if problem.data else n  # With data, `tol` concerns the constants as they are.
     changes = added[: values.weights.size, :free].reshape(n_outputs, -1, free)
-    n_coarse = n_outputs * (degrees.sum(axis=1) <= degrees.max() // 2).sum()
+    totals = degrees[degrees.min(axis=1) >= 0].sum(axis=1)
+    n_coarse = n_outputs * (totals <= totals.max() // 2).sum()
     gains, coarse = (np.linalg.norm(changes[..., :end], axis=(1, 2)) for end in (free, n_coarse))
     loose = gains > np.clip(_MOST_GROWTH * coarse, _HIGH_GAIN, _MOST_GAIN)
     loose = np.append(loose, np.linalg.norm(added[values.weights.size :], axis=1) > _MOST_GAIN)
@@ -61,13 +63,19 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
 
 
 def _degrees(dimensions: int, most: int) -> Array:
-    """Return each polynomial's degree in each coordinate, by rising total degree."""
+    """Return each polynomial's degree in each coordinate, by rising total degree.
+
+    In many dimensions that degree is too low to make a change that is zero on all faces but one.
+    So last come polynomials in one coordinate, times a cosine in each of the others.
+    """
     found: list[Array] = []
     for total in range(_MOST_DEGREE + 1):
         if total > 1 and math.comb(total + dimensions, total) > most:
             break
         for axes in combinations_with_replacement(range(dimensions), total):
             found.append(np.bincount(np.array(axes, int), minlength=dimensions))
+    for axis in np.eye(dimensions, dtype=bool) if dimensions > 1 else ():
+        found += [np.where(axis, k, _COSINE) for k in range(min(_FACE_DEGREE, most // dimensions))]
     return np.array(found)
 
 
@@ -79,10 +87,11 @@ def _linearised(candidate: Candidate, rows: Rows, degrees: Array) -> Array:
     """
     (term, x, weights), box, top = rows, candidate.problem.box, int(degrees.max())
     slopes, n_constants = candidate.slopes(term, x) * weights[:, None], len(candidate.constants)
-    tables = [  # By order of derivative, coordinate, point and degree.
-        chebvander(box.units(x).T, top + 2 - order) @ chebder(np.eye(top + 3), order)
-        for order in range(3)
-    ]
+    units, tables = box.units(x).T, []  # By order of derivative, coordinate, point and degree.
+    for order in range(3):
+        polynomials = chebvander(units, top + 2 - order) @ chebder(np.eye(top + 3), order)
+        cosine = (np.pi / 2) ** order * np.cos(np.pi / 2 * (units + order))
+        tables.append(np.dstack([polynomials, cosine]))
     found = np.zeros((*weights.shape, len(degrees), len(candidate.scale)))
     for number, (output, axes) in enumerate(term.partials, n_constants):
         if slopes[:, number].any():

@@ -7,7 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.approximation.equations.problem import Term
-from densekit.approximation.equations.residuals import Candidate, Collocation, Rows
+from densekit.approximation.equations.residuals import (
+    Candidate,
+    Collocation,
+    Rows,
+    weighted_residuals,
+)
 from densekit.approximation.equations.units import constant_units, data_rows, equation_rows, weighed
 from densekit.approximation.smooth.widening import STEPS, GrowingFit
 from densekit.errors import InputError
@@ -24,11 +29,13 @@ _ADDED, _ROUNDS_KEPT = 0.15, 4  # The share of points that a round adds, and for
 _PEAK = 1e3  # The equation's largest residual may be this many times what its mean may be.
 _HUGE = 1e100  # Stands for a residual that is not finite.
 _PENALTY = 1e-3  # On the mean squared weight, in multiples of the least loss so far.
-_WARM_WEIGHT = 0.01  # The equation's, in a first round that follows the data.
-_USUAL_GAIN = 30  # At most about this much error comes from a unit of residual.
+_WARM_WEIGHTS = 0.01, 0.03, 0.2  # The equation's, while a new network follows the data.
+_USUAL_GAIN = 100  # At most about this much error comes from a unit of residual.
 _EASING = 3  # The most that a round divides the data's weight by, unless the data are fitted.
 _MISFIT_POWER = 5
-_STAGES, _STAGE_DAMPING = 8, 1e-3  # Of a march.
+_LONGEST_STRIDE, _SHORTEST_STRIDE = 1 / 8, 1 / 100  # Of a march, as shares of the whole time.
+_STRIDE_DAMPING = 1e-3
+_LOST = 0.03  # A stride that leaves a higher level is halved.
 _BIAS = 6  # A residual of one sign adds up, so it counts this many times.
 
 
@@ -95,12 +102,8 @@ class Training(GrowingFit):
         points = [np.vstack([a, *b]) for a, b in zip(self._even, self._added, strict=True)]
         if not self.losses and self.recipe.marches:
             candidate = yield from self._march(candidate)
-        elif not self.losses and self._problem.data:  # The guessed constants would mislead it.
-            equation, *conditions = equation_rows(candidate, points)
-            light = equation._replace(weights=_WARM_WEIGHT * equation.weights)
-            candidate = yield from self.descend(
-                candidate, [light, *conditions, *data_rows(candidate)]
-            )
+        elif not self.losses and self._problem.data:
+            candidate = yield from self._follow_data(candidate)
         rows = equation_rows(candidate, points)
         data, units = self._weighed_data(candidate), constant_units(candidate, rows)
         candidate = yield from self.descend(candidate, rows + data, units)
@@ -124,6 +127,15 @@ class Training(GrowingFit):
                 self.damping = solver.damping
         return solver.candidate(solver.point.parameters)
 
+    def _follow_data(self, candidate: Candidate) -> Work[Candidate]:
+        """Fit the data first, since the guessed constants would mislead; then add the equation."""
+        for number, weight in enumerate(_WARM_WEIGHTS):
+            equation, *conditions = equation_rows(candidate, self._even)
+            rows = [equation._replace(weights=weight * equation.weights), *conditions]
+            units = constant_units(candidate, rows) if number else None
+            candidate = yield from self.descend(candidate, rows + data_rows(candidate), units)
+        return candidate
+
     def _march(self, candidate: Candidate) -> Work[Candidate]:
         """Solve an initial value problem over ever longer times, each anchored to the last.
 
@@ -132,11 +144,22 @@ class Training(GrowingFit):
         """
         assert self._problem.time
         (axis, start), anchors = self._problem.time, list[Rows]()
-        ages = [abs(x[:, axis] - start) for x in self._even]
-        for horizon in np.linspace(0, ages[0].max(), _STAGES + 1)[1:]:
-            points = [x[age <= horizon] for x, age in zip(self._even, ages, strict=True)]
-            rows, self.damping = equation_rows(candidate, points), _STAGE_DAMPING
+        both = [np.vstack(pair) for pair in zip(self._even, self.latest.fresh, strict=True)]
+        ages = [abs(x[:, axis] - start) / abs(both[0][:, axis] - start).max() for x in both]
+        done, stride = 0.0, _LONGEST_STRIDE
+        while done < 1 and stride >= _SHORTEST_STRIDE:
+            points = [
+                x[age <= done + stride][: len(even)]
+                for x, age, even in zip(both, ages, self._even, strict=True)
+            ]
+            rows, self.damping = equation_rows(candidate, points), _STRIDE_DAMPING
             candidate = yield from self.descend(candidate, rows + anchors)
+            if (
+                np.linalg.norm(weighted_residuals(candidate, equation_rows(candidate, points)))
+                > _LOST
+            ):
+                stride /= 2
+                continue
             values = candidate.values(points[0])
             scale = np.maximum(candidate.scale, values.std(axis=1))
             network = rescaled(candidate.network, candidate.scale / scale)
@@ -144,6 +167,7 @@ class Training(GrowingFit):
             anchors = [
                 weighed(candidate, replace(self._problem.values, measured=values), points[0])
             ]
+            done, stride = done + stride, min(1.5 * stride, _LONGEST_STRIDE)
         return candidate
 
     def _finite(self, start: Candidate) -> Candidate:

@@ -37,7 +37,14 @@ def first_scaling(
         # How far each output alone must move to cancel each residual, in multiples of `tol`.
         moves = abs(flat.residuals(term, x)).mean(axis=1)
         moves = moves / flat.sensitivities(term, x, *np.diag(tol)).mean(axis=2)
-        least = moves.min(axis=1, initial=math.inf, where=moves > 1)
+        # If some of the residuals have its derivatives, those are the ones that govern it.
+        used = flat.slopes(term, x)[:, len(problem.constants) :].any(axis=2)
+        derived = np.array(
+            [[bool(by) and k == n for k, by in term.partials] for n in range(len(tol))]
+        )
+        governs = derived @ used.T
+        governs |= ~governs.any(axis=1, keepdims=True)
+        least = moves.min(axis=1, initial=math.inf, where=governs & (moves > 1))
         largest = np.maximum(largest, np.nan_to_num(least, posinf=0))
     return centre, tol * np.where(largest, largest, largest.max() or _USUAL_SCALE)
 
