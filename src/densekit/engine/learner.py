@@ -151,7 +151,8 @@ class Learner(ABC):
         # Seen as unsigned, a negative index is too large as well.
         valid = valid and rows.flags.c_contiguous and rows.view(np.uint64).max() < len(samples)
         if steps is not None and isinstance(setup.loss, SobolevLoss):
-            valid = valid and np.shape(samples.gradients) == (len(samples), n_targets, n_inputs)
+            shape = getattr(samples.gradients, "shape", None)
+            valid = valid and shape == (len(samples), n_targets, n_inputs)
         if not valid:
             raise ValueError("The rows do not fit the samples and the learner.")
         if steps is not None:

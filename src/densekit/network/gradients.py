@@ -54,8 +54,8 @@ def least_spreads(sample: Samples) -> Array | float:
     """Return the least that each output can be taken to vary by, given its usual slopes."""
     if sample.gradients is None:
         return 0.0
-    steepest = np.ma.masked_equal(_rises(sample).max(axis=2), 0)
-    return np.asarray(_SHORTEST * np.ma.median(steepest, axis=0).filled(0))
+    steepest = _rises(sample).max(axis=2).T
+    return np.array([_SHORTEST * np.median(own[own > 0]) if own.any() else 0 for own in steepest])
 
 
 def sobolev_loss(loss: Loss, sample: Samples) -> SobolevLoss:

@@ -38,11 +38,11 @@ def first_scaling(
         moves = abs(flat.residuals(term, x)).mean(axis=1)
         moves = moves / flat.sensitivities(term, x, *np.diag(tol)).mean(axis=2)
         # If some of the residuals have its derivatives, those are the ones that govern it.
-        used = flat.slopes(term, x)[:, len(problem.constants) :].any(axis=2)
+        reads = flat.slopes(term, x)[:, len(problem.constants) :].any(axis=2)
         derived = np.array(
             [[bool(by) and k == n for k, by in term.partials] for n in range(len(tol))]
         )
-        governs = derived @ used.T
+        governs = derived @ reads.T
         governs |= ~governs.any(axis=1, keepdims=True)
         least = moves.min(axis=1, initial=math.inf, where=governs & (moves > 1))
         largest = np.maximum(largest, np.nan_to_num(least, posinf=0))

@@ -32,7 +32,7 @@ _PAUSE_SECONDS = 0.05  # Between looks at the clock and at Ctrl-C.
 def tree_places(layout: InputLayout) -> Array:
     """Return the inputs that trees split on. One view of each number is enough for them."""
     first, n_leading = layout.start("position"), layout.start("scaled")
-    return np.r_[:n_leading, first : first + layout.n_numbers, layout.offered].astype(np.int64)
+    return np.array([*range(n_leading), *range(first, first + layout.n_numbers), *layout.offered])
 
 
 @dataclass(frozen=True, eq=False)
