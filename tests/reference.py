@@ -38,6 +38,11 @@ LOSS_VALUES = {
     "huber": lambda z, y, delta: special.huber(delta, z - y),
     "quantile": lambda z, y, q: np.maximum(q * (y - z), (q - 1) * (y - z)),
     "poisson": lambda z, y, _: special.kl_div(y, np.exp(z)),
+    "gamma": lambda z, y, _: special.kl_div(1, y / np.exp(z)),
+    "tweedie": lambda z, y, p: (
+        (y ** (2 - p) / (1 - p) / (2 - p) - y * np.exp(z) ** (1 - p) / (1 - p))
+        + np.exp(z) ** (2 - p) / (2 - p)
+    ),
     "binary_cross_entropy": lambda z, y, _: (
         -y * special.log_expit(z) - (1 - y) * special.log_expit(-z)
     ),
@@ -133,6 +138,8 @@ def targets_for(loss, n_rows, n_outputs, rng):
         return rng.integers(n_outputs, size=n_rows)
     if loss.name == "binary_cross_entropy":
         return rng.integers(2, size=(n_rows, n_outputs))
-    if loss.name == "poisson":
+    if loss.name == "gamma":
+        return rng.gamma(2, size=(n_rows, n_outputs)).astype(np.float32)
+    if loss.name in ("poisson", "tweedie"):
         return rng.poisson(1.5, size=(n_rows, n_outputs))
     return rng.normal(size=(n_rows, n_outputs)).astype(np.float32)

@@ -5,6 +5,7 @@ number of them.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ Result = dict[str, dict[str, float]]  # "model" and "constant", each with its me
 
 _MOST_POINTS = 2**20
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+_LEAST_MEAN = 1e-150  # Stands for a prediction of zero in a deviance.
+DEVIANCE = "_deviance"  # After the name of a loss, it makes that of its metric.
 
 _SPELLINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC"}
 _COVERAGE = "coverage_"  # With a quantile's level: the share of the targets at or below it.
@@ -22,7 +25,8 @@ _COVERAGE = "coverage_"  # With a quantile's level: the share of the targets at 
 
 def name_of(metric: str) -> str:
     """Return a key of a `Result` in words."""
-    words = metric.replace(_COVERAGE, "share at or below quantile ").replace("poisson", "Poisson")
+    words = metric.replace(_COVERAGE, "share at or below quantile ")
+    words = words.replace("poisson", "Poisson").replace("tweedie", "Tweedie")
     return _SPELLINGS.get(metric, words.replace("_", " "))
 
 
@@ -37,30 +41,40 @@ def pinball_losses(residuals: Array, levels: Array) -> Array:
     return np.asarray(np.maximum(-levels * residuals, (1 - levels) * residuals))
 
 
-def poisson_deviances(predicted: Array, truth: Array) -> Array:
-    tiny = np.finfo(np.float64).tiny
-    logs = np.log(np.maximum(truth, tiny)) - np.log(np.maximum(predicted, tiny))
-    return np.asarray(2 * (truth * logs - truth + predicted))
+def deviances(predicted: Array, truth: Array, power: float) -> Array:
+    """Return each value's Tweedie deviance. A power of 1 gives Poisson's, and 2 the gamma's."""
+    predicted = np.maximum(predicted, _LEAST_MEAN, dtype=float)
+    ratios, low, high = truth / predicted, 1 - power, 2 - power
+    logs = np.log(np.where(ratios > 0, ratios, 1))
+    if power == 2:
+        return np.asarray(2 * (ratios - 1 - logs))
+    rises = np.expm1(low * logs) / low if low else logs
+    return np.asarray(2 * predicted**high * (ratios * rises - ratios + 1) / high)
 
 
 def score(
-    metric: str, predicted: Array, truth: Array, weights: Array, levels: Sequence[float] = ()
+    metric: str,
+    predicted: Array,
+    truth: Array,
+    weights: Array,
+    levels: Sequence[float] = (),
+    power: float = 1.0,
 ) -> float:
     """Return a weighted metric of (rows, outputs) predictions, averaged over the outputs.
 
     For "log_loss" there is an output for each class, and `truth` holds class numbers.
-    "pinball_loss" takes the quantiles' `levels`.
+    "pinball_loss" takes the quantiles' `levels`, and a deviance its `power`.
     """
     if metric == "log_loss":
         losses = log_losses(predicted[np.arange(len(truth)), truth.ravel()])
     elif metric == "pinball_loss":
         losses = pinball_losses(predicted - truth, np.array(levels))
-    elif metric == "poisson_deviance":
-        losses = poisson_deviances(predicted, truth)
+    elif metric.endswith(DEVIANCE):
+        losses = deviances(predicted, truth, power)
     else:
         losses = predicted - truth
-    by_output, power = losses.reshape(len(losses), -1).T, 2 if metric == "rmse" else 1
-    return sum(_power_mean(each, weights, power) / len(by_output) for each in by_output)
+    by_output, order = losses.reshape(len(losses), -1).T, 2 if metric == "rmse" else 1
+    return sum(_power_mean(each, weights, order) / len(by_output) for each in by_output)
 
 
 def constant_guess(
@@ -174,13 +188,18 @@ class ClassTally:
 class NumberTally:
     """Running scores of one predicted quantity, beside those of the best constant guess.
 
-    `metric` is that of the model's loss, and `levels` are its quantiles, if it predicts any.
+    `metric` is that of the model's loss, with the `levels` or the `power` that `score` takes.
     """
 
     def __init__(
-        self, metric: str = "rmse", levels: Sequence[float] = (), with_r2: bool = True
+        self,
+        metric: str = "rmse",
+        levels: Sequence[float] = (),
+        power: float = 1.0,
+        with_r2: bool = True,
     ) -> None:
-        self._levels, self._with_r2 = tuple(levels), with_r2
+        self._metric, self._levels, self._with_r2 = metric, tuple(levels), with_r2
+        self._score = partial(score, levels=levels, power=power)
         # The distance from any quantile but the median says nothing about its quality.
         usual = ["rmse", "mae"] if self._levels in ((), (0.5,)) else []
         self._scores = dict.fromkeys([metric, *usual], 0.0)
@@ -194,11 +213,12 @@ class NumberTally:
             return
         weights, truth = np.ones(len(y)) if weights is None else weights, y[:, None]
         predictions = predictions.reshape(len(y), -1)
-        if y.min() < 0:
-            self._scores.pop("poisson_deviance", None)
+        is_undefined = y.min() <= 0 if self._metric == "gamma_deviance" else y.min() < 0
+        if is_undefined and self._metric.endswith(DEVIANCE):
+            self._scores.pop(self._metric, None)
         shares = np.array([self._weight, weights.sum()]) / (self._weight + weights.sum())
         for metric, before in self._scores.items():
-            both = np.array([before, score(metric, predictions, truth, weights, self._levels)])
+            both = np.array([before, self._score(metric, predictions, truth, weights)])
             self._scores[metric] = _power_mean(both, shares, 2 if metric == "rmse" else 1)
         # The variance is that within the two parts plus that between them.
         mean = float(y @ (weights / weights.sum()))
@@ -214,9 +234,7 @@ class NumberTally:
         truth, [counts] = self._truth.values[:, None], self._truth.counts
         guess = constant_guess(truth, counts, levels=self._levels)
         model = dict(self._scores)
-        constant = {
-            metric: score(metric, guess[None], truth, counts, self._levels) for metric in model
-        }
+        constant = {metric: self._score(metric, guess[None], truth, counts) for metric in model}
         if "rmse" in model:
             constant["rmse"] = self._deviation
             if len(truth) > 1 and self._with_r2:

@@ -23,6 +23,8 @@ _LOSSES = {
     "rmse": "squared_error",
     "mae": "absolute_error",
     "poisson_deviance": "poisson",
+    "gamma_deviance": "gamma",
+    "tweedie_deviance": "tweedie",
     "pinball_loss": "quantile",
 }
 _MEANINGS = {
@@ -57,7 +59,11 @@ def say_model(title: str, record: Record) -> Facts:
         say(_what_it_is(record))
     if facts["loss"]:
         levels = ", ".join(f"{level:g}" for level in facts["quantiles"])
-        say(f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] == 'quantile')}.")
+        if facts["loss"] == "tweedie" and isinstance(target, Quantities):
+            facts["power"], levels = target.power, f"a power of {target.power:g}"
+        say(
+            f"Loss: {facts['loss']}{f', at {levels}' * (facts['loss'] in ('quantile', 'tweedie'))}."
+        )
     facts |= say_decision(record)
     if record.schema:
         facts |= (

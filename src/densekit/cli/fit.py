@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 TaskName = Literal["classification", "regression"]
 EffortName = Literal["fast", "default", "best"]
-LossName = Literal["squared_error", "absolute_error", "poisson", "quantile"]
+LossName = Literal["squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"]
 
 # Any other option of `fit` is for tabular models alone, and refused with --surrogate.
 _FOR_ANY = {"file", "target", "out", "surrogate", "time_limit", "seed", "jobs"}
@@ -48,6 +48,7 @@ def fit(
         LossName | None, typer.Option(help="For a quantity.  [default: squared_error]")
     ] = None,
     quantile: Annotated[str | None, option("LEVELS", "For --loss quantile, like 0.1,0.9.")] = None,
+    power: Annotated[float, option("P", "For --loss tweedie: 1 is Poisson, and 2 is gamma.")] = 1.5,
     threshold: Annotated[
         str,
         option(
@@ -103,6 +104,7 @@ def fit(
         effort=effort,
         loss=loss or ("quantile" if quantile else "squared_error"),
         quantile=numbers(quantile, "--quantile") if quantile else 0.5,
+        power=power,
         threshold=threshold if threshold[:1].isalpha() else numbers(threshold, "--threshold"),
         pos_label=positive,
         class_weight=class_weight,

@@ -111,17 +111,48 @@ class Quantile(Loss):
         return select(z < y, -setting, 1 - setting)
 
 
-class Poisson(Loss):
-    """Half the Poisson deviance of the mean exp z."""
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the deviance of the mean exp z, where the variance grows as the mean to a power.
 
-    name = "poisson"
+    `setting` is that power, between 1 and 2. `Poisson` and `Gamma` are the limits at its two ends.
+    """
+
+    name = "tweedie"
     link = EXP_LINK
+    setting: float = 1.5
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        low, high = 1 - setting, 2 - setting
+        at_best = y * select(y > 0, y, 1) ** low / (low * high)
+        return at_best - y * exp(low * z) / low + exp(high * z) / high
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return exp((2 - setting) * z) - y * exp((1 - setting) * z)
+
+
+@dataclass(frozen=True)
+class Poisson(Tweedie):
+    name = "poisson"
+    setting: float = 1.0
 
     def value(self, z: Value, y: Value, setting: Value) -> Value:
         return y * (log(select(y > 0, y, 1)) - z) - y + exp(z)
 
     def slope(self, z: Value, y: Value, setting: Value) -> Value:
         return exp(z) - y
+
+
+@dataclass(frozen=True)
+class Gamma(Tweedie):
+    name = "gamma"
+    setting: float = 2.0
+
+    def value(self, z: Value, y: Value, setting: Value) -> Value:
+        return z - log(select(y > 0, y, 1)) + y * exp(-z) - 1
+
+    def slope(self, z: Value, y: Value, setting: Value) -> Value:
+        return 1 - y * exp(-z)
 
 
 class BinaryCrossEntropy(Loss):
@@ -169,8 +200,10 @@ class GivenGradient(Loss):
         return y
 
 
-_KINDS = SquaredError, AbsoluteError, Huber, Quantile, Poisson, BinaryCrossEntropy, CrossEntropy
-LOSSES: dict[str, Loss] = {kind.name: kind() for kind in _KINDS}
+_FOR_QUANTITIES = SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie
+LOSSES: dict[str, Loss] = {
+    kind.name: kind() for kind in (*_FOR_QUANTITIES, BinaryCrossEntropy, CrossEntropy)
+}
 _ALIASES = {"mse": "squared_error", "mae": "absolute_error", "bce": "binary_cross_entropy"}
 _ONE_OUTPUT = (
     " A loss is given one output and its target at a time. If yours indexes or combines outputs, "
@@ -180,9 +213,15 @@ LossLike = str | Loss | Callable[[Value, Value], Operand]
 
 
 def as_loss(
-    loss: LossLike, *, quantile: float | tuple[float, ...] = 0.5, delta: float = 1.0
+    loss: LossLike,
+    *,
+    quantile: float | tuple[float, ...] = 0.5,
+    delta: float = 1.0,
+    power: float = Tweedie.setting,
 ) -> Loss:
     """Look a name up, or trace a user's function of (prediction, target)."""
+    if power != Tweedie.setting and loss != "tweedie":
+        raise InputError(f"power={power!r} needs loss='tweedie'. Add that, or leave it out.")
     if isinstance(loss, Loss):
         return loss
     if callable(loss):
@@ -196,6 +235,10 @@ def as_loss(
         if not (isinstance(delta, Real) and delta > 0):
             raise InputError(f"delta={delta!r} must be above 0, in the units of the target.")
         return Huber(delta)
+    if loss == "tweedie":
+        if not (isinstance(power, Real) and 1 <= float(power) <= 2):
+            raise InputError(f"power={power!r} must be from 1 (Poisson) to 2 (gamma), such as 1.5.")
+        return Poisson() if power == 1 else Gamma() if power == 2 else Tweedie(float(power))
     name = _ALIASES.get(loss, loss) if isinstance(loss, str) else None
     if name not in LOSSES:
         raise InputError(

@@ -11,7 +11,7 @@ from densekit.engine.samples import Samples, require_finite
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
 from densekit.formulas.activations import ACTIVATIONS, Logistic
-from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Loss, LossLike, as_loss
+from densekit.formulas.losses import EXP_LINK, LOGISTIC_LINK, LOSSES, Gamma, Loss, LossLike, as_loss
 from densekit.formulas.optimizers import Adam, Optimizer, Sgd, Soap
 from densekit.spec.architecture import Architecture, Network, layer_prefix
 from densekit.spec.arrays import Array, is_sparse
@@ -30,6 +30,7 @@ class LossOptions(NamedTuple):
     loss: LossLike | None
     quantile: float | tuple[float, ...]
     delta: float
+    power: float
 
 
 class StepOptions(NamedTuple):
@@ -119,7 +120,7 @@ def loss_and_network(model: Member, y: Array, options: LossOptions) -> tuple[Los
     named = options.loss or _usual_loss(y, model)
     if isinstance(options.quantile, tuple) and named != "quantile":
         raise InputError("A list in quantile needs loss='quantile'. Add that, or leave it out.")
-    loss = as_loss(named, quantile=options.quantile, delta=options.delta)
+    loss = as_loss(named, quantile=options.quantile, delta=options.delta, power=options.power)
     if isinstance(loss.setting, tuple) and len(loss.setting) != last.n_outputs:
         raise InputError(
             f"quantile lists {len(loss.setting)} level(s) for {last.n_outputs} output(s). Give "
@@ -210,6 +211,8 @@ def check_targets(y: Array, loss: Loss, n_outputs: int, name: str) -> None:
         rule = "probabilities that sum to 1"
     elif loss.link is LOGISTIC_LINK:
         wrong, rule = (y < 0) | (y > 1), "targets from 0 to 1"
+    elif isinstance(loss, Gamma):
+        wrong, rule = y <= 0, "targets above 0"
     elif loss.link is EXP_LINK:
         wrong, rule = y < 0, "targets of 0 or more"
     else:

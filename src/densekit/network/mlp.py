@@ -174,6 +174,7 @@ class MLP(Chain):
         frozen: Iterable[int] = (),
         quantile: float | Sequence[float] = 0.5,
         delta: float = 1.0,
+        power: float = 1.5,
         sample_weight: Any = None,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
@@ -234,7 +235,8 @@ class MLP(Chain):
             precision=precision,
         )
         y, model = numbers(y, "y"), self._current().model
-        chosen, network = loss_and_network(model, y, LossOptions(loss, _levels(quantile), delta))
+        losses = LossOptions(loss, _levels(quantile), delta, power)
+        chosen, network = loss_and_network(model, y, losses)
         start = self._start(network, precision)
         samples = checked_samples(start.network, chosen, X, y, sample_weight)
         if gradients is not None:
@@ -310,6 +312,7 @@ class MLP(Chain):
         frozen: Iterable[int] = (),
         quantile: float | Sequence[float] = 0.5,
         delta: float = 1.0,
+        power: float = 1.5,
         sample_weight: Any = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -325,7 +328,7 @@ class MLP(Chain):
             raise InputError("Pass either y or output_gradient.")
         model, losses = self._current().model, None
         if y is not None:
-            y, losses = numbers(y, "y"), LossOptions(loss, _levels(quantile), delta)
+            y, losses = numbers(y, "y"), LossOptions(loss, _levels(quantile), delta, power)
         elif loss is not None or sample_weight is not None or dropout:
             raise InputError(
                 "output_gradient cannot be used with loss, sample_weight or dropout: it is for "

@@ -197,7 +197,8 @@ def output_start(architecture: Architecture, loss: Loss, targets: Array) -> Arra
     if _predicts_targets(architecture, loss, targets):
         return np.asarray(_typical(targets, loss).mean(axis=0))
     if loss.link == losses.EXP_LINK and architecture.layers[-1].activation.name == "identity":
-        return np.asarray(np.log(np.maximum(targets.mean(axis=0, dtype=float), 1 / len(targets))))
+        means = targets.mean(axis=0, dtype=float)
+        return np.asarray(np.log(np.where(means > 0, means, 1 / len(targets))))
     return np.zeros(architecture.n_outputs)
 
 

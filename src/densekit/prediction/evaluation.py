@@ -58,12 +58,13 @@ def weighing(record: Record, name: str | None, option: str) -> list[Notice]:
 
 def number_tallies(record: Record) -> list[NumberTally]:
     """Return a tally for each target of a model of numbers, by the loss that it was trained on."""
-    levels = record.target.quantiles if isinstance(record.target, Quantities) else ()
+    target = record.target
+    levels, power = (target.quantiles, target.power) if isinstance(target, Quantities) else ((), 1)
     metric = record.tabular.validation.metric if record.schema else "rmse"
     # R² would credit a forecast of several series with knowing that their levels differ.
     with_r2 = not (record.schema and record.tabular.series and record.tabular.series.keys)
     count = record.n_outputs // max(len(levels), 1)
-    return [NumberTally(metric, levels, with_r2) for _ in range(count)]
+    return [NumberTally(metric, levels, power, with_r2) for _ in range(count)]
 
 
 class Evaluation:

@@ -20,9 +20,12 @@ _MEANINGS = {
     "r2": "The share of the variation that is explained: 1 is perfect.",
     "pinball_loss": "The error of the quantiles. Lower is better.",
     "poisson_deviance": "The error as it suits counts. Lower is better.",
+    "gamma_deviance": "The error relative to the size of each amount. Lower is better.",
+    "tweedie_deviance": "The error as it suits amounts that are often zero. Lower is better.",
 }
 _COVERAGE_MEANING = "It should be near the quantile's own level."
-_NOT_SHARES = ("log_loss", "roc_auc", "rmse", "mae", "r2", "pinball_loss", "poisson_deviance")
+_NOT_SHARES: tuple[str, ...] = ("log_loss", "roc_auc", "rmse", "mae", "r2", "pinball_loss")
+_NOT_SHARES += ("poisson_deviance", "gamma_deviance", "tweedie_deviance")
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: white;
        max-width: 920px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }

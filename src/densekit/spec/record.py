@@ -56,6 +56,7 @@ class Quantities:
     flat: bool = False  # One output, returned with shape (rows,).
     names: tuple[str, ...] = ()  # Of the targets.
     quantiles: tuple[float, ...] = ()  # One level for all the targets, or several for one target.
+    power: float = 1.0  # Of the Tweedie deviance, if the model is scored by one.
 
 
 @dataclass(frozen=True, eq=False)

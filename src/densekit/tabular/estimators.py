@@ -323,8 +323,10 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
     __doc__ = f"""Predicts one number or several, with intervals, from a table as it is.
 
-    `loss` decides what is predicted: the mean under "squared_error" or "poisson", the median under
+    `loss` decides what is predicted: the mean under "squared_error", the median under
     "absolute_error", or under "quantile" that `quantile`. A list of them gives a column for each.
+    "poisson" gives the mean of a count, "gamma" that of a positive amount, and "tweedie" that of an
+    amount that is often zero. Its `power` is from 1, which is Poisson, to 2, which is gamma.
 
     {BaseTabular.__doc__}"""
 
@@ -342,6 +344,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         ignore: Selection = None,
         loss: str = "squared_error",
         quantile: float | Sequence[float] = 0.5,
+        power: float = 1.5,
         random_state: Seed = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -356,6 +359,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         self.ignore = ignore
         self.loss = loss
         self.quantile = quantile
+        self.power = power
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.device = device

@@ -11,6 +11,7 @@ import numpy as np
 
 from densekit.engine.threads import check_n_jobs
 from densekit.errors import InputError
+from densekit.formulas.losses import Tweedie, as_loss
 from densekit.messages import listed, quoted
 from densekit.spec.arrays import Array
 from densekit.tables import Target
@@ -21,7 +22,7 @@ from densekit.tabular.portfolio import EFFORTS, Portfolio
 from densekit.validation import Seed, amount, choice, generator
 
 OVERRIDES = ("categorical", "numeric", "text", "ignore")
-LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "quantile")
+LOSS_NAMES = ("squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile")
 THRESHOLD_METRICS = ("f1", "balanced_accuracy")
 Progress = Callable[[float], None]  # Takes the share of the work that is done.
 
@@ -39,6 +40,7 @@ class TabularOptions:
     ignore: Selection = None
     loss: str = "squared_error"
     quantile: Any = 0.5
+    power: float = Tweedie.setting
     class_weight: Any = None
     threshold: float | str = 0.5
     pos_label: Any = None
@@ -54,7 +56,7 @@ class TabularOptions:
             amount(self.time_limit, "time_limit", zero=False)
         if self.memory_limit is not None:
             Budget.of(self.memory_limit)
-        choice(self.loss, "loss", LOSS_NAMES)
+        as_loss(choice(self.loss, "loss", LOSS_NAMES), power=self.power)
         levels = self.levels if isinstance(self.levels, tuple) else (self.levels,)
         if not levels or len(set(levels)) < len(levels):
             raise InputError(f"quantile={self.quantile!r} is not valid. List each level once.")
@@ -81,6 +83,12 @@ class TabularOptions:
         if np.ndim(self.quantile) == 0:
             return amount(self.quantile, "quantile", 1, zero=False)
         return tuple(amount(level, "quantile", 1, zero=False) for level in self.quantile)
+
+    @property
+    def deviance(self) -> Tweedie | None:
+        """The loss, if it is Poisson's, the gamma's or one between them."""
+        loss = as_loss(self.loss, power=self.power)
+        return loss if isinstance(loss, Tweedie) else None
 
     def check_suits(self, target: Target) -> None:
         """Refuse, before any training, an option that this target would leave unused."""

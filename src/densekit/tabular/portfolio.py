@@ -85,11 +85,11 @@ _FOCUSED = NetworkConfig(
 # No one kind suits every table, so they differ on purpose. A lower effort takes the first few.
 NETWORKS = (
     replace(_WIDE, transform="robust", interactions=True),
-    replace(_WAVES, transform="poisson"),
+    replace(_WAVES, transform="log"),
     NetworkConfig("additive", hidden=(), pieces=32, size=1, embedding_rate=0.15, dropout=0.0),
-    replace(_FINE, transform="poisson", interactions=True),
+    replace(_FINE, transform="log", interactions=True),
     replace(_PLAIN, transform="robust"),
-    replace(_FOCUSED, transform="poisson"),
+    replace(_FOCUSED, transform="log"),
     replace(_WAVES, name="mixed", dropout=0.15, transform="smoothed", cut_mix=True),
     replace(
         _FINE, name="rich", hidden=(256,), size=8, level_size=4, embedding_rate=0.2, dropout=0.3
@@ -114,7 +114,7 @@ _DEEP_TREES = TreeConfig(
     penalty=1,
     input_share=0.2,
     row_share=0.5,
-    transform="poisson",
+    transform="log",
     interactions=True,
 )
 _SHALLOW_TREES = replace(

@@ -18,7 +18,7 @@ from densekit.tabular.problem.splits import rolling_origins
 
 _CHECKED_COVERAGE, _MOST_STRETCH = 0.9, 4  # Intervals are scaled to cover this, within a limit.
 _PRIOR_ROWS = 200  # Of the test, that the baseline's own measure of its errors is worth.
-_LEAST_NAIVE = 0.1  # As a share of the mean: under the Poisson loss, a forecast of 0 has no score.
+_LEAST_NAIVE = 0.1  # As a share of the mean: under a deviance, a forecast of 0 has no score.
 
 
 class HeldOutForecasts(NamedTuple):
@@ -36,7 +36,6 @@ class HeldOutForecasts(NamedTuple):
 def backtest(
     problem: Problem,
     series: Series,
-    loss: str,
     fit: Callable[[Array, Resources], Record],
     resources: Resources,
 ) -> HeldOutForecasts | None:
@@ -59,7 +58,7 @@ def backtest(
             predicted, misses = _forecast(record, problem, later, resources.n_jobs)
             before, after = np.searchsorted(rows, earlier), np.searchsorted(rows, later)
             naive = _seasonal_naive(series, y[rows], before, after, levels)
-            if loss == "poisson":
+            if record.tabular.validation.metric.endswith(metrics.DEVIANCE):
                 naive = np.maximum(naive, _LEAST_NAIVE * guess)
             horizons = series.steps[after] - series.steps[before].max()
             parts.append((later, predicted, guess + 0 * predicted, naive, horizons, misses))

@@ -54,12 +54,12 @@ class Detrending:
 
     @classmethod
     def of(
-        cls, series: Series, columns: Columns, y: Array, weights: Array, loss: str
+        cls, series: Series, columns: Columns, y: Array, weights: Array, is_deviance: bool
     ) -> "Detrending":
         """An amount's seasons and effects multiply its level. Those of any other target add."""
         is_amount = (y < 0).sum(axis=0) <= max(_MOST_REFUNDS * len(y), 1)
         varies = y.max(axis=0) > _LEAST_RATIO * y.min(axis=0).clip(0)
-        multiplies = loss == "poisson" or bool(is_amount.all() and varies.any())
+        multiplies = is_deviance or bool(is_amount.all() and varies.any())
         with blas_threads(1):
             targets = tuple(_fitted(series, columns, own, weights, multiplies) for own in y.T)
         return cls(series, columns.schema, multiplies, targets)

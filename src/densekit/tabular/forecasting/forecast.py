@@ -49,7 +49,8 @@ class ForecastFit(InMemoryFit):
         problem, rows = fit.problem, timed_rows(fit.problem, column)
         columns, y = problem.columns.take(rows), problem.target.values[rows]
         series = Series.of(columns, column, keys, y[:, 0])
-        detrending = Detrending.of(series, columns, y, problem.weights[rows], fit.options.loss)
+        is_deviance = bool(fit.options.deviance)
+        detrending = Detrending.of(series, columns, y, problem.weights[rows], is_deviance)
         # Among events, such as claims, a large one is real, and is only kept out of the baseline.
         is_wild = np.any([own.is_outlier for own in detrending.targets], axis=0) & series.is_regular
         dated = problem.rows[~np.isnan(np.asarray(problem.columns.values[column])[problem.rows])]
@@ -169,7 +170,7 @@ class ForecastFit(InMemoryFit):
 
         problem = _restricted(problem, rows := np.sort(problem.rows[~np.isnan(time[problem.rows])]))
         series = Series.of(problem.columns.take(rows), column, keys, problem.target.values[rows, 0])
-        return backtest(problem, series, options.loss, quick_fit, resources)
+        return backtest(problem, series, quick_fit, resources)
 
 
 def _restricted(problem: Problem, rows: Array) -> Problem:

@@ -138,13 +138,14 @@ class TreeTraining(Training[TreeConfig]):
 
 
 class _Gradients:
-    """Writes each training row's gradient and curvature, for a loss with its canonical link."""
+    """Writes each training row's gradient and curvature, for a loss with its usual link."""
 
     def __init__(
         self, transform: TargetTransform, samples: Samples, n_rows: int, grower: TreeGrower
     ) -> None:
         count, targets = len(transform.start), samples.targets[:n_rows]
         self._link: Link = transform.loss.link
+        self._power = transform.loss.setting  # Of a deviance.
         self._start = transform.start.astype(np.float32)[:, None]
         one_hot = targets == np.arange(count) if self._link.normalised else targets
         self._targets = np.ascontiguousarray(one_hot.T, np.float32)
@@ -154,6 +155,7 @@ class _Gradients:
     def update(self) -> None:
         predicted = np.add(self._sums, self._start, order="C")
         curvature: Array | float = 1.0
+        factors = self._weights
         if self._link is LOGISTIC_LINK:
             predicted = 0.5 + 0.5 * np.tanh(0.5 * predicted)
             curvature = predicted[0] * (1 - predicted[0])
@@ -163,10 +165,15 @@ class _Gradients:
             # The classes share one curvature: that between the two likeliest, or a little more.
             curvature = 0.5 - 0.5 * np.square(predicted).sum(axis=0)
         elif self._link is not IDENTITY_LINK:
-            predicted = np.exp(np.minimum(predicted, 30))
-            curvature = np.maximum(predicted, self._targets).mean(axis=0)
+            predicted = np.exp(predicted.clip(-30, 30))
+            curvature = np.maximum(predicted, self._targets)
+            if self._power != 1:
+                own = predicted ** (1 - np.float32(self._power))
+                curvature, factors = curvature * own, own if factors is None else own * factors
+            curvature = curvature.mean(axis=0)
         predicted -= self._targets
+        if factors is not None:
+            predicted *= factors
         if self._weights is not None:
-            predicted *= self._weights
             curvature = curvature * self._weights
         self._out[: len(predicted)], self._out[-1] = predicted, curvature

@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from densekit.errors import InputError
+from densekit.formulas.losses import Gamma, Tweedie
 from densekit.messages import Notice, quoted
+from densekit.metrics import name_of
 from densekit.spec.arrays import Array
 from densekit.spec.features import Feature
 from densekit.spec.schema import Kind, Note, Schema
@@ -65,7 +67,7 @@ class Problem:
         target, (weights, groups, times) = data.target, data.roles
         options.check_suits(target)
         if target.labels is None:
-            _check_quantities(data.features, target, options.loss)
+            _check_quantities(data.features, target, options.deviance, weights)
         factors = np.ones(1)
         if (labels := target.labels) is not None:
             totals = np.bincount(target.values, weights, len(labels))
@@ -158,14 +160,27 @@ def _without_private_levels(columns: Columns, table: Table, rows: Array) -> Colu
     return replace(columns, values=values, schema=schema)
 
 
-def _check_quantities(table: Table, target: Target, loss: str) -> None:
+def check_in_range(
+    table: Table, y: Array, names: Sequence[str], loss: Tweedie | None, weights: Array
+) -> None:
+    """Refuse targets that a deviance is not defined for, in the rows that count."""
+    is_gamma = isinstance(loss, Gamma)
+    if loss and len(wrong := np.argwhere((y <= 0 if is_gamma else y < 0) & (weights[:, None] > 0))):
+        row, number = wrong[0].tolist()
+        need = "more than 0" if is_gamma else "0 or more"
+        remedy = "loss 'tweedie', which allows zeros" if y[row, number] == 0 else "another loss"
+        problem = (
+            f"the target is {y[row, number]:g}, but the {name_of(loss.name)} loss needs {need}."
+        )
+        name = "".join(names[number : number + 1])
+        raise table.error(f"{problem} Correct it, or use {remedy}.", name, row)
+
+
+def _check_quantities(table: Table, target: Target, loss: Tweedie | None, weights: Array) -> None:
     """Refuse a placeholder such as 999999, and targets that the loss cannot take."""
+    check_in_range(table, target.values, target.names, loss, weights)
     for number, y in enumerate(target.values.T):
         name, sizes = "".join(target.names[number : number + 1]), np.abs(y)
-        if loss == "poisson" and (y < 0).any():
-            row = int(np.argmax(y < 0))
-            problem = f"the target is {y[row]:g}, but the Poisson loss needs 0 or more."
-            raise table.error(f"{problem} Correct it, or use another loss.", name, row)
         largest = np.unique(sizes)[::-1].tolist()
         usual = next((size for size in largest if not _ALL_NINES.fullmatch(f"{size:.15g}")), 0)
         if 0 < _PLACEHOLDER_FACTOR * usual < largest[0]:

@@ -1,4 +1,4 @@
-"""The tasks that predict quantities: a mean, under squared error or Poisson deviance, or quantiles.
+"""The tasks that predict quantities: a mean, under squared error or a deviance, or quantiles.
 
 Their outputs are shares of the way from the target's lower bound to its upper one. `choose_task`
 picks one of them, or classification.
@@ -14,7 +14,7 @@ from densekit.errors import InputError
 from densekit.fork_safe import cached_property
 from densekit.formulas import exp, maximum, minimum
 from densekit.formulas.expression import trace
-from densekit.formulas.losses import LOSSES, Huber, Link, Loss, Quantile
+from densekit.formulas.losses import LOSSES, Huber, Link, Loss, Quantile, Tweedie
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities
 from densekit.tables import Target
@@ -58,7 +58,7 @@ class Regression(Task):
         self._spread = np.where(spread > 0, spread, 1)
         self._squared = _standardised(LOSSES["squared_error"], mean, spread)
         self.transforms = self._transforms(values, weights, known)
-        self.student_transform = self.transforms.get("poisson", self._squared)
+        self.student_transform = self.transforms.get("log", self._squared)
 
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
         span = np.where(high > low, high - low, 1)
@@ -67,10 +67,10 @@ class Regression(Task):
     @abstractmethod
     def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms: ...
 
-    def _poisson(self) -> TargetTransform:
+    def _logarithmic(self, loss: Loss) -> TargetTransform:
         mean = np.maximum(self._mean, _TINY)
         return TargetTransform(
-            LOSSES["poisson"],
+            loss,
             BOUNDED_EXP_LINK,
             0 * mean,
             scale=mean,
@@ -94,9 +94,9 @@ class Regression(Task):
         return self.row_losses(outputs, teacher)
 
     def score(self, outputs: Array, values: Array, weights: Array) -> float:
-        centre, scale = self.target.centre, self.target.scale
-        predicted, truth = centre + scale * outputs, centre + scale * values
-        return metrics.score(self.metric, predicted, truth, weights, self.target.quantiles)
+        own = self.target
+        predicted, truth = own.centre + own.scale * outputs, own.centre + own.scale * values
+        return metrics.score(self.metric, predicted, truth, weights, own.quantiles, own.power)
 
 
 class MeanRegression(Regression):
@@ -111,7 +111,7 @@ class MeanRegression(Regression):
         # Effects on such a target tend to multiply. The loss is still least at the mean itself.
         is_skewed = (skew > _POISSON_SKEW) & (mean < _POISSON_MEAN * self._spread)
         if (is_skewed & (mean > 0)).all():
-            transforms["poisson"] = self._poisson()
+            transforms["log"] = self._logarithmic(LOSSES["poisson"])
         lower, median, upper = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
         shorter, longer = np.sort([median - lower, upper - median], axis=0)
         # Huber's loss pulls towards the median, which is the mean only if both tails are alike.
@@ -147,16 +147,20 @@ class MeanRegression(Regression):
         return np.asarray(weights / (2 * variance + _TINY))
 
 
-class PoissonRegression(Regression):
-    """The mean of a count or a rate, under Poisson deviance."""
+class DevianceRegression(Regression):
+    """The mean of a count, a rate or an amount, under the Poisson, gamma or Tweedie deviance."""
 
-    metric = "poisson_deviance"
+    def __init__(
+        self, target: Target, y: Array, weights: Array, known: Array, loss: Tweedie
+    ) -> None:
+        self.metric, self._loss = loss.name + metrics.DEVIANCE, loss
+        super().__init__(target, y, weights, known)
 
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
-        return super()._quantities(target, 0 * low, high)
+        return replace(super()._quantities(target, 0 * low, high), power=self._loss.setting)
 
     def _transforms(self, values: Array, weights: Array, known: Array) -> Transforms:
-        return dict.fromkeys(("plain", "poisson"), self._poisson())
+        return dict.fromkeys(("plain", "log"), self._logarithmic(self._loss))
 
     def statistic(self, outputs: Array, values: Array) -> Array:
         """The predictions, in units of the target's mean."""
@@ -164,10 +168,11 @@ class PoissonRegression(Regression):
 
     def losses(self, statistic: Array, values: Array) -> Array:
         truth = values / np.maximum(self._mean, _TINY)
-        return np.asarray(metrics.poisson_deviances(statistic, truth).sum(axis=-1))
+        return np.asarray(metrics.deviances(statistic, truth, self.target.power).sum(axis=-1))
 
     def gradients(self, statistic: Array, values: Array) -> Array:
-        return np.asarray(2 - 2 * values / np.maximum(self._mean, _TINY) / statistic)
+        truth = values / np.maximum(self._mean, _TINY)
+        return np.asarray(2 * (statistic - truth) / statistic**self.target.power)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
         dispersion = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
@@ -246,8 +251,9 @@ def choose_task(
         return Classification(Classes(target.labels, name="".join(target.names)), values, known)
     if options.loss in ("absolute_error", "quantile"):
         return QuantileRegression(target, values, weights, known, options)
-    kind = PoissonRegression if options.loss == "poisson" else MeanRegression
-    return kind(target, values, weights, known)
+    if options.deviance:
+        return DevianceRegression(target, values, weights, known, options.deviance)
+    return MeanRegression(target, values, weights, known)
 
 
 def _standardised(loss: Loss, centre: Array, spread: Array) -> TargetTransform:

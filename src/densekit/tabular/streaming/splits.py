@@ -11,7 +11,7 @@ from densekit.tables import Table
 from densekit.tables.preparation.roles import Role
 from densekit.tables.preparation.training_set import TargetReader
 from densekit.tabular.problem.copies import row_hashes
-from densekit.tabular.problem.problem import digest
+from densekit.tabular.problem.problem import check_in_range, digest
 from densekit.tabular.problem.regression import choose_task
 from densekit.tabular.problem.splits import IN_TIME, ROWS_PER_CASE, most_held
 from densekit.tabular.streaming.job import RngStream, StreamedJob
@@ -80,6 +80,8 @@ class SplitPlan:
         weights, names, times = self._roles.read(chunk, present)
         rows = np.flatnonzero(present)[used := weights > 0]
         chunk, targets = chunk if len(rows) == len(chunk) else chunk.take(rows), targets[rows]
+        names_of_targets = [column.name for column in self.targets.columns.columns]
+        check_in_range(chunk, targets, names_of_targets, self.job.options.deviance, weights[used])
         drawn = self.job.rng(RngStream.FOLDS, number).random(len(rows))
         identities = groups = self._hashed(self._copies.keys(chunk, targets), drawn)
         if names is not None:
