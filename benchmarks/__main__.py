@@ -21,7 +21,7 @@ BENCHMARKS = {
     if "\ndef main(" in path.read_text(encoding="utf-8") and path.stem != "__main__"
 }
 ONE_THREAD = {
-    *("ablation", "accuracy", "forecasting", "text", "uncertainty"),
+    *("ablation", "accuracy", "deviances", "forecasting", "monotone", "text", "uncertainty"),
     *("approximation", "convergence", "surrogate", "surrogate_gradients", "surrogate_runs"),
     *("equation_claims", "equations", "scikit_learn", "serving"),
 }

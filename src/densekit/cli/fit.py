@@ -72,6 +72,12 @@ def fit(
     numeric: Annotated[list[str] | None, _column("Treat as numbers; repeatable.")] = None,
     text: Annotated[list[str] | None, _column("Learn from the words; repeatable.")] = None,
     ignore: Annotated[list[str] | None, _column("Leave out; repeatable.")] = None,
+    increasing: Annotated[
+        list[str] | None, _column("The prediction may only rise with it; repeatable.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, _column("The prediction may only fall with it; repeatable.")
+    ] = None,
     group: Annotated[str | None, _column("Validate on groups unseen in training.")] = None,
     time: Annotated[str | None, _column("Forecast, and validate on the latest rows.")] = None,
     key: Annotated[
@@ -100,6 +106,9 @@ def fit(
         raise InputError("--out must name a file, such as model.safetensors.")
     if surrogate:
         _refuse_tabular_options(context)
+    if both := set(increasing or ()) & set(decreasing or ()):
+        raise InputError(f"{listed(sorted(both))} is both --increasing and --decreasing. Drop one.")
+    directions = dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1)
     settings = TabularOptions(
         effort=effort,
         loss=loss or ("quantile" if quantile else "squared_error"),
@@ -114,6 +123,7 @@ def fit(
         numeric=numeric,
         text=text,
         ignore=ignore,
+        monotonic_cst=directions or None,
         random_state=seed,
         n_jobs=jobs,
         device=device,

@@ -98,7 +98,7 @@ class Learner(ABC):
 
     @abstractmethod
     def read(self, slot: int = 0) -> Parameters:
-        """Copy out the parameters (slot 0) or a part of the optimiser's state (1, 2)."""
+        """Copy out the parameters (slot 0) or a part of the optimiser's state (1, 2, …)."""
 
     @abstractmethod
     def write(self, values: Mapping[str, Array], slot: int = 0) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, cast
 from numpy.typing import NDArray
 
 from densekit.formulas.expression import Formula, Value, trace
-from densekit.formulas.functions import sqrt
+from densekit.formulas.functions import maximum, minimum, sqrt
 
 N_COEFFICIENTS = 4
 Coefficients = Sequence[float | NDArray[Any]]
@@ -91,6 +91,21 @@ class Adam(Optimizer):
         mean = state[0] + gain_1 * (gradient - state[0])
         square = state[1] + gain_2 * (gradient * gradient - state[1])
         return weight - rate * correction * (mean / (sqrt(square) + epsilon)), mean, square
+
+
+class BoundedAdam(Adam):
+    """Projected Adam. Two more states, which never change, hold each parameter's bounds."""
+
+    n_states = 4
+
+    def update(
+        self, weight: Value, gradient: Value, rate: Value, state: Sequence[Value], *given: Value
+    ) -> Sequence[Value]:
+        (moved, *moments), (low, high) = (
+            super().update(weight, gradient, rate, state, *given),
+            state[2:],
+        )
+        return maximum(low, minimum(moved, high)), *moments, low, high
 
 
 @dataclass(frozen=True)

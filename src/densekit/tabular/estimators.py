@@ -1,7 +1,7 @@
 """TabularClassifier and TabularRegressor: the tabular fit behind scikit-learn's interface."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from time import monotonic
@@ -51,6 +51,9 @@ class BaseTabular(RecordEstimator[Predictor]):
         Files that would take more are read in chunks. By default, half of the memory.
     categorical, numeric, text, ignore : column names or positions, optional
         Override what is inferred about these columns.
+    monotonic_cst : dict, optional
+        1 or -1 for each named column that the prediction may only rise with, or only fall with.
+        For two classes, that is the positive one's probability. A list has a value for each column.
     random_state : int, optional
     n_jobs : int, optional
         Threads; by default all the cores that the process may use. The model does not depend on it.
@@ -265,6 +268,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         numeric: Selection = None,
         text: Selection = None,
         ignore: Selection = None,
+        monotonic_cst: Mapping[str, int] | Sequence[int] | None = None,
         class_weight: Any = None,
         threshold: float | str = 0.5,
         pos_label: Any = None,
@@ -280,6 +284,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         self.numeric = numeric
         self.text = text
         self.ignore = ignore
+        self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
         self.threshold = threshold
         self.pos_label = pos_label
@@ -342,6 +347,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         numeric: Selection = None,
         text: Selection = None,
         ignore: Selection = None,
+        monotonic_cst: Mapping[str, int] | Sequence[int] | None = None,
         loss: str = "squared_error",
         quantile: float | Sequence[float] = 0.5,
         power: float = 1.5,
@@ -357,6 +363,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         self.numeric = numeric
         self.text = text
         self.ignore = ignore
+        self.monotonic_cst = monotonic_cst
         self.loss = loss
         self.quantile = quantile
         self.power = power

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -38,6 +38,7 @@ class TabularOptions:
     numeric: Selection = None
     text: Selection = None
     ignore: Selection = None
+    monotonic_cst: Any = None
     loss: str = "squared_error"
     quantile: Any = 0.5
     power: float = Tweedie.setting
@@ -66,6 +67,13 @@ class TabularOptions:
             choice(self.threshold, "threshold", THRESHOLD_METRICS)
         else:
             amount(self.threshold, "threshold", 1, zero=False)
+        if not all(isinstance(each, Real) and each in (-1, 0, 1) for each in self._directions):
+            raise InputError(
+                f"monotonic_cst={self.monotonic_cst!r} is not valid. Give each column 1 for "
+                "increasing, -1 for decreasing or 0, as in {'income': -1}."
+            )
+        if self.is_monotone and len(levels) > 1:
+            raise InputError("monotonic_cst takes one quantile. Fit a model for each.")
         generator(self.random_state)
         check_n_jobs(self.n_jobs)
 
@@ -85,6 +93,15 @@ class TabularOptions:
         return tuple(amount(level, "quantile", 1, zero=False) for level in self.quantile)
 
     @property
+    def _directions(self) -> list[Any]:
+        given = {} if self.monotonic_cst is None else self.monotonic_cst
+        return list(given.values() if isinstance(given, Mapping) else np.atleast_1d(given))
+
+    @property
+    def is_monotone(self) -> bool:
+        return any(self._directions)
+
+    @property
     def deviance(self) -> Tweedie | None:
         """The loss, if it is Poisson's, the gamma's or one between them."""
         loss = as_loss(self.loss, power=self.power)
@@ -99,6 +116,7 @@ class TabularOptions:
             ("class_weight", self.class_weight is not None, "classes", n_classes),
             ("threshold", self.threshold != 0.5, "two classes", n_classes == 2),
             ("pos_label", self.pos_label is not None, "two classes", n_classes == 2),
+            ("monotonic_cst", self.is_monotone, "a quantity or two classes", n_classes <= 2),
         ):
             if is_given and not suits:
                 raise InputError(f"{name} is for {need}, but the target {kind}. Leave it out.")
@@ -126,6 +144,10 @@ class TabularOptions:
             options["pos_label"] = str(self.pos_label)
         if np.ndim(self.quantile):
             options["quantile"] = list(map(float, self.quantile))
+        if (given := self.monotonic_cst) is not None:
+            own = list(map(int, self._directions))
+            is_named = isinstance(given, Mapping)
+            options["monotonic_cst"] = dict(zip(given, own, strict=True)) if is_named else own
         for name in OVERRIDES:
             if not isinstance(options[name], str | Integral | None):
                 options[name] = list(options[name])

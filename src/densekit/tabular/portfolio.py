@@ -32,6 +32,7 @@ class NetworkConfig:
     interactions: bool = False  # Whether it also reads those that its fold found.
     cut_mix: bool = False  # Whether it learns from mixed rows. That pays on few labelled rows.
     soap: bool = False  # Whether it learns by SOAP and not by Adam, on the processor.
+    directions: tuple[int, ...] = ()  # For each input: 1 or −1 if the outputs must follow it so.
     length: float = 1.0  # Its share of the usual number of steps.
     batch_size: int = 128
     n_steps: int = 1024

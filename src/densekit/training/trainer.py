@@ -1,6 +1,6 @@
 """A network on a device: a `Trainer` takes a recipe's steps, and an `Objective` sums gradients."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ class Recipe:
     weigh_per_batch: bool = False
     bfloat16: bool = False
     clip_norm: float | None = None
+    bounds: Sequence[Parameters] = ()  # The least and the greatest values, for `BoundedAdam`.
 
 
 class Shuffled(NamedTuple):
@@ -125,6 +126,8 @@ class Trainer:
         self._rotates = bool(setup.groups)
         self._loaded_groups: Mapping[str, Parameters] = {}  # A layer that is frozen keeps its own.
         self.learner = _create_learner(network, setup, device, n_jobs)
+        for slot, values in enumerate(recipe.bounds, 1 + Adam.n_states):
+            self.learner.write(values, slot)
         self._options = {"sparse": sparse, "device": device, "n_jobs": n_jobs}
 
     def suits(self, network: Network, recipe: Recipe, n_rows: float, **options: Any) -> bool:

@@ -147,6 +147,29 @@ def test_poisson_learns_a_rate_with_exposure_as_the_weight():
     assert model.validation_["score"] == pytest.approx(best, rel=0.05)
 
 
+@pytest.mark.parametrize(("loss", "power"), [("gamma", 2), ("tweedie", 1.5), ("tweedie", 1.2)])
+def test_a_deviance_learns_the_mean_of_large_and_small_amounts(loss, power, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (4000, 1))
+    mean = 1000 * np.exp(3 * x[:, 0])
+    y = mean * rng.gamma(2, 0.5, 4000) * (1 if loss == "gamma" else 2 * (rng.random(4000) < 0.5))
+    options = {"power": power} if loss == "tweedie" else {}
+    dk.save(regressor(loss=loss, **options).fit(x, y), tmp_path / "m")
+    model = dk.load(tmp_path / "m")
+    assert np.abs(model.predict(x) / mean - 1).mean() < 0.12
+    assert model.validation_["metric"] == f"{loss}_deviance"
+    best = metrics.mean_tweedie_deviance(y, mean, power=power)
+    assert model.validation_["score"] == pytest.approx(best, rel=0.05)
+
+
+def test_a_stream_refuses_a_target_out_of_range_beyond_its_sample(tmp_path):
+    X, y = amounts(200_000)
+    y[123_456] = 0
+    X.assign(cost=y).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r'row 12345\d, column "cost".*more than 0.*tweedie'):
+        regressor(loss="gamma", memory_limit="1MB").fit(tmp_path / "t.parquet", "cost")
+
+
 def test_a_placeholder_is_refused_but_a_large_true_target_is_not():
     X, y = amounts(100)
     y[7] = -999_999
@@ -164,6 +187,9 @@ def test_a_placeholder_is_refused_but_a_large_true_target_is_not():
         ({"loss": "quantile", "quantile": [0.1, 1]}, "quantile=1"),
         ({"loss": "quantile", "quantile": [0.1, 0.1]}, "each level once"),
         ({"loss": "poisson"}, "Row 1.*0 or more"),
+        ({"loss": "gamma"}, "Row 1.*more than 0"),
+        ({"loss": "tweedie", "power": 3}, "power=3 must be from 1"),
+        ({"power": 1.2}, "needs loss='tweedie'"),
     ],
 )
 def test_bad_options_are_named(options, message):

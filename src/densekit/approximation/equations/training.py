@@ -107,7 +107,7 @@ class Training(GrowingFit):
         rows = equation_rows(candidate, points)
         data, units = self._weighed_data(candidate), constant_units(candidate, rows)
         candidate = yield from self.descend(candidate, rows + data, units)
-        self.latest = self._check(candidate, points, data)
+        self.latest = self._check(_with_guessed_signs(candidate, rows), points, data)
         if not self.losses or self.latest.rank < self.best.rank:
             self.best = self.latest
         self.losses.append(self.latest.level**2)
@@ -236,6 +236,16 @@ class Training(GrowingFit):
         highest = max(worst, key=lambda each: each[0])
         level, noise = math.sqrt(loss), _distances(candidate)
         return Checked(candidate, points, data, fresh, level, *highest, noise)
+
+
+def _with_guessed_signs(candidate: Candidate, rows: list[Rows]) -> Candidate:
+    """Give a constant whose sign makes no difference, as in w², that of its guess."""
+    for is_own in np.diag(candidate.constants * candidate.problem.guesses < 0):
+        if is_own.any():
+            other = replace(candidate, constants=np.where(is_own, -1, 1) * candidate.constants)
+            if np.array_equal(*(weighted_residuals(each, rows) for each in (candidate, other))):
+                candidate = other
+    return candidate
 
 
 def _distances(candidate: Candidate) -> Array:

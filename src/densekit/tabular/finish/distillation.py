@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from densekit.engine.samples import Samples
+from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
+from densekit.spec.features import Feature, Missing, columns_read
 from densekit.spec.record import Member
 from densekit.tables import Columns
 from densekit.tabular.features.interactions import Interaction
@@ -27,7 +29,7 @@ from densekit.tabular.members.training import NetworkTraining, raw_outputs, trai
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import NetworkConfig, Portfolio
 from densekit.tabular.problem.splits import Split
-from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, linked
+from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task, linked
 from densekit.tabular.search.ensemble import Ensemble
 from densekit.training.driver import Ending
 
@@ -49,6 +51,7 @@ _MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other
 _LEAST_REAL_SHARE = 0.2  # Of the labelled rows. A short table's own are repeated to fill it.
 _TEST_ROWS = 2_000  # Further made rows, on which the student is compared with the teacher.
 _BLOCK_VALUES = 2**20  # Of the inputs that are labelled at once.
+Teacher = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,20 @@ class Student(NamedTuple):
     layout: InputLayout
     places: Array  # Of its inputs, among the teacher's.
 
+    def outputs(self, inputs: Array) -> Array:
+        """Predict from the teacher's inputs."""
+        z = raw_outputs(self.member.network, inputs.take(self.places, axis=1))
+        return linked(self.member.link, z.astype(float))
+
+
+class _Course(NamedTuple):
+    """What a student is, and on how many rows it learns."""
+
+    config: NetworkConfig
+    layout: InputLayout
+    places: Array
+    n_rows: int
+
 
 def distil(
     ensemble: Ensemble,
@@ -106,53 +123,124 @@ def distil(
     if resources.seconds_left < 0:
         return None, Ending.OUT_OF_TIME
     teacher, validation = ensemble.teacher(resources.n_jobs), ensemble.validation
-    task, transform = validation.task, validation.task.student_transform
-    loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
-    layout, places = _student_inputs(teacher, table, ensemble.reads_interactions)
-    loss_share = loss / constant if constant else 1
-    config, n_rows = _sized(portfolio, layout, table.n_rows, task.n_outputs, loss_share)
-    room = _MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs)
-    if room < min(n_rows, _ENOUGH_LABELLED_ROWS):
+    course, task = _course(ensemble, teacher, table, portfolio), validation.task
+    room = _MOST_LABELLED_VALUES // (task.n_outputs + course.layout.n_inputs)
+    if room < min(course.n_rows, _ENOUGH_LABELLED_ROWS):
         return None, Ending.FINISHED
-
-    n_rows = min(n_rows, room)
-    inputs = np.empty((n_rows + _TEST_ROWS, layout.n_inputs), np.float32)
-    outputs = np.empty((len(inputs), task.n_outputs), np.float32)
-    for rows, block in _made_rows(table, n_rows, rng):
-        if resources.seconds_left < 0:
-            return None, Ending.OUT_OF_TIME
-        inputs[rows], outputs[rows] = block[:, places], teacher(block)
-
-    samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
-    split, seed = partial(Split, np.arange(n_rows), np.arange(0)), int(rng.integers(2**32))
-    some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
-    training = NetworkTraining(config, layout, transform, seed, samples, split)
-    training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
-    if (ending := train_all([training], resources)) is Ending.INTERRUPTED:
-        raise KeyboardInterrupt  # So that the intervals' networks do not train either.
-    if training.result is None or not isinstance(network := training.result.model, Network):
+    students, excess, ending = _taught([teacher], course, task, table, resources, rng)
+    if not students:
         return None, ending
-
-    found = linked(transform.link, raw_outputs(network, inputs[n_rows:]).astype(float))
-    excess = task.excess_losses(found, outputs[n_rows:].astype(float)).mean()
     # The networks alone are seldom better than the whole teacher, so that is tried first.
+    loss = validation.loss(ensemble.outputs)
     reached = (loss + excess) / (1 + portfolio.most_excess)
     is_close = reached <= loss or reached <= validation.loss(ensemble.of_networks.outputs)
-    return Student(Member(network, transform.link), layout, places) if is_close else None, ending
+    return students[0] if is_close else None, ending
 
 
-def _student_inputs(
-    teacher: Callable[[Array], Array], table: TrainingRows, with_interactions: bool
-) -> tuple[InputLayout, Array]:
-    """Return the student's layout, and the places of its inputs among the teacher's."""
-    layout, numbers = table.layout, np.arange(table.layout.n_numbers)
+def distil_monotone(
+    ensemble: Ensemble,
+    table: TrainingRows,
+    portfolio: Portfolio,
+    resources: Resources,
+    rng: np.random.Generator,
+    directions: Array,
+    folds: Sequence[Array],
+) -> tuple[Student, Array, Ending]:
+    """Return a student that follows each column's direction, and outputs for the held-out rows.
+
+    The teacher's own would hide what a false constraint costs. So each fold's models teach a like
+    student, which predicts that fold's inputs. If the time runs out, all learn briefly after it.
+    """
+    numbers = [None, *range(len(folds) * ensemble.saw_held_rows)]
+    teachers = [ensemble.teacher(resources.n_jobs, number) for number in numbers]
+    brief = portfolio._replace(student_length=0), replace(resources, deadline=math.inf)
+    task, ending = ensemble.validation.task, Ending.FINISHED
+    for own_portfolio, own_resources in (portfolio, resources), brief:
+        course = _course(ensemble, teachers[0], table, own_portfolio, directions)
+        students, _, own_ending = _taught(teachers, course, task, table, own_resources, rng)
+        if students:
+            pairs = zip(students[1:] or students * len(folds), folds, strict=True)
+            return students[0], np.concatenate([each.outputs(x) for each, x in pairs]), ending
+        ending = own_ending
+    raise DivergenceError("The constrained network diverged. Check the weights and the target.")
+
+
+def _taught(
+    teachers: Sequence[Teacher],
+    course: _Course,
+    task: Task,
+    table: TrainingRows,
+    resources: Resources,
+    rng: np.random.Generator,
+) -> tuple[list[Student], float, Ending]:
+    """Return a student of each teacher, or none at all, and the first one's excess loss."""
+    (config, layout, places, n_rows), transform = course, task.student_transform
+    n_rows = min(n_rows, _MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs))
+    inputs = np.empty((n_rows + _TEST_ROWS, layout.n_inputs), np.float32)
+    labels = np.empty((len(teachers), len(inputs), task.n_outputs), np.float32)
+    for rows, block in _made_rows(table, n_rows, rng):
+        if resources.seconds_left < 0:
+            return [], math.inf, Ending.OUT_OF_TIME
+        inputs[rows], labels[:, rows] = block[:, places], [teacher(block) for teacher in teachers]
+
+    split, seed = partial(Split, np.arange(n_rows), np.arange(0)), int(rng.integers(2**32))
+    some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
+
+    def training_on(outputs: Array) -> NetworkTraining:
+        samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
+        training = NetworkTraining(config, layout, transform, seed, samples, split)
+        training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
+        return training
+
+    if (
+        ending := train_all(trainings := [*map(training_on, labels)], resources)
+    ) is Ending.INTERRUPTED:
+        raise KeyboardInterrupt  # So that the intervals' networks do not train either.
+    models = (each.result and each.result.model for each in trainings)
+    networks = [model for model in models if isinstance(model, Network)]
+    if len(networks) < len(teachers):
+        return [], math.inf, ending
+    found = linked(transform.link, raw_outputs(networks[0], inputs[n_rows:]).astype(float))
+    excess = task.excess_losses(found, labels[0, n_rows:].astype(float)).mean()
+    return [Student(Member(n, transform.link), layout, places) for n in networks], excess, ending
+
+
+def _course(
+    ensemble: Ensemble,
+    teacher: Teacher,
+    table: TrainingRows,
+    portfolio: Portfolio,
+    directions: Array | None = None,
+) -> _Course:
+    """Choose the student's inputs and size. An interaction would break a column's direction."""
+    layout, numbers, validation = (
+        table.layout,
+        np.arange(table.layout.n_numbers),
+        ensemble.validation,
+    )
     most = max(_MOST_NUMBERS, table.n_rows // ROWS_PER_COLUMN)
     if len(numbers) > most:
         some = table.inputs[table.rows[:RELEVANCE_ROWS]]
         shares = _relevance(layout, some, teacher(some))[layout.start("scaled") + numbers]
         numbers = np.sort(np.argsort(-shares, kind="stable")[:most])
-    interactions = table.common_interactions() if with_interactions else []
-    return layout.narrowed(STUDENT_VIEWS, numbers.tolist(), interactions)
+    marks = [] if directions is None else [_direction(f, directions) for f in layout.features]
+    interactions = table.common_interactions() if ensemble.reads_interactions else []
+    interactions = [place for place in interactions if not (marks and marks[place])]
+    layout, places = layout.narrowed(STUDENT_VIEWS, numbers.tolist(), interactions)
+    config = portfolio.student
+    if marks:
+        config = replace(config, activation="relu", directions=tuple(marks[n] for n in places))
+    loss, constant = map(validation.loss, (ensemble.outputs, ensemble.constant_outputs))
+    factor = _USUAL_LOSS_ROOT / math.sqrt((loss / constant if constant else 1) + 1e-9)
+    length = np.clip(factor, *_LENGTH_BOUNDS) * portfolio.student_length
+    config, n_rows = _sized(config, length, layout, table.n_rows, validation.task.n_outputs)
+    return _Course(config, layout, places, n_rows)
+
+
+def _direction(feature: Feature, directions: Array) -> int:
+    """Each view of a number rises with it. Whether it is missing has no order."""
+    own = directions[list(columns_read(feature))]
+    return 0 if isinstance(feature, Missing) else int(max(own, key=abs))
 
 
 def _relevance(layout: InputLayout, inputs: Array, outputs: Array) -> Array:
@@ -161,16 +249,14 @@ def _relevance(layout: InputLayout, inputs: Array, outputs: Array) -> Array:
 
 
 def _sized(
-    portfolio: Portfolio, layout: InputLayout, n_rows: int, n_outputs: int, loss_share: float
+    config: NetworkConfig, length: float, layout: InputLayout, n_rows: int, n_outputs: int
 ) -> tuple[NetworkConfig, int]:
     """Return the student's configuration, and how many rows the teacher should label for it."""
-    factor = np.clip(_USUAL_LOSS_ROOT / math.sqrt(loss_share + 1e-9), *_LENGTH_BOUNDS)
-    length, config = factor * portfolio.student_length, portfolio.student
     n_seen = length * _ROWS_SEEN * n_rows**0.5
     wider = [hidden for least, hidden in _WIDER_STUDENTS.items() if length >= least]
     focus = _WIDE_FOCUS * (layout.n_numbers >= _MOST_NUMBERS)
     hidden, n_steps = max(wider, default=config.hidden), n_seen / config.batch_size
-    if soap := n_outputs == 1:
+    if soap := n_outputs == 1 and not config.directions:
         hidden, n_steps = tuple(width // 2 for width in hidden), _SOAP_STEPS * n_steps
     n_steps = whole_rounds(max(n_steps, _FEWEST_STEPS))
     config = replace(config, hidden=hidden, soap=soap, focus=focus, n_steps=n_steps)

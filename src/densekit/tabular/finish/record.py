@@ -15,10 +15,11 @@ from densekit.spec.details import TabularDetails, Validation
 from densekit.spec.editing import rescaled
 from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
-from densekit.tabular.finish.distillation import TrainingRows, distil
+from densekit.tabular.finish.distillation import Student, TrainingRows, distil, distil_monotone
 from densekit.tabular.finish.intervals import fit_intervals, gap_errors
 from densekit.tabular.finish.thresholds import with_threshold
 from densekit.tabular.options import NO_TIME, Resources, TabularOptions
+from densekit.tabular.problem.constraints import output_directions
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK
 from densekit.tabular.problem.splits import group_codes
 from densekit.tabular.problem.task import without_crossing
@@ -69,6 +70,7 @@ class SearchOutcome(NamedTuple):
     held_inputs: Array  # Those of the validation rows.
     table: TrainingRows
     saved_inputs: Array | None = None  # Theirs from the saved features, if they were cross-fitted.
+    fold_starts: Array = np.zeros(0, int)  # Where each fold but the first begins among those rows.
 
 
 def finish_after(
@@ -91,27 +93,34 @@ def finish(
 ) -> FitResult:
     """Distil the ensemble, unless the time is over, and learn the intervals or the threshold.
 
-    The score and the threshold come from the ensemble's held-out outputs. The intervals also allow
-    for the student's own errors.
+    The score and the threshold come from the ensemble's held-out outputs, or from those of
+    constrained students. The intervals also allow for the student's own errors.
     """
     ensemble, table, rng = outcome.ensemble, outcome.table, np.random.default_rng(seed)
-    student, ending = distil(ensemble, table, options.portfolio, resources.leaving(0.1), rng)
+    given = ensemble, table, options.portfolio, resources.leaving(0.1), rng
+    student: Student | None
+    if options.is_monotone:
+        directions = output_directions(outcome.schema, options, ensemble.validation.task.target)
+        folds = np.split(outcome.held_inputs, outcome.fold_starts)
+        student, outputs, ending = distil_monotone(*given, directions, folds)
+    else:
+        (student, ending), outputs = distil(*given), ensemble.outputs
     members: tuple[Member, ...]
     if student:
         members, layout, places = (student.member,), student.layout, student.places
     else:
         ensemble, layout = ensemble.of_networks, ensemble.layout
-        members, places = ensemble.members(), np.arange(layout.n_inputs)
+        members, places, outputs = ensemble.members(), np.arange(layout.n_inputs), ensemble.outputs
 
     def inputs(n_rows: int) -> Array:
         return np.asarray(table.inputs[np.ix_(table.rows[:n_rows], places)])
 
     validation, task = ensemble.validation, ensemble.validation.task
     target, intervals = task.target, None
-    notices = no_gain(validation, ensemble.outputs, ensemble.constant_outputs)
+    notices = no_gain(validation, outputs, ensemble.constant_outputs)
     if isinstance(target, Classes):
         if len(target.labels) == 2:
-            target, own = with_threshold(target, validation, ensemble.outputs, options)
+            target, own = with_threshold(target, validation, outputs, options)
             notices += own
     elif len(target.quantiles) > 1:
         order = np.argsort(target.quantiles)
@@ -124,13 +133,11 @@ def finish(
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
         saved = held if outcome.saved_inputs is None else outcome.saved_inputs[:, places]
         own_outputs = Runner(members, _FLOAT32)(saved, 1)
-        intervals = fit_intervals(
-            validation, ensemble.outputs, own_outputs, held, layout, rest, rng
-        )
+        intervals = fit_intervals(validation, outputs, own_outputs, held, layout, rest, rng)
         moves = gap_errors(members, inputs(_GAP_ROWS), layout, outcome.schema)
         intervals = replace(intervals, gap_errors=moves * target.scale)
-    scores = validation.score(ensemble.outputs), validation.score(ensemble.constant_outputs)
-    scored = Validation(task.metric, *scores, outcome.method, len(ensemble.outputs))
+    scores = validation.score(outputs), validation.score(ensemble.constant_outputs)
+    scored = Validation(task.metric, *scores, outcome.method, len(outputs))
     means = Runner(members, _FLOAT32)(inputs(_MEAN_ROWS), 1).mean(axis=0, dtype=np.float64)
     details = TabularDetails(
         scored,
@@ -142,7 +149,7 @@ def finish(
     )
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     record = Record(kind, members, target, outcome.schema, layout.features, details)
-    return FitResult(record, ending, tuple(notices), outputs=ensemble.outputs)
+    return FitResult(record, ending, tuple(notices), outputs=outputs)
 
 
 def no_gain(validation: ValidationSet, outputs: Array, guesses: Array) -> list[Notice]:

@@ -23,7 +23,9 @@ def with_threshold(
     shares = np.bincount(codes, weights, 2) / weights.sum()
     positive = options.positive(target.labels)
     if positive is None:
-        positive = 0 if options.threshold == "f1" and shares[1] > _COMMON_SHARE else 1
+        # Constraints are given for the positive class, so it cannot then follow the data.
+        is_free = options.threshold == "f1" and not options.is_monotone
+        positive = 0 if is_free and shares[1] > _COMMON_SHARE else 1
     chances, name = second if positive else 1 - second, quoted(target.texts[positive])
     if isinstance(options.threshold, str):
         threshold = best_threshold(options.threshold, chances, codes == positive, weights)

@@ -10,7 +10,7 @@ import numpy as np
 
 from densekit.engine.learner import Factors
 from densekit.formulas.activations import ACTIVATIONS
-from densekit.formulas.optimizers import Adam, Soap
+from densekit.formulas.optimizers import Adam, BoundedAdam, Soap
 from densekit.spec.architecture import (
     Architecture,
     Block,
@@ -22,9 +22,10 @@ from densekit.spec.architecture import (
     Ramps,
     layer_prefix,
 )
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, Parameters
 from densekit.spec.editing import rescaled
 from densekit.tabular.features.layout import InputLayout
+from densekit.tabular.members.monotone import sign_bounds
 from densekit.tabular.portfolio import NetworkConfig
 from densekit.tabular.problem.task import TargetTransform
 from densekit.training.trainer import Recipe, cosine
@@ -84,7 +85,17 @@ def initial_network(
         shares = np.concatenate([_by_output(block, relevance) for block in architecture.front])
         scale = (shares / shares.max() + 1e-3) ** config.focus
         values["scale"] = scale / max(np.sqrt(np.mean(scale**2)), 0.25)
+    if config.directions:  # A weight of the wrong sign is reflected.
+        low, high = _bounds(config, architecture)
+        for name, own in values.items():
+            inside = own.clip(low[name], high[name])
+            values[name] = np.where(own == inside, own, -own).clip(low[name], high[name])
     return Network(architecture, {name: v.astype(np.float32) for name, v in values.items()})
+
+
+def _bounds(config: NetworkConfig, architecture: Architecture) -> tuple[Parameters, Parameters]:
+    marks = [_by_output(block, np.array(config.directions)) for block in architecture.front]
+    return sign_bounds(architecture, np.concatenate(marks))
 
 
 def constant_network(layout: InputLayout, transform: TargetTransform) -> Network:
@@ -136,10 +147,11 @@ def recipe_of(
             factors[name] = Factors(0, 0)
         elif kind in by_kind:
             factors[name] = by_kind[kind]
+    unbounded = Soap if config.soap and device == "cpu" else Adam
     return Recipe(
         transform.loss,
         config.batch_size,
-        (Soap if config.soap and device == "cpu" else Adam)(*_ADAM_BETAS),
+        (BoundedAdam if config.directions else unbounded)(*_ADAM_BETAS),
         config.rate,
         weight_decay=config.decay,
         dropout=config.dropout,
@@ -147,6 +159,7 @@ def recipe_of(
         regularisation_schedule=_easing if config.easing else None,
         factors=factors,
         bfloat16=True,  # Where the processor has it.
+        bounds=_bounds(config, architecture) if config.directions else (),
     )
 
 

@@ -21,6 +21,7 @@ from densekit.tables.preparation.training_set import TrainingSet, read_more
 from densekit.tables.schema.columns import with_completeness
 from densekit.tables.schema.inference import describe_time, schema_notices
 from densekit.tabular.options import TabularOptions
+from densekit.tabular.problem.constraints import column_directions
 from densekit.tabular.problem.copies import CopyFinder, comparable, row_hashes
 from densekit.tabular.problem.privacy import without_private_values
 from densekit.validation import class_weights
@@ -92,6 +93,8 @@ class Problem:
 
         columns = _without_private_levels(columns, data.features, rows[kept])
         columns, time_column = _with_time_marked(with_completeness(columns), times)
+        # Constraints are checked here, so that a wrong one costs no training.
+        column_directions(columns.schema, options, time_column if labels is None else None)
         plain = columns.without_bags()
         notices = (
             *data.notices,

@@ -136,12 +136,16 @@ class ValidationSet:
         return np.asarray(predictions)
 
 
+Model = Network | Callable[[Array], Array]
+
+
 class Candidate(NamedTuple):
     """One configuration's finished models, their held-out outputs and their losses by round."""
 
     config: Config
     held_out: HeldOutOutputs
-    models: Sequence[Network | Callable[[Array], Array]]
+    models: Sequence[Model]
+    by_fold: Sequence[Model]  # Those that gave the held-out outputs, in their order.
     training_losses: Sequence[list[float]]  # For each network that was validated.
     held_out_losses: Sequence[list[float]]
 
@@ -168,19 +172,20 @@ class Ensemble:
         self._blend = validation.blend(self._held_out, len(fixed))
         self.outputs = validation.cross_fitted(self._held_out, len(fixed))
 
-    def _parts(self) -> Iterator[tuple[Any, Link, float, float]]:
+    def _parts(self, fold: int | None) -> Iterator[tuple[Any, Link, float, float]]:
         """Yield each model that the blend uses, with its link, inverse temperature and weight."""
-        groups = [*(each.models for each in self._candidates), [self._constant]]
+        groups = [c.models if fold is None else [c.by_fold[fold]] for c in self._candidates]
+        groups.append([self._constant])
         parts = zip(groups, self._held_out, *self._blend, strict=False)
         for group, held_out, factor, weight in parts:
             for model in group if weight else ():
                 yield model, held_out.link, float(factor), float(weight) / len(group)
 
-    def members(self) -> tuple[Member, ...]:
+    def members(self, fold: int | None = None) -> tuple[Member, ...]:
         """Return the blend's networks. They are all of it only if it is `of_networks`."""
         return tuple(
             Member(rescaled(model, factor), link, weight)
-            for model, link, factor, weight in self._parts()
+            for model, link, factor, weight in self._parts(fold)
             if isinstance(model, Network)
         )
 
@@ -192,17 +197,22 @@ class Ensemble:
             return self
         return Ensemble(self.layout, self.validation, kept, self._include_constant)
 
-    def teacher(self, n_jobs: int | None) -> Callable[[Array], Array]:
-        """Return a function from encoded rows to the blend's outputs."""
-        members = self.members()
+    def teacher(self, n_jobs: int | None, fold: int | None = None) -> Callable[[Array], Array]:
+        """Return a function from encoded rows to the blend's outputs, or to those of one fold's."""
+        members = self.members(fold)
         runner = Runner(members, np.dtype(np.float32), frozen=True) if members else None
-        forests = [part for part in self._parts() if not isinstance(part[0], Network)]
+        forests = [part for part in self._parts(fold) if not isinstance(part[0], Network)]
 
         def outputs(inputs: Array) -> Array:
             parts = [weight * linked(link, t * own(inputs)) for own, link, t, weight in forests]
             return np.asarray(sum(parts, runner(inputs, n_jobs) if runner else 0))
 
         return outputs
+
+    @property
+    def saw_held_rows(self) -> bool:
+        """False if the models that teach are the very ones that gave the held-out outputs."""
+        return any(len(c.models) > 1 or c.models[0] is not c.by_fold[0] for c in self._candidates)
 
     @property
     def is_constant(self) -> bool:

@@ -76,9 +76,12 @@ class ModelSearch:
             if isinstance(furthest, NetworkTraining):
                 furthest.finish()
 
+    def held_by_fold(self) -> list[Array]:
+        """Return the held-out rows of each fold that every candidate has finished."""
+        return [self._data.folds.split(n).held for n in range(self._n_folds())]
+
     def held_rows(self) -> Array:
-        """Return the held-out rows of the folds that every candidate has finished."""
-        return np.concatenate([self._data.folds.split(n).held for n in range(self._n_folds())])
+        return np.concatenate(self.held_by_fold())
 
     def validation(self) -> ValidationSet:
         data, rows = self._data, self.held_rows()
@@ -95,7 +98,7 @@ class ModelSearch:
         kept = (refits or models[:1]) if self._data.folds.in_time else [*refits, *models]
         link = self._data.task.transforms[config.transform].link
         held_out = HeldOutOutputs(link, np.concatenate(outputs[: self._n_folds()]))
-        return Candidate(config, held_out, kept, *losses)
+        return Candidate(config, held_out, kept, models, *losses)
 
     def _n_folds(self) -> int:
         return min((len(self._fold_models(config)) for config in self._configs()), default=1)

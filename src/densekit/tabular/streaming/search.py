@@ -154,5 +154,6 @@ def _candidates(preprocessor: Preprocessor, state: TrainingState, held: Shard) -
         for own, parameters in versions.items():
             networks = [transform.finished(Network(architecture, each)) for each in parameters]
             outputs = HeldOutOutputs(transform.link, raw_outputs(networks[0], held.inputs))
-            candidates.append(Candidate(own, outputs, networks[-1:], [training], [losses]))
+            models = networks[-1:], networks[:1]
+            candidates.append(Candidate(own, outputs, *models, [training], [losses]))
     return candidates
