@@ -63,7 +63,8 @@ def score(
     """Return a weighted metric of (rows, outputs) predictions, averaged over the outputs.
 
     For "log_loss" there is an output for each class, and `truth` holds class numbers.
-    "pinball_loss" takes the quantiles' `levels`, and a deviance its `power`.
+    "pinball_loss" takes the quantiles' `levels`, and a deviance its `power`. A NaN in `truth` is
+    left out.
     """
     if metric == "log_loss":
         losses = log_losses(predicted[np.arange(len(truth)), truth.ravel()])
@@ -73,8 +74,11 @@ def score(
         losses = deviances(predicted, truth, power)
     else:
         losses = predicted - truth
-    by_output, order = losses.reshape(len(losses), -1).T, 2 if metric == "rmse" else 1
-    return sum(_power_mean(each, weights, order) / len(by_output) for each in by_output)
+    losses, order = losses.reshape(len(losses), -1), 2 if metric == "rmse" else 1
+    known = np.broadcast_to(~np.isnan(truth).reshape(len(losses), -1), losses.shape)
+    pairs = zip(losses.T, known.T, strict=True)
+    found = [_power_mean(each[rows], weights[rows], order) for each, rows in pairs if rows.any()]
+    return sum(each / len(found) for each in found)
 
 
 def constant_guess(

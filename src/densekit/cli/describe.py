@@ -99,7 +99,7 @@ def _what_it_is(record: Record) -> str:
 def say_decision(record: Record) -> Facts:
     """Only a model of two classes has a positive label and a threshold."""
     target = record.target
-    if not isinstance(target, Classes) or target.multilabel or len(target.labels) != 2:
+    if not isinstance(target, Classes) or not target.is_binary:
         return {}
     name, threshold = target.texts[target.positive], target.threshold
     say(f"The positive class, {quoted(name)}, is predicted above a threshold of {threshold:.4g}.")

@@ -36,7 +36,7 @@ def fit(
     context: typer.Context,
     file: options.File,
     reading: options.Reading,
-    target: Annotated[list[str], _column("The column to predict; repeat for several numbers.")],
+    target: Annotated[list[str], _column("The column to predict; repeat for several.")],
     out: Annotated[Path, option("MODEL", "Where to save the model.")],
     task: Annotated[TaskName | None, typer.Option(help="[default: judged from the target]")] = None,
     surrogate: Annotated[
@@ -154,6 +154,10 @@ def fit(
         task = "classification"
     prepared = prepare_source(files, roles, task, settings, saved)
     problem, is_streamed = prepared.problem, isinstance(prepared, StreamedFit)
+    if report:
+        from densekit.report.evidence import check_reportable
+
+        check_reportable(problem.target.multilabel)
     # Every decision is printed before the wait, so that a wrong one costs no time.
     names, kind, labels = problem.target.names, problem.target.task, problem.target.labels
     among = "" if labels is None else f" among {listed(Classes(labels).texts, 5)}"

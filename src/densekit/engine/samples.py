@@ -1,6 +1,6 @@
 """Rows to train or predict on, checked so that a kernel can trust them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,10 +108,13 @@ class Samples:
     gradients: Array | None = field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, X: Any, y: Array, weights: Array | None, dtype: np.dtype[Any]) -> "Samples":
+    def of(
+        cls, X: Any, y: Array, weights: Array | None, dtype: np.dtype[Any], gaps: bool = False
+    ) -> "Samples":
+        """With `gaps`, y may hold NaN, for a masked loss."""
         if len(y) != (n_rows := X.shape[0]):
             raise InputError(f"X has {n_rows} rows but y has {len(y)}. Give one target per row.")
-        require_finite(y, "y", dtype)
+        require_finite(np.where(np.isnan(y), 0, y) if gaps else y, "y", dtype)
         if weights is not None:
             if weights.shape != (n_rows,):
                 raise InputError(f"sample_weight has shape {weights.shape}. Give one per row.")
@@ -131,8 +134,9 @@ class Samples:
         """Return a copy of these rows."""
         inputs = self.inputs.matrix() if isinstance(self.inputs, SparseRows) else self.inputs
         weights = None if self.weights is None else self.weights[rows]
-        taken = Samples.of(inputs[rows], self.targets[rows], weights, self.targets.dtype)
-        return taken if self.gradients is None else replace(taken, gradients=self.gradients[rows])
+        slopes = None if self.gradients is None else self.gradients[rows]
+        inputs = as_inputs(inputs[rows], self.targets.dtype)
+        return Samples(inputs, self.targets[rows], weights, gradients=slopes)
 
     def total_weight(self, rows: Array) -> float:
         return len(rows) if self.weights is None else float(self.weights[rows].sum(dtype=float))

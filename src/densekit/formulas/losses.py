@@ -4,7 +4,7 @@ A loss compares one raw output z with one target y; a row's loss is the sum over
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -48,18 +48,24 @@ class Loss:
     """If `link.normalised`, z is normalised, and `slope` is with respect to the raw output.
 
     `setting` is the loss's one free number, or one for each output. It is an input, so changing
-    it compiles nothing.
+    it compiles nothing. If `masked`, a target that is not finite is unknown, and adds nothing.
     """
 
     name: ClassVar[str]
     link: ClassVar[Link] = IDENTITY_LINK
     setting: float | tuple[float, ...] = 0.0
+    masked: bool = field(default=False, kw_only=True)
 
     def value(self, z: Value, y: Value, setting: Value) -> Value:
         raise NotImplementedError
 
     def slope(self, z: Value, y: Value, setting: Value) -> Value:
         return derivative(self.value(z, y, setting), z)
+
+    def terms(self, z: Value, y: Value, setting: Value) -> list[Value]:
+        """Return the value and the slope, as training takes them."""
+        both = [self.value(z, y, setting), self.slope(z, y, setting)]
+        return [select(y - y < 1, each, 0) for each in both] if self.masked else both
 
 
 class SquaredError(Loss):

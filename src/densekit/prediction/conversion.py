@@ -147,6 +147,8 @@ def _decisions(record: Record, results: Array) -> Array:
     target = record.target
     if isinstance(target, Classes) and not target.multilabel:
         return decide(target, results)[:, None]
+    if isinstance(target, Classes):
+        return np.asarray(results > target.label_thresholds, int)
     if record.members[0].link.normalised:
         return np.asarray(results.argmax(axis=1, keepdims=True))
     return (results > 0.5).astype(int) if gives_probabilities(record) else results

@@ -82,6 +82,7 @@ class Evaluation:
         else:
             self._tallies = number_tallies(predictor.record)
         self._names: list[str] = []
+        self._scored = [bool(self._classes)] * len(self._tallies)  # A target may have only gaps.
         self._unseen: set[str] = set()
         self._n_unseen = self.n_rows = 0
         self._total = 0.0  # The weight of the rows that can be scored.
@@ -99,20 +100,24 @@ class Evaluation:
         truth = np.array([column.series.to_numpy() for column in columns])
         for name, values in zip(names, truth, strict=True):
             finite(table, name, values)
-        present = ~np.isnan(truth).any(axis=0)
+        present = ~np.isnan(truth).all(axis=0)
         self.n_rows += int(present.sum())
         if not (weights := read_weights(table, weight, present)).any():
             return
-        is_labels = isinstance(self._predictor.record.target, Classes)
+        target = self._predictor.record.target
+        is_labels = isinstance(target, Classes)
         guess = self._predictor.probabilities if is_labels else self._predictor.predict
-        guesses = guess(X).reshape(len(table), len(names), -1)[present].swapaxes(0, 1)
+        guesses = guess(X).reshape(len(table), len(names), -1)[present]
         self._total += weights.sum()
-        for tally, y, own in zip(self._tallies, truth[:, present], guesses, strict=True):
-            if isinstance(tally, NumberTally):
-                tally.add(y, own, weights)
+        for number, (tally, y) in enumerate(zip(self._tallies, truth[:, present], strict=True)):
+            known = ~np.isnan(y) & (weights > 0)
+            y, own = y[known], guesses[known, number]
+            self._scored[number] |= bool(len(y))
+            if isinstance(target, Classes):
+                decided = (own[:, 0] > target.label_thresholds[number]).astype(int)
+                tally.add((y > 0).astype(int), np.c_[1 - own, own], decided, weights[known])
             else:
-                decided = (own[:, 0] > 0.5).astype(int)
-                tally.add((y > 0).astype(int), np.c_[1 - own, own], decided, weights)
+                tally.add(y, own, weights[known])
 
     def _add_labels(
         self, X: Any, table: Table, names: list[str], weight: str | None, classes: Classes
@@ -143,7 +148,8 @@ class Evaluation:
             raise Table(pl.DataFrame(), source=source).error(problem, self._names[0])
         if not self._total:
             raise Table(pl.DataFrame(), source=source).error("every weight is 0. Give others.")
-        return {name: t.result() for name, t in zip(self._names, self._tallies, strict=True)}
+        every = zip(self._names, self._tallies, self._scored, strict=True)
+        return {name: tally.result() for name, tally, is_scored in every if is_scored}
 
     def notices(self) -> list[Notice]:
         if not self._n_unseen:

@@ -167,4 +167,4 @@ def model_importances(predictor: Predictor) -> Importances:
 def _explained(record: Record, names: list[str]) -> list[str]:
     """Of two classes, only the positive one is explained."""
     target = record.target
-    return [names[target.positive]] if isinstance(target, Classes) and len(names) == 2 else names
+    return [names[target.positive]] if isinstance(target, Classes) and target.is_binary else names

@@ -115,6 +115,8 @@ def joined(results: list[Array]) -> Array:
 def output_names(record: Record) -> list[str]:
     """The names of the training targets, if they had any."""
     target = record.target
+    if isinstance(target, Classes) and target.multilabel and record.schema:
+        return [label for label in target.labels.tolist() if isinstance(label, str)]
     names = [target.name] if isinstance(target, Classes) else target.names if target else []
     return [name for name in names if name]
 

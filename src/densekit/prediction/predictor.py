@@ -120,7 +120,7 @@ class Predictor:
             return values[:, 0] if target.flat else values
         if isinstance(target, Classes):
             if target.multilabel:
-                return (outputs > 0.5).astype(np.int64)
+                return (outputs > target.label_thresholds).astype(np.int64)
             labels: Array = target.labels[decide(target, self.probabilities_from(outputs))]
             return labels
         return outputs

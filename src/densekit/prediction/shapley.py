@@ -184,7 +184,7 @@ class Explainer:
         if not isinstance(target, Classes):
             return self.predictor.predictions_from(outputs).reshape(outputs.shape)
         chances = self.predictor.probabilities_from(outputs)
-        return chances[:, [target.positive]] if len(target.labels) == 2 else chances
+        return chances[:, [target.positive]] if target.is_binary else chances
 
 
 def _systematic_sample(outputs: Array, size: int) -> Array:

@@ -69,12 +69,20 @@ class Evidence:
         return result
 
 
+def check_reportable(is_multilabel: bool) -> None:
+    if is_multilabel:
+        raise InputError(
+            "A report is for one class in each row. For several labels, use densekit evaluate."
+        )
+
+
 def gather(
     predictor: Predictor, held_out: HeldOut | None, X: Any, y: Any, weight: Any, basis: Basis
 ) -> Evidence:
     """`basis` says what the rows are, if they are not those of `held_out`."""
     record, target = predictor.record, predictor.record.target
     assert record.schema is not None and target is not None
+    check_reportable(isinstance(target, Classes) and target.multilabel)
     if is_source(X):
         raise InputError("A report needs a frame or an array. Read a file with dk.read_table.")
     labels = target.labels if isinstance(target, Classes) else None

@@ -122,7 +122,7 @@ def _confusion(texts: list[str], truth: Array, decided: Array, tally: ClassTally
 
 
 def assess_quantities(evidence: Evidence, target: Quantities) -> Assessment:
-    (n_rows, count), weights, levels = evidence.truth.shape, evidence.weights, target.quantiles
+    (n_rows, count), levels = evidence.truth.shape, target.quantiles
     # Effects are drawn for the first target, or for the quantile nearest the median.
     output = int(np.abs(np.subtract(levels, 0.5)).argmin()) if levels else 0
     scores, errors, summaries = [], [tag("h2", "Predictions and errors")], []
@@ -131,8 +131,10 @@ def assess_quantities(evidence: Evidence, target: Quantities) -> Assessment:
         scores.append(tag("p", f"These are the first {_MOST_TARGETS} of {count:,} targets."))
     for number, tally in enumerate(number_tallies(evidence.record)[:_MOST_TARGETS]):
         name = target.names[number] if target.names else f"Target {number + 1}"
-        truth = evidence.truth[:, number]
-        predicted = evidence.predicted.reshape(n_rows, count, -1)[:, number]  # (rows, levels)
+        if not (known := ~np.isnan(evidence.truth[:, number])).any():
+            continue
+        truth, weights = evidence.truth[known, number], evidence.weights[known]
+        predicted = evidence.predicted.reshape(n_rows, count, -1)[known, number]  # (rows, levels)
         tally.add(truth, predicted, weights)
         result, heading = (
             evidence.with_own_constant(tally.result()),

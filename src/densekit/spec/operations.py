@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 
 from densekit.formulas.activations import Activation, Identity, Relu
 from densekit.formulas.expression import Formula, Value, as_value, trace
-from densekit.formulas.functions import derivative, select
+from densekit.formulas.functions import derivative
 from densekit.formulas.losses import Loss
 from densekit.spec.architecture import Architecture, Block, Cosine, Layer, layer_prefix
 
@@ -128,25 +128,26 @@ def operations_of(
 class SobolevLoss(Loss):
     """A loss of the values, plus the same loss of each slope times its input's length.
 
-    That product is in the output's units. A target that is not finite is unknown, and adds nothing.
+    That product is in the output's units.
     """
 
     name = "sobolev"
     inner: Loss
     lengths: tuple[float, ...]
+    masked: bool = True
 
     def value(self, z: Value, y: Value, setting: Value) -> Value:
-        return select(y - y < 1, self.inner.value(z, y, setting), 0)
+        return self.inner.value(z, y, setting)
 
     def slope(self, z: Value, y: Value, setting: Value) -> Value:
-        return select(y - y < 1, self.inner.slope(z, y, setting), 0)
+        return self.inner.slope(z, y, setting)
 
     def of_slopes(self) -> Formula:
         """Return (slope, its target, setting, length) → (loss, ∂loss/∂slope)."""
 
         def terms(z: Value, y: Value, setting: Value, length: Value) -> list[Value]:
-            given = z * length, y * length, setting
-            return [self.value(*given), length * self.slope(*given)]
+            value, slope = self.terms(z * length, y * length, setting)
+            return [value, length * slope]
 
         return trace(terms, 4)
 
@@ -154,7 +155,7 @@ class SobolevLoss(Loss):
 @cache
 def loss_formula(loss: Loss) -> Formula:
     """Return (z, y, setting) → (value, slope)."""
-    return trace(lambda *inputs: (loss.value(*inputs), loss.slope(*inputs)), 3)
+    return trace(loss.terms, 3)
 
 
 @cache

@@ -37,6 +37,15 @@ class Classes:
     # Of two labels, that at `positive` is predicted if its probability is above `threshold`.
     positive: int = 1
     threshold: float = 0.5
+    thresholds: tuple[float, ...] = ()  # If `multilabel`, each label may have its own instead.
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.labels) == 2 and not self.multilabel
+
+    @property
+    def label_thresholds(self) -> Array:
+        return np.array(self.thresholds or [self.threshold] * len(self.labels))
 
     @property
     def texts(self) -> list[str]:
@@ -114,6 +123,8 @@ class Record:
         target, shape = self.target, (self.n_outputs,)
         if isinstance(target, Classes):
             binary = shape == (1,) and target.labels.shape == (2,) and not target.multilabel
+            if len(target.thresholds) not in (0, len(target.labels)):
+                return False
             decides = target.positive in (0, 1) and 0 <= target.threshold <= 1
             return decides and (binary or target.labels.shape == shape)
         if isinstance(target, Quantities):

@@ -231,6 +231,8 @@ class BaseTabular(RecordEstimator[Predictor]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = self.task == "regression"
+        if self.task == "classification":
+            tags.classifier_tags.multi_label = True
         return tags
 
     def _to_record(self) -> Record:
@@ -253,6 +255,9 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     `class_weight` is "balanced" or a weight for each label; the labels are in `classes_`.
     Of two labels, `pos_label` is predicted if its probability is above `threshold`. That may be
     "f1" or "balanced_accuracy", to choose it on held-out rows; it is kept in `threshold_`.
+
+    If y has several columns of 0 and 1, each is a label that may apply to a row. `predict` and
+    `predict_proba` then have a column for each, and each label has its own threshold.
 
     {BaseTabular.__doc__}"""
 
@@ -294,20 +299,34 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         self.verbose = verbose
 
     @property
-    def threshold_(self) -> float:
-        """The probability above which the positive class is predicted. It may be assigned."""
-        return self._two_classes().threshold
+    def threshold_(self) -> float | Array:
+        """The probability above which the positive class is predicted. It may be assigned.
+
+        A multilabel model has one for each label.
+        """
+        target = self._deciding()
+        if not target.multilabel:
+            return target.threshold
+        thresholds = target.label_thresholds
+        thresholds.flags.writeable = False  # It is a copy, so a change to it would be lost.
+        return thresholds
 
     @threshold_.setter
-    def threshold_(self, value: float) -> None:
-        target = replace(self._two_classes(), threshold=amount(value, "threshold_", 1, zero=False))
-        self.record_ = replace(self.record_, target=target)
+    def threshold_(self, value: Any) -> None:
+        target = self._deciding()
+        count = len(target.labels) if target.multilabel else 1
+        given = list(value) if np.ndim(value) and target.multilabel else [value] * count
+        if len(given) != count:
+            raise InputError(f"threshold_ has {len(given)} values. Give one, or {count}.")
+        own = tuple(amount(each, "threshold_", 1, zero=False) for each in given)
+        changed: Any = {"thresholds": own} if target.multilabel else {"threshold": own[0]}
+        self.record_ = replace(self.record_, target=replace(target, **changed))
         self._predictor = Predictor(self.record_)
 
-    def _two_classes(self) -> Classes:
+    def _deciding(self) -> Classes:
         target = self._ready().record.target
-        if not isinstance(target, Classes) or len(target.labels) != 2:
-            raise AttributeError("threshold_ is for a model of two classes.")
+        if not isinstance(target, Classes) or not (target.is_binary or target.multilabel):
+            raise AttributeError("threshold_ is for a model of two classes, or of several labels.")
         return target
 
     def predict_proba(self, X: Any) -> Array:
@@ -316,11 +335,21 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         return self._results(X, predictor.probabilities, predictor.probabilities_from)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy, also for labels that scikit-learn refuses, such as intervals."""
+        """Return the accuracy, also for labels that scikit-learn refuses, such as intervals.
+
+        With several labels, a row is right if all its known labels are.
+        """
         check_is_fitted(self, "record_")
+        if (predicted := self.predict(X)).ndim == 2:
+            flags = read_target(y, "classification")
+            if flags.values.shape != predicted.shape:
+                raise InputError(f"y has shape {flags.values.shape}. Give {predicted.shape}.")
+            is_right = ((flags.values == predicted) | np.isnan(flags.values)).all(axis=1)
+            weights = flags.present * (1 if sample_weight is None else np.asarray(sample_weight))
+            return float(np.average(is_right, weights=weights))
         truth, predicted = (
             read_target(labels, "classification").recoded(self.classes_)[0].values
-            for labels in (y, self.predict(X))
+            for labels in (y, predicted)
         )
         return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 

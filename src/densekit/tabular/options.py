@@ -109,12 +109,13 @@ class TabularOptions:
 
     def check_suits(self, target: Target) -> None:
         """Refuse, before any training, an option that this target would leave unused."""
-        n_classes = 0 if target.labels is None else len(target.labels)
+        n_classes, is_multi = 0 if target.labels is None else len(target.labels), target.multilabel
         kind = f"has {n_classes:,} classes" if n_classes else "is a quantity"
+        kind = "has several labels for a row" if is_multi else kind
         for name, is_given, need, suits in (
-            ("loss", self.loss != "squared_error", "a quantity", not n_classes),
-            ("class_weight", self.class_weight is not None, "classes", n_classes),
-            ("threshold", self.threshold != 0.5, "two classes", n_classes == 2),
+            ("loss", self.loss != "squared_error", "a quantity", target.task == "regression"),
+            ("class_weight", self.class_weight is not None, "one class for a row", n_classes),
+            ("threshold", self.threshold != 0.5, "two classes", n_classes == 2 or is_multi),
             ("pos_label", self.pos_label is not None, "two classes", n_classes == 2),
             ("monotonic_cst", self.is_monotone, "a quantity or two classes", n_classes <= 2),
         ):

@@ -225,12 +225,12 @@ def _loss_formula(loss: Loss) -> Formula:
     """Return (z, y, setting) → (value, slope, curvature)."""
 
     def terms(z: Value, y: Value, setting: Value) -> list[Value]:
-        slope = loss.slope(z, y, setting)
+        value, slope = loss.terms(z, y, setting)
         curvature = maximum(derivative(slope, z), 0)
         if loss.link == IDENTITY_LINK:
             # Where a loss is straight, the parabola with its slope and its least at y stands in.
             curvature = maximum(curvature, abs(slope) / (abs(z - y) + 1e-8))
-        return [loss.value(z, y, setting), slope, curvature]
+        return [value, slope, curvature]
 
     return trace(terms, 3)
 

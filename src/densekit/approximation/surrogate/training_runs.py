@@ -77,7 +77,7 @@ def runs_of_source(source: Source, roles: Roles, gradients: Any = None) -> Runs:
 
 def runs_of_table(X: Any, roles: Roles, gradients: Any = None) -> Runs:
     """Identifiers and constant text are left out. The rest must have a value in every row."""
-    data = prepare(X, roles, "regression")
+    data = prepare(X, roles, "regression").complete("A surrogate")
     table, schema, target = data.features, data.schema, data.target
     schema = replace(schema, columns=tuple(_as_input(table, column) for column in schema.columns))
     columns = [column for column in schema.columns if column.kind is not Kind.IGNORED]

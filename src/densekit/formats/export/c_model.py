@@ -264,6 +264,11 @@ class _Model:
                 returned = "int"
                 comment += " Returns the predicted one's position."
                 body += _deciding_lines(target, dtype)
+            else:
+                name, limits = f"{self.prefix.upper()}_THRESHOLDS", target.label_thresholds
+                comment += f" A label applies above its value in {name}."
+                items = ", ".join(literals(limits.astype(dtype)))
+                self.declarations.append(f"#define {name} {{{items}}}")
         if record.schema:
             comment += f"\n{_TABLE_COMMENT}"
         signature = f"{returned} {self.prefix}_predict({inputs}, {self.result} y[{count}])"

@@ -230,7 +230,8 @@ def _outputs(results: Tensor, record: Record) -> None:
     matrix: list[int | str] = ["rows", common.n_results(record)]
     if isinstance(target, Classes):
         if target.multilabel:
-            graph.output("prediction", (results.like(0.5) < results).cast(np.int64), matrix)
+            applies = results.like(target.label_thresholds) < results
+            graph.output("prediction", applies.cast(np.int64), matrix)
         else:
             best = _decision(results, target)
             graph.output("prediction", _labels(graph, target.labels).pick(best), ["rows"])

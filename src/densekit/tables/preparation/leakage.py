@@ -15,12 +15,11 @@ _LARGEST_ERROR = 0.005  # As a share of the error between rows paired at random.
 def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str]:
     """One sentence for each such column. Both arguments cover the same rows."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(target.present))[:_MOST_ROWS]
-    if len(rows) < _FEWEST_ROWS:
-        return []
-    labelled = target.labels is not None
-    # Ranks, so that a few huge targets decide nothing.
-    ranks = (np.searchsorted(np.sort(y), y) for y in target.values[rows].T)
-    outcomes = [target.values[rows]] if labelled else list(ranks)
+    labelled, outcomes = target.task == "classification", []
+    for y in target.values[rows].reshape(len(rows), -1).T:
+        known_rows, y = rows[~np.isnan(y)], y[~np.isnan(y)]
+        if len(y) >= _FEWEST_ROWS:  # Ranks, so that a few huge targets decide nothing.
+            outcomes.append((known_rows, y if labelled else np.searchsorted(np.sort(y), y)))
     # A series follows its own time and key closely, and those are known for every forecast.
     has_time = any(column.is_time or column.kind is Kind.DATE for column in schema.columns)
     known = (Kind.DATE, Kind.CATEGORY) if has_time and not labelled else ()
@@ -30,7 +29,7 @@ def find_giveaways(columns: Columns, schema: Schema, target: Target) -> list[str
         for column, values in zip(schema.columns, columns.values, strict=True)
         if values is not None
         and not (column.is_time or column.kind in known)
-        and any(_predicts(values[rows], y, column.kind, labelled) for y in outcomes)
+        and any(_predicts(values[own], y, column.kind, labelled) for own, y in outcomes)
     ]
 
 

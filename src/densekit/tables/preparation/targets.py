@@ -10,7 +10,7 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.messages import Notice, quoted
-from densekit.spec.arrays import Array
+from densekit.spec.arrays import Array, is_sparse
 from densekit.spec.limits import MAX_CLASSES
 from densekit.spec.schema import FIRST_LEVEL_CODE, Column, Kind
 from densekit.tables.cells import (
@@ -39,18 +39,27 @@ _PLAIN_INTEGER = r"^-?(0|[1-9][0-9]{0,14})(\.0+)?$"
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """For labels, `values` has int32 codes, -1 if missing; for numbers, (rows, targets) float64."""
+    """For labels, `values` has int32 codes, -1 if missing; for numbers, (rows, targets) float64.
+
+    If `multilabel`, the numbers are 1 where a column's label applies and 0 where it does not.
+    """
 
     values: Array
-    present: Array  # Whether each row has every target.
+    present: Array  # Whether each row has any target.
     labels: Array | None
     names: tuple[str, ...] = ()
     flat: bool = True
     notices: tuple[Notice, ...] = ()  # Choices made where the values left a doubt.
+    multilabel: bool = False
 
     @property
     def task(self) -> TaskName:
-        return "regression" if self.labels is None else "classification"
+        return "classification" if self.labels is not None or self.multilabel else "regression"
+
+    @property
+    def is_whole(self) -> Array:
+        """Whether each row has every target."""
+        return self.present if self.labels is not None else ~np.isnan(self.values).any(axis=1)
 
     def take(self, rows: Array) -> "Target":
         return replace(self, values=self.values[rows], present=self.present[rows])
@@ -78,13 +87,13 @@ def read_target(y: Any, task: TaskName | None = None) -> Target:
     columns = table.frame.get_columns()
     if not columns:
         raise table.error("the target has no columns.")
-    if (task or _infer_task(columns)) == "regression":
-        values = np.column_stack([_quantities(table, cells) for cells in columns])
-        target = Target(values, ~np.isnan(values).any(axis=1), None, names, flat)
-    elif len(columns) > 1:
-        raise table.error(
-            f"classification takes one target, but y has shape {table.shape}. Fit a model for each."
+    is_quantity = (task or _infer_task(columns)) == "regression"
+    if is_quantity or len(columns) > 1:
+        values = np.column_stack(
+            [(_quantities if is_quantity else _flags)(table, y) for y in columns]
         )
+        present = ~np.isnan(values).all(axis=1)
+        target = Target(values, present, None, names, flat, multilabel=not is_quantity)
     else:
         codes, labels = encode_labels(table, columns[0], given)
         target = Target(codes, codes >= 0, labels, names, flat)
@@ -131,7 +140,7 @@ def _as_table(y: Any) -> tuple[Table, bool, Cells]:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, Table):
         return y, len(y.names) == 1, y.frame.to_series() if y.names else None
-    name = getattr(y, "name", None)
+    y, name = y.toarray() if is_sparse(y) else y, getattr(y, "name", None)
     is_frame = isinstance(y, Mapping | pl.LazyFrame) or hasattr(y, "columns")
     if not (is_frame or hasattr(y, "isna") or isinstance(y, pl.Series) or is_arrow_array(y)):
         y = as_array(y)
@@ -189,6 +198,18 @@ def _quantities(table: Table, cells: pl.Series) -> Array:
         raise table.error("dates cannot be a target. Predict a number of days.", cells.name)
     values = read_values(table, cells, is_target=True).series
     return finite(table, cells.name, values.to_numpy())
+
+
+def _flags(table: Table, cells: pl.Series) -> Array:
+    with suppress(InputError):
+        values = _quantities(table, cells)
+        if np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return values
+    problem = (
+        "with several targets, a classifier takes one column for each label, of 0 and 1 or true "
+        "and false. For targets with other classes, fit a model for each."
+    )
+    raise table.error(problem, cells.name)
 
 
 def encode_labels(table: Table, cells: pl.Series, given: Cells) -> tuple[Array, Array]:

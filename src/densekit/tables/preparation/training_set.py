@@ -61,6 +61,22 @@ class TrainingSet:
     def notices(self) -> tuple[Notice, ...]:
         return *self.features.notes, *self.target.notices
 
+    def complete(self, user: str) -> "TrainingSet":
+        """Return only the rows that have every target, which `user` needs."""
+        if (kept := self.target.is_whole).all():
+            return self
+        if not kept.any():
+            raise InputError(
+                f"{user} needs every target of a row, and no row has all. Fit each alone."
+            )
+        present, (weights, groups, times) = self.present.copy(), self.roles
+        present[present] = kept
+        groups = None if groups is None else groups.filter(kept)
+        roles = RoleValues(weights[kept], groups, None if times is None else times[kept])
+        matrix = None if self.matrix is None else self.matrix[kept]
+        features, target = self.features.take(kept), self.target.take(kept)
+        return TrainingSet(present, features, matrix, self.schema, target, self.reader, roles)
+
     def columns(self, schema: Schema) -> Columns:
         """An array is read as it is, so that its columns are views."""
         return read_columns(self.features if self.matrix is None else self.matrix, schema)
@@ -185,10 +201,10 @@ class TargetReader:
         return cls(Schema((describe_column(sample, targets[0], Kind.IGNORED),)), spelt)
 
     def read(self, chunk: Table) -> tuple[Array, Array]:
-        """Return a `Target`'s values, and whether each row has them."""
+        """Return a `Target`'s values, and whether each row has any."""
         if self.codes is None:
             values = np.column_stack(read_columns(chunk, self.columns).values)  # type: ignore[arg-type]
-            return values, ~np.isnan(values).any(axis=1)
+            return values, ~np.isnan(values).all(axis=1)
         name = chunk.require(self.columns.columns[0].name, "for the target")
         text = as_text(chunk.frame[name]).fill_null("")
         codes = text.replace_strict(self.codes, default=None, return_dtype=pl.Int32)

@@ -16,13 +16,12 @@ from densekit.engine.cpu.inference.bags import Projector, hashed, text_blocks
 from densekit.spec.arrays import Array
 from densekit.spec.features import Projected, Projection
 from densekit.spec.ngrams import BUCKET_COUNTS
-from densekit.spec.record import Classes
 from densekit.spec.schema import Kind, Note, Schema
 from densekit.tables import Columns
 from densekit.tables.io.memory import Budget
 from densekit.tabular.features.ridge import BagMatrix, principal_axes, ridge
 from densekit.tabular.options import TabularOptions
-from densekit.tabular.problem.task import Task
+from densekit.tabular.problem.task import Classification, Multilabel, Task, known_means
 
 MOST_BAG_ROWS, _MOST_BAG_ENTRIES = 500_000, 80_000_000  # Enough to learn a projection from.
 _MOST_BAG_TARGETS = 4_000_000  # Rows times scores.
@@ -185,7 +184,9 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
 
 def _targets(task: Task, values: Array, rng: np.random.Generator) -> Array:
     """Return a column for each quantity or class. Many classes get random codes instead."""
-    if not isinstance(task.target, Classes) or task.n_outputs == 1:
+    if isinstance(task, Multilabel) and task.n_outputs <= _MOST_BAG_SCORES:
+        return np.nan_to_num(values - known_means(values, np.ones(len(values)))).astype(np.float32)
+    if type(task) is not Classification or task.n_outputs == 1:
         return task.encoding_targets(values).astype(np.float32)
     n_classes, most = task.n_outputs, _MOST_BAG_SCORES
     codes = np.eye(n_classes) if n_classes <= most else rng.choice([-1, 1], (n_classes, most))

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
 from densekit.spec.arrays import Array
@@ -187,7 +186,7 @@ def _taught(
     some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
 
     def training_on(outputs: Array) -> NetworkTraining:
-        samples = Samples.of(inputs, transform.targets(outputs), None, inputs.dtype)
+        samples = transform.samples(inputs, outputs)
         training = NetworkTraining(config, layout, transform, seed, samples, split)
         training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
         return training

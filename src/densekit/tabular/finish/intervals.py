@@ -9,7 +9,6 @@ import numpy as np
 from densekit import metrics
 from densekit.engine.cpu.inference.encoder import Encoder
 from densekit.engine.cpu.inference.runner import Runner
-from densekit.engine.samples import Samples
 from densekit.formulas.losses import IDENTITY_LINK, Quantile
 from densekit.prediction.intervals import (
     compressed,
@@ -33,7 +32,7 @@ from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import INTERVAL_NETWORK
 from densekit.tabular.problem.regression import Regression
 from densekit.tabular.problem.splits import cross_fitting_folds, in_row_order
-from densekit.tabular.problem.task import TargetTransform
+from densekit.tabular.problem.task import TargetTransform, known_means
 from densekit.tabular.search.ensemble import ValidationSet
 from densekit.training.driver import Ending
 
@@ -89,6 +88,7 @@ def fit_intervals(
         """Return the held-out pinball loss of the compressed targets, and the intervals."""
         origins = error_origins(intervals, predicted)
         errors = truth - error_origins(intervals, judged)
+        errors = np.where(np.isnan(errors).all(axis=0), high - low, errors)  # None was held out.
         pairs = zip(origins.T, errors.T, strict=True)
         profiles = tuple(_usual_errors(*pair, weights) for pair in pairs)
         usual = usual_errors(replace(intervals, profiles=profiles), origins)
@@ -96,7 +96,7 @@ def fit_intervals(
         networks, quantiles = _error_quantiles(rows, errors, validation, layout, own, rng)
         profiles = _calibrated(profiles, errors, quantiles, weights)
         found = origins + usual * np.stack(np.hsplit(quantiles, len(_ERROR_LEVELS)))
-        misses = (found.clip(low, high) - truth)[..., widths > 0]
+        misses = np.nan_to_num(found.clip(low, high) - truth)[..., widths > 0]
         losses = metrics.pinball_losses(misses.T, np.array(_ERROR_LEVELS))
         intervals = replace(intervals, profiles=profiles, networks=networks)
         return losses.sum(axis=(0, 2)) @ weights, intervals
@@ -120,8 +120,8 @@ def _spread_piles(
     shares, depths = validation.values, rng.random(validation.values.shape)
     outwards = (shares >= 1).astype(float) - (shares <= 0)
     is_zero = (shares == zero) & (outwards == 0)
-    margins = _PILE_MARGIN * (np.average(is_zero, axis=0, weights=validation.weights) > 0.5)
-    around_zero = np.where(is_zero, 2 * depths - 1, np.sign(shares - zero))
+    margins = _PILE_MARGIN * (known_means(is_zero + 0 * shares, validation.weights) > 0.5)
+    around_zero = np.where(is_zero, 2 * depths - 1, np.sign(np.nan_to_num(shares - zero)))
     return margins, _PILE_MARGIN * outwards * depths + margins * around_zero
 
 
@@ -131,16 +131,18 @@ def _calibrated(
     """Add the quantiles of the conformity scores: the stretch that each row needed."""
     middle, below, above = sides(quantiles)
     scores = np.maximum((middle - errors) / below, (errors - middle) / above)
-    # Of n scores, a new row's is below the k-th with probability k / (n + 1).
-    levels = np.minimum(np.linspace(0, 1, _N_COVERAGES) * (1 + 1 / len(scores)), 1)
-    return tuple(
-        replace(own, quantiles=np.quantile(each, levels, weights=weights, method="inverted_cdf"))
-        for own, each in zip(profiles, scores.T, strict=True)
-    )
+    found = []
+    for own, each, known in zip(profiles, scores.T, ~np.isnan(errors).T, strict=True):
+        # Of n scores, a new row's is below the k-th with probability k / (n + 1).
+        levels = np.minimum(np.linspace(0, 1, _N_COVERAGES) * (1 + 1 / known.sum()), 1)
+        needed = np.quantile(each[known], levels, weights=weights[known], method="inverted_cdf")
+        found.append(replace(own, quantiles=needed))
+    return tuple(found)
 
 
 def _usual_errors(predicted: Array, errors: Array, weights: Array) -> ErrorProfile:
     """Measure the mean error along the predictions, which leaves the networks little to learn."""
+    predicted, errors, weights = (each[~np.isnan(errors)] for each in (predicted, errors, weights))
     n_bins = int(np.clip(len(errors) // _ROWS_PER_BIN, 1, _MOST_BINS))
     bins = np.array_split(np.argsort(predicted, kind="stable"), n_bins)
     knots = np.array([predicted[rows].mean() for rows in bins])
@@ -159,10 +161,11 @@ def _error_quantiles(
 ) -> tuple[tuple[Network, ...], Array]:
     """Return a network for each fold, and each row's quantiles from the one that never saw it."""
     levels = np.repeat(_ERROR_LEVELS, errors.shape[1])
-    usual = np.quantile(errors, _ERROR_LEVELS, axis=0).ravel()
-    transform = TargetTransform(Quantile(tuple(levels.tolist())), IDENTITY_LINK, usual)
+    usual = np.nanquantile(errors, _ERROR_LEVELS, axis=0).ravel()
+    loss = Quantile(tuple(levels.tolist()), masked=errors.shape[1] > 1)
+    transform = TargetTransform(loss, IDENTITY_LINK, usual)
     weights = validation.weights / validation.weights.mean()
-    samples = Samples.of(rows, np.tile(errors, 3), weights, rows.dtype)
+    samples = transform.samples(rows, np.tile(errors, 3), weights)
     layout = layout.with_extra(errors.shape[1])
     config = sized(narrowed(INTERVAL_NETWORK, layout), len(rows), 1)
     folds = cross_fitting_folds(len(rows), _N_FOLDS, validation.groups)

@@ -17,7 +17,7 @@ from densekit.spec.record import Classes, Member, Quantities, Record
 from densekit.spec.schema import Schema
 from densekit.tabular.finish.distillation import Student, TrainingRows, distil, distil_monotone
 from densekit.tabular.finish.intervals import fit_intervals, gap_errors
-from densekit.tabular.finish.thresholds import with_threshold
+from densekit.tabular.finish.thresholds import with_threshold, with_thresholds
 from densekit.tabular.options import NO_TIME, Resources, TabularOptions
 from densekit.tabular.problem.constraints import output_directions
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK
@@ -119,16 +119,18 @@ def finish(
     target, intervals = task.target, None
     notices = no_gain(validation, outputs, ensemble.constant_outputs)
     if isinstance(target, Classes):
-        if len(target.labels) == 2:
+        if target.multilabel:
+            target = with_thresholds(target, validation, outputs, options)
+        elif target.is_binary:
             target, own = with_threshold(target, validation, outputs, options)
             notices += own
     elif len(target.quantiles) > 1:
         order = np.argsort(target.quantiles)
         members = tuple(replace(m, network=without_crossing(m.network, order)) for m in members)
     else:
-        # With wild values on both sides of zero, the targets' own mean is a poor guide.
+        # The targets' own mean is a poor guide if they have gaps, or are wild on both sides of zero.
         is_wild = "robust" in task.transforms and (target.centre < 0).any()
-        if not (target.quantiles or is_wild):
+        if not (target.quantiles or is_wild or np.isnan(table.mean).any()):
             members = _balanced(members, target, inputs(_BALANCING_ROWS), table)
         held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
         saved = held if outcome.saved_inputs is None else outcome.saved_inputs[:, places]

@@ -39,6 +39,20 @@ def with_threshold(
     return target, _missed_class(target, codes, predicted, shares)
 
 
+def with_thresholds(
+    target: Classes, validation: ValidationSet, outputs: Array, options: TabularOptions
+) -> Classes:
+    """Give each of several labels its own threshold."""
+    rule, weights, values = options.threshold, validation.weights, validation.values
+    thresholds = (
+        best_threshold(rule, chances, y == 1, weights * ~np.isnan(y))
+        if isinstance(rule, str)
+        else float(rule)
+        for chances, y in zip(outputs.T, values.T, strict=True)
+    )
+    return replace(target, thresholds=tuple(thresholds))
+
+
 def _missed_class(target: Classes, codes: Array, predicted: Array, shares: Array) -> list[Notice]:
     """Tell of a class whose held-out rows are seldom found."""
     if not shares.all():

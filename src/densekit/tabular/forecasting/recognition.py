@@ -26,10 +26,18 @@ _TIMED_SHARE = 0.95  # Of the rows, which must have that date.
 
 def fit_for(data: TrainingSet, options: TabularOptions) -> InMemoryFit:
     """Return a forecast if a regression has a time or follows a date, or else an ordinary fit."""
+    if data.target.task == "regression" and not (is_whole := data.target.is_whole).all():
+        # A forecast needs every target of a row. Without `time`, that is not worth most rows.
+        has_dates = any(column.kind is Kind.DATE for column in data.schema.columns)
+        if Role.TIME in data.reader.roles.others or (has_dates and is_whole.mean() > 0.5):
+            if isinstance(fit := fit_for(data.complete("A forecast"), options), ForecastFit):
+                return fit
+        _named_keys(data)  # It refuses them without a time.
+        return InMemoryFit(Problem.of(data, options), options, data)
     if (named := _named_keys(data)) is not None:
         data = _with_categories(data, named, Note.ASKED)
     plain = InMemoryFit(problem := Problem.of(data, options), options, data)
-    if problem.target.labels is not None or (found := _time_and_keys(problem, named)) is None:
+    if data.target.task != "regression" or (found := _time_and_keys(problem, named)) is None:
         return plain
     column, keys = found
     if any(data.schema.columns[key].kind is not Kind.CATEGORY for key in keys):
@@ -50,7 +58,7 @@ def _named_keys(data: TrainingSet) -> tuple[int, ...] | None:
     if roles.keys is None:
         return None
     option, time = "--key" if roles.is_command else "keys", roles.option(Role.TIME)
-    if Role.TIME not in roles.others or data.target.labels is not None:
+    if Role.TIME not in roles.others or data.target.task != "regression":
         raise InputError(f"{option} is for forecasts of a quantity, which need {time}.")
     if Role.GROUP in roles.others:
         raise InputError(

@@ -66,7 +66,7 @@ def choose_plan(portfolio: Portfolio, layout: InputLayout, task: Task, folds: Fo
     # Trees are grown for means and probabilities, and not for quantiles or many classes.
     if not isinstance(task, QuantileRegression) and task.n_outputs <= MOST_OUTPUTS:
         configs += [_suited(c, task) for c in portfolio.trees if isinstance(c, TreeConfig)]
-        if isinstance(task, Classification) and len(training) * layout.n_distinct <= _FEW_CELLS:
+        if type(task) is Classification and len(training) * layout.n_distinct <= _FEW_CELLS:
             configs += [c for c in portfolio.trees if isinstance(c, ExtraTreesConfig)]
     n_refits = max(portfolio.n_refits, _FEWEST_TIME_REFITS * folds.in_time)
     return SearchPlan(configs, n_screening, n_folds, n_refits, portfolio)

@@ -224,7 +224,7 @@ def _train_on_worker(
     bare: NetworkTraining, device: str, until: float, must_end: bool, *arrays: Any
 ) -> tuple[Ending, TrainedModel | None]:
     inputs, targets, weights = arrays
-    training = replace(bare, samples=Samples.of(inputs, targets, weights, inputs.dtype))
+    training = replace(bare, samples=Samples.of(inputs, targets, weights, inputs.dtype, gaps=True))
     ending = run([training.work(device, 1)], time_limit=until - time.time())
     if must_end:
         training.finish()

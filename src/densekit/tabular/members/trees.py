@@ -149,6 +149,7 @@ class _Gradients:
         self._start = transform.start.astype(np.float32)[:, None]
         one_hot = targets == np.arange(count) if self._link.normalised else targets
         self._targets = np.ascontiguousarray(one_hot.T, np.float32)
+        self._gaps = np.nonzero(np.isnan(self._targets))
         self._weights = None if samples.weights is None else samples.weights[:n_rows]
         self._sums, self._out = grower.outputs[:n_rows, :count].T, grower.gradients[:n_rows].T
 
@@ -158,7 +159,7 @@ class _Gradients:
         factors = self._weights
         if self._link is LOGISTIC_LINK:
             predicted = 0.5 + 0.5 * np.tanh(0.5 * predicted)
-            curvature = predicted[0] * (1 - predicted[0])
+            curvature = (predicted * (1 - predicted)).max(axis=0)
         elif self._link.normalised:
             predicted = np.exp(predicted - predicted.max(axis=0))
             predicted /= predicted.sum(axis=0)
@@ -166,12 +167,13 @@ class _Gradients:
             curvature = 0.5 - 0.5 * np.square(predicted).sum(axis=0)
         elif self._link is not IDENTITY_LINK:
             predicted = np.exp(predicted.clip(-30, 30))
-            curvature = np.maximum(predicted, self._targets)
+            curvature = np.fmax(predicted, self._targets)
             if self._power != 1:
                 own = predicted ** (1 - np.float32(self._power))
                 curvature, factors = curvature * own, own if factors is None else own * factors
             curvature = curvature.mean(axis=0)
         predicted -= self._targets
+        predicted[self._gaps] = 0
         if factors is not None:
             predicted *= factors
         if self._weights is not None:

@@ -67,7 +67,7 @@ class Problem:
     def of(cls, data: TrainingSet, options: TabularOptions) -> "Problem":
         target, (weights, groups, times) = data.target, data.roles
         options.check_suits(target)
-        if target.labels is None:
+        if is_quantity := target.task == "regression":
             _check_quantities(data.features, target, options.deviance, weights)
         factors = np.ones(1)
         if (labels := target.labels) is not None:
@@ -94,13 +94,13 @@ class Problem:
         columns = _without_private_levels(columns, data.features, rows[kept])
         columns, time_column = _with_time_marked(with_completeness(columns), times)
         # Constraints are checked here, so that a wrong one costs no training.
-        column_directions(columns.schema, options, time_column if labels is None else None)
+        column_directions(columns.schema, options, time_column if is_quantity else None)
         plain = columns.without_bags()
         notices = (
             *data.notices,
             *schema_notices(columns.schema),
             *(Notice(text, "leakage") for text in find_giveaways(plain, plain.schema, target)),
-            *_time_hint(columns.schema, times is not None, target.labels is None),
+            *_time_hint(columns.schema, times is not None, is_quantity),
         )
         problem = cls(columns, target, weights, rows[kept], notices, factors, copies, originals)
         return replace(problem, groups=codes, time=times, time_column=time_column)
@@ -144,6 +144,9 @@ def _check_rows(target: Target, rows: Array) -> None:
         raise InputError(
             f"Found {len(rows)} sample(s) with a target and a weight above zero. Give 2 or more."
         )
+    if target.labels is None and (counts := (~np.isnan(target.values[rows])).sum(axis=0)).min() < 2:
+        name = quoted(target.names[counts.argmin()]) if target.names else counts.argmin()
+        raise InputError(f"The target {name} is known in under 2 rows. Leave it out.")
     if target.labels is not None and np.ptp(target.values[rows]) == 0:
         raise InputError(
             f"The target has only one class, {quoted(target.labels[target.values[rows[0]]])}. "
@@ -183,7 +186,7 @@ def _check_quantities(table: Table, target: Target, loss: Tweedie | None, weight
     """Refuse a placeholder such as 999999, and targets that the loss cannot take."""
     check_in_range(table, target.values, target.names, loss, weights)
     for number, y in enumerate(target.values.T):
-        name, sizes = "".join(target.names[number : number + 1]), np.abs(y)
+        name, sizes = "".join(target.names[number : number + 1]), np.nan_to_num(np.abs(y))
         largest = np.unique(sizes)[::-1].tolist()
         usual = next((size for size in largest if not _ALL_NINES.fullmatch(f"{size:.15g}")), 0)
         if 0 < _PLACEHOLDER_FACTOR * usual < largest[0]:

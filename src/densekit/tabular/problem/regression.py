@@ -23,9 +23,12 @@ from densekit.tabular.problem.task import (
     MOST_ENCODING_TARGETS,
     Classification,
     Compression,
+    Multilabel,
     TargetTransform,
     Task,
     Transforms,
+    filled,
+    known_means,
     linear_widths,
 )
 
@@ -45,6 +48,7 @@ class Regression(Task):
     target: Quantities
 
     def __init__(self, target: Target, y: Array, weights: Array, known: Array) -> None:
+        given, y = y, filled(y)
         self.upper_bounds, self.linear_widths = _upper_bound(y), linear_widths(y)
         self.target = self._quantities(target, -_upper_bound(-y), self.upper_bounds)
         values = self.values(y)
@@ -52,12 +56,15 @@ class Regression(Task):
         ends = _ENCODING_CLIP, 1 - _ENCODING_CLIP
         self._clip = np.quantile(values[:, : self._n_encoded], ends, axis=0)
         self._fit_encoding_targets(values)
-        self._mean = mean = metrics.constant_guess(values, known)
+        self._mean = mean = known_means(self.values(given), known)
         spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
         self._varies = np.ptp(values, axis=0) > 0
         self._spread = np.where(spread > 0, spread, 1)
         self._squared = _standardised(LOSSES["squared_error"], mean, spread)
-        self.transforms = self._transforms(values, weights, known)
+        self.transforms = {
+            name: replace(own, loss=replace(own.loss, masked=y.shape[1] > 1))
+            for name, own in self._transforms(values, weights, known).items()
+        }
         self.student_transform = self.transforms.get("log", self._squared)
 
     def _quantities(self, target: Target, low: Array, high: Array) -> Quantities:
@@ -79,7 +86,7 @@ class Regression(Task):
         )
 
     def values(self, targets: Array) -> Array:
-        return np.asarray(np.nan_to_num((targets - self.target.centre) / self.target.scale))
+        return np.asarray((targets - self.target.centre) / self.target.scale)
 
     def _raw_encoding_targets(self, values: Array) -> Array:
         # A few huge targets must not decide everything.
@@ -87,7 +94,7 @@ class Regression(Task):
 
     def statistic(self, outputs: Array, values: Array) -> Array:
         """The residuals, in standard deviations, so that every target counts alike."""
-        return np.asarray((outputs - values) / self._spread)
+        return np.where(np.isnan(values), 0, (outputs - values) / self._spread)
 
     def excess_losses(self, outputs: Array, teacher: Array) -> Array:
         """The loss of the shift itself. For quantiles, that bounds the rise from above."""
@@ -135,7 +142,7 @@ class MeanRegression(Regression):
         """
         losses = self.losses(statistics, values)
         misses, usual = losses.min(axis=0) + _TINY, np.empty(len(values))
-        levels = (np.median(statistics, axis=0) + values / self._spread).sum(axis=1)
+        levels = np.nansum(np.median(statistics, axis=0) + values / self._spread, axis=1)
         typical = np.sqrt(np.median(losses, axis=0)) + 1e-15
         for rows in np.array_split(np.argsort(levels), int(np.clip(len(values) // 100, 1, 10))):
             usual[rows] = np.median(typical[rows]) + 0.1 * np.median(typical)
@@ -168,11 +175,11 @@ class DevianceRegression(Regression):
 
     def losses(self, statistic: Array, values: Array) -> Array:
         truth = values / np.maximum(self._mean, _TINY)
-        return np.asarray(metrics.deviances(statistic, truth, self.target.power).sum(axis=-1))
+        return np.asarray(np.nansum(metrics.deviances(statistic, truth, self.target.power), -1))
 
     def gradients(self, statistic: Array, values: Array) -> Array:
         truth = values / np.maximum(self._mean, _TINY)
-        return np.asarray(2 * (statistic - truth) / statistic**self.target.power)
+        return np.nan_to_num(2 * (statistic - truth) / statistic**self.target.power)
 
     def robust_weights(self, statistics: Array, values: Array, weights: Array) -> Array:
         dispersion = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
@@ -235,7 +242,7 @@ class QuantileRegression(Regression):
         """Weigh each row by the compression's slope at its prediction, so that small rows count."""
         if self._compression:
             predicted = np.median(statistics, axis=0) * self._spread + values
-            weights = weights / np.cosh(self._compressed(predicted)).max(axis=1)
+            weights = weights / np.nanmax(np.cosh(self._compressed(predicted)), axis=1)
             weights /= weights.mean()
         # The asymmetric Laplace distribution's scale is the mean pinball loss.
         scale = np.average(self.losses(statistics, values), axis=1, weights=weights).min()
@@ -249,6 +256,9 @@ def choose_task(
     values, known = target.values[rows], weights * earlier
     if target.labels is not None:
         return Classification(Classes(target.labels, name="".join(target.names)), values, known)
+    if target.multilabel:
+        labels = np.array(target.names) if target.names else np.arange(values.shape[1])
+        return Multilabel(Classes(labels, multilabel=True), values, known)
     if options.loss in ("absolute_error", "quantile"):
         return QuantileRegression(target, values, weights, known, options)
     if options.deviance:

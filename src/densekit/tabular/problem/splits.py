@@ -118,10 +118,13 @@ def rolling_origins(problem: Problem, rows: Array) -> Folds:
 
 
 def _worth(problem: Problem) -> float:
-    """The cases are the rows that lack a target which most share, such as "no" or zero."""
+    """The cases are the rows that lack a target which most share, such as "no" or zero.
+
+    A target with gaps also makes a row worth less.
+    """
     targets = problem.target.values[problem.rows].reshape(len(problem.rows), -1)
     share = (targets != np.median(targets, axis=0)).any(axis=1).mean()
-    return float(min(ROWS_PER_CASE * share, 1)) or 1.0
+    return float(min(ROWS_PER_CASE * share, *(~np.isnan(targets)).mean(axis=0))) or 1.0
 
 
 def most_held(labels: Array | None) -> int:

@@ -1,6 +1,7 @@
 """What a model predicts, how that is scored, and the forms in which networks learn it.
 
 A member's outputs lie in [0, 1]: probabilities, or the share of the way between a target's bounds.
+Of several targets, a row may lack some. Those are NaN, and add nothing to any loss or score.
 """
 
 from abc import ABC, abstractmethod
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from densekit import metrics
+from densekit.engine.samples import Samples
 from densekit.formulas import Value, exp, maximum, minimum
 from densekit.formulas.activations import Relu, as_activation
 from densekit.formulas.arrays import compute
@@ -76,6 +78,9 @@ class TargetTransform:
         values = self.compression.of(values) if self.compression else values
         return np.asarray((values - self.centre) / self.scale, np.float32)
 
+    def samples(self, inputs: Array, values: Array, weights: Array | None = None) -> Samples:
+        return Samples.of(inputs, self.targets(values), weights, inputs.dtype, self.loss.masked)
+
     def finished(self, network: Network) -> Network:
         network = rescaled(network, self.gain, self.shift)
         return self.compression.undone(network) if self.compression else network
@@ -107,6 +112,20 @@ def linear_widths(y: Array) -> Array:
                 width = max(_WIDTH_SHARE * crowded, _LEAST_WIDTH * median)
                 widths[number] = 2 ** np.round(np.log2(width))  # So that it is no row's own target.
     return widths
+
+
+def filled(y: Array) -> Array:
+    """Fill each column's gaps with its known values in turn, which keeps its distribution."""
+    y = y.copy()
+    for column, gaps in zip(y.T, np.isnan(y).T, strict=True):
+        column[gaps] = np.resize(column[~gaps], gaps.sum())
+    return y
+
+
+def known_means(y: Array, weights: Array) -> Array:
+    """Return each column's weighted mean without its gaps. If all its weight is there, 0."""
+    totals = np.einsum("r,rc", weights, ~np.isnan(y))
+    return np.asarray(np.einsum("r,rc", weights, np.nan_to_num(y)) / np.where(totals, totals, 1))
 
 
 def linked(link: Link, z: Array) -> Array:
@@ -152,7 +171,7 @@ class Task(ABC):
 
     def encoding_targets(self, values: Array) -> Array:
         """Return a few columns that stand for the target, with about mean 0 and spread 1."""
-        return np.asarray((self._raw_encoding_targets(values) - self._centres) / self._spreads)
+        return np.nan_to_num((self._raw_encoding_targets(values) - self._centres) / self._spreads)
 
     @abstractmethod
     def _raw_encoding_targets(self, values: Array) -> Array: ...
@@ -226,7 +245,7 @@ class Classification(Task):
         return np.take_along_axis(outputs, values, axis=1)
 
     def losses(self, statistic: Array, values: Array) -> Array:
-        return metrics.log_losses(statistic[..., 0])
+        return np.asarray(metrics.log_losses(statistic).sum(axis=-1))
 
     def gradients(self, statistic: Array, values: Array) -> Array:
         least = metrics.LEAST_PROBABILITY
@@ -238,3 +257,35 @@ class Classification(Task):
             outputs, teacher = np.hstack([1 - outputs, outputs]), np.hstack([1 - teacher, teacher])
         rises = metrics.log_losses(outputs) - metrics.log_losses(teacher)
         return np.asarray((teacher * rises).sum(axis=1))
+
+
+class Multilabel(Classification):
+    """The probability of each of several labels, any number of which may apply to a row."""
+
+    def __init__(self, target: Classes, y: Array, weights: Array) -> None:
+        self.target, least = target, 1e-3 / len(y)
+        shares = known_means(y, weights).clip(least, 1 - least)
+        self._commonest = np.argsort(abs(shares - 0.5), kind="stable")[:MOST_ENCODING_TARGETS]
+        self._fit_encoding_targets(filled(y))
+        loss = replace(LOSSES["binary_cross_entropy"], masked=True)
+        self.student_transform = TargetTransform(loss, loss.link, np.log(shares / (1 - shares)))
+        self.transforms = {"plain": self.student_transform}
+
+    def values(self, targets: Array) -> Array:
+        return targets
+
+    def _raw_encoding_targets(self, values: Array) -> Array:
+        return values[:, self._commonest]
+
+    def statistic(self, outputs: Array, values: Array) -> Array:
+        return np.where(values == 1, outputs, np.where(values == 0, 1 - outputs, 1))
+
+    def excess_losses(self, outputs: Array, teacher: Array) -> Array:
+        return super().excess_losses(
+            np.hstack([1 - outputs, outputs]), np.hstack([1 - teacher, teacher])
+        )
+
+    def score(self, outputs: Array, values: Array, weights: Array) -> float:
+        """Return the mean of the labels' log losses."""
+        losses = metrics.log_losses(self.statistic(outputs, values))
+        return float(known_means(np.where(np.isnan(values), np.nan, losses), weights).mean())

@@ -98,7 +98,7 @@ class TrainingData:
     def samples(self, transform: TargetTransform) -> Samples:
         used = self.weights[self.weights > 0]
         weights = self.weights / used.mean() if np.ptp(used) else None
-        return Samples.of(self.inputs, transform.targets(self.values), weights, self.inputs.dtype)
+        return transform.samples(self.inputs, self.values, weights)
 
     def relevance(self, rows: Array) -> Array:
         rows = rows[:RELEVANCE_ROWS]

@@ -165,5 +165,5 @@ def _order(rows: Array, passes: float, batch_size: int, rng: np.random.Generator
 
 
 def _samples(shard: Shard, transform: TargetTransform, class_factors: Array) -> Samples:
-    weights, targets = shard.weights_with(class_factors), transform.targets(shard.values)
-    return Samples.of(shard.inputs, targets, weights if np.ptp(weights) else None, targets.dtype)
+    weights = shard.weights_with(class_factors)
+    return transform.samples(shard.inputs, shard.values, weights if np.ptp(weights) else None)

@@ -71,7 +71,7 @@ class SampledProblem:
             raise InputError("A table read in chunks is split by group or by time. Leave one out.")
         data = prepare(reservoir.table, job.roles, job.task)
         if data.target.labels is None and len(plain := reservoir.without_labels()) < len(reservoir):
-            reservoir, data = plain, prepare(plain.table, job.roles, "regression")
+            reservoir, data = plain, prepare(plain.table, job.roles, data.target.task)
         self.table, self.n_rows = reservoir.table, reservoir.n_rows
         fit = fit_for(data, job.options)
         self.data, self.given = fit.data, fit.problem
@@ -80,7 +80,7 @@ class SampledProblem:
         self.rows = job.rng(RngStream.START).permutation(np.flatnonzero(fit.problem.weights))
         # How many rows of the whole table each of the problem's stands for.
         shares = np.where(reservoir.sampled, reservoir.n_rows / reservoir.sampled.sum(), 1)
-        self.shares = shares[data.present]
+        self.shares = shares[fit.data.present]
 
 
 def _thinned(
