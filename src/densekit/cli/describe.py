@@ -169,6 +169,8 @@ def _column_facts(column: Column) -> Facts:
 def _remarks(column: Column) -> str:
     if column.kind in (Kind.IGNORED, Kind.SPARSE):
         return column.note
+    if column.kind is Kind.VECTOR:
+        return counted(len(column.means), "number")
     if column.kind is Kind.CATEGORY:
         examples = f": {listed(column.levels)}" if column.levels else ""
         contents = f"{counted(len(column.levels), 'value')}{examples}"

@@ -104,7 +104,7 @@ class Explanation:
     def cells(self, place: int) -> Array:
         """Return one column as float64, as datetime64, or as objects for any other kind."""
         column, n_rows = self._record.columns[place], len(self.values)
-        if column.kind in (Kind.IGNORED, Kind.SPARSE):
+        if column.kind in (Kind.IGNORED, Kind.SPARSE, Kind.VECTOR):
             return np.full(n_rows, None)
         cells = np.concatenate([np.asarray(own.values[place]) for own in self._chunks])
         if column.kind is Kind.CATEGORY:

@@ -19,7 +19,7 @@ from densekit.prediction.trend import trend_spreads, trend_values, with_trend, w
 from densekit.spec.arrays import Array
 from densekit.spec.details import Intervals
 from densekit.spec.record import Member, Quantities, Record
-from densekit.spec.schema import MISSING_CODE, level_codes
+from densekit.spec.schema import are_gaps
 
 _LEAST_SIDE = 0.05  # As a share of both sides, so that no score is a division by zero.
 _LEAST_WIDTH = 0.05  # In usual errors.
@@ -103,8 +103,7 @@ class IntervalPredictor:
         variance, errors = np.zeros(shape), self._intervals.gap_errors
         if errors is not None:
             for place in np.flatnonzero(errors.any(axis=1)):
-                x, column = level_codes(columns[place]), self._record.columns[place]
-                variance[x == MISSING_CODE if column.has_codes else np.isnan(x)] += (
+                variance[are_gaps(self._record.columns[place], columns[place])] += (
                     errors[place] ** 2
                 )
         return np.sqrt(variance)

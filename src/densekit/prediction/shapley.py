@@ -22,7 +22,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.details import N_MADE_ROWS
 from densekit.spec.features import Feature, columns_read
 from densekit.spec.record import Classes, Record
-from densekit.spec.schema import Kind, level_codes
+from densekit.spec.schema import level_codes
 from densekit.tables import Columns
 
 _BACKGROUND_CELLS, _BACKGROUND_ROWS = 4_096, (16, 256)  # Wider tables get fewer rows.
@@ -157,7 +157,7 @@ class Explainer:
         """Return whether each cell differs from the background's, (rows, background, columns)."""
         differs = np.ones((len(columns), len(self.background), len(self._used)), bool)
         for number, place in enumerate(self._used):
-            if columns.schema.columns[place].kind not in (Kind.TEXT, Kind.SPARSE):
+            if not columns.schema.columns[place].is_bag:
                 own = np.asarray(columns.values[place])[:, None]
                 other = np.asarray(self.background.values[place])
                 differs[..., number] = (own != other) & ~(np.isnan(own) & np.isnan(other))

@@ -139,7 +139,9 @@ class Record:
             return False
         column = self.columns[place]
         if isinstance(feature, Projected):
-            return column.kind is (Kind.TEXT if feature.projection.columns is None else Kind.SPARSE)
+            return column.is_bag and (column.kind is Kind.TEXT) == (
+                feature.projection.columns is None
+            )
         if isinstance(feature, PerLevel):
             return column.has_codes and feature.values.shape == (column.n_codes,)
         return column.has_codes if isinstance(feature, Cross) else column.is_measure

@@ -2,7 +2,8 @@
 
 Read by its schema, a number column becomes float64 with NaN for missing, a date column float64
 seconds since 1970, and a category column int32 codes. A text column has a code and a text for each
-row, as `TEXT`. A sparse column is a SciPy matrix of compressed rows.
+row, as `TEXT`. A sparse column is a SciPy matrix of compressed rows. A column of vectors is a
+matrix, as `tables.schema.vectors` describes.
 """
 
 from collections.abc import Collection
@@ -25,6 +26,7 @@ class Kind(StrEnum):
     CATEGORY = "category"
     TEXT = "text"  # With levels, it is a category as well.
     SPARSE = "sparse"
+    VECTOR = "vector"
     IGNORED = "ignored"
 
 
@@ -72,6 +74,7 @@ class Column:
     is_time: bool = False  # Whether it rises with a forecast's `time`, so later values are usual.
     has_rare: bool = False  # Whether training had values too rare to save, all with UNSEEN_CODE.
     normalises: bool = True  # Whether levels are matched by their `ngrams.normalised` text.
+    means: tuple[float, ...] = ()  # Of each of a vector's elements in training.
 
     @property
     def n_codes(self) -> int:
@@ -80,6 +83,11 @@ class Column:
     @property
     def has_codes(self) -> bool:
         return self.kind in (Kind.CATEGORY, Kind.TEXT)
+
+    @property
+    def is_bag(self) -> bool:
+        """Whether the column reaches a network through a `Projection`."""
+        return self.kind in (Kind.TEXT, Kind.SPARSE, Kind.VECTOR)
 
     @property
     def is_measure(self) -> bool:
@@ -98,8 +106,7 @@ class Schema:
 
     @property
     def bag_places(self) -> list[int]:
-        """The places of the text and sparse columns."""
-        return [p for p, c in enumerate(self.columns) if c.kind in (Kind.TEXT, Kind.SPARSE)]
+        return [place for place, column in enumerate(self.columns) if column.is_bag]
 
     @property
     def one_hot_places(self) -> list[range]:
@@ -119,3 +126,10 @@ class Schema:
 def level_codes(values: Any) -> Any:
     """Return the codes of a text column. The values of any other are returned as they are."""
     return values["code"] if values is not None and values.dtype.names else values
+
+
+def are_gaps(column: Column, values: Any) -> Any:
+    """Return whether each of a column's cells is missing."""
+    if column.has_codes:
+        return level_codes(values) == MISSING_CODE
+    return values[:, -1] > 0 if column.kind is Kind.VECTOR else np.isnan(values)

@@ -97,11 +97,14 @@ def _from_mapping(X: Mapping[Any, Any]) -> Unpacked:
 
 
 def _is_record(values: Collection[Any]) -> bool:
-    """A record may hold a few lists, as of tags. Columns with a stray single value are not one."""
+    """A record may hold a few lists, as of tags or a vector.
+
+    Columns with a stray single value are not one.
+    """
     if _SCALARS.issuperset(map(type, values)):
         return True
     single = sum(isinstance(v, str | bytes | Mapping) or not hasattr(v, "__len__") for v in values)
-    return 2 * single > len(values)
+    return 2 * single >= len(values)
 
 
 def _from_library(X: Any) -> Any:

@@ -131,6 +131,10 @@ def _from_arrow(array: Any) -> pl.Series:
     if pa.types.is_timestamp(kind) and kind.tz:
         utc = pl.Series(array.cast(pa.timestamp("us")))
         return _in_zone(utc, parse_zone(kind.tz) or pa.scalar(0, kind).as_py().tzinfo)
+    lists = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    inner = kind.value_type if any(is_kind(kind) for is_kind in lists) else pa.null()
+    if pa.types.is_floating(inner) or pa.types.is_integer(inner):
+        return pl.Series(array.cast(pa.large_list(pa.float64()), safe=False))
     if pa.types.is_nested(kind):  # Never read, so there is no need to convert it.
         return pl.Series(dtype=pl.List(pl.Null)).clear(len(array))
     if pa.types.is_interval(kind):

@@ -231,8 +231,6 @@ class BaseTabular(RecordEstimator[Predictor]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = self.task == "regression"
-        if self.task == "classification":
-            tags.classifier_tags.multi_label = True
         return tags
 
     def _to_record(self) -> Record:
@@ -322,6 +320,11 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         changed: Any = {"thresholds": own} if target.multilabel else {"threshold": own[0]}
         self.record_ = replace(self.record_, target=replace(target, **changed))
         self._predictor = Predictor(self.record_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def _deciding(self) -> Classes:
         target = self._ready().record.target

@@ -73,8 +73,8 @@ class InMemoryFit:
         if self.problem.given is None:
             values = columns.take(held).values
             saved = Encoder(layout.features)(values, range(len(held)), data.inputs.dtype)
-        inputs, ends = data.inputs[held], np.cumsum([*map(len, search.held_by_fold())])[:-1]
-        return SearchOutcome(ensemble, columns.schema, folds.method, inputs, table, saved, ends)
+        by_fold = search.held_by_fold()
+        return SearchOutcome(ensemble, columns.schema, folds.method, table, by_fold, saved)
 
     def _held_out(self, rows: Array, outputs: Array) -> HeldOut:
         problem = self.problem

@@ -243,7 +243,7 @@ def _with_guessed_signs(candidate: Candidate, rows: list[Rows]) -> Candidate:
     for is_own in np.diag(candidate.constants * candidate.problem.guesses < 0):
         if is_own.any():
             other = replace(candidate, constants=np.where(is_own, -1, 1) * candidate.constants)
-            if np.array_equal(*(weighted_residuals(each, rows) for each in (candidate, other))):
+            if (weighted_residuals(candidate, rows) == weighted_residuals(other, rows)).all():
                 candidate = other
     return candidate
 

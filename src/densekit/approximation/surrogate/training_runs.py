@@ -113,6 +113,8 @@ def _as_input(table: Table, column: Column) -> Column:
         return Column(column.name, Kind.IGNORED, Note.RUN_NUMBER)
     if column.kind is Kind.DATE:
         raise table.error(f"a surrogate takes no dates. {_LEAVE_OUT}.", column.name)
+    if column.kind is Kind.VECTOR:
+        return Column(column.name, Kind.IGNORED, Note.NESTED)
     if column.kind is Kind.TEXT and not column.levels:
         return Column(column.name, Kind.IGNORED, Note.FREE_TEXT)
     if column.kind is Kind.TEXT:

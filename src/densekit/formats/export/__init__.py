@@ -9,6 +9,7 @@ from densekit.formats.atomic import replacing
 from densekit.formats.export.c_model import c_files
 from densekit.formats.export.common import Conversion, Spellings
 from densekit.formats.model_file import check_record
+from densekit.messages import listed
 from densekit.spec.record import Record
 
 
@@ -21,6 +22,11 @@ def check_exportable(record: Record) -> None:
         raise InputError(
             "A model of a wide sparse matrix cannot be exported. If the matrix comes from text, "
             "fit on the text itself, and export that model as C."
+        )
+    if names := [column.name for column in record.columns if column.means]:
+        raise InputError(
+            f"A model that reads vectors, as in {listed(names)}, cannot be exported. Give their "
+            "elements as separate columns, or leave them out with ignore."
         )
 
 

@@ -59,7 +59,8 @@ class Target:
     @property
     def is_whole(self) -> Array:
         """Whether each row has every target."""
-        return self.present if self.labels is not None else ~np.isnan(self.values).any(axis=1)
+        gaps = np.isnan(self.values).reshape(len(self.values), -1)
+        return np.asarray(self.present & ~gaps.any(axis=1))
 
     def take(self, rows: Array) -> "Target":
         return replace(self, values=self.values[rows], present=self.present[rows])
@@ -89,9 +90,8 @@ def read_target(y: Any, task: TaskName | None = None) -> Target:
         raise table.error("the target has no columns.")
     is_quantity = (task or _infer_task(columns)) == "regression"
     if is_quantity or len(columns) > 1:
-        values = np.column_stack(
-            [(_quantities if is_quantity else _flags)(table, y) for y in columns]
-        )
+        read = _quantities if is_quantity else _flags
+        values = np.column_stack([read(table, cells) for cells in columns])
         present = ~np.isnan(values).all(axis=1)
         target = Target(values, present, None, names, flat, multilabel=not is_quantity)
     else:

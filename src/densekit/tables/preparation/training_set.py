@@ -66,9 +66,7 @@ class TrainingSet:
         if (kept := self.target.is_whole).all():
             return self
         if not kept.any():
-            raise InputError(
-                f"{user} needs every target of a row, and no row has all. Fit each alone."
-            )
+            raise InputError(f"{user} needs rows that have every target. Fit each target alone.")
         present, (weights, groups, times) = self.present.copy(), self.roles
         present[present] = kept
         groups = None if groups is None else groups.filter(kept)

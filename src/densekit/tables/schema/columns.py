@@ -11,13 +11,23 @@ import polars as pl
 
 from densekit.messages import Notice, counted, listed, quoted
 from densekit.spec.arrays import Array, is_sparse
-from densekit.spec.schema import MISSING_CODE, TEXT, UNSEEN_CODE, Column, Kind, Schema, level_codes
+from densekit.spec.schema import (
+    MISSING_CODE,
+    TEXT,
+    UNSEEN_CODE,
+    Column,
+    Kind,
+    Schema,
+    are_gaps,
+    level_codes,
+)
 from densekit.tables.cells import column_names, is_one_row, scalars, unpack
 from densekit.tables.frames import CONVERSION_ERRORS
 from densekit.tables.schema.categories import CategoryReader, TextReader
 from densekit.tables.schema.readers import BadCellError, Reader, ReadState
 from densekit.tables.schema.sparse import as_dense, read_sparse
 from densekit.tables.schema.value_readers import DateReader, NumberReader
+from densekit.tables.schema.vectors import VectorReader
 from densekit.tables.table import Table
 
 _MOST_UNSEEN = 100_000
@@ -31,6 +41,7 @@ _READERS: dict[Kind, type[Reader]] = {
     Kind.DATE: DateReader,
     Kind.CATEGORY: CategoryReader,
     Kind.TEXT: TextReader,
+    Kind.VECTOR: VectorReader,
 }
 
 
@@ -54,10 +65,10 @@ class Columns:
         return replace(self, values=values, n_rows=n_rows)
 
     def without_bags(self) -> "Columns":
-        """Text is shown as a category if it is one. Other text and sparse columns are ignored."""
+        """Text is shown as a category if it is one. Other bags are ignored."""
         columns, values = list(self.schema.columns), list(self.values)
         for place, column in enumerate(columns):
-            if column.kind in (Kind.TEXT, Kind.SPARSE):
+            if column.is_bag:
                 kind = Kind.CATEGORY if column.levels else Kind.IGNORED
                 columns[place] = replace(column, kind=kind)
                 values[place] = level_codes(values[place]).copy() if column.levels else None
@@ -86,10 +97,12 @@ class DoubtTally:
             assert values is not None
             if column.kind is Kind.TEXT:
                 values = values["code"]
+            elif column.kind is Kind.VECTOR:
+                values = np.where(are_gaps(column, values), np.nan, 0)
             if columns.n_rows == 1:  # NumPy takes longer to start than Python to finish.
                 value = values.item()
                 count, n_gaps = _is_unusual(value, usual), column.complete and _is_gap(value, usual)
-            elif usual and len(values) > _MANY_ROWS and _lies_within(values, *usual):
+            elif usual and len(values) > _MANY_ROWS and _lies_within(values, *usual, column):
                 continue
             else:
                 count = np.count_nonzero(_is_unusual(values, usual))
@@ -129,7 +142,7 @@ class DoubtTally:
 def _varies(column: Column) -> bool:
     if column.kind in (Kind.NUMBER, Kind.DATE):
         return column.low < column.high
-    return column.kind is Kind.TEXT or len(column.levels) > column.complete
+    return column.kind in (Kind.TEXT, Kind.VECTOR) or len(column.levels) > column.complete
 
 
 def _usual_range(column: Column) -> tuple[float, float] | None:
@@ -145,8 +158,10 @@ def _usual_range(column: Column) -> tuple[float, float] | None:
     return column.low - margin, column.high + margin
 
 
-def _lies_within(values: Array, low: float, high: float) -> bool:
-    return bool(np.fmin.reduce(values) >= low and np.fmax.reduce(values) <= high)
+def _lies_within(values: Array, low: float, high: float, column: Column) -> bool:
+    """A gap lies within the range only if training had some."""
+    least = np.minimum if column.complete else np.fmin
+    return bool(least.reduce(values) >= low and np.fmax.reduce(values) <= high)
 
 
 def _is_unusual(values: Any, usual: tuple[float, float] | None) -> Any:
@@ -164,18 +179,21 @@ def with_completeness(columns: Columns) -> Columns:
     described = []
     for column, values in zip(columns.schema.columns, columns.values, strict=True):
         is_read = column.kind not in (Kind.IGNORED, Kind.SPARSE)
-        complete = is_read and not _is_gap(level_codes(values), _usual_range(column)).any()
+        complete = is_read and not are_gaps(column, values).any()
         described.append(replace(column, complete=complete))
     return replace(columns, schema=replace(columns.schema, columns=tuple(described)))
 
 
 def empty_values(schema: Schema) -> list[Any]:
     """Return the values of one row in which every cell is missing."""
-    empty = {Kind.CATEGORY: np.array([MISSING_CODE], np.int32)}
+    empty, gap = {Kind.CATEGORY: np.array([MISSING_CODE], np.int32)}, np.array([np.nan])
     empty[Kind.TEXT] = np.array([(MISSING_CODE, "")], TEXT)
     if schema.sparse_width:
         empty[Kind.SPARSE] = read_sparse(np.zeros((1, schema.sparse_width), bool), schema)[-1]
-    return [empty.get(column.kind, np.array([np.nan])) for column in schema.columns]
+    return [
+        np.array([[0] * len(own.means) + [1]], "f4") if own.means else empty.get(own.kind, gap)
+        for own in schema.columns
+    ]
 
 
 def category_names(schema: Schema | None) -> list[str]:
@@ -233,9 +251,9 @@ def read_row(X: Any, schema: Schema) -> list[float | None] | None:
     Return None for any other X, and for a row that calls for an error or a warning. Those are for
     `read_columns`, which has the words for them.
     """
-    if not is_one_row(X) or schema.sparse_width:
+    if not is_one_row(X) or not (reader := _SchemaReader.of(schema)).has_single_values:
         return None
-    reader, (labels, columns, _) = _SchemaReader.of(schema), unpack(X)
+    labels, columns, _ = unpack(X)
     table, places = reader.match(labels, len(columns), schema)
     state = ReadState(table)
     values: list[float | None] = [None] * len(places)
@@ -297,6 +315,7 @@ class _SchemaReader:
             _READERS[column.kind](column) if column.kind in _READERS else None
             for column in schema.columns
         ]
+        self.has_single_values = not (schema.sparse_width or any(c.means for c in schema.columns))
         # For the columns that vary, since any other has no effect.
         self.usual_ranges = {
             # A sparse matrix's counts and weights have long tails, and are many.

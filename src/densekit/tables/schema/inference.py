@@ -34,6 +34,7 @@ from densekit.tables.schema.identifiers import (
     looks_personal,
     words_of,
 )
+from densekit.tables.schema.vectors import describe_vectors
 from densekit.tables.table import UNNAMED, Selection, Table
 
 _DATE_NAME = re.compile(r"\b(date|datum|fecha|dob)\b|^(created|updated|modified)( at| on)?$")
@@ -106,7 +107,7 @@ def describe_column(table: Table, cells: pl.Series, asked: Kind | None) -> Colum
     if asked is Kind.NUMBER:
         return _measured(table, name, asked, read_values(table, cells), Note.ASKED)
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
-        return Column(name, Kind.IGNORED, Note.NESTED)
+        return Column(name, Kind.IGNORED, Note.NESTED) if asked else describe_vectors(cells)
     if asked is Kind.CATEGORY:
         return describe_category(cells, Note.ASKED)
     if asked is Kind.TEXT:

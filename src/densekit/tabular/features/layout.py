@@ -193,7 +193,7 @@ def _zero_feature(columns: Columns) -> Feature:
     column = columns.schema.columns[place]
     if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return PerLevel(place, np.zeros(column.n_codes))
-    if column.kind is Kind.SPARSE:
+    if column.is_bag:
         zero = np.zeros(1)
         weights, first = np.zeros((1, 1), np.int8), np.zeros(1, np.int32)
         return Projected(place, Projection(zero, weights, zero, zero, first), 0)

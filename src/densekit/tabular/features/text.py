@@ -1,8 +1,8 @@
-"""Makes a column of text, or a sparse matrix, into bags, and learns a few inputs from them.
+"""Makes a column of text or vectors, or a sparse matrix, into bags, and learns inputs from them.
 
-Both are sparse bags: a text's is the TF-IDF of its hashed n-grams. The inputs are the bag's leading
-principal components, as in latent semantic analysis, and a ridge regression's score for each
-output. The scores are cross fitted: a training row gets those of the other folds' regression.
+A text's bag is the TF-IDF of its hashed n-grams. The inputs are the bag's leading principal
+components, as in latent semantic analysis, or a short vector's own elements, and a ridge score for
+each output. The scores are cross fitted: a training row gets those of the other folds' regression.
 """
 
 from collections.abc import Iterator
@@ -38,6 +38,7 @@ _MOST_BAG_SCORES = 48  # More classes share so many random codes.
 _MOST_RESIDUAL_SCORES, _MOST_RESIDUAL_SHARE = 4, 0.8
 _RESIDUAL_CELL_ROWS, _LEAST_RESIDUAL_GAIN = 20, 0.005  # For a cell, and a column, to count.
 _MOST_COMPONENTS, _ROWS_PER_COMPONENT = 16, 50  # Principal ones.
+_MOST_VECTOR_INPUTS = 64  # A longer vector is reduced to so many components.
 _COMPONENT_SPREAD = 0.5  # The standard deviation of those inputs, where the scores' is 1.
 
 
@@ -80,7 +81,7 @@ class BagEncoding:
 def learn_bags(
     rows: Labelled, n_folds: int, task: Task, options: TabularOptions
 ) -> Iterator[BagEncoding]:
-    """Yield an encoding for each text or sparse column, unless it says nothing of the target."""
+    """Yield an encoding for each column of bags, unless it says nothing of the target."""
     places, most = rows.columns.schema.bag_places, float(_MOST_BAG_ENTRIES)
     if options.memory_limit is not None:
         most = min(most, Budget.of(options.memory_limit).limit / _BAG_ENTRY_BYTES)
@@ -97,8 +98,10 @@ def learn_bags(
 
 def bag_sizes(values: Any) -> Array:
     """Return about how many entries each row's bag has."""
-    if isinstance(values, np.ndarray):
+    if values.dtype.names:
         return 2 * np.fromiter(map(len, values["text"]), np.int64, len(values))
+    if isinstance(values, np.ndarray):
+        return np.full(len(values), values.shape[1])
     return np.asarray(np.diff(values.indptr))
 
 
@@ -148,7 +151,7 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     schema, values = rows.columns.schema, rows.columns.values[place]
     column, rng = schema.columns[place], np.random.default_rng(0)
     is_text = column.kind is Kind.TEXT
-    bags, gains, used = text_bags(values) if is_text else sparse_bags(values, schema)
+    bags, gains, used = text_bags(values) if is_text else sparse_bags(csr_array(values), schema)
     if not bags.nnz:
         return None
     matrix, weights = BagMatrix(bags), rows.weights / rows.weights.mean()
@@ -161,15 +164,17 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
     scores = np.zeros_like(targets)
     for number, own in enumerate(coefficients[:-1]):
         scores[rows.folds == number] = BagMatrix(bags[rows.folds == number]).times(own)
-    is_asked = column.note is Note.ASKED or column.kind is Kind.SPARSE
+    is_asked = column.note is Note.ASKED or not is_text
     if not (is_asked or _explains(scores, targets)):
         return None
-    count = int(np.clip(len(targets) // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
-    axes = principal_axes(matrix, count, rng)
+    most = _MOST_VECTOR_INPUTS if column.means else _MOST_COMPONENTS
+    count = int(np.clip(len(targets) // _ROWS_PER_COMPONENT, 1, most))
+    is_short = 0 < len(column.means) <= most
+    axes = np.eye(len(gains)) if is_short else principal_axes(matrix, count, rng)
     components = matrix.times(axes)
     centres = np.concatenate([scores.mean(axis=0), components.mean(axis=0)])
     of_scores = np.full(scores.shape[1], 1 / (scores.std() or 1))
-    factors = np.concatenate([of_scores, _COMPONENT_SPREAD / components.std(axis=0)])
+    factors = np.concatenate([of_scores, _COMPONENT_SPREAD / components.std(axis=0).clip(1e-30)])
 
     def projection(table: Array) -> Projection:
         """Scale each input, and round its weights to a byte."""
@@ -185,7 +190,8 @@ def _learn(rows: Labelled, place: int, n_folds: int, task: Task) -> BagEncoding 
 def _targets(task: Task, values: Array, rng: np.random.Generator) -> Array:
     """Return a column for each quantity or class. Many classes get random codes instead."""
     if isinstance(task, Multilabel) and task.n_outputs <= _MOST_BAG_SCORES:
-        return np.nan_to_num(values - known_means(values, np.ones(len(values)))).astype(np.float32)
+        means = known_means(values, np.ones(len(values)))
+        return np.where(np.isnan(values), means, values).astype(np.float32)
     if type(task) is not Classification or task.n_outputs == 1:
         return task.encoding_targets(values).astype(np.float32)
     n_classes, most = task.n_outputs, _MOST_BAG_SCORES

@@ -80,6 +80,13 @@ class TrainingRows:
             inputs[:, self.layout.interactions.start :] = np.array(found).T
         return inputs
 
+    def without(self, held: Array) -> "TrainingRows":
+        """Leave out the rows at these positions in `inputs`, unless they are all that there is."""
+        if not (kept := ~np.isin(self.rows, held)).any():
+            return self
+        folds = None if self.folds is None else self.folds[kept]
+        return replace(self, rows=self.rows[kept], weights=self.weights[kept], folds=folds)
+
     def common_interactions(self) -> list[int]:
         """Return the places of the interactions that the most folds found, each once."""
         keys = [each.key for each in self.interactions]
@@ -126,7 +133,7 @@ def distil(
     room = _MOST_LABELLED_VALUES // (task.n_outputs + course.layout.n_inputs)
     if room < min(course.n_rows, _ENOUGH_LABELLED_ROWS):
         return None, Ending.FINISHED
-    students, excess, ending = _taught([teacher], course, task, table, resources, rng)
+    students, excess, ending = _taught([(teacher, table)], course, task, resources, rng)
     if not students:
         return None, ending
     # The networks alone are seldom better than the whole teacher, so that is tried first.
@@ -148,58 +155,59 @@ def distil_monotone(
     """Return a student that follows each column's direction, and outputs for the held-out rows.
 
     The teacher's own would hide what a false constraint costs. So each fold's models teach a like
-    student, which predicts that fold's inputs. If the time runs out, all learn briefly after it.
+    student on the other rows. If the time runs out, all the students learn briefly after it.
     """
-    numbers = [None, *range(len(folds) * ensemble.saw_held_rows)]
-    teachers = [ensemble.teacher(resources.n_jobs, number) for number in numbers]
+    sources = [(ensemble.teacher(resources.n_jobs), table)]
+    sources += [
+        (ensemble.teacher(resources.n_jobs, n), table.without(f)) for n, f in enumerate(folds)
+    ]
     brief = portfolio._replace(student_length=0), replace(resources, deadline=math.inf)
     task, ending = ensemble.validation.task, Ending.FINISHED
     for own_portfolio, own_resources in (portfolio, resources), brief:
-        course = _course(ensemble, teachers[0], table, own_portfolio, directions)
-        students, _, own_ending = _taught(teachers, course, task, table, own_resources, rng)
+        course = _course(ensemble, *sources[0], own_portfolio, directions)
+        students, _, own_ending = _taught(sources, course, task, own_resources, rng)
         if students:
-            pairs = zip(students[1:] or students * len(folds), folds, strict=True)
-            return students[0], np.concatenate([each.outputs(x) for each, x in pairs]), ending
+            pairs = zip(students[1:], folds, strict=True)
+            outputs = [student.outputs(table.inputs[held]) for student, held in pairs]
+            return students[0], np.concatenate(outputs), ending
         ending = own_ending
     raise DivergenceError("The constrained network diverged. Check the weights and the target.")
 
 
 def _taught(
-    teachers: Sequence[Teacher],
+    sources: Sequence[tuple[Teacher, TrainingRows]],
     course: _Course,
     task: Task,
-    table: TrainingRows,
     resources: Resources,
     rng: np.random.Generator,
 ) -> tuple[list[Student], float, Ending]:
     """Return a student of each teacher, or none at all, and the first one's excess loss."""
     (config, layout, places, n_rows), transform = course, task.student_transform
     n_rows = min(n_rows, _MOST_LABELLED_VALUES // (task.n_outputs + layout.n_inputs))
-    inputs = np.empty((n_rows + _TEST_ROWS, layout.n_inputs), np.float32)
-    labels = np.empty((len(teachers), len(inputs), task.n_outputs), np.float32)
-    for rows, block in _made_rows(table, n_rows, rng):
-        if resources.seconds_left < 0:
-            return [], math.inf, Ending.OUT_OF_TIME
-        inputs[rows], labels[:, rows] = block[:, places], [teacher(block) for teacher in teachers]
+    inputs = np.empty((len(sources), n_rows + _TEST_ROWS, layout.n_inputs), np.float32)
+    labels = np.empty((*inputs.shape[:2], task.n_outputs), np.float32)
+    for (teacher, table), x, y in zip(sources, inputs, labels, strict=True):
+        for rows, block in _made_rows(table, n_rows, rng):
+            if resources.seconds_left < 0:
+                return [], math.inf, Ending.OUT_OF_TIME
+            x[rows], y[rows] = block[:, places], teacher(block)
 
     split, seed = partial(Split, np.arange(n_rows), np.arange(0)), int(rng.integers(2**32))
     some = slice(None, None, n_rows // RELEVANCE_ROWS + 1)
 
-    def training_on(outputs: Array) -> NetworkTraining:
-        samples = transform.samples(inputs, outputs)
-        training = NetworkTraining(config, layout, transform, seed, samples, split)
-        training.relevance = lambda _: _relevance(layout, inputs[some], outputs[some])
+    def training_on(x: Array, y: Array) -> NetworkTraining:
+        training = NetworkTraining(config, layout, transform, seed, transform.samples(x, y), split)
+        training.relevance = lambda _: _relevance(layout, x[some], y[some])
         return training
 
-    if (
-        ending := train_all(trainings := [*map(training_on, labels)], resources)
-    ) is Ending.INTERRUPTED:
+    trainings = list(map(training_on, inputs, labels))
+    if (ending := train_all(trainings, resources)) is Ending.INTERRUPTED:
         raise KeyboardInterrupt  # So that the intervals' networks do not train either.
     models = (each.result and each.result.model for each in trainings)
     networks = [model for model in models if isinstance(model, Network)]
-    if len(networks) < len(teachers):
+    if len(networks) < len(sources):
         return [], math.inf, ending
-    found = linked(transform.link, raw_outputs(networks[0], inputs[n_rows:]).astype(float))
+    found = linked(transform.link, raw_outputs(networks[0], inputs[0, n_rows:]).astype(float))
     excess = task.excess_losses(found, labels[0, n_rows:].astype(float)).mean()
     return [Student(Member(n, transform.link), layout, places) for n in networks], excess, ending
 

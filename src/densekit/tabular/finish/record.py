@@ -1,6 +1,6 @@
 """The result of a fit, and the finish that makes it from either search's ensemble."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -67,10 +67,9 @@ class SearchOutcome(NamedTuple):
     ensemble: Ensemble
     schema: Schema
     method: str  # How the validation rows were chosen.
-    held_inputs: Array  # Those of the validation rows.
     table: TrainingRows
+    folds: Sequence[Array]  # The positions of the validation rows in the table's inputs, by fold.
     saved_inputs: Array | None = None  # Theirs from the saved features, if they were cross-fitted.
-    fold_starts: Array = np.zeros(0, int)  # Where each fold but the first begins among those rows.
 
 
 def finish_after(
@@ -101,8 +100,7 @@ def finish(
     student: Student | None
     if options.is_monotone:
         directions = output_directions(outcome.schema, options, ensemble.validation.task.target)
-        folds = np.split(outcome.held_inputs, outcome.fold_starts)
-        student, outputs, ending = distil_monotone(*given, directions, folds)
+        student, outputs, ending = distil_monotone(*given, directions, outcome.folds)
     else:
         (student, ending), outputs = distil(*given), ensemble.outputs
     members: tuple[Member, ...]
@@ -128,11 +126,12 @@ def finish(
         order = np.argsort(target.quantiles)
         members = tuple(replace(m, network=without_crossing(m.network, order)) for m in members)
     else:
-        # The targets' own mean is a poor guide if they have gaps, or are wild on both sides of zero.
+        # The targets' own mean is a poor guide if they have gaps, or wild values of both signs.
         is_wild = "robust" in task.transforms and (target.centre < 0).any()
         if not (target.quantiles or is_wild or np.isnan(table.mean).any()):
             members = _balanced(members, target, inputs(_BALANCING_ROWS), table)
-        held, rest = outcome.held_inputs[:, places], resources.part(0.9, 1)
+        held = table.inputs[np.ix_(np.concatenate(outcome.folds), places)]
+        rest = resources.part(0.9, 1)
         saved = held if outcome.saved_inputs is None else outcome.saved_inputs[:, places]
         own_outputs = Runner(members, _FLOAT32)(saved, 1)
         intervals = fit_intervals(validation, outputs, own_outputs, held, layout, rest, rng)

@@ -29,9 +29,9 @@ def fit_for(data: TrainingSet, options: TabularOptions) -> InMemoryFit:
     if data.target.task == "regression" and not (is_whole := data.target.is_whole).all():
         # A forecast needs every target of a row. Without `time`, that is not worth most rows.
         has_dates = any(column.kind is Kind.DATE for column in data.schema.columns)
-        if Role.TIME in data.reader.roles.others or (has_dates and is_whole.mean() > 0.5):
-            if isinstance(fit := fit_for(data.complete("A forecast"), options), ForecastFit):
-                return fit
+        may_be = Role.TIME in data.reader.roles.others or (has_dates and is_whole.mean() > 0.5)
+        if may_be and isinstance(fit := fit_for(data.complete("A forecast"), options), ForecastFit):
+            return fit
         _named_keys(data)  # It refuses them without a time.
         return InMemoryFit(Problem.of(data, options), options, data)
     if (named := _named_keys(data)) is not None:

@@ -145,7 +145,7 @@ class _Gradients:
     ) -> None:
         count, targets = len(transform.start), samples.targets[:n_rows]
         self._link: Link = transform.loss.link
-        self._power = transform.loss.setting  # Of a deviance.
+        self._power = np.array(transform.loss.setting, np.float32)  # Of a deviance.
         self._start = transform.start.astype(np.float32)[:, None]
         one_hot = targets == np.arange(count) if self._link.normalised else targets
         self._targets = np.ascontiguousarray(one_hot.T, np.float32)
@@ -169,7 +169,7 @@ class _Gradients:
             predicted = np.exp(predicted.clip(-30, 30))
             curvature = np.fmax(predicted, self._targets)
             if self._power != 1:
-                own = predicted ** (1 - np.float32(self._power))
+                own = predicted ** (1 - self._power)
                 curvature, factors = curvature * own, own if factors is None else own * factors
             curvature = curvature.mean(axis=0)
         predicted -= self._targets

@@ -124,8 +124,10 @@ def row_hashes(arrays: Sequence[Array]) -> Array:
 
 def _bag_keys(values: Any) -> Array:
     """Return a 64-bit digest of each row, by which to find copies."""
-    if isinstance(values, np.ndarray):
+    if values.dtype.names:
         rows = (text.encode(errors="surrogatepass") for text in values["text"])
+    elif isinstance(values, np.ndarray):
+        rows = (row.tobytes() for row in values)
     else:
         entries = np.column_stack([values.indices, values.data])
         rows = (row.tobytes() for row in np.split(entries, values.indptr[1:-1]))
@@ -153,7 +155,7 @@ def _rarest_columns(
         kind = schema.columns[place].kind
         if kind is Kind.CATEGORY and 2 * len(values) > len(sample):
             continue  # A key, such as a product, repeats with all that follows from it.
-        gain = 2 if kind in (Kind.TEXT, Kind.SPARSE) else 1  # A text tells as much as two numbers.
+        gain = 2 if schema.columns[place].is_bag else 1  # A text tells as much as two numbers.
         surprises, unseen = gain * np.log(len(sample) / counts), gain * math.log(len(sample))
         rarities.append(_Rarity(place, values, surprises, unseen))
         means.append(rarities[-1].of(bits[sample]).mean())

@@ -171,7 +171,8 @@ class Task(ABC):
 
     def encoding_targets(self, values: Array) -> Array:
         """Return a few columns that stand for the target, with about mean 0 and spread 1."""
-        return np.nan_to_num((self._raw_encoding_targets(values) - self._centres) / self._spreads)
+        standard = (self._raw_encoding_targets(values) - self._centres) / self._spreads
+        return np.where(np.isnan(standard), 0, standard)
 
     @abstractmethod
     def _raw_encoding_targets(self, values: Array) -> Array: ...

@@ -210,11 +210,6 @@ class Ensemble:
         return outputs
 
     @property
-    def saw_held_rows(self) -> bool:
-        """False if the models that teach are the very ones that gave the held-out outputs."""
-        return any(len(c.models) > 1 or c.models[0] is not c.by_fold[0] for c in self._candidates)
-
-    @property
     def is_constant(self) -> bool:
         return not self._blend.weights[: len(self._candidates)].any()
 

@@ -98,10 +98,15 @@ def _thinned(
 
 
 def _row_bytes(table: Table) -> int:
-    """Every cell counts alike, unless it is a long text."""
+    """Every cell counts alike, unless it is a long text or a list."""
     texts = (cells.str.len_bytes() for cells in table.frame if cells.dtype == pl.String)
     lengths = (int(sizes.cast(pl.Int64).sum()) // max(len(table), 1) for sizes in texts)
-    return 16 * table.shape[1] + sum(length for length in lengths if length > _LONG_TEXT)
+    lists = sum(cells.estimated_size() for cells in table.frame if cells.dtype.is_nested())
+    return (
+        16 * table.shape[1]
+        + int(lists) // max(len(table), 1)
+        + sum(length for length in lengths if length > _LONG_TEXT)
+    )
 
 
 def _extremes(cells: pl.Series) -> list[int | None]:

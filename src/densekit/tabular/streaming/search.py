@@ -134,7 +134,8 @@ def _finished(
     def outcome() -> SearchOutcome:
         candidates = _candidates(preprocessor, state, held)
         ensemble = Ensemble(layout, validation, candidates, not split.in_time)
-        return SearchOutcome(ensemble, preprocessor.schema, split.method, held.inputs, table)
+        folds = [np.arange(len(held))]
+        return SearchOutcome(ensemble, preprocessor.schema, split.method, table, folds)
 
     result = finish_after(ending, outcome, split.job.options, resources, int(rng.integers(2**32)))
     return preprocessor.forecast.restored(result) if preprocessor.forecast else result

@@ -227,9 +227,10 @@ class Projector:
             self._places[columns] = 1 + np.arange(len(columns))
 
     def __call__(self, values: Any) -> Array:
-        if self._projection.columns is not None:
-            return self._projected(self._sparse_bags(values))
-        return self.of_texts(values["text"].tolist())
+        if self._projection.columns is None:
+            return self.of_texts(values["text"].tolist())
+        is_dense = isinstance(values, np.ndarray)
+        return self._projected(self._dense_bags(values) if is_dense else self._sparse_bags(values))
 
     def of_texts(self, texts: Sequence[str]) -> Array:
         gains, normalises = self._gains, self._projection.normalises
@@ -237,6 +238,11 @@ class Projector:
             return self._projected(hashed(texts, gains, normalises))
         blocks = (hashed(texts[block], gains, normalises) for block in text_blocks(texts))
         return np.concatenate([self._projected(bags) for bags in blocks])
+
+    def _dense_bags(self, matrix: Array) -> Bags:
+        values = matrix.take(np.asarray(self._projection.columns), axis=1) * self._gains
+        indices = np.tile(np.arange(len(self._gains), dtype=np.int32), len(matrix))
+        return Bags(np.arange(len(matrix) + 1) * len(self._gains), indices, values.ravel())
 
     def _sparse_bags(self, matrix: Any) -> Bags:
         places = self._places.take(matrix.indices, mode="clip")
