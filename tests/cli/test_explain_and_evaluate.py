@@ -163,3 +163,27 @@ def test_a_threshold_that_is_assigned_is_used_and_saved(run, classifier):
     with pytest.raises(ValueError, match="threshold_=7"):
         model.threshold_ = 7
     assert not hasattr(dk.TabularClassifier(), "threshold_")
+
+
+def test_a_monotone_tweedie_model_is_fitted_described_and_scored(run, quantiles):
+    options = "--loss tweedie --power 1.2 --increasing debt --ignore id,status --effort fast"
+    assert 'never falls with more of "debt"' in run(
+        quantiles, f"fit rows.csv --target claims --out own {options}"
+    )
+    model = dk.load("own")
+    assert "Loss: tweedie, at a power of 1.2." in run(model, "inspect model")
+    scores = run(model, "evaluate model rows.csv --json")["targets"]["claims"]["model"]
+    expected = metrics.mean_tweedie_deviance(CLAIMS, model.predict(X), power=1.2)
+    assert scores["tweedie_deviance"] == pytest.approx(expected)
+    both = "fit rows.csv --target claims --out own --increasing id,debt --decreasing debt"
+    assert "both directions" in run(model, both, 1)
+
+
+def test_each_label_is_scored_on_its_own_rows_and_by_its_own_threshold(run):
+    Y = pd.DataFrame({"any": (CLAIMS > 0).where(X.index % 3 > 0), "many": CLAIMS > 2})
+    X.join(Y).to_csv("labels.csv", index=False)
+    model = dk.TabularClassifier(threshold="f1", **QUICK).fit("labels.csv", ["any", "many"])
+    scores = run(model, "evaluate model labels.csv --json")["targets"]
+    for name, predicted in zip(Y, model.predict(X).T, strict=True):
+        expected = (predicted == Y[name])[Y[name].notna()].mean()
+        assert scores[name]["model"]["accuracy"] == pytest.approx(expected)

@@ -66,6 +66,7 @@ def say_model(title: str, record: Record) -> Facts:
         )
     facts |= say_decision(record)
     if record.schema:
+        facts |= say_directions(record)
         facts |= (
             say_series(record)
             | say_validation(record.tabular.validation)
@@ -97,13 +98,30 @@ def _what_it_is(record: Record) -> str:
 
 
 def say_decision(record: Record) -> Facts:
-    """Only a model of two classes has a positive label and a threshold."""
+    """Only a model of two classes or of several labels has a threshold."""
     target = record.target
+    if isinstance(target, Classes) and target.thresholds:
+        pairs = zip(target.texts, target.thresholds, strict=True)
+        say("Any number of these labels may apply, each above its own threshold:")
+        say_rows([(label, f"{threshold:.4g}") for label, threshold in pairs])
+        return {"threshold": target.thresholds}
     if not isinstance(target, Classes) or not target.is_binary:
         return {}
     name, threshold = target.texts[target.positive], target.threshold
     say(f"The positive class, {quoted(name)}, is predicted above a threshold of {threshold:.4g}.")
     return {"positive": name, "threshold": threshold}
+
+
+def say_directions(record: Record) -> Facts:
+    pairs = zip(record.columns, record.tabular.directions, strict=False)
+    directions = {column.name: sign for column, sign in pairs if sign}
+    what = (
+        "probability of the positive class" if isinstance(record.target, Classes) else "prediction"
+    )
+    for sign, verb in (1, "falls"), (-1, "rises"):
+        if names := [name for name, own in directions.items() if own == sign]:
+            say(f"The {what} never {verb} with more of {listed(names, 20)}.")
+    return {"monotonic_cst": directions} if directions else {}
 
 
 def say_series(record: Record) -> Facts:

@@ -175,7 +175,8 @@ def fit(
     interrupted, details = result.ending is Ending.INTERRUPTED, result.record.tabular
     say()
     say_notices(notice for notice in result.notices if notice not in problem.notices)
-    facts |= describe.say_series(result.record) | describe.say_validation(details.validation)
+    facts |= describe.say_directions(result.record) | describe.say_series(result.record)
+    facts |= describe.say_validation(details.validation)
     stopped = "Interrupted. Saved the best model so far" if interrupted else "Saved the model"
     say(f"{stopped} to {out} after {monotonic() - started:.1f} s.")
     if is_streamed and saved.path and interrupted:

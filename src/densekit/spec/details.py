@@ -360,6 +360,7 @@ class TabularDetails:
     mean_outputs: Array | None = None  # Over the training rows: the base value of explanations.
     series: SeriesSummary | None = None
     weight_column: str | None = None  # Of training's sample weights, or "" if they had no name.
+    directions: tuple[int, ...] = ()  # If it is monotone: 1, −1 or 0 for each column.
 
     def check(self, record: "Record") -> None:
         _require("marginals", *(own.column < record.n_inputs for own in self.projected_marginals))

@@ -19,7 +19,7 @@ from densekit.tabular.finish.distillation import Student, TrainingRows, distil, 
 from densekit.tabular.finish.intervals import fit_intervals, gap_errors
 from densekit.tabular.finish.thresholds import with_threshold, with_thresholds
 from densekit.tabular.options import NO_TIME, Resources, TabularOptions
-from densekit.tabular.problem.constraints import output_directions
+from densekit.tabular.problem.constraints import column_directions
 from densekit.tabular.problem.regression import BOUNDED_EXP_LINK
 from densekit.tabular.problem.splits import group_codes
 from densekit.tabular.problem.task import without_crossing
@@ -97,10 +97,13 @@ def finish(
     """
     ensemble, table, rng = outcome.ensemble, outcome.table, np.random.default_rng(seed)
     given = ensemble, table, options.portfolio, resources.leaving(0.1), rng
+    directions = column_directions(outcome.schema, options)
     student: Student | None
     if options.is_monotone:
-        directions = output_directions(outcome.schema, options, ensemble.validation.task.target)
-        student, outputs, ending = distil_monotone(*given, directions, outcome.folds)
+        # Of two classes, a network gives the second's probability.
+        labels = getattr(ensemble.validation.task.target, "labels", None)
+        sign = -1 if labels is not None and options.positive(labels) == 0 else 1
+        student, outputs, ending = distil_monotone(*given, sign * directions, outcome.folds)
     else:
         (student, ending), outputs = distil(*given), ensemble.outputs
     members: tuple[Member, ...]
@@ -147,6 +150,7 @@ def finish(
         marginals=layout.marginals,
         projected_marginals=layout.projected_marginals,
         mean_outputs=means,
+        directions=tuple(directions.tolist()) if options.is_monotone else (),
     )
     kind = "TabularClassifier" if isinstance(target, Classes) else "TabularRegressor"
     record = Record(kind, members, target, outcome.schema, layout.features, details)

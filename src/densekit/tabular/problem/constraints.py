@@ -7,9 +7,9 @@ import polars as pl
 
 from densekit.errors import InputError
 from densekit.spec.arrays import Array
-from densekit.spec.record import Classes, Quantities
 from densekit.spec.schema import Kind, Schema
 from densekit.tables import Table
+from densekit.tables.preparation.roles import column_names
 from densekit.tabular.options import TabularOptions
 
 _OPTION = "monotonic_cst (--increasing, --decreasing)"
@@ -25,10 +25,12 @@ def column_directions(schema: Schema, options: TabularOptions, time: int | None 
         raise InputError(f"{_OPTION} cannot be used with a wide sparse matrix. Leave it out.")
     table = Table(pl.DataFrame(schema=names), schema.named)
     if isinstance(given, Mapping):
-        for name, direction in given.items():
+        for key, direction in given.items():
             # A position would be ambiguous, since a frame may also hold the target.
-            found = table.require(str(name) if schema.named else name, f"for {_OPTION}")
-            directions[names.index(found)] = direction
+            for name in column_names(table, [str(key) if schema.named else key], _OPTION):
+                if directions[place := names.index(name)] * direction < 0:
+                    raise table.error(f"{_OPTION} gives it both directions. Choose one.", name)
+                directions[place] = direction
     elif len(given) == len(names):
         directions[:] = given
     else:
@@ -36,20 +38,12 @@ def column_directions(schema: Schema, options: TabularOptions, time: int | None 
             f"monotonic_cst has {len(given)} values for {len(names)} columns. Give one for each, "
             "or name the columns, as in {'income': -1}."
         )
-    for place in np.flatnonzero(directions):
+    for place in np.flatnonzero(directions).tolist():
         kind, name = schema.columns[place].kind, names[place]
         if place == time:
             raise table.error(f"it is the forecast's time, so leave it out of {_OPTION}.", name)
         if kind not in (Kind.NUMBER, Kind.IGNORED):
             problem = f"{_OPTION} needs a column of numbers, but this is read as a {kind}."
-            remedy = "If its values have an order, give them as numbers and name it in numeric."
+            remedy = "If it has an order, give it as numbers and name it in numeric (--numeric)."
             raise table.error(f"{problem} {remedy}", name)
     return directions
-
-
-def output_directions(
-    schema: Schema, options: TabularOptions, target: Classes | Quantities
-) -> Array:
-    """The same for a network's output, which for two classes is the second's probability."""
-    is_first = isinstance(target, Classes) and options.positive(target.labels) == 0
-    return column_directions(schema, options) * (-1 if is_first else 1)
