@@ -105,7 +105,7 @@ def main(*, only: Sequence[str] = ()):
         if (is_zero := table[TABLES[name][0]] == 0).any():
             rows["tweedie", name] = measure(table, name, 1.5)
         rows["gamma", name] = measure(table[~is_zero], name, 2)
-    found = pd.DataFrame(rows).T.sort_index().drop(columns="GLM 2")
+    found = pd.DataFrame(rows).T.sort_index()
     print(found.to_string(float_format="{:.4g}".format))
     for loss, part in found.groupby(level=0):
         for peer in "GLM", "CatBoost":

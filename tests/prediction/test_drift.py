@@ -82,5 +82,5 @@ def test_a_file_in_chunks_has_the_indices_of_the_frame(model, tmp_path):
 def test_a_newly_empty_column_is_noticed_in_a_long_batch():
     X = pd.DataFrame({"a": np.random.default_rng(0).normal(size=20_000)})
     model = regressor().fit(X[:300], X.a[:300] + np.sin(np.arange(300)))
-    with pytest.warns(dk.DensekitWarning, match='"a" is empty in 15,000 rows'):
+    with pytest.warns(DensekitWarning, match='"a" is empty in 15,000 rows'):
         model.predict(X.where(X.index.to_series() < 5000))

@@ -96,7 +96,8 @@ class Evaluation:
             self._add_labels(X, table, names, weight, self._classes)
             return
         # As in training, where the whole column shows what "270 K" and "58:10" mean.
-        columns = (read_values(table, table.frame[name], is_target=True) for name in names)
+        is_quantity = not isinstance(target := self._predictor.record.target, Classes)
+        columns = (read_values(table, table.frame[name], is_quantity) for name in names)
         truth = np.array([column.series.to_numpy() for column in columns])
         for name, values in zip(names, truth, strict=True):
             finite(table, name, values)
@@ -104,9 +105,7 @@ class Evaluation:
         self.n_rows += int(present.sum())
         if not (weights := read_weights(table, weight, present)).any():
             return
-        target = self._predictor.record.target
-        is_labels = isinstance(target, Classes)
-        guess = self._predictor.probabilities if is_labels else self._predictor.predict
+        guess = self._predictor.predict if is_quantity else self._predictor.probabilities
         guesses = guess(X).reshape(len(table), len(names), -1)[present]
         self._total += weights.sum()
         for number, (tally, y) in enumerate(zip(self._tallies, truth[:, present], strict=True)):

@@ -15,7 +15,7 @@ from densekit.errors import InputError
 from densekit.formulas import sqrt, tanh
 from densekit.formulas.activations import ACTIVATIONS, as_activation
 from densekit.formulas.losses import LOSSES, Quantile, as_loss
-from densekit.formulas.optimizers import Adam, Sgd
+from densekit.formulas.optimizers import Adam, BoundedAdam, Sgd
 from densekit.spec.architecture import Architecture, Copy, Cosine, Layer, Lookup, Ramps
 from densekit.training.driver import complete, run
 from densekit.training.loop import BestCheckpoint, Fit, epochs
@@ -165,6 +165,21 @@ def test_a_whole_fit_with_dropout_and_decay_follows_the_processors(optimizer):
     fit, expected = (fit_of(network, recipe, samples, d, validate=True) for d in ("cuda", "cpu"))
     complete(fit.work())
     assert_fits_match(fit, expected)
+
+
+def test_a_fit_with_bounds_and_unknown_targets_follows_the_processors():
+    network, loss = with_front(np.float64), replace(SQUARED, masked=True)
+    bounds = [{k: v + end for k, v in network.parameters.items()} for end in (-0.01, 0.02)]
+    recipe = Recipe(loss, 18, BoundedAdam(), 0.01, bounds=bounds)
+    samples = samples_for(network, loss, 40)
+    samples.targets[::3, 0] = np.nan
+    fit, expected = (fit_of(network, recipe, samples, d) for d in ("cuda", "cpu"))
+    complete(fit.work())
+    assert_fits_match(fit, expected)
+    moves = np.hstack(
+        [(v - network.parameters[k]).ravel() for k, v in fit.network.parameters.items()]
+    )
+    assert (moves.min(), moves.max()) == pytest.approx((-0.01, 0.02))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)

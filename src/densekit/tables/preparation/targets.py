@@ -202,7 +202,7 @@ def _quantities(table: Table, cells: pl.Series) -> Array:
 
 def _flags(table: Table, cells: pl.Series) -> Array:
     with suppress(InputError):
-        values = _quantities(table, cells)
+        values = read_values(table, cells).series.to_numpy()
         if np.isin(values[~np.isnan(values)], (0, 1)).all():
             return values
     problem = (

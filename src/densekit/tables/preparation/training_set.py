@@ -122,18 +122,24 @@ def prepare(X: Any, roles: Roles, task: TaskName | None) -> TrainingSet:
 
 
 def read_more(
-    X: Any, y: Any, schema: Schema, labels: Array | None, n_targets: int, name: str
+    X: Any,
+    y: Any,
+    schema: Schema,
+    labels: Array | None,
+    n_targets: int,
+    name: str,
+    multilabel: bool = False,
 ) -> tuple[Columns, Target, Array]:
     """Read the rows that have a target, by a schema and labels that other rows have fixed.
 
     `y` may name columns of X. `name` is y's, for errors. The last result is a mask of those rows.
     """
-    task: TaskName = "regression" if labels is None else "classification"
+    task: TaskName = "regression" if labels is None and not multilabel else "classification"
     if are_names(y) and (targets := _target_names(table := as_frame(X), Roles.of(y, {}))):
         X, y = table.without(targets), _target_values(X, table, targets, task)
     columns, target = read_columns(X, schema), read_target(y, task)
     require_length(len(target.values), len(columns), name)
-    if not len(columns) or (labels is None and target.values.shape[1] != n_targets):
+    if not len(columns) or (labels is None and target.values.shape[1:] != (n_targets,)):
         raise InputError(
             f"{name} has shape {target.values.shape}. Give rows like those trained on."
         )

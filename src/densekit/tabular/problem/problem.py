@@ -112,8 +112,8 @@ class Problem:
                 "X_val, groups and time each choose the validation rows. Leave one out."
             )
         own = self.target
-        n_targets = own.values[0].size
-        columns, target, _ = read_more(X, y, self.columns.schema, own.labels, n_targets, "y_val")
+        like = self.columns.schema, own.labels, own.values[0].size
+        columns, target, _ = read_more(X, y, *like, "y_val", own.multilabel)
         weights = np.ones(len(columns)) if own.labels is None else self.class_factors[target.values]
         values = np.concatenate([own.values, target.values])
         return replace(
