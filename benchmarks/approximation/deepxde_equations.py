@@ -1,7 +1,8 @@
-"""DeepXDE on the problems of `equation_problems`, by the recipe of its Burgers example.
+"""DeepXDE on the problems of `equation_problems`, by Adam and then L-BFGS.
 
-That is three layers of 20 tanh units, 2,540 points inside and 80 on each face, 15,000 steps of Adam
-and then L-BFGS with its default stop. It runs on PyTorch in float64, which L-BFGS needs. It also
+It has three layers of 20 tanh units, 1,000 points inside and 80 on each face. Its own examples take
+more points and more of Adam, which on Poisson's equation took ten times as long for a like error.
+It runs on PyTorch in float64, which L-BFGS needs. It also
 gets the help that a practised user would give: scaled inputs and outputs, a weight that brings the
 equation's residual to about 1, and sine units where the solution oscillates.
 """
@@ -21,7 +22,8 @@ SIZES = {"poisson": 20, "five_dimensions": 2.5, "wave": 40, "oscillator": 1600, 
 SIZES |= {"disc": 8, "heat": 4, "helmholtz": 320, "lorenz": 10}  # Of the equation's terms.
 FREQUENCIES = {"oscillator": 10, "helmholtz": 4, "wave": 2}  # Multiply the inputs of sine units.
 OUTPUT_SIZES = {"lorenz": 10}
-INSIDE, ON_FACE, ON_LINE = 2540, 80, 400
+INSIDE, ON_FACE, ON_LINE = 1000, 80, 400
+ADAM_SHARE = 0.25  # Of the steps of L-BFGS.
 
 
 def solve(name, steps):
@@ -42,7 +44,7 @@ def solve(name, steps):
         options = {"external_trainable_variables": list(constants.values())}
         began = time.process_time()
         model.compile("adam", lr=1e-3, **options)
-        model.train(iterations=steps, display_every=steps)
+        model.train(iterations=int(ADAM_SHARE * steps), display_every=steps)
         model.compile("L-BFGS", **options)
         model.train(display_every=steps)
         seconds = time.process_time() - began

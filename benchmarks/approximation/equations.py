@@ -63,7 +63,7 @@ def compare(name, seconds, peer_seconds, peer_error, peer_constants):
 def main(
     *,
     only: Annotated[Sequence[str], "names of problems; all by default"] = (),
-    steps: Annotated[int, "DeepXDE's steps of Adam, and its most of L-BFGS"] = 15_000,
+    steps: Annotated[int, "DeepXDE's most steps of L-BFGS"] = 4000,
     seconds: float = DEFAULT_SECONDS,
     cache: Annotated[Path | None, "a JSON file that keeps DeepXDE's results"] = None,
 ):

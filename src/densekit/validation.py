@@ -1,7 +1,7 @@
 """Checks on the arguments that users pass, which every kind of model shares."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -69,6 +69,14 @@ def numbers(values: Any, name: str) -> Array:
             "or use TabularClassifier or TabularRegressor, which do."
         )
     return array
+
+
+def in_order(values: Any, names: Sequence[Any]) -> Any:
+    """Put a frame's columns in the order of these names, if it has just those."""
+    own, wanted = (list(map(str, each)) for each in (getattr(values, "columns", ()), names))
+    if not own or sorted(own) != sorted(wanted):
+        return values
+    return np.asarray(values)[:, [own.index(name) for name in wanted]]
 
 
 def check_sample_weight(weights: Any, n_rows: int, *, allow_negative: bool = False) -> Array:

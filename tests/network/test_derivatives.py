@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -238,3 +239,12 @@ def test_any_number_of_threads_gives_the_same_bits(solver):
 def test_what_cannot_work_is_refused_by_name(options, message):
     with pytest.raises(dk.DensekitError, match=message):
         fitted(**{"y": values(X), "gradients": slopes(X), "solver": "adam"} | options)
+
+
+def test_a_frame_of_gradients_is_matched_to_the_inputs_by_name():
+    frame, G = (pd.DataFrame(each, columns=[*"abcd"]) for each in (X, slopes(X)[:, 0]))
+    first, second = (
+        dk.MLP([4, 8, 1], "tanh", random_state=0).fit(frame, values(X)[:, 0], gradients=each)
+        for each in (G, G[[*"dcab"]])
+    )
+    np.testing.assert_array_equal(first(X), second(X))

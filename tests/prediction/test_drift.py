@@ -84,3 +84,12 @@ def test_a_newly_empty_column_is_noticed_in_a_long_batch():
     model = regressor().fit(X[:300], X.a[:300] + np.sin(np.arange(300)))
     with pytest.warns(DensekitWarning, match='"a" is empty in 15,000 rows'):
         model.predict(X.where(X.index.to_series() < 5000))
+
+
+def test_a_few_dates_are_stable_and_a_constant_column_can_shift():
+    rng = np.random.default_rng(0)
+    months = pd.to_datetime(rng.choice(["2018-01-01", "2018-02-01", "2018-03-01"], 900))
+    X = pd.DataFrame({"month": months, "late": 0, "x": rng.normal(size=900)})
+    model = regressor().fit(X, X.x + rng.normal(size=900))
+    assert max(model.drift(X).values()) < 0.01
+    assert model.drift(X.assign(late=2))["late"] > 1

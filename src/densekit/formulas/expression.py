@@ -109,6 +109,14 @@ class Unknown(Value):
     by: Callable[[Value], Value]
 
 
+class Coordinate(Value):
+    """An input of an equation. A derivative by it may not cross a `Jump`."""
+
+
+class Jump(Value):
+    """The result of a user's `select` or `floor`, which may be discontinuous."""
+
+
 Operand = Value | float
 
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from densekit.errors import InputError
-from densekit.formulas.expression import Operand, Unknown, Value, apply, as_value
+from densekit.formulas.expression import Coordinate, Jump, Operand, Unknown, Value, apply, as_value
 
 
 def sqrt(x: Operand) -> Value:
@@ -13,7 +13,7 @@ def sqrt(x: Operand) -> Value:
 
 
 def floor(x: Operand) -> Value:
-    return apply("floor", x)
+    return Jump("floor", (as_value(x),))
 
 
 def exp(x: Operand) -> Value:
@@ -53,7 +53,10 @@ def maximum(x: Operand, y: Operand) -> Value:
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    return apply("select", condition, if_true, if_false)
+    return Jump("select", tuple(map(as_value, (condition, if_true, if_false))))
+
+
+_joined = partial(apply, "select")  # For branches that meet, and for derivatives.
 
 
 def sign(x: Value) -> Value:
@@ -62,13 +65,13 @@ def sign(x: Value) -> Value:
 
 def sigmoid(x: Value) -> Value:
     # Written with tanh it would lose the small probabilities; this form overflows nowhere.
-    small = exp(-select(x < 0, -x, x))
-    return select(x < 0, small, 1) / (1 + small)
+    small = exp(-_joined(x < 0, -x, x))
+    return _joined(x < 0, small, 1) / (1 + small)
 
 
 def softplus(x: Value) -> Value:
     # Both branches switch on the same test, so that the automatic slope at zero is ½.
-    return select(x < 0, 0, x) + log1p(exp(-select(x < 0, -x, x)))
+    return _joined(x < 0, 0, x) + log1p(exp(-_joined(x < 0, -x, x)))
 
 
 # Each rule takes the result, then the operands, then the operands' derivatives.
@@ -77,11 +80,11 @@ _RULES: dict[str, Callable[..., Operand]] = {
     "subtract": lambda r, x, y, dx, dy: dx - dy,
     "multiply": lambda r, x, y, dx, dy: dx * y + x * dy,
     "divide": lambda r, x, y, dx, dy: (dx - r * dy) / y,
-    "minimum": lambda r, x, y, dx, dy: select(x < y, dx, dy),
-    "maximum": lambda r, x, y, dx, dy: select(x > y, dx, dy),
-    "select": lambda r, test, x, y, _, dx, dy: select(test, dx, dy),
+    "minimum": lambda r, x, y, dx, dy: _joined(x < y, dx, dy),
+    "maximum": lambda r, x, y, dx, dy: _joined(x > y, dx, dy),
+    "select": lambda r, test, x, y, _, dx, dy: _joined(test, dx, dy),
     "negate": lambda r, x, dx: -dx,
-    "abs": lambda r, x, dx: sign(x) * dx,
+    "abs": lambda r, x, dx: _joined(x > 0, 1, _joined(x < 0, -1, 0)) * dx,
     "sqrt": lambda r, x, dx: dx / (2 * r),
     "exp": lambda r, x, dx: r * dx,
     "log": lambda r, x, dx: dx / x,
@@ -105,11 +108,22 @@ def derivative(result: Operand, variable: Value, *others: Value) -> Value:
     zero = as_value(0)
 
     @cache
+    def varies(value: Value) -> bool:
+        return value is variable or isinstance(value, Unknown) or any(map(varies, value.operands))
+
+    @cache
     def of(value: Value) -> Value:
         if value is variable:
             return as_value(1)
         if isinstance(value, Unknown):
             return value.by(variable)
+        is_checked = isinstance(value, Jump) and isinstance(variable, Coordinate)
+        if is_checked and varies(value.operands[0]):
+            raise InputError(
+                "It takes a derivative across select or floor, which would miss a jump. Make that "
+                "expression an output, as in (q - k * d(u, x), d(q, x)). For a kink, use abs, "
+                "minimum or maximum."
+            )
         if value.operation not in _RULES:
             return zero
         slopes = [of(operand) for operand in value.operands]

@@ -26,7 +26,7 @@ from densekit.spec.details import MeasuredAccuracy, NetworkDetails
 from densekit.spec.editing import LayerArrays, by_layer
 from densekit.spec.record import Record
 from densekit.training.initialisers import SIREN_FREQUENCY
-from densekit.validation import PRECISIONS, Seed, amount, choice, count, numbers
+from densekit.validation import PRECISIONS, Seed, amount, choice, count, in_order, numbers
 
 
 class MLP(Chain):
@@ -242,6 +242,7 @@ class MLP(Chain):
         if gradients is not None:
             used = {f"device={device!r}": device != "cpu", "dropout": dropout}
             used["precision='bfloat16'"] = precision == "bfloat16"
+            gradients = in_order(gradients, getattr(X, "columns", ()))
             samples = with_gradients(samples, gradients, chosen, used)
         before = model.network, self.loss_curve_, self.validation_loss_curve_
         try:

@@ -17,6 +17,7 @@ from densekit.tables import Columns
 _N_BINS = 10
 _RARE_LEVEL = 0.02  # Levels with a smaller share of training's rows share one bin.
 _LEAST_SHARE = 0.001  # Of a bin, so that an empty one gives a finite index.
+_ROUNDING = 1e-9
 _TAIL, _UNIT_FACTOR = 0.05, 10  # See `_Bounds`.
 # Over the root of the rows: four standard errors of a share. Chance explains no new fraction.
 _NOISE = np.array([[2], [2], [2], [0]])
@@ -54,6 +55,8 @@ def _binned(marginal: Marginal, x: Array) -> Array:
     # Each saved value is the middle of a group of rows, so the groups meet half way between them.
     middles = (np.cumsum(counts) - counts / 2) * _N_BINS // counts.sum()
     edges = ((distinct[1:] + distinct[:-1]) / 2)[np.diff(middles) > 0]
+    if len(distinct) == 1:  # Any other value is a shift, unless it differs only by rounding.
+        edges = distinct + np.array([-1, 1]) * _ROUNDING * max(abs(distinct[0]), 1)
     bins = np.where(np.isnan(x), 0, 1 + edges.searchsorted(x))
     return np.bincount(bins, minlength=len(edges) + 2)
 

@@ -22,9 +22,11 @@ _MOST_UNSEEN = 10_000
 
 
 def target_names(record: Record, table: Table, given: list[str] | None) -> list[str]:
+    names = output_names(record)
     if given:
-        return column_names(table, given, "--target")
-    if not (names := output_names(record)):
+        found, trained = column_names(table, given, "--target"), list(map(table.find, names))
+        return sorted(found, key=trained.index) if {*found} == {*trained} else found
+    if not names:
         raise table.error("the model does not know its target's name. Give --target.")
     return table.select(names, "with the true values (--target names another)")
 

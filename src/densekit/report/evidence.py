@@ -13,6 +13,7 @@ from densekit.metrics import Result
 from densekit.prediction import Predictor
 from densekit.prediction.evaluation import read_weights, weighing, weight_name
 from densekit.prediction.explanation import Explanation
+from densekit.prediction.inputs import output_names
 from densekit.prediction.shapley import Explainer, background_size, used_columns
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Record
@@ -88,6 +89,7 @@ def gather(
     labels = target.labels if isinstance(target, Classes) else None
     n_targets = record.n_outputs // max(len(getattr(target, "quantiles", ())), 1)
     columns, truth, present = read_more(X, y, record.schema, labels, n_targets, "y")
+    truth = truth.in_order(output_names(record))
     weights, notices = _weights(record, X, weight, present)
     if held_out is not None and held_out.digest == digest(columns, truth.values):
         basis, rows, outputs = Basis.OUT_OF_FOLD, held_out.rows, held_out.outputs

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from statistics import fmean
 from time import monotonic
 from typing import Any, ClassVar, Self
 
@@ -11,17 +12,17 @@ import numpy as np
 import polars as pl
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from densekit.errors import InputError
 from densekit.formats.atomic import PathLike
-from densekit.messages import warn_of
+from densekit.messages import warn, warn_of
 from densekit.prediction import Predictor
 from densekit.prediction.drift import stability_indices
 from densekit.prediction.estimator import RecordEstimator
 from densekit.prediction.explanation import Explanation, model_importances
-from densekit.prediction.inputs import InputReader, joined
+from densekit.prediction.inputs import InputReader, joined, output_names
 from densekit.prediction.shapley import Explainer
 from densekit.spec.arrays import Array
 from densekit.spec.record import Classes, Quantities, Record
@@ -89,12 +90,14 @@ class BaseTabular(RecordEstimator[Predictor]):
         checkpoint: PathLike | None = None,
         resume: bool = False,
         keys: Selection = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Learn from a frame, an array or a sparse matrix. Rows with no target are left out.
 
         Networks are judged by cross-validation. `groups` keeps each group's rows in one fold,
         `time` scores the model on the latest rows, and `X_val` and `y_val` replace both. `groups`
         and `time` hold one value per row. They, `y` and `sample_weight` may name columns instead.
+        `sample_weight_val` weighs the validation rows. If `sample_weight` is a name, so does that.
 
         With `time`, a regressor is a forecast. `keys` names the columns that tell its series
         apart, such as a store and an item. By default they are found from the rows.
@@ -123,7 +126,16 @@ class BaseTabular(RecordEstimator[Predictor]):
         if has_validation_rows(X_val, y_val):
             if not isinstance(fit, InMemoryFit):
                 raise InputError("A table read in chunks holds out its own rows. Omit X_val.")
-            fit = replace(fit, problem=fit.problem.with_validation(X_val, y_val))
+            if sample_weight_val is None and isinstance(sample_weight, str):
+                sample_weight_val = sample_weight
+            elif sample_weight_val is None and np.ptp(fit.data.roles.weights):
+                warn(
+                    "The validation rows count alike, though the training rows have weights. That "
+                    "can bias the score and the probabilities. Give sample_weight_val."
+                )
+            fit = replace(fit, problem=fit.problem.with_validation(X_val, y_val, sample_weight_val))
+        elif sample_weight_val is not None:
+            raise InputError("sample_weight_val needs both X_val and y_val.")
         return self.adopt(train(fit, options, roles, started))
 
     def adopt(self, result: FitResult) -> Self:
@@ -313,6 +325,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     def threshold_(self, value: Any) -> None:
         target = self._deciding()
         count = len(target.labels) if target.multilabel else 1
+        if hasattr(value, "items") and target.multilabel:  # A dictionary or a pandas Series.
+            value = [dict(value.items()).get(label) for label in target.labels.tolist()]
         given = list(value) if np.ndim(value) and target.multilabel else [value] * count
         if len(given) != count:
             raise InputError(f"threshold_ has {len(given)} values. Give one, or {count}.")
@@ -344,7 +358,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         """
         check_is_fitted(self, "record_")
         if (predicted := self.predict(X)).ndim == 2:
-            flags = read_target(y, "classification")
+            flags = read_target(y, "classification").in_order(output_names(self.record_))
             if flags.values.shape != predicted.shape:
                 raise InputError(f"y has shape {flags.values.shape}. Give {predicted.shape}.")
             is_right = ((flags.values == predicted) | np.isnan(flags.values)).all(axis=1)
@@ -407,3 +421,14 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Return the lower and upper bounds: (rows, 2), or (rows, targets, 2) if y was 2-D."""
         return self._by_chunks(partial(self._ready().interval, coverage=coverage), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R². For several targets, it is the mean of each one's on the rows that have it."""
+        if len(names := output_names(self._ready().record)) < 2 and np.shape(y)[1:] in ((), (1,)):
+            return float(super().score(X, y, sample_weight))
+        truth, predicted = read_target(y, "regression").in_order(names).values, self.predict(X)
+        if truth.shape != predicted.shape:
+            raise InputError(f"y has shape {truth.shape}. Give {predicted.shape}.")
+        weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight)
+        parts = zip(truth.T, predicted.T, ~np.isnan(truth).T, strict=True)
+        return fmean(r2_score(y[k], own[k], sample_weight=weights[k]) for y, own, k in parts)

@@ -51,6 +51,8 @@ class TabularOptions:
     verbose: bool = False
 
     def __post_init__(self) -> None:
+        if hasattr(self.monotonic_cst, "items"):  # A pandas Series has names too.
+            object.__setattr__(self, "monotonic_cst", dict(self.monotonic_cst.items()))
         if not isinstance(self.effort, Portfolio):
             choice(self.effort, "effort", tuple(EFFORTS))
         if self.time_limit is not None:

@@ -1,6 +1,7 @@
 """Constants from data, against least squares on the exact solution."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
@@ -125,3 +126,36 @@ def test_constants_that_the_data_cannot_tell_apart_are_named():
     )
     assert not found.converged and '"a", "b" can change' in found.message
     assert found.standard_errors["a"] == np.inf and found.standard_errors["c"] < 0.2
+
+
+def test_a_constant_that_runs_away_is_sought_from_other_guesses():
+    t, y = np.array([1.0, 2, 3, 4, 5, 7]), np.array([8, 10.5, 19, 16, 15.5, 20])
+    found = solve(
+        lambda t, u, r, K: d(u, t) - r * (K - u),
+        {"t": (0, 7)},
+        [({"t": 0}, lambda u: u)],
+        constants={"r": 1, "K": 1},
+        data=(t, y),
+        tol=1e-3,
+    )
+    best, _ = curve_fit(lambda t, r, K: K * (1 - np.exp(-r * t)), t, y, [1, 1])
+    assert list(found.constants.values()) == pytest.approx(best, rel=1e-3)
+
+
+def test_a_loose_tolerance_leaves_the_standard_error_alone():
+    t, y = measured(lambda t: 3 * np.exp(-1.5 * t), 0.05)
+    given = {"constants": {"k": 1}, "data": (t, y), "tol": 0.1}
+    found = solve(lambda t, u, k: d(u, t) + k * u, TIMES, START, **given)
+    assert_least_squares(found, "k", lambda t, k: 3 * np.exp(-k * t), t, y, [1])
+
+
+def test_frames_are_matched_by_name():
+    t = np.linspace(0, 2, 30)
+    found = solve(
+        lambda t, u, v, k: (d(u, t) - v, d(v, t) + k * u),
+        TIMES,
+        outputs=["u", "v"],
+        constants={"k": 2},
+        data=(t, pd.DataFrame({"v": -3 * np.sin(3 * t), "u": np.cos(3 * t)})),
+    )
+    assert found.constants["k"] == pytest.approx(9, abs=0.01)

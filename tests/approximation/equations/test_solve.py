@@ -6,7 +6,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import densekit as dk
-from densekit.formulas import cos, exp, log, sin
+from densekit.formulas import cos, exp, log, select, sin
 from densekit.formulas import derivative as d
 
 LINE, ROD = {"x": (0, 1)}, {"x": (0, 1), "t": (0, 1)}
@@ -172,6 +172,22 @@ def test_a_relaxation_oscillator_is_followed_through_its_jumps():
     assert_solves(found, lambda t: exact.sol(t)[0], points_in(times), 1e-2)
 
 
+@pytest.mark.slow
+def test_an_epidemic_grows_from_one_case_that_is_far_below_the_tolerance():
+    def slopes(s, i):
+        return -s * i / 2e4, s * i / 2e4 - i / 5
+
+    found = solve(
+        lambda t, s, i: (d(s, t) - slopes(s, i)[0], d(i, t) - slopes(s, i)[1]),
+        days := {"t": (0, 100)},
+        [({"t": 0}, lambda s, i: (s - 9999, i - 1))],
+        outputs=["s", "i"],
+        tol=10,
+    )
+    exact = solve_ivp(lambda t, y: slopes(*y), (0, 100), [9999, 1], dense_output=True, rtol=1e-9)
+    assert_solves(found, exact.sol, points_in(days), 10)
+
+
 def test_only_the_free_output_is_named():
     found = solve(lambda x, u, p: (d(u, x) + u, d(p, x) - u), *DECAY[1:], outputs=["u", "p"])
     assert not found.converged and 'too few conditions: "p" can' in found.message
@@ -225,6 +241,11 @@ def test_progress_goes_to_standard_error_on_request(capsys):
     [
         ({"equation": lambda x, u: d(u, x, x, x)}, "equation: .*third derivative of u"),
         ({"equation": lambda x, u: d(x * d(u, x, x), x)}, "third derivative"),
+        ({"equation": lambda x, u: d(select(x < 0.5, 1, 10) * d(u, x), x)}, "miss a jump"),
+        (
+            {"equation": lambda x, u, T: d(u, x) - select(x < T, 1, 0), "constants": {"T": 0.5}},
+            '"T", which no formula uses outside a comparison',
+        ),
         ({"equation": lambda x, w: d(w, x)}, 'unknown name "w"'),
         ({"equation": lambda u: d(u, x)}, 'unknown name "x".*parameters'),  # noqa: F821
         ({"equation": lambda x, u: u - np.sin(x)}, "equation .*not NumPy's"),

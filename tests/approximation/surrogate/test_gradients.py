@@ -92,3 +92,14 @@ def test_a_field_learns_from_its_gradients():
 def test_bad_gradients_are_named(gradients, words):
     with pytest.raises(InputError, match=words):
         fitted(draw(10), np.arange(10.0), gradients)
+
+
+@pytest.mark.slow
+def test_gradients_that_the_values_rule_out_are_left_out_with_a_warning():
+    Y, G = (each[:, 1] for each in simulate(X := draw(25)))
+    plain, wild = errors(fitted(X, Y), 1), G.copy()
+    wild[3] = -999 / UNITS
+    with pytest.warns(dk.DensekitWarning, match="gradients in row 3: they disagree"):
+        assert errors(fitted(X, Y, wild), 1) < plain
+    with pytest.warns(dk.DensekitWarning, match="gradients in rows 0, 1, 2"):
+        assert errors(fitted(X, Y, G * [1, -1, 1]), 1) < 2 * plain

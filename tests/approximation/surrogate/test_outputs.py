@@ -54,7 +54,7 @@ def test_a_fit_keeps_to_its_deadline_and_its_error_bars_stay_honest(n_outputs):
     Y = np.sin(X @ np.random.default_rng(1).normal(0, 2, (3, n_outputs)))
     deadline = Deadline(0.02, lambda: next(ticks) / 1000)
     rng = np.random.default_rng(0)
-    surrogate, _ = fit_runs(Observations.of(X[:400], Y[:400]), SurrogateOptions(), rng, deadline)
+    surrogate, *_ = fit_runs(Observations.of(X[:400], Y[:400]), SurrogateOptions(), rng, deadline)
     assert next(ticks) < 20 + 20 * len(surrogate.outputs)
     mean = surrogate.network(np.dtype(float))(X[400:])
     assert np.mean(abs(mean - Y[400:]) < 1.96 * surrogate.std(X[400:], mean)) > 0.88

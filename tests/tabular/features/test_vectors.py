@@ -74,7 +74,7 @@ def test_vectors_are_streamed(tmp_path):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ([1.0, 2.0], "2 numbers, and training had 100"),
+        ([1.0, 2.0], "2 numbers, not 100"),
         ("a", "list of numbers"),
         ([np.inf] * 100, "infinite"),
     ],
@@ -84,6 +84,9 @@ def test_a_bad_vector_is_named(model, cell, message):
     X.at[7, "text"] = cell
     with pytest.raises(InputError, match=f'Row 7, column "text".*{message}'):
         model.predict(X)
+    if not isinstance(cell, str):
+        with pytest.raises(InputError, match=f'Row 7, column "text".*{message}'):
+            regressor().fit(X, X["size"])
 
 
 def test_an_export_is_refused_and_other_lists_are_ignored(model, tmp_path):

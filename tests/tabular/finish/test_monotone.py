@@ -154,3 +154,18 @@ def test_what_cannot_be_constrained_is_refused():
         regressor(monotonic_cst={"t": 1}).fit(X.assign(t=range(100)), y, time="t")
     with pytest.raises(InputError, match="wide sparse"):
         regressor(monotonic_cst={"x0": 1}).fit(sparse.eye_array(100, 300), y)
+
+
+def test_a_constraint_does_not_flatter_the_score_on_noise():
+    def score(seed, **options):
+        y = np.random.default_rng(seed).integers(2, size=100)
+        return classifier(**options).fit(loans(100, seed)[0], y).validation_["score"]
+
+    changes = [score(seed, monotonic_cst={"debt": 1}) - score(seed) for seed in range(6)]
+    assert np.mean(changes) > -0.004
+
+
+def test_a_series_of_directions_is_matched_by_name():
+    directions = pd.Series({"income": -1, "debt": 1, "owner": 0, "age": 0, "kind": 0})
+    model = regressor(monotonic_cst=directions).fit(*loans(300))
+    assert_monotone(model.predict, {"debt": 1, "income": -1})

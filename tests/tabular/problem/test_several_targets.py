@@ -1,5 +1,7 @@
 """Several targets with gaps, and several labels for a row."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,3 +139,18 @@ def test_what_several_labels_cannot_do_is_refused(tagger, tmp_path):
         classifier(class_weight="balanced").fit(X, labels(X))
     with pytest.raises(InputError, match="use densekit evaluate"):
         write_report(tagger, X, labels(X), tmp_path / "r.html")
+
+
+def test_named_targets_and_thresholds_are_matched_by_name(tagger):
+    X, new = features(400), features(300, 1)
+    Y = with_gaps(new)
+    first, second = (
+        regressor().fit(X, noisy(X), X_val=new, y_val=Y[order])
+        for order in (["u", "v"], ["v", "u"])
+    )
+    assert first.validation_ == second.validation_
+    assert first.score(new, Y[["v", "u"]]) == first.score(new, Y) > 0.9
+    assert tagger.score(new, labels(new).iloc[:, ::-1]) == tagger.score(new, labels(new))
+    other = copy.deepcopy(tagger)
+    other.threshold_ = pd.Series({"common": 0.8, "rare": 0.3})
+    assert other.threshold_.tolist() == [0.3, 0.8]

@@ -138,7 +138,9 @@ def _result(search: Search, obstacle: Obstacle) -> Solution:
         converged=search.agreement is not None,
         error_estimate=float(errors.max()),
         constants=named(problem.constants, candidate.constants),
-        standard_errors=named(problem.constants, np.where(free, np.inf, search.constant_errors())),
+        standard_errors=named(
+            problem.constants, np.where(free, np.inf, search.constant_errors(errors))
+        ),
         message=_message(search, errors, obstacle),
         error_estimates=named(problem.outputs, errors),
         noise=named([problem.outputs[k] for k in measured], best.noise * candidate.scale[measured]),
@@ -153,7 +155,12 @@ def _message(search: Search, errors: Array, obstacle: Obstacle) -> str:
     goal = f"tolerance of {search.tol[k]:g}"
     if search.agreement is not None:
         return f"The residuals are small, and {apart}, within the {goal}."
-    if free := search.stability.undetermined:
+    if (free := search.stability.undetermined) and {*free} <= {*search.problem.constants}:
+        return (
+            f"The constants are not determined: {listed(free, 10)} can change with almost no "
+            "change in the fit. Try guesses nearer the truth, or else fix one or add data."
+        )
+    if free:
         return (
             f"There seem to be too few conditions: {listed(free, 10)} can change with almost no "
             "change in the residuals. Add a condition, an equation, data or points on the edge. "
@@ -162,7 +169,7 @@ def _message(search: Search, errors: Array, obstacle: Obstacle) -> str:
     state = "The residuals are small, but " + (
         apart if search.fits[1:] else "one network is too few"
     )
-    if (shares := search.stability.corrections / search.tol).max() > (errors / search.tol).max():
+    if (shares := search.stability.corrections / search.tol).max() > max(*(errors / search.tol), 1):
         state = (
             f"The residuals are small, but they imply {shares.max():.3g} times the error allowed"
         )
@@ -183,7 +190,7 @@ def _cause(search: Search, errors: Array, obstacle: Obstacle) -> str:
     if best.excess > 1 and min(excesses[:-2], default=math.inf) < _STUCK * best.excess:
         return (
             "wider networks did no better, so the conditions may contradict each other or the "
-            "equation. If they do not, the solution has a jump or too much detail for a network"
+            "equation. If they do not, it needs more time, or has a jump or too much detail"
         )
     if excesses[1:] and (errors / search.tol).max() > _LOOSE * sorted(excesses)[1]:
         return "networks that fit equally well differ, so there may be too few conditions"

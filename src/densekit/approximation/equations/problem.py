@@ -10,11 +10,20 @@ import numpy as np
 from densekit.approximation.equations.regions import Region
 from densekit.approximation.function import Box
 from densekit.errors import InputError
-from densekit.formulas.expression import Formula, Step, Unknown, Value, as_value, reading, trace
+from densekit.formulas.expression import (
+    Coordinate,
+    Formula,
+    Step,
+    Unknown,
+    Value,
+    as_value,
+    reading,
+    trace,
+)
 from densekit.formulas.functions import derivative, select
 from densekit.messages import listed
 from densekit.spec.arrays import Array
-from densekit.validation import numbers
+from densekit.validation import in_order, numbers
 
 Partial = tuple[int, tuple[int, ...]]  # An output, and the coordinates that it is derived by.
 
@@ -58,6 +67,10 @@ class Term:
     def size(self) -> int:
         return len(self.residuals.outputs)
 
+    def has_slope_by(self, constant: int) -> bool:
+        own = self.slopes.outputs[constant :: len(self.slopes.outputs) // self.size]
+        return any(self.slopes.steps[place] != Step("constant", (), 0) for place in own)
+
 
 class Problem:
     """The checked arguments of `solve`. `terms` has the equation first, and then the conditions."""
@@ -94,9 +107,12 @@ class Problem:
             raise InputError("inside is false all over the domain. Check it against the ranges.")
         self.terms = [self._term("equation", equation, self.domain), *self._conditions(conditions)]
         self.terms += [self._periodic(name) for name in _names(periodic, "periodic")]
-        for number, name in enumerate(self.constants, self.box.dimensions):
-            if not any(Step("input", (), number) in term.residuals.steps for term in self.terms):
-                raise InputError(f'constants has "{name}", which no formula uses. Leave it out.')
+        for number, name in enumerate(self.constants):
+            if not any(term.has_slope_by(number) for term in self.terms):
+                raise InputError(
+                    f'constants has "{name}", which no formula uses outside a comparison. Leave it '
+                    "out, or write a switch at it smoothly, as a steep sigmoid."
+                )
         self.values = self._outputs(self.outputs, self.domain)
         self.time = self._time(_names(periodic, "periodic"))
         self.data = [] if data is None else self._data(data)
@@ -149,9 +165,10 @@ class Problem:
         """Return a term for each output that was measured."""
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise InputError("data must be a pair (X, Y) of points and the outputs measured there.")
-        region = self.domain.part(numbers(data[0], "data's X"), "data's X")
+        X, Y = in_order(data[0], self.coordinates), in_order(data[1], self.outputs)
+        region = self.domain.part(numbers(X, "data's X"), "data's X")
         assert region.given is not None
-        Y, shape = numbers(data[1], "data's Y"), (len(region.given), len(self.outputs))
+        Y, shape = numbers(Y, "data's Y"), (len(region.given), len(self.outputs))
         Y = (Y[:, None] if Y.ndim == 1 else Y).astype(float)
         if Y.shape != shape or np.isinf(Y).any() or np.isnan(Y).all():
             raise InputError(
@@ -167,7 +184,7 @@ class Problem:
 
     def _term(self, name: str, function: Any, region: Region) -> Term:
         n_axes, plain = self.box.dimensions, self.coordinates + self.constants
-        inputs = [Value("input", number=float(number)) for number in range(len(plain))]
+        inputs: list[Value] = [Coordinate("input", number=float(n)) for n in range(len(plain))]
         partials: dict[Partial, Value] = {}
 
         def partial(output: int, axes: tuple[int, ...]) -> Value:

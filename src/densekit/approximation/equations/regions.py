@@ -16,7 +16,7 @@ from densekit.formulas.arrays import compute
 from densekit.formulas.expression import Formula
 from densekit.messages import listed
 from densekit.spec.arrays import Array
-from densekit.validation import numbers
+from densekit.validation import in_order, numbers
 
 _ROUNDING = 1e-6  # A given point may lie beyond the box by this share of its radius,
 _NEAR, _NUDGES = 0.01, 200  # and this far from the shape, as judged by so many moves.
@@ -96,7 +96,7 @@ class Region:
 
     def checked(self, where: Any, name: str) -> Array:
         """Return a user's points as (n, dimensions), if they are in the domain or on its edge."""
-        points, n = numbers(where, name).astype(float), len(self.names)
+        points, n = numbers(in_order(where, self.names), name).astype(float), len(self.names)
         points = points.reshape(-1, n) if points.ndim == 1 and n in (1, len(points)) else points
         if points.shape[1:] != (n,) or not points.size or not np.isfinite(points).all():
             raise InputError(

@@ -11,7 +11,12 @@ from densekit.approximation.equations.residuals import Candidate, Rows
 from densekit.approximation.equations.stability import WEAK, Stability, stability
 from densekit.approximation.equations.training import Checked, Recipe, Training
 from densekit.approximation.equations.uncertainty import standard_errors
-from densekit.approximation.equations.units import data_rows, equation_rows, first_scaling
+from densekit.approximation.equations.units import (
+    constant_sizes,
+    data_rows,
+    equation_rows,
+    first_scaling,
+)
 from densekit.approximation.measurement import Obstacle, scattered
 from densekit.approximation.smooth.widening import STEPS, Widening, initial
 from densekit.formulas.activations import Activation, Sine, Tanh
@@ -31,6 +36,10 @@ _RECIPES = [Recipe(kind(), marches) for marches in (False, True) for kind in (Si
 _NEAR = 1e-3  # A candidate with a lower level is taken to be near a solution.
 _TRIAL_ROUNDS = 8
 _COMPARED = 20_000
+# Freedom may be that of a wrong solution, such as an equilibrium, so it must be found this often.
+_DOUBTS = 4
+_LOOSE = 100  # A constant whose standard error is this many times its size is free.
+_STRAY = 100  # After a doubt, networks start from guesses up to this many times larger or smaller.
 
 
 class Search(Widening[Training]):
@@ -50,16 +59,19 @@ class Search(Widening[Training]):
     ) -> None:
         self.problem, self.tol, self._rng, self._n_jobs = problem, tol, rng, n_jobs
         self._clock, self._deadline, self._report = clock, deadline, report
-        self._centre, self._scale = first_scaling(problem, self._drawn(1, Tanh()), tol, rng)
+        self._first_scaling = first_scaling(problem, self._drawn(1, Tanh()), tol, rng)
+        self._centre, self._scale = self._first_scaling
         self._recipes = _RECIPES if problem.time and not problem.data else _RECIPES[:2]
         self._goal, self._n_trials = _FIRST_GOAL, 0
         self.fits: list[Training] = []
         self.agreement: Array | None = None  # Each output's difference, once it has converged.
         self.stability = Stability([], 0 * tol)  # As last examined.
+        self._refuted: set[Checked] = set()
+        self._doubted: set[int] = set()  # The counts of networks at which something was free.
 
     @property
     def ranked(self) -> list[Training]:
-        return sorted(self.fits, key=lambda fit: fit.best.rank)
+        return sorted(self.fits, key=lambda fit: (fit.best in self._refuted, fit.best.rank))
 
     @property
     def best(self) -> Checked:
@@ -73,12 +85,15 @@ class Search(Widening[Training]):
         x = np.vstack([x[domain.contains(x)], *best.fresh, *hard, domain.near(hard[0], self._rng)])
         return np.asarray(abs(best.candidate.values(x) - rival.values(x)).max(axis=1))
 
-    def constant_errors(self) -> Array:
-        """Return the standard errors if there are data, or else the two best networks' gap."""
+    def constant_errors(self, errors: Array) -> Array:
+        """Return the standard errors if there are data, or else the two best networks' gap.
+
+        `errors` estimates how far each output is from solving the equation.
+        """
         best, *others = (fit.best for fit in self.ranked)
         if best.data and self.problem.constants:
             with blas_threads(1):
-                return standard_errors(best, self.tol * max(best.excess, 1))
+                return standard_errors(best, np.minimum(errors, self.tol * max(best.excess, 1)))
         rival = others[0].candidate.constants if others else math.inf
         return np.asarray(abs(best.candidate.constants - rival))
 
@@ -86,11 +101,24 @@ class Search(Widening[Training]):
         """Return whether the best is determined, and a Newton step would keep it within `tol`."""
         if self.best.excess > 1 and self.best.level > _NEAR:
             return False
+        self.stability = self._stability(best := self.best)
+        if is_free := bool(self.stability.undetermined):
+            self._doubted.add(len(self.fits))
+        is_sound = best not in self._refuted and (self.stability.corrections <= self.tol).all()
+        return bool(is_sound and not is_free)
+
+    def _stability(self, checked: Checked) -> Stability:
+        """Also refute a candidate with small residuals that is no solution, or not the only one."""
         with blas_threads(1):
-            free, corrections = stability(self.best.candidate, self._rng)
+            free, corrections = stability(checked.candidate, self._rng)
+            if checked.data and self.problem.constants:  # One may be on its way to infinity.
+                errors = standard_errors(checked, 0 * self.tol) / constant_sizes(checked.candidate)
+                loose = np.compress(errors > _LOOSE, self.problem.constants).tolist()
+                free += [name for name in loose if name not in free]
+        if free or (corrections > _FAR * self.tol).any():
+            self._refuted.add(checked)
         # Far from a solution, the freedom may be the candidate's and not the problem's.
-        self.stability = Stability(free if self.best.level < _NEAR else [], corrections)
-        return not free and bool((corrections <= self.tol).all())
+        return Stability(free if checked.level < _NEAR else [], corrections)
 
     def _architecture(self, width: int, activation: Activation | None = None) -> Architecture:
         sizes = [self.problem.box.dimensions, *[width] * _DEPTH, len(self.tol)]
@@ -126,7 +154,12 @@ class Search(Widening[Training]):
             self._centre, self._scale = values.mean(axis=1), np.maximum(values.std(axis=1), least)
         recipe = self._next_recipe()
         network = self._drawn(width, recipe.activation)
-        start = Candidate(self.problem, network, self.problem.guesses, self._centre, self._scale)
+        guesses = self.problem.guesses
+        if self._refuted:
+            guesses = guesses * _STRAY ** self._rng.uniform(-1, 1, len(guesses))
+        # A march must see the start on its own scale, which may be far below the solution's.
+        scaling = self._first_scaling if recipe.marches else (self._centre, self._scale)
+        start = Candidate(self.problem, network, guesses, *scaling)
         self.fits.append(Training(start, recipe, self.tol, self._rng, self._n_jobs))
         return self.fits[-1]
 
@@ -158,9 +191,12 @@ class Search(Widening[Training]):
             ]
             rival = yield from runner_up.descend(rival, rows)
         difference = self.difference(rival)
-        agreed = (difference <= self.tol).all() and (apart <= self.constant_errors()).all()
+        agreed = (difference <= self.tol).all() and (apart <= self.constant_errors(self.tol)).all()
         if agreed and self.examine():
             self.agreement = difference
+        elif (difference > _FAR * self.tol).any() and runner_up.best.excess <= 1:
+            self._stability(runner_up.best)  # One of the two is false.
+            self.examine()
 
     def _polish(self, fit: Training, is_last: bool) -> Work[None]:
         """Spend the last of the time on the best network, or on its rival if the best will do."""
@@ -172,7 +208,7 @@ class Search(Widening[Training]):
                 yield from self._advance(pair[-1] if self.best.excess < _FIRST_GOAL else pair[0])
 
     def _met(self) -> bool:
-        return self.agreement is not None or bool(self.stability.undetermined)
+        return self.agreement is not None or len(self._doubted) >= _DOUBTS
 
     def _seconds_left(self) -> float:
         return self._deadline - self._clock()

@@ -24,7 +24,8 @@ _ROWS_PER_POLYNOMIAL, _POINTS = 3, 400
 _COSINE, _FACE_DEGREE = -1, 14  # The cosine that is zero at both ends, in place of a degree.
 _RIDGE = 1e-9
 # A gain is how far something can move, against its own size, for a unit of residual. It counts as
-# not determined above the first limit, or above the second if half the degree gives far less.
+# not determined above the first limit. With several coordinates, polynomials only approach a free
+# change, so the second limit applies if half the degree gives far less.
 _MOST_GAIN, _HIGH_GAIN, _MOST_GROWTH = 1e6, 300, 20
 
 
@@ -56,7 +57,8 @@ def stability(candidate: Candidate, rng: np.random.Generator) -> Stability:
     totals = degrees[degrees.min(axis=1) >= 0].sum(axis=1)
     n_coarse = n_outputs * (totals <= totals.max() // 2).sum()
     gains, coarse = (np.linalg.norm(changes[..., :end], axis=(1, 2)) for end in (free, n_coarse))
-    loose = gains > np.clip(_MOST_GROWTH * coarse, _HIGH_GAIN, _MOST_GAIN)
+    least = _HIGH_GAIN if problem.box.dimensions > 1 else _MOST_GAIN
+    loose = gains > np.clip(_MOST_GROWTH * coarse, least, _MOST_GAIN)
     loose = np.append(loose, np.linalg.norm(added[values.weights.size :], axis=1) > _MOST_GAIN)
     names = np.array(problem.outputs + problem.constants)[loose].tolist()
     return Stability(names, abs(changes @ factor[:free, n] / values.weights).max(axis=1))

@@ -13,6 +13,7 @@ from densekit.spec.arrays import Array
 from densekit.spec.editing import rescaled
 
 _POINTS = 200
+_LEAST_MOVES = 1, 1e-6  # A move within `tol` counts if there is no other, as it may be a seed.
 _USUAL_SCALE = 1e3  # In multiples of `tol`, where nothing in the problem suggests one.
 _LONGEST_STEP = 10  # Of a constant, in multiples of its size.
 
@@ -32,7 +33,7 @@ def first_scaling(
             if len(used) == 1 and used[0] < len(tol) and term.period is None:
                 known[used[0]].append(np.mean(-residual / slope[used[0]]))
     centre = np.nan_to_num([np.mean(each or 0) for each in known], posinf=0, neginf=0)
-    flat, largest = replace(flat, centre=centre), 0 * tol
+    flat, largest = replace(flat, centre=centre), np.zeros((len(_LEAST_MOVES), len(tol)))
     for term, x in terms:
         # How far each output alone must move to cancel each residual, in multiples of `tol`.
         moves = abs(flat.residuals(term, x)).mean(axis=1)
@@ -44,9 +45,11 @@ def first_scaling(
         )
         governs = derived @ reads.T
         governs |= ~governs.any(axis=1, keepdims=True)
-        least = moves.min(axis=1, initial=math.inf, where=governs & (moves > 1))
-        largest = np.maximum(largest, np.nan_to_num(least, posinf=0))
-    return centre, tol * np.where(largest, largest, largest.max() or _USUAL_SCALE)
+        for own, floor in zip(largest, _LEAST_MOVES, strict=True):
+            least = moves.min(axis=1, initial=math.inf, where=governs & (moves > floor))
+            own[:] = np.maximum(own, np.nan_to_num(least, posinf=0))
+    sizes = largest[largest.any(axis=1).argmax()]
+    return centre, tol * np.where(sizes, sizes, sizes.max() or _USUAL_SCALE)
 
 
 def weighed(candidate: Candidate, term: Term, points: Array, weight: float = 1.0) -> Rows:

@@ -47,9 +47,9 @@ def fit_record(
     validate = validate and len(runs.X) >= _LEAST_VALIDATED
     deadline = Deadline(time.monotonic() + seconds)
     observed = Observations.of(runs.X, runs.Y, runs.gradients)
-    surrogate, failed = fit_runs(observed, options, rng, deadline.share(1 - validate / 2))
-    network, notices = surrogate.network(_FLOAT), _failure_notices(runs.rows[failed])
-    observed = observed.take(~failed)
+    surrogate, failed, wrong = fit_runs(observed, options, rng, deadline.share(1 - validate / 2))
+    notices = _notices(runs.rows[failed], runs.rows[wrong.any(axis=1)])
+    network, observed = surrogate.network(_FLOAT), observed.take(~failed)
     some = rng.permutation(observed.X)[: _MOST_GRADIENTS // len(surrogate.outputs)]
     noise = surrogate.std(some, network(some, n_jobs), only_noise=True)
     parameters: dict[str, Any] = {"time_limit": time_limit, "n_jobs": n_jobs}
@@ -73,14 +73,23 @@ def fit_record(
     return Record("SurrogateRegressor", members, target, details=details), notices
 
 
-def _failure_notices(rows: Array) -> tuple[Notice, ...]:
+def _named(rows: Array) -> str:
     named = ", ".join(map(str, rows[:_MOST_NAMED_ROWS])) + ", …" * (len(rows) > _MOST_NAMED_ROWS)
-    text = (
-        f"Left out {counted(len(rows), 'run')} as failed, in row{'s' * (len(rows) > 1)} {named}: "
-        "the output is far from what the other runs predict. Check it, and if it is right, add "
-        "runs near it."
+    return f"row{'s' * (len(rows) > 1)} {named}"
+
+
+def _notices(failed: Array, wrong: Array) -> tuple[Notice, ...]:
+    """Tell of the rows that failed, and of those whose gradients are wrong."""
+    of_runs = (
+        f"Left out {counted(len(failed), 'run')} as failed, in {_named(failed)}: the output is far "
+        "from what the other runs predict. Check it, and if it is right, add runs near it."
     )
-    return (Notice(text, "failed runs"),) if len(rows) else ()
+    of_gradients = (
+        f"Left out the gradients in {_named(wrong)}: they disagree with the values. Check their "
+        "signs, their units and their order."
+    )
+    both = Notice(of_runs, "failed runs"), Notice(of_gradients, "wrong gradients")
+    return tuple(notice for notice, rows in zip(both, (failed, wrong), strict=True) if len(rows))
 
 
 def _importances(surrogate: Surrogate, X: Array, inputs: Schema) -> Array:

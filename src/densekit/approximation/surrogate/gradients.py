@@ -1,4 +1,4 @@
-"""Runs with gradients: their scaled slopes, and whether those favour the output's logarithm."""
+"""Runs with gradients: which to doubt, their scaling, and whether they favour a logarithm."""
 
 import math
 from dataclasses import replace
@@ -8,11 +8,38 @@ import numpy as np
 from densekit.approximation.scaling import WarpedScaling, log_knees
 from densekit.approximation.surrogate.bayesian import BayesianFit, PosteriorMode
 from densekit.approximation.surrogate.deadline import Deadline
-from densekit.approximation.surrogate.transforms import Transforms
+from densekit.approximation.surrogate.transforms import Transforms, choose_transforms
 from densekit.spec.arrays import Array
 from densekit.training.slopes import SlopeSamples
 
 _TRIAL_ROUNDS = 15
+_WILD, _LEAST_WILD = 10, 20  # Times a steep run's slope, and in standardised units.
+# Values contradict an input's slopes if they fix them to the first share, and if the given ones
+# are another multiple of those: by the second share, and by so many standard errors.
+_KNOWN_SHARE, _WRONG_SHARE, _WRONG_ERRORS = 0.2, 0.5, 6
+
+
+def doubtful(X: Array, y: Array, gradients: Array, deadline: Deadline) -> Array:
+    """Return the runs whose gradients a Gaussian process of the values alone rules out.
+
+    A run's are if they are wild, as from a failed adjoint. All are if those by any input have
+    another sign or size throughout. Random noise is neither.
+    """
+    transforms, (process, *_) = choose_transforms(X, y, deadline, warps=True)
+    given = _scaled(X, y, gradients[:, transforms.columns], transforms)
+    steepest = np.fmax(abs(given), 0).max(axis=1)
+    usual = np.quantile(steepest[steepest > 0], 0.8) if steepest.any() else 0
+    is_wild = steepest > max(_WILD * usual, _LEAST_WILD)
+    given[is_wild], (means, variances) = np.nan, process.slopes()
+    given, is_known = given[: len(means)], ~np.isnan(given[: len(means)])
+    with np.errstate(all="ignore"):
+        sizes = (is_known * means**2).sum(axis=0)
+        factors = np.nansum(given * means, axis=0) / sizes
+        errors = np.sqrt(np.nansum(((given - factors * means) * means) ** 2, axis=0)) / sizes
+        is_fixed = (is_known * variances).sum(axis=0) < _KNOWN_SHARE**2 * sizes
+        is_other = abs(factors - 1) > np.maximum(_WRONG_SHARE, _WRONG_ERRORS * errors)
+    is_wrong = is_wild | (is_fixed & is_other).any()
+    return np.asarray(is_wrong & ~np.isnan(gradients).all(axis=1))
 
 
 def usable(gradients: Array, columns: Array, most: float) -> Array:
@@ -26,9 +53,13 @@ def usable(gradients: Array, columns: Array, most: float) -> Array:
 
 def with_slopes(X: Array, y: Array, slopes: Array, transforms: Transforms) -> SlopeSamples:
     """Return the scaled runs with their slopes, (runs, columns), scaled by the chain rule."""
-    by_scaled = slopes * transforms.inputs.slopes(X[:, transforms.columns])
-    scaled = by_scaled / transforms.output.slopes(y)[:, None]
+    scaled = _scaled(X, y, slopes, transforms)
     return SlopeSamples.of_gradients(transforms.samples(X, y), scaled[:, None])
+
+
+def _scaled(X: Array, y: Array, slopes: Array, transforms: Transforms) -> Array:
+    by_scaled = slopes * transforms.inputs.slopes(X[:, transforms.columns])
+    return np.asarray(by_scaled / transforms.output.slopes(y)[:, None])
 
 
 def reconsidered(

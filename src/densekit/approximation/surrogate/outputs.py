@@ -12,6 +12,7 @@ import numpy as np
 from densekit.approximation.surrogate.deadline import Deadline
 from densekit.approximation.surrogate.ensemble import OutputModel, Surrogate
 from densekit.approximation.surrogate.failures import failed_runs
+from densekit.approximation.surrogate.gradients import doubtful
 from densekit.approximation.surrogate.selection import SurrogateOptions, fit_output
 from densekit.spec.arrays import Array
 from densekit.spec.details import PrincipalComponents
@@ -40,8 +41,10 @@ class Observations(NamedTuple):
 
 def fit_runs(
     runs: Observations, options: SurrogateOptions, rng: np.random.Generator, deadline: Deadline
-) -> tuple[Surrogate, Array]:
-    """Return a surrogate of a user's runs, and which of them it leaves out as failed."""
+) -> tuple[Surrogate, Array, Array]:
+    """Return a surrogate of a user's runs, the runs that failed, and (runs, outputs) of those
+    whose gradients it leaves out.
+    """
     rows, copies = _distinct(runs.X, runs.Y, rng)
     runs = runs.take(rows)
     axes = _principal_axes(runs.Y, rng)
@@ -51,12 +54,17 @@ def fit_runs(
         failed[~failed] = failed_runs(runs.X[~failed], y[~failed], checking)
         if checking.has_passed:
             break
+    wrong = np.zeros(runs.Y.shape, bool)
     if failed.any():
         runs = runs.take(~failed)
         axes = _principal_axes(runs.Y, rng)
-    if axes is None:
-        return fit_apart(runs, options, rng, deadline), failed[copies]
-    return _fit_together(runs, axes, options, rng, deadline), failed[copies]
+    if axes is not None:
+        return _fit_together(runs, axes, options, rng, deadline), failed[copies], wrong[copies]
+    for number, y in enumerate(runs.Y.T if runs.gradients.size else ()):
+        if np.ptp(y) and not checking.has_passed:
+            wrong[~failed, number] = doubtful(runs.X, y, runs.gradients[:, number], checking)
+    runs = runs._replace(gradients=np.where(wrong[~failed, :, None], np.nan, runs.gradients))
+    return fit_apart(runs, options, rng, deadline), failed[copies], wrong[copies]
 
 
 def fit_apart(

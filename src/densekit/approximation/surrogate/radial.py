@@ -62,6 +62,17 @@ class RadialModel:
         variances: Array = self.height * np.maximum(2 + math.exp(self.settings[-3]) - explained, 0)
         return variances
 
+    def slopes(self) -> tuple[Array, Array]:
+        """Return the posterior mean and variance of the slopes at the runs, (runs, inputs)."""
+        _, wide, narrow, _ = _kernel(self.centres, self.centres, self.settings)
+        height, sharpness = np.exp(self.settings[-3:-1])
+        means, explained = np.empty((2, *self.centres.shape))
+        for j, (x, scale) in enumerate(zip(self.centres.T, self.scales, strict=True)):
+            across = (wide + sharpness * narrow) * scale**2 * (x[:, None] - x)
+            means[:, j] = self.coefficients @ across
+            explained[:, j] = (blas.dtrsm(1.0, self._factor, across, lower=True) ** 2).sum(axis=0)
+        return means, self.height * ((1 + sharpness * height) * self.scales**2 - explained).clip(0)
+
     def left_out_errors(self) -> tuple[Array, Array]:
         """Return how far each run is above what the others predict, and that error's variance."""
         diagonal = (lapack.dtrtri(self._factor, lower=True)[0] ** 2).sum(axis=0)

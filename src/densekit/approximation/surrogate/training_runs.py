@@ -13,7 +13,7 @@ from densekit.prediction.inputs import input_matrix
 from densekit.spec.arrays import Array
 from densekit.spec.limits import MAX_COLUMNS
 from densekit.spec.schema import MISSING_CODE, Column, Kind, Note, Schema
-from densekit.tables import Table, as_frame, infer_schema, read_columns
+from densekit.tables import Table, infer_schema, read_columns
 from densekit.tables.io.memory import Budget
 from densekit.tables.io.sources import Source
 from densekit.tables.preparation.roles import Roles
@@ -21,6 +21,7 @@ from densekit.tables.preparation.training_set import TrainingSet, prepare
 from densekit.tables.schema.categories import describe_category
 from densekit.tables.schema.inference import schema_notices
 from densekit.tables.table import joined, name_key
+from densekit.validation import in_order
 
 MAX_RUNS, MAX_INPUTS = 10_000, 200
 _RUN_NAMES = {
@@ -96,8 +97,7 @@ def runs_of_table(X: Any, roles: Roles, gradients: Any = None) -> Runs:
 def _read_gradients(given: Any, data: TrainingSet, inputs: Schema) -> Array:
     """Return the slopes by each input of the network. Those by a category's levels are unknown."""
     names = [column.name for column in inputs.columns]
-    if sorted(map(str, getattr(given, "columns", ()))) == sorted(names) and inputs.named:
-        given = as_frame(given).frame[names].to_numpy()
+    given = in_order(given, names) if inputs.named else given
     shape = len(data.present), data.target.values.shape[1], len(names)
     gradients = checked_gradients(given, shape, float, f" The inputs are {listed(names, 8)}.")
     is_number = [not column.has_codes for column in inputs.columns]

@@ -1,6 +1,6 @@
 """What a model is to predict: numbers, or labels in their own type, and which rows have one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -64,6 +64,13 @@ class Target:
 
     def take(self, rows: Array) -> "Target":
         return replace(self, values=self.values[rows], present=self.present[rows])
+
+    def in_order(self, names: Sequence[str]) -> "Target":
+        """Put several targets in the order of these names, if they have just those."""
+        if len(names) < 2 or sorted(names) != sorted(self.names):
+            return self
+        places = list(map(self.names.index, names))
+        return replace(self, values=self.values[:, places], names=tuple(names))
 
     def recoded(self, labels: Array) -> tuple["Target", list[Any]]:
         """This target with the codes of known `labels`, and those of its own that they lack.

@@ -4,6 +4,7 @@ It is read as (rows, length + 1) float32: each element less its mean in training
 a vector that is missing. A missing element counts as its mean.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ from densekit.tables.cells import Cells, plain
 from densekit.tables.frames import as_series
 from densekit.tables.schema.readers import BadCellError, Reader, ReadState
 
+_NEARLY_ALL = 0.95  # If so many have one length, the others are mistakes, which reading names.
 _LARGEST = 1e30  # Sums of such elements still fit float32.
 
 
@@ -33,20 +35,21 @@ def _elements(value: Any) -> Array:
 
 
 def describe_vectors(cells: pl.Series) -> Column:
-    """Return an ignored column unless the cells are vectors of one length, or gaps."""
-    ignored, totals = Column(cells.name, Kind.IGNORED, Note.NESTED), np.zeros((2, 0))
+    """Return an ignored column unless nearly all the cells are vectors of one length, or gaps."""
+    ignored, counts = Column(cells.name, Kind.IGNORED, Note.NESTED), Counter[int]()
+    totals: dict[int, Array] = {}  # By length: each element's sum and count.
     try:
         for own in filter(len, map(_elements, cells)):
-            totals = totals if totals.size else np.zeros((2, len(own)))
-            if len(own) != totals.shape[1] or len(own) > MAX_COLUMNS:
-                return ignored
-            known = abs(own) < _LARGEST
-            totals += np.where(known, own, 0), known
+            known, counts[len(own)] = abs(own) < _LARGEST, counts[len(own)] + 1
+            totals.setdefault(len(own), np.zeros((2, len(own))))
+            totals[len(own)] += np.where(known, own, 0), known
     except BadCellError:
         return ignored
-    if not totals[1].any():
+    [(length, count)] = counts.most_common(1) or [(0, 0)]
+    if count <= _NEARLY_ALL * counts.total() or length > MAX_COLUMNS:
         return ignored
-    return Column(cells.name, Kind.VECTOR, means=tuple((totals[0] / totals[1].clip(1)).tolist()))
+    sums, sizes = totals[length]
+    return Column(cells.name, Kind.VECTOR, means=tuple((sums / sizes.clip(1)).tolist()))
 
 
 class VectorReader(Reader):
@@ -57,7 +60,7 @@ class VectorReader(Reader):
     def cell(self, value: Any, state: ReadState) -> Any:
         own, length = _elements(value), len(self._means)
         if len(own) not in (0, length):
-            raise BadCellError(f"it has {len(own):,} numbers, and training had {length:,}.")
+            raise BadCellError(f"it has {len(own):,} numbers, not {length:,}. Correct or empty it.")
         if (abs(own) >= _LARGEST).any():
             raise BadCellError("one of its numbers is infinite or huge. Correct it.")
         return own - self._means if len(own) else np.nan

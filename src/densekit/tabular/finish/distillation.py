@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from densekit.errors import DivergenceError
 from densekit.spec.architecture import Network
@@ -27,6 +28,7 @@ from densekit.tabular.members.plan import ROWS_PER_COLUMN, narrowed, whole_round
 from densekit.tabular.members.training import NetworkTraining, raw_outputs, train_all
 from densekit.tabular.options import Resources
 from densekit.tabular.portfolio import NetworkConfig, Portfolio
+from densekit.tabular.problem.regression import BOUNDED_LINK
 from densekit.tabular.problem.splits import Split
 from densekit.tabular.problem.task import MOST_ENCODING_TARGETS, Task, linked
 from densekit.tabular.search.ensemble import Ensemble
@@ -50,6 +52,7 @@ _MIXED_SHARES = 0.08, 0.2, 0.4  # Of a made row's columns, which come from other
 _LEAST_REAL_SHARE = 0.2  # Of the labelled rows. A short table's own are repeated to fill it.
 _TEST_ROWS = 2_000  # Further made rows, on which the student is compared with the teacher.
 _BLOCK_VALUES = 2**20  # Of the inputs that are labelled at once.
+_LEAST_CHANCE = 1e-12
 Teacher = Callable[[Array], Array]
 
 
@@ -155,7 +158,8 @@ def distil_monotone(
     """Return a student that follows each column's direction, and outputs for the held-out rows.
 
     The teacher's own would hide what a false constraint costs. So each fold's models teach a like
-    student on the other rows. If the time runs out, all the students learn briefly after it.
+    student on the other rows. Those models were chosen on that fold, so only the student's
+    departure from them is used. If the time runs out, all the students learn briefly after it.
     """
     sources = [(ensemble.teacher(resources.n_jobs), table)]
     sources += [
@@ -167,11 +171,23 @@ def distil_monotone(
         course = _course(ensemble, *sources[0], own_portfolio, directions)
         students, _, own_ending = _taught(sources, course, task, own_resources, rng)
         if students:
-            pairs = zip(students[1:], folds, strict=True)
-            outputs = [student.outputs(table.inputs[held]) for student, held in pairs]
-            return students[0], np.concatenate(outputs), ending
+            parts = [
+                np.array([teacher(inputs := table.inputs[held]), student.outputs(inputs)])
+                for (teacher, _), student, held in zip(
+                    sources[1:], students[1:], folds, strict=True
+                )
+            ]
+            return students[0], _departed(task, ensemble.outputs, *np.hstack(parts)), ending
         ending = own_ending
     raise DivergenceError("The constrained network diverged. Check the weights and the target.")
+
+
+def _departed(task: Task, outputs: Array, teacher: Array, student: Array) -> Array:
+    """Move outputs as far as the student is from the teacher: by a difference, or by odds."""
+    if task.student_transform.link == BOUNDED_LINK:
+        return np.asarray((outputs + student - teacher).clip(0, 1))
+    own, start, end = logit(np.clip([outputs, teacher, student], _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+    return np.asarray(expit(own + end - start))
 
 
 def _taught(

@@ -16,7 +16,8 @@ from densekit.metrics import name_of
 from densekit.spec.arrays import Array
 from densekit.spec.features import Feature
 from densekit.spec.schema import Kind, Note, Schema
-from densekit.tables import Columns, Table, Target, find_giveaways, read_columns
+from densekit.tables import Columns, Table, Target, as_frame, find_giveaways, read_columns
+from densekit.tables.preparation.roles import RoleReader, Roles
 from densekit.tables.preparation.training_set import TrainingSet, read_more
 from densekit.tables.schema.columns import with_completeness
 from densekit.tables.schema.inference import describe_time, schema_notices
@@ -105,21 +106,33 @@ class Problem:
         problem = cls(columns, target, weights, rows[kept], notices, factors, copies, originals)
         return replace(problem, groups=codes, time=times, time_column=time_column)
 
-    def with_validation(self, X: Any, y: Any) -> "Problem":
-        """Append the user's validation rows, which every split then holds out."""
+    def with_validation(self, X: Any, y: Any, weight: Any) -> "Problem":
+        """Append the user's validation rows, which every split then holds out.
+
+        `weight` names a column of X, or has a value for each row.
+        """
         if self.groups is not None or self.time is not None:
             raise InputError(
                 "X_val, groups and time each choose the validation rows. Leave one out."
             )
         own = self.target
         like = self.columns.schema, own.labels, own.values[0].size
-        columns, target, _ = read_more(X, y, *like, "y_val", own.multilabel)
-        weights = np.ones(len(columns)) if own.labels is None else self.class_factors[target.values]
-        values = np.concatenate([own.values, target.values])
+        columns, target, present = read_more(X, y, *like, "y_val", own.multilabel)
+        weights = np.ones(len(columns))
+        if weight is not None:
+            table = as_frame(X if isinstance(weight, str) else np.zeros((len(present), 1)))
+            roles = Roles.of(None, {}, sample_weight=weight)
+            weights = RoleReader.of(roles, table, present).read(table, present).weights
+        if own.labels is not None:
+            weights = weights * self.class_factors[target.values]
+        if not weights.any():
+            raise InputError("Every validation row has a weight of 0. Give others.")
+        weights = weights * (self.weights[self.rows].mean() / weights.mean())
+        values = np.concatenate([own.values, target.in_order(own.names).values])
         return replace(
             self,
             target=replace(own, values=values, present=np.ones(len(values), bool)),
-            weights=np.concatenate([self.weights, weights * self.weights[self.rows].mean()]),
+            weights=np.concatenate([self.weights, weights]),
             given=len(self.weights) + np.flatnonzero(weights),
             given_columns=columns,
         )
