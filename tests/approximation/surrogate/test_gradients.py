@@ -96,7 +96,8 @@ def test_bad_gradients_are_named(gradients, words):
 
 @pytest.mark.slow
 def test_gradients_that_the_values_rule_out_are_left_out_with_a_warning():
-    Y, G = (each[:, 1] for each in simulate(X := draw(25)))
+    X = draw(25)
+    Y, G = (each[:, 1] for each in simulate(X))
     plain, wild = errors(fitted(X, Y), 1), G.copy()
     wild[3] = -999 / UNITS
     with pytest.warns(dk.DensekitWarning, match="gradients in row 3: they disagree"):

@@ -17,6 +17,7 @@ _WILD, _LEAST_WILD = 10, 20  # Times a steep run's slope, and in standardised un
 # Values contradict an input's slopes if they fix them to the first share, and if the given ones
 # are another multiple of those: by the second share, and by so many standard errors.
 _KNOWN_SHARE, _WRONG_SHARE, _WRONG_ERRORS = 0.2, 0.5, 6
+_FEWEST_RUNS, _RUNS_PER_INPUT = 8, 2  # With fewer, a process is too sure of its slopes.
 
 
 def doubtful(X: Array, y: Array, gradients: Array, deadline: Deadline) -> Array:
@@ -38,7 +39,8 @@ def doubtful(X: Array, y: Array, gradients: Array, deadline: Deadline) -> Array:
         errors = np.sqrt(np.nansum(((given - factors * means) * means) ** 2, axis=0)) / sizes
         is_fixed = (is_known * variances).sum(axis=0) < _KNOWN_SHARE**2 * sizes
         is_other = abs(factors - 1) > np.maximum(_WRONG_SHARE, _WRONG_ERRORS * errors)
-    is_wrong = is_wild | (is_fixed & is_other).any()
+    are_enough = len(y) >= _FEWEST_RUNS + _RUNS_PER_INPUT * len(transforms.columns)
+    is_wrong = is_wild | (are_enough and (is_fixed & is_other).any())
     return np.asarray(is_wrong & ~np.isnan(gradients).all(axis=1))
 
 
