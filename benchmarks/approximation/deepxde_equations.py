@@ -2,9 +2,9 @@
 
 It has three layers of 20 tanh units, 1,000 points inside and 80 on each face. Its own examples take
 more points and more of Adam, which on Poisson's equation took ten times as long for a like error.
-It runs on PyTorch in float64, which L-BFGS needs. It also
-gets the help that a practised user would give: scaled inputs and outputs, a weight that brings the
-equation's residual to about 1, and sine units where the solution oscillates.
+It runs on PyTorch in float64, which L-BFGS needs. It also gets the help that a practised user would
+give: scaled inputs and outputs, a weight that brings the equation's residual to about 1, and sine
+units where the solution oscillates.
 """
 
 import contextlib
@@ -48,7 +48,9 @@ def solve(name, steps):
         model.compile("L-BFGS", **options)
         model.train(display_every=steps)
         seconds = time.process_time() - began
-    return seconds, problem.error(model.predict), {k: v.item() for k, v in constants.items()}
+    error = problem.error(model.predict)
+    torch.set_default_dtype(torch.float32)  # DeepXDE changed it for the whole process.
+    return seconds, error, {k: v.item() for k, v in constants.items()}
 
 
 def model_of(name, constants, dde, torch):

@@ -16,7 +16,7 @@ Result = dict[str, dict[str, float]]  # "model" and "constant", each with its me
 
 _MOST_POINTS = 2**20
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
-_LEAST_MEAN = 1e-150  # Stands for a prediction of zero in a deviance.
+_TINY = float(np.finfo(np.float64).tiny)  # Stands for zero in a deviance.
 DEVIANCE = "_deviance"  # After the name of a loss, it makes that of its metric.
 
 _SPELLINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC"}
@@ -43,13 +43,12 @@ def pinball_losses(residuals: Array, levels: Array) -> Array:
 
 def deviances(predicted: Array, truth: Array, power: float) -> Array:
     """Return each value's Tweedie deviance. A power of 1 gives Poisson's, and 2 the gamma's."""
-    predicted = np.maximum(predicted, _LEAST_MEAN, dtype=float)
-    ratios, low, high = truth / predicted, 1 - power, 2 - power
-    logs = np.log(np.where(ratios > 0, ratios, 1))
+    predicted, low, high = np.maximum(predicted, _TINY, dtype=float), 1 - power, 2 - power
+    logs = np.log(np.maximum(truth, _TINY, dtype=float)) - np.log(predicted)
     if power == 2:
-        return np.asarray(2 * (ratios - 1 - logs))
-    rises = np.expm1(low * logs) / low if low else logs
-    return np.asarray(2 * predicted**high * (ratios * rises - ratios + 1) / high)
+        return np.asarray(2 * (np.expm1(logs.clip(max=700)) - logs))
+    rises = np.expm1(low * logs * (truth > 0)) / low if low else logs
+    return np.asarray(2 * (truth * predicted**low * (rises - 1) + predicted**high) / high)
 
 
 def score(

@@ -71,11 +71,11 @@ def test_numbers_text_booleans_weekdays_and_gaps_are_all_learnt(shop_model):
 
 
 @pytest.mark.slow
-def test_the_default_effort_learns_an_interaction_that_needs_a_larger_network():
+def test_the_default_effort_learns_an_interaction_that_needs_longer_training():
     X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
     y = np.sin(6 * X[:, 0] * X[:, 1]) + X[:, 2]
     model = regressor(effort="default").fit(X[:600], y[:600])
-    assert any(member.name.startswith("large") for member in model.record_.details.members)
+    assert any(member.name.startswith("long") for member in model.record_.details.members)
     assert r2_score(y[600:], model.predict(X[600:])) > 0.98
 
 

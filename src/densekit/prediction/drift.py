@@ -105,7 +105,8 @@ class ShiftTally:
         if len(columns) < _FEWEST_ROWS or record.tabular.validation.rows < _FEWEST_TRAINED:
             return
         bounds, step = _bounds(record), -(-len(columns) // _MOST_ROWS)
-        if not bounds.places:
+        # A sparse matrix's counts and weights have long tails, and are many.
+        if not bounds.places or columns.schema.sparse_width:
             return
         x = np.array([np.asarray(columns.values[place])[::step] for place in bounds.places])
         # One ordinary value in every row is a question of the kind "what if", and no shift.

@@ -161,7 +161,8 @@ def _with_hours_of(seconds: Array, means: Array) -> Array:
     phases = np.resize(seconds % period // _HOUR * _HOUR, len(means))
     moved: Array = phases + period * np.round((means - phases) / period)
     moved += period * (moved < seconds.min() - _HOUR) - period * (moved > seconds.max())
-    return np.where(np.isin(means, seconds), means, moved)  # A date that many share is exact.
+    distinct, counts = np.unique(seconds, return_counts=True)
+    return np.where(np.isin(means, distinct[counts >= _GROUP]), means, moved)  # Those lost nothing.
 
 
 def _inferred_marginals(record: Record) -> Iterator[Marginal]:

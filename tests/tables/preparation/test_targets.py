@@ -49,7 +49,7 @@ def test_the_task_is_judged_from_the_values(y, task):
 
 def test_several_targets_keep_their_names_and_every_digit():
     target = read_target(pd.DataFrame({"a": [1e9 + 0.25, 1.0], "b": ["1,5", None]}), "regression")
-    assert (target.names, target.flat, target.present.tolist()) == (
+    assert (target.names, target.flat, target.is_whole.tolist()) == (
         ("a", "b"),
         False,
         [True, False],
@@ -81,7 +81,7 @@ def test_a_files_target_is_read_like_its_other_columns(cells, task, expected):
         (["1", "x"], "regression", '"x" is not a number'),
         ([0.5, 1.0], "classification", "Unknown label type"),
         (np.arange(10_001), "classification", "the limit is 10,000"),
-        (np.ones((3, 2)), "classification", "one target"),
+        (np.full((3, 2), 2), "classification", "one column for each label"),
         (None, None, "requires y"),
     ],
 )

@@ -155,7 +155,7 @@ def test_without_the_instruction_it_is_float32(monkeypatch):
         np.testing.assert_equal(fit("bfloat16")(X), fit("float32")(X))
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", [each for each in Method if each is not Method.IDENTITY])
 @pytest.mark.slow
 def test_the_instructions_are_emitted_where_there_are_any(method):
     plain = targets.targets_for("x86_64-unknown-linux-gnu")["avx512"]
