@@ -31,7 +31,9 @@ CURVES = [
     ("sin(x) + 0.3x", classic, TWO_TURNS, 1e-9, "tanh"),
 ]
 PEER_ITERATIONS = 10_000
-SURFACES = {name: (STANDARD | VARIED)[name] for name in ("franke", "ishigami", "borehole")}
+SURFACES = {
+    name: (STANDARD | VARIED)[name] for name in ("franke", "ishigami", "borehole", "robot_arm")
+}
 
 
 def timed(*arguments, **options):

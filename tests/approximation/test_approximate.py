@@ -240,3 +240,21 @@ def test_progress_is_shown_only_when_wanted(capsys):
     assert "width" not in capsys.readouterr().err
     approximate(np.square, (0, 1), 1e-3, verbose=True)
     assert "width 12" in capsys.readouterr().err
+
+
+def ripples(X):
+    return np.sin(24 * X[:, 0]) * np.cos(18 * X[:, 1] + 8 * X[:, 0] ** 2)
+
+
+@pytest.mark.slow
+def test_fine_detail_is_met_by_a_deeper_network_and_a_seed_repeats_it():
+    first, second = (approximate(ripples, [(-1, 1)] * 2, 0.25) for _ in range(2))
+    assert first.converged and true_error(ripples, first) <= 0.25
+    assert first.network.widths == [first.width] * 3 + [1]
+    assert (first.network(first.points) == second.network(first.points)).all()
+
+
+@pytest.mark.slow
+def test_a_deeper_network_is_not_tried_where_max_width_leaves_no_room():
+    found = approximate(ripples, [(-1, 1)] * 2, 0.01, max_width=27)
+    assert found.network.widths == [found.width] * 2 + [1] and max(found.history) == 27

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.stats import qmc
 
 from densekit.approximation.measurement import Obstacle
-from densekit.approximation.smooth.sample_set import Coordinates, SampleSet
+from densekit.approximation.smooth.sample_set import Coordinates, Proposal, SampleSet
+from densekit.approximation.smooth.stochastic import StochasticSearch
 from densekit.approximation.smooth.widening import STEPS, GrowingFit, Widening, initial
 from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
@@ -26,6 +27,8 @@ _LAWSON_GAIN = 3  # About the most by which reweighting divides the largest erro
 class Growth(Widening[GrowingFit]):
     """The search over widths. A network gets `patience` rounds, and as many of reweighting."""
 
+    _latest: Proposal
+
     def __init__(
         self, known: SampleSet, coordinates: Coordinates, activation: Activation, patience: int
     ) -> None:
@@ -34,6 +37,7 @@ class Growth(Widening[GrowingFit]):
         self._function = known.function
         self._sobol = qmc.Sobol(self._function.box.dimensions, seed=known.request.rng)
         self._rows = np.arange(0)  # The known points that are trained on.
+        self._rival, self._work = StochasticSearch(known, coordinates, activation), 0.0
 
     def _start(self, width: int) -> GrowingFit:
         self._draw(self._rows_for(width) - len(self._rows))
@@ -53,6 +57,12 @@ class Growth(Widening[GrowingFit]):
     def _rows_for(self, width: int) -> int:
         return max(_LEAST_ROWS, len(self._rows), _ROWS_PER_PARAMETER * self._size(width))
 
+    def _train(self, fit: GrowingFit) -> Work[None]:
+        yield from super()._train(fit)
+        n_steps, n_residuals = STEPS * len(fit.losses), len(self._rows) * self._function.n_outputs
+        self._work += n_steps * n_residuals * fit.network.architecture.n_parameters**2
+        yield from self._rival.keep_up(self._latest, self._work)
+
     def _advance(self, fit: GrowingFit) -> Work[bool]:
         yield from self._round(fit, STEPS, np.ones(0))
         # The last of the time is left for reweighting.
@@ -60,7 +70,9 @@ class Growth(Widening[GrowingFit]):
 
     def _polish(self, fit: GrowingFit, is_last: bool) -> Work[None]:
         """Turn least squares towards the least largest error, by Lawson's reweighting."""
-        if not is_last and min(fit.worst) >= _LAWSON_GAIN * self._known.goal:
+        assert self._known.best is not None
+        to_beat = self._known.errors(self._known.best).max() if is_last else self._known.goal
+        if min(fit.worst) >= _LAWSON_GAIN * to_beat:
             return
         emphasis = np.ones(0)
         for number in range(self._patience):
@@ -89,7 +101,8 @@ class Growth(Widening[GrowingFit]):
                     break
                 fit.damping = descent.damping
         fit.network, fit.step_seconds = descent.network, (self._function.clock() - start) / n_steps
-        errors = known.judge(self._coordinates.proposal(layers_of(fit.network), rows))
+        self._latest = self._coordinates.proposal(layers_of(fit.network), rows)
+        errors = known.judge(self._latest)
         fit.losses.append(descent.point.loss)
         fit.worst.append(errors.max())
         self._follow(errors)
