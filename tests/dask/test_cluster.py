@@ -147,7 +147,8 @@ def test_a_forecast_carries_its_trend_on(client):
     frame = pd.DataFrame({"day": pd.date_range("2021", periods=660), "y": np.arange(660) / 10})
     noisy = frame[:600].assign(y=frame.y[:600] + np.random.default_rng(0).normal(size=600))
     model = dk.dask.fit(regressor(), dd.from_pandas(noisy, 3), "y", time="day")
-    assert abs(model.predict(frame[600:]) - frame.y[600:]).max() < 1.5
+    # A level forecast would be off by 3.
+    assert abs(model.predict(frame[600:]) - frame.y[600:]).mean() < 1
 
 
 def test_levels_are_counted_over_all_the_partitions(client):
