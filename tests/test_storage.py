@@ -59,6 +59,7 @@ def test_a_softmax_output_is_saved_and_exported(path, tmp_path):
         assert relative_error(found, net(X)) < 1e-5
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_loaded_model_predicts_the_same_and_saves_the_same_bytes(kind, path):
     model, X = fitted(kind), inputs(kind)
@@ -169,6 +170,7 @@ def test_only_a_fitted_model_of_ours_is_written(function, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_loading_a_network_imports_nothing_heavy(path):
     dk.save(fitted("MLP"), path)
     script = "import sys, densekit; densekit.load(sys.argv[1]); print(*sys.modules)"

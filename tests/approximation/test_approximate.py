@@ -73,6 +73,7 @@ def test_relu_networks_meet_the_tolerance_with_few_units(f, domain, tol, most_un
     assert found.width <= most_units
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_a_spike_between_the_first_samples_is_found(activation):
     def spike(x):
@@ -106,6 +107,7 @@ def test_a_width_limit_gives_the_best_network_of_that_width():
     assert found.max_error == pytest.approx(1 / (8 * 10**2), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "domain", "tol", "activation"),
     [

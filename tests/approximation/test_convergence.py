@@ -92,6 +92,7 @@ def test_a_busy_machine_does_not_change_the_network(domain, time_limit, least_pa
     np.testing.assert_equal(busy.network(idle.points), idle.network(idle.points))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [None, "tanh"])
 def test_few_evaluations_keep_to_the_width_and_the_dtype(activation):
     options = {"max_evaluations": 100, "max_width": 9, "dtype": "float32"}

@@ -36,6 +36,7 @@ def points_in(domain, count=5000):
     return low + (high - low) * np.vstack([shares, shares**6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", pytest.param("tanh", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("tol", "rtol"), [([0, 0, 1e-4], 1e-3), ([0.1, 1e-8, 1e-3], 0), (1e-6, [1e-5, 0, 1e-2])]
@@ -63,6 +64,7 @@ def test_the_message_names_the_output_that_missed():
     assert not found.converged and "in output 2" in found.message
 
 
+@pytest.mark.slow
 @needs_gcc
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_logarithms_stay_inside_the_network_and_its_exports(dtype, tmp_path):
@@ -76,6 +78,7 @@ def test_logarithms_stay_inside_the_network_and_its_exports(dtype, tmp_path):
         assert (abs(outputs - power_law(X)) <= tol + rtol * abs(power_law(X))).all()
 
 
+@pytest.mark.slow
 @needs_gcc
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_float32_keeps_its_promise_in_c(activation, tmp_path):
@@ -96,6 +99,7 @@ def test_the_header_drops_the_error_once_the_weights_change(tmp_path):
     assert "measured" not in (tmp_path / "curve.h").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 @pytest.mark.parametrize(("domain", "tol"), [((0, 3), 1e-8), ((1e6, 1e6 + 3), 1e-3)])
 def test_what_float32_cannot_reach_is_not_claimed(activation, domain, tol):
@@ -105,6 +109,7 @@ def test_what_float32_cannot_reach_is_not_claimed(activation, domain, tol):
     assert abs(found.network(x.astype(np.float32)) - np.sin(x)).max() <= found.max_error
 
 
+@pytest.mark.slow
 def test_a_smooth_network_has_moderate_weights_and_survives_a_cast():
     layers = approximate(classic, CLASSIC, 2e-6, activation="tanh").network.layers
     cast = dk.MLP.from_layers(

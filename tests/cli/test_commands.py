@@ -196,6 +196,7 @@ def test_weights_groups_and_times_reach_the_estimator(regression, fit_calls, tmp
     assert len(set(zip(problem.groups, used["city"], strict=True))) == len(set(problem.groups)) == 4
 
 
+@pytest.mark.slow
 def test_fit_and_inspect_name_a_forecasts_keys_and_seasons_and_evaluate_gives_no_r2(tmp_path):
     month, store = (each.ravel() for each in np.indices((36, 3)))
     sold = 100 * (store + 1) + 20 * (month % 12 == 11) + np.random.default_rng(0).normal(size=108)

@@ -34,6 +34,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_predictions_and_bounds_match_python_and_cover_new_runs(folder, capsys):
     assert command("predict", folder / "model", folder / "new.csv", "--interval", 0.95) == 0
     found, new = pd.read_csv(io.StringIO(capsys.readouterr().out)), runs(300, 1)

@@ -11,6 +11,7 @@ distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
 
 
+@pytest.mark.slow
 def test_a_fit_comes_close_to_the_noise_and_predicts_each_partition(tmp_path):
     table = houses(3_000)
     frame = dd.from_pandas(table.to_pandas(), npartitions=3)

@@ -24,6 +24,7 @@ def printed_by(script):
     return [float(line) for line in ended.stdout.split()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["", "work()"])
 def test_a_thread_that_outlives_the_main_one_can_fit_and_predict(before):
     two_threads, all_cores = printed_by(f"""
@@ -37,6 +38,7 @@ threading.Thread(target=late).start()
     assert two_threads == all_cores < 0.5  # A constant would give 1.
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Needs fork.")
 def test_children_forked_while_other_threads_train_do_not_hang():
     expected, *children = printed_by("""

@@ -78,6 +78,7 @@ def test_hessian_takes_whatever_jacobian_takes():
         net.hessian([[0, np.nan, 0, 0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_gradients_lower_the_error_on_new_rows(solver):
     assert error(fitted(gradients=slopes(X), solver=solver)) < 0.6 * error(fitted(solver=solver))
@@ -92,6 +93,7 @@ def test_units_change_nothing(solver):
     np.testing.assert_allclose(other(X * x_units) / y_unit, plain(X), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["soap", "lbfgs", "lm"])
 def test_outputs_of_unlike_sizes_are_both_learnt_and_the_curve_counts_slopes(solver):
     sizes = np.array([1e4, 1e-3])

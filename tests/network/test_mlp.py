@@ -192,6 +192,7 @@ def test_one_class_among_the_weighted_rows_leaves_nothing_to_judge_a_fit_by():
     dk.MLP([3, 1], random_state=0).fit(X, Y > 0, sample_weight=Y > 0)
 
 
+@pytest.mark.slow
 def test_a_log_softmax_output_trains_saves_and_exports_as_the_softmaxs_logarithm(tmp_path):
     plain, log = (
         dk.MLP([3, 8, 3], output_activation=name, random_state=0).fit(X, X.argmax(1), epochs=20)

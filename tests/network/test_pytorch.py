@@ -26,6 +26,7 @@ def torch():
     return pytest.importorskip("torch")
 
 
+@pytest.mark.slow
 def test_without_torch_only_converting_fails_and_says_what_to_install():
     script = (
         "import sys; sys.modules['torch'] = None; import densekit; densekit.MLP([1, 1]).to_torch()"
@@ -34,6 +35,7 @@ def test_without_torch_only_converting_fails_and_says_what_to_install():
     assert "pip install torch" in result.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, lambda z: maximum(-z, tanh(softplus(z)))])
 def test_every_activation_goes_there_and_back(torch, activation):
     net = dk.MLP([3, 7, 2], activation, dtype="float64", random_state=0)

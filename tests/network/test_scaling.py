@@ -93,6 +93,7 @@ def test_the_loss_and_its_curve_are_in_the_users_units(options, expected):
     assert net.loss_curve_[-1] == pytest.approx(expected(net(RAW)[:, 0] - PRICES).mean(), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "units"), [("lbfgs", 40), ("lm", 40), ("adam", 4)])
 def test_alpha_penalises_the_weights_that_the_user_sees(solver, units):
     X, y = Z * [units, 1, 1 / units] + 7, np.outer(Z.sum(axis=1), [100, 1])

@@ -105,6 +105,7 @@ def test_features_of_several_columns_match_exact_enumeration(block, monkeypatch)
     assert np.linalg.norm(errors) < 0.03 * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 def test_the_positive_class_is_explained_and_with_more_classes_each():
     labels = np.where(np.median(Y) < Y, "high", "low")
     model = dk.TabularClassifier(pos_label="high", **QUICK).fit(X[["size"]], labels)

@@ -48,6 +48,7 @@ def table(seed):
     return X, 3 * X[NAME].to_numpy() + rng.normal(size=300)
 
 
+@pytest.mark.slow
 def test_names_and_labels_stay_text_and_nothing_is_fetched(tmp_path):
     X, y = table(0)
     labels = pl.Series(NAME + "?", np.where(y > 0, LABEL, "no"))
@@ -58,6 +59,7 @@ def test_names_and_labels_stay_text_and_nothing_is_fetched(tmp_path):
     assert all(source.startswith("data:image/svg+xml;base64,") for source in page.sources)
 
 
+@pytest.mark.slow
 def test_the_training_table_is_scored_out_of_fold_and_other_rows_as_they_are(tmp_path):
     model = dk.TabularRegressor(**QUICK).fit(*table(0))
     page = Page(model, *table(0), tmp_path)
@@ -125,6 +127,7 @@ def test_the_command_says_which_rows_it_used(options, claim, tmp_path, monkeypat
     assert claim in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_forecast_is_drawn_and_compared_with_the_naive_one(tmp_path):
     week, shop = (each.ravel() for each in np.indices((60, 2)))
     X = pl.DataFrame({"week": week + 0.5, "shop": np.array([LABEL, "b"])[shop]})
@@ -145,6 +148,7 @@ def policies(seed):
     return pl.DataFrame({"risk": risk, "years": years, "rate": rate})
 
 
+@pytest.mark.slow
 def test_a_rate_leads_with_its_ranking_and_is_weighed_by_its_exposure(tmp_path):
     model = dk.TabularRegressor(loss="poisson", **QUICK)
     model.fit(policies(0), "rate", sample_weight="years")

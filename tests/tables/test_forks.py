@@ -68,5 +68,6 @@ def test_a_forked_child_predicts_from_memory_and_refuses_the_rest(tmp_path):
     assert run(PREDICT, tmp_path) == ["600", "1", "600", "1", "600", "1", "600", *["True"] * 3]
 
 
+@pytest.mark.slow
 def test_a_child_may_use_polars_only_if_its_parent_did_not(tmp_path):
     assert run(FIRST_USE_IN_THE_CHILD, tmp_path) == ["True", "False"]

@@ -180,6 +180,7 @@ def test_read_only_strided_and_fortran_arrays_give_the_same_model():
         np.testing.assert_array_equal(regressor().fit(other, y).predict(other), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [2, 3, 5])
 def test_a_handful_of_rows_gives_sane_answers(n_rows):
     X, y = linear(n_rows)
@@ -220,6 +221,7 @@ def test_a_constant_target_is_returned_exactly():
     np.testing.assert_array_equal(regressor().fit(X, np.full(30, 1e9 + 0.5)).predict(X), 1e9 + 0.5)
 
 
+@pytest.mark.slow
 def test_targets_of_different_sizes_are_each_learnt():
     X, y = linear(300)
     Y = np.column_stack([y * 1e6, X[:, 2] ** 2 * 1e-6])
@@ -287,6 +289,7 @@ def test_sample_weights_give_the_weighted_mean():
     np.testing.assert_allclose(model.predict([[0], [1]]), [3, 13], atol=0.3)
 
 
+@pytest.mark.slow
 def test_groups_stop_repeated_customers_from_flattering_the_score():
     rng = np.random.default_rng(0)
     groups = np.arange(40).repeat(10)
@@ -312,6 +315,7 @@ def test_oversampled_rows_do_not_flatter_the_score():
     assert regressor().fit(X, y).validation_["score"] > 0.9 * y.std()
 
 
+@pytest.mark.slow
 def test_time_is_scored_on_the_latest_rows_which_the_model_then_learns_too():
     day = np.random.default_rng(0).permutation(500)
     X, y = day[:, None], 5.0 * (day >= 400)

@@ -31,6 +31,7 @@ def assert_least_squares(found, names, model, X, y, guess):
         assert 0.9 * error < found.standard_errors[name] < 1.5 * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guess", [0.0, 20.0])
 def test_a_rate_matches_least_squares(guess):
     t, y = measured(lambda t: 3 * np.exp(-1.5 * t), 0.05)
@@ -42,6 +43,7 @@ def test_a_rate_matches_least_squares(guess):
     assert found.noise["u"] == pytest.approx(0.05, rel=0.25)
 
 
+@pytest.mark.slow
 def test_data_stand_in_for_an_unknown_start():
     def model(t, w, a, b):
         return a * np.cos(w * t) + b * np.sin(w * t)
@@ -51,6 +53,7 @@ def test_data_stand_in_for_an_unknown_start():
     assert_least_squares(found, "w", model, t, y, [6, 1, 1])
 
 
+@pytest.mark.slow
 def test_a_diffusivity_in_small_units_matches_least_squares():
     def model(X, D):
         return np.exp(-D * np.pi**2 * X[:, 1]) * np.sin(np.pi * X[:, 0])
@@ -68,6 +71,7 @@ def test_a_diffusivity_in_small_units_matches_least_squares():
     assert_least_squares(found, "D", model, X, y, [1e-7])
 
 
+@pytest.mark.slow
 def test_an_output_need_not_be_measured():
     t, y = measured(lambda t: np.cos(3 * t), 0.02)
     found = solve(
@@ -109,6 +113,7 @@ def test_an_epidemics_rates_are_found_from_the_infected_alone():
     assert_least_squares(found, "bg", infected, t, y, [1.7, 0.45])
 
 
+@pytest.mark.slow
 def test_exact_data_give_the_constant_within_its_standard_error():
     data = measured(lambda t: 3 * np.exp(-1.5 * t), 0, count=10)
     found = solve(lambda t, u, k: d(u, t) + k * u, TIMES, START, constants={"k": 1}, data=data)
@@ -116,6 +121,7 @@ def test_exact_data_give_the_constant_within_its_standard_error():
     assert abs(found.constants["k"] - 1.5) < found.standard_errors["k"] < 1e-3
 
 
+@pytest.mark.slow
 def test_constants_that_the_data_cannot_tell_apart_are_named():
     found = solve(
         lambda t, u, a, b, c: d(u, t) + a * b * u - c,
@@ -128,6 +134,7 @@ def test_constants_that_the_data_cannot_tell_apart_are_named():
     assert found.standard_errors["a"] == np.inf and found.standard_errors["c"] < 0.2
 
 
+@pytest.mark.slow
 def test_a_constant_that_runs_away_is_sought_from_other_guesses():
     t, y = np.array([1.0, 2, 3, 4, 5, 7]), np.array([8, 10.5, 19, 16, 15.5, 20])
     found = solve(
@@ -142,6 +149,7 @@ def test_a_constant_that_runs_away_is_sought_from_other_guesses():
     assert list(found.constants.values()) == pytest.approx(best, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_loose_tolerance_leaves_the_standard_error_alone():
     t, y = measured(lambda t: 3 * np.exp(-1.5 * t), 0.05)
     given = {"constants": {"k": 1}, "data": (t, y), "tol": 0.1}
@@ -149,6 +157,7 @@ def test_a_loose_tolerance_leaves_the_standard_error_alone():
     assert_least_squares(found, "k", lambda t, k: 3 * np.exp(-k * t), t, y, [1])
 
 
+@pytest.mark.slow
 def test_frames_are_matched_by_name():
     t = np.linspace(0, 2, 30)
     found = solve(

@@ -135,6 +135,7 @@ def test_growth_from_a_small_seed_is_not_mistaken_for_the_equilibrium(tol):
     assert_solves(found, lambda x: 1 / (1 + 499 * np.exp(-12 * x)), points_in(LINE), tol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "problem",
     [
@@ -149,6 +150,7 @@ def test_too_few_conditions_are_suspected(problem):
     assert not found.converged and 'too few conditions: "u"' in found.message
 
 
+@pytest.mark.slow
 def test_a_missing_face_is_noticed_in_five_dimensions():
     def laplace(u, **coordinates):
         return sum(d(u, x, x) for name, x in coordinates.items())
@@ -188,11 +190,13 @@ def test_an_epidemic_grows_from_one_case_that_is_far_below_the_tolerance():
     assert_solves(found, exact.sol, points_in(days), 10)
 
 
+@pytest.mark.slow
 def test_only_the_free_output_is_named():
     found = solve(lambda x, u, p: (d(u, x) + u, d(p, x) - u), *DECAY[1:], outputs=["u", "p"])
     assert not found.converged and 'too few conditions: "p" can' in found.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [1.0, np.exp(-1) + 0.01])
 def test_contradictory_conditions_are_suspected(end):
     found = solve_briefly(*DECAY[:2], [*DECAY[2], ({"x": 1}, lambda u: u - end)])

@@ -65,6 +65,7 @@ def test_the_network_predicts_and_differentiates_in_the_users_units(model):
     np.testing.assert_allclose(by_load, 1.5 * simulate(X)[:, 0] / X[:, 1], rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_proportion", [False, True])
 def test_noise_is_found_and_intervals_cover_new_runs(in_proportion):
     rng, X = np.random.default_rng(0), draw(1150)
@@ -78,6 +79,7 @@ def test_noise_is_found_and_intervals_cover_new_runs(in_proportion):
     assert np.median(abs(np.log(std / noise[150:]))) < 0.25
 
 
+@pytest.mark.slow
 def test_error_bars_widen_away_from_the_runs():
     x = np.append(np.linspace(0, 1, 12), np.linspace(4, 5, 12))[:, None]
     std = surrogate().fit(x, np.sin(3 * x[:, 0])).predict([[0.5], [2.5]], return_std=True)[1]
@@ -92,6 +94,7 @@ def test_many_runs_are_fitted_too():
     assert (fitted.predict(X[1100:]) - X[1100:].prod(axis=1)).std() < 0.06
 
 
+@pytest.mark.slow
 def test_constant_columns_repeated_runs_and_far_offsets_do_no_harm():
     x = np.linspace(0, 1, 15).repeat(2)
     X = np.column_stack([1e9 + x, np.full(30, 7.0)])
@@ -119,6 +122,7 @@ def test_far_extrapolation_warns(model, form):
         model.predict(form([[40, 2e3, 0, 0]]))
 
 
+@pytest.mark.slow
 def test_a_frame_and_a_file_give_the_same_model(tmp_path):
     X = draw(25)
     frame = pd.DataFrame({"Run": range(25), "width": X[:, 0], "flap": X[:, 3] > 0.5})

@@ -16,6 +16,7 @@ def draw(n_runs, seed=0):
     return np.random.default_rng(seed).random((n_runs, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 0.02])
 @pytest.mark.parametrize("n_runs", [50, 400])
 @pytest.mark.parametrize("values", [[20], [0], [-999] * 4, [1e30, 20, -3]])
@@ -47,6 +48,7 @@ def test_the_few_runs_that_change_an_input_are_kept():
     assert not failed_runs(X, smooth(X) + 20 * X[:, 2], Deadline()).any()
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_named_by_its_row_and_spoils_no_output():
     X, new = draw(50), draw(500, 1)
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": smooth(X), "z": X.sum(axis=1)})

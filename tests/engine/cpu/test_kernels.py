@@ -57,6 +57,7 @@ def check_network(architecture, dtype, loss=SQUARED, n_rows=23, X=None):
         assert (gradient * direction).sum() == pytest.approx(slope, abs=float(slack)), name
 
 
+@pytest.mark.slow
 def test_any_width_and_batch_size_is_right(dtype):
     shapes = [([1, 1], 1), ([1, 1, 1], 7), ([97, 1], 13), ([3, 67, 2], 1), ([131, 17, 101, 3], 67)]
     shapes += [([5, 129, 139, 113], 131), ([64, 128, 64, 16], 96), ([7, 53, 59, 11], 389)]

@@ -60,6 +60,7 @@ def test_every_activation_is_right_with_more_inputs_and_with_more_outputs(activa
     check(reference.architecture_of([2, 19, 33, 4], activation, activation), dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("target")
 def test_any_width_and_batch_size_is_right():
     shapes = [([1, 1], 1), ([1, 1, 1], 7), ([70, 1], 13), ([3, 67, 2], 1), ([1, 9, 70], 17)]

@@ -129,6 +129,7 @@ def test_an_unknown_device_is_refused():
         fitted(*rows(5), "cuda:1")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="There is no CUDA compiler.")
 def test_the_source_compiles_for_the_oldest_supported_gpu(tmp_path):
     dtype = np.dtype(np.float32)

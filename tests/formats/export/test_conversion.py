@@ -33,6 +33,7 @@ def cancelling(size):
     return dk.MLP.from_layers([first, dk.Dense.from_weights([[1.0], [-1.0]])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["MLP", "MLPClassifier", "MLPRegressor", "SurrogateRegressor"])
 def test_float32_has_no_doubles_and_matches_the_model(kind, tmp_path):
     model, rows = fitted(kind), inputs(kind)
@@ -46,6 +47,7 @@ def test_float32_has_no_doubles_and_matches_the_model(kind, tmp_path):
     assert relative_error(outputs.get("probabilities", outputs["prediction"]), expected) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_numeric", [False, True])
 def test_a_tabular_model_runs_in_float32_alone(is_numeric, tmp_path):
     size = np.where(X[:, 2] > 1.5, np.nan, 100 + 20 * X[:, 0])

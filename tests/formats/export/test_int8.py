@@ -58,6 +58,7 @@ def run(tmp_path):
     return export
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, lambda z: select(z < 0, 0.2 * z, z)])
 def test_every_activation_follows_the_model_and_the_integer_reference(run, activation, tmp_path):
     record = array_record([5, 13, 7, 3], activation)

@@ -28,6 +28,7 @@ def read(name, size=1):
     return list(Files.of(str(name), ReadOptions(), ()).chunks(size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", quick(SAVED, 9))
 def test_a_file_in_chunks_has_the_rows_of_the_whole(name, tmp_path):
     (path := tmp_path / "orders.csv").write_bytes(SAVED[name](ORDERS))

@@ -62,6 +62,7 @@ def test_a_missing_vector_is_noticed_and_can_be_learnt_from(model):
     assert regressor().fit(X, y).predict(X[gaps]).mean() == pytest.approx(20, abs=1)
 
 
+@pytest.mark.slow
 def test_vectors_are_streamed(tmp_path):
     X, y = embedded(8000, 30)
     X.assign(y=y).to_parquet(tmp_path / "t.parquet", row_group_size=500)

@@ -70,6 +70,7 @@ def test_constraints_hold_in_files_and_exports(model, tmp_path):
     assert_monotone(by_onnx)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("positive", ["bad", "good"])
 def test_the_direction_is_that_of_the_positive_class(positive):
     (X, risk), sign = loans(1500), 1 if positive == "bad" else -1
@@ -83,18 +84,21 @@ def test_the_direction_is_that_of_the_positive_class(positive):
     assert model.validation_["score"] == pytest.approx(loss, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_constraint_against_the_truth_is_scored_as_such():
     X, _ = loans(1000)
     model = regressor(monotonic_cst=[-1, 0, 0, 0, 0]).fit(X, X.debt + X.age / 10)
     assert model.validation_["score"] > 0.95 * model.validation_["constant"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["gamma", "absolute_error"])
 def test_constraints_hold_on_other_scales(loss):
     X, risk = loans(800)
     assert_monotone(regressor(monotonic_cst=DIRECTIONS, loss=loss).fit(X, np.exp(risk)).predict)
 
 
+@pytest.mark.slow
 def test_constraints_hold_when_streamed(tmp_path):
     X, y = loans(20_000)
     X.assign(y=y).to_parquet(tmp_path / "t.parquet")
@@ -106,6 +110,7 @@ def test_constraints_hold_when_streamed(tmp_path):
     assert model.validation_["score"] == pytest.approx(error, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_amount", [False, True])
 def test_constraints_hold_in_a_forecast(is_amount):
     X, y = loans(500)
@@ -156,6 +161,7 @@ def test_what_cannot_be_constrained_is_refused():
         regressor(monotonic_cst={"x0": 1}).fit(sparse.eye_array(100, 300), y)
 
 
+@pytest.mark.slow
 def test_a_constraint_does_not_flatter_the_score_on_noise():
     def score(seed, **options):
         y = np.random.default_rng(seed).integers(2, size=100)

@@ -29,6 +29,7 @@ def test_a_given_threshold_applies_to_the_positive_label_also_after_saving(tmp_p
     assert model.threshold_ == 0.1 and 0.05 < np.mean(model.predict(X) == "bad") < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["f1", "balanced_accuracy"])
 def test_a_chosen_threshold_is_the_best_on_the_held_out_rows(name):
     X, y = loans(2000, 0)

@@ -50,6 +50,7 @@ def spoilt(table, n_known, rng):
     return table
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 16))]
@@ -62,6 +63,7 @@ def test_spoiling_any_one_row_moves_a_forecast_little(seed):
         assert abs(moved).mean() < 6  # Twice the noise.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_an_unfinished_last_day_and_a_mistyped_date_are_left_out_by_row(is_streamed, tmp_path):
     table = growing()
@@ -74,6 +76,7 @@ def test_an_unfinished_last_day_and_a_mistyped_date_are_left_out_by_row(is_strea
     assert abs(model.predict(table[400:]) / table.y[400:] - 1).mean() < 0.04
 
 
+@pytest.mark.slow
 def test_a_rare_event_that_a_column_marks_is_learnt_and_not_left_out():
     table = growing().assign(sale=lambda frame: frame.index.isin([40, 130, 200, 290, 370, 410]))
     table["y"] *= 1 + 2 * table.sale
@@ -83,6 +86,7 @@ def test_a_rare_event_that_a_column_marks_is_learnt_and_not_left_out():
     assert predicted[10] > 2 * predicted[9]
 
 
+@pytest.mark.slow
 def test_the_newest_rows_after_a_gap_set_the_level():
     table = days(
         np.where(np.arange(430) < 394, 100, 300) + np.random.default_rng(0).normal(size=430)
@@ -91,6 +95,7 @@ def test_the_newest_rows_after_a_gap_set_the_level():
     assert forecast(table, 400).mean() == pytest.approx(300, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_growing_shop_sells_nothing_on_the_day_that_it_is_shut():
     table = growing()
     is_shut = (table.day.dt.day_of_week == 6).to_numpy()
@@ -98,11 +103,13 @@ def test_a_growing_shop_sells_nothing_on_the_day_that_it_is_shut():
     assert abs(forecast(table, 400) - table.y[400:]).max() < 0.08 * table.y.max()
 
 
+@pytest.mark.slow
 def test_counts_that_begin_with_zeros_go_on_at_their_new_rate():
     sold = np.random.default_rng(0).poisson(np.where(np.arange(230) < 150, 0, 50))
     assert forecast(days(sold), 200, loss="poisson").mean() == pytest.approx(50, rel=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 def test_one_refund_does_not_spoil_a_small_shop_beside_a_large_one():
     shops = [growing(130).assign(shop=f"s{n}", y=lambda f, n=n: f.y * n) for n in (0.01, 1, 50)]
@@ -111,6 +118,7 @@ def test_one_refund_does_not_spoil_a_small_shop_beside_a_large_one():
     assert abs(forecast(table, 360) / table.y[360:] - 1).max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_month_end_peak_falls_on_the_last_day_of_a_short_month():
     day = pd.date_range("2021-01-01", "2024-03-01")
     y = 100 + 60 * day.is_month_end + np.random.default_rng(0).normal(0, 2, len(day))
@@ -136,6 +144,7 @@ def panel_forecast(values, n_ahead, step="MS"):
     return [each.reshape(n_ahead, -1).T for each in found]
 
 
+@pytest.mark.slow
 def test_slow_sellers_keep_their_total_and_have_bounds_of_their_own_size():
     rng = np.random.default_rng(0)
     rates = np.exp(rng.normal(-2, 1.5, (60, 1)))
@@ -146,6 +155,7 @@ def test_slow_sellers_keep_their_total_and_have_bounds_of_their_own_size():
     assert upper.max() < 3 * values.max()
 
 
+@pytest.mark.slow
 def test_items_that_never_sold_have_stopped_or_are_new_spoil_no_forecast():
     values = np.random.default_rng(0).normal(200, 20, (10, 60))
     values[0], values[1, 30:], values[2, :36] = 0, 0, 0
@@ -154,6 +164,7 @@ def test_items_that_never_sold_have_stopped_or_are_new_spoil_no_forecast():
     assert predicted[2:].mean(axis=1) == pytest.approx(200, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_lockdown_does_not_come_back_each_year():
     rng, wave = np.random.default_rng(0), 1 + 0.2 * np.sin(np.arange(96) * np.pi / 6)
     mean = rng.uniform(200, 2000, (12, 1)) * wave
@@ -163,6 +174,7 @@ def test_a_lockdown_does_not_come_back_each_year():
     assert abs(ratios.mean(axis=0) - 1).max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_series_that_has_just_jumped_gets_a_wider_interval_than_its_panel():
     values = np.random.default_rng(0).normal(200, 20, (10, 54))
     values[0, 46:] *= 3
@@ -170,6 +182,7 @@ def test_a_series_that_has_just_jumped_gets_a_wider_interval_than_its_panel():
     assert (upper - lower)[0].min() > 3 * (upper - lower)[1:].max()
 
 
+@pytest.mark.slow
 def test_a_key_that_tells_the_targets_size_is_not_called_a_leak():
     noise = np.random.default_rng(0).normal(1, 0.01, (60, 12))
     model = regressor().fit(panel(1.2 ** np.arange(60)[:, None] * noise), "y", time="day")
@@ -183,6 +196,7 @@ def test_a_time_that_could_be_misread_is_refused_with_the_way_to_write_it(form, 
         regressor().fit(table.assign(day=table.day.dt.strftime(form)), "y", time="day")
 
 
+@pytest.mark.slow
 def test_a_time_of_a_categorical_type_is_read_as_dates():
     table = panel(100 + np.arange(60.0)[None])
     table["day"] = pd.Categorical(table.day.dt.strftime("%b %Y"))

@@ -79,6 +79,7 @@ def test_a_new_key_gets_a_wide_interval_and_a_missing_date_a_finite_forecast(by_
     assert lower[2] < by_shop.predict(rows)[2] < upper[2]
 
 
+@pytest.mark.slow
 def test_numbered_shops_with_unequal_histories_are_keys_too():
     earlier, later, mean = shops((3, 10, 11))
     earlier = earlier[(earlier.shop == 3) | (earlier.date >= "2019")]
@@ -86,6 +87,7 @@ def test_numbered_shops_with_unequal_histories_are_keys_too():
     assert abs(model.predict(later) / mean - 1).max() < 0.1
 
 
+@pytest.mark.slow
 def test_named_keys_need_not_look_like_keys():
     earlier, later, mean = (
         x.rename(columns={"shop": "user_id"}) if x.ndim > 1 else x for x in shops()
@@ -110,6 +112,7 @@ def test_keys_that_cannot_work_are_refused_with_the_remedy(arguments, words):
         regressor().fit(shops()[0], "y", **arguments)
 
 
+@pytest.mark.slow
 def test_a_new_pair_of_known_keys_adds_up_their_levels():
     month, shop, item = (each.ravel() for each in np.indices((30, 4, 3)))
     date = pd.date_range("2015", periods=30, freq="MS")[month]
@@ -119,6 +122,7 @@ def test_a_new_pair_of_known_keys_adds_up_their_levels():
     assert model.predict(frame[is_new])[-1] == pytest.approx(120, rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["%Y%m", "%Y%m%d"])
 def test_a_time_written_as_a_number_is_a_date(by_shop, written):
     earlier, later = (x.assign(date=x.date.dt.strftime(written).astype(int)) for x in shops()[:2])
@@ -155,6 +159,7 @@ def test_intervals_and_quantiles_are_no_wider_than_flat_series_need():
     assert np.mean(future.y <= model.predict(future)) == pytest.approx(0.8, abs=0.06)
 
 
+@pytest.mark.slow
 def test_two_years_of_months_are_enough_for_an_interval():
     earlier, later, _ = shops(["a"])
     lower, upper = regressor().fit(earlier[-24:], "y", time="date").predict_interval(later).T
@@ -182,6 +187,7 @@ def test_exports_forecast_as_the_model_does(by_shop, tmp_path, suffix):
     np.testing.assert_allclose(found.ravel(), by_shop.predict(later), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_random_walk_is_scored_on_rolling_origins_and_its_intervals_widen():
     frame = walk()
     model = regressor().fit(frame, "y", time="year")
@@ -201,6 +207,7 @@ def test_a_trend_does_not_flatter_the_score_by_having_seen_the_row():
     assert model.validation_["score"] == pytest.approx(0.71, abs=0.1)
 
 
+@pytest.mark.slow
 def test_quantiles_follow_the_trend_and_spread_out_in_order():
     frame = walk().assign(y=lambda frame: frame.y + frame.year)
     model = regressor(loss="quantile", quantile=[0.9, 0.1, 0.5]).fit(frame, "y", time="year")
@@ -220,6 +227,7 @@ def test_counts_with_zeros_go_on_rising_under_every_loss(loss):
     assert predicted.mean() == pytest.approx(mean[400:].mean(), rel=0.12)
 
 
+@pytest.mark.slow
 def test_several_targets_and_another_column_far_past_the_targets_range():
     rng, step = np.random.default_rng(0), np.arange(330)
     X = pd.DataFrame({"date": pd.date_range("2021", periods=330), "offer": rng.random(330) < 0.3})
@@ -229,6 +237,7 @@ def test_several_targets_and_another_column_far_past_the_targets_range():
         assert abs(model.predict(X) - mean).max() < 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "time"), [(0.9, None), (0.4, None), (0.4, "date")])
 def test_gaps_in_a_panel_do_not_move_its_trends(share, time):
     rng = np.random.default_rng(0)
@@ -250,6 +259,7 @@ def test_a_table_that_merely_has_a_date_gets_no_trend():
     assert model.validation_["score"] < 1.1
 
 
+@pytest.mark.slow
 def test_a_streamed_forecast_is_as_good(tmp_path):
     earlier, later, mean = shops()
     model = regressor().fit(
@@ -267,6 +277,7 @@ def test_a_classifier_is_scored_on_three_origins_and_learns_the_latest_rows():
     assert np.mean(model.predict(X.assign(day=1100.0)) == (X.x > 0)) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::densekit.DensekitWarning")
 @pytest.mark.parametrize("y", [[1.0, 2.0], [1.0, 2.0, 3.0], [3.0] * 8, [1.0, 2, 3, 4, 5, 6, 7]])
 def test_short_constant_and_exact_series_give_a_forecast_near_their_end(y):

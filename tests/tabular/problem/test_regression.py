@@ -40,6 +40,7 @@ def test_absolute_error_predicts_the_median_and_is_scored_so():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_quantiles_come_in_the_order_asked_for_and_never_cross(streamed, tmp_path):
     # A stream holds out a tenth, and the mean loss of these amounts needs thousands of rows.
@@ -94,6 +95,7 @@ def test_quantiles_of_a_wide_target_are_saved_and_exported(price_quantiles, tmp_
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_wide_target_leaves_a_narrow_one_beside_it_its_detail():
     X, y, medians = prices(1500, 0)
     found = regressor(loss="absolute_error").fit(X, np.column_stack([y, 1e9 + X["a"]])).predict(X)
@@ -147,6 +149,7 @@ def test_poisson_learns_a_rate_with_exposure_as_the_weight():
     assert model.validation_["score"] == pytest.approx(best, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "power"), [("gamma", 2), ("tweedie", 1.5), ("tweedie", 1.2)])
 def test_a_deviance_learns_the_mean_of_large_and_small_amounts(loss, power, tmp_path):
     rng = np.random.default_rng(0)

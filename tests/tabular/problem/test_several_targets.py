@@ -36,6 +36,7 @@ def with_gaps(X):
     return Y.assign(u=Y.u.where(has_u), v=Y.v.where(~has_u))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared_error", "gamma", "absolute_error"])
 def test_targets_that_share_no_row_are_both_learnt_with_honest_scores_and_intervals(loss):
     X, new = features(2000), features(3000, 1)
@@ -51,6 +52,7 @@ def test_targets_that_share_no_row_are_both_learnt_with_honest_scores_and_interv
         assert model.validation_["score"] == pytest.approx(found, rel=0.15)
 
 
+@pytest.mark.slow
 def test_gaps_are_masked_in_a_stream_and_in_a_report(tmp_path):
     X = features(30_000)
     (table := X.join(with_gaps(X))).to_parquet(tmp_path / "t.parquet")
@@ -61,6 +63,7 @@ def test_gaps_are_masked_in_a_stream_and_in_a_report(tmp_path):
     assert ">nan" not in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_forecast_and_a_surrogate_take_only_whole_rows():
     X = features(200).assign(t=range(200))
     Y = means(X).add(X.t, axis=0)
@@ -121,6 +124,7 @@ def test_assigned_thresholds_reach_the_file_and_the_exports(tagger, tmp_path):
         model.threshold_ = [0.1, 0.2, 0.3]
 
 
+@pytest.mark.slow
 def test_labels_may_be_sparse_streamed_or_unknown(tmp_path):
     X = features(20_000)
     model = classifier().fit(X[:300], sparse.csr_array(labels(X[:300]).to_numpy()))

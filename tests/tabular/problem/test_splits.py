@@ -21,6 +21,7 @@ def test_rows_are_split_when_groups_cannot_be(groups):
     assert [rows.tolist() for rows in cross_fitting_folds(5, 2, groups)] == [[0, 1, 2], [3, 4]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_name", [True, False])
 def test_validation_rows_are_weighed_like_the_training_rows(by_name):
     def undersampled(seed):

@@ -198,6 +198,7 @@ def test_one_network_that_diverges_does_not_end_the_fit():
     assert rmse(model, TEST) < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_pieces", [3, 700])
 def test_every_row_lands_in_one_shard_and_each_shard_resembles_the_whole(n_pieces):
     rows = np.arange(140_000)

@@ -45,6 +45,7 @@ def outcome(process):
 RIGHT = pytest.approx(np.tanh(0.5))
 
 
+@pytest.mark.slow
 def test_processes_may_compile_at_once_and_later_ones_compile_nothing(tmp_path):
     together = [outcome(process) for process in [start(tmp_path), start(tmp_path)]]
     assert [value for value, _ in together] == [RIGHT, RIGHT]
@@ -98,6 +99,7 @@ def test_pythons_with_different_abis_share_no_code(tmp_path):
     assert outcome(start(tmp_path, other)) == (RIGHT, True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Needs prctl.")
 def test_without_executable_memory_there_is_an_error_and_no_crash(tmp_path):
     # PR_SET_MDWE is what systemd's MemoryDenyWriteExecute uses.
@@ -116,6 +118,7 @@ def test_no_writable_cache_folder_is_needed(tmp_path):
     assert outcome(start(tmp_path / "file" / "cache")) == (RIGHT, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("triple", "level", "dtype", "instruction"),
     [

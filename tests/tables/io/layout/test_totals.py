@@ -100,6 +100,7 @@ def test_rows_near_the_mean_above_a_total_stay(read_aloud):
     assert read_aloud(as_csv(rows))[0]["age"].to_list() == ages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", quick([None, 1], 2))
 @pytest.mark.parametrize("kind", ["first", "last", "mean", "subtotals"])
 def test_totals_are_found_in_a_long_file(tmp_path, kind, size):
