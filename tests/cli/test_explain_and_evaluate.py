@@ -179,6 +179,12 @@ def test_a_monotone_tweedie_model_is_fitted_described_and_scored(run, quantiles)
     assert "both directions" in run(model, both, 1)
 
 
+@pytest.mark.slow
+def test_a_constraint_is_said_with_the_class_that_it_holds_for(run, classifier):
+    fit = "fit rows.csv --target status --out own --increasing debt --ignore id --effort fast"
+    assert 'probability of "bad" never falls' in run(classifier, f"{fit} --positive bad")
+
+
 def test_each_label_is_scored_on_its_own_rows_and_by_its_own_threshold(run):
     Y = pd.DataFrame({"any": (CLAIMS > 0).where(X.index % 3 > 0), "many": CLAIMS > 2})
     X.join(Y).to_csv("labels.csv", index=False)

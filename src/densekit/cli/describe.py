@@ -115,9 +115,10 @@ def say_decision(record: Record) -> Facts:
 def say_directions(record: Record) -> Facts:
     pairs = zip(record.columns, record.tabular.directions, strict=False)
     directions = {column.name: sign for column, sign in pairs if sign}
-    what = (
-        "probability of the positive class" if isinstance(record.target, Classes) else "prediction"
-    )
+    what, target = "prediction", record.target
+    if isinstance(target, Classes):
+        name = quoted(target.texts[target.positive]) if target.is_binary else "each label"
+        what = f"probability of {name}"
     for sign, verb in (1, "falls"), (-1, "rises"):
         if names := [name for name, own in directions.items() if own == sign]:
             say(f"The {what} never {verb} with more of {listed(names, 20)}.")
