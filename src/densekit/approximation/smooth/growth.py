@@ -9,7 +9,6 @@ from densekit.approximation.measurement import Obstacle
 from densekit.approximation.smooth.sample_set import Coordinates, Proposal, SampleSet
 from densekit.approximation.smooth.stochastic import StochasticSearch
 from densekit.approximation.smooth.widening import STEPS, GrowingFit, Widening, initial
-from densekit.engine.samples import Samples
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
 from densekit.spec.architecture import Architecture
@@ -87,9 +86,7 @@ class Growth(Widening[GrowingFit]):
         """Step, judge the network and add samples. Return the errors and weights of the rows."""
         known, rows = self._known, self._rows
         emphasis = np.pad(emphasis, (0, len(rows) - len(emphasis)), constant_values=1)
-        inputs, targets, costs = self._coordinates.scaled(rows)
-        weights = emphasis * (costs / np.median(costs)) ** 2
-        samples = Samples.of(inputs, targets, weights, np.dtype(float))
+        samples = self._coordinates.samples(rows, "float64", emphasis)
         # A penalty in step with the error keeps the weights small, yet sets the error no floor.
         alpha = _PENALTY * min(fit.losses, default=0)
         alpha = max(alpha, len(rows) * (known.request.epsilon / 2) ** 2)  # Weights also round.

@@ -13,6 +13,7 @@ from densekit.approximation import measurement
 from densekit.approximation.function import Tolerance
 from densekit.approximation.measurement import LEAST_COUNT, Obstacle, Request, SearchResult
 from densekit.approximation.scaling import WarpedScaling, in_user_units, log_knees
+from densekit.engine.samples import Samples
 from densekit.network import MLP
 from densekit.spec.arrays import Array
 from densekit.spec.editing import LayerArrays
@@ -190,6 +191,12 @@ class Coordinates:
         values = self._known.values[rows]
         costs = (self._outputs.slopes(values) / self._tolerance.units(values)).max(axis=1)
         return self._inputs(self._known.points[rows]), self._outputs(values), costs
+
+    def samples(self, rows: Array, dtype: str, emphasis: Array | float = 1.0) -> Samples:
+        """Return the rows for least squares, weighted so that their errors count alike."""
+        inputs, targets, costs = self.scaled(rows)
+        weights = emphasis * (costs / np.median(costs)) ** 2
+        return Samples.of(inputs, targets, weights, np.dtype(dtype))
 
     @property
     def noise(self) -> float:

@@ -14,12 +14,12 @@ import numpy as np
 from densekit.approximation.measurement import scattered
 from densekit.approximation.smooth.sample_set import Coordinates, Proposal, SampleSet
 from densekit.approximation.smooth.widening import initial
-from densekit.engine.samples import Samples
 from densekit.errors import DivergenceError
 from densekit.formulas.activations import Activation
 from densekit.formulas.losses import SquaredError
 from densekit.formulas.optimizers import Soap
 from densekit.spec.architecture import Architecture, Network
+from densekit.spec.arrays import Array
 from densekit.spec.editing import layers_of
 from densekit.training.driver import Work
 from densekit.training.initialisers import spread_over_data
@@ -87,7 +87,7 @@ class StochasticSearch:
             known.evaluate(box.place(scattered(count, box.dimensions, self._rng, corners=False)))
         rows = np.arange(len(known.points))
         try:
-            network = yield from self._trained(architecture, work / (3 * size))
+            network = yield from self._trained(architecture, rows, work / (3 * size))
         except DivergenceError:  # As with an activation that has no bound.
             self._can_go_on = False
             return
@@ -96,15 +96,14 @@ class StochasticSearch:
         self._work = work
         self._seconds_each = max(function.clock() - began, 1e-3) / work
 
-    def _trained(self, architecture: Architecture, n_seen: float) -> Work[Network]:
-        """Return a network that has learnt from all the known points, `n_seen` rows in all."""
+    def _trained(self, architecture: Architecture, rows: Array, n_seen: float) -> Work[Network]:
+        """Return a network that has learnt from these known points, `n_seen` rows in all."""
         known, rng = self._known, self._rng
-        rows = np.arange(len(known.points))
-        inputs, targets, costs = self._coordinates.scaled(rows)
-        samples = Samples.of(inputs, targets, (costs / np.median(costs)) ** 2, np.dtype("float32"))
+        samples = self._coordinates.samples(rows, "float32")
         n_epochs, bias = math.ceil(n_seen / len(rows)), np.zeros(architecture.n_outputs)
         start = initial(architecture, rng, gain=1)
-        start = spread_over_data(start, inputs[:_SPREAD_ROWS], len(rows), bias, True, None)
+        some = self._coordinates.scaled(rows[:_SPREAD_ROWS])[0]
+        start = spread_over_data(start, some, len(rows), bias, True, None)
         trainer = partial(
             Trainer,
             Network.of(architecture, start.parameters, samples.targets.dtype),
